@@ -37,12 +37,15 @@ impl Client {
         let cache = env::var_os("DEBUGINFOD_CACHE_PATH")
             .map(PathBuf::from)
             .or_else(|| Some(dirs::cache_dir()?.join("debuginfod_client")))?;
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = ureq::Agent::config_builder()
             .timeout_resolve(Some(timeout))
             .timeout_connect(Some(timeout))
             .timeout_recv_response(Some(timeout))
             .timeout_recv_body(Some(timeout * BODY_TIMEOUTS))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build());
+            .tls_config(tls.build());
         (!servers.is_empty()).then(|| Self { servers, cache, agent: config.build().into(), failures: Mutex::default() })
     }
 
