@@ -50,7 +50,12 @@ enum coretrace_kind {
     CORETRACE_UNPAUSE = 7, /* The calls at this depth and deeper ended during the pause. */
     /* 8 to 11 are the marks of coretrace.h, with the name's address, and the value's top bits in place of a depth. */
     CORETRACE_VALUE = 12, /* Follows a mark, with the rest of its value. */
+    CORETRACE_RECORD = 13,  /* Its type is in place of a depth, and its length in bytes is in bits 0-15. */
+    CORETRACE_PAYLOAD = 14, /* Follows a record, with its next seven bytes in bits 0-55. */
 };
+
+#define CORETRACE_PAYLOAD_BYTES 7
+#define CORETRACE_MAX_RECORD_BYTES 65535
 
 enum coretrace_problem {
     CORETRACE_BAD_RING_SIZE = 1,
@@ -228,6 +233,8 @@ struct coretrace_process {
     const struct coretrace_owner *owner;
     const struct coretrace_settings *settings;
     int32_t pauses;
+    uint32_t owner_size; /* The sizes of the two structures above, or 0 if the first release made the registry. */
+    uint32_t settings_size;
 
     _Alignas(1024) struct coretrace_module modules[CORETRACE_MAX_MODULES];
 };
@@ -246,6 +253,8 @@ CORETRACE_FIELD_AT(coretrace_thread, slow_ticks, CORETRACE_THREAD_SLOW_TICKS);
 CORETRACE_FIELD_AT(coretrace_thread, recent_ticks, CORETRACE_THREAD_RECENT_TICKS);
 CORETRACE_FIELD_AT(coretrace_thread, marks_offset, 256);
 CORETRACE_FIELD_AT(coretrace_process, command, 256);
+CORETRACE_FIELD_AT(coretrace_process, owner, 512);
+CORETRACE_FIELD_AT(coretrace_process, modules, 1024);
 CORETRACE_FIELD_AT(coretrace_thread, frames, CORETRACE_THREAD_FRAMES);
 CORETRACE_FIELD_AT(coretrace_thread, ring, CORETRACE_THREAD_RING);
 

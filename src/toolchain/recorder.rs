@@ -17,30 +17,44 @@ macro_rules! embed {
 const SOURCES: &[(&str, &str)] = embed![
     "coretrace.h",
     "layout.h",
-    "internal.h",
-    "hooks_x86_64.S",
-    "blocks.c",
-    "calls.c",
-    "clock.c",
-    "controls.c",
-    "counts.c",
-    "exits.c",
-    "file.c",
-    "forks.c",
-    "jumps.c",
-    "local.c",
-    "lock.c",
-    "marks.c",
-    "modules.c",
-    "perf.c",
-    "names.c",
-    "settings.c",
-    "signals.c",
-    "skip.c",
-    "snapshot.c",
-    "start.c",
-    "supervisor.c",
-    "threads.c",
+    "runtime/base/base.h",
+    "runtime/base/blocks.c",
+    "runtime/base/clock.c",
+    "runtime/base/limits.c",
+    "runtime/base/local.c",
+    "runtime/base/lock.c",
+    "runtime/base/process.c",
+    "runtime/base/settings.c",
+    "runtime/base/vectors_x86_64.S",
+    "runtime/events/current.c",
+    "runtime/events/events.h",
+    "runtime/events/marks.c",
+    "runtime/events/records.c",
+    "runtime/events/shadow.c",
+    "runtime/owner/file.c",
+    "runtime/owner/forks.c",
+    "runtime/owner/list.c",
+    "runtime/owner/names.c",
+    "runtime/owner/owner.c",
+    "runtime/owner/owner.h",
+    "runtime/owner/perf.c",
+    "runtime/owner/signals.c",
+    "runtime/owner/snapshot.c",
+    "runtime/owner/supervisor.c",
+    "runtime/owner/threads.c",
+    "runtime/module/controls.c",
+    "runtime/module/join.c",
+    "runtime/module/module.h",
+    "runtime/module/modules.c",
+    "intercept/calls.c",
+    "intercept/counts.c",
+    "intercept/exits.c",
+    "intercept/hooks_x86_64.S",
+    "intercept/intercept.h",
+    "intercept/jumps.c",
+    "intercept/skip.c",
+    "intercept/start.c",
+    "intercept/wrappers.c",
 ];
 
 /// The recorder's `WRAPPER` functions.
@@ -111,10 +125,20 @@ fn own_flags(variant: Variant) -> Vec<&'static str> {
     flags
 }
 
+fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// Users' builds compile `DIR/*.c DIR/*.S`, so the sources leave their folders, and their includes follow.
 fn write_sources(folder: &Path) -> Result<()> {
-    SOURCES
-        .iter()
-        .try_for_each(|(name, text)| write_atomically(&folder.join(name), |out| out.write_all(text.as_bytes())))
+    SOURCES.iter().try_for_each(|(path, text)| {
+        write_atomically(&folder.join(file_name(path)), |out| {
+            text.lines().try_for_each(|line| match line.strip_prefix("#include \"") {
+                Some(included) => writeln!(out, "#include \"{}", file_name(included)),
+                None => writeln!(out, "{line}"),
+            })
+        })
+    })
 }
 
 /// The sources, and the flags as a file that make can include.
@@ -193,7 +217,7 @@ impl Store {
         for (name, _) in SOURCES.iter().filter(|(name, _)| !name.ends_with(".h")) {
             command
                 .args(["-x", if name.ends_with(".c") { "c" } else { "assembler-with-cpp" }])
-                .arg(scratch.path().join(name));
+                .arg(scratch.path().join(file_name(name)));
         }
         compiler.run(&mut command)?;
         write_atomically(&stored, |out| out.write_all(&std::fs::read(&object)?)).map(|()| stored)

@@ -18,6 +18,7 @@ mod manual;
 mod marks;
 mod page;
 mod recorder;
+mod recorder_layers;
 mod ring_files;
 mod run;
 mod scenarios;

@@ -165,7 +165,7 @@ fn parse_module(slot: &[u8]) -> Option<LoadedModule> {
     })
 }
 
-/// The table of recorder/counts.c: a module, and the calls at each of its file addresses.
+/// The table of recorder/intercept/counts.c: a module, and the calls at each of its file addresses.
 pub fn read_counts(table: &[u8]) -> Option<(Identity, impl Iterator<Item = (u64, u64)>)> {
     let (module, counters) = table.split_at_checked(MODULE_SIZE)?;
     Some((parse_module(module)?.identity, word_pairs(counters).filter(|&(_, calls)| calls > 0)))

@@ -1,0 +1,60 @@
+/* For `coretrace tune`: counts every call of this module, in a file that all processes of the command share. */
+#include "intercept.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#define SLOT_BITS 18
+#define SLOTS (1U << SLOT_BITS)
+
+struct counter {
+    uint64_t offset; /* Of the hook in its file. */
+    uint64_t calls;
+};
+
+struct table {
+    struct coretrace_module module;
+    struct counter counters[SLOTS];
+};
+
+static struct table *table;
+static uint64_t bias; /* The table has that of another process. */
+
+/* The folder has a file for each build, named by its build id. */
+void coretrace_start_counting(const struct coretrace_module *module) {
+    if (!coretrace_process->settings->counts[0] || !coretrace_file_may_grow_to(sizeof *table)) return;
+    char path[sizeof coretrace_settings.counts + 2 * sizeof module->build_id + 2];
+    char *end = stpcpy(path, coretrace_process->settings->counts);
+    *end++ = '/';
+    for (size_t digit = 0; digit < (size_t)2 * module->build_id_size; digit++) {
+        *end++ = "0123456789abcdef"[module->build_id[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
+    }
+    *end = 0;
+    long file = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (file < 0) return;
+    void *mapping = MAP_FAILED;
+    if (syscall(SYS_fallocate, file, 0, 0L, sizeof *table) == 0) {
+        mapping = (void *)syscall(SYS_mmap, NULL, sizeof *table, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0L);
+    }
+    syscall(SYS_close, file);
+    if (mapping == MAP_FAILED) return;
+    table = mapping;
+    table->module = *module;
+    bias = module->bias;
+}
+
+IN_HOOK void coretrace_count(uint64_t address) {
+    if (!table) return;
+    uint64_t offset = address - bias;
+    uint64_t slot = offset * 0x9e3779b97f4a7c15ULL >> (64 - SLOT_BITS);
+    for (uint32_t tries = 0; tries < SLOTS; tries++, slot = (slot + 1) % SLOTS) {
+        struct counter *counter = &table->counters[slot];
+        uint64_t found = __atomic_load_n(&counter->offset, __ATOMIC_RELAXED);
+        if (!found && __atomic_compare_exchange_n(&counter->offset, &found, offset, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+            found = offset;
+        }
+        if (found != offset) continue;
+        __atomic_fetch_add(&counter->calls, 1, __ATOMIC_RELAXED);
+        return;
+    }
+}

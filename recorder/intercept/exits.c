@@ -1,0 +1,90 @@
+/* A process that ends by its own choice removes its file, so that any file left behind tells of a death. */
+#include "intercept.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+
+static bool leave(void) {
+    int saved = errno;
+    bool had_file = coretrace_process && coretrace_process->owner->remove_file();
+    errno = saved;
+    return had_file;
+}
+
+static int stay(bool had_file, int result) {
+    if (had_file) coretrace_process->owner->want_file();
+    return result;
+}
+
+#define WRAP_EXIT(name)                                             \
+    __attribute__((noreturn)) void __real_##name(int status);       \
+    WRAPPER __attribute__((noreturn)) void __wrap_##name(int status) { \
+        leave();                                                    \
+        __real_##name(status);                                      \
+    }
+
+WRAP_EXIT(_exit)
+WRAP_EXIT(_Exit)
+WRAP_EXIT(quick_exit)
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parameter lists. */
+#define WRAP_EXEC(name, parameters, arguments)                 \
+    int __real_##name parameters;                              \
+    WRAPPER int __wrap_##name parameters {                     \
+        bool had_file = leave();                               \
+        return stay(had_file, __real_##name arguments);        \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+WRAP_EXEC(execv, (const char *path, char *const *words), (path, words))
+WRAP_EXEC(execvp, (const char *path, char *const *words), (path, words))
+WRAP_EXEC(execve, (const char *path, char *const *words, char *const *variables), (path, words, variables))
+WRAP_EXEC(execvpe, (const char *path, char *const *words, char *const *variables), (path, words, variables))
+WRAP_EXEC(fexecve, (int file, char *const *words, char *const *variables), (file, words, variables))
+
+#ifndef IN_SHARED_LIBRARY
+/* libc's own leaves by an `_exit` that is not wrapped. Replaced, since --wrap would also take a variable of this name. */
+__attribute__((used)) static int become_daemon(int keep_folder, int keep_files) {
+    pid_t child = fork();
+    if (child > 0) __wrap__exit(0);
+    if (child < 0 || setsid() < 0 || (!keep_folder && chdir("/") != 0)) return -1;
+    if (keep_files) return 0;
+    int null = open("/dev/null", O_RDWR);
+    if (null < 0) return -1;
+    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++) dup2(null, file);
+    if (null > STDERR_FILENO) close(null);
+    return 0;
+}
+__asm__(".weak daemon\n.hidden daemon\n.set daemon, become_daemon");
+#endif
+
+/* Declares `words` and `list`, which is left after the words' closing null. */
+#define GATHER_WORDS(first)                                            \
+    va_list list;                                                      \
+    size_t count = 0;                                                  \
+    va_start(list, first);                                             \
+    for (const char *word = (first); word; word = va_arg(list, char *)) count++; \
+    va_end(list);                                                      \
+    char *words[count + 1];                                            \
+    words[0] = (char *)(first);                                        \
+    va_start(list, first);                                             \
+    for (size_t i = 1; i <= count; i++) words[i] = va_arg(list, char *)
+
+WRAPPER int __wrap_execl(const char *path, const char *first, ...) {
+    GATHER_WORDS(first);
+    va_end(list);
+    return __wrap_execv(path, words);
+}
+
+WRAPPER int __wrap_execlp(const char *path, const char *first, ...) {
+    GATHER_WORDS(first);
+    va_end(list);
+    return __wrap_execvp(path, words);
+}
+
+WRAPPER int __wrap_execle(const char *path, const char *first, ...) {
+    GATHER_WORDS(first);
+    char *const *variables = va_arg(list, char *const *);
+    va_end(list);
+    return __wrap_execve(path, words, variables);
+}

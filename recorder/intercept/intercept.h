@@ -1,0 +1,28 @@
+/* How the calls of code that `coretrace cc` built reach the runtime: the compiler's hooks and the linker's --wrap.
+   The runtime knows nothing of this folder. */
+#ifndef CORETRACE_INTERCEPT_H
+#define CORETRACE_INTERCEPT_H
+
+#include "../runtime/module/module.h"
+
+#pragma GCC visibility push(hidden)
+
+/* calls.c */
+void coretrace_enter(uint64_t address, uint64_t sp);
+void coretrace_exit(uint64_t address, uint64_t sp);
+
+/* counts.c */
+void coretrace_start_counting(const struct coretrace_module *module);
+void coretrace_count(uint64_t address);
+
+/* skip.c */
+void coretrace_skip_functions(const struct coretrace_module *module);
+
+#pragma GCC visibility pop
+
+/* The linker's --wrap sends this module's calls here. Weak, so that a program's own wrapper wins. */
+#define WRAPPER __attribute__((weak, visibility("hidden")))
+
+int __real_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
+
+#endif

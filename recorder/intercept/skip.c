@@ -1,0 +1,174 @@
+/* CORETRACE_SKIP: turns the hook calls of the listed functions into no-ops, before this module's code runs.
+   Functions are found by name in the module's symbol table, so the list outlives a rebuild. */
+#include "intercept.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#define FILTER_BITS (1U << 15)
+
+struct file {
+    const char *bytes;
+    size_t size;
+};
+
+struct list {
+    struct file file;
+    uint8_t filter[FILTER_BITS / 8]; /* Hashes of the names, which spare most symbols a search of the file. */
+};
+
+static struct file map_file(const char *path) {
+    long descriptor = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return (struct file){NULL, 0};
+    long size = syscall(SYS_lseek, descriptor, 0L, SEEK_END);
+    const char *bytes = size == 0 ? "" : (const char *)syscall(SYS_mmap, NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0L);
+    syscall(SYS_close, descriptor);
+    return bytes == MAP_FAILED ? (struct file){NULL, 0} : (struct file){bytes, (size_t)size};
+}
+
+static void unmap_file(struct file file) {
+    if (file.size) syscall(SYS_munmap, file.bytes, file.size);
+}
+
+/* A name ends at a dot, so that it stands for the clones and cold parts of its function too. */
+static size_t name_length(const char *name, const char *end) {
+    const char *at = name;
+    while (at < end && (unsigned char)*at > ' ' && *at != '.' && *at != '#') at++;
+    return (size_t)(at - name);
+}
+
+static uint32_t hash_of(const char *name, size_t length) {
+    uint32_t hash = 5381;
+    for (size_t i = 0; i < length; i++) hash = hash * 33 + (unsigned char)name[i];
+    return hash % FILTER_BITS;
+}
+
+/* The name on the line at `*at`, which then moves to the next line. */
+static const char *next_name(struct file file, const char **at, size_t *length) {
+    const char *end = file.bytes + file.size;
+    const char *name = *at;
+    if (end - name >= 3 && memcmp(name, "\xef\xbb\xbf", 3) == 0) name += 3;
+    while (name < end && (*name == ' ' || *name == '\t')) name++;
+    *length = name_length(name, end);
+    for (*at = name; *at < end && **at != '\n' && **at != '\r';) ++*at;
+    if (*at < end) ++*at;
+    return name;
+}
+
+static bool is_listed(const struct list *list, const char *symbol, size_t length) {
+    uint32_t hash = hash_of(symbol, length);
+    if (length == 0 || !(list->filter[hash / 8] >> hash % 8 & 1)) return false;
+    for (const char *at = list->file.bytes; at < list->file.bytes + list->file.size;) {
+        size_t listed_length = 0;
+        const char *name = next_name(list->file, &at, &listed_length);
+        if (listed_length == length && memcmp(name, symbol, length) == 0) return true;
+    }
+    return false;
+}
+
+__attribute__((visibility("hidden"))) void __cyg_profile_func_enter(void *function, void *call_site);
+__attribute__((visibility("hidden"))) void __cyg_profile_func_exit(void *function, void *call_site);
+
+#ifdef __x86_64__
+__attribute__((visibility("hidden"))) void __fentry__(void);
+__attribute__((visibility("hidden"))) void __return__(void);
+
+static bool is_hook(uintptr_t target) {
+    return target == (uintptr_t)__fentry__ || target == (uintptr_t)__return__ ||
+           target == (uintptr_t)__cyg_profile_func_enter || target == (uintptr_t)__cyg_profile_func_exit;
+}
+
+/* The code is searched, not decoded: four bytes after an opcode that lead exactly to a hook are a call of it. */
+static void silence(uint8_t *code, size_t size, const struct coretrace_module *module) {
+    static const uint8_t nop5[] = {0x0f, 0x1f, 0x44, 0, 0}, nop6[] = {0x66, 0x0f, 0x1f, 0x44, 0, 0}, ret5[] = {0xc3, 0xcc, 0xcc, 0xcc, 0xcc};
+    for (size_t at = 0; at + 5 <= size; at++) {
+        int32_t distance = 0;
+        memcpy(&distance, code + at + 1, sizeof distance);
+        uintptr_t target = (uintptr_t)(code + at + 5) + distance;
+        bool is_through_table = at > 0 && code[at - 1] == 0xff && code[at] == 0x15 && target % 8 == 0 &&
+                                target >= module->start && target < module->end && coretrace_is_readable((void *)target);
+        /* A linker leaves `addr32` before a call that it made direct. It is as harmless before a no-op. */
+        if (code[at] == 0xe8 && is_hook(target)) memcpy(code + at, nop5, sizeof nop5);
+        else if (code[at] == 0xe9 && is_hook(target)) memcpy(code + at, ret5, sizeof ret5);
+        else if (is_through_table && is_hook(*(const uintptr_t *)target)) memcpy(code + at - 1, nop6, sizeof nop6);
+    }
+}
+#else
+static void silence(uint8_t *code, size_t size, const struct coretrace_module *module) {
+    (void)module;
+    const uint32_t nop = 0xd503201f, ret = 0xd65f03c0;
+    for (uint32_t *word = (uint32_t *)code; word < (uint32_t *)(code + size); word++) {
+        uintptr_t target = (uintptr_t)(word + ((int32_t)(*word << 6) >> 6));
+        bool is_hook = target == (uintptr_t)__cyg_profile_func_enter || target == (uintptr_t)__cyg_profile_func_exit;
+        if (is_hook && (*word >> 26 & 31) == 5) *word = *word >> 31 ? nop : ret; /* bl, or b */
+    }
+    __builtin___clear_cache((char *)code, (char *)code + size);
+}
+#endif
+
+/* Pages stay executable throughout, since this very code may be in them. Where that is forbidden, nothing is patched. */
+static bool protect_code(const Elf64_Ehdr *header, uint64_t bias, int extra) {
+    const Elf64_Phdr *segments = (const Elf64_Phdr *)((const char *)header + header->e_phoff);
+    bool is_done = true;
+    for (const Elf64_Phdr *segment = segments; segment < segments + header->e_phnum; segment++) {
+        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X) || segment->p_flags & PF_W) continue;
+        uint64_t start = (bias + segment->p_vaddr) & ~(getauxval(AT_PAGESZ) - 1);
+        is_done &= syscall(SYS_mprotect, start, bias + segment->p_vaddr + segment->p_memsz - start, PROT_READ | PROT_EXEC | extra) == 0;
+    }
+    return is_done;
+}
+
+static bool holds(struct file file, uint64_t offset, uint64_t size) { return offset <= file.size && size <= file.size - offset; }
+
+/* The file may have been replaced since it was loaded. Its first page has the build id. */
+static const Elf64_Shdr *symbol_table(struct file file, const struct coretrace_module *module) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)file.bytes;
+    if (file.size < 1024 || memcmp(file.bytes, (const void *)module->start, 1024) != 0) return NULL;
+    if (!holds(file, header->e_shoff, (uint64_t)header->e_shnum * sizeof(Elf64_Shdr))) return NULL;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(file.bytes + header->e_shoff);
+    for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
+        if (table->sh_type != SHT_SYMTAB || table->sh_link >= header->e_shnum) continue;
+        const Elf64_Shdr *names = &sections[table->sh_link];
+        if (holds(file, table->sh_offset, table->sh_size) && holds(file, names->sh_offset, names->sh_size)) return table;
+    }
+    return NULL;
+}
+
+static uint32_t patch(const struct list *list, struct file file, const struct coretrace_module *module) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)file.bytes;
+    const Elf64_Shdr *table = symbol_table(file, module);
+    if (!table) return CORETRACE_SKIP_NO_SYMBOLS;
+    const Elf64_Shdr *names = (const Elf64_Shdr *)(file.bytes + header->e_shoff) + table->sh_link;
+    const Elf64_Sym *symbols = (const Elf64_Sym *)(file.bytes + table->sh_offset);
+    bool is_writable = protect_code(header, module->bias, PROT_WRITE);
+    for (const Elf64_Sym *symbol = symbols; is_writable && symbol < symbols + table->sh_size / sizeof *symbol; symbol++) {
+        if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || !symbol->st_size || symbol->st_name >= names->sh_size) continue;
+        const char *name = file.bytes + names->sh_offset + symbol->st_name;
+        if (symbol->st_shndx == SHN_UNDEF || !is_listed(list, name, name_length(name, file.bytes + file.size))) continue;
+        silence((uint8_t *)(module->bias + symbol->st_value), symbol->st_size, module);
+        __atomic_fetch_add(&coretrace_process->functions_skipped, 1, __ATOMIC_RELAXED);
+    }
+    protect_code(header, module->bias, 0);
+    return is_writable ? 0 : CORETRACE_SKIP_REFUSED;
+}
+
+void coretrace_skip_functions(const struct coretrace_module *module) {
+    if (!coretrace_process->settings->skip[0]) return;
+    struct list list = {map_file(coretrace_process->settings->skip), {0}};
+    uint32_t problem = CORETRACE_BAD_SKIP;
+    /* A NUL means UTF-16, or no text at all. */
+    if (list.file.bytes && !memchr(list.file.bytes, 0, list.file.size)) {
+        for (const char *at = list.file.bytes; at < list.file.bytes + list.file.size;) {
+            size_t length = 0;
+            const char *name = next_name(list.file, &at, &length);
+            list.filter[hash_of(name, length) / 8] |= 1U << hash_of(name, length) % 8;
+        }
+        struct file own = map_file(module->path);
+        problem = patch(&list, own, module);
+        unmap_file(own);
+    }
+    unmap_file(list.file);
+    __atomic_fetch_or(&coretrace_process->problems, problem | CORETRACE_SKIP_TRIED, __ATOMIC_RELAXED);
+}

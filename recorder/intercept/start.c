@@ -1,0 +1,28 @@
+/* Starts this copy of the recorder before any constructor of its executable or library. */
+#include "intercept.h"
+
+static void start(int count, char **arguments, char **environment) {
+    (void)count;
+#ifndef __GLIBC__
+    arguments = NULL;
+    environment = environ; /* Only glibc passes arguments to constructors. */
+#endif
+    int saved = errno;
+    struct coretrace_module own;
+    if (coretrace_join(arguments, environment, __real_sigaction) && coretrace_add_module(&own)) {
+        coretrace_start_counting(&own);
+        coretrace_skip_functions(&own);
+    }
+    errno = saved;
+}
+
+#if defined(__GLIBC__) && !defined(IN_SHARED_LIBRARY)
+#define FIRST_CONSTRUCTOR ".preinit_array"
+#else
+#define FIRST_CONSTRUCTOR ".init_array.00000"
+#endif
+__attribute__((used, section(FIRST_CONSTRUCTOR))) static void (*run_first)(int, char **, char **) = start;
+
+#ifdef IN_SHARED_LIBRARY
+__attribute__((used, section(".fini_array.00000"))) static void (*run_last)(void) = coretrace_retire_module;
+#endif

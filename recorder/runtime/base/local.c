@@ -1,0 +1,62 @@
+/* Where a thread keeps the pointer to its block.
+
+   Initial-exec TLS would be the fastest, but dlopen then has to fit all of a library's thread-local variables
+   into a small reserve, and fails if it cannot. So only the owner's variable is used, a library reaches it
+   through a TLS descriptor, and the hooks use its offset wherever that turns out to be fixed. */
+#include "base.h"
+
+intptr_t coretrace_exact_offset, coretrace_sampled_offset;
+
+__attribute__((used, visibility("hidden"))) __thread struct coretrace_local coretrace_local_variable;
+
+#ifdef IN_SHARED_LIBRARY
+#ifdef __x86_64__
+/* A function of its own, since the resolver may clobber what any call may. */
+__asm__(".pushsection .text\n"
+        ".type resolve_descriptor, @function\n"
+        "resolve_descriptor:\n"
+        ".cfi_startproc\n"
+        "push %rdi\n"
+        ".cfi_adjust_cfa_offset 8\n"
+        "lea coretrace_local_variable@tlsdesc(%rip), %rax\n"
+        "mov %rax, (%rdi)\n"
+        "call *coretrace_local_variable@tlscall(%rax)\n"
+        "pop %rdi\n"
+        ".cfi_adjust_cfa_offset -8\n"
+        "ret\n"
+        ".cfi_endproc\n"
+        ".size resolve_descriptor, . - resolve_descriptor\n"
+        ".popsection");
+__attribute__((visibility("hidden"))) intptr_t resolve_descriptor(const intptr_t **descriptor);
+#else
+static intptr_t resolve_descriptor(const intptr_t **descriptor) {
+    register intptr_t offset __asm__("x0");
+    register const intptr_t *found __asm__("x2");
+    __asm__ volatile("adrp x0, :tlsdesc:coretrace_local_variable\n"
+                     "ldr x1, [x0, :tlsdesc_lo12:coretrace_local_variable]\n"
+                     "add x0, x0, :tlsdesc_lo12:coretrace_local_variable\n"
+                     "mov x2, x0\n"
+                     ".tlsdesccall coretrace_local_variable\n"
+                     "blr x1"
+                     : "=r"(offset), "=r"(found) : : "x1", "x30", "cc");
+    *descriptor = found;
+    return offset;
+}
+#endif
+
+/* A descriptor for a fixed offset holds that offset. In an executable, the linker has put the offset in its place. */
+intptr_t coretrace_local_offset(void) {
+    const intptr_t *descriptor = NULL;
+    intptr_t offset = resolve_descriptor(&descriptor);
+    return (intptr_t)descriptor == offset || descriptor[1] == offset ? offset : 0;
+}
+
+struct coretrace_local *coretrace_local(void) {
+    const intptr_t *descriptor = NULL;
+    return (struct coretrace_local *)((char *)__builtin_thread_pointer() + resolve_descriptor(&descriptor));
+}
+#else
+intptr_t coretrace_local_offset(void) { return (intptr_t)&coretrace_local_variable - (intptr_t)__builtin_thread_pointer(); }
+
+struct coretrace_local *coretrace_local(void) { return &coretrace_local_variable; }
+#endif

@@ -1,0 +1,24 @@
+/* Finds the calling thread's block, and lets the owner make it or attend to it. */
+#include "events.h"
+
+static void attach(void *thread) {
+    int saved = errno;
+    *(struct coretrace_thread **)thread = coretrace_process->owner->current_thread();
+    errno = saved;
+}
+
+static void attend(void *thread) {
+    int saved = errno;
+    coretrace_process->owner->attend(thread);
+    errno = saved;
+}
+
+IN_HOOK void coretrace_ask_owner_to_attend(struct coretrace_thread *thread) { coretrace_call_keeping_vectors(attend, thread); }
+
+IN_HOOK struct coretrace_thread *coretrace_this_thread(void) {
+    if (!coretrace_process) return NULL;
+    struct coretrace_thread *thread = coretrace_known_thread();
+    if (!thread) coretrace_call_keeping_vectors(attach, &thread);
+    if (thread && __atomic_load_n(&thread->needs_attention, __ATOMIC_RELAXED)) coretrace_ask_owner_to_attend(thread);
+    return thread;
+}

@@ -1,0 +1,103 @@
+/* The second layer: how a thread writes to its own block. Every copy of the recorder runs its own. */
+#ifndef CORETRACE_EVENTS_H
+#define CORETRACE_EVENTS_H
+
+#include "../base/base.h"
+
+#pragma GCC visibility push(hidden)
+
+/* current.c */
+struct coretrace_thread *coretrace_this_thread(void);
+void coretrace_ask_owner_to_attend(struct coretrace_thread *thread);
+
+/* shadow.c */
+void coretrace_set_paused(struct coretrace_thread *thread, bool is_paused);
+bool coretrace_keep_if_slow(struct coretrace_thread *thread, uint64_t depth, enum coretrace_kind kind, uint64_t ticks);
+void coretrace_unwind_to(struct coretrace_thread *thread, uint64_t sp);
+void coretrace_pop_to(struct coretrace_thread *thread, uint64_t depth, enum coretrace_kind kind);
+void coretrace_push(struct coretrace_thread *thread, uint64_t address, uint64_t sp, enum coretrace_kind kind);
+
+/* records.c */
+bool coretrace_write_record(struct coretrace_thread *thread, unsigned type, const void *bytes, size_t length, uint64_t ticks);
+
+#pragma GCC visibility pop
+
+/* Outside the assembly hooks, every event reads the clock. */
+IN_HOOK static inline uint64_t coretrace_now(struct coretrace_thread *thread) {
+    uint64_t ticks = coretrace_ticks();
+    if (!thread->is_sampled) return ticks;
+    thread->recent_ticks = ticks | 1;
+    return ticks & ~1ULL;
+}
+
+/* One instruction, so that a signal handler cannot claim the same slot. */
+IN_HOOK static inline uint64_t coretrace_claim(uint64_t *cursor, uint64_t step) {
+#ifdef __x86_64__
+    __asm__ volatile("xadd %0, %1" : "+r"(step), "+m"(*cursor));
+    return step;
+#else
+    return __atomic_fetch_add(cursor, step, __ATOMIC_RELAXED);
+#endif
+}
+
+IN_HOOK static inline void coretrace_fill_slot(struct coretrace_thread *thread, uint64_t at, uint64_t word, uint64_t ticks) {
+    volatile struct coretrace_event *event = &thread->ring[(at & thread->mask) / CORETRACE_EVENT_SIZE];
+    event->word = word;
+    event->ticks = ticks;
+}
+
+/* Null if there is none yet, or if it takes the owner to find it. */
+IN_HOOK static inline struct coretrace_thread *coretrace_known_thread(void) {
+    intptr_t offset = coretrace_exact_offset | coretrace_sampled_offset;
+    if (!offset) return NULL;
+    SIGNAL_FENCE(); /* In a static program, ifunc resolvers run before there is a thread pointer. */
+    return *(struct coretrace_thread **)((char *)__builtin_thread_pointer() + offset);
+}
+
+IN_HOOK static inline uint64_t coretrace_depth(const struct coretrace_thread *thread) {
+    return thread->top / CORETRACE_FRAME_SIZE;
+}
+
+IN_HOOK static inline uint64_t coretrace_address_in(uint64_t word) {
+    return word & ((1ULL << CORETRACE_DEPTH_SHIFT) - 1);
+}
+
+/* The thread's next hook calls `attend`. */
+static inline void coretrace_close_fast_path(struct coretrace_thread *thread) {
+    __atomic_store_n(&thread->needs_attention, true, __ATOMIC_RELAXED);
+    __atomic_store_n(&thread->top_limit, 0, __ATOMIC_RELEASE);
+    __atomic_store_n(&thread->slow_ticks, 0, __ATOMIC_RELEASE);
+}
+
+IN_HOOK static inline uint64_t coretrace_word_of(enum coretrace_kind kind, uint64_t depth, uint64_t address) {
+    return (uint64_t)kind << CORETRACE_KIND_SHIFT | depth << CORETRACE_DEPTH_SHIFT | coretrace_address_in(address);
+}
+
+IN_HOOK static inline void coretrace_append(struct coretrace_thread *thread, uint64_t word, uint64_t ticks) {
+    if (!thread->is_paused) coretrace_fill_slot(thread, coretrace_claim(&thread->written, CORETRACE_EVENT_SIZE), word, ticks);
+}
+
+IN_HOOK static inline void coretrace_set_depth(struct coretrace_thread *thread, uint64_t depth) {
+    SIGNAL_FENCE();
+    thread->top = depth * CORETRACE_FRAME_SIZE;
+    if (depth < thread->paused_depth) thread->paused_depth = depth;
+}
+
+IN_HOOK static inline bool coretrace_on_signal_stack(const struct coretrace_thread *thread, uint64_t sp) {
+    return sp - thread->signal_stack_start < thread->signal_stack_size;
+}
+
+/* The signal stack may lie above the thread's own, so addresses compare only within one of them. */
+IN_HOOK static inline bool coretrace_is_dead(const struct coretrace_thread *thread, uint64_t depth, uint64_t sp) {
+    uint64_t frame_sp = thread->frames[depth].sp;
+    bool in_handler = coretrace_on_signal_stack(thread, frame_sp);
+    return in_handler == coretrace_on_signal_stack(thread, sp) ? frame_sp <= sp : in_handler;
+}
+
+/* While calls are open beyond the shadow stack, its top is a frame that no hook accepts. */
+IN_HOOK static inline uint64_t coretrace_known_depth(const struct coretrace_thread *thread) {
+    uint64_t depth = coretrace_depth(thread);
+    return depth > CORETRACE_MAX_DEPTH ? CORETRACE_MAX_DEPTH : depth;
+}
+
+#endif

@@ -1,0 +1,20 @@
+/* The runtime's top layer: how one executable or library joins the process's recorder. */
+#ifndef CORETRACE_MODULE_H
+#define CORETRACE_MODULE_H
+
+#include "../owner/owner.h"
+
+#pragma GCC visibility push(hidden)
+
+/* modules.c */
+struct coretrace_process *coretrace_find_process(void);
+bool coretrace_add_module(struct coretrace_module *own);
+void coretrace_retire_module(void);
+void coretrace_pin_module(void);
+
+/* join.c */
+bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_function *libc_sigaction);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,72 @@
+/* Makes this copy the owner, and lists what it does for the others. */
+#include "owner.h"
+
+/* Each thread takes note at its next hook. */
+static void add_pause(int change) {
+    sigset_t saved;
+    coretrace_lock(&saved);
+    if (change > 0 || coretrace_process->pauses > 0) coretrace_process->pauses += change;
+    coretrace_close_fast_paths();
+    coretrace_unlock(&saved);
+}
+
+int __cxa_atexit(void (*function)(void *), void *argument, void *module);
+
+static void remove_file(void *unused) {
+    (void)unused;
+    coretrace_remove_file();
+}
+
+/* Registered first and for no module, it runs after every destructor. */
+static void watch_exit(void) {
+    if (coretrace_settings.folder[0]) __cxa_atexit(remove_file, NULL, NULL);
+}
+
+static const struct coretrace_owner owner = {
+    .fork_with = coretrace_fork_with,
+    .current_thread = coretrace_current_thread,
+    .attend = coretrace_attend,
+    .rename = coretrace_rename,
+    .on_fatal_signal = coretrace_on_fatal_signal,
+    .lock = coretrace_lock,
+    .unlock = coretrace_unlock,
+    .remove_file = coretrace_remove_file,
+    .want_file = coretrace_want_file,
+    .add_pause = add_pause,
+    .resize = coretrace_resize,
+    .write_snapshot = coretrace_write_snapshot,
+};
+
+static void keep_command(char **arguments) {
+    char *command = coretrace_process->command;
+    size_t used = 0;
+    for (char **word = arguments; word && *word && used + 2 < sizeof coretrace_process->command; word++) {
+        if (used) command[used++] = ' ';
+        used = (size_t)(stpncpy(command + used, *word, sizeof coretrace_process->command - 1 - used) - command);
+    }
+}
+
+void coretrace_become_owner(char **arguments, char **environment) {
+    struct coretrace_process *process = coretrace_map_block(CORETRACE_PROCESS_MAGIC, sizeof *process, 0);
+    if (!process) return;
+    process->pid = (uint32_t)getpid();
+    process->problems = coretrace_read_settings(environment);
+    process->modules_offset = offsetof(struct coretrace_process, modules);
+    process->module_size = sizeof(struct coretrace_module);
+    process->owner = &owner;
+    process->owner_size = sizeof owner;
+    process->settings = &coretrace_settings;
+    process->settings_size = sizeof coretrace_settings;
+    coretrace_settings.local_offset = coretrace_local_offset();
+    sigset_t saved;
+    coretrace_lock(&saved);
+    coretrace_process = process;
+    coretrace_start_clock();
+    keep_command(arguments);
+    coretrace_start_threads();
+    coretrace_want_file();
+    coretrace_unlock(&saved);
+    coretrace_watch_forks();
+    watch_exit();
+    coretrace_watch_signals();
+}

@@ -1,0 +1,26 @@
+/* Under `coretrace run`, a crashing process waits to be read, so that no core is needed. */
+#include "owner.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define SOCKET_NAME "/supervisor"
+#define PATIENCE_SECONDS 30
+
+/* Sends the path of the ring file, and returns when the supervisor hangs up. Safe in a signal handler. */
+void coretrace_call_supervisor(void) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strlen(coretrace_settings.folder);
+    if (length == 0 || length + sizeof SOCKET_NAME > sizeof address.sun_path) return;
+    memcpy(stpcpy(address.sun_path, coretrace_settings.folder), SOCKET_NAME, sizeof SOCKET_NAME);
+    long line = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (line < 0) return;
+    const char *file = coretrace_file_path();
+    if (syscall(SYS_connect, line, &address, sizeof address) == 0 &&
+        syscall(SYS_sendto, line, file, strlen(file) + 1, MSG_NOSIGNAL, NULL, 0) > 0) {
+        struct pollfd hang_up = {.fd = (int)line, .events = POLLIN};
+        syscall(SYS_ppoll, &hang_up, 1, &(struct timespec){PATIENCE_SECONDS, 0}, NULL, 0);
+    }
+    syscall(SYS_close, line);
+}
