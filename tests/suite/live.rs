@@ -58,12 +58,14 @@ fn one_stopped_process_gives_the_same_calls_every_way() {
             found
                 .slices()
                 .filter(|slice| slice.args.is_null())
-                .map(|slice| (slice.name.clone(), (slice.end - slice.start) as f64))
+                .map(|slice| (slice.name.clone(), slice.end - slice.start))
                 .collect()
         };
         for found in &ways {
             assert_deadlock(found);
-            assert!(finished(found).iter().zip(finished(&ways[0])).all(|(own, first)| (own.1 - first.1).abs() <= 1.0));
+            let (own, first) = (finished(found), finished(&ways[0]));
+            assert_eq!(own.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["take", "take"]);
+            assert!(own.iter().zip(&first).all(|(own, first)| own.1.abs_diff(first.1) <= 1), "{own:?} {first:?}");
             assert_eq!(found.stack(), ways[0].stack());
         }
         assert!(ways[1].report["attach_pause_ns"].as_u64() > Some(0));

@@ -22,14 +22,14 @@ pub const SPANS: &str = "batch(serve) serve serve";
 fn they_arrive_under_every_compiler_and_clock_and_without_traced_calls() {
     for (compiler, clock, trees) in [
         ("gcc", "exact", &[CALLS, SPANS][..]),
-        ("clang++ -x c++", "exact", &[]),
+        ("clang++ -x c++", "exact", &[CALLS, SPANS]),
         ("gcc", "sampled", &[CALLS, SPANS]),
         ("--marks-only gcc", "exact", &[SPANS]),
     ] {
         let sandbox = Sandbox::with_program(compiler, "programs/marks.c");
         let found = crash(&sandbox, &format!("env CORETRACE_CLOCK={clock} ./program"));
         assert_eq!((found.marks(), found.notes()), (vec![MARKS.map(String::from).to_vec()], vec![]), "{compiler}");
-        assert!(trees.is_empty() || found.trees() == trees, "{:?}", found.trees());
+        assert_eq!(found.trees(), trees, "{compiler}");
         let spans =
             found.rings().find(|ring| ring["calls_are_spans"] == true).unwrap()["last_calls"].as_array().unwrap();
         let spans: Vec<_> = spans.iter().map(|span| json!([span["values"]["value"], span["end"]])).collect();

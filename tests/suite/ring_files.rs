@@ -165,7 +165,7 @@ fn names_that_a_bundle_lacks_are_filled_in_later() {
     assert_eq!(filled.report["threads"][0]["stack"][0]["line"], 7);
 }
 
-/// Both are of scenarios/long_jump.c, whose binary is not kept.
+/// Both are of one run of programs/marks.c, whose binary is not kept.
 #[test]
 fn files_of_format_version_1_still_open() {
     let sandbox = Sandbox::new();

@@ -2,8 +2,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
+use std::time::{Duration, Instant};
 
 use super::Sandbox;
+
+/// Far more than a busy machine needs. It only turns a test that would hang into one that fails.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Killed when it is dropped.
 pub struct Running {
@@ -44,7 +48,13 @@ impl Running {
 
     /// Until /proc shows `part` in the named file of its main thread.
     pub fn await_proc(&self, file: &str, part: &str) {
-        while !std::fs::read_to_string(format!("/proc/{}/{file}", self.pid())).unwrap().contains(part) {
+        let (path, start) = (format!("/proc/{}/{file}", self.pid()), Instant::now());
+        loop {
+            let contents = std::fs::read_to_string(&path).unwrap();
+            if contents.contains(part) {
+                return;
+            }
+            assert!(start.elapsed() < PATIENCE, "no {part:?} in {path} after {PATIENCE:?}: {contents}");
             std::thread::yield_now();
         }
     }
