@@ -20,37 +20,23 @@
 
 #![warn(missing_docs)]
 
-mod bundle;
-mod bytes;
-mod capture;
+mod base;
 mod cli;
-mod diagnostic;
-mod error;
-mod facts;
-mod files;
-#[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub mod fuzz;
-mod image;
+mod format;
+mod launch;
 mod library;
-mod limits;
-mod names;
-mod output;
+mod model;
 mod pipeline;
+mod read;
 mod rebuild;
 mod render;
 mod resolve;
-mod ring;
-mod supervise;
-mod target;
-mod text;
-mod timeline;
-mod toolchain;
-mod tune;
-mod unwind;
 
+pub use base::error::Error;
 // Only for the binary: `run` takes over its process's children.
 #[doc(hidden)]
 pub use cli::run_command_line;
-pub use error::Error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use library::fuzz;
 pub use library::{Options, Report, extract};

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::deliver::Writing;
 use super::options::Reading;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::pipeline::Evidence;
 
 /// Report on a live process, which carries on afterwards

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use crate::error::{Error, Result};
-use crate::toolchain;
+use crate::base::error::{Error, Result};
+use crate::launch::toolchain;
 
 /// Compile and link with the recorder
 #[derive(Args)]

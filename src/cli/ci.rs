@@ -10,12 +10,12 @@ use clap::Args;
 use super::console;
 use super::deliver::Filing;
 use super::options::{Reading, parse_duration};
-use crate::error::{Error, Result};
-use crate::files::{create_folder, write_atomically};
+use crate::base::error::{Error, Result};
+use crate::base::files::{create_folder, write_atomically};
+use crate::base::text::without_commands;
 use crate::pipeline::{Evidence, Input, explain_no_cores, find_cores};
 use crate::render::job::{Crash, Job, github, junit, markdown};
 use crate::render::json;
-use crate::text::without_commands;
 
 /// Find every crash of a CI job and report on it
 #[derive(Args)]
@@ -65,7 +65,10 @@ impl Ci {
         guide.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
         let delivered = self.filing.file(Evidence::of_file(&Input::new(core), guide)?, &self.reading, "")?;
         if !self.filing.content.json {
-            console::print(without_commands(&format!("==== {}\n", crate::text::printable(&core.to_string_lossy()))))?;
+            console::print(without_commands(&format!(
+                "==== {}\n",
+                crate::base::text::printable(&core.to_string_lossy())
+            )))?;
             self.filing.print(&delivered)?;
             console::print("\n")?;
         }
@@ -77,7 +80,7 @@ impl Ci {
         if self.filing.content.json {
             return console::print(json::to_text(&job.to_json()));
         }
-        let notes = job.notes.iter().map(|note| crate::text::printable(note).into_owned());
+        let notes = job.notes.iter().map(|note| crate::base::text::printable(note).into_owned());
         let lines: Vec<String> = [job.tally()].into_iter().chain(job.group_lines()).chain(notes).collect();
         console::print(without_commands(&(lines.join("\n") + "\n")))?;
         match env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {

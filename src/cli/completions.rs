@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Print the completions for a shell
 #[derive(Args)]

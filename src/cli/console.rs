@@ -5,8 +5,8 @@ use std::io::{ErrorKind, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::error::{Error, Result};
-use crate::text::{printable, without_commands};
+use crate::base::error::{Error, Result};
+use crate::base::text::{printable, without_commands};
 
 /// Styles reach a terminal only. A reader that has seen enough and closed the pipe is no error.
 pub fn print(text: impl Display) -> Result<()> {

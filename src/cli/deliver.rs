@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::console;
 use super::options::Reading;
-use crate::error::{Error, Result};
-use crate::files::create_folder;
-use crate::output::{self, BUNDLE, is_bundle};
+use crate::base::error::{Error, Result};
+use crate::base::files::create_folder;
+use crate::model::timeline::Timeline;
 use crate::pipeline::Evidence;
+use crate::pipeline::output::{self, BUNDLE, is_bundle};
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
-use crate::timeline::Timeline;
 
 const DEFAULT_OUTPUTS: &[&str] = &["pftrace", "html"];
 
@@ -92,7 +92,7 @@ impl Content {
     fn print(&self, Delivered { timeline, files, .. }: &Delivered, spell_json: fn(&Value) -> String) -> Result<()> {
         match self.json {
             true => console::print(spell_json(&render::json::report(timeline, files))),
-            false => console::print(crate::text::without_commands(&Report { timeline, files }.to_string())),
+            false => console::print(crate::base::text::without_commands(&Report { timeline, files }.to_string())),
         }
     }
 }

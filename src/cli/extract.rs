@@ -7,8 +7,8 @@ use clap::Args;
 use super::console;
 use super::deliver::Writing;
 use super::options::Reading;
-use crate::error::Result;
-use crate::limits::DEFAULT_MAX_UNPACKED_SIZE;
+use crate::base::error::Result;
+use crate::base::limits::DEFAULT_MAX_UNPACKED_SIZE;
 use crate::pipeline::{Evidence, Input};
 
 /// Report on a core file and write its timeline

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Print funtrace_gdb.py, which adds the commands `coretrace` and `funtrace` to gdb
 #[derive(Args)]

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory};
 
-use crate::error::{Error, Result};
-use crate::files::create_folder;
+use crate::base::error::{Error, Result};
+use crate::base::files::create_folder;
 
 /// Write the man pages
 #[derive(Args)]

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 const ABOUT: &str = "Shows how a program got to its crash: the last milliseconds of every thread, from a core file";
 const EXAMPLE: &str =

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::library::Options;
-use crate::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::pipeline::Guide;
 use crate::rebuild::Selection;
 

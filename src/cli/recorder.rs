@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::console;
-use crate::error::Result;
-use crate::toolchain::recorder;
+use crate::base::error::Result;
+use crate::launch::toolchain::recorder;
 
 /// Write out the recorder's sources and the flags to use
 #[derive(Args)]

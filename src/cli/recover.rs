@@ -8,8 +8,8 @@ use clap::Args;
 use super::console;
 use super::deliver::Filing;
 use super::options::Reading;
-use crate::error::{Error, Result};
-use crate::files::name_of;
+use crate::base::error::{Error, Result};
+use crate::base::files::name_of;
 use crate::pipeline::{Evidence, Input, left_ring_files};
 
 /// Marks the reports that `--keep` may remove. The time after it sorts them.

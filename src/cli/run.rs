@@ -8,9 +8,9 @@ use clap::Args;
 use super::console;
 use super::deliver::Filing;
 use super::options::{Reading, parse_duration};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::launch::supervise::{Outcome, Supervisor, command_of};
 use crate::pipeline::Evidence;
-use crate::supervise::{Outcome, Supervisor, command_of};
 
 /// Run a command, and report on each recorded process that crashes, is killed or hangs. Needs no core file
 #[derive(Args)]

@@ -10,11 +10,11 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 use super::console;
-use crate::error::{Error, Result};
-use crate::files::write_atomically;
-use crate::image::{Locator, Search};
-use crate::supervise::command_of;
-use crate::tune::{self, Function};
+use crate::base::error::{Error, Result};
+use crate::base::files::write_atomically;
+use crate::launch::supervise::command_of;
+use crate::launch::tune::{self, Function};
+use crate::read::image::{Locator, Search};
 
 const ROWS: usize = 20;
 

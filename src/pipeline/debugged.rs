@@ -3,9 +3,9 @@
 use std::os::unix::net::UnixStream;
 
 use super::{Evidence, Guide, Input};
-use crate::error::Result;
-use crate::files::name_of;
-use crate::target::gdb::Connection;
+use crate::base::error::Result;
+use crate::base::files::name_of;
+use crate::read::target::gdb::Connection;
 
 impl Evidence {
     /// Also returns a name for the input.

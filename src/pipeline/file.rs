@@ -9,16 +9,16 @@ use std::path::Path;
 use memmap2::Mmap;
 
 use super::{Evidence, Guide};
-use crate::bundle;
-use crate::capture::Capture;
-use crate::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
-use crate::error::{Error, Result};
-use crate::facts::ModuleFacts;
-use crate::files;
-use crate::image::{Identity, Image, Locator, Search};
-use crate::limits::DEFAULT_MAX_UNPACKED_SIZE;
-use crate::ring::funtrace::raw;
-use crate::target::{container, core, ring_file};
+use crate::base::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::base::limits::DEFAULT_MAX_UNPACKED_SIZE;
+use crate::format::bundle;
+use crate::model::capture::Capture;
+use crate::model::facts::ModuleFacts;
+use crate::read::image::{Identity, Image, Locator, Search};
+use crate::read::ring::funtrace::raw;
+use crate::read::target::{container, core, ring_file};
 
 /// An input file, and how to read it.
 pub struct Input<'a> {
@@ -97,7 +97,7 @@ impl<'a> Input<'a> {
             return Err(has_no_snapshots(&self.name()));
         }
         let line = |(index, snapshot): (usize, &raw::Snapshot)| {
-            let command = crate::text::printable(snapshot.command.as_deref().unwrap_or_default());
+            let command = crate::base::text::printable(snapshot.command.as_deref().unwrap_or_default());
             format!("{index}: {} threads, {} events, of `{command}`\n", snapshot.thread_count(), snapshot.slot_count())
         };
         Ok(raw::snapshots(&bytes).iter().enumerate().map(line).collect())

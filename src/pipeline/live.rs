@@ -1,9 +1,9 @@
 //! Reads a live process with the shortest pause.
 
 use super::{Evidence, Guide, capture};
-use crate::error::Result;
-use crate::image::{Image, Locator};
-use crate::target::live::Live;
+use crate::base::error::Result;
+use crate::read::image::{Image, Locator};
+use crate::read::target::live::Live;
 
 impl Evidence {
     pub fn of_process(pid: u32, Guide { mut search, layouts }: Guide) -> Result<Self> {

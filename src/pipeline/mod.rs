@@ -3,6 +3,7 @@
 mod debugged;
 mod file;
 mod live;
+pub mod output;
 mod ring_file;
 mod search_cores;
 
@@ -10,22 +11,22 @@ use std::io::{self, Write};
 
 use rayon::prelude::*;
 
-use crate::bundle;
-use crate::names::Names;
+use crate::format::bundle;
+use crate::model::names::Names;
 
-use crate::capture::{self, Capture};
-use crate::error::Result;
-use crate::facts::Signal;
-use crate::image::{Image, Locator, Module, Search};
-use crate::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
+use crate::base::error::Result;
+use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
+use crate::model::capture::{self, Capture};
+use crate::model::facts::Signal;
+use crate::model::timeline::Timeline;
+use crate::read::image::{Image, Locator, Module, Search};
+use crate::read::ring;
+use crate::read::target::Target;
+use crate::read::unwind::Unwinder;
 use crate::rebuild::{Selection, rebuild};
 use crate::resolve::{self, Lines};
-use crate::ring;
-use crate::target::Target;
-use crate::timeline::Timeline;
-use crate::unwind::Unwinder;
 
-pub use crate::ring::Layout;
+pub use crate::read::ring::Layout;
 pub use file::Input;
 pub use ring_file::left_ring_files;
 pub use search_cores::{explain_no_cores, find_cores};
@@ -59,7 +60,7 @@ impl Evidence {
     /// Such as `server.1234`, and safe as a file name.
     pub fn process_name(&self) -> String {
         let program =
-            self.capture.program.as_ref().map_or("process".into(), |path| crate::files::name_of(path.as_ref()));
+            self.capture.program.as_ref().map_or("process".into(), |path| crate::base::files::name_of(path.as_ref()));
         let is_plain = |each: char| each.is_alphanumeric() || "._+-".contains(each);
         let program: String = program
             .trim_start_matches(['.', '-'])
@@ -98,7 +99,7 @@ fn capture(target: &Target, image: &mut Image, layouts: &[Layout]) -> Capture {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
     let share = (MAX_FRAMES_OF_OTHERS / process.threads.len().max(1)).min(MAX_FRAMES);
-    let unwind = |unwinder: &mut Unwinder, thread: &crate::target::Thread| capture::Thread {
+    let unwind = |unwinder: &mut Unwinder, thread: &crate::read::target::Thread| capture::Thread {
         tid: thread.tid,
         name: thread.name.clone(),
         thread_pointer: thread.registers.thread_pointer,

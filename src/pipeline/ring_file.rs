@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use super::{Evidence, capture_of_image};
-use crate::capture::Capture;
-use crate::diagnostic::{DEATH_UNSEEN, RING_FILE_IN_USE};
-use crate::error::{Error, Result};
-use crate::facts::Signal;
-use crate::files::open_regular;
-use crate::image::{Image, Locator, Search};
-use crate::ring;
-use crate::target::{Target, ring_file};
+use crate::base::diagnostic::{DEATH_UNSEEN, RING_FILE_IN_USE};
+use crate::base::error::{Error, Result};
+use crate::base::files::open_regular;
+use crate::model::capture::Capture;
+use crate::model::facts::Signal;
+use crate::read::image::{Image, Locator, Search};
+use crate::read::ring;
+use crate::read::target::{Target, ring_file};
 
 /// A recorder holds a lock on its file for as long as its process lives, whatever becomes of the pid.
 fn is_in_use(file: &File) -> bool {

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use nix::sys::resource::{Resource, getrlimit};
 use walkdir::WalkDir;
 
-use crate::files::open_regular;
-use crate::target::{container, core};
+use crate::base::files::open_regular;
+use crate::read::target::{container, core};
 
 const CORE_PATTERN: &str = "/proc/sys/kernel/core_pattern";
 /// The system's folders hold the crashes of earlier jobs too.
@@ -54,7 +54,7 @@ pub fn find_cores(folders: &[PathBuf], since: Option<Duration>) -> Vec<PathBuf> 
                 path.metadata().and_then(|metadata| metadata.modified()).is_ok_and(|time| Some(time) >= oldest);
             let is_named_so = || {
                 is_system
-                    && (crate::files::name_of(&path).starts_with("core")
+                    && (crate::base::files::name_of(&path).starts_with("core")
                         || path.extension().is_some_and(|extension| extension == "crash"))
             };
             let is_core = || {

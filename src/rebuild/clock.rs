@@ -1,7 +1,7 @@
 //! Ticks to time.
 
-use crate::capture::{ClockBase, Event, Recording};
-use crate::timeline::Nanos;
+use crate::model::capture::{ClockBase, Event, Recording};
+use crate::model::timeline::Nanos;
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// Further back than any uptime, and far from overflow.

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::capture;
-use crate::facts::{FoundBy, Signal, StackEnd};
-use crate::names::Names;
-use crate::timeline::{Call, End, Frame, Function, FunctionId, Place, Stack};
+use crate::model::capture;
+use crate::model::facts::{FoundBy, Signal, StackEnd};
+use crate::model::names::Names;
+use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Place, Stack};
 
 /// What the join needs to know about a frame.
 pub struct Located {

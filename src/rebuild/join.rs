@@ -18,9 +18,9 @@ use super::align::{Anchor, align};
 use super::frames::Located;
 use super::jumps::end_abandoned;
 use super::replay::Replay;
-use crate::capture::Shadow;
-use crate::facts::StackEnd;
-use crate::timeline::{Call, End, FunctionId, Stack, Start};
+use crate::model::capture::Shadow;
+use crate::model::facts::StackEnd;
+use crate::model::timeline::{Call, End, FunctionId, Stack, Start};
 
 /// An open call, wherever it is kept.
 #[derive(Clone, Copy)]

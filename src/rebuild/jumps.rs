@@ -9,8 +9,8 @@
 //! This finds where such calls ended. A catch says so, and so does a call that only an outer function has
 //! in its code. Where neither does, the call stays where it was logged, marked as uncertain.
 
-use crate::names::Names;
-use crate::timeline::{Call, End, FunctionId, Nanos};
+use crate::model::names::Names;
+use crate::model::timeline::{Call, End, FunctionId, Nanos};
 
 /// Both in order.
 #[derive(Default)]

@@ -5,10 +5,10 @@ use std::num::NonZeroU32;
 use super::clock::{DAWN, Scale};
 use super::jumps::MAX_SEARCH;
 use super::nest;
-use crate::capture::{self, MarkKind};
-use crate::facts::NamedValue;
-use crate::names::Names;
-use crate::timeline::{Call, End, FunctionId, Gap, GapKind, Mark, Nanos, Start};
+use crate::model::capture::{self, MarkKind};
+use crate::model::facts::NamedValue;
+use crate::model::names::Names;
+use crate::model::timeline::{Call, End, FunctionId, Gap, GapKind, Mark, Nanos, Start};
 
 #[derive(Default)]
 pub struct Marked {

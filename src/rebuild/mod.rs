@@ -23,11 +23,11 @@ use std::time::Duration;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::capture::{Capture, Recording};
-use crate::diagnostic::{CLOCK_UNKNOWN, CLOCKS_UNRELATED, RECURSION_FOLDED};
-use crate::error::Result;
-use crate::names::Names;
-use crate::timeline::{Nanos, Thread, Timeline};
+use crate::base::diagnostic::{CLOCK_UNKNOWN, CLOCKS_UNRELATED, RECURSION_FOLDED};
+use crate::base::error::Result;
+use crate::model::capture::{Capture, Recording};
+use crate::model::names::Names;
+use crate::model::timeline::{Nanos, Thread, Timeline};
 use clock::Scale;
 
 /// What to keep.

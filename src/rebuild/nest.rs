@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::timeline::{Call, End, Function, FunctionId};
+use crate::model::timeline::{Call, End, Function, FunctionId};
 
 /// Perfetto drops whatever is nested 512 deep.
 const MAX_DEPTH: u32 = 500;

@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Scale;
 use super::thread::{Parts, Recorded};
-use crate::capture::{Capture, History, Thread};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::capture::{Capture, History, Thread};
 
 struct Living<'a> {
     by_pointer: FxHashMap<u64, &'a Thread>,

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::clock::Scale;
-use crate::capture::{Event, EventKind};
-use crate::timeline::Nanos;
+use crate::model::capture::{Event, EventKind};
+use crate::model::timeline::Nanos;
 
 const MAX_SPREAD: Nanos = 20_000;
 

@@ -9,9 +9,9 @@
 //! One that lies in the ring is there already.
 
 use super::clock::Scale;
-use crate::capture::{EventKind, History, SlowCall};
-use crate::names::Names;
-use crate::timeline::{Call, End, Gap, GapKind, Start};
+use crate::model::capture::{EventKind, History, SlowCall};
+use crate::model::names::Names;
+use crate::model::timeline::{Call, End, Gap, GapKind, Start};
 
 /// The innermost first.
 pub fn ending_at(history: &History, ticks: u64) -> &[SlowCall] {

@@ -6,9 +6,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{Selection, rebuild};
-use crate::capture::{Capture, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls};
-use crate::names::{Names, Traits};
-use crate::timeline::{Call, End, Function, FunctionId, Start};
+use crate::model::capture::{
+    Capture, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls,
+};
+use crate::model::names::{Names, Traits};
+use crate::model::timeline::{Call, End, Function, FunctionId, Start};
 
 const FUNCTIONS: u64 = 5;
 

@@ -1,8 +1,8 @@
 //! Keeps a timeline small enough for a viewer. The crashed thread and the most recent calls stay whole,
 //! and of the rest the shortest go first. A caller outlasts its callees, so what stays still nests.
 
-use crate::diagnostic::CALLS_DROPPED;
-use crate::timeline::{Call, GapKind, Nanos, Thread, Timeline};
+use crate::base::diagnostic::CALLS_DROPPED;
+use crate::model::timeline::{Call, GapKind, Nanos, Thread, Timeline};
 
 pub fn thin(timeline: &mut Timeline, max_calls: usize) {
     if timeline.threads.iter().map(|thread| thread.calls.len()).sum::<usize>() <= max_calls {

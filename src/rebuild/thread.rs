@@ -6,11 +6,11 @@ use super::join::Join;
 use super::marks::Marked;
 use super::replay::Replay;
 use super::{frames, marks, nest, slow};
-use crate::capture;
-use crate::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
-use crate::facts::StackEnd;
-use crate::names::Names;
-use crate::timeline::{End, History, Nanos, Stack, StateSpan, Tally, Thread};
+use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
+use crate::model::capture;
+use crate::model::facts::StackEnd;
+use crate::model::names::Names;
+use crate::model::timeline::{End, History, Nanos, Stack, StateSpan, Tally, Thread};
 
 #[derive(Default)]
 pub struct Parts<'a> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::words;
-use crate::timeline::{Call, Function, Thread, Timeline};
+use crate::model::timeline::{Call, Function, Thread, Timeline};
 
 /// vizviewer finds a function's source by its event name, so the name includes the place.
 fn event_name(function: &Function) -> String {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::timeline::{End, Nanos, Thread, Timeline};
+use crate::model::timeline::{End, Nanos, Thread, Timeline};
 
 const RETURN: u64 = 1 << 63;
 const TICKS_PER_SECOND: u64 = 1_000_000_000;

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use super::tree::{time, write_heading, write_notes};
 use super::words;
-use crate::text::printable;
-use crate::timeline::{Call, End, GapKind, Mark, Thread, Timeline};
+use crate::base::text::printable;
+use crate::model::timeline::{Call, End, GapKind, Mark, Thread, Timeline};
 
 enum What<'a> {
     Start(&'a Call),

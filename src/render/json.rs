@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::words;
-use crate::facts::{self, NamedValue, Signal, ThreadState};
-use crate::text::is_active;
-use crate::timeline::{Call, Frame, Tally, Thread, Timeline};
+use crate::base::text::is_active;
+use crate::model::facts::{self, NamedValue, Signal, ThreadState};
+use crate::model::timeline::{Call, Frame, Tally, Thread, Timeline};
 
 const VERSION: u32 = 1;
 /// A deeper stack keeps this many frames at each end.

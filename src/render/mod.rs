@@ -16,7 +16,7 @@ mod words;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::timeline::Timeline;
+use crate::model::timeline::Timeline;
 
 pub type Render = fn(&Timeline, &mut (dyn Write + Send)) -> io::Result<()>;
 

@@ -1,6 +1,6 @@
 //! What makes two crashes the same: the signal and the top frames, with no address and no line in it.
 
-use crate::timeline::{Place, Timeline};
+use crate::model::timeline::{Place, Timeline};
 
 const FRAMES: usize = 4;
 const OVERFLOW_FRAMES: usize = 64;

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::words;
-use crate::text::printable;
-use crate::timeline::{Gap, GapKind, Mark, Nanos, Thread, Timeline};
+use crate::base::text::printable;
+use crate::model::timeline::{Gap, GapKind, Mark, Nanos, Thread, Timeline};
 
 /// Microseconds, to the nanosecond.
 pub fn time(time: Nanos) -> String {

@@ -4,10 +4,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::bytes::Fields;
-use crate::image::Image;
-use crate::names::Names;
-use crate::timeline::Function;
+use crate::base::bytes::Fields;
+use crate::model::names::Names;
+use crate::model::timeline::Function;
+use crate::read::image::Image;
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::capture::Label;
-use crate::names::Names;
+use crate::model::capture::Label;
+use crate::model::names::Names;
 
 pub fn fill(stored: &mut Names, fresh: &Names) {
     let mut has_gained = false;
@@ -51,7 +51,7 @@ pub fn fill(stored: &mut Names, fresh: &Names) {
     if has_gained {
         // What still stands is about a module that is still without its file.
         let still_stands =
-            |old: &crate::diagnostic::Diagnostic| fresh.diagnostics.iter().any(|new| new.message == old.message);
+            |old: &crate::base::diagnostic::Diagnostic| fresh.diagnostics.iter().any(|new| new.message == old.message);
         stored.diagnostics.retain(still_stands);
     }
 }

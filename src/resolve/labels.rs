@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::lookup::offset_name;
-use crate::bytes::Fields;
-use crate::capture::Label;
-use crate::image::{Image, Module};
-use crate::limits::MAX_TEXT;
-use crate::names::{Names, Traits};
-use crate::timeline::Function;
+use crate::base::bytes::Fields;
+use crate::base::limits::MAX_TEXT;
+use crate::model::capture::Label;
+use crate::model::names::{Names, Traits};
+use crate::model::timeline::Function;
+use crate::read::image::{Image, Module};
 
 /// Call it once the code addresses have their functions.
 pub fn name<'a>(names: &mut Names, labels: impl Iterator<Item = &'a Label>, image: &Image) {

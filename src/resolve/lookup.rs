@@ -1,9 +1,9 @@
 //! What one module's files say about its addresses.
 
-use crate::diagnostic::{Diagnostic, NO_LINES, NO_SYMBOLS};
-use crate::image::{Module, SourceFrame, demangle};
-use crate::names::Traits;
-use crate::timeline::Function;
+use crate::base::diagnostic::{Diagnostic, NO_LINES, NO_SYMBOLS};
+use crate::model::names::Traits;
+use crate::model::timeline::Function;
+use crate::read::image::{Module, SourceFrame, demangle};
 
 /// The addresses in one module, or in none.
 #[derive(Default)]

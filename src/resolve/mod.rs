@@ -11,10 +11,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::capture::{Capture, EventKind, Frame, History, Label};
-use crate::image::{Image, Module, SourceFrame, demangle};
-use crate::names::{Names, Site};
-use crate::timeline::{FunctionId, Place};
+use crate::model::capture::{Capture, EventKind, Frame, History, Label};
+use crate::model::names::{Names, Site};
+use crate::model::timeline::{FunctionId, Place};
+use crate::read::image::{Image, Module, SourceFrame, demangle};
 pub use fill::fill;
 use lookup::{Batch, Lookup, offset_name};
 

@@ -5,10 +5,10 @@ use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::files::open_regular;
-use crate::image::Locator;
-use crate::names::Names;
-use crate::timeline::Source;
+use crate::base::files::open_regular;
+use crate::model::names::Names;
+use crate::model::timeline::Source;
+use crate::read::image::Locator;
 
 const MAX_FILE_SIZE: u64 = 16 << 20;
 const MAX_TOTAL_SIZE: u64 = 64 << 20;

@@ -6,73 +6,62 @@ use regex_lite::Regex;
 
 use crate::harness::ROOT;
 
-/// Any module may use these.
-const VOCABULARY: &[&str] = &["bytes", "diagnostic", "error", "facts", "files", "limits", "text"];
-
-/// What else each module may use.
+/// What each room may use besides itself and `base`. A room that is not listed may use nothing.
 const IMPORTS: &[(&str, &[&str])] = &[
-    ("target", &[]),
-    ("image", &["target"]),
-    ("ring", &["target", "image", "capture"]),
-    ("unwind", &["target", "image", "capture"]),
-    ("names", &["capture", "timeline"]),
-    ("resolve", &["image", "capture", "names", "timeline"]),
-    ("rebuild", &["capture", "names", "timeline"]),
-    ("render", &["timeline"]),
-    ("fuzz", &["pipeline", "render", "rebuild", "resolve", "target"]),
-    ("tune", &["target", "image", "ring"]),
-    ("bundle", &["capture", "names"]),
-    ("supervise", &["pipeline"]),
-    (
-        "pipeline",
-        &["bundle", "target", "image", "ring", "unwind", "capture", "names", "resolve", "rebuild", "timeline"],
-    ),
-    ("output", &["pipeline", "names", "render", "timeline"]),
-    ("library", &["output", "pipeline", "image", "names", "rebuild", "render", "resolve", "timeline"]),
-    (
-        "cli",
-        &[
-            "library",
-            "output",
-            "supervise",
-            "tune",
-            "timeline",
-            "pipeline",
-            "render",
-            "toolchain",
-            "image",
-            "rebuild",
-            "resolve",
-        ],
-    ),
+    ("base", &[]),
+    ("model", &[]),
+    ("format", &["model"]),
+    ("read::target", &["model::facts", "format::ring"]),
+    ("read::image", &["model::facts", "read::target"]),
+    ("read::ring", &["model::facts", "model::capture", "format::ring", "read::target", "read::image"]),
+    ("read::unwind", &["model::facts", "model::capture", "format::ring", "read::target", "read::image"]),
+    ("resolve", &["model", "read::image"]),
+    ("rebuild", &["model"]),
+    ("render", &["model::facts", "model::timeline"]),
+    ("pipeline", &["model", "format", "read", "resolve", "rebuild", "render"]),
+    ("launch::toolchain", &[]),
+    ("launch::supervise", &["pipeline"]),
+    ("launch::tune", &["read"]),
+    ("library", &["model", "format::ring", "read::target", "read::image", "resolve", "rebuild", "render", "pipeline"]),
+    ("cli", &["model", "read::image", "resolve", "rebuild", "render", "pipeline", "launch", "library"]),
 ];
+
+fn is_within(path: &str, room: &str) -> bool {
+    path.strip_prefix(room).is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+}
+
+/// Each source file's module path, such as `read::ring::slots`, with its text.
+fn modules() -> Vec<(String, String)> {
+    let root = format!("{ROOT}/src");
+    let paths = walkdir::WalkDir::new(&root).into_iter().map(|entry| entry.unwrap().into_path());
+    let module = |path: std::path::PathBuf| {
+        let name = path.strip_prefix(&root).unwrap().to_str().unwrap().strip_suffix(".rs")?.replace('/', "::");
+        Some((name, fs::read_to_string(&path).unwrap()))
+    };
+    paths.filter_map(module).collect()
+}
+
+#[test]
+fn every_file_is_in_a_room() {
+    for (module, source) in modules() {
+        let only_lists_modules =
+            source.lines().all(|line| line.is_empty() || line.starts_with("//!") || line.starts_with("pub mod "));
+        let has_room = IMPORTS.iter().any(|(room, _)| is_within(&module, room));
+        assert!(has_room || only_lists_modules || module == "lib" || module == "main", "{module} is in no room");
+    }
+}
 
 #[test]
 fn imports_go_one_way_and_only_the_cli_prints() {
-    let import = Regex::new(r"\bcrate::(\{?\w+)").unwrap();
+    let import = Regex::new(r"\bcrate::([\w:{]+)").unwrap();
     let printing = Regex::new(r"\be?print(ln)?!|io::std(out|err)\(|dbg!").unwrap();
-    let sources = walkdir::WalkDir::new(format!("{ROOT}/src")).into_iter().map(|entry| entry.unwrap().into_path());
-    for path in sources.filter(|path| path.extension().is_some_and(|extension| extension == "rs")) {
-        let module = path
-            .strip_prefix(format!("{ROOT}/src"))
-            .unwrap()
-            .iter()
-            .next()
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .trim_end_matches(".rs");
-        let allowed = IMPORTS.iter().find(|(name, _)| *name == module).map_or(&[][..], |(_, allowed)| allowed);
-        let source = fs::read_to_string(&path).unwrap();
+    for (module, source) in modules() {
+        let (room, allowed) = IMPORTS.iter().find(|(room, _)| is_within(&module, room)).copied().unwrap_or(("", &[]));
         for found in import.captures_iter(&source) {
-            let used = &found[1];
-            assert!(
-                used == module || VOCABULARY.contains(&used) || allowed.contains(&used),
-                "{} uses {used}",
-                path.display()
-            );
+            let is_allowed = [room, "base"].iter().chain(allowed).any(|room| is_within(&found[1], room));
+            assert!(is_allowed, "{module} uses {}", &found[1]);
         }
-        assert!(module == "cli" || !printing.is_match(&source), "{} prints", path.display());
+        assert!(room == "cli" || !printing.is_match(&source), "{module} prints");
     }
 }
 
@@ -88,5 +77,5 @@ fn every_diagnostic_is_documented() {
     };
     let documented = codes(r"(?m)^\| `([a-z-]+)`", "docs/diagnostics.md");
     assert!(documented.contains("core-cut"));
-    assert_eq!(codes(r#"problem\(\s*"([a-z-]+)""#, "src/diagnostic.rs"), documented);
+    assert_eq!(codes(r#"problem\(\s*"([a-z-]+)""#, "src/base/diagnostic.rs"), documented);
 }

@@ -7,11 +7,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::console;
 use super::deliver::Writing;
 use super::options::Reading;
-use crate::error::{Error, Result};
-use crate::files::{create_folder, write_atomically};
+use crate::base::error::{Error, Result};
+use crate::base::files::{create_folder, write_atomically};
+use crate::launch::supervise::Supervisor;
+use crate::launch::toolchain;
 use crate::pipeline::{Evidence, Input};
-use crate::supervise::Supervisor;
-use crate::toolchain;
 
 const SOURCE: &str = include_str!("shop.c");
 

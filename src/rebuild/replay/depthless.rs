@@ -1,8 +1,8 @@
 //! The events of a recorder that logs no depths. Which call a return ends has to be told from its function.
 
 use super::Replay;
+use crate::model::timeline::{End, FunctionId, Nanos, Start};
 use crate::rebuild::jumps;
-use crate::timeline::{End, FunctionId, Nanos, Start};
 
 impl Replay<'_> {
     fn position_of(&self, function: FunctionId) -> Option<usize> {

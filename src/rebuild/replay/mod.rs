@@ -10,9 +10,9 @@ use std::ops::Range;
 use super::clock::{DAWN, Pacer, Scale};
 use super::jumps::Clues;
 use super::{sampled, slow};
-use crate::capture::{Event, EventKind, History, OpenCall};
-use crate::names::Names;
-use crate::timeline::{Call, End, FunctionId, Gap, GapKind, Nanos, Start};
+use crate::model::capture::{Event, EventKind, History, OpenCall};
+use crate::model::names::Names;
+use crate::model::timeline::{Call, End, FunctionId, Gap, GapKind, Nanos, Start};
 
 /// A call that has not ended yet.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use prost::encoding::encode_varint;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::model::timeline::{Call, End, Start, Thread, Timeline};
 use crate::render::words;
-use crate::timeline::{Call, End, Start, Thread, Timeline};
 
 pub struct PackedCalls {
     /// For each thread: times until the next call's start, durations, depths, functions and kinds.

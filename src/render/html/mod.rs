@@ -13,7 +13,7 @@ use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::timeline::{Thread, Timeline};
+use crate::model::timeline::{Thread, Timeline};
 
 const MARKUP: &str = include_str!("page.html");
 const STYLES: [&str; 2] = [include_str!("theme.css"), include_str!("layout.css")];

@@ -4,9 +4,9 @@ use serde_json::{Map, Value, json};
 
 use super::calls::PackedCalls;
 use super::stack;
+use crate::base::text::printable;
+use crate::model::timeline::{Thread, Timeline};
 use crate::render::words;
-use crate::text::printable;
-use crate::timeline::{Thread, Timeline};
 
 pub fn describe(timeline: &Timeline, threads: &[&Thread], calls: &PackedCalls) -> Value {
     let functions = timeline.functions.iter().map(|function| {

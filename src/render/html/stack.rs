@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::facts::StackEnd;
+use crate::base::text::printable;
+use crate::model::facts::StackEnd;
+use crate::model::timeline::{Frame, Thread, Timeline};
 use crate::render::words;
-use crate::text::printable;
-use crate::timeline::{Frame, Thread, Timeline};
 
 const INNER_ROWS: usize = 150;
 const OUTER_ROWS: usize = 50;

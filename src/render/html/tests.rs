@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::facts::{FoundBy, MutexWait, StackEnd, ThreadState, Wait};
-use crate::timeline::{
+use crate::model::facts::{FoundBy, MutexWait, StackEnd, ThreadState, Wait};
+use crate::model::timeline::{
     Call, End, Frame, Function, FunctionId, Gap, GapKind, History, Nanos, Place, Stack, Start, StateSpan, Thread,
     Timeline,
 };

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::Job;
-use crate::text::printable;
+use crate::base::text::printable;
 
 /// For one step. A larger summary is dropped whole.
 pub const MAX_SUMMARY_SIZE: usize = 1 << 20;
 
 fn message(text: &str) -> String {
-    crate::text::without_commands(&printable(text)).replace('%', "%25")
+    crate::base::text::without_commands(&printable(text)).replace('%', "%25")
 }
 
 fn property(text: &str) -> String {

@@ -6,7 +6,7 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::{Job, shown};
-use crate::text::printable;
+use crate::base::text::printable;
 
 pub fn write(job: &Job, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer::new_with_indent(out, ' ', 2);

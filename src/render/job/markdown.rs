@@ -1,8 +1,8 @@
 //! `summary.md`. Text from a crashed program only ever appears in code blocks that it cannot close.
 
 use super::{Job, shown};
+use crate::base::text::printable;
 use crate::render::signature;
-use crate::text::printable;
 
 fn block(text: &str) -> String {
     let longest = text.split(|each| each != '`').map(str::len).max().unwrap_or(0);

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::report::Report;
 use super::{signature, words};
-use crate::text::printable;
-use crate::timeline::Timeline;
+use crate::base::text::printable;
+use crate::model::timeline::Timeline;
 
 #[derive(Default)]
 pub struct Job {

@@ -10,8 +10,8 @@ use prost::encoding::{encode_varint, encoded_len_varint, message};
 
 use super::pipe::{self, Pipe};
 use super::words;
-use crate::facts::{NamedValue, Value};
-use crate::timeline::{Call, Nanos, Thread, Timeline};
+use crate::model::facts::{NamedValue, Value};
+use crate::model::timeline::{Call, Nanos, Thread, Timeline};
 use proto::{Annotation, Packet, TrackDescriptor, TrackEvent};
 
 const SEQUENCE: u32 = 1;

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::timeline::Call;
+use crate::model::timeline::Call;
 
 /// Of any call's callees, only this many of the last are kept.
 pub const MAX_RECENT: usize = 18;

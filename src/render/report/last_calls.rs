@@ -5,9 +5,9 @@ use std::fmt::{self, Formatter};
 
 use super::fold::{MAX_RECENT, Repeat, lines};
 use super::{FAINT, HEADING, fitted, fitted_name};
+use crate::base::text::printable;
+use crate::model::timeline::{Call, End, Mark, Nanos, Start, Thread, Timeline};
 use crate::render::words;
-use crate::text::printable;
-use crate::timeline::{Call, End, Mark, Nanos, Start, Thread, Timeline};
 
 const MAX_CALLERS: usize = 8;
 const MAX_EARLIER_MARKS: usize = 6;

@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use anstyle::{AnsiColor, Style};
 
 use super::words;
-use crate::text::printable;
-use crate::timeline::{Function, Thread, Timeline};
+use crate::base::text::printable;
+use crate::model::timeline::{Function, Thread, Timeline};
 
 const ALARM: Style = AnsiColor::Red.on_default().bold();
 const HEADING: Style = Style::new().bold();
@@ -120,7 +120,7 @@ impl Report<'_> {
         for diagnostic in all {
             match kinds
                 .iter_mut()
-                .find(|(first, _): &&mut (&crate::diagnostic::Diagnostic, _)| first.code == diagnostic.code)
+                .find(|(first, _): &&mut (&crate::base::diagnostic::Diagnostic, _)| first.code == diagnostic.code)
             {
                 Some((_, more)) if all.len() > MAX_NOTES => *more += 1,
                 _ => kinds.push((diagnostic, 0)),

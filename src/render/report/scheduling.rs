@@ -3,10 +3,10 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING};
-use crate::facts::ThreadState;
+use crate::base::text::printable;
+use crate::model::facts::ThreadState;
+use crate::model::timeline::{Thread, Timeline};
 use crate::render::words;
-use crate::text::printable;
-use crate::timeline::{Thread, Timeline};
 
 pub fn write(timeline: &Timeline, thread: &Thread, out: &mut Formatter<'_>) -> fmt::Result {
     let times = ThreadState::ALL.map(|state| timeline.time_in_state(thread, state));

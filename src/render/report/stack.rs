@@ -3,9 +3,9 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, NOTICE, fitted, fitted_symbol};
-use crate::facts::StackEnd;
+use crate::model::facts::StackEnd;
+use crate::model::timeline::{Frame, Thread, Timeline};
 use crate::render::words;
-use crate::timeline::{Frame, Thread, Timeline};
 
 const INNER_ROWS: usize = 14;
 const OUTER_ROWS: usize = 5;

@@ -3,8 +3,8 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, fitted, fitted_name, fitted_symbol};
+use crate::model::timeline::{End, Thread, Timeline};
 use crate::render::words;
-use crate::timeline::{End, Thread, Timeline};
 
 const MAX_LINES: usize = 20;
 

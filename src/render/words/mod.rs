@@ -11,11 +11,11 @@ pub use short_name::short_name;
 pub use signal::{signal_meaning, signal_sentence};
 pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};
 
-use crate::diagnostic::DEATH_UNSEEN;
-use crate::facts::{FoundBy, NamedValue};
-use crate::files::name_of;
-use crate::text::printable;
-use crate::timeline::{Call, End, Frame, Mark, Nanos, Start, Thread, Timeline};
+use crate::base::diagnostic::DEATH_UNSEEN;
+use crate::base::files::name_of;
+use crate::base::text::printable;
+use crate::model::facts::{FoundBy, NamedValue};
+use crate::model::timeline::{Call, End, Frame, Mark, Nanos, Start, Thread, Timeline};
 
 /// Three significant digits.
 pub fn duration(ns: u64) -> String {

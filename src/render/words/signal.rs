@@ -1,7 +1,7 @@
 //! A fatal signal in plain words.
 
-use crate::facts::Signal;
-use crate::timeline::Timeline;
+use crate::model::facts::Signal;
+use crate::model::timeline::Timeline;
 
 pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
     const NULL_PAGE: u64 = 4096;

@@ -1,6 +1,6 @@
 //! What a blocked thread waits for.
 
-use crate::timeline::{Thread, Timeline};
+use crate::model::timeline::{Thread, Timeline};
 
 /// The outermost of the untraced frames that the thread's own code called, such as `pthread_mutex_lock`.
 pub fn blocking_call<'a>(timeline: &'a Timeline, thread: &'a Thread) -> Option<&'a str> {

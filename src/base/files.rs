@@ -1,0 +1,47 @@
+//! Mapping input files, and replacing output files whole.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use memmap2::Mmap;
+
+use crate::base::error::{Error, Result};
+
+/// Paths come from crashed processes, so a device or a pipe is refused, not waited for.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+pub fn map(file: &File) -> io::Result<Mmap> {
+    // SAFETY: the map is only read. As in any debugger, an input must not be rewritten while it is open.
+    unsafe { Mmap::map(file) }
+}
+
+/// Readers see the old file or the whole new one, never a part.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> Result<()> {
+    let attempt = || {
+        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut builder = tempfile::Builder::new();
+        let file = builder.prefix(".coretrace").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        let mut writer = BufWriter::with_capacity(64 << 10, file.as_file());
+        write(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        file.persist(path)?;
+        Ok(())
+    };
+    attempt().map_err(|error| Error::writing(path, &error))
+}
+
+pub fn create_folder(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).map_err(|error| Error::writing(path, &error))
+}
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}

@@ -1,0 +1,8 @@
+//! What any stage may use: errors, diagnostics, limits, and safe handling of bytes, files and text.
+
+pub mod bytes;
+pub mod diagnostic;
+pub mod error;
+pub mod files;
+pub mod limits;
+pub mod text;

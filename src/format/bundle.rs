@@ -1,0 +1,49 @@
+//! `.ctb`: a saved capture with its names. It holds no memory of the process but its events.
+//!
+//! A magic number, a version, and then MessagePack with named fields, in zstd. Fields can be added with defaults.
+
+use std::io::{self, Read, Write};
+
+use crate::base::bytes::Fields;
+use crate::base::error::{Error, Result};
+use crate::base::limits::MAX_EVENT_BYTES;
+use crate::model::capture::Capture;
+use crate::model::names::Names;
+
+const MAGIC: &[u8; 8] = b"CTBUNDLE";
+const VERSION: u32 = 1;
+
+pub fn is_bundle(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC)
+}
+
+pub fn write(capture: &Capture, names: &Names, out: &mut dyn Write) -> io::Result<()> {
+    out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+    let mut encoder = zstd::Encoder::new(out, 3)?;
+    encoder.include_checksum(true)?;
+    encoder.write_all(&rmp_serde::to_vec_named(&(capture, names)).map_err(io::Error::other)?)?;
+    encoder.finish().map(drop)
+}
+
+/// `name` is for messages.
+pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
+    if let Some(version) = bytes.u32_at(MAGIC.len()).filter(|&version| version > VERSION) {
+        return Err(Error::new(
+            format!("{name} is a bundle of version {version}, and this coretrace reads up to {VERSION}"),
+            "update coretrace",
+        ));
+    }
+    let decode = || {
+        let unpacked = zstd::Decoder::new(bytes.get(MAGIC.len() + 4..).unwrap_or_default())?;
+        let mut unpacked = io::BufReader::new(unpacked.take(MAX_EVENT_BYTES));
+        let (capture, names): (Capture, Names) = rmp_serde::from_read(&mut unpacked).map_err(io::Error::other)?;
+        // The checksum comes last.
+        io::copy(&mut unpacked, &mut io::sink())?;
+        if names.is_consistent() {
+            Ok((capture, names))
+        } else {
+            Err(io::Error::other("its names do not fit together"))
+        }
+    };
+    decode().map_err(|error| Error::new(format!("the bundle {name} is damaged: {error}"), "copy it again"))
+}

@@ -1,0 +1,3 @@
+//! What is stored or promised, as types of its own for each version, so that a change to the model cannot change a file.
+
+pub mod bundle;

@@ -1,0 +1,5 @@
+//! What builds or starts other programs.
+
+pub mod supervise;
+pub mod toolchain;
+pub mod tune;

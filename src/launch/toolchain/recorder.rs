@@ -1,0 +1,225 @@
+//! The recorder's sources, the flags that go with it, and its compiled object.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+use tempfile::TempDir;
+
+use super::compiler::{Compiler, Family};
+use crate::base::error::{Error, Result};
+use crate::base::files::{create_folder, write_atomically};
+
+macro_rules! embed {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../../recorder/", $name)))),*] };
+}
+
+const SOURCES: &[(&str, &str)] = embed![
+    "coretrace.h",
+    "layout.h",
+    "runtime/base/base.h",
+    "runtime/base/blocks.c",
+    "runtime/base/clock.c",
+    "runtime/base/limits.c",
+    "runtime/base/local.c",
+    "runtime/base/lock.c",
+    "runtime/base/process.c",
+    "runtime/base/settings.c",
+    "runtime/base/vectors_x86_64.S",
+    "runtime/events/current.c",
+    "runtime/events/events.h",
+    "runtime/events/marks.c",
+    "runtime/events/records.c",
+    "runtime/events/shadow.c",
+    "runtime/owner/file.c",
+    "runtime/owner/forks.c",
+    "runtime/owner/list.c",
+    "runtime/owner/names.c",
+    "runtime/owner/owner.c",
+    "runtime/owner/owner.h",
+    "runtime/owner/perf.c",
+    "runtime/owner/signals.c",
+    "runtime/owner/snapshot.c",
+    "runtime/owner/supervisor.c",
+    "runtime/owner/threads.c",
+    "runtime/module/controls.c",
+    "runtime/module/join.c",
+    "runtime/module/module.h",
+    "runtime/module/modules.c",
+    "intercept/calls.c",
+    "intercept/counts.c",
+    "intercept/exits.c",
+    "intercept/hooks_x86_64.S",
+    "intercept/intercept.h",
+    "intercept/jumps.c",
+    "intercept/skip.c",
+    "intercept/start.c",
+    "intercept/wrappers.c",
+];
+
+/// The recorder's `WRAPPER` functions.
+const WRAPPED: &[&str] = &[
+    "longjmp",
+    "_longjmp",
+    "siglongjmp",
+    "__longjmp_chk",
+    "swapcontext",
+    "sigaction",
+    "signal",
+    "__sysv_signal",
+    "prctl",
+    "pthread_setname_np",
+    "_exit",
+    "_Exit",
+    "quick_exit",
+    "_Fork",
+    "execl",
+    "execle",
+    "execlp",
+    "execv",
+    "execve",
+    "execvp",
+    "execvpe",
+    "fexecve",
+];
+
+/// A tail call would end its caller early in the timeline, and take it off the stack.
+pub const NO_TAIL_CALLS: &str = "-fno-optimize-sibling-calls";
+
+#[derive(Debug, Clone, Copy, Hash)]
+pub struct Variant {
+    pub is_shared: bool,
+    pub is_cxx: bool,
+}
+
+pub fn compile_flags(family: Family, is_x86: bool) -> &'static [&'static str] {
+    match (family, is_x86) {
+        // -fprofile is -pg without gprof's start-up code, which would write gmon.out.
+        (Family::Gcc, true) => &["-fprofile", "-mfentry", "-minstrument-return=call"],
+        (Family::Gcc, false) => &[
+            "-finstrument-functions",
+            "-finstrument-functions-exclude-file-list=/include/c++/,/bits/",
+            "-fno-omit-frame-pointer",
+        ],
+        (Family::Clang, _) => &["-finstrument-functions-after-inlining", "-fno-omit-frame-pointer"],
+    }
+}
+
+pub fn link_flags(variant: Variant) -> Vec<String> {
+    let wrapped = WRAPPED.iter().chain(variant.is_cxx.then_some(&"__cxa_begin_catch"));
+    let wraps: String = wrapped.map(|name| format!(",--wrap={name}")).collect();
+    let mut flags = vec![format!("-Wl,--build-id{wraps}"), "-pthread".into()];
+    flags.extend(variant.is_shared.then(|| "-ldl".into()));
+    flags
+}
+
+/// A stack protector reads the thread pointer, which a static program's first hooks do not have yet.
+fn own_flags(variant: Variant) -> Vec<&'static str> {
+    let mut flags = vec![
+        "-O2",
+        "-fno-omit-frame-pointer",
+        "-fno-stack-protector",
+        if variant.is_shared { "-fPIC" } else { "-fPIE" },
+    ];
+    flags.extend(variant.is_cxx.then_some("-DCORETRACE_CXX"));
+    flags
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// Users' builds compile `DIR/*.c DIR/*.S`, so the sources leave their folders, and their includes follow.
+fn write_sources(folder: &Path) -> Result<()> {
+    SOURCES.iter().try_for_each(|(path, text)| {
+        write_atomically(&folder.join(file_name(path)), |out| {
+            text.lines().try_for_each(|line| match line.strip_prefix("#include \"") {
+                Some(included) => writeln!(out, "#include \"{}", file_name(included)),
+                None => writeln!(out, "{line}"),
+            })
+        })
+    })
+}
+
+/// The sources, and the flags as a file that make can include.
+pub fn export(folder: &Path) -> Result<()> {
+    create_folder(folder)?;
+    write_sources(folder)?;
+    let program = Variant { is_shared: false, is_cxx: false };
+    let (library, cxx) = (Variant { is_shared: true, ..program }, Variant { is_cxx: true, ..program });
+    let instrument =
+        |family, is_x86| format!("-DCORETRACE {NO_TAIL_CALLS} {}", compile_flags(family, is_x86).join(" "));
+    let flags = format!(
+        "# Compile the code to trace with one of these, and with this folder on the include path.\n\
+         CORETRACE_CFLAGS_GCC = {}\nCORETRACE_CFLAGS_GCC_AARCH64 = {}\nCORETRACE_CFLAGS_CLANG = {}\n\n\
+         # Compile this folder's .c and .S files with one of these and no instrumentation, and link the\n\
+         # objects into each executable and shared library. For C++, add -DCORETRACE_CXX.\n\
+         CORETRACE_RECORDER_CFLAGS = {}\nCORETRACE_RECORDER_CFLAGS_SHARED = {}\n\n\
+         # Link with one of these. A shared library also needs -ldl before glibc 2.34.\n\
+         CORETRACE_LDFLAGS = {}\nCORETRACE_LDFLAGS_CXX = {}\n",
+        instrument(Family::Gcc, true),
+        instrument(Family::Gcc, false),
+        instrument(Family::Clang, true),
+        own_flags(program).join(" "),
+        own_flags(library).join(" "),
+        link_flags(program).join(" "),
+        link_flags(cxx).join(" "),
+    );
+    write_atomically(&folder.join("flags.mk"), |out| out.write_all(flags.as_bytes()))
+}
+
+/// The user's cache, or where there is none, a folder that lasts for one command.
+pub struct Store {
+    folder: PathBuf,
+    _scratch: Option<TempDir>,
+}
+
+fn scratch_folder() -> Result<TempDir> {
+    TempDir::new().map_err(|error| Error::writing(&std::env::temp_dir(), &error))
+}
+
+impl Store {
+    pub fn open() -> Result<Self> {
+        let is_usable = |cache: &PathBuf| create_folder(cache).is_ok() && access(cache, AccessFlags::W_OK).is_ok();
+        if let Some(folder) = dirs::cache_dir().map(|cache| cache.join("coretrace")).filter(is_usable) {
+            return Ok(Self { folder, _scratch: None });
+        }
+        scratch_folder().map(|scratch| Self { folder: scratch.path().into(), _scratch: Some(scratch) })
+    }
+
+    fn path_for(&self, prefix: &str, contents: impl Hash) -> PathBuf {
+        self.folder.join(format!("{prefix}-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(contents)))
+    }
+
+    /// A folder with `coretrace.h` and nothing else.
+    pub fn include_folder(&self) -> Result<PathBuf> {
+        let (name, text) = SOURCES[0];
+        let folder = self.path_for("include", text);
+        if !folder.join(name).exists() {
+            create_folder(&folder)?;
+            write_atomically(&folder.join(name), |out| out.write_all(text.as_bytes()))?;
+        }
+        Ok(folder)
+    }
+
+    /// Built once for each compiler.
+    pub fn object(&self, compiler: &Compiler, variant: Variant) -> Result<PathBuf> {
+        let contents = (SOURCES, own_flags(variant), &compiler.program, &compiler.target_flags, &compiler.macros);
+        let stored = self.path_for("recorder", contents).with_extension("o");
+        if stored.exists() {
+            return Ok(stored);
+        }
+        let scratch = scratch_folder()?;
+        write_sources(scratch.path())?;
+        let object = scratch.path().join("recorder.o");
+        let mut command = compiler.command();
+        command.args(own_flags(variant)).args(["-r", "-nostdlib", "-o"]).arg(&object);
+        for (name, _) in SOURCES.iter().filter(|(name, _)| !name.ends_with(".h")) {
+            command
+                .args(["-x", if name.ends_with(".c") { "c" } else { "assembler-with-cpp" }])
+                .arg(scratch.path().join(file_name(name)));
+        }
+        compiler.run(&mut command)?;
+        write_atomically(&stored, |out| out.write_all(&std::fs::read(&object)?)).map(|()| stored)
+    }
+}

@@ -1,0 +1,70 @@
+//! What the targets in fuzz/ call. Each takes any bytes all the way to every output.
+
+use crate::base::bytes::word_pairs;
+use crate::pipeline::{Evidence, Guide};
+use crate::read::target::ring_file::THREAD_MAGIC;
+use crate::rebuild::Selection;
+use crate::render::{self, report::Report};
+use crate::resolve::Lines;
+
+/// A core, a ring file, a bundle or a funtrace.raw.
+pub fn input(bytes: Vec<u8>) {
+    let Ok(mut evidence) = Evidence::of_bytes(bytes, "input", Guide::default(), None) else { return };
+    let names = evidence.names(Lines::AroundCrash);
+    let Ok(timeline) = evidence.timeline(&names, &Selection { max_calls: Some(200), ..Selection::default() }) else {
+        return;
+    };
+    for thread in &timeline.threads {
+        let mut ends = Vec::new();
+        for call in &thread.calls {
+            ends.truncate(call.depth as usize);
+            assert!(ends.len() == call.depth as usize && call.start < call.end, "{call:?}");
+            assert!(call.end <= ends.last().copied().unwrap_or(0), "{call:?} outlasts its caller");
+            ends.push(call.end);
+        }
+    }
+    for extension in render::extensions().filter(|&extension| extension != "html" || timeline.window_ns() % 16 == 0) {
+        let render = render::for_path(format!("out.{extension}").as_ref(), timeline.window_ns() % 2 == 0);
+        render.map(|render| render(&timeline, &mut std::io::sink()));
+    }
+    std::hint::black_box((
+        Report { timeline: &timeline, files: &[] }.to_string(),
+        render::json::report(&timeline, &[]),
+    ));
+}
+
+/// The bytes of one thread's block, behind a header that is right enough for them to be read.
+pub fn ring(bytes: &[u8]) {
+    const ADDRESS: u64 = 0x10_0000;
+    const RING: u64 = 4096;
+    let Some((&[written, depth, excess, exited], rest)) = bytes.split_first_chunk() else { return };
+    let mut block = [0u64; 128 + RING as usize / 8];
+    block[..3].copy_from_slice(&[THREAD_MAGIC, 1 | (1024 + RING) << 32, ADDRESS]);
+    block[5..11].copy_from_slice(&[7 | 512 << 32, 32 | 1024 << 32, RING, 1_000_000_000, 1, (exited & 1).into()]);
+    block[16..19].copy_from_slice(&[u64::from(written) * 32, RING - 1, u64::from(depth % 16) * 32]);
+    block[21] = excess.into();
+    // Four bytes make an event, so that most mutations are events still.
+    let mut ticks = 1000u64;
+    let mut expand = |[kind, depth, function, step]: [u8; 4]| {
+        ticks = ticks.wrapping_add_signed(i64::from(step as i8 | 1) * 40 + 2000);
+        [
+            u64::from(kind % 13) << 60
+                | if depth > 200 { 0xfff } else { u64::from(depth % 16) } << 48
+                | u64::from(function % 8),
+            ticks,
+        ]
+    };
+    let events: Vec<[u64; 2]> = rest.as_chunks().0.iter().map(|&each| expand(each)).collect();
+    block[128..].iter_mut().zip(events.as_flattened()).for_each(|(word, value)| *word = *value);
+    for (depth, frame) in (0u64..).zip(block[64..128].chunks_mut(4)) {
+        let entry =
+            events.iter().rev().find(|[word, _]| word >> 48 == depth).copied().unwrap_or([depth << 48 | 1, depth]);
+        frame[1..3].copy_from_slice(&entry);
+    }
+    if let Some((index, value)) = word_pairs(rest).last() {
+        block[index as usize % block.len()] = value;
+    }
+    let mut file = crate::read::target::ring_file::PROCESS_MAGIC.to_le_bytes().to_vec();
+    file.resize(4096, 0);
+    input(file.into_iter().chain(block.into_iter().flat_map(u64::to_le_bytes)).collect());
+}

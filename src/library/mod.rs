@@ -1,0 +1,122 @@
+//! `coretrace extract` for Rust programs. The stages stay private, since what is public is promised.
+
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
+
+use std::fmt::{self, Debug};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::base::error::Result;
+use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
+use crate::model::names::Names;
+use crate::model::timeline::Timeline;
+use crate::pipeline::output;
+use crate::pipeline::{Evidence, Guide, Input};
+use crate::rebuild::Selection;
+use crate::render::{json, report};
+use crate::resolve::Lines;
+
+/// How to read an input. Each field is the option of `coretrace extract` with that name, and has its default.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The program, if it is no longer where it ran.
+    pub binary: Option<PathBuf>,
+    /// The window before the crash. `None` keeps everything.
+    pub last: Option<Duration>,
+    /// Tids or names. Empty keeps every thread.
+    pub threads: Vec<String>,
+    /// Beyond this many calls, the shortest old ones are dropped. `None` keeps every call.
+    pub max_calls: Option<usize>,
+    /// A copy of the crashed machine's file system.
+    pub sysroot: Option<PathBuf>,
+    /// Folders to search for binaries and debug files, by build id.
+    pub search_dirs: Vec<PathBuf>,
+    /// What was under the first folder is now under the second.
+    pub substitute_paths: Vec<(PathBuf, PathBuf)>,
+    /// Layout files that describe in-house rings.
+    pub layouts: Vec<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            binary: None,
+            last: Some(DEFAULT_WINDOW),
+            threads: Vec::new(),
+            max_calls: Some(DEFAULT_MAX_CALLS),
+            sysroot: None,
+            search_dirs: Vec::new(),
+            substitute_paths: Vec::new(),
+            layouts: Vec::new(),
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn guide(&self) -> Result<Guide> {
+        let search = crate::read::image::Search {
+            binary: self.binary.clone(),
+            sysroot: self.sysroot.clone(),
+            folders: self.search_dirs.clone(),
+            substitutions: self.substitute_paths.clone(),
+            ..Default::default()
+        };
+        let layouts = self.layouts.iter().map(|path| crate::pipeline::Layout::load(path));
+        Ok(Guide { search, layouts: layouts.collect::<Result<_>>()? })
+    }
+
+    pub(crate) fn selection(&self) -> Selection {
+        Selection { last: self.last, threads: self.threads.clone(), max_calls: self.max_calls }
+    }
+}
+
+/// A process's last milliseconds.
+pub struct Report {
+    evidence: Evidence,
+    names: Names,
+    timeline: Timeline,
+}
+
+/// Reads a core, a ring file, a bundle or a `funtrace.raw`.
+///
+/// # Errors
+///
+/// Only when there is no result at all. What a partial result lacks is among its diagnostics.
+pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
+    let mut evidence = Evidence::of_file(&Input::new(input.as_ref()), options.guide()?)?;
+    evidence.note_if_alive(input.as_ref());
+    let names = evidence.names(Lines::Everywhere);
+    let timeline = evidence.timeline(&names, &options.selection())?;
+    Ok(Report { evidence, names, timeline })
+}
+
+impl Report {
+    /// The report for a person, without colours.
+    pub fn text(&self) -> String {
+        let styled = report::Report { timeline: &self.timeline, files: &[] }.to_string();
+        crate::base::text::without_commands(&anstream::adapter::strip_str(&styled).to_string())
+    }
+
+    /// The JSON report, whose schema is in `docs/report.md`.
+    pub fn json(&self) -> String {
+        json::to_text(&json::report(&self.timeline, &[]))
+    }
+
+    /// Writes a `.html`, `.pftrace`, `.json`, `.txt`, `.raw` or `.ctb` file, whole or not at all.
+    ///
+    /// # Errors
+    ///
+    /// If the extension is another one, or the file cannot be written.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        output::write(path.as_ref(), &self.evidence, &self.names, &self.timeline, false)
+    }
+}
+
+impl Debug for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Timeline { program, pid, .. } = &self.timeline;
+        formatter.debug_struct("Report").field("program", program).field("pid", pid).finish_non_exhaustive()
+    }
+}

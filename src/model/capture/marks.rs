@@ -1,0 +1,55 @@
+//! The events that a program logs on purpose: moments, counters, and the two ends of a span.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, EventKind};
+use crate::model::facts::NamedValue;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Marks {
+    /// Those that the history's events refer to.
+    pub in_events: Vec<Mark>,
+    /// Those from before the first event, in order.
+    pub older: Vec<Mark>,
+    /// Whether `older` goes back to the thread's first mark.
+    pub older_are_whole: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Mark {
+    pub ticks: u64,
+    pub kind: MarkKind,
+    /// An end without one ends the innermost span.
+    pub label: Option<Label>,
+    pub values: Vec<NamedValue>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MarkKind {
+    Instant,
+    Counter,
+    Begin,
+    End,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Label {
+    Text(String),
+    /// The address of a string in a module's file.
+    Literal(u64),
+    /// An address in a function.
+    Code(u64),
+}
+
+impl Marks {
+    /// Returns the event that stands for it.
+    pub fn add(&mut self, mark: Mark) -> Event {
+        let event = Event::new(EventKind::Mark, None, self.in_events.len() as u64, mark.ticks);
+        self.in_events.push(mark);
+        event
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        self.older.iter().chain(&self.in_events).filter_map(|mark| mark.label.as_ref())
+    }
+}

@@ -1,0 +1,69 @@
+//! Everything that was read from a process, as owned plain data.
+
+mod event;
+mod marks;
+mod recording;
+
+use serde::{Deserialize, Serialize};
+
+pub use event::{Event, EventKind};
+pub use marks::{Label, Mark, MarkKind, Marks};
+pub use recording::{Clock, ClockBase, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls, Tally};
+
+use crate::base::diagnostic::Diagnostic;
+use crate::model::facts::{FoundBy, ModuleFacts, Signal, StackEnd, Wait};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Capture {
+    pub program: Option<String>,
+    pub pid: Option<u32>,
+    pub command: Option<String>,
+    pub signal: Option<Signal>,
+    pub crashed_tid: Option<u32>,
+    /// How long a live process was stopped to be read.
+    pub paused_ns: Option<u64>,
+    /// The window that a snapshot was asked for.
+    pub window_ns: Option<u64>,
+    pub threads: Vec<Thread>,
+    pub recordings: Vec<Recording>,
+    pub modules: Vec<ModuleFacts>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// A thread that was alive at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Thread {
+    pub tid: u32,
+    pub name: Option<String>,
+    pub thread_pointer: Option<u64>,
+    /// The tid by which the process knows it, if that differs, as in a PID namespace.
+    pub inner_tid: Option<u32>,
+    pub stack: Stack,
+    pub wait: Option<Wait>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    pub end: StackEnd,
+    /// The first fault for which a signal handler is still running.
+    pub handled_fault: Option<Signal>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Frame {
+    pub pc: u64,
+    pub stack_pointer: Option<u64>,
+    pub found_by: FoundBy,
+    /// The kernel's signal frame, between a handler and what it interrupted.
+    pub is_signal: bool,
+}
+
+impl Frame {
+    /// A return address may lie past the end of the function that made the call.
+    pub fn code_address(&self) -> u64 {
+        let interrupted = self.is_signal || matches!(self.found_by, FoundBy::Registers | FoundBy::SignalFrame);
+        self.pc.wrapping_sub(u64::from(!interrupted))
+    }
+}

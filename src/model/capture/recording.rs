@@ -1,0 +1,133 @@
+//! What a recorder kept: a clock, and a history for each thread.
+
+use serde::{Deserialize, Serialize};
+
+use super::event::{Event, EventKind, tick_steps};
+use super::marks::Marks;
+use crate::model::facts::{FtraceLine, ThreadState};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Recording {
+    pub recorder: String,
+    pub clock: Clock,
+    /// When the fatal signal arrived, or the process was stopped.
+    pub ended_ticks: Option<u64>,
+    pub histories: Vec<History>,
+    /// The kernel's scheduler events, in order.
+    pub ftrace: Vec<(u64, FtraceLine)>,
+}
+
+impl Recording {
+    pub fn newest_ticks(&self) -> Option<u64> {
+        self.histories.iter().filter_map(History::newest_ticks).chain(self.ftrace.last().map(|&(ticks, _)| ticks)).max()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Clock {
+    pub ticks_per_second: Option<u64>,
+    /// A reading of the ticks, and the nanoseconds since the Unix epoch at that moment.
+    pub wall: Option<(u64, u64)>,
+    pub base: ClockBase,
+}
+
+/// What a clock's ticks count. Two clocks with one base have the same zero.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClockBase {
+    #[default]
+    Cpu,
+    Monotonic,
+    Realtime,
+    /// It compares with no other clock.
+    Own,
+}
+
+/// One thread's events.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct History {
+    pub tid: u32,
+    pub thread_pointer: Option<u64>,
+    pub name: Option<String>,
+    pub has_exited: bool,
+    pub exited_ticks: Option<u64>,
+    /// Whether nothing before the first event was overwritten or lost.
+    pub is_whole: bool,
+    /// In the order in which they happened, whatever their ticks say.
+    #[serde(with = "tick_steps")]
+    pub events: Vec<Event>,
+    /// The calls that were open at the end, if the recorder keeps them apart from its ring.
+    pub shadow: Option<Shadow>,
+    /// The ticks at which its state changed, in order.
+    pub states: Vec<(u64, ThreadState)>,
+    /// After this its state is unknown. `None` if it is known to the end.
+    pub states_until: Option<u64>,
+    pub tallies: Vec<Tally>,
+    pub marks: Marks,
+    pub slow: Option<SlowCalls>,
+    /// The clock was read for only some events. The others repeat a reading, with its lowest bit set.
+    pub is_sampled: bool,
+}
+
+impl History {
+    /// Whether its recorder knows nothing of calls.
+    pub fn has_only_marks(&self) -> bool {
+        self.shadow.is_none()
+            && self.events.iter().all(|event| matches!(event.kind(), EventKind::Mark | EventKind::Gap))
+            && !self.marks.in_events.is_empty()
+    }
+
+    pub fn newest_ticks(&self) -> Option<u64> {
+        let event = self.events.iter().rev().find(|event| event.kind() != EventKind::Gap);
+        let innermost = self.shadow.as_ref().and_then(|shadow| shadow.calls.last());
+        event.map(|event| event.ticks).max(self.exited_ticks).max(innermost.map(|call| call.ticks))
+    }
+
+    pub fn push_mark(&mut self, mark: super::Mark) {
+        self.events.push(self.marks.add(mark));
+    }
+}
+
+/// Something that the kernel counted for a thread, such as page faults.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tally {
+    pub name: String,
+    /// Ticks, and the count until then.
+    pub samples: Vec<(u64, u64)>,
+}
+
+/// The finished calls that lasted long, which reach further back than the events.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SlowCalls {
+    pub threshold_ns: u64,
+    /// Whether none was overwritten.
+    pub is_whole: bool,
+    /// In the order in which they ended.
+    pub calls: Vec<SlowCall>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct SlowCall {
+    pub address: u64,
+    pub depth: u16,
+    pub start_ticks: u64,
+    pub end_ticks: u64,
+    /// The number of the kind of event that ended it.
+    pub kind: u8,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Shadow {
+    /// Outermost first.
+    pub calls: Vec<OpenCall>,
+    /// How many more are open, deeper than these.
+    pub excess: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct OpenCall {
+    pub address: u64,
+    pub depth: u16,
+    pub ticks: u64,
+    /// An address in the call's stack frame.
+    pub frame_address: u64,
+}

@@ -1,0 +1,80 @@
+//! What the addresses in a capture mean, as plain data.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::base::diagnostic::Diagnostic;
+use crate::model::capture::Label;
+use crate::model::timeline::{Function, FunctionId, Place};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Names {
+    pub functions: Vec<Function>,
+    /// One for each function.
+    pub traits: Vec<Traits>,
+    /// For every address in an event or a shadow stack.
+    pub function_at: FxHashMap<u64, FunctionId>,
+    /// For the label of every mark. Labels with one text share a function.
+    pub labels: FxHashMap<Label, FunctionId>,
+    pub places: Vec<Place>,
+    /// For the code address of every frame.
+    pub sites: BTreeMap<u64, Site>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// What a function's name and code tell about its events.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Traits {
+    pub has_symbol: bool,
+    /// False if its extent is unknown, so that two addresses in it count as two functions.
+    pub has_extent: bool,
+    /// A C++ thunk, which can log a return without a call.
+    pub is_thunk: bool,
+    /// Part of the C++ exception runtime, which a recorder logs on behalf of whoever throws or catches.
+    pub is_runtime: bool,
+    pub is_throw: bool,
+    pub is_instrumented: bool,
+    /// The functions that its code calls by address. Only gathered for recorders that miss jumps.
+    pub callees: BTreeSet<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Site {
+    /// Indices into `places`: the inlined functions, innermost first, and then the function itself.
+    pub places: Range<u32>,
+    /// One for each place. An inlined function has one only if a recorded function has its name.
+    pub functions: Vec<Option<FunctionId>>,
+    /// In the code that a recorder adds to a call.
+    pub is_hook: bool,
+}
+
+impl Names {
+    /// Whether every index leads somewhere, which a file need not ensure.
+    pub fn is_consistent(&self) -> bool {
+        let is_function = |id: &FunctionId| id.index() < self.functions.len();
+        let is_site = |site: &Site| {
+            let has_places = !site.places.is_empty() && site.places.end as usize <= self.places.len();
+            has_places && site.places.len() == site.functions.len() && site.functions.iter().flatten().all(is_function)
+        };
+        self.traits.len() == self.functions.len()
+            && self.function_at.values().chain(self.labels.values()).all(is_function)
+            && self.sites.values().all(is_site)
+    }
+
+    pub fn add(&mut self, function: Function, traits: Traits) -> FunctionId {
+        self.functions.push(function);
+        self.traits.push(traits);
+        FunctionId(self.functions.len() as u32 - 1)
+    }
+
+    pub fn traits_of(&self, function: FunctionId) -> &Traits {
+        &self.traits[function.index()]
+    }
+
+    pub fn calls_directly(&self, caller: FunctionId, callee: FunctionId) -> bool {
+        self.traits_of(caller).callees.contains(&callee.0)
+    }
+}

@@ -1,0 +1,218 @@
+//! The model that every output reads.
+
+mod call;
+mod stack;
+mod thread;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub use call::{Call, End, Start};
+pub use stack::{Frame, Place, Stack};
+pub use thread::{Gap, GapKind, History, Mark, StateSpan, Tally, Thread};
+
+use crate::base::diagnostic::Diagnostic;
+use crate::model::facts::{FtraceLine, ModuleFacts, Signal, ThreadState};
+
+/// Nanoseconds from the end, which is the crash if there was one. Never above zero.
+pub type Nanos = i64;
+
+#[derive(Debug, Default)]
+pub struct Timeline {
+    pub program: Option<String>,
+    pub pid: Option<u32>,
+    pub command: Option<String>,
+    /// The signal that killed the process.
+    pub signal: Option<Signal>,
+    /// A fault whose handler was running in the crashed thread.
+    pub fault: Option<Signal>,
+    pub crashed_tid: Option<u32>,
+    pub is_stack_overflow: bool,
+    /// Each is the tids of threads that wait for one another's mutexes, in the order in which they wait.
+    pub deadlocks: Vec<Vec<u32>>,
+    /// How long a live process was stopped to be read.
+    pub paused_ns: Option<u64>,
+    /// Whether the moment of the end is known. If not, the newest event stands in for it.
+    pub end_is_stamped: bool,
+    pub has_sampled_clock: bool,
+    /// Nanoseconds since the Unix epoch.
+    pub end_wall_ns: Option<u64>,
+    /// Where the window starts. Nothing that ended before it is shown, save in a thread's last calls.
+    pub start: Nanos,
+    pub functions: Vec<Function>,
+    pub places: Vec<Place>,
+    /// The crashed thread comes first. A thread with several rings has an entry for each, in a row.
+    pub threads: Vec<Thread>,
+    /// By the path in the debug information.
+    pub sources: BTreeMap<String, Source>,
+    /// The scheduler events that the threads' states come from.
+    pub ftrace: Vec<(Nanos, FtraceLine)>,
+    pub modules: Vec<ModuleFacts>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FunctionId(pub u32);
+
+impl FunctionId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Or the name of a mark or a span, which has no code.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Function {
+    /// `module+0x1234` if it has no symbol.
+    pub name: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// Its runtime addresses, where they are known.
+    pub code: Range<u64>,
+}
+
+impl Function {
+    /// Whether its name is the program's own words, and not a symbol.
+    pub fn is_label(&self) -> bool {
+        self.code == (0..0)
+    }
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub text: String,
+    /// Changed after the binary was built, so its lines may have moved.
+    pub is_newer_than_binary: bool,
+}
+
+impl Timeline {
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id.index()]
+    }
+
+    pub fn place(&self, frame: &Frame) -> &Place {
+        &self.places[frame.place as usize]
+    }
+
+    pub fn window_ns(&self) -> u64 {
+        self.start.unsigned_abs()
+    }
+
+    /// Nanoseconds from the start of the window, which is how viewers count.
+    pub fn offset_of(&self, time: Nanos) -> u64 {
+        time.max(self.start).abs_diff(self.start)
+    }
+
+    pub fn calls_in_window<'a>(&self, thread: &'a Thread) -> impl Iterator<Item = &'a Call> + use<'a> {
+        let start = self.start;
+        thread.calls.iter().filter(move |call| call.end > start)
+    }
+
+    pub fn gaps_in_window<'a>(&self, thread: &'a Thread) -> impl Iterator<Item = Gap> + use<'a> {
+        let start = self.start;
+        let gaps = thread.history.iter().flat_map(|history| &history.gaps);
+        gaps.map(move |gap| Gap { span: gap.span.start.max(start)..gap.span.end, kind: gap.kind })
+            .filter(|gap| !gap.span.is_empty())
+    }
+
+    pub fn states_in_window<'a>(&self, thread: &'a Thread) -> impl Iterator<Item = &'a StateSpan> + use<'a> {
+        let start = self.start;
+        thread.states.iter().filter(move |each| each.span.end > start)
+    }
+
+    pub fn time_in_state(&self, thread: &Thread, state: ThreadState) -> u64 {
+        let spans = self.states_in_window(thread).filter(|each| each.state == state);
+        spans.map(|each| each.span.end.abs_diff(each.span.start.max(self.start))).sum()
+    }
+
+    /// How much it grew, and since when: the window's start, or else its oldest sample.
+    pub fn growth_of(&self, tally: &Tally) -> Option<(u64, Nanos)> {
+        let (time, before) =
+            *tally.samples.iter().rev().find(|&&(time, _)| time <= self.start).or(tally.samples.first())?;
+        let since = if before == 0 { self.start } else { time.max(self.start) };
+        Some((tally.samples.last()?.1.saturating_sub(before), since))
+    }
+
+    pub fn marks_in_window<'a>(&self, thread: &'a Thread) -> &'a [Mark] {
+        &thread.marks[thread.marks.partition_point(|mark| mark.time < self.start)..]
+    }
+
+    /// The thread's counters and tallies by name. Each starts with the value that it had when the window began.
+    pub fn counters_in_window<'a>(&'a self, thread: &'a Thread) -> BTreeMap<&'a str, Vec<(Nanos, f64)>> {
+        let of_marks = thread
+            .marks
+            .iter()
+            .filter_map(|mark| Some((self.function(mark.name).name.as_str(), mark.time, mark.level()?)));
+        let of_tallies = thread
+            .tallies
+            .iter()
+            .flat_map(|tally| tally.samples.iter().map(|&(time, count)| (tally.name.as_str(), time, count as f64)));
+        let mut counters = BTreeMap::<_, Vec<_>>::new();
+        for (name, time, value) in of_marks.chain(of_tallies) {
+            let samples = counters.entry(name).or_default();
+            if time <= self.start {
+                samples.clear();
+            }
+            samples.push((time.max(self.start), value));
+        }
+        counters
+    }
+
+    /// Each thread's entries: its own, and then those for its other rings.
+    pub fn lanes_by_thread(&self) -> impl Iterator<Item = &[Thread]> {
+        self.threads.chunk_by(|_, next| next.is_extra)
+    }
+
+    /// The crashed thread, those in a deadlock, and then those that were active last, since one of them is the
+    /// likeliest other half of a race.
+    pub fn lanes_by_interest(&self) -> Vec<&[Thread]> {
+        let deadlocked: BTreeSet<u32> = self.deadlocks.iter().flatten().copied().collect();
+        let mut threads: Vec<&[Thread]> = self.lanes_by_thread().collect();
+        threads.sort_by_key(|lanes| {
+            Reverse((lanes[0].has_crashed, deadlocked.contains(&lanes[0].tid), Thread::last_event_of(lanes)))
+        });
+        threads
+    }
+
+    fn window_less(&self, thread: &Thread, is_missing: fn(GapKind) -> bool) -> u64 {
+        let gaps = self.gaps_in_window(thread).filter(|gap| is_missing(gap.kind));
+        let missing: u64 = gaps.map(|gap| gap.span.end.abs_diff(gap.span.start)).sum();
+        thread.history.as_ref().map_or(0, |_| self.window_ns().saturating_sub(missing))
+    }
+
+    /// How much of the window has at least the thread's slow calls.
+    pub fn covered_ns(&self, thread: &Thread) -> u64 {
+        self.window_less(thread, |kind| matches!(kind, GapKind::Overwritten | GapKind::Missing | GapKind::Paused))
+    }
+
+    /// How much of the window has every one of the thread's calls.
+    pub fn detailed_ns(&self, thread: &Thread) -> u64 {
+        self.window_less(thread, |kind| kind != GapKind::Unattributed)
+    }
+
+    pub fn crashed_thread(&self) -> Option<&Thread> {
+        self.threads.iter().find(|thread| thread.has_crashed)
+    }
+
+    pub fn source_of(&self, file: Option<&String>) -> Option<&Source> {
+        self.sources.get(file?)
+    }
+
+    /// The frame that a reader should look at first: the innermost one in the program's own code,
+    /// beneath the handler if there is a fault.
+    pub fn culprit<'a>(&self, thread: &'a Thread) -> Option<&'a Frame> {
+        let frames = thread.stack.as_ref()?.frames.as_slice();
+        let beneath =
+            frames.iter().rposition(|frame| frame.is_signal).filter(|_| thread.has_crashed && self.fault.is_some());
+        let frames = &frames[beneath.map_or(0, |signal| signal + 1)..];
+        let is_own = |frame: &&Frame| {
+            let file = self.place(frame).file.as_ref().filter(|file| !file.contains("/include/c++/"));
+            frame.running.is_some() || self.source_of(file).is_some()
+        };
+        let in_program = |frame: &&Frame| self.place(frame).is_in_program;
+        frames.iter().find(is_own).or_else(|| frames.iter().find(in_program)).or(frames.first())
+    }
+}

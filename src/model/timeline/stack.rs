@@ -1,0 +1,43 @@
+//! A thread's final stack.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Nanos, Start};
+use crate::model::facts::{FoundBy, StackEnd};
+
+#[derive(Debug)]
+pub struct Stack {
+    /// Innermost first. An inlined function has a frame of its own.
+    pub frames: Vec<Frame>,
+    pub end: StackEnd,
+}
+
+impl Stack {
+    /// Each run of repeats of a frame, with the number of its first.
+    pub fn runs(&self) -> Vec<(usize, &[Frame])> {
+        let mut next = 0;
+        let number = |run: &[Frame], next: &mut usize| std::mem::replace(next, *next + run.len());
+        self.frames.chunk_by(|a, b| a.place == b.place).map(|run| (number(run, &mut next), run)).collect()
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    pub pc: u64,
+    /// An index into the timeline's places.
+    pub place: u32,
+    pub found_by: FoundBy,
+    pub is_signal: bool,
+    /// When the call started, if the ring knows the call.
+    pub running: Option<(Nanos, Start)>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Place {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub module: Option<String>,
+    pub is_inlined: bool,
+    pub is_in_program: bool,
+}

@@ -1,0 +1,168 @@
+//! One lane of the timeline: a thread, as one ring saw it.
+
+use std::ops::Range;
+
+use super::{Call, FunctionId, Nanos, Stack};
+use crate::model::facts::{NamedValue, ThreadState, Wait};
+
+#[derive(Debug, Default)]
+pub struct Thread {
+    pub tid: u32,
+    /// The tid, unless an earlier thread has it too. Viewers need one that is unique.
+    pub lane: u32,
+    pub name: Option<String>,
+    /// Another ring of the thread before it, which has the stack.
+    pub is_extra: bool,
+    pub has_crashed: bool,
+    pub has_exited: bool,
+    pub exited_at: Option<Nanos>,
+    /// By start, callers first. They nest, and each ends after it starts.
+    pub calls: Vec<Call>,
+    /// `None` for a thread without a ring.
+    pub history: Option<History>,
+    pub stack: Option<Stack>,
+    /// What the scheduler did with it, in order, where a recorder knows.
+    pub states: Vec<StateSpan>,
+    pub wait: Option<Wait>,
+    /// In order.
+    pub marks: Vec<Mark>,
+    pub tallies: Vec<Tally>,
+    /// What `Call::values` counts in.
+    pub span_values: Vec<Vec<NamedValue>>,
+}
+
+/// A moment that the program logged.
+#[derive(Debug, Clone)]
+pub struct Mark {
+    pub time: Nanos,
+    pub name: FunctionId,
+    pub is_counter: bool,
+    pub values: Vec<NamedValue>,
+}
+
+impl Mark {
+    /// A counter's value from now on.
+    pub fn level(&self) -> Option<f64> {
+        self.values.first().filter(|_| self.is_counter)?.value.number()
+    }
+}
+
+/// Something that the kernel counted for the thread, such as page faults.
+#[derive(Debug)]
+pub struct Tally {
+    pub name: String,
+    /// Each with the count until then.
+    pub samples: Vec<(Nanos, u64)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StateSpan {
+    pub span: Range<Nanos>,
+    pub state: ThreadState,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub recorder: String,
+    /// The spans in which events are missing, in order.
+    pub gaps: Vec<Gap>,
+    /// Under a sampled clock: the readings around each unattributed gap, in order. An event between two of them
+    /// may have happened at any time between them.
+    pub distant_readings: Vec<Range<Nanos>>,
+    pub last_event: Option<Nanos>,
+    /// How long a call must have lasted to be kept among the slow ones.
+    pub slow_ns: Option<u64>,
+    /// Its calls are spans that the program began and ended itself.
+    pub has_spans: bool,
+    /// Its times count back from its recorder's newest event, and do not compare with other recorders'.
+    pub has_own_clock: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gap {
+    pub span: Range<Nanos>,
+    pub kind: GapKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GapKind {
+    Overwritten,
+    Missing,
+    /// Short calls were dropped to keep the trace small.
+    Thinned,
+    /// The events are overwritten, and the calls that lasted long are kept.
+    SlowCallsOnly,
+    Paused,
+    /// No event is missing, but a sampled clock cannot tell which call took this time.
+    Unattributed,
+}
+
+impl Thread {
+    /// The newest among a thread's lanes.
+    pub fn last_event_of(lanes: &[Self]) -> Option<Nanos> {
+        lanes.iter().filter(|lane| !lane.has_own_clock()).filter_map(|lane| lane.history.as_ref()?.last_event).max()
+    }
+
+    pub fn values_of(&self, call: &Call) -> &[NamedValue] {
+        call.values.map_or(&[], |number| &self.span_values[number.get() as usize - 1])
+    }
+
+    pub fn has_own_clock(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| history.has_own_clock)
+    }
+
+    /// When an event that is drawn at `time` may really have happened, if nothing places it.
+    pub fn leeway(&self, time: Nanos) -> Option<&Range<Nanos>> {
+        let readings = &self.history.as_ref()?.distant_readings;
+        readings.get(readings.partition_point(|between| between.end <= time)).filter(|between| between.start < time)
+    }
+
+    /// Before this, only its slow calls are kept.
+    pub fn detail_start(&self) -> Option<Nanos> {
+        self.history.as_ref()?.gaps.iter().find(|gap| gap.kind == GapKind::SlowCallsOnly).map(|gap| gap.span.end)
+    }
+}
+
+impl History {
+    /// Covers the parts of `span` that are in no gap yet.
+    pub fn add_gap(&mut self, mut span: Range<Nanos>, kind: GapKind) {
+        let mut parts = Vec::new();
+        for gap in &self.gaps {
+            parts.push(span.start..span.end.min(gap.span.start));
+            span.start = span.start.max(gap.span.end);
+        }
+        self.gaps
+            .extend(parts.into_iter().chain([span]).filter(|span| !span.is_empty()).map(|span| Gap { span, kind }));
+        self.gaps.sort_by_key(|gap| gap.span.start);
+    }
+}
+
+impl GapKind {
+    /// Whether it comes of a ring that wrapped, and so lies before every event.
+    pub fn is_of_age(self) -> bool {
+        matches!(self, Self::Overwritten | Self::SlowCallsOnly)
+    }
+
+    /// The name in the JSON report.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Overwritten => "overwritten",
+            Self::Missing => "missing",
+            Self::Thinned => "dropped",
+            Self::SlowCallsOnly => "slow_calls_only",
+            Self::Paused => "paused",
+            Self::Unattributed => "unattributed",
+        }
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Overwritten => "history overwritten",
+            Self::Missing => "events missing",
+            Self::Thinned => "short calls dropped",
+            Self::SlowCallsOnly => "only slow calls kept",
+            Self::Paused => "recording paused",
+            Self::Unattributed => "unattributed time",
+        }
+    }
+}

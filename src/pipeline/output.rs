@@ -1,0 +1,34 @@
+//! Writes a file in the format that its extension names.
+
+use std::path::Path;
+
+use crate::base::error::{Error, Result};
+use crate::base::files::write_atomically;
+use crate::model::names::Names;
+use crate::model::timeline::Timeline;
+use crate::pipeline::Evidence;
+use crate::render;
+
+/// The one output that is not made from the timeline.
+pub const BUNDLE: &str = "ctb";
+
+pub fn is_bundle(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(BUNDLE))
+}
+
+pub fn is_known(path: &Path) -> bool {
+    is_bundle(path) || render::for_path(path, false).is_some()
+}
+
+pub fn choices() -> String {
+    let known: Vec<String> = render::extensions().chain([BUNDLE]).map(|extension| format!(".{extension}")).collect();
+    format!("the extension picks the format: {}", known.join(", "))
+}
+
+pub fn write(path: &Path, evidence: &Evidence, names: &Names, timeline: &Timeline, interleave: bool) -> Result<()> {
+    match render::for_path(path, interleave) {
+        Some(render) => write_atomically(path, |out| render(timeline, out)),
+        None if is_bundle(path) => write_atomically(path, |out| evidence.write_bundle(names, out)),
+        None => Err(Error::new(format!("{} names no format", path.display()), choices())),
+    }
+}

@@ -1,0 +1,287 @@
+//! Which file is loaded where, and what its symbols and debug information say.
+
+mod binary;
+mod debug_files;
+mod debuginfod;
+mod demangle;
+mod discover;
+mod headers;
+mod lines;
+mod link_map;
+mod locate;
+mod mapped;
+mod symbols;
+mod tls;
+mod types;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+
+pub use binary::Binary;
+pub use demangle::demangle;
+pub use lines::{Reader, SourceFrame};
+pub use locate::{Locator, Search};
+pub use symbols::{FunctionSymbol, Variable};
+pub use tls::ThreadLocals;
+pub use types::{Member, Type, TypeKind, TypeQuery};
+
+use crate::base::diagnostic::{Diagnostic, MODULE_MISMATCHED, MODULE_MISSING, MODULE_UNVERIFIED};
+use crate::base::error::Result;
+use crate::base::files::name_of;
+use crate::model::facts::{CodeSegment, ModuleFacts, ModuleStatus};
+use crate::read::target::{Fault, FileMapping, Memory, Target, find_range};
+use locate::Found;
+use symbols::Symbols;
+
+pub struct Image {
+    /// Sorted by address.
+    modules: Vec<Module>,
+    pub locator: Arc<Locator>,
+}
+
+/// What the process says about one of its executables and libraries.
+#[derive(Debug, Clone, Default)]
+pub struct Identity {
+    pub path: PathBuf,
+    pub build_id: Option<Vec<u8>>,
+    pub range: Range<u64>,
+    pub bias: u64,
+    pub is_program: bool,
+}
+
+pub struct Module {
+    pub identity: Identity,
+    found: Found,
+    locator: Arc<Locator>,
+    debug_file: OnceLock<Option<Arc<Binary>>>,
+    symbols: OnceLock<Symbols>,
+    /// So that a live process is not kept stopped while DWARF is read again.
+    types: Mutex<FxHashMap<TypeQuery, Option<Type>>>,
+}
+
+impl Image {
+    /// Fails if the file that the user named is not one that the process ran.
+    pub fn of_target(target: &Target, locator: Arc<Locator>) -> Result<Self> {
+        let modules = discover::modules(&target.process, &*target.memory, &locator);
+        Self::checked(modules, locator)
+    }
+
+    /// For an input that lists mappings and holds no memory. The first mapping is the program's.
+    pub fn of_mappings(mappings: &[FileMapping], locator: Arc<Locator>) -> Result<Self> {
+        Self::checked(mapped::modules(mappings, &locator), locator)
+    }
+
+    /// For an input that names its modules and holds none of their memory.
+    pub fn of_identities(identities: Vec<Identity>, locator: Arc<Locator>) -> Result<Self> {
+        Self::checked(
+            identities.into_iter().map(|identity| Module::locate(identity, None, &locator)).collect(),
+            locator,
+        )
+    }
+
+    fn checked(mut modules: Vec<Module>, locator: Arc<Locator>) -> Result<Self> {
+        modules.sort_by_key(|module| module.identity.range.start);
+        let image = Self { modules, locator };
+        let used = image.modules.iter().filter_map(Module::binary);
+        image.locator.check_named_binary(used, image.program().map(|program| &program.identity))?;
+        Ok(image)
+    }
+
+    pub fn add(&mut self, identity: Identity) {
+        self.modules.retain(|module| module.identity.range != identity.range);
+        let at = self.modules.partition_point(|module| module.identity.range.start <= identity.range.start);
+        self.modules.insert(at, Module::locate(identity, None, &self.locator));
+    }
+
+    pub fn modules(&self) -> &[Module] {
+        &self.modules
+    }
+
+    pub fn program(&self) -> Option<&Module> {
+        self.modules.iter().find(|module| module.identity.is_program)
+    }
+
+    pub fn module_at(&self, address: u64) -> Option<&Module> {
+        find_range(&self.modules, address, |module| &module.identity.range)
+    }
+
+    /// The runtime address of every variable with this name, the program's first.
+    pub fn variables<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Module, u64)> {
+        let libraries = self.modules.iter().filter(|module| !module.identity.is_program);
+        self.program().into_iter().chain(libraries).flat_map(move |module| {
+            module.variables(name).into_iter().map(move |address| (module, address.wrapping_add(module.identity.bias)))
+        })
+    }
+
+    /// Machine code from the module's file, up to the end of its segment.
+    pub fn code_at(&self, address: u64) -> Option<&[u8]> {
+        let module = self.module_at(address)?;
+        module.binary()?.constant_bytes(module.file_address(address))
+    }
+
+    /// `memory`, with holes filled from the read-only segments of verified files.
+    pub fn fill<'a>(&'a self, memory: &'a dyn Memory) -> impl Memory + 'a {
+        Filled { image: self, memory }
+    }
+}
+
+impl Module {
+    fn locate(identity: Identity, shape: Option<&headers::Shape>, locator: &Arc<Locator>) -> Self {
+        let found = locator.find(&identity, shape);
+        Self::new(identity, found, locator)
+    }
+
+    fn new(identity: Identity, found: Found, locator: &Arc<Locator>) -> Self {
+        Self {
+            identity,
+            found,
+            locator: locator.clone(),
+            debug_file: OnceLock::new(),
+            symbols: OnceLock::new(),
+            types: Mutex::default(),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        name_of(&self.identity.path)
+    }
+
+    pub fn binary(&self) -> Option<&Arc<Binary>> {
+        match &self.found {
+            Found::Verified(binary) | Found::Unverified(binary) => Some(binary),
+            Found::Mismatched(_) | Found::Missing => None,
+        }
+    }
+
+    pub fn file_address(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.identity.bias)
+    }
+
+    /// The file with this module's DWARF, which may be its binary.
+    pub fn debug_file(&self) -> Option<&Arc<Binary>> {
+        self.debug_file.get_or_init(|| debug_files::find(&self.locator, &self.identity, self.binary())).as_ref()
+    }
+
+    fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::of(self.binary(), || self.debug_file()))
+    }
+
+    pub fn has_symbol_table(&self) -> bool {
+        self.symbols().is_complete
+    }
+
+    /// The function that holds a file address. A `.cold` part counts as the function that it was split from.
+    pub fn function_at(&self, address: u64) -> Option<FunctionSymbol<'_>> {
+        let unnamed = || Some(FunctionSymbol { range: self.binary()?.function_range(address)?, names: Vec::new() });
+        self.symbols().function_at(address).or_else(unnamed)
+    }
+
+    /// Only the program has its debug file looked up for this, since every module is asked.
+    fn search_symbols<T>(&self, search: impl Fn(&Binary) -> Vec<T>) -> Vec<T> {
+        let Some(binary) = self.binary() else { return Vec::new() };
+        let own = search(binary);
+        match own.is_empty() && self.identity.is_program && !binary.has_section(".symtab") {
+            true => self.debug_file().map(|file| search(file)).unwrap_or_default(),
+            false => own,
+        }
+    }
+
+    /// The file addresses of the variables with this symbol.
+    pub fn variables(&self, symbol: &str) -> Vec<u64> {
+        self.search_symbols(|file| symbols::variables(file, symbol))
+    }
+
+    /// The variables that source code could call `name`, each with its full name.
+    pub fn variables_called(&self, name: &str) -> Vec<(String, Variable)> {
+        self.search_symbols(|file| symbols::variables_called(file, name))
+    }
+
+    /// The same for a stripped library, whose debug file may have to be fetched.
+    pub fn hidden_variables_called(&self, name: &str) -> Vec<(String, Variable)> {
+        self.debug_file().map(|file| symbols::variables_called(file, name)).unwrap_or_default()
+    }
+
+    /// For each file address, its inlined frames and then the function itself.
+    pub fn source_frames(&self, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
+        let frames = self.debug_file().and_then(|file| lines::source_frames(file, &self.locator, addresses));
+        frames.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
+    }
+
+    pub fn built_at(&self) -> Option<SystemTime> {
+        self.binary()?.path.metadata().ok()?.modified().ok()
+    }
+
+    pub fn find_type(&self, query: TypeQuery) -> Option<Type> {
+        let types = || self.types.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = types().get(&query).cloned();
+        known.unwrap_or_else(|| {
+            let found = self.debug_file().and_then(|file| types::read(file, &self.locator, &query));
+            types().insert(query, found.clone());
+            found
+        })
+    }
+
+    pub fn facts(&self) -> ModuleFacts {
+        let bias = self.identity.bias;
+        let segments = self.binary().into_iter().flat_map(|binary| &binary.shape.segments);
+        let code = segments.filter(|segment| segment.executable).map(|segment| CodeSegment {
+            range: segment.range.start.wrapping_add(bias)..segment.range.end.wrapping_add(bias),
+            offset: segment.offset,
+        });
+        ModuleFacts {
+            code: code.collect(),
+            path: self.identity.path.display().to_string(),
+            file: self.binary().map(|binary| binary.path.display().to_string()),
+            build_id: self.identity.build_id.as_ref().map(hex::encode),
+            start: self.identity.range.start,
+            end: self.identity.range.end,
+            bias,
+            status: match self.found {
+                Found::Verified(_) => ModuleStatus::Verified,
+                Found::Unverified(_) => ModuleStatus::Unverified,
+                Found::Mismatched(_) => ModuleStatus::Mismatched,
+                Found::Missing => ModuleStatus::Missing,
+            },
+        }
+    }
+
+    /// Why names from this module are absent or doubtful.
+    pub fn trouble(&self) -> Option<Diagnostic> {
+        let path = self.identity.path.display();
+        let id = locate::describe_build(self.identity.build_id.as_deref());
+        match &self.found {
+            Found::Verified(_) => None,
+            Found::Unverified(file) => Some(MODULE_UNVERIFIED.because(format!(
+                "{} is used unverified: the input has no build id to compare it with.",
+                file.path.display()
+            ))),
+            Found::Mismatched(file) => Some(MODULE_MISMATCHED.because(format!(
+                "{} is another build ({}) than the one that ran ({id}), so it is not used.",
+                file.path.display(),
+                locate::describe_build(file.build_id.as_deref()),
+            ))),
+            Found::Missing => Some(MODULE_MISSING.because(format!("{path} ({id}) was not found."))),
+        }
+    }
+}
+
+struct Filled<'a> {
+    image: &'a Image,
+    memory: &'a dyn Memory,
+}
+
+impl Memory for Filled<'_> {
+    fn read_some(&self, address: u64, length: usize) -> std::result::Result<Cow<'_, [u8]>, Fault> {
+        self.memory.read_some(address, length).or_else(|fault| {
+            let verified =
+                self.image.module_at(address).is_some_and(|module| matches!(module.found, Found::Verified(_)));
+            let bytes = self.image.code_at(address).filter(|_| verified).ok_or(fault)?;
+            Ok(bytes[..length.min(bytes.len())].into())
+        })
+    }
+}

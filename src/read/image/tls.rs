@@ -1,0 +1,103 @@
+//! Where a module's thread-local variables are in each thread, without libthread_db.
+//!
+//! The ABI fixes the place of the program's. For a library, glibc publishes the offsets within its own structures
+//! as `_thread_db_*` symbols, and musl numbers the modules that have such variables in the order of loading.
+
+use super::{Image, Module, link_map};
+use crate::base::bytes::Fields;
+use crate::read::target::{Arch, Fault, Memory};
+
+pub struct ThreadLocals {
+    arch: Arch,
+    block: Block,
+}
+
+enum Block {
+    /// At this distance from the thread pointer.
+    Fixed(u64),
+    /// In the thread's vector, once that is as new as `generation`.
+    Glibc {
+        id: u64,
+        generation: u64,
+    },
+    Musl {
+        id: u64,
+    },
+}
+
+impl ThreadLocals {
+    /// `None` if the C library does not tell.
+    pub fn of(module: &Module, image: &Image, memory: &dyn Memory, arch: Arch) -> Option<Self> {
+        let block =
+            if module.identity.is_program { of_program(module, arch) } else { of_library(module, image, memory, arch) };
+        Some(Self { arch, block: block? })
+    }
+
+    /// `None` if the thread has not used them yet.
+    pub fn start(&self, thread_pointer: u64, memory: &dyn Memory) -> Result<Option<u64>, Fault> {
+        let word = |address: u64, index: u64| memory.read_u64(address.wrapping_add(index.wrapping_mul(8)));
+        let vector = |on_aarch64: u64| word(thread_pointer, if self.arch == Arch::X86_64 { 1 } else { on_aarch64 });
+        let start = match self.block {
+            Block::Fixed(offset) => thread_pointer.wrapping_add(offset),
+            Block::Glibc { generation, .. } if word(vector(0)?, 0)? < generation => 0,
+            Block::Glibc { id, .. } => word(vector(0)?, id.wrapping_mul(2))?,
+            Block::Musl { id } => word(vector(u64::MAX)?, id)?,
+        };
+        Ok(Some(start).filter(|start| ![0, u64::MAX].contains(start)))
+    }
+}
+
+fn of_program(program: &Module, arch: Arch) -> Option<Block> {
+    const CONTROL_BLOCK: u64 = 16;
+    let (template, alignment) = program.binary()?.shape.tls.clone()?;
+    let mask = alignment.max(1) - 1;
+    Some(Block::Fixed(match arch {
+        Arch::X86_64 => (template.end - template.start).wrapping_add(template.end.wrapping_neg() & mask).wrapping_neg(),
+        Arch::Aarch64 => CONTROL_BLOCK.wrapping_add(template.start.wrapping_sub(CONTROL_BLOCK) & mask),
+    }))
+}
+
+fn of_library(library: &Module, image: &Image, memory: &dyn Memory, arch: Arch) -> Option<Block> {
+    let dynamic_of = |module: &Module| {
+        let (range, bias) = (module.binary()?.shape.dynamic.clone()?, module.identity.bias);
+        Some(range.start.wrapping_add(bias)..range.end.wrapping_add(bias))
+    };
+    let links = link_map::read(memory, dynamic_of(image.program()?)?);
+    let own = links.iter().position(|link| Some(link.dynamic) == dynamic_of(library).map(|range| range.start))?;
+    if links.iter().any(|link| link.path.to_string_lossy().contains("ld-musl")) {
+        let has_locals = |link: &link_map::Entry| {
+            Some(u64::from(
+                image
+                    .module_at(link.dynamic)?
+                    .binary()?
+                    .shape
+                    .tls
+                    .as_ref()
+                    .is_some_and(|(template, _)| !template.is_empty()),
+            ))
+        };
+        return Some(Block::Musl { id: links[..=own].iter().map(has_locals).sum::<Option<u64>>()? });
+    }
+
+    // Each of these symbols is a size in bits, a count and an offset.
+    let offset = |name: &str| {
+        let (_, address) = image.variables(&format!("_thread_db_{name}")).next()?;
+        memory.read(address, 12).ok()?.u32_at(8).map(u64::from)
+    };
+    let member = |holder: u64, name: &str| memory.read_u64(holder.wrapping_add(offset(name)?)).ok();
+    if let fixed @ 1..0x8000_0000 = member(links[own].address, "link_map_l_tls_offset")? {
+        return Some(Block::Fixed(if arch == Arch::X86_64 { fixed.wrapping_neg() } else { fixed }));
+    }
+    let id = member(links[own].address, "link_map_l_tls_modid")?;
+    let (_, loader) = image.variables("_rtld_global").next()?;
+    let (mut list, mut index) = (member(loader, "rtld_global__dl_tls_dtv_slotinfo_list")?, id);
+    for _ in 0..links.len() {
+        let length = member(list, "dtv_slotinfo_list_len")?;
+        if index < length {
+            let slot = list.wrapping_add(offset("dtv_slotinfo_list_slotinfo")?).wrapping_add(index.wrapping_mul(16));
+            return Some(Block::Glibc { id, generation: member(slot, "dtv_slotinfo_gen")? });
+        }
+        (list, index) = (member(list, "dtv_slotinfo_list_next")?, index - length);
+    }
+    None
+}

@@ -1,0 +1,6 @@
+//! The stages that need the memory of the process. What they find is copied into a capture.
+
+pub mod image;
+pub mod ring;
+pub mod target;
+pub mod unwind;

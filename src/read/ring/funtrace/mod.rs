@@ -1,0 +1,153 @@
+//! funtrace's rings, in a process and in its `funtrace.raw` files. docs/funtrace.md has the facts.
+
+mod events;
+mod ftrace;
+mod layout;
+pub mod raw;
+
+use rayon::prelude::*;
+
+use super::slots::{self, Ring};
+use super::{Findings, Source, plausible_rate};
+use crate::base::bytes::{Fields, words};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, TRACING_PAUSED};
+use crate::base::limits::{MAX_RING_SIZE, MAX_THREADS};
+use crate::model::capture::{Clock, Event, History, Recording};
+use crate::read::target::{Fault, Memory};
+use layout::Layout;
+
+const STATE_SYMBOL: &str = "g_p_trace_state";
+const FTRACE_SYMBOL: &str = "g_ftrace_handler";
+const NAME: &str = "funtrace";
+
+pub fn read(source: &Source, findings: &mut Findings) {
+    for (module, pointer) in source.image.variables(STATE_SYMBOL) {
+        let outcome = source.memory.read_u64(pointer).and_then(|state| match state {
+            0 => Ok(()),
+            state => read_state(source, state, &Layout::of(module), findings),
+        });
+        if let Err(fault) = outcome {
+            findings
+                .diagnostics
+                .push(RING_NOT_SAVED.because(format!("funtrace's list of threads cannot be read: {fault}.")));
+        }
+    }
+}
+
+/// The start and the number of elements of a `std::vector`, if they make sense.
+fn read_vector(memory: &dyn Memory, address: u64, element_size: u64) -> Result<Option<(u64, u64)>, Fault> {
+    let (start, end) = (memory.read_u64(address)?, memory.read_u64(address.wrapping_add(8))?);
+    let length = end.checked_sub(start).filter(|length| length.checked_rem(element_size) == Some(0));
+    Ok(length.map(|length| (start, length / element_size)))
+}
+
+fn read_state(source: &Source, state: u64, layout: &Layout, findings: &mut Findings) -> Result<(), Fault> {
+    let memory = source.memory;
+    let list = read_vector(memory, state.wrapping_add(layout.thread_traces), 8)?;
+    let Some((start, count)) =
+        list.filter(|&(_, count)| count <= MAX_THREADS as u64 && (count > 0 || layout.is_from_dwarf))
+    else {
+        findings
+            .diagnostics
+            .push(RING_DAMAGED.because("funtrace's list of threads is damaged, or has a layout that needs DWARF."));
+        return Ok(());
+    };
+    // A thread that left by pthread_exit stays listed, and a later thread may get its memory.
+    let mut threads: Vec<u64> = words(&memory.read(start, count as usize * 8)?).collect();
+    threads.sort_unstable();
+    threads.dedup();
+    let field = |address: u64, offset| memory.read_u64(address.wrapping_add(offset)).ok();
+    let buffer_of = |&thread: &u64| {
+        Some((field(thread, layout.buf)?, field(thread, layout.buf_size).filter(|&size| size <= MAX_RING_SIZE)?))
+    };
+    slots::keep_within_limits(&mut threads, buffer_of, findings);
+
+    let mut recording = Recording { recorder: NAME.into(), ..Recording::default() };
+    for (history, trouble) in threads.par_iter().map(|&thread| read_thread(source, thread, layout)).collect::<Vec<_>>()
+    {
+        recording.histories.extend(history);
+        findings.diagnostics.extend(trouble);
+    }
+    // The default offsets are right if the pid is where they say: every thread has a copy.
+    let pid = field(state, layout.pid);
+    let is_confirmed =
+        layout.is_from_dwarf || pid.is_some() && threads.iter().any(|&thread| field(thread, layout.id) == pid);
+    let ticks_per_second = field(state, layout.cpu_freq).filter(|_| is_confirmed).and_then(plausible_rate);
+    recording.clock = Clock { ticks_per_second, ..Clock::default() };
+    if let Some((_, handler)) = source.image.variables(FTRACE_SYMBOL).next() {
+        ftrace::add(&mut recording, &read_ftrace(memory, handler, layout).unwrap_or_default());
+    }
+    findings.recordings.push(recording);
+    Ok(())
+}
+
+fn read_thread(source: &Source, address: u64, layout: &Layout) -> (Option<History>, Option<Diagnostic>) {
+    let unreadable = |fault| {
+        let message = format!("The ring of a thread, perhaps one that left by pthread_exit, cannot be read: {fault}.");
+        (None, Some(RING_NOT_SAVED.because(message)))
+    };
+    let data = match source.memory.read(address, layout.thread_size as usize) {
+        Ok(data) => data,
+        Err(fault) => return unreadable(fault),
+    };
+    let [pos, mask, buffer, size, pthread] = [layout.pos, layout.mask, layout.buf, layout.buf_size, layout.thread]
+        .map(|offset| data.u64_at(offset as usize).unwrap_or(0));
+    if buffer == 0 {
+        return (None, None);
+    }
+    let is_possible = size.is_power_of_two()
+        && (16..=MAX_RING_SIZE).contains(&size)
+        && buffer % (2 * size) == 0
+        && pos.checked_sub(buffer).is_some_and(|cursor| cursor <= size && cursor % 16 == 0);
+    let Some(mut history) = data.get(layout.id as usize..).and_then(events::identity).filter(|_| is_possible) else {
+        let message =
+            format!("funtrace's record of a thread at {address:#x} makes no sense, so its events are left out.");
+        return (None, Some(RING_DAMAGED.because(message)));
+    };
+    let threads = &source.process.threads;
+    let is_absent =
+        threads.iter().all(|thread| thread.registers.thread_pointer.is_some_and(|pointer| pointer != pthread));
+    history.has_exited = pthread == 0 || !threads.is_empty() && is_absent;
+    history.thread_pointer = Some(pthread).filter(|&pointer| pointer != 0);
+
+    // A new ring holds old heap bytes, except for the last slot's ticks.
+    let last_ticks = source.memory.read_u64(buffer.wrapping_add(size - 8));
+    let has_wrapped = last_ticks.is_ok_and(|ticks| ticks != 0);
+    let ring =
+        Ring { address: buffer, size, cursor: pos - buffer, has_wrapped, unsure: if pthread == 0 { 0 } else { 16 } };
+    let ring = if ring.cursor == size { Ring { cursor: 0, has_wrapped: true, ..ring } } else { ring };
+    let (mut events, fault) = ring.read_events(source.memory, |word, ticks| Some(events::decode(word, ticks)));
+    events::complete(&mut events, source.image, Some(source.memory));
+
+    let tid = history.tid;
+    let mut trouble = fault
+        .or(last_ticks.err())
+        .map(|fault| RING_NOT_SAVED.because(format!("Thread {tid}'s ring is incomplete: {fault}.")));
+    if mask == 0 && !history.has_exited {
+        events.push(Event::GAP);
+        trouble.get_or_insert(
+            TRACING_PAUSED.because(format!("Tracing was paused in thread {tid}, so its last calls are missing.")),
+        );
+    }
+    (Some(History { events, is_whole: last_ticks == Ok(0), ..history }), trouble)
+}
+
+/// Oldest first.
+fn read_ftrace(memory: &dyn Memory, handler: u64, layout: &Layout) -> Option<Vec<String>> {
+    const MAX_EVENTS: u64 = 1 << 22;
+    const MAX_LINE: u64 = 1024;
+    let events = read_vector(memory, handler.wrapping_add(layout.ftrace_events), layout.ftrace_event_size).ok()?;
+    let (start, count) = events.filter(|&(_, count)| count <= MAX_EVENTS)?;
+    let next = memory
+        .read(handler.wrapping_add(layout.ftrace_pos), 4)
+        .ok()?
+        .u32_at(0)
+        .map(u64::from)
+        .filter(|&next| next <= count)?;
+    let line = |index: u64| {
+        let event = memory.read(start.wrapping_add(index.wrapping_mul(layout.ftrace_event_size)), 24).ok()?;
+        let length = event.u64_at(16).filter(|&length| length <= MAX_LINE && event.u64_at(0) != Some(0))?;
+        Some(memory.read(event.u64_at(8)?, length as usize).ok()?.c_text())
+    };
+    Some((next..count).chain(0..next).filter_map(line).collect())
+}

@@ -1,0 +1,57 @@
+//! `struct coretrace_track`: what the recorder copied from perf's rings.
+
+use std::io;
+
+use super::read_side_ring;
+use crate::base::bytes::{Fields, word_pairs};
+use crate::base::diagnostic::{Diagnostic, PERF_COUNTERS_ABSENT, PERF_REFUSED};
+use crate::model::capture::{History, Tally};
+use crate::model::facts::ThreadState;
+use crate::read::target::Memory;
+
+const HEADER_SIZE: u64 = 64;
+/// The tracks that follow the one of states.
+const TALLIES: [&str; 3] = ["page faults", "cache misses", "branch misses"];
+
+pub fn add_tracks(history: &mut History, memory: &dyn Memory, address: u64, capacity: u32) -> Option<()> {
+    let track = |index: u64| {
+        let start = address.wrapping_add(index * (HEADER_SIZE + 16 * u64::from(capacity)));
+        let header = memory.read(start, 16).ok()?;
+        let samples = read_side_ring::<16>(memory, start.wrapping_add(HEADER_SIZE), capacity, header.u64_at(0)?)?;
+        Some((
+            word_pairs(samples.as_flattened()).map(|(word, ticks)| (ticks, word)).collect::<Vec<_>>(),
+            header.u64_at(8)?,
+        ))
+    };
+    let (switches, until) = track(0)?;
+    history.states = switches
+        .into_iter()
+        .filter_map(|(ticks, state)| Some((ticks, *ThreadState::ALL.get(state as usize)?)))
+        .collect();
+    history.states_until = Some(until);
+    let tallies =
+        (1..).zip(TALLIES).filter_map(|(index, name)| Some(Tally { name: name.into(), samples: track(index)?.0 }));
+    history.tallies = tallies.filter(|tally| !tally.samples.is_empty()).collect();
+    Some(())
+}
+
+/// From the errno values for software and for hardware events.
+pub fn refusal([software, hardware]: [u16; 2]) -> Option<Diagnostic> {
+    let why = |errno: u16| match i32::from(errno) {
+        libc::EACCES | libc::EPERM => "kernel.perf_event_paranoid or a seccomp filter forbids perf_event_open".into(),
+        libc::ENOSYS => "the kernel, a seccomp filter or the recorder's build has no perf_event_open".into(),
+        libc::ENOMEM => "the limit on locked memory left no room for perf's rings".into(),
+        libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP => "the machine does not offer them".into(),
+        errno => format!("perf_event_open failed: {}", io::Error::from_raw_os_error(errno)),
+    };
+    match (software, hardware) {
+        (0, 0) => None,
+        (0, errno) => {
+            Some(PERF_COUNTERS_ABSENT.because(format!("Cache and branch misses are missing: {}.", why(errno))))
+        }
+        (errno, _) => Some(
+            PERF_REFUSED
+                .because(format!("Thread states and page faults are missing in some or all threads: {}.", why(errno))),
+        ),
+    }
+}

@@ -1,0 +1,75 @@
+//! The notes of a core: threads, the signal and the mapped files.
+
+use object::read::elf::NoteIterator;
+use object::{LittleEndian as Le, elf};
+
+use crate::base::bytes::{Fields, word_pairs};
+use crate::model::facts::Signal;
+use crate::read::target::{FileMapping, Process, Registers, Thread, is_fatal, listed_path, without_deleted_mark};
+
+/// Reads up to the first note that is cut or damaged.
+pub fn read(bytes: &[u8], process: &mut Process) {
+    let Ok(mut notes) = NoteIterator::<super::Header>::new(Le, 4, bytes) else { return };
+    while let Ok(Some(note)) = notes.next() {
+        let contents = note.desc();
+        // A note that is too short adds nothing.
+        let _: Option<()> = match (note.name(), note.n_type(Le)) {
+            (b"CORE", elf::NT_PRSTATUS) => read_thread(contents, process),
+            (b"CORE", elf::NT_PRPSINFO) => read_identity(contents, process),
+            (b"CORE", elf::NT_SIGINFO) => read_signal_details(contents, process),
+            (b"CORE", elf::NT_FILE) => read_files(contents, process),
+            (b"CORE", elf::NT_AUXV) => {
+                process.auxv = word_pairs(contents).take_while(|&(key, _)| key != libc::AT_NULL).collect();
+                None
+            }
+            (b"LINUX", elf::NT_ARM_TLS) => {
+                process.threads.last_mut().map(|thread| thread.registers.thread_pointer = contents.u64_at(0))
+            }
+            _ => None,
+        };
+    }
+}
+
+/// The first thread is the one that crashed, though every thread carries the signal.
+fn read_thread(status: &[u8], process: &mut Process) -> Option<()> {
+    let tid = status.u32_at(32)?;
+    let signal = i16::from_le_bytes(status.array_at(12)?).into();
+    let registers = Registers::from_user_regs(process.arch, status.get(112..)?);
+    if process.threads.is_empty() && is_fatal(signal) {
+        process.signal = process.signal.filter(|known| known.number == signal).or(Some(Signal::plain(signal)));
+        process.crashed_tid = Some(tid);
+    }
+    process.threads.push(Thread { tid, inner_tid: None, name: None, registers });
+    Some(())
+}
+
+fn read_identity(info: &[u8], process: &mut Process) -> Option<()> {
+    process.pid = info.u32_at(24);
+    process.command = Some(info.get(56..136)?.c_text().trim_end().into());
+    Some(())
+}
+
+/// The kernel writes one for the process, gcore one after each thread.
+fn read_signal_details(info: &[u8], process: &mut Process) -> Option<()> {
+    let details = Signal::with_details(info.i32_at(0)?, info.i32_at(8)?, info.u64_at(16)?, info.u32_at(16)?);
+    let expected = process.signal.is_some_and(|known| known == Signal::plain(details.number));
+    if expected || process.threads.is_empty() && is_fatal(details.number) {
+        process.signal = Some(details);
+    }
+    Some(())
+}
+
+fn read_files(note: &[u8], process: &mut Process) -> Option<()> {
+    const ENTRY: usize = 24;
+    let (count, offset_unit) = (note.u64_at(0)? as usize, note.u64_at(8)?);
+    let is_from_gcore = offset_unit == 1;
+    let (entries, paths) = note.get(16..)?.split_at_checked(count.checked_mul(ENTRY)?)?;
+    for (entry, path) in entries.chunks_exact(ENTRY).zip(paths.split(|&byte| byte == 0)) {
+        process.files.push(FileMapping {
+            range: entry.u64_at(0)?..entry.u64_at(8)?,
+            offset: entry.u64_at(16)?.wrapping_mul(offset_unit),
+            path: if is_from_gcore { listed_path(path) } else { without_deleted_mark(path).c_path() },
+        });
+    }
+    Some(())
+}

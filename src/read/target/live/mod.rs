@@ -1,0 +1,172 @@
+//! A running process on this machine.
+
+pub mod clocks;
+mod stop;
+
+use std::fs::{self, File};
+use std::io::{self, IoSliceMut};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
+use procfs::{FromBufRead, FromRead};
+
+use super::cache::Paged;
+use super::{Arch, FileMapping, Process, Region, Target, Thread, listed_path, without_deleted_mark};
+use crate::base::bytes::{Fields, word_pairs};
+use crate::base::diagnostic::THREAD_NOT_STOPPED;
+use crate::base::error::{Error, Result};
+
+const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
+
+pub struct Live {
+    pid: u32,
+    /// A thread that is running. The main thread's entries in /proc are empty once it has exited.
+    tid: u32,
+    memory: Arc<File>,
+}
+
+fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into())
+}
+
+fn status_of(tid: u32) -> Option<procfs::process::Status> {
+    procfs::process::Status::from_read(read_text(format!("/proc/{tid}/status")).ok()?.as_bytes()).ok()
+}
+
+fn tids_of(pid: u32) -> Vec<u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn is_alive(tid: u32) -> bool {
+    status_of(tid).is_some_and(|status| !status.state.starts_with(['Z', 'X']))
+}
+
+/// Names the reason why the kernel does not let this process trace `tid`.
+fn refusal(tid: u32) -> Error {
+    let cause = |cause: &str| format!("cannot attach to process {tid}: {cause}");
+    let scope = read_text("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let (user, scope) = (nix::unistd::geteuid(), scope.trim());
+    match status_of(tid) {
+        None => Error::new(cause("it has exited"), "run it under `coretrace run`, or read its core"),
+        Some(status) if status.tracerpid != 0 => Error::new(
+            cause(&format!("another tracer, process {}, is attached to it", status.tracerpid)),
+            "detach that one, or if it is gdb, source funtrace_gdb.py there",
+        ),
+        Some(status) if !user.is_root() && [status.ruid, status.euid].iter().any(|&owner| owner != user.as_raw()) => {
+            Error::new(
+                cause(&format!("it belongs to another user (uid {})", status.euid)),
+                "run coretrace as that user or as root",
+            )
+        }
+        Some(_) if scope == "3" || !user.is_root() && (scope == "1" || scope == "2") => Error::new(
+            cause(&format!("kernel.yama.ptrace_scope is {scope}")),
+            "run coretrace as root, or start the program with `coretrace run`",
+        ),
+        Some(_) => Error::new(cause("ptrace is not permitted"), "run as root, and give a container CAP_SYS_PTRACE"),
+    }
+}
+
+impl Live {
+    pub fn open(pid: u32) -> Result<Self> {
+        let absent = || Error::new(format!("there is no running process {pid}"), "check the pid with `ps`");
+        let pid = status_of(pid).ok_or_else(absent)?.tgid as u32;
+        let tid = tids_of(pid).into_iter().find(|&tid| is_alive(tid)).ok_or_else(absent)?;
+        Ok(Self { pid, tid, memory: File::open(format!("/proc/{tid}/mem")).map_err(|_| refusal(tid))?.into() })
+    }
+
+    /// Where the process's files can be reached although they are deleted, or in another mount namespace.
+    pub fn file_handles(&self, process: &Process) -> Vec<(PathBuf, PathBuf)> {
+        let own = PathBuf::from(format!("/proc/{}", self.tid));
+        let program =
+            fs::read_link(own.join("exe")).map(|path| without_deleted_mark(path.as_os_str().as_bytes()).c_path());
+        let mapped = process.files.iter().filter(|file| file.offset == 0).map(|file| {
+            (file.path.clone(), own.join(format!("map_files/{:x}-{:x}", file.range.start, file.range.end)))
+        });
+        [("/".into(), own.join("root"))]
+            .into_iter()
+            .chain(program.map(|path| (path, own.join("exe"))))
+            .chain(mapped)
+            .collect()
+    }
+
+    /// The process as it runs, without registers. Enough to find its files.
+    pub fn running(&self) -> Result<Target> {
+        let path = |name| PathBuf::from(format!("/proc/{}/{name}", self.tid));
+        let read = |name| fs::read(path(name)).map_err(|error| Error::reading(&path(name), &error));
+        let mut process = Process {
+            arch: HOST,
+            pid: Some(self.pid),
+            command: Some(String::from_utf8_lossy(&read("cmdline")?).trim_end_matches('\0').replace('\0', " ")),
+            auxv: word_pairs(&read("auxv")?).collect(),
+            ..Process::default()
+        };
+        let maps = MemoryMaps::from_buf_read(String::from_utf8_lossy(&read("maps")?).as_bytes());
+        for map in maps.map_err(|error| Error::reading(&path("maps"), &io::Error::other(error)))? {
+            let range = map.address.0..map.address.1;
+            let (writable, executable) =
+                (map.perms.contains(MMPermissions::WRITE), map.perms.contains(MMPermissions::EXECUTE));
+            process.regions.push(Region { range: range.clone(), writable, executable });
+            if let MMapPath::Path(path) = map.pathname {
+                let path = listed_path(path.as_os_str().as_bytes());
+                process.files.push(FileMapping { range, offset: map.offset, path });
+            }
+        }
+        let (tid, file) = (self.tid, self.memory.clone());
+        Ok(Target {
+            process,
+            memory: Box::new(Paged::new(move |address, length| read_memory(tid, &file, address, length))),
+        })
+    }
+
+    /// Stops every thread, calls `read`, and lets them go. Also returns how long they were stopped.
+    pub fn while_stopped<T: Send>(&self, read: impl FnOnce(&Target) -> T + Send) -> Result<(T, Duration)> {
+        let trace = || {
+            let began = Instant::now();
+            let stopped = stop::all_threads(self.pid).map_err(refusal)?;
+            let moment = clocks::now_for(self.tid);
+            let mut target = self.running()?;
+            target.process.stopped = moment;
+            for (tid, registers) in stopped.registers() {
+                if registers.pc.is_none() {
+                    target
+                        .process
+                        .diagnostics
+                        .push(THREAD_NOT_STOPPED.because(format!("Thread {tid} did not stop, so it has no stack.")));
+                }
+                target.process.threads.push(Thread { tid, inner_tid: None, name: None, registers });
+            }
+            let result = read(&target);
+            drop(stopped);
+            Ok((result, began.elapsed()))
+        };
+        // The kernel detaches whatever a thread still traces when it exits, even threads that never stopped.
+        std::thread::scope(|scope| scope.spawn(trace).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// A thread's name, and the tid that it has in its own namespace. Neither needs it stopped.
+    pub fn describe_thread(tid: u32) -> (Option<String>, Option<u32>) {
+        let name =
+            fs::read(format!("/proc/{tid}/comm")).ok().map(|name| name.strip_suffix(b"\n").unwrap_or(&name).c_text());
+        (name, status_of(tid).and_then(|status| status.nspid?.pop()).map(|tid| tid as u32))
+    }
+}
+
+/// Some containers refuse the fast call and allow the file.
+fn read_memory(tid: u32, file: &File, address: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    let remote = [RemoteIoVec { base: address as usize, len: length }];
+    let count = match process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(&mut bytes)], &remote) {
+        Err(Errno::EPERM | Errno::ENOSYS | Errno::ESRCH) => file.read_at(&mut bytes, address).unwrap_or(0),
+        outcome => outcome.unwrap_or(0),
+    };
+    bytes.truncate(count);
+    bytes
+}

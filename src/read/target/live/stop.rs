@@ -1,0 +1,146 @@
+//! Stops a process's threads with ptrace, in a way that does no harm even if coretrace is killed.
+//!
+//! Seizing sends no signal. Stops are looked at and never reaped, so a signal that a thread stopped with stays
+//! with it, and the kernel delivers it if the tracer dies.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use super::{HOST, is_alive, tids_of};
+use crate::read::target::Registers;
+
+/// A thread in an uninterruptible wait does not stop, and the others are waiting.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Asked,
+    /// With the signal that it was about to take, or 0.
+    Stopped(i32),
+    Gone,
+}
+
+/// Lets the threads go when it is dropped.
+pub struct Stopped(BTreeMap<u32, State>);
+
+/// Fails with the tid of a thread that may not be traced.
+pub fn all_threads(pid: u32) -> Result<Stopped, u32> {
+    let mut stopped = Stopped(BTreeMap::new());
+    let deadline = Instant::now() + PATIENCE;
+    // A thread that still runs can start another.
+    loop {
+        let new: Vec<u32> = tids_of(pid).into_iter().filter(|tid| !stopped.0.contains_key(tid)).collect();
+        if new.is_empty() {
+            return Ok(stopped);
+        }
+        for &tid in &new {
+            let thread = Pid::from_raw(tid as i32);
+            let state = match ptrace::seize(thread, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(thread)) {
+                Ok(()) => State::Asked,
+                Err(Errno::EPERM) if is_alive(tid) => return Err(tid),
+                Err(_) => State::Gone,
+            };
+            stopped.0.insert(tid, state);
+        }
+        for (&tid, state) in &mut stopped.0 {
+            while *state == State::Asked {
+                *state = poll(tid);
+                if *state != State::Asked || Instant::now() > deadline {
+                    break;
+                }
+                std::thread::sleep(Duration::from_micros(20));
+            }
+        }
+    }
+}
+
+/// Raw calls here and below, since nix's signal type cannot hold a real-time signal.
+fn poll(tid: u32) -> State {
+    let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
+    // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` either leaves it so or fills the fields read here.
+    let (result, pid, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        (libc::waitid(libc::P_PID, tid, &mut info, options), info.si_pid(), info.si_code, info.si_status())
+    };
+    match (result, pid, code) {
+        (0, 0, _) => State::Asked,
+        (0, _, libc::CLD_TRAPPED) if status >> 8 != libc::PTRACE_EVENT_STOP => State::Stopped(status),
+        (0, _, libc::CLD_TRAPPED | libc::CLD_STOPPED) => {
+            if status & 0xff == libc::SIGTRAP {
+                restart_interrupted_wait(tid);
+            }
+            State::Stopped(0)
+        }
+        _ => State::Gone,
+    }
+}
+
+/// A few system calls fail with EINTR after any stop. This has the kernel restart them like the others.
+#[cfg(target_arch = "x86_64")]
+fn restart_interrupted_wait(tid: u32) {
+    use libc::*;
+    const RESTART_UNLESS_HANDLED: i64 = -514;
+    const WAITS: [i64; 13] = [
+        SYS_epoll_wait,
+        SYS_epoll_pwait,
+        SYS_epoll_pwait2,
+        SYS_rt_sigtimedwait,
+        SYS_semop,
+        SYS_semtimedop,
+        SYS_io_getevents,
+        SYS_read,
+        SYS_recvfrom,
+        SYS_recvmsg,
+        SYS_recvmmsg,
+        SYS_accept,
+        SYS_accept4,
+    ];
+    let thread = Pid::from_raw(tid as i32);
+    if let Ok(registers) = nix::sys::ptrace::getregs(thread)
+        && registers.rax as i64 == -i64::from(EINTR)
+        && WAITS.contains(&(registers.orig_rax as i64))
+    {
+        nix::sys::ptrace::setregs(thread, user_regs_struct { rax: RESTART_UNLESS_HANDLED as u64, ..registers }).ok();
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn restart_interrupted_wait(_tid: u32) {}
+
+fn register_set(tid: u32, note: u32) -> Vec<u8> {
+    let mut bytes = vec![0u8; 512];
+    let mut place = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel writes at most `iov_len` bytes to `bytes`, which outlives the call.
+    let result = unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid, note as usize, &raw mut place) };
+    bytes.truncate(if result == 0 { place.iov_len } else { 0 });
+    bytes
+}
+
+impl Stopped {
+    /// Unknown for a thread that did not stop.
+    pub fn registers(&self) -> impl Iterator<Item = (u32, Registers)> {
+        const NT_PRSTATUS: u32 = 1;
+        const NT_ARM_TLS: u32 = 0x401;
+        self.0.iter().filter(|&(_, &state)| state != State::Gone).map(|(&tid, _)| {
+            let mut registers = Registers::from_user_regs(HOST, &register_set(tid, NT_PRSTATUS));
+            registers.thread_pointer =
+                registers.thread_pointer.or_else(|| crate::base::bytes::words(&register_set(tid, NT_ARM_TLS)).next());
+            (tid, registers)
+        })
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        for (&tid, &state) in &self.0 {
+            if let State::Stopped(signal) = state {
+                // SAFETY: this request touches no memory of the caller.
+                unsafe { libc::ptrace(libc::PTRACE_DETACH, tid, 0usize, signal as usize) };
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A stopped process: its memory, and plain facts about it.
+
+mod cache;
+pub mod container;
+pub mod core;
+pub mod gdb;
+pub mod live;
+mod memory;
+mod registers;
+pub mod ring_file;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+pub use memory::{Fault, FaultCause, Memory, PAGE};
+pub use registers::{Arch, Registers};
+
+use crate::base::bytes::Fields;
+use crate::base::diagnostic::Diagnostic;
+use crate::model::facts::Signal;
+
+pub struct Target {
+    pub process: Process,
+    pub memory: Box<dyn Memory>,
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub arch: Arch,
+    pub pid: Option<u32>,
+    pub command: Option<String>,
+    pub threads: Vec<Thread>,
+    /// Sorted by address.
+    pub regions: Vec<Region>,
+    /// Sorted by address. Empty if the input does not list them.
+    pub files: Vec<FileMapping>,
+    pub auxv: BTreeMap<u64, u64>,
+    pub signal: Option<Signal>,
+    pub crashed_tid: Option<u32>,
+    /// When a live process was stopped.
+    pub stopped: Moment,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// One moment, on each clock on which it is known.
+#[derive(Clone, Copy, Default)]
+pub struct Moment {
+    pub cpu_ticks: Option<u64>,
+    pub monotonic_ns: Option<u64>,
+    pub realtime_ns: Option<u64>,
+}
+
+pub struct Thread {
+    pub tid: u32,
+    /// The tid by which the process knows it, if that differs, as in a PID namespace.
+    pub inner_tid: Option<u32>,
+    pub name: Option<String>,
+    pub registers: Registers,
+}
+
+pub struct Region {
+    pub range: Range<u64>,
+    pub writable: bool,
+    pub executable: bool,
+}
+
+pub struct FileMapping {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub path: PathBuf,
+}
+
+impl Process {
+    pub fn region_at(&self, address: u64) -> Option<&Region> {
+        find_range(&self.regions, address, |region| &region.range)
+    }
+
+    pub fn file_at(&self, address: u64) -> Option<&FileMapping> {
+        find_range(&self.files, address, |file| &file.range)
+    }
+}
+
+/// The item that holds `address`, among items sorted by their start.
+pub fn find_range<T>(sorted: &[T], address: u64, range: impl Fn(&T) -> &Range<u64>) -> Option<&T> {
+    let candidate = sorted[..sorted.partition_point(|item| range(item).start <= address)].last()?;
+    range(candidate).contains(&address).then_some(candidate)
+}
+
+/// A debugger's stop is no crash.
+fn is_fatal(signal: i32) -> bool {
+    ![0, libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGINT].contains(&signal)
+}
+
+/// The kernel appends this to the path of a file that was unlinked.
+fn without_deleted_mark(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
+
+/// A path from /proc/PID/maps, which has one line for each and so spells a line break in octal.
+fn listed_path(path: &[u8]) -> PathBuf {
+    let (mut rest, mut plain) = (without_deleted_mark(path), Vec::new());
+    while let Some((&byte, after)) = rest.split_first() {
+        let after_break = rest.strip_prefix(br"\012");
+        plain.push(if after_break.is_some() { b'\n' } else { byte });
+        rest = after_break.unwrap_or(after);
+    }
+    plain.c_path()
+}

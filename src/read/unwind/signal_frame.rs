@@ -1,0 +1,77 @@
+//! The frame that the kernel pushes for a signal handler: `struct rt_sigframe`.
+
+use crate::base::bytes::Fields;
+use crate::model::facts::Signal;
+use crate::read::target::{Arch, Fault, Memory, Process, Registers};
+
+/// The code that a handler returns to.
+pub fn trampoline(arch: Arch) -> &'static [u8] {
+    match arch {
+        Arch::X86_64 => b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05",
+        Arch::Aarch64 => b"\x68\x11\x80\xd2\x01\x00\x00\xd4",
+    }
+}
+
+/// Where the frame with this `ucontext_t` starts. On aarch64 the `siginfo_t` comes first.
+pub fn frame_of(arch: Arch, context: u64) -> u64 {
+    context.wrapping_sub(if arch == Arch::Aarch64 { 128 } else { 0 })
+}
+
+/// The interrupted registers, and the signal if it was a fault.
+pub fn read(process: &Process, memory: &dyn Memory, stack_pointer: u64) -> Result<(Registers, Option<Signal>), Fault> {
+    let (context_offset, context_size, info_offset) = match process.arch {
+        Arch::X86_64 => (40, 184, 304),
+        Arch::Aarch64 => (304, 272, 0),
+    };
+    let context = memory.read(stack_pointer.wrapping_add(context_offset), context_size)?;
+    let info = memory.read(stack_pointer.wrapping_add(info_offset), 24)?;
+    let registers = Registers::from_sigcontext(process.arch, &context);
+    let fault = match process.arch {
+        Arch::X86_64 => x86_fault(memory, &context),
+        Arch::Aarch64 => {
+            context.u64_at(0).filter(|&address| address != 0).map(|address| (libc::SIGSEGV, Some(address)))
+        }
+    };
+    Ok((registers, fault.map(|(number, address)| with_details(process, number, address, &info))))
+}
+
+/// The frame names no signal unless the handler asked for `siginfo_t`, but it has the CPU's trap number.
+/// That is left over from the last fault; the resume flag shows whether it belongs to this signal.
+fn x86_fault(memory: &dyn Memory, context: &[u8]) -> Option<(i32, Option<u64>)> {
+    const RESUME_FLAG: u64 = 1 << 16;
+    let pc = context.u64_at(128)?;
+    match context.u64_at(160).filter(|_| context.u64_at(136).is_some_and(|flags| flags & RESUME_FLAG != 0))? {
+        0 => is_division(&memory.read(pc, 4).ok()?).then_some((libc::SIGFPE, Some(pc))),
+        6 => Some((libc::SIGILL, Some(pc))),
+        12 | 17 => Some((libc::SIGBUS, None)),
+        13 => Some((libc::SIGSEGV, None)),
+        14 => Some((libc::SIGSEGV, context.u64_at(176))),
+        _ => None,
+    }
+}
+
+/// Trap number 0 is a division error, but also what a thread has before any fault.
+fn is_division(code: &[u8]) -> bool {
+    let mut bytes = code.iter().skip_while(|&&byte| byte == 0x66 || byte & 0xf0 == 0x40);
+    matches!((bytes.next(), bytes.next()), (Some(0xf6 | 0xf7), Some(operand)) if operand >> 3 & 7 >= 6)
+}
+
+/// `info` is old stack unless the handler asked for it, so it counts only where it agrees with the CPU.
+fn with_details(process: &Process, number: i32, address: Option<u64>, info: &[u8]) -> Signal {
+    let told = info.i32_at(0).zip(info.i32_at(8)).filter(|&(told, code)| {
+        (told == number || told == libc::SIGBUS) && (1..16).contains(&code) && info.u64_at(16) == address
+    });
+    match told {
+        Some((number, code)) => Signal { number, code: Some(code), address, sender: None },
+        None => {
+            // A page fault on a writable page of a file is past the end of that file.
+            let past_file = address.is_some_and(|address| {
+                process.file_at(address).is_some() && process.region_at(address).is_some_and(|region| region.writable)
+            });
+            Signal {
+                address,
+                ..Signal::plain(if past_file && number == libc::SIGSEGV { libc::SIGBUS } else { number })
+            }
+        }
+    }
+}
