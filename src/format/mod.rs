@@ -1,3 +1,6 @@
 //! What is stored or promised, as types of its own for each version, so that a change to the model cannot change a file.
 
 pub mod bundle;
+pub mod keys;
+pub mod report;
+pub mod summary;

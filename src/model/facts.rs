@@ -3,9 +3,8 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal {
     pub number: i32,
     /// `si_code`, where the input has it.
@@ -33,8 +32,7 @@ impl Signal {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ModuleStatus {
     /// The file's build id is the one in the process.
     Verified,
@@ -46,7 +44,7 @@ pub enum ModuleStatus {
 }
 
 /// An executable or library of the process.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ModuleFacts {
     /// As the process knew it.
     pub path: String,
@@ -62,8 +60,7 @@ pub struct ModuleFacts {
 }
 
 /// How the unwinder reached a frame.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FoundBy {
     Registers,
     Cfi,
@@ -77,7 +74,7 @@ pub enum FoundBy {
 }
 
 /// Why a stack has no further frame.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StackEnd {
     Outermost,
     /// The outermost frame of a fiber. The calls that switched to it are on another stack.
@@ -89,22 +86,6 @@ pub enum StackEnd {
     NoUnwindInfo(u64),
     Loops,
     TooDeep(usize),
-}
-
-impl StackEnd {
-    /// The name in the JSON report.
-    pub fn key(&self) -> &'static str {
-        match self {
-            Self::Outermost => "outermost",
-            Self::Fiber => "fiber",
-            Self::NoRegisters => "no_registers",
-            Self::BadReturnAddress(_) => "bad_return_address",
-            Self::Unreadable(_) => "unreadable",
-            Self::NoUnwindInfo(_) => "no_unwind_info",
-            Self::Loops => "loops",
-            Self::TooDeep(_) => "too_deep",
-        }
-    }
 }
 
 impl Display for StackEnd {
@@ -126,7 +107,7 @@ impl Display for StackEnd {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ThreadState {
     Running,
     /// Ready, and waiting for a CPU.
@@ -146,21 +127,39 @@ impl ThreadState {
     }
 }
 
+/// What the kernel can count for a thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TallyKind {
+    PageFaults,
+    CacheMisses,
+    BranchMisses,
+}
+
+impl TallyKind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::PageFaults => "page faults",
+            Self::CacheMisses => "cache misses",
+            Self::BranchMisses => "branch misses",
+        }
+    }
+}
+
 /// A system call in which a thread is blocked.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Wait {
     pub system_call: String,
     pub mutex: Option<MutexWait>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MutexWait {
     pub address: u64,
     pub owner_tid: u32,
 }
 
 /// A line of the kernel's `trace_pipe`, around its timestamp.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FtraceLine {
     pub task: String,
     pub event: String,
@@ -173,20 +172,20 @@ impl FtraceLine {
 }
 
 /// Part of a file in a process's memory.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CodeSegment {
     pub range: std::ops::Range<u64>,
     pub offset: u64,
 }
 
 /// What a program logged with a mark or a span.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct NamedValue {
     pub name: Arc<str>,
     pub value: Value,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     Unsigned(u64),
     Signed(i64),

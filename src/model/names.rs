@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::capture::Label;
 use crate::model::timeline::{Function, FunctionId, Place};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Names {
     pub functions: Vec<Function>,
     /// One for each function.
@@ -26,7 +25,7 @@ pub struct Names {
 }
 
 /// What a function's name and code tell about its events.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Traits {
     pub has_symbol: bool,
     /// False if its extent is unknown, so that two addresses in it count as two functions.
@@ -41,7 +40,7 @@ pub struct Traits {
     pub callees: BTreeSet<u32>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Site {
     /// Indices into `places`: the inlined functions, innermost first, and then the function itself.
     pub places: Range<u32>,

@@ -26,9 +26,9 @@ pub fn add_older(history: &History, names: &Names, scale: Scale, inferred: &mut 
     let first_event = history.events.iter().find(|event| event.kind() != EventKind::Gap);
     let older = slow.calls.iter().rev().filter(|call| first_event.is_none_or(|first| call.end_ticks < first.ticks));
     let call = |slow: &SlowCall| {
-        let ended = match slow.kind {
-            kind if kind == EventKind::Exit as u8 => End::Observed,
-            kind if kind == EventKind::Suspend as u8 => End::Suspended,
+        let ended = match slow.ended_by {
+            EventKind::Exit => End::Observed,
+            EventKind::Suspend => End::Suspended,
             _ => End::Unwound,
         };
         let (start, end) = (scale.time_of(slow.start_ticks), scale.time_of(slow.end_ticks).min(first_gap.span.end));

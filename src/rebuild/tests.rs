@@ -179,8 +179,8 @@ proptest! {
         slow.sort_by_key(|truth| (truth.end, std::cmp::Reverse(truth.start)));
         let kept = &slow[lost.min(slow.len())..];
         let entry = |truth: &&Truth| {
-            let kind = if truth.ended == End::Unwound { EventKind::Unwind } else { EventKind::Exit } as u8;
-            SlowCall { address: truth.address, depth: depth_of(truth), start_ticks: truth.start, end_ticks: truth.end, kind }
+            let ended_by = if truth.ended == End::Unwound { EventKind::Unwind } else { EventKind::Exit };
+            SlowCall { address: truth.address, depth: depth_of(truth), start_ticks: truth.start, end_ticks: truth.end, ended_by }
         };
         let slow = Some(SlowCalls { threshold_ns: THRESHOLD, is_whole: lost == 0, calls: kept.iter().map(entry).collect() });
         let calls = rebuilt(History { events: damaged(&events, overwritten, None), shadow: Some(shadow), slow, ..History::default() }, end);

@@ -191,7 +191,7 @@ fn add_scheduling(thread: &mut Thread, Recorded { history, scale, .. }: Recorded
             time = scale.time_of(ticks).max(time);
             (time, count)
         });
-        Tally { name: tally.name.clone(), samples: samples.filter(|&(time, _)| time <= 0).collect() }
+        Tally { kind: tally.kind, samples: samples.filter(|&(time, _)| time <= 0).collect() }
     };
     thread.tallies = history.tallies.iter().map(tally).collect();
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::words;
+use crate::format::keys::Key;
 use crate::model::timeline::{Call, Function, Thread, Timeline};
 
 /// vizviewer finds a function's source by its event name, so the name includes the place.
@@ -61,7 +62,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
         }
         Ok(())
     })?;
-    let notes = json!({"diagnostics": timeline.diagnostics, "end_time": words::wall_time(timeline)});
+    let notes = json!({"diagnostics": super::json::diagnostics(timeline), "end_time": words::wall_time(timeline)});
     write!(out, "\n],\n\"coretrace\":{notes},\n\"viztracer_metadata\":{{\"version\":\"1.0.0\",\"overflow\":false}}")?;
     let ftrace = timeline.ftrace.iter().filter(|&&(time, _)| time >= timeline.start);
     let ftrace: String = ftrace
@@ -76,7 +77,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
 fn details(timeline: &Timeline, thread: &Thread, call: &Call) -> Value {
     let mut details = json!({"start": call.started.key(), "end": call.ended.key()});
     if call.values.is_some() {
-        details["values"] = super::json::values(thread.values_of(call));
+        details["values"] = super::json::values(thread.values_of(call)).into();
     }
     if call.caller_is_uncertain {
         details["caller"] = "uncertain".into();

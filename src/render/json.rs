@@ -1,45 +1,39 @@
-//! The report as JSON. docs/report.md is its schema.
+//! Fills the JSON report from a timeline, and spells JSON so that it is safe to print.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::words;
+use super::{signature, words};
 use crate::base::text::is_active;
-use crate::model::facts::{self, NamedValue, Signal, ThreadState};
-use crate::model::timeline::{Call, Frame, Tally, Thread, Timeline};
+use crate::format::keys::Key;
+use crate::format::report::{self, Address};
+use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
+use crate::model::timeline::{Call, Frame, Gap, Mark, Thread, Timeline};
 
-const VERSION: u32 = 1;
 /// A deeper stack keeps this many frames at each end.
 const FRAMES_PER_END: usize = 512;
 const LAST_CALLS: usize = 32;
 
 pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
-    json!({
-        "version": VERSION,
-        "program": timeline.program,
-        "pid": timeline.pid,
-        "command": timeline.command,
-        "signal": timeline.signal.map(|each| signal(timeline, each)),
-        "fault": timeline.fault.map(|each| signal(timeline, each)),
-        "signature": super::signature::hash(&super::signature::describe(timeline)),
-        "crashed_tid": timeline.crashed_tid,
-        "time": words::wall_time(timeline),
-        "time_is_stamped": timeline.end_is_stamped,
-        "window_ns": timeline.window_ns(),
-        "attach_pause_ns": timeline.paused_ns,
-        "deadlocks": timeline.deadlocks,
-        "threads": timeline.lanes_by_thread().map(|lanes| thread(timeline, lanes)).collect::<Value>(),
-        "modules": timeline.modules.iter().map(|module| json!({
-            "path": module.path,
-            "file": module.file,
-            "build_id": module.build_id,
-            "start_address": hex(module.start),
-            "end_address": hex(module.end),
-            "status": module.status,
-        })).collect::<Value>(),
-        "diagnostics": timeline.diagnostics,
-        "files": files.iter().map(|path| path.to_string_lossy()).collect::<Value>(),
+    json!(report::Report {
+        version: report::VERSION,
+        program: timeline.program.as_deref(),
+        pid: timeline.pid,
+        command: timeline.command.as_deref(),
+        signal: timeline.signal.map(|each| signal(timeline, each)),
+        fault: timeline.fault.map(|each| signal(timeline, each)),
+        signature: signature::hash(&signature::describe(timeline)),
+        crashed_tid: timeline.crashed_tid,
+        time: words::wall_time(timeline),
+        time_is_stamped: timeline.end_is_stamped,
+        window_ns: timeline.window_ns(),
+        attach_pause_ns: timeline.paused_ns,
+        deadlocks: &timeline.deadlocks,
+        threads: timeline.lanes_by_thread().map(|lanes| thread(timeline, lanes)).collect(),
+        modules: timeline.modules.iter().map(module).collect(),
+        diagnostics: diagnostics(timeline),
+        files: files.iter().map(|file| path(file)).collect(),
     })
 }
 
@@ -64,117 +58,141 @@ fn harmless(json: &str) -> String {
     text.replace("##[", "##\\u005b")
 }
 
-fn hex(address: u64) -> String {
-    format!("{address:#x}")
+pub fn path(path: &Path) -> String {
+    path.to_string_lossy().into()
 }
 
-fn signal(timeline: &Timeline, signal: Signal) -> Value {
-    json!({
-        "name": signal.name(),
-        "number": signal.number,
-        "code": signal.code,
-        "address": signal.address.map(hex),
-        "sender_pid": signal.sender,
-        "meaning": words::signal_meaning(timeline, signal),
-    })
+pub fn diagnostics(timeline: &Timeline) -> Vec<report::Diagnostic<'_>> {
+    let all = timeline.diagnostics.iter();
+    all.map(|each| report::Diagnostic { code: &each.code, message: &each.message, remedy: &each.remedy }).collect()
 }
 
-fn thread(timeline: &Timeline, lanes: &[Thread]) -> Value {
+fn module(module: &ModuleFacts) -> report::Module<'_> {
+    report::Module {
+        path: &module.path,
+        file: module.file.as_deref(),
+        build_id: module.build_id.as_deref(),
+        start_address: Address(module.start),
+        end_address: Address(module.end),
+        status: module.status.key(),
+    }
+}
+
+fn signal(timeline: &Timeline, signal: Signal) -> report::Signal {
+    report::Signal {
+        name: signal.name(),
+        number: signal.number,
+        code: signal.code,
+        address: signal.address.map(Address),
+        sender_pid: signal.sender,
+        meaning: words::signal_meaning(timeline, signal),
+    }
+}
+
+fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Thread]) -> report::Thread<'a> {
     let thread = &lanes[0];
     let frames = thread.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
     let is_kept = |&(index, _): &(usize, &Frame)| index < FRAMES_PER_END || frames.len() - index <= FRAMES_PER_END;
-
-    let identity =
-        json!({"tid": (thread.tid != 0).then_some(thread.tid), "name": thread.name, "exited": thread.has_exited});
-    let rest = json!({
-        "other_rings": lanes[1..].iter().map(|lane| ring(timeline, lane)).collect::<Value>(),
-        "scheduling": scheduling(timeline, thread),
-        "wait": thread.wait.as_ref().map(|wait| json!({
-            "function": words::blocking_call(timeline, thread),
-            "system_call": wait.system_call,
-            "mutex": wait.mutex.map(|mutex| hex(mutex.address)),
-            "owner_tid": wait.mutex.map(|mutex| mutex.owner_tid),
-        })),
-        "stack_depth": frames.len(),
-        "stack_end": thread.stack.as_ref().map(|stack| json!({"reason": stack.end.key(), "message": stack.end.to_string()})),
-        "stack": frames.iter().enumerate().filter(is_kept).map(|(index, each)| frame(timeline, index, each)).collect::<Value>(),
-    });
-    [identity, ring(timeline, thread), rest].iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()
+    report::Thread {
+        tid: (thread.tid != 0).then_some(thread.tid),
+        name: thread.name.as_deref(),
+        exited: thread.has_exited,
+        ring: ring(timeline, thread),
+        other_rings: lanes[1..].iter().map(|lane| ring(timeline, lane)).collect(),
+        scheduling: scheduling(timeline, thread),
+        wait: thread.wait.as_ref().map(|wait| report::Wait {
+            function: words::blocking_call(timeline, thread),
+            system_call: &wait.system_call,
+            mutex: wait.mutex.map(|mutex| Address(mutex.address)),
+            owner_tid: wait.mutex.map(|mutex| mutex.owner_tid),
+        }),
+        stack_depth: frames.len(),
+        stack_end: (thread.stack.as_ref())
+            .map(|stack| report::StackEnd { reason: stack.end.key(), message: stack.end.to_string() }),
+        stack: frames.iter().enumerate().filter(is_kept).map(|(index, each)| frame(timeline, index, each)).collect(),
+    }
 }
 
-fn ring(timeline: &Timeline, lane: &Thread) -> Value {
-    let last_calls = &lane.calls[lane.calls.len().saturating_sub(LAST_CALLS)..];
-    let last_marks = &lane.marks[lane.marks.len().saturating_sub(LAST_CALLS)..];
-    json!({
-        "recorder": lane.history.as_ref().map(|history| &history.recorder),
-        "calls_are_spans": lane.history.as_ref().is_some_and(|history| history.has_spans),
-        "own_clock": lane.has_own_clock(),
-        "covered_ns": timeline.covered_ns(lane),
-        "detailed_ns": timeline.detailed_ns(lane),
-        "gaps": timeline.gaps_in_window(lane).map(|gap| {
-            json!({"start_ns": gap.span.start, "end_ns": gap.span.end, "reason": gap.kind.key()})
-        }).collect::<Value>(),
-        "silent_ns": words::silent_ns(lane),
-        "call_count": timeline.calls_in_window(lane).count(),
-        "last_calls": last_calls.iter().map(|each| call(timeline, lane, each)).collect::<Value>(),
-        "mark_count": timeline.marks_in_window(lane).len(),
-        "last_marks": last_marks.iter().map(|mark| json!({
-            "name": timeline.function(mark.name).name,
-            "time_ns": mark.time,
-            "counter": mark.is_counter,
-            "values": values(&mark.values),
-        })).collect::<Value>(),
-    })
+fn last_of<T>(all: &[T]) -> impl Iterator<Item = &T> {
+    all[all.len().saturating_sub(LAST_CALLS)..].iter()
 }
 
-pub fn values(values: &[NamedValue]) -> Value {
+fn ring<'a>(timeline: &'a Timeline, lane: &'a Thread) -> report::Ring<'a> {
+    let gap = |gap: Gap| report::Gap { start_ns: gap.span.start, end_ns: gap.span.end, reason: gap.kind.key() };
+    let mark = |mark: &Mark| report::Mark {
+        name: &timeline.function(mark.name).name,
+        time_ns: mark.time,
+        counter: mark.is_counter,
+        values: values(&mark.values),
+    };
+    report::Ring {
+        recorder: lane.history.as_ref().map(|history| history.recorder.as_str()),
+        calls_are_spans: lane.history.as_ref().is_some_and(|history| history.has_spans),
+        own_clock: lane.has_own_clock(),
+        covered_ns: timeline.covered_ns(lane),
+        detailed_ns: timeline.detailed_ns(lane),
+        gaps: timeline.gaps_in_window(lane).map(gap).collect(),
+        silent_ns: words::silent_ns(lane),
+        call_count: timeline.calls_in_window(lane).count(),
+        last_calls: last_of(&lane.calls).map(|each| call(timeline, lane, each)).collect(),
+        mark_count: timeline.marks_in_window(lane).len(),
+        last_marks: last_of(&lane.marks).map(mark).collect(),
+    }
+}
+
+pub fn values(values: &[NamedValue]) -> report::Values {
     let plain = |value: &facts::Value| match value {
         facts::Value::Unsigned(number) => json!(number),
         facts::Value::Signed(number) => json!(number),
         facts::Value::Float(number) => json!(number),
         facts::Value::Text(text) => json!(text),
     };
-    values.iter().map(|each| (&*each.name, plain(&each.value))).collect()
+    values.iter().map(|each| (each.name.to_string(), plain(&each.value))).collect()
 }
 
-fn scheduling(timeline: &Timeline, thread: &Thread) -> Option<Value> {
-    let times =
-        ThreadState::ALL.map(|state| (format!("{}_ns", state.label()), json!(timeline.time_in_state(thread, state))));
-    let count = |tally: &Tally| {
-        let (count, since) = timeline.growth_of(tally)?;
-        Some((tally.name.replace(' ', "_"), json!({"count": count, "since_ns": since})))
+fn scheduling(timeline: &Timeline, thread: &Thread) -> Option<report::Scheduling> {
+    let count = |kind: TallyKind| {
+        let (count, since_ns) = timeline.growth_of(thread.tallies.iter().find(|tally| tally.kind == kind)?)?;
+        Some(report::Count { count, since_ns })
     };
-    (!thread.states.is_empty()).then(|| times.into_iter().chain(thread.tallies.iter().filter_map(count)).collect())
-}
-
-fn call(timeline: &Timeline, lane: &Thread, call: &Call) -> Value {
-    json!({
-        "function": timeline.function(call.function).name,
-        "depth": call.depth,
-        "start_ns": call.start,
-        "end_ns": call.end,
-        "start": call.started.key(),
-        "end": call.ended.key(),
-        "caller_uncertain": call.caller_is_uncertain,
-        "estimated": call.is_estimated,
-        "values": values(lane.values_of(call)),
+    (!thread.states.is_empty()).then(|| report::Scheduling {
+        running_ns: timeline.time_in_state(thread, ThreadState::Running),
+        runnable_ns: timeline.time_in_state(thread, ThreadState::Runnable),
+        sleeping_ns: timeline.time_in_state(thread, ThreadState::Sleeping),
+        page_faults: count(TallyKind::PageFaults),
+        cache_misses: count(TallyKind::CacheMisses),
+        branch_misses: count(TallyKind::BranchMisses),
     })
 }
 
-fn frame(timeline: &Timeline, index: usize, frame: &Frame) -> Value {
+fn call<'a>(timeline: &'a Timeline, lane: &Thread, call: &Call) -> report::Call<'a> {
+    report::Call {
+        function: &timeline.function(call.function).name,
+        depth: call.depth,
+        start_ns: call.start,
+        end_ns: call.end,
+        start: call.started.key(),
+        end: call.ended.key(),
+        caller_uncertain: call.caller_is_uncertain,
+        estimated: call.is_estimated,
+        values: values(lane.values_of(call)),
+    }
+}
+
+fn frame<'a>(timeline: &'a Timeline, index: usize, frame: &Frame) -> report::Frame<'a> {
     let place = timeline.place(frame);
-    json!({
-        "index": index,
-        "function": place.function,
-        "file": place.file,
-        "line": place.line,
-        "module": place.module,
-        "address": hex(frame.pc),
-        "inlined": place.is_inlined,
-        "signal_frame": frame.is_signal,
-        "found_by": frame.found_by,
-        "elapsed_ns": frame.running.map(|(start, _)| start.unsigned_abs()),
-        "start": frame.running.map(|(_, started)| started.key()),
-        "estimated": frame.running.map(|_| timeline.has_sampled_clock),
-    })
+    report::Frame {
+        index,
+        function: &place.function,
+        file: place.file.as_deref(),
+        line: place.line,
+        module: place.module.as_deref(),
+        address: Address(frame.pc),
+        inlined: place.is_inlined,
+        signal_frame: frame.is_signal,
+        found_by: frame.found_by.key(),
+        elapsed_ns: frame.running.map(|(start, _)| start.unsigned_abs()),
+        start: frame.running.map(|(_, started)| started.key()),
+        estimated: frame.running.map(|_| timeline.has_sampled_clock),
+    }
 }

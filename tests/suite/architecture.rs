@@ -17,7 +17,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("read::unwind", &["model::facts", "model::capture", "format::ring", "read::target", "read::image"]),
     ("resolve", &["model", "read::image"]),
     ("rebuild", &["model"]),
-    ("render", &["model::facts", "model::timeline"]),
+    ("render", &["model::facts", "model::timeline", "format::keys", "format::report", "format::summary"]),
     ("pipeline", &["model", "format", "read", "resolve", "rebuild", "render"]),
     ("launch::toolchain", &[]),
     ("launch::supervise", &["pipeline"]),

@@ -33,7 +33,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    /// The index of a kind here is its number in stored captures.
+    /// The index of a kind here is its number in an `Event`.
     const ALL: [Self; 15] = {
         use EventKind::*;
         [
@@ -100,30 +100,5 @@ impl Event {
 
     pub fn with_address(self, address: u64) -> Self {
         Self::new(self.kind(), self.depth(), address, self.ticks)
-    }
-}
-
-/// Stores each event's ticks as the step from the one before, which compresses several times better.
-pub(super) mod tick_steps {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use super::Event;
-
-    pub fn serialize<S: Serializer>(events: &[Event], serializer: S) -> Result<S::Ok, S::Error> {
-        let mut previous = 0;
-        serializer.collect_seq(
-            events
-                .iter()
-                .map(|event| (event.word, event.ticks.wrapping_sub(std::mem::replace(&mut previous, event.ticks)))),
-        )
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Event>, D::Error> {
-        let mut ticks = 0u64;
-        let event = |(word, step)| {
-            ticks = ticks.wrapping_add(step);
-            Event { word, ticks }
-        };
-        Ok(Vec::<(u64, u64)>::deserialize(deserializer)?.into_iter().map(event).collect())
     }
 }

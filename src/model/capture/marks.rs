@@ -1,11 +1,10 @@
 //! The events that a program logs on purpose: moments, counters, and the two ends of a span.
 
-use serde::{Deserialize, Serialize};
 
 use super::{Event, EventKind};
 use crate::model::facts::NamedValue;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Marks {
     /// Those that the history's events refer to.
     pub in_events: Vec<Mark>,
@@ -15,7 +14,7 @@ pub struct Marks {
     pub older_are_whole: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Mark {
     pub ticks: u64,
     pub kind: MarkKind,
@@ -24,7 +23,7 @@ pub struct Mark {
     pub values: Vec<NamedValue>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MarkKind {
     Instant,
     Counter,
@@ -32,7 +31,7 @@ pub enum MarkKind {
     End,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Label {
     Text(String),
     /// The address of a string in a module's file.

@@ -4,7 +4,6 @@ mod event;
 mod marks;
 mod recording;
 
-use serde::{Deserialize, Serialize};
 
 pub use event::{Event, EventKind};
 pub use marks::{Label, Mark, MarkKind, Marks};
@@ -13,7 +12,7 @@ pub use recording::{Clock, ClockBase, History, OpenCall, Recording, Shadow, Slow
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{FoundBy, ModuleFacts, Signal, StackEnd, Wait};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Capture {
     pub program: Option<String>,
     pub pid: Option<u32>,
@@ -31,7 +30,7 @@ pub struct Capture {
 }
 
 /// A thread that was alive at the end.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Thread {
     pub tid: u32,
     pub name: Option<String>,
@@ -42,7 +41,7 @@ pub struct Thread {
     pub wait: Option<Wait>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Stack {
     /// Innermost first.
     pub frames: Vec<Frame>,
@@ -51,7 +50,7 @@ pub struct Stack {
     pub handled_fault: Option<Signal>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct Frame {
     pub pc: u64,
     pub stack_pointer: Option<u64>,

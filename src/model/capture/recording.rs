@@ -1,12 +1,11 @@
 //! What a recorder kept: a clock, and a history for each thread.
 
-use serde::{Deserialize, Serialize};
 
-use super::event::{Event, EventKind, tick_steps};
+use super::event::{Event, EventKind};
 use super::marks::Marks;
-use crate::model::facts::{FtraceLine, ThreadState};
+use crate::model::facts::{FtraceLine, TallyKind, ThreadState};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Recording {
     pub recorder: String,
     pub clock: Clock,
@@ -23,7 +22,7 @@ impl Recording {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Clock {
     pub ticks_per_second: Option<u64>,
     /// A reading of the ticks, and the nanoseconds since the Unix epoch at that moment.
@@ -32,7 +31,7 @@ pub struct Clock {
 }
 
 /// What a clock's ticks count. Two clocks with one base have the same zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ClockBase {
     #[default]
     Cpu,
@@ -43,7 +42,7 @@ pub enum ClockBase {
 }
 
 /// One thread's events.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct History {
     pub tid: u32,
     pub thread_pointer: Option<u64>,
@@ -53,7 +52,6 @@ pub struct History {
     /// Whether nothing before the first event was overwritten or lost.
     pub is_whole: bool,
     /// In the order in which they happened, whatever their ticks say.
-    #[serde(with = "tick_steps")]
     pub events: Vec<Event>,
     /// The calls that were open at the end, if the recorder keeps them apart from its ring.
     pub shadow: Option<Shadow>,
@@ -88,15 +86,15 @@ impl History {
 }
 
 /// Something that the kernel counted for a thread, such as page faults.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Tally {
-    pub name: String,
+    pub kind: TallyKind,
     /// Ticks, and the count until then.
     pub samples: Vec<(u64, u64)>,
 }
 
 /// The finished calls that lasted long, which reach further back than the events.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct SlowCalls {
     pub threshold_ns: u64,
     /// Whether none was overwritten.
@@ -105,17 +103,17 @@ pub struct SlowCalls {
     pub calls: Vec<SlowCall>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct SlowCall {
     pub address: u64,
     pub depth: u16,
     pub start_ticks: u64,
     pub end_ticks: u64,
-    /// The number of the kind of event that ended it.
-    pub kind: u8,
+    /// `Exit`, `Unwind` or `Suspend`.
+    pub ended_by: EventKind,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Shadow {
     /// Outermost first.
     pub calls: Vec<OpenCall>,
@@ -123,7 +121,7 @@ pub struct Shadow {
     pub excess: u64,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct OpenCall {
     pub address: u64,
     pub depth: u16,

@@ -48,32 +48,8 @@ pub enum End {
 }
 
 impl Start {
-    /// The name in machine-readable outputs.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Observed => "observed",
-            Self::BeforeRing => "before_ring",
-            Self::InGap => "in_gap",
-            Self::Resumed => "resumed",
-            Self::Unrecorded => "unrecorded",
-        }
-    }
-
     pub fn is_known(self) -> bool {
         matches!(self, Self::Observed | Self::Resumed)
-    }
-}
-
-impl End {
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Observed => "observed",
-            Self::Unwound => "unwound",
-            Self::TailCall => "tail_call",
-            Self::Suspended => "suspended",
-            Self::Lost => "lost",
-            Self::Open => "open",
-        }
     }
 }
 

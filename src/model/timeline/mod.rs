@@ -8,7 +8,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
 
 pub use call::{Call, End, Start};
 pub use stack::{Frame, Place, Stack};
@@ -54,7 +53,7 @@ pub struct Timeline {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct FunctionId(pub u32);
 
 impl FunctionId {
@@ -64,7 +63,7 @@ impl FunctionId {
 }
 
 /// Or the name of a mark or a span, which has no code.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Function {
     /// `module+0x1234` if it has no symbol.
     pub name: String,
@@ -149,7 +148,7 @@ impl Timeline {
         let of_tallies = thread
             .tallies
             .iter()
-            .flat_map(|tally| tally.samples.iter().map(|&(time, count)| (tally.name.as_str(), time, count as f64)));
+            .flat_map(|tally| tally.samples.iter().map(|&(time, count)| (tally.kind.label(), time, count as f64)));
         let mut counters = BTreeMap::<_, Vec<_>>::new();
         for (name, time, value) in of_marks.chain(of_tallies) {
             let samples = counters.entry(name).or_default();

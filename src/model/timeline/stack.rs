@@ -1,6 +1,5 @@
 //! A thread's final stack.
 
-use serde::{Deserialize, Serialize};
 
 use super::{Nanos, Start};
 use crate::model::facts::{FoundBy, StackEnd};
@@ -32,7 +31,7 @@ pub struct Frame {
     pub running: Option<(Nanos, Start)>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Place {
     pub function: String,
     pub file: Option<String>,

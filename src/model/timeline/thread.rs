@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Call, FunctionId, Nanos, Stack};
-use crate::model::facts::{NamedValue, ThreadState, Wait};
+use crate::model::facts::{NamedValue, TallyKind, ThreadState, Wait};
 
 #[derive(Debug, Default)]
 pub struct Thread {
@@ -50,7 +50,7 @@ impl Mark {
 /// Something that the kernel counted for the thread, such as page faults.
 #[derive(Debug)]
 pub struct Tally {
-    pub name: String,
+    pub kind: TallyKind,
     /// Each with the count until then.
     pub samples: Vec<(Nanos, u64)>,
 }
@@ -141,18 +141,6 @@ impl GapKind {
     /// Whether it comes of a ring that wrapped, and so lies before every event.
     pub fn is_of_age(self) -> bool {
         matches!(self, Self::Overwritten | Self::SlowCallsOnly)
-    }
-
-    /// The name in the JSON report.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Overwritten => "overwritten",
-            Self::Missing => "missing",
-            Self::Thinned => "dropped",
-            Self::SlowCallsOnly => "slow_calls_only",
-            Self::Paused => "paused",
-            Self::Unattributed => "unattributed",
-        }
     }
 
     pub fn label(self) -> &'static str {

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::report::Report;
-use super::{signature, words};
+use super::{json, signature, words};
+use crate::format::summary;
 use crate::base::text::printable;
 use crate::model::timeline::Timeline;
 
@@ -92,25 +93,28 @@ impl Job {
     }
 
     pub fn to_json(&self) -> Value {
-        let crash = |crash: &Crash| {
-            json!({
-                "core": crash.core.to_string_lossy(),
-                "program": crash.program,
-                "pid": crash.pid,
-                "signal": crash.signal,
-                "signature": signature::hash(&crash.signature),
-                "file": crash.place.as_ref().map(|(file, _)| file),
-                "line": crash.place.as_ref().map(|(_, line)| line),
-                "files": crash.files.iter().map(|path| path.to_string_lossy()).collect::<Value>(),
-            })
-        };
-        let group = |group: &Vec<&Crash>| json!({"signature": signature::hash(&group[0].signature), "description": group[0].signature, "count": group.len()});
-        json!({
-            "version": 1,
-            "crashes": self.crashes.iter().map(crash).collect::<Value>(),
-            "groups": self.groups().iter().map(group).collect::<Value>(),
-            "unreadable": self.unreadable.iter().map(|(core, error)| json!({"core": core.to_string_lossy(), "error": error})).collect::<Value>(),
-            "notes": self.notes,
+        let crashes = self.crashes.iter().map(|crash| summary::Crash {
+            core: json::path(&crash.core),
+            program: &crash.program,
+            pid: crash.pid,
+            signal: crash.signal.as_deref(),
+            signature: signature::hash(&crash.signature),
+            file: crash.place.as_ref().map(|(file, _)| file.as_str()),
+            line: crash.place.as_ref().map(|&(_, line)| line),
+            files: crash.files.iter().map(|file| json::path(file)).collect(),
+        });
+        let groups = self.groups().into_iter().map(|group| summary::Group {
+            signature: signature::hash(&group[0].signature),
+            description: &group[0].signature,
+            count: group.len(),
+        });
+        let unreadable = self.unreadable.iter().map(|(core, error)| summary::Unreadable { core: json::path(core), error });
+        json!(summary::Summary {
+            version: summary::VERSION,
+            crashes: crashes.collect(),
+            groups: groups.collect(),
+            unreadable: unreadable.collect(),
+            notes: &self.notes,
         })
     }
 }

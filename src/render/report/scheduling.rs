@@ -3,7 +3,6 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING};
-use crate::base::text::printable;
 use crate::model::facts::ThreadState;
 use crate::model::timeline::{Thread, Timeline};
 use crate::render::words;
@@ -17,7 +16,7 @@ pub fn write(timeline: &Timeline, thread: &Thread, out: &mut Formatter<'_>) -> f
     let [running, runnable, sleeping] = times.map(words::duration);
     write!(out, "\n{HEADING}Scheduling{HEADING:#}: ran {running}, waited for a CPU {runnable}, slept {sleeping}")?;
     for (tally, (count, since)) in thread.tallies.iter().filter_map(|tally| Some((tally, timeline.growth_of(tally)?))) {
-        write!(out, "; {}{count} {}", if since > timeline.start { "≥" } else { "" }, printable(&tally.name))?;
+        write!(out, "; {}{count} {}", if since > timeline.start { "≥" } else { "" }, tally.kind.label())?;
     }
     writeln!(
         out,

@@ -6,12 +6,12 @@ use super::read_side_ring;
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::{Diagnostic, PERF_COUNTERS_ABSENT, PERF_REFUSED};
 use crate::model::capture::{History, Tally};
-use crate::model::facts::ThreadState;
+use crate::model::facts::{TallyKind, ThreadState};
 use crate::read::target::Memory;
 
 const HEADER_SIZE: u64 = 64;
 /// The tracks that follow the one of states.
-const TALLIES: [&str; 3] = ["page faults", "cache misses", "branch misses"];
+const TALLIES: [TallyKind; 3] = [TallyKind::PageFaults, TallyKind::CacheMisses, TallyKind::BranchMisses];
 
 pub fn add_tracks(history: &mut History, memory: &dyn Memory, address: u64, capacity: u32) -> Option<()> {
     let track = |index: u64| {
@@ -30,7 +30,7 @@ pub fn add_tracks(history: &mut History, memory: &dyn Memory, address: u64, capa
         .collect();
     history.states_until = Some(until);
     let tallies =
-        (1..).zip(TALLIES).filter_map(|(index, name)| Some(Tally { name: name.into(), samples: track(index)?.0 }));
+        (1..).zip(TALLIES).filter_map(|(index, kind)| Some(Tally { kind, samples: track(index)?.0 }));
     history.tallies = tallies.filter(|tally| !tally.samples.is_empty()).collect();
     Some(())
 }

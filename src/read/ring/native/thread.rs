@@ -106,7 +106,7 @@ impl ThreadBlock {
                 depth: end.depth()?,
                 start_ticks,
                 end_ticks: end.ticks,
-                kind: end.kind() as u8,
+                ended_by: end.kind(),
             };
             (ends_call && (self.started_ticks..end.ticks).contains(&start_ticks)).then_some(call)
         };

@@ -1,9 +1,13 @@
 //! `.ctb`: a saved capture with its names. It holds no memory of the process but its events.
 //!
-//! A magic number, a version, and then MessagePack with named fields, in zstd. Fields can be added with defaults.
+//! A magic number, a version, and then MessagePack with named fields, in zstd.
+
+mod stored;
+mod v1;
 
 use std::io::{self, Read, Write};
 
+use self::stored::Stores;
 use crate::base::bytes::Fields;
 use crate::base::error::{Error, Result};
 use crate::base::limits::MAX_EVENT_BYTES;
@@ -21,7 +25,8 @@ pub fn write(capture: &Capture, names: &Names, out: &mut dyn Write) -> io::Resul
     out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
     let mut encoder = zstd::Encoder::new(out, 3)?;
     encoder.include_checksum(true)?;
-    encoder.write_all(&rmp_serde::to_vec_named(&(capture, names)).map_err(io::Error::other)?)?;
+    let stored = (v1::Capture::store(capture), v1::Names::store(names));
+    encoder.write_all(&rmp_serde::to_vec_named(&stored).map_err(io::Error::other)?)?;
     encoder.finish().map(drop)
 }
 
@@ -36,7 +41,8 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
     let decode = || {
         let unpacked = zstd::Decoder::new(bytes.get(MAGIC.len() + 4..).unwrap_or_default())?;
         let mut unpacked = io::BufReader::new(unpacked.take(MAX_EVENT_BYTES));
-        let (capture, names): (Capture, Names) = rmp_serde::from_read(&mut unpacked).map_err(io::Error::other)?;
+        let (capture, names): (v1::Capture, v1::Names) = rmp_serde::from_read(&mut unpacked).map_err(io::Error::other)?;
+        let (capture, names): (Capture, Names) = (capture.load(), names.load());
         // The checksum comes last.
         io::copy(&mut unpacked, &mut io::sink())?;
         if names.is_consistent() {

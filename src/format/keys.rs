@@ -1,0 +1,85 @@
+//! The words that machine-readable outputs have for the model's variants. They are promised, unlike labels.
+
+use crate::model::facts::{FoundBy, ModuleStatus, StackEnd};
+use crate::model::timeline::{End, GapKind, Start};
+
+pub trait Key {
+    fn key(&self) -> &'static str;
+}
+
+impl Key for Start {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Observed => "observed",
+            Self::BeforeRing => "before_ring",
+            Self::InGap => "in_gap",
+            Self::Resumed => "resumed",
+            Self::Unrecorded => "unrecorded",
+        }
+    }
+}
+
+impl Key for End {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Observed => "observed",
+            Self::Unwound => "unwound",
+            Self::TailCall => "tail_call",
+            Self::Suspended => "suspended",
+            Self::Lost => "lost",
+            Self::Open => "open",
+        }
+    }
+}
+
+impl Key for GapKind {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Overwritten => "overwritten",
+            Self::Missing => "missing",
+            Self::Thinned => "dropped",
+            Self::SlowCallsOnly => "slow_calls_only",
+            Self::Paused => "paused",
+            Self::Unattributed => "unattributed",
+        }
+    }
+}
+
+impl Key for StackEnd {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Outermost => "outermost",
+            Self::Fiber => "fiber",
+            Self::NoRegisters => "no_registers",
+            Self::BadReturnAddress(_) => "bad_return_address",
+            Self::Unreadable(_) => "unreadable",
+            Self::NoUnwindInfo(_) => "no_unwind_info",
+            Self::Loops => "loops",
+            Self::TooDeep(_) => "too_deep",
+        }
+    }
+}
+
+impl Key for FoundBy {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Registers => "registers",
+            Self::Cfi => "cfi",
+            Self::SignalFrame => "signal_frame",
+            Self::BadCall => "bad_call",
+            Self::FramePointer => "frame_pointer",
+            Self::Ring => "ring",
+        }
+    }
+}
+
+impl Key for ModuleStatus {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Verified => "verified",
+            Self::Unverified => "unverified",
+            Self::Mismatched => "mismatched",
+            Self::Missing => "missing",
+        }
+    }
+}
