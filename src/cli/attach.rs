@@ -24,7 +24,7 @@ pub struct Attach {
 
 impl Attach {
     pub fn run(self) -> Result<ExitCode> {
-        let evidence = Evidence::of_process(self.pid, self.reading.guide(self.binary.as_deref())?)?;
+        let evidence = Evidence::of_process(self.pid, self.reading.read_options(self.binary.as_deref())?)?;
         let stem = evidence.process_name();
         self.writing.deliver(evidence, &self.reading, stem.as_ref())?;
         Ok(ExitCode::SUCCESS)

@@ -61,9 +61,9 @@ impl Ci {
     }
 
     fn report(&self, core: &Path, folders: &[PathBuf]) -> Result<Crash> {
-        let mut guide = self.reading.guide(None)?;
-        guide.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
-        let delivered = self.filing.file(Evidence::of_file(&Input::new(core), guide)?, &self.reading, "")?;
+        let mut read_options = self.reading.read_options(None)?;
+        read_options.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
+        let delivered = self.filing.file(Evidence::of_file(&Input::new(core), read_options)?, &self.reading, "")?;
         if !self.filing.content.json {
             console::print(without_commands(&format!(
                 "==== {}\n",

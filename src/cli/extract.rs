@@ -47,7 +47,7 @@ impl Extract {
         if self.list_snapshots {
             return console::print(input.list_snapshots()?).map(|()| ExitCode::SUCCESS);
         }
-        let mut evidence = Evidence::of_file(&input, self.reading.guide(self.binary.as_deref())?)?;
+        let mut evidence = Evidence::of_file(&input, self.reading.read_options(self.binary.as_deref())?)?;
         bar.clear();
         evidence.note_if_alive(&self.input);
         self.writing.deliver(evidence, &self.reading, input.stem().as_ref())?;

@@ -33,14 +33,14 @@ impl Gdb {
     pub fn run(self) -> Result<ExitCode> {
         let socket =
             std::io::stdin().as_fd().try_clone_to_owned().map_err(|error| Error::reading("gdb".as_ref(), &error))?;
-        let (mut evidence, name) = Evidence::of_gdb(socket.into(), self.reading.guide(None)?)?;
+        let (mut evidence, name) = Evidence::of_gdb(socket.into(), self.reading.read_options(None)?)?;
         let Some(path) = &self.funtrace else {
             return self.writing.deliver(evidence, &self.reading, name.as_ref()).map(|()| ExitCode::SUCCESS);
         };
         let names = evidence.names(Lines::AroundCrash);
         let timeline = evidence.timeline(&names, &self.reading.selection())?;
         timeline.diagnostics.iter().for_each(|each| console::say(format!("{} {}", each.message, each.remedy)));
-        if timeline.threads.iter().all(|thread| thread.calls.is_empty()) {
+        if timeline.lanes.iter().all(|thread| thread.calls.is_empty()) {
             return Err(Error::new(
                 "no call has been recorded, so no file is written",
                 "let a traced program run first",

@@ -9,7 +9,7 @@ use clap::Args;
 use crate::base::error::{Error, Result};
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::library::Options;
-use crate::pipeline::Guide;
+use crate::pipeline::ReadOptions;
 use crate::rebuild::Selection;
 
 /// What to read, and how much of it to keep.
@@ -111,10 +111,10 @@ impl Reading {
         }
     }
 
-    pub fn guide(&self, binary: Option<&Path>) -> Result<Guide> {
-        let mut guide = Options { binary: binary.map(Path::to_path_buf), ..self.options() }.guide()?;
-        guide.search.replacements = funtrace_replacements()?;
-        Ok(guide)
+    pub fn read_options(&self, binary: Option<&Path>) -> Result<ReadOptions> {
+        let mut read_options = Options { binary: binary.map(Path::to_path_buf), ..self.options() }.read_options()?;
+        read_options.search.replacements = funtrace_replacements()?;
+        Ok(read_options)
     }
 
     pub fn selection(&self) -> Selection {

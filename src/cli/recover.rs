@@ -47,7 +47,7 @@ impl Recover {
     }
 
     fn recover(&self, path: &Path) -> Result<()> {
-        let evidence = Evidence::of_file(&Input::new(path), self.reading.guide(None)?)?;
+        let evidence = Evidence::of_file(&Input::new(path), self.reading.read_options(None)?)?;
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string().replace([':', '-', '.'], "");
         let delivered = self.filing.file(evidence, &self.reading, &format!("{PREFIX}{now}-"))?;
         self.filing.print(&delivered)?;

@@ -31,14 +31,14 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<ExitCode> {
         // A mistake in a layout should not wait for a crash to be found.
-        self.reading.guide(None)?;
+        self.reading.read_options(None)?;
         let report = |evidence: Result<Evidence>| {
             let delivered = self.filing.file(evidence?, &self.reading, "")?;
             self.filing.print(&delivered)?;
             delivered.failure.map_or(Ok(()), Err)
         };
         let mut found = |evidence| report(evidence).unwrap_or_else(console::say);
-        let mut supervisor = Supervisor { guide: &|| self.reading.guide(None), found: &mut found };
+        let mut supervisor = Supervisor { read_options: &|| self.reading.read_options(None), found: &mut found };
         Ok(match supervisor.run(command_of(&self.command), self.timeout)? {
             Outcome::Ended(status) => super::exit_code_of(status),
             Outcome::TimedOut => {

@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use crate::base::bytes::Fields;
 use crate::base::diagnostic::TIMED_OUT;
 use crate::base::error::{Error, Result};
-use crate::pipeline::{Evidence, Guide, Input, left_ring_files};
+use crate::pipeline::{Evidence, Input, ReadOptions, left_ring_files};
 
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
@@ -34,7 +34,7 @@ pub enum Outcome {
 }
 
 pub struct Supervisor<'a> {
-    pub guide: &'a dyn Fn() -> Result<Guide>,
+    pub read_options: &'a dyn Fn() -> Result<ReadOptions>,
     /// Gets each process that was read, or why it could not be.
     pub found: &'a mut dyn FnMut(Result<Evidence>),
 }
@@ -96,7 +96,8 @@ impl Supervisor<'_> {
         line.set_read_timeout(Some(Duration::from_secs(5))).ok();
         BufReader::new(line.take(libc::PATH_MAX as u64)).read_until(0, &mut path).ok();
         let Ok(peer) = getsockopt(line, PeerCredentials) else { return };
-        let evidence = (self.guide)().and_then(|guide| Evidence::of_process(peer.pid() as u32, guide));
+        let evidence =
+            (self.read_options)().and_then(|read_options| Evidence::of_process(peer.pid() as u32, read_options));
         if let Some(name) = path.c_path().file_name().filter(|_| evidence.is_ok()) {
             std::fs::remove_file(folder.path().join(name)).ok();
         }
@@ -109,7 +110,8 @@ impl Supervisor<'_> {
 
     fn read_deaths(&mut self, folder: &TempDir, statuses: &BTreeMap<u32, ExitStatus>) {
         for (path, _lock) in left_ring_files(folder.path()) {
-            let evidence = (self.guide)().and_then(|guide| Evidence::of_file(&Input::new(&path), guide));
+            let evidence =
+                (self.read_options)().and_then(|read_options| Evidence::of_file(&Input::new(&path), read_options));
             let status = evidence.as_ref().ok().and_then(|evidence| statuses.get(&evidence.capture.pid?));
             // It left by a system call of its own.
             if status.is_some_and(ExitStatus::success) {
@@ -124,7 +126,7 @@ impl Supervisor<'_> {
 
     /// Reads them all before it kills any, since one's death may wake another.
     fn read_hangs(&mut self, timeout: Duration) {
-        let read = |pid| (self.guide)().and_then(|guide| Evidence::of_process(pid, guide));
+        let read = |pid| (self.read_options)().and_then(|read_options| Evidence::of_process(pid, read_options));
         let all: Vec<_> = descendants().into_iter().map(read).collect();
         // A dying process can still leave a child behind.
         for _ in 0..500 {

@@ -1,7 +1,7 @@
 //! What the targets in fuzz/ call. Each takes any bytes all the way to every output.
 
 use crate::base::bytes::word_pairs;
-use crate::pipeline::{Evidence, Guide};
+use crate::pipeline::{Evidence, ReadOptions};
 use crate::read::target::ring_file::THREAD_MAGIC;
 use crate::rebuild::Selection;
 use crate::render::{self, report::Report};
@@ -9,12 +9,12 @@ use crate::resolve::Lines;
 
 /// A core, a ring file, a bundle or a funtrace.raw.
 pub fn input(bytes: Vec<u8>) {
-    let Ok(mut evidence) = Evidence::of_bytes(bytes, "input", Guide::default(), None) else { return };
+    let Ok(mut evidence) = Evidence::of_bytes(bytes, "input", ReadOptions::default(), None) else { return };
     let names = evidence.names(Lines::AroundCrash);
     let Ok(timeline) = evidence.timeline(&names, &Selection { max_calls: Some(200), ..Selection::default() }) else {
         return;
     };
-    for thread in &timeline.threads {
+    for thread in &timeline.lanes {
         let mut ends = Vec::new();
         for call in &thread.calls {
             ends.truncate(call.depth as usize);

@@ -12,7 +12,7 @@ use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output;
-use crate::pipeline::{Evidence, Guide, Input};
+use crate::pipeline::{Evidence, Input, ReadOptions};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
 use crate::resolve::Lines;
@@ -55,7 +55,7 @@ impl Default for Options {
 }
 
 impl Options {
-    pub(crate) fn guide(&self) -> Result<Guide> {
+    pub(crate) fn read_options(&self) -> Result<ReadOptions> {
         let search = crate::read::image::Search {
             binary: self.binary.clone(),
             sysroot: self.sysroot.clone(),
@@ -63,8 +63,8 @@ impl Options {
             substitutions: self.substitute_paths.clone(),
             ..Default::default()
         };
-        let layouts = self.layouts.iter().map(|path| crate::pipeline::Layout::load(path));
-        Ok(Guide { search, layouts: layouts.collect::<Result<_>>()? })
+        let layouts = self.layouts.iter().map(|path| crate::pipeline::LayoutFile::load(path));
+        Ok(ReadOptions { search, layouts: layouts.collect::<Result<_>>()? })
     }
 
     pub(crate) fn selection(&self) -> Selection {
@@ -85,7 +85,7 @@ pub struct Report {
 ///
 /// Only when there is no result at all. What a partial result lacks is among its diagnostics.
 pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
-    let mut evidence = Evidence::of_file(&Input::new(input.as_ref()), options.guide()?)?;
+    let mut evidence = Evidence::of_file(&Input::new(input.as_ref()), options.read_options()?)?;
     evidence.note_if_alive(input.as_ref());
     let names = evidence.names(Lines::Everywhere);
     let timeline = evidence.timeline(&names, &options.selection())?;

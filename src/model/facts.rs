@@ -3,7 +3,6 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal {
     pub number: i32,

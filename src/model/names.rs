@@ -13,7 +13,7 @@ use crate::model::timeline::{Function, FunctionId, Place};
 pub struct Names {
     pub functions: Vec<Function>,
     /// One for each function.
-    pub traits: Vec<Traits>,
+    pub properties: Vec<CodeProperties>,
     /// For every address in an event or a shadow stack.
     pub function_at: FxHashMap<u64, FunctionId>,
     /// For the label of every mark. Labels with one text share a function.
@@ -26,7 +26,7 @@ pub struct Names {
 
 /// What a function's name and code tell about its events.
 #[derive(Debug, Clone, Default)]
-pub struct Traits {
+pub struct CodeProperties {
     pub has_symbol: bool,
     /// False if its extent is unknown, so that two addresses in it count as two functions.
     pub has_extent: bool,
@@ -58,22 +58,22 @@ impl Names {
             let has_places = !site.places.is_empty() && site.places.end as usize <= self.places.len();
             has_places && site.places.len() == site.functions.len() && site.functions.iter().flatten().all(is_function)
         };
-        self.traits.len() == self.functions.len()
+        self.properties.len() == self.functions.len()
             && self.function_at.values().chain(self.labels.values()).all(is_function)
             && self.sites.values().all(is_site)
     }
 
-    pub fn add(&mut self, function: Function, traits: Traits) -> FunctionId {
+    pub fn add(&mut self, function: Function, properties: CodeProperties) -> FunctionId {
         self.functions.push(function);
-        self.traits.push(traits);
+        self.properties.push(properties);
         FunctionId(self.functions.len() as u32 - 1)
     }
 
-    pub fn traits_of(&self, function: FunctionId) -> &Traits {
-        &self.traits[function.index()]
+    pub fn properties_of(&self, function: FunctionId) -> &CodeProperties {
+        &self.properties[function.index()]
     }
 
     pub fn calls_directly(&self, caller: FunctionId, callee: FunctionId) -> bool {
-        self.traits_of(caller).callees.contains(&callee.0)
+        self.properties_of(caller).callees.contains(&callee.0)
     }
 }

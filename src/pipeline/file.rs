@@ -8,7 +8,7 @@ use std::path::Path;
 
 use memmap2::Mmap;
 
-use super::{Evidence, Guide};
+use super::{Evidence, ReadOptions};
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
 use crate::base::error::{Error, Result};
 use crate::base::files;
@@ -105,9 +105,9 @@ impl<'a> Input<'a> {
 }
 
 impl Evidence {
-    pub fn of_file(input: &Input, guide: Guide) -> Result<Self> {
+    pub fn of_file(input: &Input, options: ReadOptions) -> Result<Self> {
         let (bytes, trouble) = input.open()?;
-        let mut evidence = Self::of_bytes(bytes, &input.name(), guide, input.snapshot)?;
+        let mut evidence = Self::of_bytes(bytes, &input.name(), options, input.snapshot)?;
         evidence.capture.diagnostics.splice(..0, trouble);
         Ok(evidence)
     }
@@ -116,24 +116,24 @@ impl Evidence {
     pub fn of_bytes(
         bytes: impl Deref<Target = [u8]> + Sync + 'static,
         name: &str,
-        guide: Guide,
+        options: ReadOptions,
         snapshot: Option<usize>,
     ) -> Result<Self> {
         if snapshot.is_some() && !raw::is_raw(&bytes) {
             return Err(has_no_snapshots(name));
         } else if core::is_core(&bytes) {
-            return Self::of_target(&ring_file::fill_core(core::open(bytes, name)?), guide);
+            return Self::of_target(&ring_file::fill_core(core::open(bytes, name)?), options);
         }
         let mut evidence = if raw::is_raw(&bytes) {
-            Self::of_funtrace_raw(&bytes, name, guide.search, snapshot)
+            Self::of_funtrace_raw(&bytes, name, options.search, snapshot)
         } else if ring_file::is_ring_file(&bytes) {
-            Self::of_ring_file(&ring_file::open(bytes), name, guide.search)
+            Self::of_ring_file(&ring_file::open(bytes), name, options.search)
         } else if bundle::is_bundle(&bytes) {
-            Self::of_bundle(&bytes, name, guide.search)
+            Self::of_bundle(&bytes, name, options.search)
         } else {
             Err(not_an_input(&bytes, name))
         }?;
-        if !guide.layouts.is_empty() {
+        if !options.layouts.is_empty() {
             let message = format!("--layout does not apply to {name}, which does not hold the process's memory.");
             evidence.capture.diagnostics.push(LAYOUT_UNUSED.because(message));
         }

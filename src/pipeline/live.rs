@@ -1,12 +1,12 @@
 //! Reads a live process with the shortest pause.
 
-use super::{Evidence, Guide, capture};
+use super::{Evidence, ReadOptions, capture};
 use crate::base::error::Result;
 use crate::read::image::{Image, Locator};
 use crate::read::target::live::Live;
 
 impl Evidence {
-    pub fn of_process(pid: u32, Guide { mut search, layouts }: Guide) -> Result<Self> {
+    pub fn of_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions) -> Result<Self> {
         let live = Live::open(pid)?;
         let running = live.running()?;
         search.fallbacks = live.file_handles(&running.process);

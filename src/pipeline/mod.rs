@@ -26,16 +26,16 @@ use crate::read::unwind::Unwinder;
 use crate::rebuild::{Selection, rebuild};
 use crate::resolve::{self, Lines};
 
-pub use crate::read::ring::Layout;
+pub use crate::read::ring::LayoutFile;
 pub use file::Input;
 pub use ring_file::left_ring_files;
 pub use search_cores::{explain_no_cores, find_cores};
 
 /// Where a process's files are, and which in-house rings it has.
 #[derive(Default)]
-pub struct Guide {
+pub struct ReadOptions {
     pub search: Search,
-    pub layouts: Vec<Layout>,
+    pub layouts: Vec<LayoutFile>,
 }
 
 /// A process as it was read.
@@ -51,7 +51,7 @@ impl Evidence {
         Self { capture, image, stored_names: None }
     }
 
-    pub fn of_target(target: &Target, Guide { search, layouts }: Guide) -> Result<Self> {
+    pub fn of_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Self> {
         let mut image = Image::of_target(target, Locator::new(search)?)?;
         let capture = capture(target, &mut image, &layouts);
         Ok(Self::new(capture, image))
@@ -95,11 +95,11 @@ impl Evidence {
 }
 
 /// Everything that needs the process's memory. Unloaded libraries join `image`.
-fn capture(target: &Target, image: &mut Image, layouts: &[Layout]) -> Capture {
+fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Capture {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
     let share = (MAX_FRAMES_OF_OTHERS / process.threads.len().max(1)).min(MAX_FRAMES);
-    let unwind = |unwinder: &mut Unwinder, thread: &crate::read::target::Thread| capture::Thread {
+    let unwind = |unwinder: &mut Unwinder, thread: &crate::read::target::StoppedThread| capture::CapturedThread {
         tid: thread.tid,
         name: thread.name.clone(),
         thread_pointer: thread.registers.thread_pointer,
@@ -108,7 +108,7 @@ fn capture(target: &Target, image: &mut Image, layouts: &[Layout]) -> Capture {
             .stack(&thread.registers, if Some(thread.tid) == process.crashed_tid { MAX_FRAMES } else { share }),
         wait: unwinder.wait(&thread.registers),
     };
-    let (found, mut threads): (_, Vec<capture::Thread>) = rayon::join(
+    let (found, mut threads): (_, Vec<capture::CapturedThread>) = rayon::join(
         || ring::read(&ring::Source { process, memory: &memory, image, layouts }),
         || process.threads.par_iter().map_init(|| Unwinder::new(process, &memory, image), unwind).collect(),
     );

@@ -10,7 +10,7 @@ use crate::model::names::Names;
 use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Place, Stack};
 
 /// What the join needs to know about a frame.
-pub struct Located {
+pub struct JoinableFrame {
     pub function: Option<FunctionId>,
     pub is_inlined: bool,
     /// Found by rule, not by guess.
@@ -18,7 +18,7 @@ pub struct Located {
     memory: Option<Range<u64>>,
 }
 
-impl Located {
+impl JoinableFrame {
     /// Whether a recorder's frame address belongs to this frame, if that can be told.
     pub fn holds(&self, frame_address: u64) -> Option<bool> {
         // Eight bytes up is the return address, which is in the frame even before the prologue has run.
@@ -27,13 +27,14 @@ impl Located {
 }
 
 /// The recorder's own frames are left out if `hide_hooks`: they are not the program's.
-pub fn expand(stack: &capture::Stack, names: &Names, hide_hooks: bool) -> (Stack, Vec<Located>) {
-    let is_hook = |frame: &capture::Frame| names.sites.get(&frame.code_address()).is_some_and(|site| site.is_hook);
+pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) -> (Stack, Vec<JoinableFrame>) {
+    let is_hook =
+        |frame: &capture::UnwoundFrame| names.sites.get(&frame.code_address()).is_some_and(|site| site.is_hook);
     let innermost = stack.frames.iter().take(12).take_while(|frame| !frame.is_signal).enumerate();
     let hook = innermost.filter(|(_, frame)| hide_hooks && is_hook(frame)).last();
     let shown = &stack.frames[hook.map_or(0, |(index, _)| index + 1).min(stack.frames.len().saturating_sub(1))..];
 
-    let (mut frames, mut located) = (Vec::with_capacity(shown.len()), Vec::with_capacity(shown.len()));
+    let (mut frames, mut joinable) = (Vec::with_capacity(shown.len()), Vec::with_capacity(shown.len()));
     for (index, frame) in shown.iter().enumerate() {
         let Some(site) = names.sites.get(&frame.code_address()) else { continue };
         let is_sure = frame.found_by != FoundBy::FramePointer;
@@ -48,7 +49,7 @@ pub fn expand(stack: &capture::Stack, names: &Names, hide_hooks: bool) -> (Stack
                 is_signal: frame.is_signal,
                 running: None,
             });
-            located.push(Located {
+            joinable.push(JoinableFrame {
                 function,
                 is_inlined: place + 1 < site.places.end,
                 is_sure,
@@ -56,7 +57,7 @@ pub fn expand(stack: &capture::Stack, names: &Names, hide_hooks: bool) -> (Stack
             });
         }
     }
-    (Stack { frames, end: stack.end.clone() }, located)
+    (Stack { frames, end: stack.end.clone() }, joinable)
 }
 
 /// Stands in for a stack that was not saved. It has no lines: a ring does not know where a call has got to.
@@ -81,7 +82,7 @@ pub fn of_open_calls(calls: &[Call], functions: &[Function], places: &mut Vec<Pl
 }
 
 /// Whether the fault is at the tip of the stack that was running.
-pub fn is_overflow(stack: &capture::Stack, fault: Option<Signal>) -> bool {
+pub fn is_overflow(stack: &capture::UnwoundStack, fault: Option<Signal>) -> bool {
     const REACH: u64 = 4096;
     let beneath_handler =
         stack.frames.iter().rposition(|frame| frame.is_signal).filter(|_| stack.handled_fault.is_some());

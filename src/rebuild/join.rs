@@ -15,7 +15,7 @@
 use rustc_hash::FxHashSet;
 
 use super::align::{Anchor, align};
-use super::frames::Located;
+use super::frames::JoinableFrame;
 use super::jumps::end_abandoned;
 use super::replay::Replay;
 use crate::model::capture::Shadow;
@@ -87,14 +87,19 @@ impl<'a, 'b> Join<'a, 'b> {
         }
     }
 
-    /// `located` has one entry for each frame. Returns the functions of the calls that are not on the stack.
-    pub fn with_stack(mut self, stack: &mut Stack, located: &[Located], shadow: Option<&Shadow>) -> Vec<FunctionId> {
-        let frames: Vec<usize> = (0..located.len()).rev().collect();
+    /// `joinable` has one entry for each frame. Returns the functions of the calls that are not on the stack.
+    pub fn with_stack(
+        mut self,
+        stack: &mut Stack,
+        joinable: &[JoinableFrame],
+        shadow: Option<&Shadow>,
+    ) -> Vec<FunctionId> {
+        let frames: Vec<usize> = (0..joinable.len()).rev().collect();
         let has_lost_entries = self.replay.floor.1 != Start::Unrecorded;
         let counted = self.open.partition_point(|each| each.depth.is_some());
         let is_instrumented = |frame: &usize| {
-            !located[*frame].is_inlined
-                && located[*frame].function.is_some_and(|id| self.replay.names.traits_of(id).is_instrumented)
+            !joinable[*frame].is_inlined
+                && joinable[*frame].function.is_some_and(|id| self.replay.names.properties_of(id).is_instrumented)
         };
 
         let anchor = if stack.end == StackEnd::Outermost && (shadow.is_some() || !has_lost_entries) {
@@ -105,18 +110,18 @@ impl<'a, 'b> Join<'a, 'b> {
         let (matches, restored): (Vec<_>, Vec<usize>) = match shadow {
             // Between the shadow stack and the ring lie calls of which only the number is known.
             Some(shadow) if shadow.excess > 0 && anchor == Anchor::Outermost => {
-                let mut matches = self.pair(&self.open[..counted], &frames, located, anchor);
+                let mut matches = self.pair(&self.open[..counted], &frames, joinable, anchor);
                 let inner = |than: Option<&usize>| &frames[than.map_or(0, |frame| frames.len() - frame)..];
                 let missing =
                     (shadow.excess as usize).saturating_sub(self.open.len() - counted) * usize::from(has_lost_entries);
                 let deeper = inner(matches.iter().flatten().last());
                 let restored: Vec<usize> = deeper.iter().copied().filter(is_instrumented).take(missing).collect();
                 let rest = if restored.is_empty() { deeper } else { inner(restored.last()) };
-                matches.extend(self.pair(&self.open[counted..], rest, located, anchor));
+                matches.extend(self.pair(&self.open[counted..], rest, joinable, anchor));
                 (matches, restored)
             }
             _ => {
-                let matches = self.pair(&self.open, &frames, located, anchor);
+                let matches = self.pair(&self.open, &frames, joinable, anchor);
                 let outermost_match = matches.iter().flatten().next().copied();
                 let may_restore = shadow.is_none() && has_lost_entries;
                 let outer = frames.iter().copied().take_while(|&frame| may_restore && Some(frame) != outermost_match);
@@ -127,7 +132,7 @@ impl<'a, 'b> Join<'a, 'b> {
         let (floor, started) = self.replay.floor;
         for &frame in &restored {
             stack.frames[frame].running = Some((floor, started));
-            self.replay.inferred.extend(located[frame].function.map(|function| Call::open(function, floor, started)));
+            self.replay.inferred.extend(joinable[frame].function.map(|function| Call::open(function, floor, started)));
         }
         for (candidate, frame) in self.open.clone().into_iter().zip(&matches) {
             if let Some(frame) = *frame {
@@ -135,26 +140,32 @@ impl<'a, 'b> Join<'a, 'b> {
                 stack.frames[frame].running = Some((call.start, call.started));
             }
         }
-        let caller = restored.last().and_then(|&frame| located[frame].function);
+        let caller = restored.last().and_then(|&frame| joinable[frame].function);
         self.end_absent_calls(
             &matches,
             caller,
-            stack.end == StackEnd::Outermost && located.iter().all(|each| each.is_sure),
+            stack.end == StackEnd::Outermost && joinable.iter().all(|each| each.is_sure),
         )
     }
 
-    fn pair(&self, calls: &[Candidate], frames: &[usize], located: &[Located], anchor: Anchor) -> Vec<Option<usize>> {
+    fn pair(
+        &self,
+        calls: &[Candidate],
+        frames: &[usize],
+        joinable: &[JoinableFrame],
+        anchor: Anchor,
+    ) -> Vec<Option<usize>> {
         let wanted: FxHashSet<FunctionId> = calls.iter().map(|call| call.function).collect();
         let is_nameless =
-            |frame: &Located| frame.function.is_some_and(|id| !self.replay.names.traits_of(id).has_symbol);
+            |frame: &JoinableFrame| frame.function.is_some_and(|id| !self.replay.names.properties_of(id).has_symbol);
         let attempt = |with_inlined: bool| {
-            let is_relevant = |frame: &Located| {
+            let is_relevant = |frame: &JoinableFrame| {
                 (with_inlined || !frame.is_inlined)
                     && (is_nameless(frame) || frame.function.is_some_and(|id| wanted.contains(&id)))
             };
-            let frames: Vec<usize> = frames.iter().copied().filter(|&frame| is_relevant(&located[frame])).collect();
+            let frames: Vec<usize> = frames.iter().copied().filter(|&frame| is_relevant(&joinable[frame])).collect();
             let fits = |call: usize, frame: usize| {
-                let (call, frame) = (&calls[call], &located[frames[frame]]);
+                let (call, frame) = (&calls[call], &joinable[frames[frame]]);
                 match call.frame_address.and_then(|address| frame.holds(address)) {
                     Some(holds) => holds && (frame.function == Some(call.function) || is_nameless(frame)),
                     None => frame.function == Some(call.function) && !call.has_jumped,
@@ -183,8 +194,9 @@ impl<'a, 'b> Join<'a, 'b> {
         let mut is_alive = vec![!is_proof; self.open.len()];
         for (index, each) in self.open.iter().enumerate().rev() {
             let jumped_to_live = each.has_jumped && is_alive.get(index + 1) == Some(&true);
-            is_alive[index] |=
-                matches[index].is_some() || jumped_to_live || !self.replay.names.traits_of(each.function).has_extent;
+            is_alive[index] |= matches[index].is_some()
+                || jumped_to_live
+                || !self.replay.names.properties_of(each.function).has_extent;
         }
         let mut absent = Vec::new();
         let mut position = 0;

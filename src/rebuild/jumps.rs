@@ -55,7 +55,7 @@ pub fn end_abandoned(
             let caller = alive.iter().rev().take(MAX_SEARCH).position(|&each| is_caller(calls[each].function));
             match caller.map(|skipped| alive.len() - skipped).or(survivor.is_some_and(is_caller).then_some(0)) {
                 Some(keep) => end(calls, &mut alive, keep, call.start),
-                None => calls[index].caller_is_uncertain = !names.traits_of(call.function).is_runtime,
+                None => calls[index].caller_is_uncertain = !names.properties_of(call.function).is_runtime,
             }
         }
         if let Some(rest) = later_dead.strip_prefix(&[index]) {

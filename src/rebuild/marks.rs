@@ -68,7 +68,11 @@ pub fn rebuild(
 }
 
 /// No two have the same time.
-fn in_order<'a>(marks: &'a capture::Marks, timed: &[(Nanos, usize)], scale: Scale) -> Vec<(Nanos, &'a capture::Mark)> {
+fn in_order<'a>(
+    marks: &'a capture::Marks,
+    timed: &[(Nanos, usize)],
+    scale: Scale,
+) -> Vec<(Nanos, &'a capture::RecordedMark)> {
     let mut next = timed.first().map_or(0, |&(time, _)| time);
     let older = marks.older.iter().rev().map(|mark| {
         next = scale.time_of(mark.ticks).min(next - 1);
@@ -93,7 +97,7 @@ impl Pairing {
         self.floor = (gap.span.end, if gap.kind == GapKind::Overwritten { Start::BeforeRing } else { Start::InGap });
     }
 
-    fn apply(&mut self, time: Nanos, mark: &capture::Mark, name: Option<FunctionId>) {
+    fn apply(&mut self, time: Nanos, mark: &capture::RecordedMark, name: Option<FunctionId>) {
         match (mark.kind, name) {
             (MarkKind::End, _) => self.end(time, mark, name),
             (MarkKind::Begin, Some(name)) => {
@@ -116,7 +120,7 @@ impl Pairing {
         NonZeroU32::new(self.marked.span_values.len() as u32)
     }
 
-    fn end(&mut self, time: Nanos, mark: &capture::Mark, name: Option<FunctionId>) {
+    fn end(&mut self, time: Nanos, mark: &capture::RecordedMark, name: Option<FunctionId>) {
         let is_its_begin = |&index: &usize| name.is_none_or(|name| self.marked.spans[index].function == name);
         let at_end: Vec<NamedValue> = mark
             .values

@@ -7,6 +7,7 @@ mod deadlock;
 mod frames;
 mod join;
 mod jumps;
+mod lane;
 mod marks;
 mod nest;
 mod pairing;
@@ -16,7 +17,6 @@ mod slow;
 #[cfg(test)]
 mod tests;
 mod thin;
-mod thread;
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ use crate::base::diagnostic::{CLOCK_UNKNOWN, CLOCKS_UNRELATED, RECURSION_FOLDED}
 use crate::base::error::Result;
 use crate::model::capture::{Capture, Recording};
 use crate::model::names::Names;
-use crate::model::timeline::{Nanos, Thread, Timeline};
+use crate::model::timeline::{Lane, Nanos, Timeline};
 use clock::Scale;
 
 /// What to keep.
@@ -62,8 +62,9 @@ pub fn rebuild(capture: &Capture, names: &Names, selection: &Selection) -> Resul
     let scales = clock::relate(&capture.recordings);
     set_end(&mut timeline, &capture.recordings, &scales);
 
-    let parts = pairing::pair(capture, &scales, timeline.is_stack_overflow);
-    let outer_tids: FxHashMap<u32, u32> = parts.iter().rev().map(|parts| (parts.inner_tid(), parts.tid())).collect();
+    let sources = pairing::pair(capture, &scales, timeline.is_stack_overflow);
+    let outer_tids: FxHashMap<u32, u32> =
+        sources.iter().rev().map(|sources| (sources.inner_tid(), sources.tid())).collect();
     let outer_tid = |inner: u32| outer_tids.get(&inner).copied().unwrap_or(inner);
     timeline.deadlocks = deadlock::cycles(
         capture
@@ -72,11 +73,11 @@ pub fn rebuild(capture: &Capture, names: &Names, selection: &Selection) -> Resul
             .filter_map(|thread| Some((thread.tid, outer_tid(thread.wait.as_ref()?.mutex?.owner_tid))))
             .collect(),
     );
-    let parts = pairing::select(parts, &selection.threads)?;
-    for rebuilt in parts.par_iter().map(|parts| parts.rebuild(names)).collect::<Vec<_>>() {
+    let sources = pairing::select(sources, &selection.threads)?;
+    for rebuilt in sources.par_iter().map(|sources| sources.rebuild(names)).collect::<Vec<_>>() {
         timeline.diagnostics.extend(rebuilt.diagnostics);
         for (mut thread, is_too_deep) in rebuilt.lanes {
-            let has_calls = thread.history.as_ref().is_some_and(|history| !history.has_spans);
+            let has_calls = thread.coverage.as_ref().is_some_and(|history| !history.has_spans);
             if has_calls && thread.stack.is_none() && !thread.has_exited && !thread.is_extra {
                 thread.stack = frames::of_open_calls(&thread.calls, &timeline.functions, &mut timeline.places);
             }
@@ -89,14 +90,14 @@ pub fn rebuild(capture: &Capture, names: &Names, selection: &Selection) -> Resul
             if let Some(mutex) = thread.wait.as_mut().and_then(|wait| wait.mutex.as_mut()) {
                 mutex.owner_tid = outer_tid(mutex.owner_tid);
             }
-            timeline.threads.push(thread);
+            timeline.lanes.push(thread);
         }
     }
-    assign_lanes(&mut timeline.threads);
+    assign_track_ids(&mut timeline.lanes);
 
     let firsts =
-        |thread: &Thread| [thread.calls.first().map(|call| call.start), thread.marks.first().map(|mark| mark.time - 1)];
-    let earliest = timeline.threads.iter().flat_map(firsts).flatten().min();
+        |thread: &Lane| [thread.calls.first().map(|call| call.start), thread.marks.first().map(|mark| mark.time - 1)];
+    let earliest = timeline.lanes.iter().flat_map(firsts).flatten().min();
     let wanted = selection.last.and_then(|last| Nanos::try_from(last.as_nanos()).ok()).map_or(Nanos::MIN, |ns| -ns);
     let asked = capture.window_ns.and_then(|ns| Nanos::try_from(ns).ok()).map_or(Nanos::MIN, |ns| -ns);
     timeline.start = earliest.unwrap_or(0).max(wanted).max(asked);
@@ -128,12 +129,12 @@ fn set_end(timeline: &mut Timeline, recordings: &[Recording], scales: &[Scale]) 
     }
 }
 
-fn assign_lanes(threads: &mut [Thread]) {
+fn assign_track_ids(threads: &mut [Lane]) {
     /// Above any real tid.
     const FIRST_SPARE: u32 = 1 << 23;
     let mut taken = FxHashSet::default();
     for (thread, spare) in threads.iter_mut().zip(FIRST_SPARE..) {
         let is_usable = (1..FIRST_SPARE).contains(&thread.tid) && taken.insert(thread.tid);
-        thread.lane = if is_usable { thread.tid } else { spare };
+        thread.track_id = if is_usable { thread.tid } else { spare };
     }
 }

@@ -3,20 +3,20 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Scale;
-use super::thread::{Parts, Recorded};
+use super::lane::{LaneSources, Recorded};
 use crate::base::error::{Error, Result};
-use crate::model::capture::{Capture, History, Thread};
+use crate::model::capture::{Capture, CapturedThread, History};
 
 struct Living<'a> {
-    by_pointer: FxHashMap<u64, &'a Thread>,
+    by_pointer: FxHashMap<u64, &'a CapturedThread>,
     /// By the tid that the process knows.
-    by_tid: FxHashMap<u32, &'a Thread>,
+    by_tid: FxHashMap<u32, &'a CapturedThread>,
 }
 
 impl<'a> Living<'a> {
     /// Tids differ across PID namespaces and after a fork, so the thread pointer decides where both sides have
     /// one. A thread that has exited may share either with a live one.
-    fn thread_of(&self, history: &History) -> Option<&'a Thread> {
+    fn thread_of(&self, history: &History) -> Option<&'a CapturedThread> {
         let same_tid = self.by_tid.get(&history.tid).copied();
         let same_pointer = history.thread_pointer.and_then(|pointer| self.by_pointer.get(&pointer)).copied();
         match history.has_exited {
@@ -30,7 +30,7 @@ impl<'a> Living<'a> {
 }
 
 /// The crashed thread comes first, and a thread's histories follow one another.
-pub fn pair<'a>(capture: &'a Capture, scales: &[Scale], is_stack_overflow: bool) -> Vec<Parts<'a>> {
+pub fn pair<'a>(capture: &'a Capture, scales: &[Scale], is_stack_overflow: bool) -> Vec<LaneSources<'a>> {
     let living = Living {
         by_pointer: capture.threads.iter().filter_map(|thread| Some((thread.thread_pointer?, thread))).collect(),
         by_tid: capture.threads.iter().map(|thread| (thread.inner_tid.unwrap_or(thread.tid), thread)).collect(),
@@ -44,34 +44,36 @@ pub fn pair<'a>(capture: &'a Capture, scales: &[Scale], is_stack_overflow: bool)
             // Of the recorders of calls, each has one ring for a thread, so a second is an earlier thread's.
             let live = living.thread_of(history).filter(|thread| taken.insert(thread.tid) || history.has_only_marks());
             let is_gone = history.thread_pointer.is_none() && history.tid != 0 && has_same_tids;
-            all.push(Parts {
+            all.push(LaneSources {
                 live,
                 recorded: Some(Recorded { recorder: &recording.recorder, history, scale }),
                 is_extra: live.is_some_and(|thread| !with_history.insert(thread.tid)),
                 has_exited: live.is_none() && (history.has_exited || is_gone),
-                ..Parts::default()
+                ..LaneSources::default()
             });
         }
     }
     let unrecorded = capture.threads.iter().filter(|thread| !with_history.contains(&thread.tid));
-    all.extend(unrecorded.map(|thread| Parts { live: Some(thread), ..Parts::default() }));
-    for parts in &mut all {
-        parts.has_crashed = !parts.has_exited && Some(parts.tid()) == capture.crashed_tid;
+    all.extend(unrecorded.map(|thread| LaneSources { live: Some(thread), ..LaneSources::default() }));
+    for sources in &mut all {
+        sources.has_crashed = !sources.has_exited && Some(sources.tid()) == capture.crashed_tid;
         // A fault in the recorder itself must show, unless the hook was merely the last to use the stack.
-        parts.hide_hooks =
-            !parts.has_crashed || is_stack_overflow || capture.signal.is_none_or(|signal| signal.sender.is_some());
+        sources.hide_hooks =
+            !sources.has_crashed || is_stack_overflow || capture.signal.is_none_or(|signal| signal.sender.is_some());
     }
-    all.sort_by_key(|parts| (!parts.has_crashed, parts.live.is_none(), parts.tid()));
+    all.sort_by_key(|sources| (!sources.has_crashed, sources.live.is_none(), sources.tid()));
     share_names(&mut all);
     all
 }
 
-pub fn select<'a>(mut all: Vec<Parts<'a>>, wanted: &[String]) -> Result<Vec<Parts<'a>>> {
-    let matches = |parts: &Parts, wanted: &String| parts.tid().to_string() == *wanted || parts.name == Some(wanted);
-    if let Some(unknown) = wanted.iter().find(|wanted| !all.iter().any(|parts| matches(parts, wanted))) {
-        let describe =
-            |parts: &Parts| format!("{}{}", parts.tid(), parts.name.map_or(String::new(), |name| format!(" ({name})")));
-        let mut threads = all.iter().filter(|parts| !parts.is_extra);
+pub fn select<'a>(mut all: Vec<LaneSources<'a>>, wanted: &[String]) -> Result<Vec<LaneSources<'a>>> {
+    let matches =
+        |sources: &LaneSources, wanted: &String| sources.tid().to_string() == *wanted || sources.name == Some(wanted);
+    if let Some(unknown) = wanted.iter().find(|wanted| !all.iter().any(|sources| matches(sources, wanted))) {
+        let describe = |sources: &LaneSources| {
+            format!("{}{}", sources.tid(), sources.name.map_or(String::new(), |name| format!(" ({name})")))
+        };
+        let mut threads = all.iter().filter(|sources| !sources.is_extra);
         let known: Vec<String> = threads.by_ref().take(20).map(describe).collect();
         let more = if threads.next().is_some() { ", ..." } else { "" };
         return Err(Error::new(
@@ -79,15 +81,15 @@ pub fn select<'a>(mut all: Vec<Parts<'a>>, wanted: &[String]) -> Result<Vec<Part
             format!("give --thread one of {}{more}", known.join(", ")),
         ));
     }
-    all.retain(|parts| wanted.is_empty() || wanted.iter().any(|wanted| matches(parts, wanted)));
+    all.retain(|sources| wanted.is_empty() || wanted.iter().any(|wanted| matches(sources, wanted)));
     Ok(all)
 }
 
 /// Not every ring knows its thread's name, and a thread's lanes must agree on it.
-fn share_names(all: &mut [Parts]) {
+fn share_names(all: &mut [LaneSources]) {
     for lanes in all.chunk_by_mut(|_, next| next.is_extra) {
         let of_thread = lanes[0].live.and_then(|live| live.name.as_ref());
-        let name = of_thread.or(lanes.iter().find_map(|parts| parts.recorded?.history.name.as_ref()));
-        lanes.iter_mut().for_each(|parts| parts.name = name);
+        let name = of_thread.or(lanes.iter().find_map(|sources| sources.recorded?.history.name.as_ref()));
+        lanes.iter_mut().for_each(|sources| sources.name = name);
     }
 }

@@ -9,7 +9,7 @@ use super::{Selection, rebuild};
 use crate::model::capture::{
     Capture, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls,
 };
-use crate::model::names::{Names, Traits};
+use crate::model::names::{CodeProperties, Names};
 use crate::model::timeline::{Call, End, Function, FunctionId, Start};
 
 const FUNCTIONS: u64 = 5;
@@ -79,8 +79,13 @@ fn record(steps: &[(Step, u64)], has_shadow: bool) -> Run {
 fn rebuilt(history: History, end: u64) -> Vec<Call> {
     let names = Names {
         functions: vec![Function::default(); FUNCTIONS as usize + 1],
-        traits: vec![
-            Traits { has_extent: true, has_symbol: true, is_instrumented: true, ..Traits::default() };
+        properties: vec![
+            CodeProperties {
+                has_extent: true,
+                has_symbol: true,
+                is_instrumented: true,
+                ..CodeProperties::default()
+            };
             FUNCTIONS as usize + 1
         ],
         function_at: (1..=FUNCTIONS).map(|address| (address, FunctionId(address as u32))).collect(),
@@ -89,7 +94,7 @@ fn rebuilt(history: History, end: u64) -> Vec<Call> {
     let clock = Clock { ticks_per_second: Some(1_000_000_000), ..Clock::default() };
     let recording = Recording { clock, ended_ticks: Some(end), histories: vec![history], ..Recording::default() };
     let capture = Capture { recordings: vec![recording], ..Capture::default() };
-    rebuild(&capture, &names, &Selection::default()).unwrap().threads.remove(0).calls
+    rebuild(&capture, &names, &Selection::default()).unwrap().lanes.remove(0).calls
 }
 
 /// Returns each call's caller.

@@ -2,18 +2,18 @@
 //! and of the rest the shortest go first. A caller outlasts its callees, so what stays still nests.
 
 use crate::base::diagnostic::CALLS_DROPPED;
-use crate::model::timeline::{Call, GapKind, Nanos, Thread, Timeline};
+use crate::model::timeline::{Call, GapKind, Lane, Nanos, Timeline};
 
 pub fn thin(timeline: &mut Timeline, max_calls: usize) {
-    if timeline.threads.iter().map(|thread| thread.calls.len()).sum::<usize>() <= max_calls {
+    if timeline.lanes.iter().map(|thread| thread.calls.len()).sum::<usize>() <= max_calls {
         return;
     }
     let crashed = timeline.crashed_thread().map_or(0, |thread| timeline.calls_in_window(thread).count());
     let spares_crashed = crashed <= max_calls * 3 / 4;
-    let is_spared = |thread: &Thread| thread.has_crashed && !thread.is_extra && spares_crashed;
+    let is_spared = |thread: &Lane| thread.has_crashed && !thread.is_extra && spares_crashed;
     let room = max_calls - if spares_crashed { crashed } else { 0 };
     let candidates = || {
-        timeline.threads.iter().filter(|thread| !is_spared(thread)).flat_map(|thread| timeline.calls_in_window(thread))
+        timeline.lanes.iter().filter(|thread| !is_spared(thread)).flat_map(|thread| timeline.calls_in_window(thread))
     };
     if candidates().nth(room).is_none() {
         return;
@@ -25,12 +25,12 @@ pub fn thin(timeline: &mut Timeline, max_calls: usize) {
     let Some(long_above) = nth_greatest(old, room.saturating_sub(recent)) else { return };
 
     let (start, mut dropped) = (timeline.start, 0);
-    for thread in timeline.threads.iter_mut().filter(|thread| !is_spared(thread)) {
+    for thread in timeline.lanes.iter_mut().filter(|thread| !is_spared(thread)) {
         let is_dropped = |call: &Call| call.end > start && call.end <= recent_after && call.duration() <= long_above;
         let first = thread.calls.iter().find(|call| is_dropped(call)).map(|call| call.start);
         let last = thread.calls.iter().filter(|call| is_dropped(call)).map(|call| call.end).max();
-        let (Some(first), Some(last), Some(history)) = (first, last, &mut thread.history) else { continue };
-        history.add_gap(first..last, GapKind::Thinned);
+        let (Some(first), Some(last), Some(coverage)) = (first, last, &mut thread.coverage) else { continue };
+        coverage.add_gap(first..last, GapKind::Thinned);
         dropped += thread.calls.iter().filter(|call| is_dropped(call)).count();
         // What ended before the window may hang from a dropped call, and no viewer shows it.
         thread.calls.retain(|call| call.end > start && !is_dropped(call));

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::words;
 use crate::format::keys::Key;
-use crate::model::timeline::{Call, Function, Thread, Timeline};
+use crate::model::timeline::{Call, Function, Lane, Timeline};
 
 /// vizviewer finds a function's source by its event name, so the name includes the place.
 fn event_name(function: &Function) -> String {
@@ -40,12 +40,12 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
         json!({"ph": "M", "pid": pid, "name": "process_name", "args": {"name": words::program_name(timeline)}});
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{process}")?;
     super::pipe::through(out, |pipe| {
-        for (index, thread) in timeline.threads.iter().enumerate() {
+        for (index, thread) in timeline.lanes.iter().enumerate() {
             for event in annotations(timeline, thread, pid, index).into_iter().chain(marks(timeline, thread, pid)) {
                 write!(pipe.buffer, ",\n{event}")?;
                 pipe.send_if_full()?;
             }
-            let opening = format!(",\n{{\"ph\":\"X\",\"pid\":{pid},\"tid\":{},\"ts\":", thread.lane);
+            let opening = format!(",\n{{\"ph\":\"X\",\"pid\":{pid},\"tid\":{},\"ts\":", thread.track_id);
             for call in timeline.calls_in_window(thread) {
                 let (start, buffer) = (timeline.offset_of(call.start), &mut pipe.buffer);
                 buffer.extend_from_slice(opening.as_bytes());
@@ -74,7 +74,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     writeln!(out, ",\n\"file_info\":{}}}", file_info(timeline, &names))
 }
 
-fn details(timeline: &Timeline, thread: &Thread, call: &Call) -> Value {
+fn details(timeline: &Timeline, thread: &Lane, call: &Call) -> Value {
     let mut details = json!({"start": call.started.key(), "end": call.ended.key()});
     if call.values.is_some() {
         details["values"] = super::json::values(thread.values_of(call)).into();
@@ -92,8 +92,8 @@ fn details(timeline: &Timeline, thread: &Thread, call: &Call) -> Value {
 }
 
 /// Everything about a thread but its calls. Gaps cross calls, so they are async events on a track of their own.
-fn annotations(timeline: &Timeline, thread: &Thread, pid: u32, index: usize) -> Vec<Value> {
-    let (tid, name) = (thread.lane, words::thread_name(thread));
+fn annotations(timeline: &Timeline, thread: &Lane, pid: u32, index: usize) -> Vec<Value> {
+    let (tid, name) = (thread.track_id, words::thread_name(thread));
     let mut events = vec![
         json!({"ph": "M", "pid": pid, "tid": tid, "name": "thread_name", "args": {"name": name}}),
         json!({"ph": "M", "pid": pid, "tid": tid, "name": "thread_sort_index", "args": {"sort_index": index}}),
@@ -118,8 +118,8 @@ fn annotations(timeline: &Timeline, thread: &Thread, pid: u32, index: usize) -> 
     events
 }
 
-fn marks<'a>(timeline: &'a Timeline, thread: &'a Thread, pid: u32) -> impl Iterator<Item = Value> {
-    let (tid, at) = (thread.lane, |time| micros(timeline.offset_of(time)));
+fn marks<'a>(timeline: &'a Timeline, thread: &'a Lane, pid: u32) -> impl Iterator<Item = Value> {
+    let (tid, at) = (thread.track_id, |time| micros(timeline.offset_of(time)));
     let instants = timeline.marks_in_window(thread).iter().filter(|mark| mark.level().is_none()).map(move |mark| {
         let (name, values) = (&timeline.function(mark.name).name, super::json::values(&mark.values));
         json!({"ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": at(mark.time), "cat": "mark", "name": name, "args": {"values": values}})

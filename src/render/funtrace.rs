@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::model::timeline::{End, Nanos, Thread, Timeline};
+use crate::model::timeline::{End, Lane, Nanos, Timeline};
 
 const RETURN: u64 = 1 << 63;
 const TICKS_PER_SECOND: u64 = 1_000_000_000;
@@ -35,7 +35,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     chunk(out, b"PROCMAPS", maps.as_bytes())?;
     chunk(out, b"FUNTRACE", &TICKS_PER_SECOND.to_le_bytes())?;
     chunk(out, b"CMD LINE", timeline.command.as_deref().unwrap_or_default().as_bytes())?;
-    for thread in timeline.threads.iter().filter(|thread| !thread.has_own_clock()) {
+    for thread in timeline.lanes.iter().filter(|thread| !thread.has_own_clock()) {
         let events = events_of(timeline, thread);
         if !events.is_empty() {
             chunk(out, b"THREADID", &id_of(timeline, thread))?;
@@ -50,15 +50,15 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     chunk(out, b"ENDTRACE", &[])
 }
 
-fn id_of(timeline: &Timeline, thread: &Thread) -> Vec<u8> {
+fn id_of(timeline: &Timeline, thread: &Lane) -> Vec<u8> {
     let name = thread.name.as_deref().unwrap_or_default();
-    let mut id = [timeline.pid.unwrap_or(1), thread.lane].map(|number| u64::from(number).to_le_bytes()).concat();
+    let mut id = [timeline.pid.unwrap_or(1), thread.track_id].map(|number| u64::from(number).to_le_bytes()).concat();
     id.extend(name[..name.floor_char_boundary(15)].bytes());
     id.resize(32, 0);
     id
 }
 
-fn events_of(timeline: &Timeline, thread: &Thread) -> Vec<u8> {
+fn events_of(timeline: &Timeline, thread: &Lane) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut previous = 0;
     // funtrace2viz sorts by ticks, so no two may be the same.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::tree::{time, write_heading, write_notes};
 use super::words;
 use crate::base::text::printable;
-use crate::model::timeline::{Call, End, GapKind, Mark, Thread, Timeline};
+use crate::model::timeline::{Call, End, GapKind, Lane, Mark, Timeline};
 
 enum What<'a> {
     Start(&'a Call),
@@ -17,7 +17,7 @@ enum What<'a> {
 pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()> {
     write_heading(timeline, "thread, and > for a call or < for its end", out)?;
     let mut events = Vec::new();
-    for (index, thread) in timeline.threads.iter().enumerate() {
+    for (index, thread) in timeline.lanes.iter().enumerate() {
         // At one moment, inner calls end first, and then outer ones start first.
         for call in timeline.calls_in_window(thread) {
             events.push((call.start, index, i64::from(call.depth), What::Start(call)));
@@ -35,13 +35,13 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     }
     // Rings whose clock compares with no other's come last, each recorder's apart.
     let own_clock =
-        |thread: usize| timeline.threads[thread].history.as_ref().filter(|it| it.has_own_clock).map(|it| &it.recorder);
+        |thread: usize| timeline.lanes[thread].coverage.as_ref().filter(|it| it.has_own_clock).map(|it| &it.recorder);
     events.sort_by_key(|&(time, thread, order, _)| (own_clock(thread), time, thread, order));
-    let title = |thread: &Thread| {
+    let title = |thread: &Lane| {
         printable(&format!("{} {}{}", thread.tid, thread.name.as_deref().unwrap_or_default(), words::ring_tag(thread)))
             .into()
     };
-    let titles: Vec<String> = timeline.threads.iter().map(title).collect();
+    let titles: Vec<String> = timeline.lanes.iter().map(title).collect();
     let width = titles.iter().map(|title| title.chars().count()).max().unwrap_or(0);
     let mut clock = None;
     for (at, thread, _, what) in events {
@@ -52,7 +52,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
         let name = |call: &Call| printable(&timeline.function(call.function).name);
         match what {
             What::Start(call) => {
-                let values = words::values(timeline.threads[thread].values_of(call));
+                let values = words::values(timeline.lanes[thread].values_of(call));
                 write!(out, "{:indent$}> {}{values}", "", name(call), indent = 2 * call.depth as usize)?;
                 words::remarks(call).try_for_each(|remark| write!(out, " [{remark}]"))?;
             }
@@ -61,7 +61,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
                 "{:indent$}< {} ({})",
                 "",
                 name(call),
-                words::call_duration(timeline, &timeline.threads[thread], call),
+                words::call_duration(timeline, &timeline.lanes[thread], call),
                 indent = 2 * call.depth as usize
             )?,
             What::Mark(mark) => write!(out, "◆ {}", words::mark_text(timeline, mark))?,

@@ -9,7 +9,7 @@ use crate::base::text::is_active;
 use crate::format::keys::Key;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
-use crate::model::timeline::{Call, Frame, Gap, Mark, Thread, Timeline};
+use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, Timeline};
 
 /// A deeper stack keeps this many frames at each end.
 const FRAMES_PER_END: usize = 512;
@@ -89,7 +89,7 @@ fn signal(timeline: &Timeline, signal: Signal) -> report::Signal {
     }
 }
 
-fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Thread]) -> report::Thread<'a> {
+fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Lane]) -> report::Thread<'a> {
     let thread = &lanes[0];
     let frames = thread.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
     let is_kept = |&(index, _): &(usize, &Frame)| index < FRAMES_PER_END || frames.len() - index <= FRAMES_PER_END;
@@ -117,7 +117,7 @@ fn last_of<T>(all: &[T]) -> impl Iterator<Item = &T> {
     all[all.len().saturating_sub(LAST_CALLS)..].iter()
 }
 
-fn ring<'a>(timeline: &'a Timeline, lane: &'a Thread) -> report::Ring<'a> {
+fn ring<'a>(timeline: &'a Timeline, lane: &'a Lane) -> report::Ring<'a> {
     let gap = |gap: Gap| report::Gap { start_ns: gap.span.start, end_ns: gap.span.end, reason: gap.kind.key() };
     let mark = |mark: &Mark| report::Mark {
         name: &timeline.function(mark.name).name,
@@ -126,8 +126,8 @@ fn ring<'a>(timeline: &'a Timeline, lane: &'a Thread) -> report::Ring<'a> {
         values: values(&mark.values),
     };
     report::Ring {
-        recorder: lane.history.as_ref().map(|history| history.recorder.as_str()),
-        calls_are_spans: lane.history.as_ref().is_some_and(|history| history.has_spans),
+        recorder: lane.coverage.as_ref().map(|coverage| coverage.recorder.as_str()),
+        calls_are_spans: lane.coverage.as_ref().is_some_and(|coverage| coverage.has_spans),
         own_clock: lane.has_own_clock(),
         covered_ns: timeline.covered_ns(lane),
         detailed_ns: timeline.detailed_ns(lane),
@@ -150,7 +150,7 @@ pub fn values(values: &[NamedValue]) -> report::Values {
     values.iter().map(|each| (each.name.to_string(), plain(&each.value))).collect()
 }
 
-fn scheduling(timeline: &Timeline, thread: &Thread) -> Option<report::Scheduling> {
+fn scheduling(timeline: &Timeline, thread: &Lane) -> Option<report::Scheduling> {
     let count = |kind: TallyKind| {
         let (count, since_ns) = timeline.growth_of(thread.tallies.iter().find(|tally| tally.kind == kind)?)?;
         Some(report::Count { count, since_ns })
@@ -165,7 +165,7 @@ fn scheduling(timeline: &Timeline, thread: &Thread) -> Option<report::Scheduling
     })
 }
 
-fn call<'a>(timeline: &'a Timeline, lane: &Thread, call: &Call) -> report::Call<'a> {
+fn call<'a>(timeline: &'a Timeline, lane: &Lane, call: &Call) -> report::Call<'a> {
     report::Call {
         function: &timeline.function(call.function).name,
         depth: call.depth,

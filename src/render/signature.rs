@@ -19,7 +19,7 @@ fn stable_name(place: &Place) -> &str {
 /// Such as `SIGSEGV in store < save < main`.
 pub fn describe(timeline: &Timeline) -> String {
     let signal = timeline.fault.or(timeline.signal).map_or("no signal".into(), |signal| signal.name());
-    let thread = timeline.crashed_thread().or(timeline.threads.first());
+    let thread = timeline.crashed_thread().or(timeline.lanes.first());
     let frames = thread.and_then(|thread| {
         let (frames, culprit) = (&thread.stack.as_ref()?.frames, timeline.culprit(thread)?);
         Some(&frames[frames.iter().position(|frame| std::ptr::eq(frame, culprit))?..])

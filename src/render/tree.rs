@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::words;
 use crate::base::text::printable;
-use crate::model::timeline::{Gap, GapKind, Mark, Nanos, Thread, Timeline};
+use crate::model::timeline::{Gap, GapKind, Lane, Mark, Nanos, Timeline};
 
 /// Microseconds, to the nanosecond.
 pub fn time(time: Nanos) -> String {
@@ -20,7 +20,7 @@ enum Aside<'a> {
 }
 
 /// In order, each with the time from which calls come after it.
-fn asides<'a>(timeline: &Timeline, thread: &'a Thread) -> Vec<(Nanos, Aside<'a>)> {
+fn asides<'a>(timeline: &Timeline, thread: &'a Lane) -> Vec<(Nanos, Aside<'a>)> {
     let gap =
         |gap: Gap| (if gap.kind == GapKind::SlowCallsOnly { gap.span.start } else { gap.span.end }, Aside::Gap(gap));
     let mut asides: Vec<_> = timeline.gaps_in_window(thread).map(gap).collect();
@@ -68,7 +68,7 @@ pub fn write_heading(timeline: &Timeline, columns: &str, out: &mut dyn Write) ->
 pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()> {
     write_heading(timeline, "duration, call", out)?;
     let names: Vec<_> = timeline.functions.iter().map(|function| printable(&function.name)).collect();
-    for thread in &timeline.threads {
+    for thread in &timeline.lanes {
         let state = if thread.has_crashed {
             ", crashed"
         } else if thread.has_exited {

@@ -9,7 +9,7 @@ pub fn fill(stored: &mut Names, fresh: &Names) {
     let mut has_gained = false;
     let mut improve = |stored: &mut Names, old: usize, new: usize| {
         let (function, known) = (&mut stored.functions[old], &fresh.functions[new]);
-        if !stored.traits[old].has_symbol && fresh.traits[new].has_symbol
+        if !stored.properties[old].has_symbol && fresh.properties[new].has_symbol
             || function.line.is_none() && known.line.is_some()
         {
             (*function, has_gained) = (known.clone(), true);
@@ -23,12 +23,12 @@ pub fn fill(stored: &mut Names, fresh: &Names) {
     // Two strings with one text must become one name, or a span's end would not find its begin.
     let mut named = FxHashMap::default();
     for (label, &new) in fresh.labels.iter().filter(|(label, _)| matches!(label, Label::Literal(_))) {
-        if stored.labels.get(label).is_some_and(|&old| !stored.traits_of(old).has_symbol)
-            && fresh.traits_of(new).has_symbol
+        if stored.labels.get(label).is_some_and(|&old| !stored.properties_of(old).has_symbol)
+            && fresh.properties_of(new).has_symbol
         {
             let id = *named
                 .entry(new)
-                .or_insert_with(|| stored.add(fresh.functions[new.index()].clone(), fresh.traits_of(new).clone()));
+                .or_insert_with(|| stored.add(fresh.functions[new.index()].clone(), fresh.properties_of(new).clone()));
             stored.labels.insert(label.clone(), id);
             has_gained = true;
         }
@@ -39,7 +39,7 @@ pub fn fill(stored: &mut Names, fresh: &Names) {
         let (Some(&Some(old_id)), Some(&Some(new_id))) = (old.functions.last(), site.functions.last()) else {
             continue;
         };
-        let gains_name = !stored.traits[old_id.index()].has_symbol && fresh.traits_of(new_id).has_symbol;
+        let gains_name = !stored.properties[old_id.index()].has_symbol && fresh.properties_of(new_id).has_symbol;
         let gains_line = stored.places[old.places.start as usize].line.is_none() && places[0].line.is_some();
         if gains_name || gains_line {
             old.places = stored.places.len() as u32..(stored.places.len() + places.len()) as u32;

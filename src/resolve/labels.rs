@@ -6,7 +6,7 @@ use super::lookup::offset_name;
 use crate::base::bytes::Fields;
 use crate::base::limits::MAX_TEXT;
 use crate::model::capture::Label;
-use crate::model::names::{Names, Traits};
+use crate::model::names::{CodeProperties, Names};
 use crate::model::timeline::Function;
 use crate::read::image::{Image, Module};
 
@@ -35,8 +35,10 @@ pub fn name<'a>(names: &mut Names, labels: impl Iterator<Item = &'a Label>, imag
             },
         };
         let id = *by_text.entry(text).or_insert_with_key(|text| {
-            names
-                .add(Function { name: text.clone(), ..Function::default() }, Traits { has_symbol, ..Traits::default() })
+            names.add(
+                Function { name: text.clone(), ..Function::default() },
+                CodeProperties { has_symbol, ..CodeProperties::default() },
+            )
         });
         names.labels.insert(label.clone(), id);
     }

@@ -1,7 +1,7 @@
 //! What one module's files say about its addresses.
 
 use crate::base::diagnostic::{Diagnostic, NO_LINES, NO_SYMBOLS};
-use crate::model::names::Traits;
+use crate::model::names::CodeProperties;
 use crate::model::timeline::Function;
 use crate::read::image::{Module, SourceFrame, demangle};
 
@@ -19,7 +19,7 @@ pub struct Batch<'a> {
 pub struct Lookup {
     pub address: u64,
     pub function: Function,
-    pub traits: Traits,
+    pub properties: CodeProperties,
     /// As stored, for the function and its aliases.
     pub symbols: Vec<String>,
     pub frames: Vec<SourceFrame>,
@@ -50,8 +50,8 @@ impl Batch<'_> {
         for (lookup, mut at_entry) in lookups.iter_mut().zip(&mut answers) {
             let entry = at_entry.pop().unwrap_or_default();
             (lookup.function.file, lookup.function.line) = (entry.file, entry.line);
-            if let Some(name) = entry.function.filter(|_| !lookup.traits.has_symbol) {
-                (lookup.function.name, lookup.traits.has_symbol) = (demangle(&name), true);
+            if let Some(name) = entry.function.filter(|_| !lookup.properties.has_symbol) {
+                (lookup.function.name, lookup.properties.has_symbol) = (demangle(&name), true);
             }
         }
         for (lookup, frames) in lookups[self.recorded.len()..].iter_mut().zip(answers) {
@@ -73,7 +73,7 @@ impl Batch<'_> {
             .map(|name| String::from_utf8_lossy(name).into())
             .collect();
         let name = symbols.first().map_or_else(|| offset_name(self.module, code.start), |symbol| demangle(symbol));
-        let traits = Traits {
+        let properties = CodeProperties {
             has_symbol: !symbols.is_empty(),
             has_extent: found.is_some(),
             is_thunk: symbols
@@ -81,12 +81,12 @@ impl Batch<'_> {
                 .is_some_and(|name| ["_ZTh", "_ZTv", "_ZTc"].iter().any(|mark| name.starts_with(mark))),
             is_runtime: name.starts_with("__cxa_"),
             is_throw: name == "__cxa_throw",
-            ..Traits::default()
+            ..CodeProperties::default()
         };
         Lookup {
             address,
             function: Function { name, code, ..Function::default() },
-            traits,
+            properties,
             symbols,
             frames: Vec::new(),
         }
@@ -98,7 +98,7 @@ impl Batch<'_> {
         let matters = self.is_central();
         if module.binary().is_none() || matters && module.trouble().is_some() {
             module.trouble()
-        } else if matters && !module.has_symbol_table() && lookups.iter().any(|lookup| !lookup.traits.has_symbol) {
+        } else if matters && !module.has_symbol_table() && lookups.iter().any(|lookup| !lookup.properties.has_symbol) {
             Some(NO_SYMBOLS.because(format!("{} is stripped, so its functions show as offsets.", module.name())))
         } else if matters && lookups.iter().all(|lookup| lookup.function.line.is_none()) {
             Some(NO_LINES.because(format!("{} has no usable line information.", module.name())))

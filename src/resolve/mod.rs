@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::capture::{Capture, EventKind, Frame, History, Label};
+use crate::model::capture::{Capture, EventKind, History, Label, UnwoundFrame};
 use crate::model::names::{Names, Site};
 use crate::model::timeline::{FunctionId, Place};
 use crate::read::image::{Image, Module, SourceFrame, demangle};
@@ -77,7 +77,8 @@ pub fn resolve(capture: &Capture, image: &Image, lines: Lines) -> Names {
 fn choose_lines(batches: &mut BTreeMap<Option<u64>, Batch>, capture: &Capture, image: &Image, lines: Lines) {
     let crashed = capture.threads.iter().find(|thread| Some(thread.tid) == capture.crashed_tid);
     let frames = crashed.map_or(&[][..], |thread| &thread.stack.frames);
-    let module_of = |frame: &Frame| image.module_at(frame.code_address()).map(|module| module.identity.range.start);
+    let module_of =
+        |frame: &UnwoundFrame| image.module_at(frame.code_address()).map(|module| module.identity.range.start);
     let is_traced = |frame| batches.get(&module_of(frame)).is_some_and(Batch::is_traced);
     // The very outermost frame is `_start`, which is in the program and calls the C library.
     let outermost_traced = frames[..frames.len().saturating_sub(1)].iter().rposition(is_traced);
@@ -124,7 +125,7 @@ impl Interner {
         for (mut lookup, &(_, logs)) in lookups.into_iter().zip(&batch.recorded) {
             name_folded_functions(&mut lookup);
             let id = self.intern(&lookup);
-            self.names.traits[id.index()].is_instrumented |= logs;
+            self.names.properties[id.index()].is_instrumented |= logs;
             self.names.function_at.insert(lookup.address, id);
             by_symbol.extend(lookup.symbols.into_iter().map(|symbol| (symbol, id)));
         }
@@ -134,7 +135,7 @@ impl Interner {
     }
 
     fn intern(&mut self, lookup: &Lookup) -> FunctionId {
-        let add = || self.names.add(lookup.function.clone(), lookup.traits.clone());
+        let add = || self.names.add(lookup.function.clone(), lookup.properties.clone());
         *self.by_entry.entry(lookup.function.code.start).or_insert_with(add)
     }
 
@@ -157,7 +158,7 @@ impl Interner {
             self.names.places.push(place(demangle(symbol), frame, true));
         }
         functions.push(Some(id));
-        let name = match lookup.traits.has_symbol {
+        let name = match lookup.properties.has_symbol {
             true => self.names.functions[id.index()].name.clone(),
             false => offset_name(module, lookup.address),
         };

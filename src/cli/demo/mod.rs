@@ -32,7 +32,7 @@ impl Demo {
     pub fn run(self) -> Result<ExitCode> {
         create_folder(&self.out)?;
         let program = build(&self.out)?;
-        let guide = || self.reading.guide(Some(&program));
+        let read_options = || self.reading.read_options(Some(&program));
         let evidence = match crash(&program, &self.out) {
             Some(core) => {
                 console::say(format!(
@@ -40,7 +40,7 @@ impl Demo {
                     core.display(),
                     program.display()
                 ));
-                Evidence::of_file(&Input::new(&core), guide()?)?
+                Evidence::of_file(&Input::new(&core), read_options()?)?
             }
             None => {
                 console::say(format!(
@@ -48,7 +48,7 @@ impl Demo {
                     program.display()
                 ));
                 let mut first = None;
-                Supervisor { guide: &guide, found: &mut |evidence| first = Some(evidence) }
+                Supervisor { read_options: &read_options, found: &mut |evidence| first = Some(evidence) }
                     .run(Command::new(&program), None)?;
                 first.ok_or_else(|| {
                     Error::new("the demo did not crash", "check that its folder allows running programs")

@@ -41,7 +41,8 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
     let decode = || {
         let unpacked = zstd::Decoder::new(bytes.get(MAGIC.len() + 4..).unwrap_or_default())?;
         let mut unpacked = io::BufReader::new(unpacked.take(MAX_EVENT_BYTES));
-        let (capture, names): (v1::Capture, v1::Names) = rmp_serde::from_read(&mut unpacked).map_err(io::Error::other)?;
+        let (capture, names): (v1::Capture, v1::Names) =
+            rmp_serde::from_read(&mut unpacked).map_err(io::Error::other)?;
         let (capture, names): (Capture, Names) = (capture.load(), names.load());
         // The checksum comes last.
         io::copy(&mut unpacked, &mut io::sink())?;

@@ -74,7 +74,22 @@ macro_rules! stored_as_they_are {
         }
     )*};
 }
-stored_as_they_are!(bool, u8, u16, u32, u64, usize, i32, i64, f64, String, Arc<str>, Range<u32>, Range<u64>, BTreeSet<u32>);
+stored_as_they_are!(
+    bool,
+    u8,
+    u16,
+    u32,
+    u64,
+    usize,
+    i32,
+    i64,
+    f64,
+    String,
+    Arc<str>,
+    Range<u32>,
+    Range<u64>,
+    BTreeSet<u32>
+);
 
 impl<Model, Stored: Stores<Model>> Stores<Option<Model>> for Option<Stored> {
     fn store(model: &Option<Model>) -> Self {

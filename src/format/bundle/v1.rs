@@ -50,7 +50,7 @@ stored!(enum ModuleStatus for facts::ModuleStatus {
     Missing named "missing" as Missing,
 });
 
-stored!(struct Thread for capture::Thread {
+stored!(struct Thread for capture::CapturedThread {
     tid: u32,
     name: Option<String>,
     thread_pointer: Option<u64>,
@@ -59,9 +59,9 @@ stored!(struct Thread for capture::Thread {
     wait: Option<Wait>,
 });
 
-stored!(struct Stack for capture::Stack { frames: Vec<Frame>, end: StackEnd, handled_fault: Option<Signal> });
+stored!(struct Stack for capture::UnwoundStack { frames: Vec<Frame>, end: StackEnd, handled_fault: Option<Signal> });
 
-stored!(struct Frame for capture::Frame { pc: u64, stack_pointer: Option<u64>, found_by: FoundBy, is_signal: bool });
+stored!(struct Frame for capture::UnwoundFrame { pc: u64, stack_pointer: Option<u64>, found_by: FoundBy, is_signal: bool });
 
 stored!(enum FoundBy for facts::FoundBy {
     Registers named "registers" as Registers,
@@ -192,7 +192,7 @@ stored!(struct SlowCall for capture::SlowCall {
 
 stored!(enum ThreadState for facts::ThreadState { Running as Running, Runnable as Runnable, Sleeping as Sleeping });
 
-stored!(struct Tally for capture::Tally { name as kind: TallyKind, samples: Vec<(u64, u64)> });
+stored!(struct Tally for capture::RecordedTally { name as kind: TallyKind, samples: Vec<(u64, u64)> });
 
 stored!(enum TallyKind for facts::TallyKind {
     PageFaults named "page faults" as PageFaults,
@@ -202,7 +202,7 @@ stored!(enum TallyKind for facts::TallyKind {
 
 stored!(struct Marks for capture::Marks { in_events: Vec<Mark>, older: Vec<Mark>, older_are_whole: bool });
 
-stored!(struct Mark for capture::Mark { ticks: u64, kind: MarkKind, label: Option<Label>, values: Vec<NamedValue> });
+stored!(struct Mark for capture::RecordedMark { ticks: u64, kind: MarkKind, label: Option<Label>, values: Vec<NamedValue> });
 
 stored!(enum MarkKind for capture::MarkKind { Instant as Instant, Counter as Counter, Begin as Begin, End as End });
 
@@ -223,7 +223,7 @@ stored!(enum Value for facts::Value {
 
 stored!(struct Names for names::Names {
     functions: Vec<Function>,
-    traits: Vec<Traits>,
+    traits as properties: Vec<Traits>,
     function_at: BTreeMap<u64, u32>,
     labels: BTreeMap<Label, u32>,
     places: Vec<Place>,
@@ -248,7 +248,7 @@ stored!(struct Function for timeline::Function {
     code: Range<u64>,
 });
 
-stored!(struct Traits for names::Traits {
+stored!(struct Traits for names::CodeProperties {
     has_symbol: bool,
     has_extent: bool,
     is_thunk: bool,

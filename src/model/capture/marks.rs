@@ -1,21 +1,20 @@
 //! The events that a program logs on purpose: moments, counters, and the two ends of a span.
 
-
 use super::{Event, EventKind};
 use crate::model::facts::NamedValue;
 
 #[derive(Debug, Default)]
 pub struct Marks {
     /// Those that the history's events refer to.
-    pub in_events: Vec<Mark>,
+    pub in_events: Vec<RecordedMark>,
     /// Those from before the first event, in order.
-    pub older: Vec<Mark>,
+    pub older: Vec<RecordedMark>,
     /// Whether `older` goes back to the thread's first mark.
     pub older_are_whole: bool,
 }
 
 #[derive(Debug, Clone)]
-pub struct Mark {
+pub struct RecordedMark {
     pub ticks: u64,
     pub kind: MarkKind,
     /// An end without one ends the innermost span.
@@ -42,7 +41,7 @@ pub enum Label {
 
 impl Marks {
     /// Returns the event that stands for it.
-    pub fn add(&mut self, mark: Mark) -> Event {
+    pub fn add(&mut self, mark: RecordedMark) -> Event {
         let event = Event::new(EventKind::Mark, None, self.in_events.len() as u64, mark.ticks);
         self.in_events.push(mark);
         event

@@ -4,10 +4,9 @@ mod event;
 mod marks;
 mod recording;
 
-
 pub use event::{Event, EventKind};
-pub use marks::{Label, Mark, MarkKind, Marks};
-pub use recording::{Clock, ClockBase, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls, Tally};
+pub use marks::{Label, MarkKind, Marks, RecordedMark};
+pub use recording::{Clock, ClockBase, History, OpenCall, RecordedTally, Recording, Shadow, SlowCall, SlowCalls};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{FoundBy, ModuleFacts, Signal, StackEnd, Wait};
@@ -23,7 +22,7 @@ pub struct Capture {
     pub paused_ns: Option<u64>,
     /// The window that a snapshot was asked for.
     pub window_ns: Option<u64>,
-    pub threads: Vec<Thread>,
+    pub threads: Vec<CapturedThread>,
     pub recordings: Vec<Recording>,
     pub modules: Vec<ModuleFacts>,
     pub diagnostics: Vec<Diagnostic>,
@@ -31,27 +30,27 @@ pub struct Capture {
 
 /// A thread that was alive at the end.
 #[derive(Debug)]
-pub struct Thread {
+pub struct CapturedThread {
     pub tid: u32,
     pub name: Option<String>,
     pub thread_pointer: Option<u64>,
     /// The tid by which the process knows it, if that differs, as in a PID namespace.
     pub inner_tid: Option<u32>,
-    pub stack: Stack,
+    pub stack: UnwoundStack,
     pub wait: Option<Wait>,
 }
 
 #[derive(Debug)]
-pub struct Stack {
+pub struct UnwoundStack {
     /// Innermost first.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<UnwoundFrame>,
     pub end: StackEnd,
     /// The first fault for which a signal handler is still running.
     pub handled_fault: Option<Signal>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Frame {
+pub struct UnwoundFrame {
     pub pc: u64,
     pub stack_pointer: Option<u64>,
     pub found_by: FoundBy,
@@ -59,7 +58,7 @@ pub struct Frame {
     pub is_signal: bool,
 }
 
-impl Frame {
+impl UnwoundFrame {
     /// A return address may lie past the end of the function that made the call.
     pub fn code_address(&self) -> u64 {
         let interrupted = self.is_signal || matches!(self.found_by, FoundBy::Registers | FoundBy::SignalFrame);

@@ -1,6 +1,5 @@
 //! What a recorder kept: a clock, and a history for each thread.
 
-
 use super::event::{Event, EventKind};
 use super::marks::Marks;
 use crate::model::facts::{FtraceLine, TallyKind, ThreadState};
@@ -59,7 +58,7 @@ pub struct History {
     pub states: Vec<(u64, ThreadState)>,
     /// After this its state is unknown. `None` if it is known to the end.
     pub states_until: Option<u64>,
-    pub tallies: Vec<Tally>,
+    pub tallies: Vec<RecordedTally>,
     pub marks: Marks,
     pub slow: Option<SlowCalls>,
     /// The clock was read for only some events. The others repeat a reading, with its lowest bit set.
@@ -80,14 +79,14 @@ impl History {
         event.map(|event| event.ticks).max(self.exited_ticks).max(innermost.map(|call| call.ticks))
     }
 
-    pub fn push_mark(&mut self, mark: super::Mark) {
+    pub fn push_mark(&mut self, mark: super::RecordedMark) {
         self.events.push(self.marks.add(mark));
     }
 }
 
 /// Something that the kernel counted for a thread, such as page faults.
 #[derive(Debug)]
-pub struct Tally {
+pub struct RecordedTally {
     pub kind: TallyKind,
     /// Ticks, and the count until then.
     pub samples: Vec<(u64, u64)>,

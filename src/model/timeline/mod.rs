@@ -1,17 +1,16 @@
 //! The model that every output reads.
 
 mod call;
+mod lane;
 mod stack;
-mod thread;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-
 pub use call::{Call, End, Start};
+pub use lane::{Coverage, Gap, GapKind, Lane, Mark, StateSpan, Tally};
 pub use stack::{Frame, Place, Stack};
-pub use thread::{Gap, GapKind, History, Mark, StateSpan, Tally, Thread};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{FtraceLine, ModuleFacts, Signal, ThreadState};
@@ -44,7 +43,7 @@ pub struct Timeline {
     pub functions: Vec<Function>,
     pub places: Vec<Place>,
     /// The crashed thread comes first. A thread with several rings has an entry for each, in a row.
-    pub threads: Vec<Thread>,
+    pub lanes: Vec<Lane>,
     /// By the path in the debug information.
     pub sources: BTreeMap<String, Source>,
     /// The scheduler events that the threads' states come from.
@@ -105,24 +104,24 @@ impl Timeline {
         time.max(self.start).abs_diff(self.start)
     }
 
-    pub fn calls_in_window<'a>(&self, thread: &'a Thread) -> impl Iterator<Item = &'a Call> + use<'a> {
+    pub fn calls_in_window<'a>(&self, thread: &'a Lane) -> impl Iterator<Item = &'a Call> + use<'a> {
         let start = self.start;
         thread.calls.iter().filter(move |call| call.end > start)
     }
 
-    pub fn gaps_in_window<'a>(&self, thread: &'a Thread) -> impl Iterator<Item = Gap> + use<'a> {
+    pub fn gaps_in_window<'a>(&self, thread: &'a Lane) -> impl Iterator<Item = Gap> + use<'a> {
         let start = self.start;
-        let gaps = thread.history.iter().flat_map(|history| &history.gaps);
+        let gaps = thread.coverage.iter().flat_map(|coverage| &coverage.gaps);
         gaps.map(move |gap| Gap { span: gap.span.start.max(start)..gap.span.end, kind: gap.kind })
             .filter(|gap| !gap.span.is_empty())
     }
 
-    pub fn states_in_window<'a>(&self, thread: &'a Thread) -> impl Iterator<Item = &'a StateSpan> + use<'a> {
+    pub fn states_in_window<'a>(&self, thread: &'a Lane) -> impl Iterator<Item = &'a StateSpan> + use<'a> {
         let start = self.start;
         thread.states.iter().filter(move |each| each.span.end > start)
     }
 
-    pub fn time_in_state(&self, thread: &Thread, state: ThreadState) -> u64 {
+    pub fn time_in_state(&self, thread: &Lane, state: ThreadState) -> u64 {
         let spans = self.states_in_window(thread).filter(|each| each.state == state);
         spans.map(|each| each.span.end.abs_diff(each.span.start.max(self.start))).sum()
     }
@@ -135,12 +134,12 @@ impl Timeline {
         Some((tally.samples.last()?.1.saturating_sub(before), since))
     }
 
-    pub fn marks_in_window<'a>(&self, thread: &'a Thread) -> &'a [Mark] {
+    pub fn marks_in_window<'a>(&self, thread: &'a Lane) -> &'a [Mark] {
         &thread.marks[thread.marks.partition_point(|mark| mark.time < self.start)..]
     }
 
     /// The thread's counters and tallies by name. Each starts with the value that it had when the window began.
-    pub fn counters_in_window<'a>(&'a self, thread: &'a Thread) -> BTreeMap<&'a str, Vec<(Nanos, f64)>> {
+    pub fn counters_in_window<'a>(&'a self, thread: &'a Lane) -> BTreeMap<&'a str, Vec<(Nanos, f64)>> {
         let of_marks = thread
             .marks
             .iter()
@@ -161,39 +160,39 @@ impl Timeline {
     }
 
     /// Each thread's entries: its own, and then those for its other rings.
-    pub fn lanes_by_thread(&self) -> impl Iterator<Item = &[Thread]> {
-        self.threads.chunk_by(|_, next| next.is_extra)
+    pub fn lanes_by_thread(&self) -> impl Iterator<Item = &[Lane]> {
+        self.lanes.chunk_by(|_, next| next.is_extra)
     }
 
     /// The crashed thread, those in a deadlock, and then those that were active last, since one of them is the
     /// likeliest other half of a race.
-    pub fn lanes_by_interest(&self) -> Vec<&[Thread]> {
+    pub fn lanes_by_interest(&self) -> Vec<&[Lane]> {
         let deadlocked: BTreeSet<u32> = self.deadlocks.iter().flatten().copied().collect();
-        let mut threads: Vec<&[Thread]> = self.lanes_by_thread().collect();
+        let mut threads: Vec<&[Lane]> = self.lanes_by_thread().collect();
         threads.sort_by_key(|lanes| {
-            Reverse((lanes[0].has_crashed, deadlocked.contains(&lanes[0].tid), Thread::last_event_of(lanes)))
+            Reverse((lanes[0].has_crashed, deadlocked.contains(&lanes[0].tid), Lane::last_event_of(lanes)))
         });
         threads
     }
 
-    fn window_less(&self, thread: &Thread, is_missing: fn(GapKind) -> bool) -> u64 {
+    fn window_less(&self, thread: &Lane, is_missing: fn(GapKind) -> bool) -> u64 {
         let gaps = self.gaps_in_window(thread).filter(|gap| is_missing(gap.kind));
         let missing: u64 = gaps.map(|gap| gap.span.end.abs_diff(gap.span.start)).sum();
-        thread.history.as_ref().map_or(0, |_| self.window_ns().saturating_sub(missing))
+        thread.coverage.as_ref().map_or(0, |_| self.window_ns().saturating_sub(missing))
     }
 
     /// How much of the window has at least the thread's slow calls.
-    pub fn covered_ns(&self, thread: &Thread) -> u64 {
+    pub fn covered_ns(&self, thread: &Lane) -> u64 {
         self.window_less(thread, |kind| matches!(kind, GapKind::Overwritten | GapKind::Missing | GapKind::Paused))
     }
 
     /// How much of the window has every one of the thread's calls.
-    pub fn detailed_ns(&self, thread: &Thread) -> u64 {
+    pub fn detailed_ns(&self, thread: &Lane) -> u64 {
         self.window_less(thread, |kind| kind != GapKind::Unattributed)
     }
 
-    pub fn crashed_thread(&self) -> Option<&Thread> {
-        self.threads.iter().find(|thread| thread.has_crashed)
+    pub fn crashed_thread(&self) -> Option<&Lane> {
+        self.lanes.iter().find(|thread| thread.has_crashed)
     }
 
     pub fn source_of(&self, file: Option<&String>) -> Option<&Source> {
@@ -202,7 +201,7 @@ impl Timeline {
 
     /// The frame that a reader should look at first: the innermost one in the program's own code,
     /// beneath the handler if there is a fault.
-    pub fn culprit<'a>(&self, thread: &'a Thread) -> Option<&'a Frame> {
+    pub fn culprit<'a>(&self, thread: &'a Lane) -> Option<&'a Frame> {
         let frames = thread.stack.as_ref()?.frames.as_slice();
         let beneath =
             frames.iter().rposition(|frame| frame.is_signal).filter(|_| thread.has_crashed && self.fault.is_some());

@@ -1,6 +1,5 @@
 //! A thread's final stack.
 
-
 use super::{Nanos, Start};
 use crate::model::facts::{FoundBy, StackEnd};
 

@@ -14,7 +14,7 @@ use crate::model::facts::Signal;
 use crate::read::image::{Identity, Image};
 use crate::read::target::{Memory, Moment, Process};
 
-pub use layout::Layout;
+pub use layout::LayoutFile;
 pub use native::read_counts;
 
 /// Adding a recorder takes a module and a line here.
@@ -24,7 +24,7 @@ pub struct Source<'a> {
     pub process: &'a Process,
     pub memory: &'a dyn Memory,
     pub image: &'a Image,
-    pub layouts: &'a [Layout],
+    pub layouts: &'a [LayoutFile],
 }
 
 #[derive(Default)]

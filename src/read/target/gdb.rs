@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cache::Paged;
-use super::{Arch, FileMapping, Process, Region, Registers, Target, Thread, is_fatal, listed_path};
+use super::{Arch, FileMapping, Process, Region, Registers, StoppedThread, Target, is_fatal, listed_path};
 use crate::base::bytes::Fields;
 use crate::base::error::{Error, Result};
 use crate::model::facts::Signal;
@@ -34,7 +34,7 @@ struct Inferior {
     auxv: Vec<(u64, u64)>,
     mappings: Vec<Mapping>,
     /// The selected one first.
-    threads: Vec<StoppedThread>,
+    threads: Vec<ReportedThread>,
 }
 
 #[derive(Deserialize)]
@@ -47,7 +47,7 @@ struct Mapping {
 }
 
 #[derive(Deserialize)]
-struct StoppedThread {
+struct ReportedThread {
     tid: u32,
     name: Option<String>,
     registers: BTreeMap<String, u64>,
@@ -114,7 +114,7 @@ impl Connection {
                 process.files.push(FileMapping { range: start..end, offset, path: listed_path(path.as_bytes()) });
             }
         }
-        for StoppedThread { tid, name, registers, signal } in inferior.threads {
+        for ReportedThread { tid, name, registers, signal } in inferior.threads {
             // SIGTRAP is gdb's own breakpoint or step.
             let signal =
                 signal.filter(|&(number, ..)| is_fatal(number) && number != libc::SIGTRAP && process.signal.is_none());
@@ -123,7 +123,7 @@ impl Connection {
                     (Some(Signal::with_details(number, code, word, word as u32)), Some(tid));
             }
             let registers = Registers::from_names(arch, |name| registers.get(name).copied());
-            process.threads.push(Thread { tid, inner_tid: None, name, registers });
+            process.threads.push(StoppedThread { tid, inner_tid: None, name, registers });
         }
         let read = move |address: u64, length: usize| self.ask(json!({"address": address, "length": length}));
         Ok(Target { process, memory: Box::new(Paged::new(read)) })

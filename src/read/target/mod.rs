@@ -30,7 +30,7 @@ pub struct Process {
     pub arch: Arch,
     pub pid: Option<u32>,
     pub command: Option<String>,
-    pub threads: Vec<Thread>,
+    pub threads: Vec<StoppedThread>,
     /// Sorted by address.
     pub regions: Vec<Region>,
     /// Sorted by address. Empty if the input does not list them.
@@ -51,7 +51,7 @@ pub struct Moment {
     pub realtime_ns: Option<u64>,
 }
 
-pub struct Thread {
+pub struct StoppedThread {
     pub tid: u32,
     /// The tid by which the process knows it, if that differs, as in a PID namespace.
     pub inner_tid: Option<u32>,

@@ -6,7 +6,7 @@ mod wait;
 
 use rustc_hash::FxHashSet;
 
-use crate::model::capture::{Frame, Stack};
+use crate::model::capture::{UnwoundFrame, UnwoundStack};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::read::image::Image;
 use crate::read::target::{Arch, Fault, Memory, Process, Registers};
@@ -30,14 +30,14 @@ impl<'a> Unwinder<'a> {
     }
 
     /// The stack of what a signal interrupted, given the address of its `ucontext_t`.
-    pub fn interrupted_stack(&mut self, context: u64, max_frames: usize) -> Option<Stack> {
+    pub fn interrupted_stack(&mut self, context: u64, max_frames: usize) -> Option<UnwoundStack> {
         let (registers, _) =
             signal_frame::read(self.process, self.memory, signal_frame::frame_of(self.process.arch, context)).ok()?;
         Some(self.stack(&registers, max_frames))
     }
 
-    pub fn stack(&mut self, registers: &Registers, max_frames: usize) -> Stack {
-        let mut stack = Stack { frames: Vec::new(), end: StackEnd::NoRegisters, handled_fault: None };
+    pub fn stack(&mut self, registers: &Registers, max_frames: usize) -> UnwoundStack {
+        let mut stack = UnwoundStack { frames: Vec::new(), end: StackEnd::NoRegisters, handled_fault: None };
         let mut next = (registers.clone(), FoundBy::Registers);
         let mut descents = FxHashSet::default();
         while let Some(pc) = next.0.pc {
@@ -49,7 +49,7 @@ impl<'a> Unwinder<'a> {
                 stack.end = StackEnd::Loops;
                 break;
             }
-            let mut frame = Frame { pc, stack_pointer, found_by, is_signal: false };
+            let mut frame = UnwoundFrame { pc, stack_pointer, found_by, is_signal: false };
             let step = self.step(&mut frame, &registers, &mut stack);
             stack.frames.push(frame);
             match step {
@@ -67,9 +67,9 @@ impl<'a> Unwinder<'a> {
 
     fn step(
         &mut self,
-        frame: &mut Frame,
+        frame: &mut UnwoundFrame,
         registers: &Registers,
-        stack: &mut Stack,
+        stack: &mut UnwoundStack,
     ) -> Result<(Registers, FoundBy), StackEnd> {
         let arch = self.process.arch;
         let rule = self.rules.at(frame.code_address());
@@ -118,7 +118,7 @@ impl<'a> Unwinder<'a> {
     }
 
     /// Nothing ran at the bad address, so the return address is where the call put it.
-    fn caller_of_bad_call(&self, frame: &Frame, registers: &Registers) -> Result<Registers, StackEnd> {
+    fn caller_of_bad_call(&self, frame: &UnwoundFrame, registers: &Registers) -> Result<Registers, StackEnd> {
         let unknown = StackEnd::NoUnwindInfo(frame.pc);
         let mut caller = registers.clone();
         match self.process.arch {
@@ -132,7 +132,7 @@ impl<'a> Unwinder<'a> {
         Ok(caller)
     }
 
-    fn caller_by_frame_pointer(&self, frame: &Frame, registers: &Registers) -> Result<Registers, StackEnd> {
+    fn caller_by_frame_pointer(&self, frame: &UnwoundFrame, registers: &Registers) -> Result<Registers, StackEnd> {
         const MAX_FRAME_SIZE: u64 = 1 << 20;
         let arch = self.process.arch;
         let caller = registers.get(arch.frame_pointer()).and_then(|record| {

@@ -10,14 +10,14 @@ impl Replay<'_> {
             return self.open.iter().rposition(|open| open.function == function);
         }
         // Without extents, the addresses of a call and of its return look like two functions.
-        let is_vague = |function| !self.names.traits_of(function).has_extent;
+        let is_vague = |function| !self.names.properties_of(function).has_extent;
         self.open.len().checked_sub(1).filter(|&top| is_vague(function) && is_vague(self.open[top].function))
     }
 
     pub(super) fn exit(&mut self, function: FunctionId, time: Nanos, ended: End) {
         match self.position_of(function) {
             Some(position) => self.return_from(position, time, ended),
-            None if self.names.traits_of(function).is_thunk => {}
+            None if self.names.properties_of(function).is_thunk => {}
             None if self.floor.1 == Start::Unrecorded && !self.open.is_empty() => self.stray_return(function, time),
             None => {
                 let survivors =
@@ -54,7 +54,7 @@ impl Replay<'_> {
     pub(super) fn exit_to_caller(&mut self, caller: Option<FunctionId>, time: Nanos) {
         let Some(innermost) = self.open.len().checked_sub(1) else {
             let returning = std::mem::replace(&mut self.returned_to, caller);
-            if let Some(function) = returning.filter(|&function| self.names.traits_of(function).is_instrumented) {
+            if let Some(function) = returning.filter(|&function| self.names.properties_of(function).is_instrumented) {
                 self.inferred.push(self.without_entry(function, time, End::Observed));
             }
             return;

@@ -184,7 +184,7 @@ impl<'a> Replay<'a> {
             {
                 (shadow.is_in_ring, frame_address) = (true, Some(shadow.call.frame_address));
             }
-        } else if self.names.traits_of(call.function).is_throw {
+        } else if self.names.properties_of(call.function).is_throw {
             self.clues.throws.push(call.start);
         }
         self.open_counts[call.function.index()] += 1;

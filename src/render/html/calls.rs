@@ -4,7 +4,7 @@ use prost::encoding::encode_varint;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::model::timeline::{Call, End, Start, Thread, Timeline};
+use crate::model::timeline::{Call, End, Lane, Start, Timeline};
 use crate::render::words;
 
 pub struct PackedCalls {
@@ -53,7 +53,7 @@ impl Kind {
     }
 }
 
-pub fn pack(timeline: &Timeline, threads: &[&Thread]) -> PackedCalls {
+pub fn pack(timeline: &Timeline, threads: &[&Lane]) -> PackedCalls {
     let (mut bytes, mut counts, mut kinds) = (Vec::new(), Vec::new(), vec![Kind::default()]);
     let mut numbers = FxHashMap::default();
     let mut kind_number = |call: &Call| match call.is_plain() {

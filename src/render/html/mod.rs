@@ -13,7 +13,7 @@ use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::model::timeline::{Thread, Timeline};
+use crate::model::timeline::{Lane, Timeline};
 
 const MARKUP: &str = include_str!("page.html");
 const STYLES: [&str; 2] = [include_str!("theme.css"), include_str!("layout.css")];
@@ -49,7 +49,7 @@ const SCRIPTS: &[&str] = &[
 ];
 
 pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()> {
-    let threads: Vec<&Thread> = timeline.lanes_by_interest().into_iter().flatten().collect();
+    let threads: Vec<&Lane> = timeline.lanes_by_interest().into_iter().flatten().collect();
     let calls = calls::pack(timeline, &threads);
     let model = serde_json::to_vec(&model::describe(timeline, &threads, &calls))?;
     let (head, rest) = MARKUP.split_once("<!-- styles -->").expect("page.html has a place for styles");

@@ -5,10 +5,10 @@ use serde_json::{Map, Value, json};
 use super::calls::PackedCalls;
 use super::stack;
 use crate::base::text::printable;
-use crate::model::timeline::{Thread, Timeline};
+use crate::model::timeline::{Lane, Timeline};
 use crate::render::words;
 
-pub fn describe(timeline: &Timeline, threads: &[&Thread], calls: &PackedCalls) -> Value {
+pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> Value {
     let functions = timeline.functions.iter().map(|function| {
         let name = printable(&function.name);
         let short = if function.is_label() { name.to_string() } else { words::short_name(&name) };
@@ -40,7 +40,7 @@ pub fn describe(timeline: &Timeline, threads: &[&Thread], calls: &PackedCalls) -
     })
 }
 
-fn thread(timeline: &Timeline, thread: &Thread, call_count: usize) -> Value {
+fn thread(timeline: &Timeline, thread: &Lane, call_count: usize) -> Value {
     let gaps = (timeline.gaps_in_window(thread))
         .map(|gap| json!({"start": gap.span.start, "end": gap.span.end, "label": gap.kind.label()}));
     let states = (thread.states.iter().filter(|each| each.span.end > timeline.start))
@@ -70,7 +70,7 @@ fn thread(timeline: &Timeline, thread: &Thread, call_count: usize) -> Value {
 }
 
 /// What had become of the thread at the end.
-fn status(timeline: &Timeline, thread: &Thread) -> Option<String> {
+fn status(timeline: &Timeline, thread: &Lane) -> Option<String> {
     if let Some(wait) = words::wait_sentence(timeline, thread) {
         let silence = words::silent_ns(thread).map(|ns| format!("; silent for {}", words::duration(ns)));
         return Some(printable(&(wait + &silence.unwrap_or_default())).into());

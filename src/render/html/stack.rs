@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use crate::base::text::printable;
 use crate::model::facts::StackEnd;
-use crate::model::timeline::{Frame, Thread, Timeline};
+use crate::model::timeline::{Frame, Lane, Timeline};
 use crate::render::words;
 
 const INNER_ROWS: usize = 150;
 const OUTER_ROWS: usize = 50;
 
 /// Repeats of a frame share a row. A very deep stack loses its middle, which shows in the rows' numbers.
-pub fn describe(timeline: &Timeline, thread: &Thread) -> Option<Value> {
+pub fn describe(timeline: &Timeline, thread: &Lane) -> Option<Value> {
     let stack = thread.stack.as_ref()?;
     let mut runs = stack.runs();
     if runs.len() > INNER_ROWS + OUTER_ROWS {
@@ -26,7 +26,7 @@ pub fn describe(timeline: &Timeline, thread: &Thread) -> Option<Value> {
     }))
 }
 
-fn row(timeline: &Timeline, thread: &Thread, number: usize, run: &[Frame]) -> Value {
+fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame]) -> Value {
     let (frame, place) = (&run[0], timeline.place(&run[0]));
     let name = if frame.is_signal { "<signal handler called>".into() } else { printable(&place.function) };
     let location = words::short_location(place.file.as_ref(), place.line).or(place.module.clone());

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::model::facts::{FoundBy, MutexWait, StackEnd, ThreadState, Wait};
 use crate::model::timeline::{
-    Call, End, Frame, Function, FunctionId, Gap, GapKind, History, Nanos, Place, Stack, Start, StateSpan, Thread,
+    Call, Coverage, End, Frame, Function, FunctionId, Gap, GapKind, Lane, Nanos, Place, Stack, Start, StateSpan,
     Timeline,
 };
 
@@ -25,28 +25,28 @@ fn call(function: u32, depth: u32, start: Nanos, started: Start, end: Nanos, end
     Call { depth, end, ended, ..Call::open(FunctionId(function), start, started) }
 }
 
-fn waiting_thread(tid: u32, owner_tid: u32) -> Thread {
+fn waiting_thread(tid: u32, owner_tid: u32) -> Lane {
     let frame = Frame { pc: 1, place: 0, found_by: FoundBy::Registers, is_signal: false, running: None };
     let states = [(-10, -6, ThreadState::Running), (-6, -4, ThreadState::Runnable), (-4, 0, ThreadState::Sleeping)];
     let gaps = [(-10, -9, GapKind::Overwritten), (-8, -5, GapKind::Missing)];
-    Thread {
+    Lane {
         tid,
-        lane: tid,
+        track_id: tid,
         calls: vec![
             call(0, 0, -200 * 86_400 * SECOND, Start::BeforeRing, 0, End::Open),
             call(1, 1, -9 * SECOND, Start::Observed, -7 * SECOND, End::Unwound),
             call(1, 1, -7 * SECOND, Start::Observed, -6 * SECOND, End::Lost),
             call(2, 1, -5 * SECOND - 1, Start::Observed, -4 * SECOND, End::Observed),
         ],
-        history: Some(History {
+        coverage: Some(Coverage {
             gaps: gaps.map(|(start, end, kind)| Gap { span: start * SECOND..end * SECOND, kind }).into(),
             last_event: Some(-4 * SECOND),
-            ..History::default()
+            ..Coverage::default()
         }),
         stack: Some(Stack { frames: vec![frame], end: StackEnd::Outermost }),
         states: states.map(|(start, end, state)| StateSpan { span: start * SECOND..end * SECOND, state }).into(),
         wait: Some(Wait { system_call: "futex".into(), mutex: Some(MutexWait { address: 0x5a10, owner_tid }) }),
-        ..Thread::default()
+        ..Lane::default()
     }
 }
 
@@ -60,7 +60,7 @@ fn the_page_shows_states_waits_gaps_and_ancient_calls() {
             .map(|name| Function { name: name.into(), ..Function::default() })
             .into(),
         places: vec![Place { function: "pthread_mutex_lock".into(), ..Place::default() }],
-        threads: vec![waiting_thread(12, 13), waiting_thread(13, 12)],
+        lanes: vec![waiting_thread(12, 13), waiting_thread(13, 12)],
         ..Timeline::default()
     };
     check_in_browser("everyLook", &timeline);

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::report::Report;
 use super::{json, signature, words};
-use crate::format::summary;
 use crate::base::text::printable;
+use crate::format::summary;
 use crate::model::timeline::Timeline;
 
 #[derive(Default)]
@@ -108,7 +108,8 @@ impl Job {
             description: &group[0].signature,
             count: group.len(),
         });
-        let unreadable = self.unreadable.iter().map(|(core, error)| summary::Unreadable { core: json::path(core), error });
+        let unreadable =
+            self.unreadable.iter().map(|(core, error)| summary::Unreadable { core: json::path(core), error });
         json!(summary::Summary {
             version: summary::VERSION,
             crashes: crashes.collect(),

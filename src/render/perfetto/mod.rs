@@ -12,7 +12,7 @@ use super::pipe::{self, Pipe};
 use super::words;
 use crate::format::keys::Key;
 use crate::model::facts::{NamedValue, Value};
-use crate::model::timeline::{Call, Nanos, Thread, Timeline};
+use crate::model::timeline::{Call, Lane, Nanos, Timeline};
 use proto::{Annotation, Packet, TrackDescriptor, TrackEvent};
 
 const SEQUENCE: u32 = 1;
@@ -29,7 +29,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     pipe::through(out, |pipe| {
         let mut writer = Writer { timeline, pipe, pid: timeline.pid.unwrap_or(1), tracks: 0 };
         writer.preamble();
-        timeline.threads.iter().try_for_each(|thread| writer.thread(thread))
+        timeline.lanes.iter().try_for_each(|thread| writer.thread(thread))
     })
 }
 
@@ -124,7 +124,7 @@ impl Writer<'_> {
         }
     }
 
-    fn marks(&mut self, thread: &Thread, parent: u64) -> io::Result<()> {
+    fn marks(&mut self, thread: &Lane, parent: u64) -> io::Result<()> {
         let (timeline, mut track) = (self.timeline, None);
         for mark in timeline.marks_in_window(thread).iter().filter(|mark| mark.level().is_none()) {
             let event = TrackEvent {
@@ -190,10 +190,10 @@ impl Writer<'_> {
         self.slice(track, "end", words::end_label(timeline), end..end + words::end_marker_ns(timeline), notes);
     }
 
-    fn thread(&mut self, thread: &Thread) -> io::Result<()> {
+    fn thread(&mut self, thread: &Lane) -> io::Result<()> {
         let timeline = self.timeline;
         let descriptor =
-            proto::ThreadDescriptor { pid: self.pid, tid: thread.lane, thread_name: words::thread_name(thread) };
+            proto::ThreadDescriptor { pid: self.pid, tid: thread.track_id, thread_name: words::thread_name(thread) };
         let track_uuid = self.track(TrackDescriptor { thread: Some(descriptor), ..TrackDescriptor::default() });
         self.side_track(track_uuid, "gap", timeline.gaps_in_window(thread).map(|gap| (gap.kind.label(), gap.span)));
         self.side_track(
@@ -240,7 +240,7 @@ fn begin_of(call: &Call, track_uuid: u64) -> TrackEvent {
     }
 }
 
-fn details(timeline: &Timeline, thread: &Thread, call: &Call) -> Vec<Annotation> {
+fn details(timeline: &Timeline, thread: &Lane, call: &Call) -> Vec<Annotation> {
     let mut details = vec![text("start", call.started.key()), text("end", call.ended.key())];
     details.extend(values(thread.values_of(call)));
     details.extend(call.caller_is_uncertain.then(|| text("caller", "uncertain")));

@@ -6,7 +6,7 @@ use std::fmt::{self, Formatter};
 use super::fold::{MAX_RECENT, Repeat, lines};
 use super::{FAINT, HEADING, fitted, fitted_name};
 use crate::base::text::printable;
-use crate::model::timeline::{Call, End, Mark, Nanos, Start, Thread, Timeline};
+use crate::model::timeline::{Call, End, Lane, Mark, Nanos, Start, Timeline};
 use crate::render::words;
 
 const MAX_CALLERS: usize = 8;
@@ -20,9 +20,9 @@ struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    fn of(thread: &'a Thread) -> Self {
+    fn of(thread: &'a Lane) -> Self {
         // Among older calls, the slow ones alone would pass for all there were.
-        let gaps = thread.history.iter().flat_map(|history| &history.gaps).take_while(|gap| gap.kind.is_of_age());
+        let gaps = thread.coverage.iter().flat_map(|coverage| &coverage.gaps).take_while(|gap| gap.kind.is_of_age());
         let start = gaps.last().map_or(Nanos::MIN, |gap| gap.span.end);
         let mut calls = thread.calls.iter().filter(|call| call.end > start).peekable();
         let (mut tree, mut open_ends) = (Self { calls: Vec::new(), marks: Vec::new() }, Vec::new());
@@ -58,9 +58,9 @@ fn ago(time: Nanos) -> String {
     format!("-{}", words::duration(time.unsigned_abs()))
 }
 
-fn write_heading(timeline: &Timeline, thread: &Thread, out: &mut Formatter<'_>) -> fmt::Result {
-    let history = thread.history.as_ref();
-    let what = if history.is_some_and(|history| history.has_spans) { "events" } else { "calls" };
+fn write_heading(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
+    let coverage = thread.coverage.as_ref();
+    let what = if coverage.is_some_and(|coverage| coverage.has_spans) { "events" } else { "calls" };
     let owner = if thread.tid == 0 { format!(" of {}", words::thread_title(thread)) } else { String::new() };
     let end = if thread.has_own_clock() { "its own newest event" } else { words::end_name(timeline) };
     let (tag, coverage) = (words::ring_tag(thread), words::coverage(timeline, thread));
@@ -72,7 +72,7 @@ fn write_heading(timeline: &Timeline, thread: &Thread, out: &mut Formatter<'_>) 
 }
 
 /// The newest mark of each name that the tree has no room for. It may say which request this is.
-fn write_earlier_marks(timeline: &Timeline, thread: &Thread, shown: &[&Mark], out: &mut Formatter<'_>) -> fmt::Result {
+fn write_earlier_marks(timeline: &Timeline, thread: &Lane, shown: &[&Mark], out: &mut Formatter<'_>) -> fmt::Result {
     let mut earlier: Vec<&Mark> = Vec::new();
     for mark in thread.marks.iter().rev() {
         if earlier.len() < MAX_EARLIER_MARKS && !shown.iter().chain(&earlier).any(|other| other.name == mark.name) {
@@ -94,11 +94,11 @@ fn write_earlier_marks(timeline: &Timeline, thread: &Thread, shown: &[&Mark], ou
     earlier.iter().rev().try_for_each(line)
 }
 
-pub fn write(timeline: &Timeline, thread: &Thread, out: &mut Formatter<'_>) -> fmt::Result {
+pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
     let Tree { calls, marks } = Tree::of(thread);
     let values_of = |index: usize| marks[index].map_or(thread.values_of(&calls[index]), |mark| &mark.values);
     // In a log, the values are the story. Among calls, a mark in a loop would leave no room for anything else.
-    let is_log = thread.history.as_ref().is_some_and(|history| history.has_spans);
+    let is_log = thread.coverage.as_ref().is_some_and(|coverage| coverage.has_spans);
     let lines = lines(&calls, |index| if is_log { words::values(values_of(index)) } else { String::new() });
     let first_recent = lines.len().saturating_sub(MAX_RECENT);
     let Some(oldest) = lines.get(first_recent) else { return Ok(()) };

@@ -13,7 +13,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::words;
 use crate::base::text::printable;
-use crate::model::timeline::{Function, Thread, Timeline};
+use crate::model::timeline::{Function, Lane, Timeline};
 
 const ALARM: Style = AnsiColor::Red.on_default().bold();
 const HEADING: Style = Style::new().bold();
@@ -42,7 +42,7 @@ fn fitted_name(function: &Function, width: usize) -> String {
 }
 
 /// What the thread is blocked in, and since when as far as its ring tells.
-fn waiting(timeline: &Timeline, thread: &Thread) -> Option<String> {
+fn waiting(timeline: &Timeline, thread: &Lane) -> Option<String> {
     let sentence = fitted(&words::wait_sentence(timeline, thread)?, 160);
     let at_least = if timeline.end_is_stamped { "" } else { "≥" };
     let since = words::silent_ns(thread).map(|ns| format!(", silent for {at_least}{}", words::duration(ns)));
@@ -59,7 +59,7 @@ impl Display for Report<'_> {
             stack::write(timeline, &focus[0], out)?;
             // A ring that belongs to no thread may hold all there is to see.
             let unowned = others.iter().filter(|lanes| lanes[0].tid == 0);
-            let unowned = unowned.max_by_key(|lanes| Thread::last_event_of(lanes)).into_iter().copied().flatten();
+            let unowned = unowned.max_by_key(|lanes| Lane::last_event_of(lanes)).into_iter().copied().flatten();
             focus.iter().chain(unowned).try_for_each(|lane| last_calls::write(timeline, lane, out))?;
             scheduling::write(timeline, &focus[0], out)?;
             threads::write(timeline, others, out)?;
@@ -89,7 +89,7 @@ impl Report<'_> {
         writeln!(out, "{}", words::end_time(timeline).map_or(String::new(), |time| format!(", {time}")))
     }
 
-    fn source_line(&self, thread: &Thread, out: &mut Formatter<'_>) -> fmt::Result {
+    fn source_line(&self, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
         let Some(place) =
             self.timeline.culprit(thread).filter(|_| thread.has_crashed).map(|frame| self.timeline.place(frame))
         else {

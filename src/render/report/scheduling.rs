@@ -4,10 +4,10 @@ use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING};
 use crate::model::facts::ThreadState;
-use crate::model::timeline::{Thread, Timeline};
+use crate::model::timeline::{Lane, Timeline};
 use crate::render::words;
 
-pub fn write(timeline: &Timeline, thread: &Thread, out: &mut Formatter<'_>) -> fmt::Result {
+pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
     let times = ThreadState::ALL.map(|state| timeline.time_in_state(thread, state));
     let known: u64 = times.iter().sum();
     if known == 0 {

@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, NOTICE, fitted, fitted_symbol};
 use crate::model::facts::StackEnd;
-use crate::model::timeline::{Frame, Thread, Timeline};
+use crate::model::timeline::{Frame, Lane, Timeline};
 use crate::render::words;
 
 const INNER_ROWS: usize = 14;
@@ -17,7 +17,7 @@ struct Row {
     remark: String,
 }
 
-fn row(timeline: &Timeline, thread: &Thread, number: usize, run: &[Frame]) -> Row {
+fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame]) -> Row {
     let (frame, place) = (&run[0], timeline.place(&run[0]));
     let remark =
         words::frame_remarks(timeline, frame).map(String::from).chain(words::frame_age(timeline, thread, frame));
@@ -40,7 +40,7 @@ fn shown_runs(count: usize, culprit: usize) -> Vec<usize> {
     (0..count).filter(|&index| count <= INNER_ROWS + OUTER_ROWS + 1 || is_shown(index)).collect()
 }
 
-pub fn write(timeline: &Timeline, thread: &Thread, out: &mut Formatter<'_>) -> fmt::Result {
+pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
     let Some(stack) = &thread.stack else { return Ok(()) };
     let numbered = stack.runs();
     let culprit =

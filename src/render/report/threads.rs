@@ -3,12 +3,12 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, fitted, fitted_name, fitted_symbol};
-use crate::model::timeline::{End, Thread, Timeline};
+use crate::model::timeline::{End, Lane, Timeline};
 use crate::render::words;
 
 const MAX_LINES: usize = 20;
 
-fn whereabouts(timeline: &Timeline, thread: &Thread) -> String {
+fn whereabouts(timeline: &Timeline, thread: &Lane) -> String {
     let own = timeline.culprit(thread).map(|frame| fitted_symbol(&timeline.place(frame).function, 40));
     let open = || {
         let call = thread.calls.iter().rev().find(|call| call.ended == End::Open)?;
@@ -20,7 +20,7 @@ fn whereabouts(timeline: &Timeline, thread: &Thread) -> String {
 }
 
 /// Its last finished call, and its last mark.
-fn last_doings(timeline: &Timeline, lanes: &[Thread]) -> String {
+fn last_doings(timeline: &Timeline, lanes: &[Lane]) -> String {
     let lanes = || lanes.iter().filter(|lane| !lane.has_own_clock());
     let call = lanes().find_map(|lane| {
         let call = lane.calls.iter().rev().find(|call| call.ended != End::Open)?;
@@ -34,7 +34,7 @@ fn last_doings(timeline: &Timeline, lanes: &[Thread]) -> String {
     call.into_iter().chain(mark).collect()
 }
 
-pub fn write(timeline: &Timeline, others: &[&[Thread]], out: &mut Formatter<'_>) -> fmt::Result {
+pub fn write(timeline: &Timeline, others: &[&[Lane]], out: &mut Formatter<'_>) -> fmt::Result {
     if others.is_empty() {
         return Ok(());
     }

@@ -15,7 +15,7 @@ use crate::base::diagnostic::DEATH_UNSEEN;
 use crate::base::files::name_of;
 use crate::base::text::printable;
 use crate::model::facts::{FoundBy, NamedValue};
-use crate::model::timeline::{Call, End, Frame, Mark, Nanos, Start, Thread, Timeline};
+use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, Start, Timeline};
 
 /// Three significant digits.
 pub fn duration(ns: u64) -> String {
@@ -47,7 +47,7 @@ pub fn call_bound(timeline: &Timeline, call: &Call) -> &'static str {
 }
 
 /// A call that a sampled clock could not place is drawn short, so this gives the longest that it may have taken.
-pub fn call_duration(timeline: &Timeline, thread: &Thread, call: &Call) -> String {
+pub fn call_duration(timeline: &Timeline, thread: &Lane, call: &Call) -> String {
     let (start, end) = (thread.leeway(call.start), thread.leeway(call.end));
     if start.or(end).is_none() || may_be_longer(timeline, call) {
         return format!("{}{}", call_bound(timeline, call), duration(call.duration()));
@@ -57,7 +57,7 @@ pub fn call_duration(timeline: &Timeline, thread: &Thread, call: &Call) -> Strin
 }
 
 /// How long before the end one of the thread's events was.
-pub fn age(thread: &Thread, time: Nanos) -> String {
+pub fn age(thread: &Lane, time: Nanos) -> String {
     match thread.leeway(time) {
         Some(leeway) => format!("≤{}", duration(leeway.start.unsigned_abs())),
         None => duration(time.unsigned_abs()),
@@ -97,7 +97,7 @@ pub fn end_time(timeline: &Timeline) -> Option<String> {
 }
 
 /// How long the frame's call had run.
-pub fn frame_age(timeline: &Timeline, thread: &Thread, frame: &Frame) -> Option<String> {
+pub fn frame_age(timeline: &Timeline, thread: &Lane, frame: &Frame) -> Option<String> {
     let (start, started) = frame.running?;
     if thread.leeway(start).is_some() && started.is_known() && timeline.end_is_stamped {
         return Some(age(thread, start));
@@ -117,7 +117,7 @@ pub fn frame_remarks(timeline: &Timeline, frame: &Frame) -> impl Iterator<Item =
     remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
 }
 
-pub fn exit_sentence(thread: &Thread) -> Option<String> {
+pub fn exit_sentence(thread: &Lane) -> Option<String> {
     let when = thread.exited_at.map_or(String::new(), |time| format!(" {} earlier", duration(time.unsigned_abs())));
     thread.has_exited.then(|| format!("exited{when}"))
 }
@@ -149,14 +149,14 @@ pub fn short_location(file: Option<&String>, line: Option<u32>) -> Option<String
 }
 
 /// Never empty, which viewers reject.
-pub fn thread_name(thread: &Thread) -> String {
+pub fn thread_name(thread: &Lane) -> String {
     let name = thread.name.clone().unwrap_or_else(|| format!("thread {}", thread.tid));
-    let is_plain = thread.lane == thread.tid || thread.is_extra || thread.tid == 0 || thread.name.is_none();
+    let is_plain = thread.track_id == thread.tid || thread.is_extra || thread.tid == 0 || thread.name.is_none();
     if is_plain { name + &ring_tag(thread) } else { format!("{name} (tid {}){}", thread.tid, ring_tag(thread)) }
 }
 
 /// Such as `12 "worker"`. A ring whose thread is unknown has only a name.
-pub fn thread_title(thread: &Thread) -> String {
+pub fn thread_title(thread: &Lane) -> String {
     match (thread.tid, thread.name.as_deref().map(printable)) {
         (0, Some(name)) => format!("\"{name}\""),
         (tid, Some(name)) => format!("{tid} \"{name}\""),
@@ -165,11 +165,13 @@ pub fn thread_title(thread: &Thread) -> String {
 }
 
 /// What tells a lane from its thread's first, such as ` [spans]`.
-pub fn ring_tag(thread: &Thread) -> String {
-    match &thread.history {
-        Some(history) if history.has_own_clock => format!(" [{}, own clock]", history.recorder),
-        Some(history) if thread.is_extra && history.has_spans && history.recorder == "coretrace" => " [spans]".into(),
-        Some(history) if thread.is_extra => format!(" [{}]", history.recorder),
+pub fn ring_tag(thread: &Lane) -> String {
+    match &thread.coverage {
+        Some(coverage) if coverage.has_own_clock => format!(" [{}, own clock]", coverage.recorder),
+        Some(coverage) if thread.is_extra && coverage.has_spans && coverage.recorder == "coretrace" => {
+            " [spans]".into()
+        }
+        Some(coverage) if thread.is_extra => format!(" [{}]", coverage.recorder),
         _ => String::new(),
     }
 }
@@ -208,13 +210,13 @@ pub fn end_marker_ns(timeline: &Timeline) -> u64 {
     (timeline.window_ns() / 200).max(100)
 }
 
-pub fn coverage(timeline: &Timeline, thread: &Thread) -> String {
-    let Some(history) = &thread.history else { return "no ring".into() };
+pub fn coverage(timeline: &Timeline, thread: &Lane) -> String {
+    let Some(coverage) = &thread.coverage else { return "no ring".into() };
     let (covered, detailed) = (timeline.covered_ns(thread), timeline.detailed_ns(thread));
     let extent = match covered == timeline.window_ns() {
         true => "covers the whole window".into(),
         false => format!("covers {} of {}", duration(covered), duration(timeline.window_ns())),
     };
-    let rest = history.slow_ns.map_or(String::new(), |ns| format!(", the rest from {} up", duration(ns)));
+    let rest = coverage.slow_ns.map_or(String::new(), |ns| format!(", the rest from {} up", duration(ns)));
     if detailed < covered { format!("{extent}, {} with every call{rest}", duration(detailed)) } else { extent }
 }

@@ -1,9 +1,9 @@
 //! What a blocked thread waits for.
 
-use crate::model::timeline::{Thread, Timeline};
+use crate::model::timeline::{Lane, Timeline};
 
 /// The outermost of the untraced frames that the thread's own code called, such as `pthread_mutex_lock`.
-pub fn blocking_call<'a>(timeline: &'a Timeline, thread: &'a Thread) -> Option<&'a str> {
+pub fn blocking_call<'a>(timeline: &'a Timeline, thread: &'a Lane) -> Option<&'a str> {
     let (wait, frames) = (thread.wait.as_ref()?, &thread.stack.as_ref()?.frames);
     let module = &timeline.place(frames.first()?).module;
     let in_library = frames
@@ -18,17 +18,17 @@ pub fn blocking_call<'a>(timeline: &'a Timeline, thread: &'a Thread) -> Option<&
 }
 
 /// The thread has logged nothing since, so it has been blocked for at most this long.
-pub fn silent_ns(thread: &Thread) -> Option<u64> {
-    let history = thread.history.as_ref()?;
-    let last = history.last_event.filter(|&last| thread.leeway(last).is_none())?;
-    history.gaps.last().is_none_or(|gap| gap.span.end <= last).then(|| last.unsigned_abs())
+pub fn silent_ns(thread: &Lane) -> Option<u64> {
+    let coverage = thread.coverage.as_ref()?;
+    let last = coverage.last_event.filter(|&last| thread.leeway(last).is_none())?;
+    coverage.gaps.last().is_none_or(|gap| gap.span.end <= last).then(|| last.unsigned_abs())
 }
 
 /// Such as `waits in pthread_mutex_lock for mutex 0x5a10, held by thread 12`.
-pub fn wait_sentence(timeline: &Timeline, thread: &Thread) -> Option<String> {
+pub fn wait_sentence(timeline: &Timeline, thread: &Lane) -> Option<String> {
     let mut sentence = format!("waits in {}", blocking_call(timeline, thread)?);
     if let Some(mutex) = thread.wait.as_ref()?.mutex {
-        let owner = timeline.threads.iter().find(|owner| owner.tid == mutex.owner_tid);
+        let owner = timeline.lanes.iter().find(|owner| owner.tid == mutex.owner_tid);
         let name = owner.and_then(|owner| owner.name.as_ref()).map_or(String::new(), |name| format!(" \"{name}\""));
         let fate = if owner.is_some_and(|owner| owner.has_exited) { ", which has exited" } else { "" };
         sentence += &format!(" for mutex {:#x}, held by thread {}{name}{fate}", mutex.address, mutex.owner_tid);

@@ -2,7 +2,7 @@
 
 mod events;
 mod ftrace;
-mod layout;
+mod offsets;
 pub mod raw;
 
 use rayon::prelude::*;
@@ -14,7 +14,7 @@ use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, TRACING_
 use crate::base::limits::{MAX_RING_SIZE, MAX_THREADS};
 use crate::model::capture::{Clock, Event, History, Recording};
 use crate::read::target::{Fault, Memory};
-use layout::Layout;
+use offsets::Offsets;
 
 const STATE_SYMBOL: &str = "g_p_trace_state";
 const FTRACE_SYMBOL: &str = "g_ftrace_handler";
@@ -24,7 +24,7 @@ pub fn read(source: &Source, findings: &mut Findings) {
     for (module, pointer) in source.image.variables(STATE_SYMBOL) {
         let outcome = source.memory.read_u64(pointer).and_then(|state| match state {
             0 => Ok(()),
-            state => read_state(source, state, &Layout::of(module), findings),
+            state => read_state(source, state, &Offsets::of(module), findings),
         });
         if let Err(fault) = outcome {
             findings
@@ -41,11 +41,11 @@ fn read_vector(memory: &dyn Memory, address: u64, element_size: u64) -> Result<O
     Ok(length.map(|length| (start, length / element_size)))
 }
 
-fn read_state(source: &Source, state: u64, layout: &Layout, findings: &mut Findings) -> Result<(), Fault> {
+fn read_state(source: &Source, state: u64, offsets: &Offsets, findings: &mut Findings) -> Result<(), Fault> {
     let memory = source.memory;
-    let list = read_vector(memory, state.wrapping_add(layout.thread_traces), 8)?;
+    let list = read_vector(memory, state.wrapping_add(offsets.thread_traces), 8)?;
     let Some((start, count)) =
-        list.filter(|&(_, count)| count <= MAX_THREADS as u64 && (count > 0 || layout.is_from_dwarf))
+        list.filter(|&(_, count)| count <= MAX_THREADS as u64 && (count > 0 || offsets.is_from_dwarf))
     else {
         findings
             .diagnostics
@@ -58,39 +58,39 @@ fn read_state(source: &Source, state: u64, layout: &Layout, findings: &mut Findi
     threads.dedup();
     let field = |address: u64, offset| memory.read_u64(address.wrapping_add(offset)).ok();
     let buffer_of = |&thread: &u64| {
-        Some((field(thread, layout.buf)?, field(thread, layout.buf_size).filter(|&size| size <= MAX_RING_SIZE)?))
+        Some((field(thread, offsets.buf)?, field(thread, offsets.buf_size).filter(|&size| size <= MAX_RING_SIZE)?))
     };
     slots::keep_within_limits(&mut threads, buffer_of, findings);
 
     let mut recording = Recording { recorder: NAME.into(), ..Recording::default() };
-    for (history, trouble) in threads.par_iter().map(|&thread| read_thread(source, thread, layout)).collect::<Vec<_>>()
+    for (history, trouble) in threads.par_iter().map(|&thread| read_thread(source, thread, offsets)).collect::<Vec<_>>()
     {
         recording.histories.extend(history);
         findings.diagnostics.extend(trouble);
     }
     // The default offsets are right if the pid is where they say: every thread has a copy.
-    let pid = field(state, layout.pid);
+    let pid = field(state, offsets.pid);
     let is_confirmed =
-        layout.is_from_dwarf || pid.is_some() && threads.iter().any(|&thread| field(thread, layout.id) == pid);
-    let ticks_per_second = field(state, layout.cpu_freq).filter(|_| is_confirmed).and_then(plausible_rate);
+        offsets.is_from_dwarf || pid.is_some() && threads.iter().any(|&thread| field(thread, offsets.id) == pid);
+    let ticks_per_second = field(state, offsets.cpu_freq).filter(|_| is_confirmed).and_then(plausible_rate);
     recording.clock = Clock { ticks_per_second, ..Clock::default() };
     if let Some((_, handler)) = source.image.variables(FTRACE_SYMBOL).next() {
-        ftrace::add(&mut recording, &read_ftrace(memory, handler, layout).unwrap_or_default());
+        ftrace::add(&mut recording, &read_ftrace(memory, handler, offsets).unwrap_or_default());
     }
     findings.recordings.push(recording);
     Ok(())
 }
 
-fn read_thread(source: &Source, address: u64, layout: &Layout) -> (Option<History>, Option<Diagnostic>) {
+fn read_thread(source: &Source, address: u64, offsets: &Offsets) -> (Option<History>, Option<Diagnostic>) {
     let unreadable = |fault| {
         let message = format!("The ring of a thread, perhaps one that left by pthread_exit, cannot be read: {fault}.");
         (None, Some(RING_NOT_SAVED.because(message)))
     };
-    let data = match source.memory.read(address, layout.thread_size as usize) {
+    let data = match source.memory.read(address, offsets.thread_size as usize) {
         Ok(data) => data,
         Err(fault) => return unreadable(fault),
     };
-    let [pos, mask, buffer, size, pthread] = [layout.pos, layout.mask, layout.buf, layout.buf_size, layout.thread]
+    let [pos, mask, buffer, size, pthread] = [offsets.pos, offsets.mask, offsets.buf, offsets.buf_size, offsets.thread]
         .map(|offset| data.u64_at(offset as usize).unwrap_or(0));
     if buffer == 0 {
         return (None, None);
@@ -99,7 +99,7 @@ fn read_thread(source: &Source, address: u64, layout: &Layout) -> (Option<Histor
         && (16..=MAX_RING_SIZE).contains(&size)
         && buffer % (2 * size) == 0
         && pos.checked_sub(buffer).is_some_and(|cursor| cursor <= size && cursor % 16 == 0);
-    let Some(mut history) = data.get(layout.id as usize..).and_then(events::identity).filter(|_| is_possible) else {
+    let Some(mut history) = data.get(offsets.id as usize..).and_then(events::identity).filter(|_| is_possible) else {
         let message =
             format!("funtrace's record of a thread at {address:#x} makes no sense, so its events are left out.");
         return (None, Some(RING_DAMAGED.because(message)));
@@ -133,19 +133,19 @@ fn read_thread(source: &Source, address: u64, layout: &Layout) -> (Option<Histor
 }
 
 /// Oldest first.
-fn read_ftrace(memory: &dyn Memory, handler: u64, layout: &Layout) -> Option<Vec<String>> {
+fn read_ftrace(memory: &dyn Memory, handler: u64, offsets: &Offsets) -> Option<Vec<String>> {
     const MAX_EVENTS: u64 = 1 << 22;
     const MAX_LINE: u64 = 1024;
-    let events = read_vector(memory, handler.wrapping_add(layout.ftrace_events), layout.ftrace_event_size).ok()?;
+    let events = read_vector(memory, handler.wrapping_add(offsets.ftrace_events), offsets.ftrace_event_size).ok()?;
     let (start, count) = events.filter(|&(_, count)| count <= MAX_EVENTS)?;
     let next = memory
-        .read(handler.wrapping_add(layout.ftrace_pos), 4)
+        .read(handler.wrapping_add(offsets.ftrace_pos), 4)
         .ok()?
         .u32_at(0)
         .map(u64::from)
         .filter(|&next| next <= count)?;
     let line = |index: u64| {
-        let event = memory.read(start.wrapping_add(index.wrapping_mul(layout.ftrace_event_size)), 24).ok()?;
+        let event = memory.read(start.wrapping_add(index.wrapping_mul(offsets.ftrace_event_size)), 24).ok()?;
         let length = event.u64_at(16).filter(|&length| length <= MAX_LINE && event.u64_at(0) != Some(0))?;
         Some(memory.read(event.u64_at(8)?, length as usize).ok()?.c_text())
     };

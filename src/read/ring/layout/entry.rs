@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::field::{Field, Holder, Scope};
 use super::file::{Checked, ClockName, EntrySpec, FieldKey, KindValue, Kinds, Unit, mistake};
 use super::shape::Shape;
-use crate::model::capture::{Clock, ClockBase, Label, Mark, MarkKind};
+use crate::model::capture::{Clock, ClockBase, Label, MarkKind, RecordedMark};
 use crate::model::facts::{NamedValue, Value};
 use crate::read::image::Type;
 use crate::read::target::Fault;
@@ -126,7 +126,7 @@ impl EntryReader {
     }
 
     /// `position` stands in for a time that entries do not have.
-    pub fn read(&self, entry: Holder, position: u64) -> Result<Mark, Fault> {
+    pub fn read(&self, entry: Holder, position: u64) -> Result<RecordedMark, Fault> {
         let ticks = match self.time.as_ref().map(|time| time.value(entry)).transpose()?.flatten() {
             Some(Value::Unsigned(ticks)) => ticks,
             Some(Value::Signed(ticks)) => ticks as u64,
@@ -153,6 +153,6 @@ impl EntryReader {
             .iter()
             .filter_map(|(name, field)| Some(NamedValue { name: name.clone(), value: shown(field)? }));
         let label = label.or_else(|| (kind != MarkKind::End).then(|| Label::Text("(unnamed)".into())));
-        Ok(Mark { ticks, kind, label, values: values.collect() })
+        Ok(RecordedMark { ticks, kind, label, values: values.collect() })
     }
 }

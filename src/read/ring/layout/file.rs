@@ -16,7 +16,7 @@ const VERSION: u32 = 1;
 
 /// A layout file that has been read.
 #[derive(Clone)]
-pub struct Layout {
+pub struct LayoutFile {
     pub(super) name: String,
     pub(super) spec: Spec,
     path: String,
@@ -211,7 +211,7 @@ impl<'de> Visitor<'de> for FieldVisitor {
     }
 }
 
-impl Layout {
+impl LayoutFile {
     pub fn load(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| {
             Error::new(format!("cannot read {}: {error}", path.display()), "give --layout a TOML file, saved as UTF-8")

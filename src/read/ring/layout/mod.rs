@@ -17,10 +17,10 @@ use crate::base::diagnostic::{LAYOUT_MISMATCHED, RING_DAMAGED, RING_NOT_SAVED, R
 use crate::base::limits::MAX_LAYOUT_ENTRIES;
 use crate::model::capture::{Event, EventKind, History, Marks, Recording};
 use crate::read::image::{Module, Variable};
-use crate::read::target::Thread;
+use crate::read::target::StoppedThread;
 use entry::EntryReader;
 use field::{Global, Holder, Scope};
-pub use file::Layout;
+pub use file::LayoutFile;
 use file::{Checked, mistake};
 use ring::{RingReader, Trouble};
 use rings::Finder;
@@ -54,7 +54,7 @@ pub fn read(source: &Source, findings: &mut Findings) {
 }
 
 /// A static variable in a header exists many times, and each copy is read.
-fn find_variables<'a>(source: &Source<'a>, layout: &Layout) -> Checked<Vec<(&'a Module, Variable)>> {
+fn find_variables<'a>(source: &Source<'a>, layout: &LayoutFile) -> Checked<Vec<(&'a Module, Variable)>> {
     let symbol = &layout.spec.rings.symbol;
     let search = |called: fn(&Module, &str) -> Vec<(String, Variable)>| -> Vec<_> {
         let of_module = |module: &'a Module| {
@@ -91,10 +91,10 @@ struct Reader<'a> {
 }
 
 /// A ring, and the thread whose variable led to it.
-type Found<'a> = (Holder<'a>, Option<&'a Thread>, Ring);
+type Found<'a> = (Holder<'a>, Option<&'a StoppedThread>, Ring);
 
 impl<'a> Reader<'a> {
-    fn new(source: &'a Source<'a>, layout: &'a Layout, module: &'a Module, symbol: Variable) -> Checked<Self> {
+    fn new(source: &'a Source<'a>, layout: &'a LayoutFile, module: &'a Module, symbol: Variable) -> Checked<Self> {
         let (spec, is_thread_local) = (&layout.spec, symbol.is_thread_local);
         let variable = Global::new(source, module, symbol).map_err(|message| mistake(&spec.rings.symbol, message))?;
         if is_thread_local && source.process.threads.iter().all(|thread| thread.registers.thread_pointer.is_none()) {
@@ -121,7 +121,7 @@ impl<'a> Reader<'a> {
     /// `entries` counts those of the whole layout.
     fn find(&self, entries: &mut u64, findings: &mut Findings) -> Vec<Found<'a>> {
         let (memory, threads) = (self.source.memory, &self.source.process.threads);
-        let threads: Vec<Option<&Thread>> =
+        let threads: Vec<Option<&StoppedThread>> =
             if self.is_thread_local { threads.iter().map(Some).collect() } else { vec![None] };
         let mut found = Vec::new();
         for thread in threads {

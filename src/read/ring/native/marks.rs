@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::base::bytes::Fields;
-use crate::model::capture::{Event, Label, Mark, MarkKind, Marks};
+use crate::model::capture::{Event, Label, MarkKind, Marks, RecordedMark};
 use crate::model::facts::{NamedValue, Value};
 
 const VALUE_KIND: u64 = 12;
@@ -11,7 +11,7 @@ const LOW_BITS: u64 = (1 << 60) - 1;
 
 static VALUE_NAME: LazyLock<Arc<str>> = LazyLock::new(|| NamedValue::PLAIN.into());
 
-fn mark(word: u64, value: u64, ticks: u64) -> Option<Mark> {
+fn mark(word: u64, value: u64, ticks: u64) -> Option<RecordedMark> {
     let (kind, value) = match word >> 60 {
         8 => (MarkKind::Instant, Some(Value::Unsigned(value))),
         9 => (MarkKind::Counter, Some(Value::Signed(value as i64))),
@@ -20,11 +20,11 @@ fn mark(word: u64, value: u64, ticks: u64) -> Option<Mark> {
         _ => return None,
     };
     let values = value.map(|value| NamedValue { name: VALUE_NAME.clone(), value }).into_iter().collect();
-    Some(Mark { ticks, kind, label: Some(Label::Literal(word & Event::ADDRESS_MASK)), values })
+    Some(RecordedMark { ticks, kind, label: Some(Label::Literal(word & Event::ADDRESS_MASK)), values })
 }
 
 /// From a `struct coretrace_mark`.
-pub fn of_copy(copy: &[u8; 32]) -> Option<Mark> {
+pub fn of_copy(copy: &[u8; 32]) -> Option<RecordedMark> {
     mark(copy.u64_at(0)?, copy.u64_at(8)?, copy.u64_at(16)?)
 }
 

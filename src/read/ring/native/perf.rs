@@ -5,7 +5,7 @@ use std::io;
 use super::read_side_ring;
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::{Diagnostic, PERF_COUNTERS_ABSENT, PERF_REFUSED};
-use crate::model::capture::{History, Tally};
+use crate::model::capture::{History, RecordedTally};
 use crate::model::facts::{TallyKind, ThreadState};
 use crate::read::target::Memory;
 
@@ -29,8 +29,7 @@ pub fn add_tracks(history: &mut History, memory: &dyn Memory, address: u64, capa
         .filter_map(|(ticks, state)| Some((ticks, *ThreadState::ALL.get(state as usize)?)))
         .collect();
     history.states_until = Some(until);
-    let tallies =
-        (1..).zip(TALLIES).filter_map(|(index, kind)| Some(Tally { kind, samples: track(index)?.0 }));
+    let tallies = (1..).zip(TALLIES).filter_map(|(index, kind)| Some(RecordedTally { kind, samples: track(index)?.0 }));
     history.tallies = tallies.filter(|tally| !tally.samples.is_empty()).collect();
     Some(())
 }

@@ -2,7 +2,7 @@
 
 use crate::base::bytes::Fields;
 use crate::base::limits::MAX_TEXT;
-use crate::model::capture::{Event, EventKind, History, Label, Mark, MarkKind};
+use crate::model::capture::{Event, EventKind, History, Label, MarkKind, RecordedMark};
 use crate::model::facts::{NamedValue, Value};
 
 const METADATA: usize = 16;
@@ -19,7 +19,7 @@ const PID: u8 = 9;
 
 pub enum Record {
     Call(Event),
-    Custom(Mark),
+    Custom(RecordedMark),
 }
 
 pub struct Buffer {
@@ -89,7 +89,7 @@ fn next(bytes: &[u8], ticks: &mut u64, functions: &[u64]) -> Option<(usize, Opti
             let values =
                 event_type.map(|number| NamedValue { name: "type".into(), value: Value::Unsigned(number.into()) });
             let text = String::from_utf8_lossy(&content[..content.len().min(MAX_TEXT)]).trim_end_matches('\0').into();
-            let mark = Mark {
+            let mark = RecordedMark {
                 ticks: *ticks,
                 kind: MarkKind::Instant,
                 label: Some(Label::Text(text)),

@@ -5,7 +5,9 @@ use object::{LittleEndian as Le, elf};
 
 use crate::base::bytes::{Fields, word_pairs};
 use crate::model::facts::Signal;
-use crate::read::target::{FileMapping, Process, Registers, Thread, is_fatal, listed_path, without_deleted_mark};
+use crate::read::target::{
+    FileMapping, Process, Registers, StoppedThread, is_fatal, listed_path, without_deleted_mark,
+};
 
 /// Reads up to the first note that is cut or damaged.
 pub fn read(bytes: &[u8], process: &mut Process) {
@@ -39,7 +41,7 @@ fn read_thread(status: &[u8], process: &mut Process) -> Option<()> {
         process.signal = process.signal.filter(|known| known.number == signal).or(Some(Signal::plain(signal)));
         process.crashed_tid = Some(tid);
     }
-    process.threads.push(Thread { tid, inner_tid: None, name: None, registers });
+    process.threads.push(StoppedThread { tid, inner_tid: None, name: None, registers });
     Some(())
 }
 

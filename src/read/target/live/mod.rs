@@ -18,7 +18,7 @@ use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use procfs::{FromBufRead, FromRead};
 
 use super::cache::Paged;
-use super::{Arch, FileMapping, Process, Region, Target, Thread, listed_path, without_deleted_mark};
+use super::{Arch, FileMapping, Process, Region, StoppedThread, Target, listed_path, without_deleted_mark};
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::THREAD_NOT_STOPPED;
 use crate::base::error::{Error, Result};
@@ -141,7 +141,7 @@ impl Live {
                         .diagnostics
                         .push(THREAD_NOT_STOPPED.because(format!("Thread {tid} did not stop, so it has no stack.")));
                 }
-                target.process.threads.push(Thread { tid, inner_tid: None, name: None, registers });
+                target.process.threads.push(StoppedThread { tid, inner_tid: None, name: None, registers });
             }
             let result = read(&target);
             drop(stopped);

@@ -1,7 +1,7 @@
 //! Rebuilds one thread from its history, its final stack, or both.
 
 use super::clock::Scale;
-use super::frames::Located;
+use super::frames::JoinableFrame;
 use super::join::Join;
 use super::marks::Marked;
 use super::replay::Replay;
@@ -10,11 +10,11 @@ use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STAC
 use crate::model::capture;
 use crate::model::facts::StackEnd;
 use crate::model::names::Names;
-use crate::model::timeline::{End, History, Nanos, Stack, StateSpan, Tally, Thread};
+use crate::model::timeline::{Coverage, End, Lane, Nanos, Stack, StateSpan, Tally};
 
 #[derive(Default)]
-pub struct Parts<'a> {
-    pub live: Option<&'a capture::Thread>,
+pub struct LaneSources<'a> {
+    pub live: Option<&'a capture::CapturedThread>,
     pub recorded: Option<Recorded<'a>>,
     pub name: Option<&'a String>,
     /// The thread has another history before this one.
@@ -33,11 +33,11 @@ pub struct Recorded<'a> {
 
 pub struct Rebuilt {
     /// One, or two for a history with both calls and spans. Each with whether it nests too deep for a viewer.
-    pub lanes: Vec<(Thread, bool)>,
+    pub lanes: Vec<(Lane, bool)>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
-impl Parts<'_> {
+impl LaneSources<'_> {
     pub fn tid(&self) -> u32 {
         self.live.map(|live| live.tid).or(self.recorded.map(|recorded| recorded.history.tid)).unwrap_or_default()
     }
@@ -48,16 +48,16 @@ impl Parts<'_> {
         self.live.and_then(|live| live.inner_tid).or(recorded).unwrap_or(self.tid())
     }
 
-    fn empty_lane(&self, is_extra: bool) -> Thread {
+    fn empty_lane(&self, is_extra: bool) -> Lane {
         let exited_at = self.recorded.and_then(|each| Some(each.scale.time_of(each.history.exited_ticks?).min(0)));
-        Thread {
+        Lane {
             tid: self.tid(),
             name: self.name.cloned(),
             is_extra,
             has_crashed: self.has_crashed,
             has_exited: self.has_exited,
             exited_at: exited_at.filter(|_| self.has_exited),
-            ..Thread::default()
+            ..Lane::default()
         }
     }
 
@@ -80,7 +80,7 @@ impl Parts<'_> {
             }
             (lanes[0].stack, lanes[0].wait) = (Some(stack), self.live.and_then(|live| live.wait.clone()));
         }
-        let finish = |mut lane: Thread| {
+        let finish = |mut lane: Lane| {
             // How long they have been open by the others' clock is unknown.
             if lane.has_own_clock() {
                 lane.calls.iter_mut().for_each(|call| call.is_estimated |= call.ended == End::Open);
@@ -93,9 +93,9 @@ impl Parts<'_> {
 
     fn add_calls(
         &self,
-        thread: &mut Thread,
+        thread: &mut Lane,
         Recorded { recorder, history, scale }: Recorded,
-        stack: Option<&mut (Stack, Vec<Located>)>,
+        stack: Option<&mut (Stack, Vec<JoinableFrame>)>,
         names: &Names,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Marked {
@@ -103,10 +103,10 @@ impl Parts<'_> {
         let mut replay = Replay::run(history, names, scale);
         let marked = marks::rebuild(history, &replay.marks, &replay.gaps, names, scale);
         let join = Join::new(&mut replay);
-        if let Some((stack, located)) =
+        if let Some((stack, joinable)) =
             stack.filter(|_| !history.has_only_marks() && (history.shadow.is_some() || !history.events.is_empty()))
         {
-            let absent = join.with_stack(stack, located, history.shadow.as_ref());
+            let absent = join.with_stack(stack, joinable, history.shadow.as_ref());
             diagnostics.extend(absent.first().map(|first| {
                 STACK_DISAGREES.because(format!(
                     "The ring of thread {tid} has {} open calls that are not on its stack, from {} on; they are shown as unwound.",
@@ -136,7 +136,7 @@ impl Parts<'_> {
             }
         }
         thread.calls = calls;
-        thread.history = Some(History {
+        thread.coverage = Some(Coverage {
             recorder: recorder.into(),
             gaps,
             distant_readings: replay.distant_readings,
@@ -149,14 +149,14 @@ impl Parts<'_> {
     }
 
     /// Moments stay beside the calls. Spans take the lane if it has no calls, and otherwise one of their own.
-    fn add_marks(&self, lanes: &mut Vec<Thread>, Marked { marks, mut spans, span_values, gaps }: Marked) {
+    fn add_marks(&self, lanes: &mut Vec<Lane>, Marked { marks, mut spans, span_values, gaps }: Marked) {
         let has_calls = !lanes[0].calls.is_empty();
         lanes[0].marks = marks;
-        let Some(of_calls) = &lanes[0].history else { return };
+        let Some(of_calls) = &lanes[0].coverage else { return };
         if spans.is_empty() && (has_calls || lanes[0].marks.is_empty()) {
             return;
         }
-        let history = History {
+        let history = Coverage {
             gaps,
             distant_readings: Vec::new(),
             slow_ns: None,
@@ -169,11 +169,11 @@ impl Parts<'_> {
         }
         lanes.extend(has_calls.then(|| self.empty_lane(true)));
         let lane = &mut lanes[usize::from(has_calls)];
-        (lane.calls, lane.span_values, lane.history) = (spans, span_values, Some(history));
+        (lane.calls, lane.span_values, lane.coverage) = (spans, span_values, Some(history));
     }
 }
 
-fn add_scheduling(thread: &mut Thread, Recorded { history, scale, .. }: Recorded) {
+fn add_scheduling(thread: &mut Lane, Recorded { history, scale, .. }: Recorded) {
     let end = history.states_until.map_or(0, |ticks| scale.time_of(ticks)).min(thread.exited_at.unwrap_or(0));
     for &(ticks, state) in &history.states {
         let start = scale.time_of(ticks).max(thread.states.last().map_or(Nanos::MIN, |last| last.span.start)).min(end);
@@ -185,7 +185,7 @@ fn add_scheduling(thread: &mut Thread, Recorded { history, scale, .. }: Recorded
         thread.states.push(StateSpan { span: start..end, state });
     }
     thread.states.retain(|each| !each.span.is_empty());
-    let tally = |tally: &capture::Tally| {
+    let tally = |tally: &capture::RecordedTally| {
         let mut time = Nanos::MIN;
         let samples = tally.samples.iter().map(|&(ticks, count)| {
             time = scale.time_of(ticks).max(time);

@@ -7,7 +7,7 @@ fn type_of(module: &Module, name: &'static str) -> Option<Type> {
     module.find_type(TypeQuery::VariableNamed { name, unit_hint: "funtrace" })
 }
 
-pub struct Layout {
+pub struct Offsets {
     pub is_from_dwarf: bool,
     // trace_global_state
     pub thread_traces: u64,
@@ -28,7 +28,7 @@ pub struct Layout {
 }
 
 /// As gcc 12 and libstdc++ lay them out. What is read through these is checked before it is believed.
-const USUAL: Layout = Layout {
+const USUAL: Offsets = Offsets {
     is_from_dwarf: false,
     thread_traces: 0,
     pid: 576,
@@ -45,7 +45,7 @@ const USUAL: Layout = Layout {
     ftrace_event_size: 40,
 };
 
-impl Layout {
+impl Offsets {
     pub fn of(module: &Module) -> Self {
         let (rings, ftrace) = rayon::join(|| Self::of_rings(module), || Self::of_ftrace(module));
         let (rings, ftrace) = (rings.unwrap_or(USUAL), ftrace.unwrap_or(USUAL));

@@ -6,12 +6,12 @@ use super::{Call, FunctionId, Nanos, Stack};
 use crate::model::facts::{NamedValue, TallyKind, ThreadState, Wait};
 
 #[derive(Debug, Default)]
-pub struct Thread {
+pub struct Lane {
     pub tid: u32,
-    /// The tid, unless an earlier thread has it too. Viewers need one that is unique.
-    pub lane: u32,
+    /// The id of its track in a viewer, which must be unique: the tid, unless an earlier lane has that too.
+    pub track_id: u32,
     pub name: Option<String>,
-    /// Another ring of the thread before it, which has the stack.
+    /// Whether it shows a further ring of the thread in the lane before it. Only a thread's first lane has the stack.
     pub is_extra: bool,
     pub has_crashed: bool,
     pub has_exited: bool,
@@ -19,7 +19,7 @@ pub struct Thread {
     /// By start, callers first. They nest, and each ends after it starts.
     pub calls: Vec<Call>,
     /// `None` for a thread without a ring.
-    pub history: Option<History>,
+    pub coverage: Option<Coverage>,
     pub stack: Option<Stack>,
     /// What the scheduler did with it, in order, where a recorder knows.
     pub states: Vec<StateSpan>,
@@ -61,8 +61,9 @@ pub struct StateSpan {
     pub state: ThreadState,
 }
 
+/// Which recorder filled a lane, and what its ring is missing.
 #[derive(Debug, Default)]
-pub struct History {
+pub struct Coverage {
     pub recorder: String,
     /// The spans in which events are missing, in order.
     pub gaps: Vec<Gap>,
@@ -97,10 +98,10 @@ pub enum GapKind {
     Unattributed,
 }
 
-impl Thread {
+impl Lane {
     /// The newest among a thread's lanes.
     pub fn last_event_of(lanes: &[Self]) -> Option<Nanos> {
-        lanes.iter().filter(|lane| !lane.has_own_clock()).filter_map(|lane| lane.history.as_ref()?.last_event).max()
+        lanes.iter().filter(|lane| !lane.has_own_clock()).filter_map(|lane| lane.coverage.as_ref()?.last_event).max()
     }
 
     pub fn values_of(&self, call: &Call) -> &[NamedValue] {
@@ -108,22 +109,22 @@ impl Thread {
     }
 
     pub fn has_own_clock(&self) -> bool {
-        self.history.as_ref().is_some_and(|history| history.has_own_clock)
+        self.coverage.as_ref().is_some_and(|coverage| coverage.has_own_clock)
     }
 
     /// When an event that is drawn at `time` may really have happened, if nothing places it.
     pub fn leeway(&self, time: Nanos) -> Option<&Range<Nanos>> {
-        let readings = &self.history.as_ref()?.distant_readings;
+        let readings = &self.coverage.as_ref()?.distant_readings;
         readings.get(readings.partition_point(|between| between.end <= time)).filter(|between| between.start < time)
     }
 
     /// Before this, only its slow calls are kept.
     pub fn detail_start(&self) -> Option<Nanos> {
-        self.history.as_ref()?.gaps.iter().find(|gap| gap.kind == GapKind::SlowCallsOnly).map(|gap| gap.span.end)
+        self.coverage.as_ref()?.gaps.iter().find(|gap| gap.kind == GapKind::SlowCallsOnly).map(|gap| gap.span.end)
     }
 }
 
-impl History {
+impl Coverage {
     /// Covers the parts of `span` that are in no gap yet.
     pub fn add_gap(&mut self, mut span: Range<Nanos>, kind: GapKind) {
         let mut parts = Vec::new();
