@@ -37,6 +37,7 @@ impl Client {
         let cache = env::var_os("DEBUGINFOD_CACHE_PATH")
             .map(PathBuf::from)
             .or_else(|| Some(dirs::cache_dir()?.join("debuginfod_client")))?;
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc takes a third of the build")]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
