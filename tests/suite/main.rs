@@ -19,6 +19,7 @@ mod marks;
 mod page;
 mod recorder;
 mod recorder_layers;
+mod released;
 mod released_recorder;
 mod ring_files;
 mod run;

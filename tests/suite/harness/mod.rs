@@ -1,5 +1,6 @@
 //! Builds, runs and crashes real programs in a scratch folder. The benchmarks use it too.
 
+pub mod bundle_file;
 pub mod core_file;
 pub mod real_programs;
 pub mod running;

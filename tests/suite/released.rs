@@ -1,0 +1,122 @@
+//! Files that the first release wrote or read still give what they gave then. testdata/formats/README.md lists them.
+
+use serde_json::{Value, json};
+
+use crate::harness::bundle_file::Bundle;
+use crate::harness::trace::{Extracted, Slice};
+use crate::harness::{ROOT, Sandbox};
+
+/// The keys of the JSON report whose wording is not promised.
+const PROSE: [&str; 3] = ["message", "remedy", "meaning"];
+
+fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{ROOT}/testdata/formats/{name}")).unwrap()
+}
+
+/// The report and the trace that the release gave.
+fn expected(name: &str) -> (Extracted, Value) {
+    let unpack = |kind| zstd::decode_all(&*fixture(&format!("v1/expected/{name}.{kind}.json.zst"))).unwrap();
+    let (report, trace) = (serde_json::from_slice(&unpack("report")).unwrap(), unpack("trace"));
+    (Extracted::new(report, &trace), serde_json::from_slice(&trace).unwrap())
+}
+
+/// Objects may have gained keys. `path` is for the message.
+fn assert_keeps(new: &Value, old: &Value, path: &str) {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => {
+            for (key, old) in old {
+                let new = new.get(key).unwrap_or_else(|| panic!("{path}.{key} is gone"));
+                if !(PROSE.contains(&key.as_str()) && new.is_string() && old.is_string()) {
+                    assert_keeps(new, old, &format!("{path}.{key}"));
+                }
+            }
+        }
+        (Value::Array(new), Value::Array(old)) => {
+            for (index, (new, old)) in new.iter().zip(old).enumerate() {
+                assert_keeps(new, old, &format!("{path}[{index}]"));
+            }
+            assert_eq!(new.len(), old.len(), "the length of {path}");
+        }
+        _ => assert_eq!(new, old, "{path}"),
+    }
+}
+
+/// A later release may add kinds of diagnostic. One that the first release knew and did not give is a new complaint.
+fn drop_later_diagnostics(report: &mut Value) {
+    let (with_every_code, _) = expected("every_variant");
+    let released = with_every_code.notes();
+    report["diagnostics"].as_array_mut().unwrap().retain(|each| released.contains(&each["code"].as_str().unwrap()));
+}
+
+/// The report has only each thread's last calls, and the trace has them all.
+fn all_calls(found: &Extracted) -> Value {
+    let call = |slice: &Slice| json!([slice.name, slice.depth, slice.start, slice.end, slice.args]);
+    found.threads.iter().map(|(tid, slices)| (tid.to_string(), slices.iter().map(call).collect::<Value>())).collect()
+}
+
+fn assert_as_released(sandbox: &Sandbox, arguments: &str, name: &str) {
+    let (mut found, (old, old_trace)) = (sandbox.report(&format!("extract {arguments}")), expected(name));
+    drop_later_diagnostics(&mut found.report);
+    assert_keeps(&found.report, &old.report, &format!("{arguments}: report"));
+    assert_keeps(&all_calls(&found), &all_calls(&old), &format!("{arguments}: calls"));
+    let trace: Value = serde_json::from_slice(&sandbox.read("trace.json")).unwrap();
+    assert_eq!(trace["systemTraceEvents"], old_trace["systemTraceEvents"], "{arguments}: ftrace lines");
+}
+
+/// Like `assert_keeps`, for what a bundle stores. The order of a map's entries means nothing.
+fn assert_still_stored(new: &rmpv::Value, old: &rmpv::Value, path: &str) {
+    match (new, old) {
+        (rmpv::Value::Map(new), rmpv::Value::Map(old)) => {
+            for (key, old) in old {
+                let (_, new) = new.iter().find(|(own, _)| own == key).unwrap_or_else(|| panic!("{path}.{key} is gone"));
+                assert_still_stored(new, old, &format!("{path}.{key}"));
+            }
+        }
+        (rmpv::Value::Array(new), rmpv::Value::Array(old)) => {
+            assert_eq!(new.len(), old.len(), "the length of {path}");
+            for (index, (new, old)) in new.iter().zip(old).enumerate() {
+                assert_still_stored(new, old, &format!("{path}[{index}]"));
+            }
+        }
+        _ => assert_eq!(new, old, "{path}"),
+    }
+}
+
+#[test]
+fn a_core_with_its_layouts_a_ring_file_and_a_snapshot() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "mkdir files; for file in server libguest.so; do zstd -qd $DATA/formats/v1/$file.zst -o files/$file; done",
+    );
+    let layouts = "$(printf -- '--layout %s ' $DATA/formats/v1/layouts/*.toml)";
+    for (name, options) in [("core", layouts), ("ring_file", ""), ("snapshot", "")] {
+        assert_as_released(&sandbox, &format!("$DATA/formats/v1/{name}.zst --search-dir files {options}"), name);
+    }
+}
+
+#[test]
+fn bundles_also_when_they_are_saved_again() {
+    let sandbox = Sandbox::new();
+    for (file, name) in [("v1/every_variant.ctb", "every_variant"), ("v1/core.ctb", "core"), ("v1.ctb", "marks")] {
+        assert_as_released(&sandbox, &format!("$DATA/formats/{file}"), name);
+        sandbox.run(&format!("coretrace extract $DATA/formats/{file} -o again.ctb"));
+        let (new, old) = (Bundle::of(&sandbox.read("again.ctb")), Bundle::of(&fixture(file)));
+        for (index, part) in ["capture", "names"].into_iter().enumerate() {
+            assert_still_stored(&new.contents[index], &old.contents[index], &format!("{file}: {part}"));
+        }
+        assert_as_released(&sandbox, "again.ctb", name);
+    }
+}
+
+#[test]
+fn a_ring_file_whose_program_is_lost() {
+    assert_as_released(&Sandbox::new(), "$DATA/formats/v1.ctr.zst", "marks_ring_file");
+}
+
+#[test]
+fn a_skip_file_applies_to_a_new_build() {
+    let sandbox = Sandbox::with_program("gcc", "formats/v1/server.c");
+    sandbox.run("CORETRACE_SKIP=$DATA/formats/v1/skip.txt ./program warm");
+    let found = sandbox.report("extract snapshot");
+    assert_eq!((found.trees(), found.notes()), (vec!["warm(parse)".into()], vec!["functions-skipped"]));
+}
