@@ -2,6 +2,7 @@
 
 use crate::building::NULL_WRITE;
 use crate::cores::HABITS;
+use crate::harness::bundle_file::Bundle;
 use crate::harness::core_file::{Core, PROCESS_MAGIC, THREAD_MAGIC};
 use crate::harness::{Sandbox, assert_mentions, text};
 
@@ -207,5 +208,88 @@ fn seeded_mutations_of_real_cores_never_panic_or_hang() {
                 text(&output.stderr)
             );
         }
+    }
+}
+
+/// The routes to all that lies within `value`, each as a list of positions in arrays and maps.
+fn routes_within(value: &mut rmpv::Value) -> Vec<Vec<usize>> {
+    let from = |(position, part)| {
+        let inner = routes_within(part).into_iter().chain([Vec::new()]);
+        inner.map(move |route| [vec![position], route].concat())
+    };
+    parts_of(value).into_iter().enumerate().flat_map(from).collect()
+}
+
+/// A map's keys count too, unless they are the names of fields.
+fn parts_of(value: &mut rmpv::Value) -> Vec<&mut rmpv::Value> {
+    match value {
+        rmpv::Value::Array(items) => items.iter_mut().collect(),
+        rmpv::Value::Map(entries) => entries
+            .iter_mut()
+            .flat_map(|(key, value)| (!key.is_str()).then_some(key).into_iter().chain([value]))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Most changes keep the value's type, so that the bundle still decodes and the later stages see it.
+fn mutate(value: &mut rmpv::Value, random: &mut fastrand::Rng) {
+    match value {
+        rmpv::Value::Boolean(flag) => *flag ^= true,
+        rmpv::Value::Integer(number) => {
+            let old = number.as_u64().unwrap_or(0);
+            let width = [16, 32, 64].into_iter().find(|&width| old <= u64::MAX >> (64 - width)).unwrap();
+            let width = if random.u8(..8) == 0 { 64 } else { width };
+            let all_ones = u64::MAX >> (64 - width);
+            let flipped = old ^ 1 << random.u32(..width);
+            let choices = [0, all_ones, all_ones / 2, all_ones / 2 + 1, old.wrapping_add(1), flipped, flipped];
+            *value = random.choice(choices).unwrap().into();
+        }
+        rmpv::Value::F64(number) => *number = random.choice([f64::NAN, f64::INFINITY, f64::MIN]).unwrap(),
+        rmpv::Value::String(_) => *value = random.choice(["", "é(<", "/", "a::b [c"]).unwrap().into(),
+        rmpv::Value::Array(items) if !items.is_empty() => {
+            let at = random.usize(..items.len());
+            match random.u8(..4) {
+                0 => items.truncate(at),
+                1 => drop(items.remove(at)),
+                2 => items.push(items[at].clone()),
+                _ => random.shuffle(items),
+            }
+        }
+        rmpv::Value::Map(entries) if !entries.is_empty() => drop(entries.remove(random.usize(..entries.len()))),
+        _ => *value = rmpv::Value::Nil,
+    }
+}
+
+#[test]
+fn seeded_mutations_beneath_a_bundles_checksum_never_panic_or_hang() {
+    let sandbox = Sandbox::with_core("gcc", "programs/marks.c");
+    sandbox.run("coretrace extract core -o present.ctb; cp $DATA/formats/v1/every_variant.ctb released.ctb");
+    let mut random = fastrand::Rng::with_seed(6);
+    for (file, rounds) in [("released.ctb", 400), ("present.ctb", 100)] {
+        let mut original = Bundle::of(&sandbox.read(file));
+        let routes = routes_within(&mut original.contents);
+        let mut opened = 0;
+        for round in 0..rounds {
+            let (mut mutant, mut changes) = (original.clone(), Vec::new());
+            for _ in 0..random.usize(1..4) {
+                let route = random.choice(&routes).unwrap();
+                // An earlier change may have removed the place.
+                let place =
+                    route.iter().try_fold(&mut mutant.contents, |value, &at| parts_of(value).into_iter().nth(at));
+                let Some(place) = place else { continue };
+                mutate(place, &mut random);
+                changes.push(format!("{route:?} = {:.60}", place.to_string()));
+            }
+            sandbox.write("mutant", mutant.bytes());
+            let options = ["--last all", "--json --last all", "--interleave --max-calls 5"][round % 3];
+            let output = sandbox.attempt(&format!(
+                "ulimit -t 20 -d 2000000; coretrace extract mutant {options} -o t.json -o t.pftrace -o t.txt -o t.raw -o t.html -o t.ctb",
+            ));
+            let (status, message) = (output.status, text(&output.stderr));
+            assert!(matches!(status.code(), Some(0 | 1)), "{file}, round {round}, {changes:?}: {status}: {message}");
+            opened += usize::from(status.success());
+        }
+        assert!(opened > rounds / 5, "only {opened} mutants of {file} got past decoding");
     }
 }
