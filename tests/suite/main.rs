@@ -11,6 +11,7 @@ mod cores;
 mod corrupt;
 mod extract;
 mod funtrace;
+mod harmless;
 mod harness;
 mod layouts;
 mod live;

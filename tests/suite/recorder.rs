@@ -1,4 +1,4 @@
-//! What the recorder keeps, and that it leaves the program as it was.
+//! What the recorder keeps. harmless.rs checks that it leaves the program as it was.
 
 use std::time::{Duration, SystemTime};
 
@@ -6,13 +6,6 @@ use serde_json::Value;
 
 use crate::harness::trace::spell;
 use crate::harness::{KERNEL_WRITES_CORES, Sandbox, assert_mentions, text};
-
-#[test]
-fn hooks_keep_arguments_and_results() {
-    for compiler in ["gcc", "clang"] {
-        Sandbox::with_program(compiler, "programs/registers.c").run("./program");
-    }
-}
 
 #[test]
 fn the_program_dies_as_it_would_have() {
@@ -133,18 +126,12 @@ fn signals_in_the_middle_of_hooks_leave_every_call_whole() {
 }
 
 #[test]
-fn unusual_programs_run_as_they_did() {
+fn daemon_and_a_fork_without_handlers_are_followed() {
     for compiler in ["gcc", "gcc -static", "clang"] {
-        let sandbox = Sandbox::with_program(compiler, "programs/manners.c");
-        let quiet = "for how in clock stack fork exit_group; do timeout 20 coretrace run ./program $how; done";
-        assert_eq!(sandbox.run(quiet), "", "{compiler}");
-        assert_eq!(sandbox.run("CORETRACE_DIR=. ./program daemon | cat; ls"), "leads a session: 1\nprogram\n");
+        let sandbox = Sandbox::with_program(compiler, "programs/unseen_forks.c");
+        assert_eq!(sandbox.run("CORETRACE_DIR=. ./program daemon | cat; ls"), "program\n");
         assert_mentions(&sandbox.run("ulimit -c 0; coretrace run ./program _Fork"), &["SIGSEGV", "#0 in_child"]);
     }
-    let sandbox = Sandbox::new();
-    sandbox.write("defines.c", "int daemon = 5;");
-    sandbox.write("uses.c", "extern int daemon; int main(void) { return daemon != 5; }");
-    sandbox.run("coretrace cc gcc defines.c uses.c -o program && ./program");
 }
 
 #[test]
