@@ -21,7 +21,13 @@ void coretrace_skip_functions(const struct coretrace_module *module);
 #pragma GCC visibility pop
 
 /* The linker's --wrap sends this module's calls here. Weak, so that a program's own wrapper wins. */
+#if defined(__GLIBC__) || defined(IN_SHARED_LIBRARY)
 #define WRAPPER __attribute__((weak, visibility("hidden")))
+#else
+/* Without glibc's symbol versions, GNU ld takes a library's call of a wrapped function for a use of the program's
+   wrapper, and refuses to link if that is hidden. */
+#define WRAPPER __attribute__((weak))
+#endif
 
 int __real_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 
