@@ -1,5 +1,6 @@
 //! The recorder's sources, the flags that go with it, and its compiled object.
 
+use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
 
@@ -206,6 +207,11 @@ impl Store {
     pub fn object(&self, compiler: &Compiler, variant: Variant) -> Result<PathBuf> {
         let contents = (SOURCES, own_flags(variant), &compiler.program, &compiler.target_flags, &compiler.macros);
         let stored = self.path_for("recorder", contents).with_extension("o");
+        if stored.exists() {
+            return Ok(stored);
+        }
+        // The links of a parallel build wait for the first one. Without the lock, each only repeats its work.
+        let _turn = File::create(stored.with_extension("lock")).inspect(|file| drop(file.lock()));
         if stored.exists() {
             return Ok(stored);
         }
