@@ -1,5 +1,6 @@
 //! The differential test: each correct program in testdata/harmless gives the same output and status plain and
-//! traced, in every mode of the recorder. `HARMLESS=name cargo test --test suite harmless` picks programs by name.
+//! traced, in every mode of the recorder. `HARMLESS=name cargo test --test suite harmless::gcc` picks programs by a
+//! part of their name, and one compiler.
 //!
 //! To add a program, add its file. Lines of the form `// key: value` at its top say how to build and run it:
 //!
