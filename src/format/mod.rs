@@ -3,4 +3,5 @@
 pub mod bundle;
 pub mod keys;
 pub mod report;
+pub mod ring;
 pub mod summary;

@@ -1,8 +1,10 @@
 //! What the targets in fuzz/ call. Each takes any bytes all the way to every output.
 
+use zerocopy::{FromZeros, IntoBytes};
+
 use crate::base::bytes::word_pairs;
+use crate::format::ring::{self, BlockHeader, PROCESS_MAGIC, THREAD_MAGIC};
 use crate::pipeline::{Evidence, ReadOptions};
-use crate::read::target::ring_file::THREAD_MAGIC;
 use crate::rebuild::Selection;
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
@@ -39,16 +41,29 @@ pub fn ring(bytes: &[u8]) {
     const RING: u64 = 4096;
     let Some((&[written, depth, excess, exited], rest)) = bytes.split_first_chunk() else { return };
     let mut block = [0u64; 128 + RING as usize / 8];
-    block[..3].copy_from_slice(&[THREAD_MAGIC, 1 | (1024 + RING) << 32, ADDRESS]);
-    block[5..11].copy_from_slice(&[7 | 512 << 32, 32 | 1024 << 32, RING, 1_000_000_000, 1, (exited & 1).into()]);
-    block[16..19].copy_from_slice(&[u64::from(written) * 32, RING - 1, u64::from(depth % 16) * 32]);
-    block[21] = excess.into();
+    let header = ring::Thread {
+        header: BlockHeader { magic: THREAD_MAGIC, version: ring::VERSION, size: 1024 + RING as u32, address: ADDRESS },
+        tid: 7,
+        frames_offset: 512,
+        frame_size: 32,
+        ring_offset: 1024,
+        ring_size: RING,
+        ticks_per_second: 1_000_000_000,
+        started_ticks: 1,
+        exited_ticks: (exited & 1).into(),
+        written: u64::from(written) * 32,
+        mask: RING - 1,
+        top: u64::from(depth % 16) * 32,
+        excess: excess.into(),
+        ..FromZeros::new_zeroed()
+    };
+    block.as_mut_bytes()[..size_of_val(&header)].copy_from_slice(header.as_bytes());
     // Four bytes make an event, so that most mutations are events still.
     let mut ticks = 1000u64;
     let mut expand = |[kind, depth, function, step]: [u8; 4]| {
         ticks = ticks.wrapping_add_signed(i64::from(step as i8 | 1) * 40 + 2000);
         [
-            u64::from(kind % 13) << 60
+            u64::from(kind % 15) << 60
                 | if depth > 200 { 0xfff } else { u64::from(depth % 16) } << 48
                 | u64::from(function % 8),
             ticks,
@@ -64,7 +79,7 @@ pub fn ring(bytes: &[u8]) {
     if let Some((index, value)) = word_pairs(rest).last() {
         block[index as usize % block.len()] = value;
     }
-    let mut file = crate::read::target::ring_file::PROCESS_MAGIC.to_le_bytes().to_vec();
+    let mut file = PROCESS_MAGIC.to_le_bytes().to_vec();
     file.resize(4096, 0);
     input(file.into_iter().chain(block.into_iter().flat_map(u64::to_le_bytes)).collect());
 }

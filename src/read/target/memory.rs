@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
+use zerocopy::FromBytes;
+
 use crate::base::bytes::Fields;
 
 /// The smallest unit in which memory is present or absent.
@@ -65,5 +67,13 @@ pub trait Memory: Sync {
             }
         }
         Ok(string)
+    }
+}
+
+impl dyn Memory + '_ {
+    /// The `#[repr(C)]` struct at `address`.
+    pub fn read_as<T: FromBytes>(&self, address: u64) -> Result<T, Fault> {
+        let bytes = self.read(address, size_of::<T>())?;
+        T::read_from_bytes(&bytes).map_err(|_| Fault { address, cause: FaultCause::Absent })
     }
 }

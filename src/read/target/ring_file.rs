@@ -4,27 +4,29 @@ use std::borrow::Cow;
 use std::ops::Deref;
 
 use memmap2::Mmap;
+use zerocopy::FromBytes;
 
 use super::core::{CoreMemory, Segment};
 use super::{Fault, Memory, PAGE, Process, Region, Target};
 use crate::base::bytes::Fields;
 use crate::base::diagnostic::RING_FILE_NEWER;
 use crate::base::files;
-
-pub const PROCESS_MAGIC: u64 = 0x636f_7270_6374_c0de;
-pub const THREAD_MAGIC: u64 = 0x6472_6874_6374_c0de;
+use crate::format::ring::{BlockHeader, PROCESS_MAGIC, THREAD_MAGIC};
 
 pub fn is_ring_file(bytes: &[u8]) -> bool {
     bytes.u64_at(0) == Some(PROCESS_MAGIC)
 }
 
+fn header_of(block: &[u8]) -> Option<BlockHeader> {
+    BlockHeader::read_from_prefix(block).ok().map(|(header, _)| header)
+}
+
 fn blocks(bytes: &[u8]) -> Vec<Segment> {
     let mut blocks = Vec::new();
     let mut offset = 0;
-    while let Some(header) = bytes.get(offset as usize..).filter(|rest| rest.len() >= 24) {
-        let is_block = matches!(header.u64_at(0), Some(PROCESS_MAGIC | THREAD_MAGIC));
-        let saved = header.u32_at(12).filter(|_| is_block).map_or(0, u64::from);
-        let address = header.u64_at(16).unwrap_or_default();
+    while let Some(header) = bytes.get(offset as usize..).and_then(header_of) {
+        let is_block = matches!(header.magic, PROCESS_MAGIC | THREAD_MAGIC);
+        let (address, saved) = (header.address, if is_block { header.size.into() } else { 0 });
         blocks.extend(is_block.then(|| Segment { range: address..address.saturating_add(saved), offset, saved }));
         offset += saved.max(1).next_multiple_of(PAGE);
     }
@@ -50,7 +52,7 @@ pub fn fill_core(mut core: Target) -> Target {
         core.process.files.iter().filter(is_ring_path).filter(|file| core.memory.read_u64(file.range.start).is_err());
     let Some((path, bytes)) = mapped.find_map(|file| {
         let bytes = files::map(&files::open_regular(&file.path).ok()?).ok()?;
-        (is_ring_file(&bytes) && bytes.u64_at(16) == Some(file.range.start)).then(|| (file.path.clone(), bytes))
+        (is_ring_file(&bytes) && header_of(&bytes)?.address == file.range.start).then(|| (file.path.clone(), bytes))
     }) else {
         return core;
     };

@@ -2,12 +2,11 @@
 
 use super::Unwinder;
 use crate::base::bytes::Fields;
+use crate::format::ring::SLEEP_MAGIC;
 use crate::model::facts::{MutexWait, Wait};
 use crate::read::target::{Arch, Registers};
 
 const NONE: u64 = u64::MAX;
-/// The third argument of the sleep in which the recorder holds a thread that was running.
-const RECORDER_SLEEP_MAGIC: u64 = 0x7065_6c73_6374_c0de;
 
 /// The system calls that block, with their numbers on x86-64 and on aarch64.
 #[rustfmt::skip]
@@ -33,7 +32,7 @@ fn argument_registers(arch: Arch) -> [u16; 3] {
 impl Unwinder<'_> {
     pub fn wait(&self, registers: &Registers) -> Option<Wait> {
         let arch = self.process.arch;
-        let is_held = registers.get(argument_registers(arch)[2]) == Some(RECORDER_SLEEP_MAGIC);
+        let is_held = registers.get(argument_registers(arch)[2]) == Some(SLEEP_MAGIC);
         let number = self.interrupted_call(registers).filter(|_| !is_held)?;
         let known = BLOCKING.iter().find(|&&(_, x86, arm)| number == if arch == Arch::X86_64 { x86 } else { arm });
         let system_call = known.map_or_else(|| format!("system call {number}"), |(name, ..)| (*name).into());

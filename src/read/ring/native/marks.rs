@@ -2,17 +2,16 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::base::bytes::Fields;
+use crate::format::ring::{self, DEPTH_SHIFT, KIND_SHIFT, PAYLOAD_KIND, RECORD_KIND, VALUE_KIND};
 use crate::model::capture::{Event, Label, MarkKind, Marks, RecordedMark};
 use crate::model::facts::{NamedValue, Value};
 
-const VALUE_KIND: u64 = 12;
-const LOW_BITS: u64 = (1 << 60) - 1;
+const LOW_BITS: u64 = (1 << KIND_SHIFT) - 1;
 
 static VALUE_NAME: LazyLock<Arc<str>> = LazyLock::new(|| NamedValue::PLAIN.into());
 
 fn mark(word: u64, value: u64, ticks: u64) -> Option<RecordedMark> {
-    let (kind, value) = match word >> 60 {
+    let (kind, value) = match word >> KIND_SHIFT {
         8 => (MarkKind::Instant, Some(Value::Unsigned(value))),
         9 => (MarkKind::Counter, Some(Value::Signed(value as i64))),
         10 => (MarkKind::Begin, Some(Value::Unsigned(value))),
@@ -23,9 +22,8 @@ fn mark(word: u64, value: u64, ticks: u64) -> Option<RecordedMark> {
     Some(RecordedMark { ticks, kind, label: Some(Label::Literal(word & Event::ADDRESS_MASK)), values })
 }
 
-/// From a `struct coretrace_mark`.
-pub fn of_copy(copy: &[u8; 32]) -> Option<RecordedMark> {
-    mark(copy.u64_at(0)?, copy.u64_at(8)?, copy.u64_at(16)?)
+pub fn of_copy(copy: &ring::Mark) -> Option<RecordedMark> {
+    mark(copy.word, copy.value, copy.ticks)
 }
 
 #[derive(Default)]
@@ -36,17 +34,20 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Half a mark is none: the other half is overwritten, or was about to be written.
+    /// A mark with only one of its slots is dropped: the other slot is overwritten, or was about to be written.
     pub fn decode(&mut self, word: u64, ticks: u64) -> Option<Event> {
-        match word >> 60 {
+        match word >> KIND_SHIFT {
             VALUE_KIND => {
                 let (first, _) = self.first_half.take().filter(|&(_, first_ticks)| first_ticks == ticks)?;
-                Some(self.marks.add(mark(first, first >> 48 << 60 | word & LOW_BITS, ticks)?))
+                Some(self.marks.add(mark(first, first >> DEPTH_SHIFT << KIND_SHIFT | word & LOW_BITS, ticks)?))
             }
             ..VALUE_KIND => {
                 self.first_half = Some((word, ticks));
                 None
             }
+            // This release knows no type of record, and a reader skips the types that it does not know. Each slot of a
+            // payload has a kind of its own, so that works even where the ring has overwritten the record's first slot.
+            RECORD_KIND | PAYLOAD_KIND => None,
             _ => Some(Event::GAP),
         }
     }

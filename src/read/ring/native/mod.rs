@@ -1,4 +1,4 @@
-//! coretrace's own recorder. recorder/layout.h defines what is read here.
+//! coretrace's own recorder, whose blocks `format::ring` declares.
 
 mod marks;
 mod perf;
@@ -8,21 +8,19 @@ mod unloaded;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
+use zerocopy::FromBytes;
 
 use super::{Findings, Source};
-use crate::base::bytes::Fields;
 use crate::base::diagnostic::{RING_DAMAGED, RING_NOT_SAVED, RING_TOO_NEW};
 use crate::base::limits::MAX_THREADS;
+use crate::format::ring::{BlockHeader, PROCESS_MAGIC, THREAD_MAGIC, VERSION};
 use crate::model::capture::{Clock, Recording};
-use crate::read::target::ring_file::{PROCESS_MAGIC, THREAD_MAGIC};
 use crate::read::target::{Fault, Memory};
 use registry::Registry;
 pub use registry::read_counts;
 use thread::ThreadBlock;
 
 const REGISTRY_SYMBOL: &str = "coretrace_registry";
-const FORMAT_VERSION: u32 = 1;
-const BLOCK_HEADER_SIZE: usize = 24;
 
 enum BlockError {
     Unreadable(Fault),
@@ -30,28 +28,22 @@ enum BlockError {
     TooNew(u32),
 }
 
-/// The first `length` bytes of a block, if it is one and not a copy of one.
-fn read_block(memory: &dyn Memory, address: u64, magic: u64, length: usize) -> Result<Vec<u8>, BlockError> {
-    let bytes = memory.read(address, length).map_err(BlockError::Unreadable)?;
-    if bytes.u64_at(0) != Some(magic) || bytes.u64_at(16) != Some(address) {
-        return Err(BlockError::Damaged);
-    }
-    match bytes.u32_at(8) {
-        Some(FORMAT_VERSION) => Ok(bytes.into_owned()),
-        Some(version @ 2..1000) => Err(BlockError::TooNew(version)),
+/// The start of a block, if it is a block and not a copy of one.
+fn read_block<T: FromBytes>(memory: &dyn Memory, address: u64, magic: u64) -> Result<T, BlockError> {
+    let header: BlockHeader = memory.read_as(address).map_err(BlockError::Unreadable)?;
+    match header.version {
+        _ if header.magic != magic || header.address != address => Err(BlockError::Damaged),
+        VERSION => memory.read_as(address).map_err(BlockError::Unreadable),
+        version @ 2..1000 => Err(BlockError::TooNew(version)),
         _ => Err(BlockError::Damaged),
     }
 }
 
 /// The entries of one of the small rings beside a thread's events, oldest first.
-fn read_side_ring<const SIZE: usize>(
-    memory: &dyn Memory,
-    address: u64,
-    capacity: u32,
-    written: u64,
-) -> Option<Vec<[u8; SIZE]>> {
+fn read_side_ring<T: FromBytes>(memory: &dyn Memory, address: u64, capacity: u32, written: u64) -> Option<Vec<T>> {
     let oldest = written.checked_rem(capacity.into()).filter(|_| capacity <= 1 << 16)?;
-    let mut entries = memory.read(address, written.min(capacity.into()) as usize * SIZE).ok()?.as_chunks().0.to_vec();
+    let bytes = memory.read(address, written.min(capacity.into()) as usize * size_of::<T>()).ok()?;
+    let mut entries: Vec<T> = bytes.chunks_exact(size_of::<T>()).flat_map(T::read_from_bytes).collect();
     entries.rotate_left(oldest as usize);
     Some(entries)
 }
@@ -60,7 +52,7 @@ fn read_side_ring<const SIZE: usize>(
 fn scan(source: &Source, magic: u64) -> Vec<u64> {
     let starts = source.process.regions.iter().filter(|region| region.writable).map(|region| region.range.start);
     let is_block = |&start: &u64| {
-        matches!(read_block(source.memory, start, magic, BLOCK_HEADER_SIZE), Ok(_) | Err(BlockError::TooNew(_)))
+        matches!(read_block::<BlockHeader>(source.memory, start, magic), Ok(_) | Err(BlockError::TooNew(_)))
     };
     starts.filter(is_block).collect()
 }
@@ -69,8 +61,9 @@ fn report(what: &str, address: u64, error: BlockError, findings: &mut Findings) 
     findings.diagnostics.push(match error {
         BlockError::Unreadable(fault) => RING_NOT_SAVED.because(format!("{what} cannot be read: {fault}.")),
         BlockError::Damaged => RING_DAMAGED.because(format!("{what} at {address:#x} is damaged.")),
-        BlockError::TooNew(version) => RING_TOO_NEW
-            .because(format!("{what} has format version {version}; this coretrace reads up to {FORMAT_VERSION}.")),
+        BlockError::TooNew(version) => {
+            RING_TOO_NEW.because(format!("{what} has format version {version}; this coretrace reads up to {VERSION}."))
+        }
     });
 }
 
@@ -101,7 +94,7 @@ fn find_registry(source: &Source, findings: &mut Findings) -> Option<Registry> {
 fn find_threads(source: &Source, registry: Option<&Registry>, findings: &mut Findings) -> Vec<ThreadBlock> {
     let mut blocks = Vec::new();
     let mut seen = FxHashSet::default();
-    let mut next = registry.map_or(0, |registry| registry.first_thread);
+    let mut next = registry.map_or(0, Registry::first_thread);
     while next != 0 && blocks.len() < MAX_THREADS {
         if !seen.insert(next) {
             findings.diagnostics.push(RING_DAMAGED.because("The recorder's list of threads runs in a circle."));
@@ -109,7 +102,7 @@ fn find_threads(source: &Source, registry: Option<&Registry>, findings: &mut Fin
         }
         match ThreadBlock::read(source.memory, next) {
             Ok(block) => {
-                next = block.next;
+                next = block.header.next;
                 blocks.push(block);
             }
             Err(error) => {
@@ -122,7 +115,7 @@ fn find_threads(source: &Source, registry: Option<&Registry>, findings: &mut Fin
     }
     let unlisted = scan(source, THREAD_MAGIC).into_iter().filter(|address| !seen.contains(address));
     blocks.extend(unlisted.filter_map(|address| ThreadBlock::read(source.memory, address).ok()));
-    blocks.sort_by_key(|block| block.started_ticks);
+    blocks.sort_by_key(|block| block.header.started_ticks);
     super::slots::keep_within_limits(
         &mut blocks,
         |block| block.ring().map(|ring| (ring.address, ring.used())),
@@ -142,7 +135,7 @@ pub fn read(source: &Source, findings: &mut Findings) {
     let (histories, diagnostics): (Vec<_>, Vec<_>) = read.into_iter().unzip();
     findings.diagnostics.extend(diagnostics.into_iter().flatten());
     let spare_clock =
-        Clock { ticks_per_second: blocks.iter().find_map(|block| block.ticks_per_second), ..Clock::default() };
+        Clock { ticks_per_second: blocks.iter().find_map(|block| block.ticks_per_second()), ..Clock::default() };
     let mut recording = Recording {
         recorder: "coretrace".into(),
         clock: spare_clock,
@@ -151,12 +144,11 @@ pub fn read(source: &Source, findings: &mut Findings) {
         ..Recording::default()
     };
     if let Some(registry) = registry {
-        recording.clock = registry.clock.unwrap_or(spare_clock);
+        recording.clock = registry.clock().unwrap_or(spare_clock);
         findings.end = registry.end().unwrap_or(findings.end);
         recording.ended_ticks = findings.end.cpu_ticks;
-        findings.snapshot = registry.snapshot;
-        (findings.crash, findings.pid, findings.command) =
-            (registry.crash, Some(registry.pid), registry.command.clone());
+        findings.snapshot = registry.snapshot();
+        (findings.crash, findings.pid, findings.command) = (registry.crash(), Some(registry.pid()), registry.command());
         let loaded = registry.modules.iter().filter(|module| module.unloaded_ticks.is_none());
         findings.loaded = loaded.map(|module| module.identity.clone()).collect();
         findings.diagnostics.extend(registry.diagnostics());

@@ -3,25 +3,23 @@
 use std::io;
 
 use super::read_side_ring;
-use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::{Diagnostic, PERF_COUNTERS_ABSENT, PERF_REFUSED};
+use crate::format::ring::{Event, Track};
 use crate::model::capture::{History, RecordedTally};
 use crate::model::facts::{TallyKind, ThreadState};
 use crate::read::target::Memory;
 
-const HEADER_SIZE: u64 = 64;
 /// The tracks that follow the one of states.
 const TALLIES: [TallyKind; 3] = [TallyKind::PageFaults, TallyKind::CacheMisses, TallyKind::BranchMisses];
 
 pub fn add_tracks(history: &mut History, memory: &dyn Memory, address: u64, capacity: u32) -> Option<()> {
     let track = |index: u64| {
-        let start = address.wrapping_add(index * (HEADER_SIZE + 16 * u64::from(capacity)));
-        let header = memory.read(start, 16).ok()?;
-        let samples = read_side_ring::<16>(memory, start.wrapping_add(HEADER_SIZE), capacity, header.u64_at(0)?)?;
-        Some((
-            word_pairs(samples.as_flattened()).map(|(word, ticks)| (ticks, word)).collect::<Vec<_>>(),
-            header.u64_at(8)?,
-        ))
+        let size = size_of::<Track>() + size_of::<Event>() * capacity as usize;
+        let start = address.wrapping_add(index * size as u64);
+        let header: Track = memory.read_as(start).ok()?;
+        let samples: Vec<Event> =
+            read_side_ring(memory, start.wrapping_add(size_of::<Track>() as u64), capacity, header.written)?;
+        Some((samples.iter().map(|sample| (sample.ticks, sample.word)).collect::<Vec<_>>(), header.until_ticks))
     };
     let (switches, until) = track(0)?;
     history.states = switches

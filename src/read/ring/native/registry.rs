@@ -1,20 +1,19 @@
 //! `struct coretrace_process`.
 
-use super::{BlockError, PROCESS_MAGIC, read_block};
+use zerocopy::FromBytes;
+
+use super::{BlockError, read_block};
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::{
     Diagnostic, FUNCTIONS_SKIPPED, RECORDER_SETTING, SKIP_FAILED, THREADS_FORGOTTEN, THREADS_OUTSIDE_FILE,
     THREADS_UNRECORDED,
 };
+use crate::format::ring::{self, MAX_MODULES, PROCESS_MAGIC};
 use crate::model::capture::Clock;
 use crate::model::facts::Signal;
 use crate::read::image::Identity;
 use crate::read::ring::{Crash, Snapshot, plausible_rate};
 use crate::read::target::{Memory, Moment};
-
-const HEADER_SIZE: usize = 512;
-const MAX_MODULES: u32 = 1024;
-const MODULE_SIZE: usize = 512;
 
 /// In the order of their bits in `problems`.
 const SETTINGS: [&str; 7] = [
@@ -31,20 +30,8 @@ const SKIP_TRIED: u32 = 1 << 16;
 const SKIP_FAILURES: [(u32, &str); 2] = [(1 << 17, "has no symbol table"), (1 << 18, "may not be patched")];
 
 pub struct Registry {
-    pub snapshot: Option<Snapshot>,
-    functions_skipped: u32,
-    pub pid: u32,
-    pub command: Option<String>,
-    pub first_thread: u64,
-    pub clock: Option<Clock>,
-    pub crash: Option<Crash>,
+    block: ring::Process,
     pub modules: Vec<LoadedModule>,
-    wall_less_monotonic_ns: u64,
-    perf_errors: [u16; 2],
-    problems: u32,
-    threads_without_ring: u32,
-    threads_forgotten: u32,
-    threads_outside_file: u32,
 }
 
 pub struct LoadedModule {
@@ -55,84 +42,93 @@ pub struct LoadedModule {
 
 impl Registry {
     pub fn read(memory: &dyn Memory, address: u64) -> Result<Self, BlockError> {
-        let header = read_block(memory, address, PROCESS_MAGIC, HEADER_SIZE)?;
-        Self::parse(&header, memory, address).ok_or(BlockError::Damaged)
+        let block: ring::Process = read_block(memory, address, PROCESS_MAGIC)?;
+        let (table, stride) = (address.wrapping_add(block.modules_offset.into()), u64::from(block.module_size));
+        let slots = (0..block.module_count.min(MAX_MODULES)).map(|index| table.wrapping_add(u64::from(index) * stride));
+        Ok(Self { block, modules: slots.filter_map(|slot| loaded_module(&memory.read_as(slot).ok()?)).collect() })
     }
 
-    fn parse(header: &[u8], memory: &dyn Memory, address: u64) -> Option<Self> {
-        let (table, stride) = (address.wrapping_add(header.u32_at(48)?.into()), u64::from(header.u32_at(52)?));
-        let slots = (0..header.u32_at(56)?.min(MAX_MODULES)).map(|index| table.wrapping_add(u64::from(index) * stride));
-        let clock = &header[64 + 24 * (header.u32_at(60)? as usize & 1)..];
-        Some(Self {
-            functions_skipped: header.u32_at(156)?,
-            snapshot: header.u64_at(160).filter(|&ticks| ticks != 0).map(|ticks| Snapshot {
-                ticks,
-                window_ns: header.u32_at(168).filter(|&ms| ms > 0).map(|ms| u64::from(ms) * 1_000_000),
-            }),
-            perf_errors: [header.u16_at(172)?, header.u16_at(174)?],
-            wall_less_monotonic_ns: header.u64_at(176)?,
-            pid: header.u32_at(32)?,
-            command: Some(header[256..].c_text()).filter(|command| !command.is_empty()),
-            first_thread: header.u64_at(24)?,
-            threads_outside_file: header.u32_at(152)?,
-            problems: header.u32_at(36)?,
-            threads_without_ring: header.u32_at(40)?,
-            threads_forgotten: header.u32_at(44)?,
-            clock: plausible_rate(clock.u64_at(16)?).map(|rate| Clock {
-                ticks_per_second: Some(rate),
-                wall: clock.u64_at(0).zip(clock.u64_at(8)),
-                ..Clock::default()
-            }),
-            crash: parse_crash(&header[112..]),
-            modules: slots.filter_map(|slot| parse_module(&memory.read(slot, MODULE_SIZE).ok()?)).collect(),
+    pub fn pid(&self) -> u32 {
+        self.block.pid
+    }
+
+    pub fn first_thread(&self) -> u64 {
+        self.block.threads
+    }
+
+    pub fn command(&self) -> Option<String> {
+        Some(self.block.command.c_text()).filter(|command| !command.is_empty())
+    }
+
+    pub fn clock(&self) -> Option<Clock> {
+        let clock = self.block.clocks[self.block.current_clock as usize & 1];
+        Some(Clock {
+            ticks_per_second: Some(plausible_rate(clock.ticks_per_second)?),
+            wall: Some((clock.ticks, clock.wall_ns)),
+            ..Clock::default()
+        })
+    }
+
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let ring::Process { snapshot_ticks: ticks, snapshot_ms: ms, .. } = self.block;
+        (ticks != 0).then(|| Snapshot { ticks, window_ns: (ms > 0).then(|| u64::from(ms) * 1_000_000) })
+    }
+
+    pub fn crash(&self) -> Option<Crash> {
+        let crash = self.block.crash;
+        (crash.ticks != 0 && (1..=64).contains(&crash.signal)).then(|| Crash {
+            ticks: crash.ticks,
+            tid: crash.tid,
+            context: (crash.context != 0).then_some(crash.context),
+            signal: Signal::with_details(crash.signal, crash.code, crash.address, crash.sender),
         })
     }
 
     /// The recorder reads the other clocks at a crash and at a snapshot.
     pub fn end(&self) -> Option<Moment> {
-        let ticks = self.crash.map(|crash| crash.ticks).or(self.snapshot.map(|snapshot| snapshot.ticks))?;
-        let realtime_ns = self.clock.and_then(|clock| {
+        let ticks = self.crash().map(|crash| crash.ticks).or(self.snapshot().map(|snapshot| snapshot.ticks))?;
+        let realtime_ns = self.clock().and_then(|clock| {
             let (read_ticks, wall_ns) = clock.wall?;
             let since =
                 i128::from(ticks.wrapping_sub(read_ticks) as i64) * 1_000_000_000 / i128::from(clock.ticks_per_second?);
             wall_ns.checked_add_signed(since.try_into().ok()?)
         });
-        let monotonic_ns = realtime_ns.and_then(|ns| ns.checked_sub(self.wall_less_monotonic_ns));
+        let monotonic_ns = realtime_ns.and_then(|ns| ns.checked_sub(self.block.wall_less_monotonic_ns));
         Some(Moment { cpu_ticks: Some(ticks), monotonic_ns, realtime_ns })
     }
 
     pub fn has_threads_elsewhere(&self) -> bool {
-        self.threads_outside_file > 0
+        self.block.threads_outside_file > 0
     }
 
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let rejected = SETTINGS.iter().enumerate().filter(|(bit, _)| self.problems >> bit & 1 == 1);
+        let rejected = SETTINGS.iter().enumerate().filter(|(bit, _)| self.block.problems >> bit & 1 == 1);
         let mut diagnostics: Vec<_> = rejected
             .map(|(_, name)| RECORDER_SETTING.because(format!("The recorder could not use {name}, and ignored it.")))
             .collect();
-        let failures = SKIP_FAILURES.iter().filter(|(bit, _)| self.problems & bit != 0);
+        let failures = SKIP_FAILURES.iter().filter(|(bit, _)| self.block.problems & bit != 0);
         diagnostics.extend(failures.map(|(_, why)| {
             SKIP_FAILED
                 .because(format!("CORETRACE_SKIP was not applied to a module that {why}, so it is fully traced."))
         }));
-        if self.problems & SKIP_TRIED != 0 && diagnostics.is_empty() || self.functions_skipped > 0 {
+        if self.block.problems & SKIP_TRIED != 0 && diagnostics.is_empty() || self.block.functions_skipped > 0 {
             diagnostics.push(
                 FUNCTIONS_SKIPPED
-                    .because(format!("CORETRACE_SKIP left {} functions untraced.", self.functions_skipped)),
+                    .because(format!("CORETRACE_SKIP left {} functions untraced.", self.block.functions_skipped)),
             );
         }
-        diagnostics.extend(super::perf::refusal(self.perf_errors));
-        if let count @ 1.. = self.threads_without_ring {
+        diagnostics.extend(super::perf::refusal(self.block.perf_errors));
+        if let count @ 1.. = self.block.threads_without_ring {
             diagnostics
                 .push(THREADS_UNRECORDED.because(format!("There was no memory for the rings of {count} threads.")));
         }
-        if let count @ 1.. = self.threads_outside_file {
+        if let count @ 1.. = self.block.threads_outside_file {
             diagnostics.push(
                 THREADS_OUTSIDE_FILE
                     .because(format!("The rings of {count} threads could not be put in the ring file.")),
             );
         }
-        if let count @ 1.. = self.threads_forgotten {
+        if let count @ 1.. = self.block.threads_forgotten {
             let message = format!("The history of {count} threads that exited earlier was not kept.");
             diagnostics.push(THREADS_FORGOTTEN.because(message));
         }
@@ -140,33 +136,23 @@ impl Registry {
     }
 }
 
-fn parse_crash(crash: &[u8]) -> Option<Crash> {
-    let number = crash.i32_at(20).filter(|number| (1..=64).contains(number))?;
-    Some(Crash {
-        ticks: crash.u64_at(0).filter(|&ticks| ticks != 0)?,
-        tid: crash.u32_at(16)?,
-        context: crash.u64_at(32).filter(|&address| address != 0),
-        signal: Signal::with_details(number, crash.i32_at(24)?, crash.u64_at(8)?, crash.u32_at(28)?),
-    })
-}
-
-fn parse_module(slot: &[u8]) -> Option<LoadedModule> {
-    let build_id = slot.get(41..79)?.get(..usize::from(*slot.get(40)?))?;
-    Some(LoadedModule {
-        loaded_ticks: slot.u64_at(0).filter(|&ticks| ticks != 0)?,
-        unloaded_ticks: slot.u64_at(8).filter(|&ticks| ticks != 0),
+fn loaded_module(slot: &ring::Module) -> Option<LoadedModule> {
+    let build_id = slot.build_id.get(..usize::from(slot.build_id_size))?;
+    (slot.loaded_ticks != 0).then(|| LoadedModule {
+        loaded_ticks: slot.loaded_ticks,
+        unloaded_ticks: (slot.unloaded_ticks != 0).then_some(slot.unloaded_ticks),
         identity: Identity {
-            bias: slot.u64_at(16)?,
-            range: slot.u64_at(24)?..slot.u64_at(32)?,
+            bias: slot.bias,
+            range: slot.start..slot.end,
             build_id: (!build_id.is_empty()).then(|| build_id.to_vec()),
-            path: slot.get(80..)?.c_path(),
-            is_program: *slot.get(79)? == 1,
+            path: slot.path.c_path(),
+            is_program: slot.is_program == 1,
         },
     })
 }
 
-/// The table of recorder/intercept/counts.c: a module, and the calls at each of its file addresses.
+/// The table that the recorder writes for `coretrace tune`: a module, and the calls at each of its file addresses.
 pub fn read_counts(table: &[u8]) -> Option<(Identity, impl Iterator<Item = (u64, u64)>)> {
-    let (module, counters) = table.split_at_checked(MODULE_SIZE)?;
-    Some((parse_module(module)?.identity, word_pairs(counters).filter(|&(_, calls)| calls > 0)))
+    let (module, counters) = ring::Module::read_from_prefix(table).ok()?;
+    Some((loaded_module(&module)?.identity, word_pairs(counters).filter(|&(_, calls)| calls > 0)))
 }

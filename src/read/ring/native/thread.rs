@@ -1,32 +1,30 @@
 //! `struct coretrace_thread`: one thread's ring and shadow stack.
 
-use super::{BlockError, THREAD_MAGIC, marks, perf, read_block, read_side_ring};
+use zerocopy::FromBytes;
+
+use super::{BlockError, marks, perf, read_block, read_side_ring};
 use crate::base::bytes::Fields;
 use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED};
 use crate::base::limits::MAX_RING_SIZE;
+use crate::format::ring::{self, DEPTH_SHIFT, FIRST_MARK_KIND, KIND_SHIFT, MAX_DEPTH, THREAD_MAGIC};
 use crate::model::capture::{Event, EventKind, History, Marks, OpenCall, Shadow, SlowCall, SlowCalls};
 use crate::read::ring::plausible_rate;
 use crate::read::ring::slots::Ring;
 use crate::read::target::Memory;
 
-const HEADER_SIZE: usize = 512;
-const MAX_DEPTH: u64 = 4094;
 const KINDS: [EventKind; 8] = {
     use EventKind::*;
     [Enter, Exit, Unwind, Suspend, Resume, StrayExit, Pause, Unpause]
 };
 
 pub struct ThreadBlock {
-    pub next: u64,
-    pub started_ticks: u64,
-    pub ticks_per_second: Option<u64>,
-    address: u64,
-    header: Vec<u8>,
+    pub header: ring::Thread,
 }
 
 fn decode(word: u64, ticks: u64) -> Event {
-    match KINDS.get((word >> 60) as usize) {
-        Some(&kind) if word >> 48 & 0xfff != 0 => Event::new(kind, Some((word >> 48) as u16 & 0xfff), word, ticks),
+    let depth = (word >> DEPTH_SHIFT) as u16 & 0xfff;
+    match KINDS.get((word >> KIND_SHIFT) as usize) {
+        Some(&kind) if depth != 0 => Event::new(kind, Some(depth), word, ticks),
         // A slot that was claimed and never filled is dropped for its ticks.
         _ if ticks == 0 => Event::new(EventKind::Enter, None, 0, 0),
         _ => Event::GAP,
@@ -35,29 +33,30 @@ fn decode(word: u64, ticks: u64) -> Event {
 
 impl ThreadBlock {
     pub fn read(memory: &dyn Memory, address: u64) -> Result<Self, BlockError> {
-        let header = read_block(memory, address, THREAD_MAGIC, HEADER_SIZE)?;
-        let field = |offset| header.u64_at(offset).ok_or(BlockError::Damaged);
-        Ok(Self {
-            next: field(24)?,
-            ticks_per_second: plausible_rate(field(64)?),
-            started_ticks: field(72)?,
-            address,
-            header,
-        })
+        Ok(Self { header: read_block(memory, address, THREAD_MAGIC)? })
+    }
+
+    pub fn ticks_per_second(&self) -> Option<u64> {
+        plausible_rate(self.header.ticks_per_second)
+    }
+
+    /// The address of the part of the block at `offset`.
+    fn part_at(&self, offset: u32) -> u64 {
+        self.header.header.address.wrapping_add(offset.into())
     }
 
     pub fn history(&self, memory: &dyn Memory) -> (History, Option<Diagnostic>) {
-        let tid = self.header.u32_at(40).unwrap_or_default();
-        let exited_ticks = self.header.u64_at(80).filter(|&ticks| ticks != 0);
+        let tid = self.header.tid;
+        let exited_ticks = Some(self.header.exited_ticks).filter(|&ticks| ticks != 0);
         let mut history = History {
             tid,
-            thread_pointer: self.header.u64_at(32),
-            name: self.header.get(88..104).map(<[u8]>::c_text).filter(|name| !name.is_empty()),
+            thread_pointer: Some(self.header.thread_pointer),
+            name: Some(self.header.name.c_text()).filter(|name| !name.is_empty()),
             has_exited: exited_ticks.is_some(),
             exited_ticks,
             shadow: self.shadow(memory),
             slow: self.slow_calls(memory),
-            is_sampled: self.header[124] == 1,
+            is_sampled: self.header.is_sampled == 1,
             ..History::default()
         };
         let Some(ring) = self.ring() else {
@@ -65,12 +64,12 @@ impl ThreadBlock {
                 format!("The size or the cursor of thread {tid}'s ring is impossible, so its events are lost.");
             return (history, Some(RING_DAMAGED.because(message)));
         };
-        // Over ten years of ticks.
-        let is_possible = |ticks: u64| ticks.min(ticks.wrapping_sub(self.started_ticks)) < 1 << 60;
+        // Ticks that lie over ten years after the thread began are damage.
+        let is_possible = |ticks: u64| ticks.min(ticks.wrapping_sub(self.header.started_ticks)) < 1 << 60;
         let mut marks = marks::Decoder::default();
-        let (events, fault) = ring.read_events(memory, |word, ticks| match word >> 63 {
+        let (events, fault) = ring.read_events(memory, |word, ticks| match word >> KIND_SHIFT {
             _ if !is_possible(ticks) => Some(Event::GAP),
-            0 => Some(decode(word, ticks)),
+            ..FIRST_MARK_KIND => Some(decode(word, ticks)),
             _ => marks.decode(word, ticks),
         });
         history.marks = marks.marks;
@@ -91,15 +90,15 @@ impl ThreadBlock {
     }
 
     pub fn is_ignored(&self) -> bool {
-        self.header[126..128] == [1, 0]
+        self.header.is_ignored == 1
     }
 
     fn slow_calls(&self, memory: &dyn Memory) -> Option<SlowCalls> {
-        let (offset, capacity) = (self.header.u32_at(104)?, self.header.u32_at(108)?);
-        let (written, threshold_us) = (self.header.u64_at(112)?, self.header.u32_at(120).filter(|&us| us > 0)?);
-        let entries = read_side_ring::<32>(memory, self.address.wrapping_add(offset.into()), capacity, written)?;
-        let call = |entry: &[u8; 32]| {
-            let (end, start_ticks) = (decode(entry.u64_at(0)?, entry.u64_at(16)?), entry.u64_at(8)?);
+        let ring::Thread { slow_offset, slow_capacity: capacity, slow_written: written, slow_us, .. } = self.header;
+        let threshold_us = Some(slow_us).filter(|&us| us > 0)?;
+        let entries = read_side_ring(memory, self.part_at(slow_offset), capacity, written)?;
+        let call = |entry: &ring::SlowCall| {
+            let (end, start_ticks) = (decode(entry.word, entry.end_ticks), entry.start_ticks);
             let ends_call = matches!(end.kind(), EventKind::Exit | EventKind::Unwind | EventKind::Suspend);
             let call = SlowCall {
                 address: end.address(),
@@ -108,38 +107,38 @@ impl ThreadBlock {
                 end_ticks: end.ticks,
                 ended_by: end.kind(),
             };
-            (ends_call && (self.started_ticks..end.ticks).contains(&start_ticks)).then_some(call)
+            (ends_call && (self.header.started_ticks..end.ticks).contains(&start_ticks)).then_some(call)
         };
         let calls = entries.iter().filter_map(call).collect();
         Some(SlowCalls { threshold_ns: u64::from(threshold_us) * 1000, is_whole: written <= capacity.into(), calls })
     }
 
     fn add_older_marks(&self, marks: &mut Marks, events: &[Event], memory: &dyn Memory) -> Option<()> {
-        let (offset, capacity, written) =
-            (self.header.u32_at(256)?, self.header.u32_at(260)?, self.header.u64_at(264)?);
-        let copies = read_side_ring::<32>(memory, self.address.wrapping_add(offset.into()), capacity, written)?;
+        let ring::Thread { marks_offset, mark_capacity: capacity, marks_written: written, .. } = self.header;
+        let copies = read_side_ring(memory, self.part_at(marks_offset), capacity, written)?;
         let first = events.iter().find(|event| event.kind() != EventKind::Gap).map_or(u64::MAX, |event| event.ticks);
-        let older =
-            copies.iter().filter_map(marks::of_copy).filter(|mark| (self.started_ticks..first).contains(&mark.ticks));
+        let older = copies
+            .iter()
+            .filter_map(marks::of_copy)
+            .filter(|mark| (self.header.started_ticks..first).contains(&mark.ticks));
         (marks.older, marks.older_are_whole) = (older.collect(), written <= capacity.into());
         Some(())
     }
 
     fn add_tracks(&self, history: &mut History, memory: &dyn Memory) -> Option<()> {
-        let (offset, capacity) = (self.header.u32_at(272).filter(|&offset| offset != 0)?, self.header.u32_at(276)?);
-        perf::add_tracks(history, memory, self.address.wrapping_add(offset.into()), capacity)
+        let offset = Some(self.header.tracks_offset).filter(|&offset| offset != 0)?;
+        perf::add_tracks(history, memory, self.part_at(offset), self.header.track_capacity)
     }
 
     pub fn ring(&self) -> Option<Ring> {
-        let (offset, size) = (u64::from(self.header.u32_at(52)?), self.header.u64_at(56)?);
-        let written = self.header.u64_at(128)?;
+        let ring::Thread { header, ring_offset, ring_size: size, written, mask, .. } = self.header;
         let is_possible = size.is_power_of_two()
             && (16..=MAX_RING_SIZE).contains(&size)
-            && offset + size <= self.header.u32_at(12)?.into()
-            && self.header.u64_at(136)? == size - 1
+            && u64::from(ring_offset) + size <= header.size.into()
+            && mask == size - 1
             && written % 16 == 0;
         is_possible.then(|| Ring {
-            address: self.address.wrapping_add(offset),
+            address: self.part_at(ring_offset),
             size,
             cursor: if written == size { size } else { written % size },
             has_wrapped: written > size,
@@ -148,26 +147,22 @@ impl ThreadBlock {
     }
 
     fn shadow(&self, memory: &dyn Memory) -> Option<Shadow> {
-        let (offset, frame_size) = (self.header.u32_at(44)?, u64::from(self.header.u32_at(48)?));
-        let depth = self.header.u64_at(144)?.checked_div(frame_size).filter(|&depth| depth <= MAX_DEPTH + 1)?;
+        let frame_size = u64::from(self.header.frame_size);
+        let depth = self.header.top.checked_div(frame_size).filter(|&depth| depth <= MAX_DEPTH + 1)?;
         let length = (frame_size <= 256).then_some((depth.min(MAX_DEPTH) + 1) * frame_size)?;
-        let frames = memory.read(self.address.wrapping_add(offset.into()), length as usize).ok()?;
+        let frames = memory.read(self.part_at(self.header.frames_offset), length as usize).ok()?;
         let mut calls = Vec::new();
         for (depth, frame) in (0..).zip(frames.chunks_exact(frame_size as usize)).skip(1) {
-            let entry = decode(frame.u64_at(8)?, frame.u64_at(16)?);
+            let (frame, _) = ring::Frame::read_from_prefix(frame).ok()?;
+            let entry = decode(frame.word, frame.ticks);
             if entry.kind() != EventKind::Enter || entry.depth() != Some(depth) {
                 return None;
             }
             // A frame without an address only marks where a fiber's calls begin.
             if entry.address() != 0 {
-                calls.push(OpenCall {
-                    address: entry.address(),
-                    depth,
-                    ticks: entry.ticks,
-                    frame_address: frame.u64_at(0)?,
-                });
+                calls.push(OpenCall { address: entry.address(), depth, ticks: entry.ticks, frame_address: frame.sp });
             }
         }
-        Some(Shadow { calls, excess: if depth > MAX_DEPTH { self.header.u64_at(168)? } else { 0 } })
+        Some(Shadow { calls, excess: if depth > MAX_DEPTH { self.header.excess } else { 0 } })
     }
 }

@@ -1,0 +1,221 @@
+//! Version 1 of the recorder's blocks, field for field as in `recorder/layout.h`. docs/ring-format.md explains them.
+//!
+//! A struct here ends with the last field that is read from outside the process. A field that a later recorder
+//! appended is zero in an earlier recorder's block.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const VERSION: u32 = 1;
+pub const PROCESS_MAGIC: u64 = 0x636f_7270_6374_c0de;
+pub const THREAD_MAGIC: u64 = 0x6472_6874_6374_c0de;
+/// The third argument of the sleep in which the recorder holds a thread that was running.
+pub const SLEEP_MAGIC: u64 = 0x7065_6c73_6374_c0de;
+
+pub const KIND_SHIFT: u32 = 60;
+pub const DEPTH_SHIFT: u32 = 48;
+pub const MAX_DEPTH: u64 = 4094;
+pub const MAX_MODULES: u32 = 1024;
+
+/// The kinds below this one are calls, returns and pauses. This one and the next three are marks.
+pub const FIRST_MARK_KIND: u64 = 8;
+/// The slot after a mark, with most of the mark's value.
+pub const VALUE_KIND: u64 = 12;
+/// The first slot of a record, with the record's type in place of a depth and its length in place of an address.
+pub const RECORD_KIND: u64 = 13;
+/// A slot with up to seven bytes of a record's payload.
+pub const PAYLOAD_KIND: u64 = 14;
+
+/// Declares structs without padding, and lists their fields for the test against `layout.h`.
+/// A field whose name starts with `_` stands for bytes that only the recorder uses.
+macro_rules! layouts {
+    ($($(#[$doc:meta])* struct $name:ident is $in_c:literal { $($field:ident: $of_type:ty,)* })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+            #[repr(C)]
+            pub struct $name { $(pub $field: $of_type),* }
+        )*
+
+        /// Each field as its C struct, its name, its offset and its size.
+        #[cfg(test)]
+        const FIELDS: &[(&str, &str, usize, usize)] =
+            &[$($(($in_c, stringify!($field), std::mem::offset_of!($name, $field), size_of::<$of_type>()),)*)*];
+    };
+}
+
+layouts! {
+    /// The start of every block.
+    struct BlockHeader is "coretrace_block_header" {
+        magic: u64,
+        version: u32,
+        size: u32,
+        address: u64,
+    }
+
+    /// The registry, of which a process has one.
+    struct Process is "coretrace_process" {
+        header: BlockHeader,
+        threads: u64,
+        pid: u32,
+        problems: u32,
+        threads_without_ring: u32,
+        threads_forgotten: u32,
+        modules_offset: u32,
+        module_size: u32,
+        module_count: u32,
+        current_clock: u32,
+        clocks: [Clock; 2],
+        crash: Crash,
+        threads_outside_file: u32,
+        functions_skipped: u32,
+        snapshot_ticks: u64,
+        snapshot_ms: u32,
+        perf_errors: [u16; 2],
+        wall_less_monotonic_ns: u64,
+        _reserved: [u32; 18],
+        command: [u8; 256],
+    }
+
+    struct Clock is "coretrace_clock" {
+        ticks: u64,
+        wall_ns: u64,
+        ticks_per_second: u64,
+    }
+
+    struct Crash is "coretrace_crash" {
+        ticks: u64,
+        address: u64,
+        tid: u32,
+        signal: i32,
+        code: i32,
+        sender: u32,
+        context: u64,
+    }
+
+    struct Module is "coretrace_module" {
+        loaded_ticks: u64,
+        unloaded_ticks: u64,
+        bias: u64,
+        start: u64,
+        end: u64,
+        build_id_size: u8,
+        build_id: [u8; 38],
+        is_program: u8,
+        path: [u8; 432],
+    }
+
+    /// The header of a thread's block. Its offsets lead to the shadow stack and the rings.
+    struct Thread is "coretrace_thread" {
+        header: BlockHeader,
+        next: u64,
+        thread_pointer: u64,
+        tid: u32,
+        frames_offset: u32,
+        frame_size: u32,
+        ring_offset: u32,
+        ring_size: u64,
+        ticks_per_second: u64,
+        started_ticks: u64,
+        exited_ticks: u64,
+        name: [u8; 16],
+        slow_offset: u32,
+        slow_capacity: u32,
+        slow_written: u64,
+        slow_us: u32,
+        is_sampled: u16,
+        is_ignored: u16,
+        written: u64,
+        mask: u64,
+        top: u64,
+        top_limit: u64,
+        slow_ticks: u64,
+        excess: u64,
+        _private: [u64; 10],
+        marks_offset: u32,
+        mark_capacity: u32,
+        marks_written: u64,
+        tracks_offset: u32,
+        track_capacity: u32,
+    }
+
+    /// One slot of a thread's ring, or one sample of a track.
+    struct Event is "coretrace_event" {
+        word: u64,
+        ticks: u64,
+    }
+
+    /// One open call on the shadow stack.
+    struct Frame is "coretrace_frame" {
+        sp: u64,
+        word: u64,
+        ticks: u64,
+    }
+
+    struct SlowCall is "coretrace_slow_call" {
+        word: u64,
+        start_ticks: u64,
+        end_ticks: u64,
+        reserved: u64,
+    }
+
+    /// The copy of a mark that outlasts its slots in the ring.
+    struct Mark is "coretrace_mark" {
+        word: u64,
+        value: u64,
+        ticks: u64,
+        reserved: u64,
+    }
+
+    /// The header of what one perf event has told. The samples follow it.
+    struct Track is "coretrace_track" {
+        written: u64,
+        until_ticks: u64,
+        _private: [u64; 6],
+        samples: [Event; 0],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    /// Compiles each condition as a static assertion, and returns the compiler's complaints.
+    fn complaints(conditions: impl Iterator<Item = String>) -> String {
+        let source: String = conditions.map(|each| format!("_Static_assert({each}, \"{each}\");\n")).collect();
+        let file = tempfile::NamedTempFile::with_suffix(".c").unwrap();
+        std::fs::write(&file, source).unwrap();
+        let header = concat!(env!("CARGO_MANIFEST_DIR"), "/recorder/layout.h");
+        let output = Command::new("gcc").args(["-fsyntax-only", "-include", header]).arg(file.path()).output().unwrap();
+        String::from_utf8_lossy(&output.stderr).into()
+    }
+
+    #[test]
+    fn every_field_and_constant_is_as_in_layout_h() {
+        let fields =
+            FIELDS.iter().filter(|(_, field, ..)| !field.starts_with('_')).map(|(name, field, offset, size)| {
+                let has_size = format!("({size} == 0 || sizeof(((struct {name} *)0)->{field}) == {size})");
+                format!("offsetof(struct {name}, {field}) == {offset} && {has_size}")
+            });
+        let constants = [
+            ("CORETRACE_FORMAT_VERSION", VERSION.into()),
+            ("CORETRACE_PROCESS_MAGIC", PROCESS_MAGIC),
+            ("CORETRACE_THREAD_MAGIC", THREAD_MAGIC),
+            ("CORETRACE_SLEEP_MAGIC", SLEEP_MAGIC),
+            ("CORETRACE_KIND_SHIFT", KIND_SHIFT.into()),
+            ("CORETRACE_DEPTH_SHIFT", DEPTH_SHIFT.into()),
+            ("CORETRACE_MAX_DEPTH", MAX_DEPTH),
+            ("CORETRACE_MAX_MODULES", MAX_MODULES.into()),
+            ("CORETRACE_UNPAUSE + 1", FIRST_MARK_KIND),
+            ("CORETRACE_VALUE", VALUE_KIND),
+            ("CORETRACE_RECORD", RECORD_KIND),
+            ("CORETRACE_PAYLOAD", PAYLOAD_KIND),
+            ("sizeof(struct coretrace_module)", size_of::<Module>() as u64),
+            ("sizeof(struct coretrace_slow_call)", size_of::<SlowCall>() as u64),
+            ("sizeof(struct coretrace_mark)", size_of::<Mark>() as u64),
+        ];
+        assert_eq!(complaints(fields.chain(constants.map(|(name, value)| format!("{name} == {value}ULL")))), "");
+        assert!(complaints(["offsetof(struct coretrace_thread, tid) == 0".into()].into_iter()).contains("tid"));
+    }
+}
