@@ -112,8 +112,9 @@ fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Captur
         || ring::read(&ring::Source { process, memory: &memory, image, layouts }),
         || process.threads.par_iter().map_init(|| Unwinder::new(process, &memory, image), unwind).collect(),
     );
+    let recorded_crash = found.crash();
     // Its tid is another one outside its PID namespace.
-    let crashed_thread = found.crash.and_then(|crash| {
+    let crashed_thread = recorded_crash.and_then(|crash| {
         let mut histories = found.recordings.iter().flat_map(|recording| &recording.histories);
         let pointer = histories
             .find(|history| history.tid == crash.tid && !history.has_exited)
@@ -122,7 +123,7 @@ fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Captur
         by_pointer.or(threads.iter().position(|thread| thread.tid == crash.tid))
     });
     // The recorder's handler is no part of the program's stack.
-    if let Some((index, context)) = crashed_thread.zip(found.crash.and_then(|crash| crash.context))
+    if let Some((index, context)) = crashed_thread.zip(recorded_crash.and_then(|crash| crash.context))
         && let Some(stack) = Unwinder::new(process, &memory, image).interrupted_stack(context, MAX_FRAMES)
     {
         (threads[index].stack, threads[index].wait) = (stack, None);
@@ -132,11 +133,11 @@ fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Captur
     // The recorder saw the signal's details even where the input leaves them out.
     let adds_details =
         |signal: &Signal| process.signal.is_none_or(|known| known.code.is_none() && known.number == signal.number);
-    let recorded_tid = crashed_thread.map(|index| threads[index].tid).or(found.crash.map(|crash| crash.tid));
+    let recorded_tid = crashed_thread.map(|index| threads[index].tid).or(recorded_crash.map(|crash| crash.tid));
     Capture {
         pid: process.pid,
         command: process.command.clone(),
-        signal: found.crash.map(|crash| crash.signal).filter(adds_details).or(process.signal),
+        signal: recorded_crash.map(|crash| crash.signal).filter(adds_details).or(process.signal),
         crashed_tid: process.crashed_tid.or(recorded_tid),
         threads,
         recordings: found.recordings,

@@ -45,18 +45,19 @@ impl Evidence {
         if let Some(trouble) = found.diagnostics.first().filter(|_| found.recordings.is_empty()) {
             return Err(Error::new(format!("cannot read {name}: {}", trouble.message), &trouble.remedy));
         }
-        let image = Image::of_identities(found.loaded.into_iter().chain(found.unloaded).collect(), locator)?;
+        let notes = found.notes.unwrap_or_default();
+        let image = Image::of_identities(notes.loaded.into_iter().chain(found.unloaded).collect(), locator)?;
         let mut capture = Capture {
-            pid: found.pid,
-            window_ns: found.snapshot.and_then(|snapshot| snapshot.window_ns),
-            command: found.command,
-            signal: found.crash.map(|crash| crash.signal),
-            crashed_tid: found.crash.map(|crash| crash.tid),
+            pid: notes.pid,
+            window_ns: notes.snapshot.and_then(|snapshot| snapshot.window_ns),
+            command: notes.command,
+            signal: notes.crash.map(|crash| crash.signal),
+            crashed_tid: notes.crash.map(|crash| crash.tid),
             recordings: found.recordings,
             diagnostics: found.diagnostics,
             ..capture_of_image(&image)
         };
-        if capture.signal.is_none() && found.snapshot.is_none() {
+        if capture.signal.is_none() && notes.snapshot.is_none() {
             let message =
                 "The process ended unannounced: by a signal such as SIGKILL, SIGTERM or SIGPIPE, or by a sanitizer.";
             capture.diagnostics.insert(0, DEATH_UNSEEN.because(message));

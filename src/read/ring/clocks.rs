@@ -1,17 +1,16 @@
-//! Lends each recording what the others know about time.
+//! Gives a recording that lacks them the clock's rate and the moment of the end, where another source knows those.
 
-use super::Findings;
+use super::Crash;
 use crate::model::capture::{ClockBase, EventKind, Recording};
 use crate::read::target::Moment;
 
 /// No thread runs on for this long after the end. A ring that seems to does not have the clock that it claims.
 const MAX_OVERRUN_SECONDS: u64 = 10;
 
-pub fn share(findings: &mut Findings) {
+pub fn share(recordings: &mut [Recording], end: Moment, crash: Option<Crash>) {
     let is_on_cpu = |recording: &Recording| recording.clock.base == ClockBase::Cpu;
-    let cpu_rate =
-        findings.recordings.iter().filter(|each| is_on_cpu(each)).find_map(|each| each.clock.ticks_per_second);
-    for recording in findings.recordings.iter_mut().filter(|recording| recording.ended_ticks.is_none()) {
+    let cpu_rate = recordings.iter().filter(|each| is_on_cpu(each)).find_map(|each| each.clock.ticks_per_second);
+    for recording in recordings.iter_mut().filter(|recording| recording.ended_ticks.is_none()) {
         if is_on_cpu(recording) {
             // A rate that is far from the others' is that of another counter.
             match recording.clock.ticks_per_second.zip(cpu_rate) {
@@ -19,7 +18,7 @@ pub fn share(findings: &mut Findings) {
                 _ => recording.clock.ticks_per_second = cpu_rate,
             }
         }
-        let Some(end) = ticks_at(findings.end, recording) else { continue };
+        let Some(end) = ticks_at(end, recording) else { continue };
         let overrun = recording.clock.ticks_per_second.unwrap_or(1 << 33).saturating_mul(MAX_OVERRUN_SECONDS);
         if recording.newest_ticks().is_some_and(|newest| newest > end.saturating_add(overrun)) {
             recording.clock.base = ClockBase::Own;
@@ -27,7 +26,7 @@ pub fn share(findings: &mut Findings) {
         }
         recording.ended_ticks = Some(end);
         // Only coretrace's own rings are frozen at the crash. Calls stay, since the final stack is as late as they.
-        let Some(crash) = findings.crash else { continue };
+        let Some(crash) = crash else { continue };
         for history in recording.histories.iter_mut().filter(|each| each.has_only_marks() && each.tid != crash.tid) {
             while history.events.pop_if(|event| event.kind() == EventKind::Mark && event.ticks > end).is_some() {}
         }

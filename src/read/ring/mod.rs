@@ -17,8 +17,8 @@ use crate::read::target::{Memory, Moment, Process};
 pub use layout::LayoutFile;
 pub use native::read_counts;
 
-/// Adding a recorder takes a module and a line here.
-const RECORDERS: &[fn(&Source, &mut Findings)] = &[native::read, funtrace::read, xray::read, layout::read];
+/// Adding a recorder takes a module and a line here. Their order is that of a thread's lanes, and decides nothing else.
+const RECORDERS: &[fn(&Source) -> Rings] = &[native::read, funtrace::read, xray::read, layout::read];
 
 pub struct Source<'a> {
     pub process: &'a Process,
@@ -27,20 +27,40 @@ pub struct Source<'a> {
     pub layouts: &'a [LayoutFile],
 }
 
+/// What one recorder's reader found, or all of them together.
 #[derive(Default)]
-pub struct Findings {
+pub struct Rings {
     pub recordings: Vec<Recording>,
-    pub crash: Option<Crash>,
-    /// The crash, the snapshot or the stop.
-    pub end: Moment,
-    /// What the recorder knows of the process, for an input that holds nothing else.
-    pub pid: Option<u32>,
-    pub command: Option<String>,
-    pub loaded: Vec<Identity>,
-    pub snapshot: Option<Snapshot>,
+    /// Only coretrace's own recorder keeps these.
+    pub notes: Option<ProcessNotes>,
     /// Libraries that were unloaded, at the made-up addresses that their events now have.
     pub unloaded: Vec<Identity>,
     pub diagnostics: Vec<Diagnostic>,
+    /// Says that the recorder is built in and not running. That is only worth saying if no other recorder is running.
+    pub idle: Option<Diagnostic>,
+}
+
+/// What a recorder knows of its process. A ring file holds nothing else about the process.
+#[derive(Default)]
+pub struct ProcessNotes {
+    pub pid: Option<u32>,
+    pub command: Option<String>,
+    pub crash: Option<Crash>,
+    pub snapshot: Option<Snapshot>,
+    /// The moment of the crash or of the snapshot.
+    pub end: Option<Moment>,
+    pub loaded: Vec<Identity>,
+}
+
+impl Rings {
+    /// The result of a reader that found its recorder and could read nothing.
+    fn unreadable(why: Diagnostic) -> Self {
+        Self { diagnostics: vec![why], ..Self::default() }
+    }
+
+    pub fn crash(&self) -> Option<Crash> {
+        self.notes.as_ref()?.crash
+    }
 }
 
 /// Set in the file that `coretrace_snapshot` writes.
@@ -60,16 +80,23 @@ pub struct Crash {
     pub context: Option<u64>,
 }
 
-pub fn read(source: &Source) -> Findings {
-    let mut findings = Findings { end: source.process.stopped, ..Findings::default() };
-    for read in RECORDERS {
-        read(source, &mut findings);
+/// Runs every recorder's reader, each by itself, and then relates their clocks.
+pub fn read(source: &Source) -> Rings {
+    let mut all = Rings::default();
+    for rings in RECORDERS.iter().map(|read| read(source)) {
+        all.recordings.extend(rings.recordings);
+        all.unloaded.extend(rings.unloaded);
+        all.diagnostics.extend(rings.diagnostics);
+        (all.notes, all.idle) = (all.notes.or(rings.notes), all.idle.or(rings.idle));
     }
-    clocks::share(&mut findings);
-    if findings.recordings.is_empty() && findings.diagnostics.is_empty() {
-        findings.diagnostics.push(NO_RINGS.because("No trace rings were found, so there are stacks but no calls."));
+    let end = all.notes.as_ref().and_then(|notes| notes.end).unwrap_or(source.process.stopped);
+    let crash = all.crash();
+    clocks::share(&mut all.recordings, end, crash);
+    all.diagnostics.extend(all.idle.take().filter(|_| all.recordings.is_empty()));
+    if all.recordings.is_empty() && all.diagnostics.is_empty() {
+        all.diagnostics.push(NO_RINGS.because("No trace rings were found, so there are stacks but no calls."));
     }
-    findings
+    all
 }
 
 /// Counters run between a megahertz and a hundred gigahertz.

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Findings;
 use crate::base::bytes::word_pairs;
-use crate::base::diagnostic::{RING_DAMAGED, RINGS_TOO_LARGE};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RINGS_TOO_LARGE};
 use crate::base::limits::MAX_EVENT_BYTES;
 use crate::model::capture::{Event, EventKind};
 use crate::read::target::{Fault, Memory, PAGE};
@@ -14,7 +13,7 @@ use crate::read::target::{Fault, Memory, PAGE};
 pub fn keep_within_limits<T>(
     threads: &mut Vec<T>,
     ring_of: impl Fn(&T) -> Option<(u64, u64)>,
-    findings: &mut Findings,
+    diagnostics: &mut Vec<Diagnostic>,
 ) {
     let mut taken = BTreeMap::new();
     let (mut total, mut overlapping, mut excess) = (0, 0, 0);
@@ -31,14 +30,12 @@ pub fn keep_within_limits<T>(
         total <= MAX_EVENT_BYTES
     });
     if overlapping > 0 {
-        findings
-            .diagnostics
-            .push(RING_DAMAGED.because(format!("{overlapping} rings overlap others, and are left out.")));
+        diagnostics.push(RING_DAMAGED.because(format!("{overlapping} rings overlap others, and are left out.")));
     }
     if excess > 0 {
         let message =
             format!("{excess} rings are left out: together they exceed the limit of {} GiB.", MAX_EVENT_BYTES >> 30);
-        findings.diagnostics.push(RINGS_TOO_LARGE.because(message));
+        diagnostics.push(RINGS_TOO_LARGE.because(message));
     }
 }
 
@@ -94,7 +91,8 @@ impl Ring {
         if self.has_wrapped {
             drop_overtaken_slots(&mut events);
         }
-        drop_stale_slots(&mut events);
+        drop_unwritten_slots(&mut events);
+        drop_unfilled_slots(&mut events);
         (events, fault)
     }
 
@@ -123,29 +121,48 @@ impl Ring {
     }
 }
 
-/// While a snapshot copies a ring, a hook that was already under way can still write where the cursor was.
-/// The oldest slots then hold the newest events. The sampled clock sets the lowest bit.
+/// Drops the newest events from the start of a wrapped ring, where they would pass for the oldest.
+///
+/// While a snapshot copies a ring, a hook that was already under way can still write at the cursor, which is where the
+/// oldest events begin. One hook writes only a few slots, so a longer run is left alone.
 fn drop_overtaken_slots(events: &mut Vec<Event>) {
     const MOST: usize = 3;
     let newest = events.iter().rev().take(MOST).map(|event| event.ticks).max().unwrap_or(0);
+    // The sampled clock repeats a reading with its lowest bit set, so that bit does not make an event newer.
     let count = events.iter().take_while(|event| event.ticks | 1 >= newest).count();
     if count <= MOST && count + MOST < events.len() {
         events.drain(..count);
     }
 }
 
-/// A thread can stop between claiming a slot and filling it, and a signal handler can write on past it. That
-/// slot still has the ticks of the lap before, or none. A mark claims two; a clock that steps back affects more.
-fn drop_stale_slots(events: &mut Vec<Event>) {
-    // A ring that grew starts with slots that were never written.
-    events.drain(..events.iter().take_while(|event| event.ticks == 0 && event.kind() != EventKind::Gap).count());
-    let Some(oldest) = events.iter().map(|event| event.ticks).find(|&ticks| ticks != 0) else {
-        return events.retain(|event| event.kind() == EventKind::Gap);
-    };
-    let is_old = |event: &Event| event.ticks < oldest && event.kind() != EventKind::Gap;
-    if !events.iter().any(is_old) {
+/// Drops the slots with no ticks at the ring's start. A ring that was enlarged begins with slots that were never written.
+fn drop_unwritten_slots(events: &mut Vec<Event>) {
+    let is_unwritten = |event: &Event| event.ticks == 0 && event.kind() != EventKind::Gap;
+    if events.iter().all(|event| event.ticks == 0) {
+        events.retain(|event| !is_unwritten(event));
+    } else {
+        events.drain(..events.iter().take_while(|event| is_unwritten(event)).count());
+    }
+}
+
+/// Drops the slots that a thread claimed and never filled, because it stopped or a signal handler wrote on past them.
+///
+/// Such a slot still holds an event of the lap before, or nothing, so it is older than the ring's oldest event:
+///
+/// ```text
+/// ticks   100  110  120  (40)  130  140      one or two old slots: unfilled, and dropped
+/// ticks   100  110  (40   50    60)  70      a longer run: the clock stepped back, and the events stay
+/// ```
+fn drop_unfilled_slots(events: &mut Vec<Event>) {
+    /// A mark claims two slots at once, and no hook claims more.
+    const MOST_UNFILLED: usize = 2;
+    let Some(oldest) = events.iter().map(|event| event.ticks).find(|&ticks| ticks != 0) else { return };
+    let is_too_old = |event: &Event| event.ticks < oldest && event.kind() != EventKind::Gap;
+    if !events.iter().any(is_too_old) {
         return;
     }
-    let runs = events.chunk_by(|a, b| is_old(a) == is_old(b)).filter(|run| !is_old(&run[0]) || run.len() > 2);
-    *events = runs.flatten().map(|&event| if event.ticks == 0 { Event::GAP } else { event }).collect();
+    let is_unfilled = |run: &[Event]| is_too_old(&run[0]) && run.len() <= MOST_UNFILLED;
+    let kept = events.chunk_by(|a, b| is_too_old(a) == is_too_old(b)).filter(|run| !is_unfilled(run)).flatten();
+    // A long run of empty slots is memory that was wiped, so events are missing there.
+    *events = kept.map(|&event| if event.ticks == 0 { Event::GAP } else { event }).collect();
 }

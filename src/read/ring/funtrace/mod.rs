@@ -8,7 +8,7 @@ pub mod raw;
 use rayon::prelude::*;
 
 use super::slots::{self, Ring};
-use super::{Findings, Source, plausible_rate};
+use super::{Rings, Source, plausible_rate};
 use crate::base::bytes::{Fields, words};
 use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, TRACING_PAUSED};
 use crate::base::limits::{MAX_RING_SIZE, MAX_THREADS};
@@ -20,18 +20,20 @@ const STATE_SYMBOL: &str = "g_p_trace_state";
 const FTRACE_SYMBOL: &str = "g_ftrace_handler";
 const NAME: &str = "funtrace";
 
-pub fn read(source: &Source, findings: &mut Findings) {
+pub fn read(source: &Source) -> Rings {
+    let mut rings = Rings::default();
     for (module, pointer) in source.image.variables(STATE_SYMBOL) {
         let outcome = source.memory.read_u64(pointer).and_then(|state| match state {
             0 => Ok(()),
-            state => read_state(source, state, &Offsets::of(module), findings),
+            state => read_state(source, state, &Offsets::of(module), &mut rings),
         });
         if let Err(fault) = outcome {
-            findings
+            rings
                 .diagnostics
                 .push(RING_NOT_SAVED.because(format!("funtrace's list of threads cannot be read: {fault}.")));
         }
     }
+    rings
 }
 
 /// The start and the number of elements of a `std::vector`, if they make sense.
@@ -41,13 +43,13 @@ fn read_vector(memory: &dyn Memory, address: u64, element_size: u64) -> Result<O
     Ok(length.map(|length| (start, length / element_size)))
 }
 
-fn read_state(source: &Source, state: u64, offsets: &Offsets, findings: &mut Findings) -> Result<(), Fault> {
+fn read_state(source: &Source, state: u64, offsets: &Offsets, rings: &mut Rings) -> Result<(), Fault> {
     let memory = source.memory;
     let list = read_vector(memory, state.wrapping_add(offsets.thread_traces), 8)?;
     let Some((start, count)) =
         list.filter(|&(_, count)| count <= MAX_THREADS as u64 && (count > 0 || offsets.is_from_dwarf))
     else {
-        findings
+        rings
             .diagnostics
             .push(RING_DAMAGED.because("funtrace's list of threads is damaged, or has a layout that needs DWARF."));
         return Ok(());
@@ -60,13 +62,13 @@ fn read_state(source: &Source, state: u64, offsets: &Offsets, findings: &mut Fin
     let buffer_of = |&thread: &u64| {
         Some((field(thread, offsets.buf)?, field(thread, offsets.buf_size).filter(|&size| size <= MAX_RING_SIZE)?))
     };
-    slots::keep_within_limits(&mut threads, buffer_of, findings);
+    slots::keep_within_limits(&mut threads, buffer_of, &mut rings.diagnostics);
 
     let mut recording = Recording { recorder: NAME.into(), ..Recording::default() };
     for (history, trouble) in threads.par_iter().map(|&thread| read_thread(source, thread, offsets)).collect::<Vec<_>>()
     {
         recording.histories.extend(history);
-        findings.diagnostics.extend(trouble);
+        rings.diagnostics.extend(trouble);
     }
     // The default offsets are right if the pid is where they say: every thread has a copy.
     let pid = field(state, offsets.pid);
@@ -77,7 +79,7 @@ fn read_state(source: &Source, state: u64, offsets: &Offsets, findings: &mut Fin
     if let Some((_, handler)) = source.image.variables(FTRACE_SYMBOL).next() {
         ftrace::add(&mut recording, &read_ftrace(memory, handler, offsets).unwrap_or_default());
     }
-    findings.recordings.push(recording);
+    rings.recordings.push(recording);
     Ok(())
 }
 

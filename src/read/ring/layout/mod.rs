@@ -12,8 +12,8 @@ mod times;
 use std::collections::BTreeMap;
 
 use super::slots::{self, Ring};
-use super::{Findings, Source};
-use crate::base::diagnostic::{LAYOUT_MISMATCHED, RING_DAMAGED, RING_NOT_SAVED, RINGS_TOO_LARGE};
+use super::{Rings, Source};
+use crate::base::diagnostic::{Diagnostic, LAYOUT_MISMATCHED, RING_DAMAGED, RING_NOT_SAVED, RINGS_TOO_LARGE};
 use crate::base::limits::MAX_LAYOUT_ENTRIES;
 use crate::model::capture::{Event, EventKind, History, Marks, Recording};
 use crate::read::image::{Module, Variable};
@@ -25,14 +25,15 @@ use file::{Checked, mistake};
 use ring::{RingReader, Trouble};
 use rings::Finder;
 
-pub fn read(source: &Source, findings: &mut Findings) {
+pub fn read(source: &Source) -> Rings {
+    let (mut recordings, mut diagnostics) = (Vec::new(), Vec::new());
     for layout in source.layouts {
         let mut recording = Recording { recorder: layout.name.clone(), ..Recording::default() };
         let mut entries = 0;
         let outcome = find_variables(source, layout).and_then(|variables| {
             variables.into_iter().try_for_each(|(module, variable)| {
                 Reader::new(source, layout, module, variable)
-                    .map(|reader| reader.read(&mut recording, &mut entries, findings))
+                    .map(|reader| reader.read(&mut recording, &mut entries, &mut diagnostics))
             })
         });
         if entries > MAX_LAYOUT_ENTRIES {
@@ -40,17 +41,17 @@ pub fn read(source: &Source, findings: &mut Findings) {
                 "Some rings of {} are left out: together they exceed {MAX_LAYOUT_ENTRIES} entries.",
                 layout.name
             );
-            findings.diagnostics.push(RINGS_TOO_LARGE.because(message));
+            diagnostics.push(RINGS_TOO_LARGE.because(message));
         }
-        let has_failed = outcome
-            .map_err(|mistake| findings.diagnostics.push(LAYOUT_MISMATCHED.because(layout.describe(&mistake))))
-            .is_err();
+        let has_failed =
+            outcome.map_err(|mistake| diagnostics.push(LAYOUT_MISMATCHED.because(layout.describe(&mistake)))).is_err();
         if !recording.histories.is_empty() {
-            findings.recordings.push(recording);
+            recordings.push(recording);
         } else if !has_failed {
-            findings.diagnostics.push(LAYOUT_MISMATCHED.because(format!("No ring of {} has an entry.", layout.name)));
+            diagnostics.push(LAYOUT_MISMATCHED.because(format!("No ring of {} has an entry.", layout.name)));
         }
     }
+    Rings { recordings, diagnostics, ..Rings::default() }
 }
 
 /// A static variable in a header exists many times, and each copy is read.
@@ -107,8 +108,8 @@ impl<'a> Reader<'a> {
         Ok(Self { source, name: &layout.name, variable, is_thread_local, finder, ring, entry })
     }
 
-    fn note(&self, trouble: Trouble, findings: &mut Findings) {
-        findings.diagnostics.push(match trouble {
+    fn note(&self, trouble: Trouble, diagnostics: &mut Vec<Diagnostic>) {
+        diagnostics.push(match trouble {
             Trouble::Unreadable(fault) => {
                 RING_NOT_SAVED.because(format!("A ring of {} cannot be read whole: {fault}.", self.name))
             }
@@ -119,7 +120,7 @@ impl<'a> Reader<'a> {
     }
 
     /// `entries` counts those of the whole layout.
-    fn find(&self, entries: &mut u64, findings: &mut Findings) -> Vec<Found<'a>> {
+    fn find(&self, entries: &mut u64, diagnostics: &mut Vec<Diagnostic>) -> Vec<Found<'a>> {
         let (memory, threads) = (self.source.memory, &self.source.process.threads);
         let threads: Vec<Option<&StoppedThread>> =
             if self.is_thread_local { threads.iter().map(Some).collect() } else { vec![None] };
@@ -132,15 +133,15 @@ impl<'a> Reader<'a> {
                     self.finder.find(Holder { memory, address, thread_pointer }, &mut addresses)
                 })
             });
-            outcome.unwrap_or_else(|fault| self.note(fault.into(), findings));
+            outcome.unwrap_or_else(|fault| self.note(fault.into(), diagnostics));
             for holder in addresses.into_iter().map(|address| Holder { memory, address, thread_pointer }) {
                 match self.ring.read(holder) {
                     Ok(ring) => found.extend(ring.map(|ring| (holder, thread, ring))),
-                    Err(trouble) => self.note(trouble, findings),
+                    Err(trouble) => self.note(trouble, diagnostics),
                 }
             }
         }
-        slots::keep_within_limits(&mut found, |(.., ring)| Some((ring.address, ring.used())), findings);
+        slots::keep_within_limits(&mut found, |(.., ring)| Some((ring.address, ring.used())), diagnostics);
         found.retain(|(.., ring)| {
             *entries += ring.used() / self.ring.entry_size;
             *entries <= MAX_LAYOUT_ENTRIES
@@ -148,12 +149,12 @@ impl<'a> Reader<'a> {
         found
     }
 
-    fn read(&self, recording: &mut Recording, entries: &mut u64, findings: &mut Findings) {
+    fn read(&self, recording: &mut Recording, entries: &mut u64, diagnostics: &mut Vec<Diagnostic>) {
         recording.clock = self.entry.clock;
         let mut times = times::Widener::new(self.entry.time_width());
         let mut histories = Vec::new();
-        for (number, found) in self.find(entries, findings).into_iter().enumerate() {
-            histories.extend(self.histories(number, &found, &mut times, findings));
+        for (number, found) in self.find(entries, diagnostics).into_iter().enumerate() {
+            histories.extend(self.histories(number, &found, &mut times, diagnostics));
         }
         if !self.is_thread_local {
             owners::doubt_reused_ids(&mut histories);
@@ -167,7 +168,7 @@ impl<'a> Reader<'a> {
         number: usize,
         (holder, thread, ring): &Found,
         times: &mut times::Widener,
-        findings: &mut Findings,
+        diagnostics: &mut Vec<Diagnostic>,
     ) -> Vec<History> {
         let (mut marks, mut writers) = (Marks::default(), Vec::new());
         let size = self.ring.entry_size;
@@ -185,7 +186,7 @@ impl<'a> Reader<'a> {
                 });
             }
         });
-        fault.into_iter().for_each(|fault| self.note(fault.into(), findings));
+        fault.into_iter().for_each(|fault| self.note(fault.into(), diagnostics));
         if ring.has_wrapped {
             times::hide_unfilled(&mut events);
         }

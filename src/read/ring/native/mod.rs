@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use zerocopy::FromBytes;
 
-use super::{Findings, Source};
-use crate::base::diagnostic::{RING_DAMAGED, RING_NOT_SAVED, RING_TOO_NEW};
+use super::{ProcessNotes, Rings, Source};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, RING_TOO_NEW};
 use crate::base::limits::MAX_THREADS;
 use crate::format::ring::{BlockHeader, PROCESS_MAGIC, THREAD_MAGIC, VERSION};
 use crate::model::capture::{Clock, Recording};
@@ -57,106 +57,139 @@ fn scan(source: &Source, magic: u64) -> Vec<u64> {
     starts.filter(is_block).collect()
 }
 
-fn report(what: &str, address: u64, error: BlockError, findings: &mut Findings) {
-    findings.diagnostics.push(match error {
-        BlockError::Unreadable(fault) => RING_NOT_SAVED.because(format!("{what} cannot be read: {fault}.")),
-        BlockError::Damaged => RING_DAMAGED.because(format!("{what} at {address:#x} is damaged.")),
-        BlockError::TooNew(version) => {
-            RING_TOO_NEW.because(format!("{what} has format version {version}; this coretrace reads up to {VERSION}."))
-        }
-    });
-}
-
-/// By symbol, or by magic number where the symbol is absent or leads nowhere.
-fn find_registry(source: &Source, findings: &mut Findings) -> Option<Registry> {
-    let by_symbol = source.image.variables(REGISTRY_SYMBOL).map(|(_, address)| source.memory.read_u64(address));
-    let by_magic = std::iter::once_with(|| scan(source, PROCESS_MAGIC)).flatten().map(Ok);
-    let mut failure = None;
-    for pointer in by_symbol.filter(|pointer| *pointer != Ok(0)).chain(by_magic) {
-        match pointer.map_err(BlockError::Unreadable).and_then(|address| Registry::read(source.memory, address)) {
-            Ok(registry) => {
-                if failure.is_some() {
-                    let message =
-                        format!("`{REGISTRY_SYMBOL}` leads nowhere; the rings were found by their magic number.");
-                    findings.diagnostics.push(RING_DAMAGED.because(message));
-                }
-                return Some(registry);
-            }
-            Err(error) => failure = failure.or(Some((pointer.unwrap_or_default(), error))),
+impl BlockError {
+    fn diagnostic(self, what: &str, address: u64) -> Diagnostic {
+        match self {
+            Self::Unreadable(fault) => RING_NOT_SAVED.because(format!("{what} cannot be read: {fault}.")),
+            Self::Damaged => RING_DAMAGED.because(format!("{what} at {address:#x} is damaged.")),
+            Self::TooNew(version) => RING_TOO_NEW
+                .because(format!("{what} has format version {version}; this coretrace reads up to {VERSION}.")),
         }
     }
-    let (address, error) = failure?;
-    report("The recorder's registry", address, error, findings);
-    None
 }
 
-/// Follows the list, and adds the blocks that a damaged list no longer leads to.
-fn find_threads(source: &Source, registry: Option<&Registry>, findings: &mut Findings) -> Vec<ThreadBlock> {
+/// The registries that the modules' symbols lead to, and those that only their magic number reveals.
+///
+/// The copies of the recorder in a process share one registry, unless they cannot see one another.
+fn find_registries(source: &Source, diagnostics: &mut Vec<Diagnostic>) -> Vec<Registry> {
+    let pointers = source.image.variables(REGISTRY_SYMBOL).map(|(_, address)| source.memory.read_u64(address));
+    let (mut registries, mut seen, mut failure) = (Vec::new(), FxHashSet::default(), None);
+    for pointer in pointers.filter(|pointer| pointer.map_or(true, |address| address != 0 && seen.insert(address))) {
+        match pointer.map_err(BlockError::Unreadable).and_then(|address| Registry::read(source.memory, address)) {
+            Ok(registry) => registries.push(registry),
+            Err(error) if registries.is_empty() => failure = failure.or(Some((pointer.unwrap_or_default(), error))),
+            Err(_) => {}
+        }
+    }
+    for address in scan(source, PROCESS_MAGIC).into_iter().filter(|address| !seen.contains(address)) {
+        match Registry::read(source.memory, address) {
+            Ok(registry) => registries.push(registry),
+            Err(error) if registries.is_empty() => failure = failure.or(Some((address, error))),
+            Err(_) => {}
+        }
+    }
+    // A registry with another pid is one that a parent left behind at a fork.
+    let pid = registries.first().map(Registry::pid);
+    registries.retain(|registry| Some(registry.pid()) == pid);
+    diagnostics.extend(failure.map(|(address, error)| {
+        match pid {
+            Some(_) => RING_DAMAGED
+                .because(format!("`{REGISTRY_SYMBOL}` leads nowhere; the rings were found by their magic number.")),
+            None => error.diagnostic("The recorder's registry", address),
+        }
+    }));
+    registries
+}
+
+/// Follows a registry's list of threads, as far as it is whole. `seen` gathers the addresses on all lists.
+fn listed_threads(
+    memory: &dyn Memory,
+    registry: &Registry,
+    seen: &mut FxHashSet<u64>,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<ThreadBlock> {
     let mut blocks = Vec::new();
-    let mut seen = FxHashSet::default();
-    let mut next = registry.map_or(0, Registry::first_thread);
-    while next != 0 && blocks.len() < MAX_THREADS {
+    let mut next = registry.first_thread();
+    while next != 0 && seen.len() < MAX_THREADS {
         if !seen.insert(next) {
-            findings.diagnostics.push(RING_DAMAGED.because("The recorder's list of threads runs in a circle."));
+            diagnostics.push(RING_DAMAGED.because("The recorder's list of threads runs in a circle."));
             break;
         }
-        match ThreadBlock::read(source.memory, next) {
+        match ThreadBlock::read(memory, next) {
             Ok(block) => {
                 next = block.header.next;
                 blocks.push(block);
             }
             Err(error) => {
-                if !registry.is_some_and(Registry::has_threads_elsewhere) {
-                    report("A thread's ring", next, error, findings);
-                }
+                diagnostics
+                    .extend((!registry.has_threads_elsewhere()).then(|| error.diagnostic("A thread's ring", next)));
                 break;
             }
         }
     }
-    let unlisted = scan(source, THREAD_MAGIC).into_iter().filter(|address| !seen.contains(address));
-    blocks.extend(unlisted.filter_map(|address| ThreadBlock::read(source.memory, address).ok()));
-    blocks.sort_by_key(|block| block.header.started_ticks);
-    super::slots::keep_within_limits(
-        &mut blocks,
-        |block| block.ring().map(|ring| (ring.address, ring.used())),
-        findings,
-    );
     blocks
 }
 
-pub fn read(source: &Source, findings: &mut Findings) {
-    let registry = find_registry(source, findings);
-    let blocks = find_threads(source, registry.as_ref(), findings);
-    if registry.is_none() && blocks.is_empty() {
-        return;
-    }
+fn recording_of(memory: &dyn Memory, mut blocks: Vec<ThreadBlock>, diagnostics: &mut Vec<Diagnostic>) -> Recording {
+    blocks.sort_by_key(|block| block.header.started_ticks);
+    let ring_of = |block: &ThreadBlock| block.ring().map(|ring| (ring.address, ring.used()));
+    super::slots::keep_within_limits(&mut blocks, ring_of, diagnostics);
     let read: Vec<_> =
-        blocks.par_iter().filter(|block| !block.is_ignored()).map(|block| block.history(source.memory)).collect();
-    let (histories, diagnostics): (Vec<_>, Vec<_>) = read.into_iter().unzip();
-    findings.diagnostics.extend(diagnostics.into_iter().flatten());
-    let spare_clock =
-        Clock { ticks_per_second: blocks.iter().find_map(|block| block.ticks_per_second()), ..Clock::default() };
-    let mut recording = Recording {
-        recorder: "coretrace".into(),
-        clock: spare_clock,
-        ended_ticks: findings.end.cpu_ticks,
-        histories,
-        ..Recording::default()
-    };
-    if let Some(registry) = registry {
-        recording.clock = registry.clock().unwrap_or(spare_clock);
-        findings.end = registry.end().unwrap_or(findings.end);
-        recording.ended_ticks = findings.end.cpu_ticks;
-        findings.snapshot = registry.snapshot();
-        (findings.crash, findings.pid, findings.command) = (registry.crash(), Some(registry.pid()), registry.command());
-        let loaded = registry.modules.iter().filter(|module| module.unloaded_ticks.is_none());
-        findings.loaded = loaded.map(|module| module.identity.clone()).collect();
-        findings.diagnostics.extend(registry.diagnostics());
-        findings.unloaded.extend(unloaded::separate(&registry.modules, &mut recording.histories));
-    } else if findings.diagnostics.is_empty() {
-        findings
-            .diagnostics
-            .push(RING_DAMAGED.because("The recorder's registry is lost; the rings were found by their magic number."));
+        blocks.par_iter().filter(|block| !block.is_ignored()).map(|block| block.history(memory)).collect();
+    let (histories, troubles): (Vec<_>, Vec<_>) = read.into_iter().unzip();
+    diagnostics.extend(troubles.into_iter().flatten());
+    // Each block has a copy of the clock's rate, for when the registry is destroyed.
+    let clock = Clock { ticks_per_second: blocks.iter().find_map(ThreadBlock::ticks_per_second), ..Clock::default() };
+    Recording { recorder: "coretrace".into(), clock, histories, ..Recording::default() }
+}
+
+fn notes_of(registries: &[Registry]) -> Option<ProcessNotes> {
+    let modules = registries.iter().flat_map(|registry| &registry.modules);
+    Some(ProcessNotes {
+        pid: Some(registries.first()?.pid()),
+        command: registries.iter().find_map(Registry::command),
+        crash: registries.iter().find_map(Registry::crash),
+        snapshot: registries.iter().find_map(Registry::snapshot),
+        end: registries.iter().find_map(Registry::end),
+        loaded: modules
+            .filter(|module| module.unloaded_ticks.is_none())
+            .map(|module| module.identity.clone())
+            .collect(),
+    })
+}
+
+/// Gives one recording for each registry.
+pub fn read(source: &Source) -> Rings {
+    let mut rings = Rings::default();
+    let registries = find_registries(source, &mut rings.diagnostics);
+    let mut seen = FxHashSet::default();
+    let list_of = |registry| listed_threads(source.memory, registry, &mut seen, &mut rings.diagnostics);
+    let mut lists: Vec<Vec<ThreadBlock>> = registries.iter().map(list_of).collect();
+
+    // A damaged list no longer leads to all of its blocks.
+    let unlisted = scan(source, THREAD_MAGIC).into_iter().filter(|address| !seen.contains(address));
+    let unlisted: Vec<_> = unlisted.filter_map(|address| ThreadBlock::read(source.memory, address).ok()).collect();
+    match lists.first_mut() {
+        Some(first) => first.extend(unlisted),
+        None if unlisted.is_empty() => return rings,
+        None => lists.push(unlisted),
     }
-    findings.recordings.push(recording);
+
+    rings.notes = notes_of(&registries);
+    let end = rings.notes.as_ref().and_then(|notes| notes.end).unwrap_or(source.process.stopped);
+    for (index, blocks) in lists.into_iter().enumerate() {
+        let mut recording = recording_of(source.memory, blocks, &mut rings.diagnostics);
+        recording.ended_ticks = end.cpu_ticks;
+        if let Some(registry) = registries.get(index) {
+            recording.clock = registry.clock().unwrap_or(recording.clock);
+            rings.diagnostics.extend(registry.diagnostics());
+            unloaded::separate(&registry.modules, &mut recording.histories, &mut rings.unloaded);
+        }
+        rings.recordings.push(recording);
+    }
+    if registries.is_empty() && rings.diagnostics.is_empty() {
+        let message = "The recorder's registry is lost; the rings were found by their magic number.";
+        rings.diagnostics.push(RING_DAMAGED.because(message));
+    }
+    rings
 }

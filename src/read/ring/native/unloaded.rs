@@ -8,12 +8,12 @@ use crate::read::image::Identity;
 const UNUSED_ADDRESSES: u64 = 0x8000_0000_0000;
 const ROOM_PER_MODULE: u64 = 1 << 32;
 
-/// Returns the unloaded libraries that have events, at their new addresses.
-pub fn separate(modules: &[LoadedModule], histories: &mut [History]) -> Vec<Identity> {
+/// Adds the unloaded libraries that have events to `moved`, at their new addresses.
+pub fn separate(modules: &[LoadedModule], histories: &mut [History], moved: &mut Vec<Identity>) {
     if modules.iter().all(|module| module.unloaded_ticks.is_none()) {
-        return Vec::new();
+        return;
     }
-    let mut mover = Mover { modules, moved: Vec::new(), latest: None };
+    let mut mover = Mover { modules, moved, latest: None };
     for history in histories {
         for mark in history.marks.in_events.iter_mut().chain(&mut history.marks.older) {
             if let Some(Label::Literal(address)) = &mut mark.label {
@@ -30,12 +30,11 @@ pub fn separate(modules: &[LoadedModule], histories: &mut [History]) -> Vec<Iden
             call.address = mover.address_of(call.address, call.ticks);
         }
     }
-    mover.moved
 }
 
 struct Mover<'a> {
     modules: &'a [LoadedModule],
-    moved: Vec<Identity>,
+    moved: &'a mut Vec<Identity>,
     latest: Option<&'a LoadedModule>,
 }
 

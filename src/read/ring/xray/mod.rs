@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::{Findings, Source, plausible_rate};
-use crate::base::diagnostic::{RING_DAMAGED, RING_NOT_SAVED, XRAY_ERASES_CALLS, XRAY_UNREADABLE};
+use super::{Rings, Source, plausible_rate};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, XRAY_ERASES_CALLS, XRAY_UNREADABLE};
 use crate::base::limits::MAX_EVENT_BYTES;
 use crate::model::capture::{Clock, ClockBase, Recording};
 use crate::read::target::{Fault, Memory};
@@ -30,9 +30,9 @@ struct Pool {
     extents: u64,
 }
 
-pub fn read(source: &Source, findings: &mut Findings) {
-    let Some(program) = source.image.program() else { return };
-    let Some(sleds) = Sleds::of(program, source.image) else { return };
+pub fn read(source: &Source) -> Rings {
+    let Some(program) = source.image.program() else { return Rings::default() };
+    let Some(sleds) = Sleds::of(program, source.image) else { return Rings::default() };
     let words = |symbol| {
         program
             .variables(symbol)
@@ -42,22 +42,20 @@ pub fn read(source: &Source, findings: &mut Findings) {
     let pool = match words(QUEUE_SYMBOL).next().map(|queue| Pool::read(source.memory, queue?)) {
         Some(Ok(Some(pool))) if pool.is_possible() => pool,
         Some(Ok(Some(_))) => {
-            return findings.diagnostics.push(RING_DAMAGED.because("XRay's pool of buffers has an impossible size."));
+            return Rings::unreadable(RING_DAMAGED.because("XRay's pool of buffers has an impossible size."));
         }
         Some(Err(fault)) => {
-            return findings
-                .diagnostics
-                .push(RING_NOT_SAVED.because(format!("XRay's buffers cannot be read: {fault}.")));
+            return Rings::unreadable(RING_NOT_SAVED.because(format!("XRay's buffers cannot be read: {fault}.")));
         }
-        // Other recorders use XRay's sleds too.
-        _ if !findings.recordings.is_empty() => return,
+        // Other recorders use XRay's sleds too, so this may be as intended.
         _ => {
             let message =
                 "The program was built for XRay, but its flight data recorder is not running or cannot be found.";
-            return findings.diagnostics.push(XRAY_UNREADABLE.because(message));
+            return Rings { idle: Some(XRAY_UNREADABLE.because(message)), ..Rings::default() };
         }
     };
-    let mut recording = pool.recording(source.memory, &sleds.functions, findings);
+    let mut diagnostics = Vec::new();
+    let mut recording = pool.recording(source.memory, &sleds.functions, &mut diagnostics);
     recording.histories.iter_mut().for_each(|history| sleds.join_tail_calls(&mut history.events));
     let ticks_per_second = words(RATE_SYMBOL).flatten().find_map(plausible_rate);
     // Without a rate for the CPU's counter, XRay takes nanoseconds since 1970.
@@ -66,11 +64,9 @@ pub fn read(source: &Source, findings: &mut Findings) {
         Clock { ticks_per_second, wall: None, base: if is_realtime { ClockBase::Realtime } else { ClockBase::Cpu } };
     if let Some(ticks) = words(THRESHOLD_SYMBOL).flatten().find(|&ticks| ticks > 0) {
         let us = ticks.saturating_mul(1_000_000) / ticks_per_second.unwrap_or(1_000_000_000);
-        findings
-            .diagnostics
-            .push(XRAY_ERASES_CALLS.because(format!("XRay erased most calls that took under {us} µs.")));
+        diagnostics.push(XRAY_ERASES_CALLS.because(format!("XRay erased most calls that took under {us} µs.")));
     }
-    findings.recordings.push(recording);
+    Rings { recordings: vec![recording], diagnostics, ..Rings::default() }
 }
 
 impl Pool {
@@ -102,17 +98,15 @@ impl Pool {
         Ok(Some((records::parse(&bytes, functions).ok_or(None)?, room as usize)))
     }
 
-    fn recording(&self, memory: &dyn Memory, functions: &[u64], findings: &mut Findings) -> Recording {
+    fn recording(&self, memory: &dyn Memory, functions: &[u64], diagnostics: &mut Vec<Diagnostic>) -> Recording {
         let buffers: Vec<_> =
             (0..self.count).into_par_iter().map(|index| self.buffer(memory, index, functions)).collect();
         let lost: Vec<Option<Fault>> = buffers.iter().filter_map(|buffer| buffer.as_ref().err().copied()).collect();
         if let Some(fault) = lost.iter().flatten().next() {
-            findings
-                .diagnostics
-                .push(RING_NOT_SAVED.because(format!("Some of XRay's buffers cannot be read: {fault}.")));
+            diagnostics.push(RING_NOT_SAVED.because(format!("Some of XRay's buffers cannot be read: {fault}.")));
         }
         if lost.contains(&None) || buffers.iter().flatten().flatten().any(|(buffer, _)| buffer.is_damaged) {
-            findings.diagnostics.push(RING_DAMAGED.because("Some of XRay's buffers hold something else than records."));
+            diagnostics.push(RING_DAMAGED.because("Some of XRay's buffers hold something else than records."));
         }
         // Buffers are handed out in order before any is used again.
         let is_whole = lost.is_empty() && memory.read_u64(self.start_of(self.count - 1)) == Ok(0);
