@@ -36,7 +36,15 @@ impl ThreadLocals {
     /// `None` if the thread has not used them yet.
     pub fn start(&self, thread_pointer: u64, memory: &dyn Memory) -> Result<Option<u64>, Fault> {
         let word = |address: u64, index: u64| memory.read_u64(address.wrapping_add(index.wrapping_mul(8)));
-        let vector = |on_aarch64: u64| word(thread_pointer, if self.arch == Arch::X86_64 { 1 } else { on_aarch64 });
+        let vector = |on_aarch64: u64| {
+            word(
+                thread_pointer,
+                match self.arch {
+                    Arch::X86_64 => 1,
+                    Arch::Aarch64 => on_aarch64,
+                },
+            )
+        };
         let start = match self.block {
             Block::Fixed(offset) => thread_pointer.wrapping_add(offset),
             Block::Glibc { generation, .. } if word(vector(0)?, 0)? < generation => 0,
@@ -86,7 +94,10 @@ fn of_library(library: &Module, image: &Image, memory: &dyn Memory, arch: Arch) 
     };
     let member = |holder: u64, name: &str| memory.read_u64(holder.wrapping_add(offset(name)?)).ok();
     if let fixed @ 1..0x8000_0000 = member(links[own].address, "link_map_l_tls_offset")? {
-        return Some(Block::Fixed(if arch == Arch::X86_64 { fixed.wrapping_neg() } else { fixed }));
+        return Some(Block::Fixed(match arch {
+            Arch::X86_64 => fixed.wrapping_neg(),
+            Arch::Aarch64 => fixed,
+        }));
     }
     let id = member(links[own].address, "link_map_l_tls_modid")?;
     let (_, loader) = image.variables("_rtld_global").next()?;

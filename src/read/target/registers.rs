@@ -2,7 +2,8 @@
 
 use crate::base::bytes::words;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// It cannot be compared, so that whatever differs by CPU is a `match`, which a new CPU makes the compiler point out.
+#[derive(Debug, Clone, Copy, Default)]
 pub enum Arch {
     #[default]
     X86_64,

@@ -57,7 +57,10 @@ impl<'a> Rules<'a> {
     }
 
     fn vendor(&self) -> Vendor {
-        if self.arch == Arch::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
+        match self.arch {
+            Arch::X86_64 => Vendor::Default,
+            Arch::Aarch64 => Vendor::AArch64,
+        }
     }
 
     fn in_eh_frame(&self, binary: &Binary, address: u64) -> Option<Rule> {
@@ -121,8 +124,11 @@ impl Rule {
         inputs.frame_address = Some(inputs.compute(&self.frame_address)?);
         let mut caller = registers.clone();
         caller.set(self.arch.stack_pointer(), inputs.frame_address);
-        // With no rule, the link register still holds it; x86-64 has no such register.
-        caller.pc = registers.get(self.return_register).filter(|_| self.arch == Arch::Aarch64);
+        // Where no rule gives the return address, it is still in the link register, on a CPU that has one.
+        caller.pc = match self.arch {
+            Arch::X86_64 => None,
+            Arch::Aarch64 => registers.get(self.return_register),
+        };
         for (number, recipe) in &self.registers {
             let value = inputs.compute(recipe);
             caller.set(*number, value.as_ref().ok().copied());
@@ -156,7 +162,10 @@ impl Inputs<'_> {
 
     fn register(&self, number: u16) -> Option<u64> {
         const X86_RIP: u16 = 16;
-        if self.rule.arch == Arch::X86_64 && number == X86_RIP { Some(self.pc) } else { self.registers.get(number) }
+        match self.rule.arch {
+            Arch::X86_64 if number == X86_RIP => Some(self.pc),
+            Arch::X86_64 | Arch::Aarch64 => self.registers.get(number),
+        }
     }
 
     fn evaluate(&self, code: &[u8]) -> Option<u64> {

@@ -88,8 +88,8 @@ impl<'a> Unwinder<'a> {
             None => (self.caller_by_frame_pointer(frame, registers)?, FoundBy::FramePointer),
         };
         let mut pc = caller.pc.ok_or(StackEnd::Outermost)?;
-        if arch == Arch::Aarch64 && !self.is_code(pc) && self.is_code(without_signature(pc)) {
-            pc = without_signature(pc);
+        if !self.is_code(pc) && self.is_code(without_signature(arch, pc)) {
+            pc = without_signature(arch, pc);
         }
         caller.pc = Some(pc);
         // makecontext plants the first byte of a function as a return address. No call comes before it.
@@ -148,6 +148,9 @@ impl<'a> Unwinder<'a> {
 }
 
 /// Pointer authentication signs a return address in the bits above the 48 that a process uses.
-fn without_signature(address: u64) -> u64 {
-    address & ((1 << 48) - 1)
+fn without_signature(arch: Arch, address: u64) -> u64 {
+    match arch {
+        Arch::X86_64 => address,
+        Arch::Aarch64 => address & ((1 << 48) - 1),
+    }
 }

@@ -14,7 +14,10 @@ pub fn trampoline(arch: Arch) -> &'static [u8] {
 
 /// Where the frame with this `ucontext_t` starts. On aarch64 the `siginfo_t` comes first.
 pub fn frame_of(arch: Arch, context: u64) -> u64 {
-    context.wrapping_sub(if arch == Arch::Aarch64 { 128 } else { 0 })
+    match arch {
+        Arch::X86_64 => context,
+        Arch::Aarch64 => context.wrapping_sub(128),
+    }
 }
 
 /// The interrupted registers, and the signal if it was a fault.

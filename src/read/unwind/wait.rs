@@ -34,7 +34,10 @@ impl Unwinder<'_> {
         let arch = self.process.arch;
         let is_held = registers.get(argument_registers(arch)[2]) == Some(SLEEP_MAGIC);
         let number = self.interrupted_call(registers).filter(|_| !is_held)?;
-        let known = BLOCKING.iter().find(|&&(_, x86, arm)| number == if arch == Arch::X86_64 { x86 } else { arm });
+        let known = BLOCKING.iter().find(|&&(_, on_x86_64, on_aarch64)| match arch {
+            Arch::X86_64 => number == on_x86_64,
+            Arch::Aarch64 => number == on_aarch64,
+        });
         let system_call = known.map_or_else(|| format!("system call {number}"), |(name, ..)| (*name).into());
         let is_futex = system_call == "futex" || system_call == "restart_syscall";
         Some(Wait { mutex: is_futex.then(|| self.mutex(registers)).flatten(), system_call })

@@ -14,7 +14,10 @@ pub fn identify(history: &mut History, id: u64, process: &Process) {
         history.tid = id as u32;
         return;
     }
-    let reach = if process.arch == Arch::X86_64 { 0 } else { MAX_STRUCTURE };
+    let reach = match process.arch {
+        Arch::X86_64 => 0,
+        Arch::Aarch64 => MAX_STRUCTURE,
+    };
     let mut pointers = process.threads.iter().filter_map(|thread| Some((thread.tid, thread.registers.thread_pointer?)));
     match pointers.find(|&(_, pointer)| pointer.wrapping_sub(id) <= reach) {
         Some((tid, pointer)) => (history.tid, history.thread_pointer) = (tid, Some(pointer)),
