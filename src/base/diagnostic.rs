@@ -16,10 +16,6 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn is(&self, diagnostic: &Diagnostic) -> bool {
-        diagnostic.code == self.code
-    }
-
     pub fn because(&self, message: impl Display) -> Diagnostic {
         Diagnostic { code: self.code.into(), message: message.to_string(), remedy: self.remedy.into() }
     }

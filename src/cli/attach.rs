@@ -6,7 +6,7 @@ use clap::Args;
 use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::Result;
-use crate::pipeline::Evidence;
+use crate::pipeline::{Occasion, read_process};
 
 /// Report on a live process, which carries on afterwards
 #[derive(Args)]
@@ -24,7 +24,7 @@ pub struct Attach {
 
 impl Attach {
     pub fn run(self) -> Result<ExitCode> {
-        let evidence = Evidence::of_process(self.pid, self.reading.read_options(self.binary.as_deref())?)?;
+        let evidence = read_process(self.pid, self.reading.read_options(self.binary.as_deref())?, Occasion::Attach)?;
         let stem = evidence.process_name();
         self.writing.deliver(evidence, &self.reading, stem.as_ref())?;
         Ok(ExitCode::SUCCESS)

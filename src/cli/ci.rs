@@ -13,7 +13,7 @@ use super::options::{Reading, parse_duration};
 use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
 use crate::base::text::without_commands;
-use crate::pipeline::{Evidence, Input, explain_no_cores, find_cores};
+use crate::pipeline::{Input, explain_no_cores, find_cores, read_file};
 use crate::render::job::{Crash, Job, github, junit, markdown};
 use crate::render::json;
 
@@ -63,7 +63,7 @@ impl Ci {
     fn report(&self, core: &Path, folders: &[PathBuf]) -> Result<Crash> {
         let mut read_options = self.reading.read_options(None)?;
         read_options.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
-        let delivered = self.filing.file(Evidence::of_file(&Input::new(core), read_options)?, &self.reading, "")?;
+        let delivered = self.filing.file(read_file(&Input::new(core), read_options)?, &self.reading, "")?;
         if !self.filing.content.json {
             console::print(without_commands(&format!(
                 "==== {}\n",

@@ -10,8 +10,8 @@ use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
 use crate::model::timeline::Timeline;
-use crate::pipeline::Evidence;
 use crate::pipeline::output::{self, BUNDLE, is_bundle};
+use crate::pipeline::{Evidence, ExplainOptions, explain};
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
 
@@ -71,22 +71,23 @@ fn with_extensions<'a>(stem: &Path, extensions: impl IntoIterator<Item = &'a &'a
 }
 
 impl Content {
-    fn write(&self, mut evidence: Evidence, reading: &Reading, outputs: &[PathBuf]) -> Result<Delivered> {
-        evidence.capture.command.take_if(|_| self.no_command_line);
+    fn write(&self, evidence: Evidence, reading: &Reading, outputs: &[PathBuf]) -> Result<Delivered> {
         let is_thorough = self.json || outputs.iter().any(|path| is_bundle(path));
-        let names = evidence.names(if is_thorough { Lines::Everywhere } else { Lines::AroundCrash });
-        let mut timeline = evidence.timeline(&names, &reading.selection())?;
-        if self.no_source {
-            timeline.sources.clear();
-        }
+        let options = ExplainOptions {
+            selection: reading.selection(),
+            lines: if is_thorough { Lines::Everywhere } else { Lines::AroundCrash },
+            without_source: self.no_source,
+            without_command_line: self.no_command_line,
+        };
+        let explanation = explain(evidence, &options)?;
         let (mut files, mut failure) = (Vec::new(), None);
         for path in outputs {
-            match output::write(path, &evidence, &names, &timeline, self.interleave) {
+            match output::write(path, &explanation, self.interleave) {
                 Ok(()) => files.push(path.clone()),
                 Err(error) => failure.replace(error).into_iter().for_each(console::say),
             }
         }
-        Ok(Delivered { timeline, files, failure })
+        Ok(Delivered { timeline: explanation.timeline, files, failure })
     }
 
     fn print(&self, Delivered { timeline, files, .. }: &Delivered, spell_json: fn(&Value) -> String) -> Result<()> {

@@ -9,7 +9,7 @@ use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::Result;
 use crate::base::limits::DEFAULT_MAX_UNPACKED_SIZE;
-use crate::pipeline::{Evidence, Input};
+use crate::pipeline::{Input, Origin, read_file};
 
 /// Report on a core file and write its timeline
 #[derive(Args)]
@@ -40,6 +40,7 @@ impl Extract {
         let progress = |done, total| bar.update(done, total);
         let input = Input {
             path: &self.input,
+            origin: Origin::Named,
             snapshot: self.snapshot,
             max_unpacked_size: self.max_unpacked_size.0,
             progress: &progress,
@@ -47,9 +48,8 @@ impl Extract {
         if self.list_snapshots {
             return console::print(input.list_snapshots()?).map(|()| ExitCode::SUCCESS);
         }
-        let mut evidence = Evidence::of_file(&input, self.reading.read_options(self.binary.as_deref())?)?;
+        let evidence = read_file(&input, self.reading.read_options(self.binary.as_deref())?)?;
         bar.clear();
-        evidence.note_if_alive(&self.input);
         self.writing.deliver(evidence, &self.reading, input.stem().as_ref())?;
         Ok(ExitCode::SUCCESS)
     }

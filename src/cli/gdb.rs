@@ -9,7 +9,7 @@ use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::write_atomically;
-use crate::pipeline::Evidence;
+use crate::pipeline::{ExplainOptions, explain, read_gdb};
 use crate::render;
 use crate::resolve::Lines;
 
@@ -33,12 +33,13 @@ impl Gdb {
     pub fn run(self) -> Result<ExitCode> {
         let socket =
             std::io::stdin().as_fd().try_clone_to_owned().map_err(|error| Error::reading("gdb".as_ref(), &error))?;
-        let (mut evidence, name) = Evidence::of_gdb(socket.into(), self.reading.read_options(None)?)?;
+        let (evidence, name) = read_gdb(socket.into(), self.reading.read_options(None)?)?;
         let Some(path) = &self.funtrace else {
             return self.writing.deliver(evidence, &self.reading, name.as_ref()).map(|()| ExitCode::SUCCESS);
         };
-        let names = evidence.names(Lines::AroundCrash);
-        let timeline = evidence.timeline(&names, &self.reading.selection())?;
+        let options =
+            ExplainOptions { selection: self.reading.selection(), lines: Lines::AroundCrash, ..Default::default() };
+        let timeline = explain(evidence, &options)?.timeline;
         timeline.diagnostics.iter().for_each(|each| console::say(format!("{} {}", each.message, each.remedy)));
         if timeline.lanes.iter().all(|thread| thread.calls.is_empty()) {
             return Err(Error::new(

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use super::deliver::Filing;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
-use crate::pipeline::{Evidence, Input, left_ring_files};
+use crate::pipeline::{Input, Origin, left_ring_files, read_file};
 
 /// Marks the reports that `--keep` may remove. The time after it sorts them.
 const PREFIX: &str = "recovered-";
@@ -47,7 +48,8 @@ impl Recover {
     }
 
     fn recover(&self, path: &Path) -> Result<()> {
-        let evidence = Evidence::of_file(&Input::new(path), self.reading.read_options(None)?)?;
+        let input = Input { origin: Origin::Left(&BTreeMap::new()), ..Input::new(path) };
+        let evidence = read_file(&input, self.reading.read_options(None)?)?;
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string().replace([':', '-', '.'], "");
         let delivered = self.filing.file(evidence, &self.reading, &format!("{PREFIX}{now}-"))?;
         self.filing.print(&delivered)?;

@@ -20,9 +20,8 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::base::bytes::Fields;
-use crate::base::diagnostic::TIMED_OUT;
 use crate::base::error::{Error, Result};
-use crate::pipeline::{Evidence, Input, ReadOptions, left_ring_files};
+use crate::pipeline::{Evidence, Input, Occasion, Origin, ReadOptions, left_ring_files, read_file, read_process};
 
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
@@ -97,36 +96,30 @@ impl Supervisor<'_> {
         BufReader::new(line.take(libc::PATH_MAX as u64)).read_until(0, &mut path).ok();
         let Ok(peer) = getsockopt(line, PeerCredentials) else { return };
         let evidence =
-            (self.read_options)().and_then(|read_options| Evidence::of_process(peer.pid() as u32, read_options));
+            (self.read_options)().and_then(|options| read_process(peer.pid() as u32, options, Occasion::Crash));
         if let Some(name) = path.c_path().file_name().filter(|_| evidence.is_ok()) {
             std::fs::remove_file(folder.path().join(name)).ok();
         }
         line.shutdown(std::net::Shutdown::Both).ok();
-        (self.found)(evidence.map(|mut evidence| {
-            evidence.capture.paused_ns = None;
-            evidence
-        }));
+        (self.found)(evidence);
     }
 
     fn read_deaths(&mut self, folder: &TempDir, statuses: &BTreeMap<u32, ExitStatus>) {
         for (path, _lock) in left_ring_files(folder.path()) {
-            let evidence =
-                (self.read_options)().and_then(|read_options| Evidence::of_file(&Input::new(&path), read_options));
-            let status = evidence.as_ref().ok().and_then(|evidence| statuses.get(&evidence.capture.pid?));
-            // It left by a system call of its own.
-            if status.is_some_and(ExitStatus::success) {
-                continue;
+            let input = Input { origin: Origin::Left(statuses), ..Input::new(&path) };
+            let evidence = (self.read_options)().and_then(|options| read_file(&input, options));
+            let status = evidence.as_ref().ok().and_then(|evidence| statuses.get(&evidence.capture().pid?));
+            // A process that succeeded and still left its file ended by a raw system call, which is no death.
+            if !status.is_some_and(ExitStatus::success) {
+                (self.found)(evidence);
             }
-            (self.found)(evidence.map(|mut evidence| {
-                status.into_iter().for_each(|&status| evidence.set_cause_of_death(status));
-                evidence
-            }));
         }
     }
 
     /// Reads them all before it kills any, since one's death may wake another.
     fn read_hangs(&mut self, timeout: Duration) {
-        let read = |pid| (self.read_options)().and_then(|read_options| Evidence::of_process(pid, read_options));
+        let read =
+            |pid| (self.read_options)().and_then(|options| read_process(pid, options, Occasion::Timeout(timeout)));
         let all: Vec<_> = descendants().into_iter().map(read).collect();
         // A dying process can still leave a child behind.
         for _ in 0..500 {
@@ -138,16 +131,9 @@ impl Supervisor<'_> {
         }
         // A container's first process may never collect them.
         while reap().is_some() {}
-        for mut evidence in
-            all.into_iter().filter(|each| each.as_ref().map_or(true, |each| !each.capture.recordings.is_empty()))
-        {
-            let message =
-                format!("It was still running after {}, and was killed.", humantime::format_duration(timeout));
-            evidence
-                .iter_mut()
-                .for_each(|evidence| evidence.capture.diagnostics.insert(0, TIMED_OUT.because(&message)));
-            (self.found)(evidence);
-        }
+        let is_unrecorded =
+            |each: &Result<Evidence>| each.as_ref().is_ok_and(|each| each.capture().recordings.is_empty());
+        all.into_iter().filter(|each| !is_unrecorded(each)).for_each(&mut self.found);
     }
 }
 

@@ -4,18 +4,17 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::base::bytes::word_pairs;
 use crate::format::ring::{self, BlockHeader, PROCESS_MAGIC, THREAD_MAGIC};
-use crate::pipeline::{Evidence, ReadOptions};
+use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, explain, read_bytes};
 use crate::rebuild::Selection;
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
 
 /// A core, a ring file, a bundle or a funtrace.raw.
 pub fn input(bytes: Vec<u8>) {
-    let Ok(mut evidence) = Evidence::of_bytes(bytes, "input", ReadOptions::default(), None) else { return };
-    let names = evidence.names(Lines::AroundCrash);
-    let Ok(timeline) = evidence.timeline(&names, &Selection { max_calls: Some(200), ..Selection::default() }) else {
-        return;
-    };
+    let Ok(evidence) = read_bytes(bytes, &Input::new("input".as_ref()), ReadOptions::default()) else { return };
+    let selection = Selection { max_calls: Some(200), ..Selection::default() };
+    let options = ExplainOptions { selection, lines: Lines::AroundCrash, ..ExplainOptions::default() };
+    let Ok(Explanation { timeline, .. }) = explain(evidence, &options) else { return };
     for thread in &timeline.lanes {
         let mut ends = Vec::new();
         for call in &thread.calls {

@@ -9,13 +9,11 @@ use std::time::Duration;
 
 use crate::base::error::Result;
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
-use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output;
-use crate::pipeline::{Evidence, Input, ReadOptions};
+use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, explain, read_file};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
-use crate::resolve::Lines;
 
 /// How to read an input. Each field is the option of `coretrace extract` with that name, and has its default.
 #[derive(Debug, Clone)]
@@ -74,9 +72,7 @@ impl Options {
 
 /// A process's last milliseconds.
 pub struct Report {
-    evidence: Evidence,
-    names: Names,
-    timeline: Timeline,
+    explanation: Explanation,
 }
 
 /// Reads a core, a ring file, a bundle or a `funtrace.raw`.
@@ -85,23 +81,21 @@ pub struct Report {
 ///
 /// Only when there is no result at all. What a partial result lacks is among its diagnostics.
 pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
-    let mut evidence = Evidence::of_file(&Input::new(input.as_ref()), options.read_options()?)?;
-    evidence.note_if_alive(input.as_ref());
-    let names = evidence.names(Lines::Everywhere);
-    let timeline = evidence.timeline(&names, &options.selection())?;
-    Ok(Report { evidence, names, timeline })
+    let evidence = read_file(&Input::new(input.as_ref()), options.read_options()?)?;
+    let explain_options = ExplainOptions { selection: options.selection(), ..ExplainOptions::default() };
+    Ok(Report { explanation: explain(evidence, &explain_options)? })
 }
 
 impl Report {
     /// The report for a person, without colours.
     pub fn text(&self) -> String {
-        let styled = report::Report { timeline: &self.timeline, files: &[] }.to_string();
+        let styled = report::Report { timeline: &self.explanation.timeline, files: &[] }.to_string();
         crate::base::text::without_commands(&anstream::adapter::strip_str(&styled).to_string())
     }
 
     /// The JSON report, whose schema is in `docs/report.md`.
     pub fn json(&self) -> String {
-        json::to_text(&json::report(&self.timeline, &[]))
+        json::to_text(&json::report(&self.explanation.timeline, &[]))
     }
 
     /// Writes a `.html`, `.pftrace`, `.json`, `.txt`, `.raw` or `.ctb` file, whole or not at all.
@@ -110,13 +104,13 @@ impl Report {
     ///
     /// If the extension is another one, or the file cannot be written.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        output::write(path.as_ref(), &self.evidence, &self.names, &self.timeline, false)
+        output::write(path.as_ref(), &self.explanation, false)
     }
 }
 
 impl Debug for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Timeline { program, pid, .. } = &self.timeline;
+        let Timeline { program, pid, .. } = &self.explanation.timeline;
         formatter.debug_struct("Report").field("program", program).field("pid", pid).finish_non_exhaustive()
     }
 }

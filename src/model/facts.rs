@@ -31,6 +31,18 @@ impl Signal {
     }
 }
 
+/// What is known of how a process ended, beyond its signal.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// The signal tells. Where there is no signal, the process was read while it ran.
+    #[default]
+    Evident,
+    /// The process is gone, and nothing recorded why.
+    Unexplained,
+    /// The process outlived the timeout of `coretrace run`, which then killed it.
+    TimedOut,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ModuleStatus {
     /// The file's build id is the one in the process.

@@ -2,25 +2,24 @@
 
 use std::os::unix::net::UnixStream;
 
-use super::{Evidence, Input, ReadOptions};
+use super::capture::read_target;
+use super::{Evidence, Input, ReadOptions, read_file};
 use crate::base::error::Result;
 use crate::base::files::name_of;
 use crate::read::target::gdb::Connection;
 
-impl Evidence {
-    /// Also returns a name for the input.
-    pub fn of_gdb(stream: UnixStream, mut options: ReadOptions) -> Result<(Self, String)> {
-        let (connection, greeting) = Connection::accept(stream)?;
-        options.search.binary = greeting.program.clone();
-        options.search.sysroot = options.search.sysroot.or(greeting.sysroot.clone());
-        // gdb gives zeros, or a file's first contents, for memory that a core does not hold.
-        if let Some(core) = &greeting.core {
-            return Ok((Self::of_file(&Input::new(core), options)?, name_of(core)));
-        }
-        let target = connection.clone().target(greeting)?;
-        options.search.fetch = Some(Box::new(move |path| connection.fetch(path)));
-        let evidence = Self::of_target(&target, options)?;
-        let name = evidence.process_name();
-        Ok((evidence, name))
+/// Also returns a name for the input.
+pub fn read_gdb(stream: UnixStream, mut options: ReadOptions) -> Result<(Evidence, String)> {
+    let (connection, greeting) = Connection::accept(stream)?;
+    options.search.binary = greeting.program.clone();
+    options.search.sysroot = options.search.sysroot.or(greeting.sysroot.clone());
+    // gdb gives zeros, or a file's first contents, for memory that a core does not hold. So read the core itself.
+    if let Some(core) = &greeting.core {
+        return Ok((read_file(&Input::new(core), options)?, name_of(core)));
     }
+    let target = connection.clone().target(greeting)?;
+    options.search.fetch = Some(Box::new(move |path| connection.fetch(path)));
+    let evidence = read_target(&target, options)?;
+    let name = evidence.process_name();
+    Ok((evidence, name))
 }

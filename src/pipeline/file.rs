@@ -8,6 +8,8 @@ use std::path::Path;
 
 use memmap2::Mmap;
 
+use super::capture::{capture_of_image, read_target};
+use super::ring_file::{Origin, read_ring_file};
 use super::{Evidence, ReadOptions};
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
 use crate::base::error::{Error, Result};
@@ -24,7 +26,8 @@ use crate::read::target::{container, core, ring_file};
 pub struct Input<'a> {
     /// `-` is standard input.
     pub path: &'a Path,
-    /// Picks one of those in a funtrace.raw.
+    pub origin: Origin<'a>,
+    /// Which of the snapshots in a funtrace.raw to read. `None` reads the last.
     pub snapshot: Option<usize>,
     pub max_unpacked_size: u64,
     /// Told how many bytes have been read for unpacking, and of how many.
@@ -53,14 +56,21 @@ fn is_input(bytes: &[u8]) -> bool {
 
 impl<'a> Input<'a> {
     pub fn new(path: &'a Path) -> Self {
-        Self { path, snapshot: None, max_unpacked_size: DEFAULT_MAX_UNPACKED_SIZE, progress: &|_, _| {} }
+        Self {
+            path,
+            origin: Origin::Named,
+            snapshot: None,
+            max_unpacked_size: DEFAULT_MAX_UNPACKED_SIZE,
+            progress: &|_, _| {},
+        }
     }
 
     fn is_standard(&self) -> bool {
         self.path == Path::new("-")
     }
 
-    fn name(&self) -> String {
+    /// For messages.
+    pub(super) fn name(&self) -> String {
         if self.is_standard() { "standard input".into() } else { self.path.display().to_string() }
     }
 
@@ -104,81 +114,77 @@ impl<'a> Input<'a> {
     }
 }
 
-impl Evidence {
-    pub fn of_file(input: &Input, options: ReadOptions) -> Result<Self> {
-        let (bytes, trouble) = input.open()?;
-        let mut evidence = Self::of_bytes(bytes, &input.name(), options, input.snapshot)?;
-        evidence.capture.diagnostics.splice(..0, trouble);
-        Ok(evidence)
-    }
+pub fn read_file(input: &Input, options: ReadOptions) -> Result<Evidence> {
+    let (bytes, trouble) = input.open()?;
+    let mut evidence = read_bytes(bytes, input, options)?;
+    evidence.capture.diagnostics.splice(..0, trouble);
+    Ok(evidence)
+}
 
-    /// `name` is for messages.
-    pub fn of_bytes(
-        bytes: impl Deref<Target = [u8]> + Sync + 'static,
-        name: &str,
-        options: ReadOptions,
-        snapshot: Option<usize>,
-    ) -> Result<Self> {
-        if snapshot.is_some() && !raw::is_raw(&bytes) {
-            return Err(has_no_snapshots(name));
-        } else if core::is_core(&bytes) {
-            return Self::of_target(&ring_file::fill_core(core::open(bytes, name)?), options);
-        }
-        let mut evidence = if raw::is_raw(&bytes) {
-            Self::of_funtrace_raw(&bytes, name, options.search, snapshot)
-        } else if ring_file::is_ring_file(&bytes) {
-            Self::of_ring_file(&ring_file::open(bytes), name, options.search)
-        } else if bundle::is_bundle(&bytes) {
-            Self::of_bundle(&bytes, name, options.search)
-        } else {
-            Err(not_an_input(&bytes, name))
-        }?;
-        if !options.layouts.is_empty() {
-            let message = format!("--layout does not apply to {name}, which does not hold the process's memory.");
-            evidence.capture.diagnostics.push(LAYOUT_UNUSED.because(message));
-        }
-        Ok(evidence)
+/// `bytes` are the input's, unpacked.
+pub fn read_bytes(
+    bytes: impl Deref<Target = [u8]> + Sync + 'static,
+    input: &Input,
+    options: ReadOptions,
+) -> Result<Evidence> {
+    let name = &input.name();
+    if input.snapshot.is_some() && !raw::is_raw(&bytes) {
+        return Err(has_no_snapshots(name));
+    } else if core::is_core(&bytes) {
+        return read_target(&ring_file::fill_core(core::open(bytes, name)?), options);
     }
+    let mut evidence = if raw::is_raw(&bytes) {
+        read_funtrace_raw(&bytes, name, options.search, input.snapshot)
+    } else if ring_file::is_ring_file(&bytes) {
+        read_ring_file(&ring_file::open(bytes), input, options.search)
+    } else if bundle::is_bundle(&bytes) {
+        read_bundle(&bytes, name, options.search)
+    } else {
+        Err(not_an_input(&bytes, name))
+    }?;
+    if !options.layouts.is_empty() {
+        let message = format!("--layout does not apply to {name}, which does not hold the process's memory.");
+        evidence.capture.diagnostics.push(LAYOUT_UNUSED.because(message));
+    }
+    Ok(evidence)
+}
 
-    fn of_bundle(bytes: &[u8], name: &str, search: Search) -> Result<Self> {
-        let (capture, names) = bundle::read(bytes, name)?;
-        let identity = |module: &ModuleFacts| Identity {
-            path: module.path.clone().into(),
-            build_id: module.build_id.as_ref().and_then(|id| hex::decode(id).ok()),
-            range: module.start..module.end,
-            bias: module.bias,
-            is_program: Some(&module.path) == capture.program.as_ref(),
-        };
-        let image = Image::of_identities(capture.modules.iter().map(identity).collect(), Locator::new(search)?)?;
-        Ok(Self { capture, image, stored_names: Some(names) })
-    }
+fn read_bundle(bytes: &[u8], name: &str, search: Search) -> Result<Evidence> {
+    let (capture, names) = bundle::read(bytes, name)?;
+    let identity = |module: &ModuleFacts| Identity {
+        path: module.path.clone().into(),
+        build_id: module.build_id.as_ref().and_then(|id| hex::decode(id).ok()),
+        range: module.start..module.end,
+        bias: module.bias,
+        is_program: Some(&module.path) == capture.program.as_ref(),
+    };
+    let image = Image::of_identities(capture.modules.iter().map(identity).collect(), Locator::new(search)?)?;
+    Ok(Evidence { capture, image, stored_names: Some(names) })
+}
 
-    fn of_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<usize>) -> Result<Self> {
-        let snapshots = raw::snapshots(bytes);
-        let (count, index) = (snapshots.len(), wanted.unwrap_or(snapshots.len().saturating_sub(1)));
-        let snapshot = snapshots.get(index).ok_or_else(|| {
-            Error::new(
-                format!("{name} has {count} snapshots, so none with the number {index}"),
-                "--list-snapshots shows them",
-            )
-        })?;
-        let image = Image::of_mappings(&snapshot.mappings(), Locator::new(search)?)?;
-        let mut capture = Capture {
-            pid: snapshot.pid(),
-            command: snapshot.command.clone(),
-            recordings: vec![snapshot.recording(&image)],
-            ..super::capture_of_image(&image)
-        };
-        if !snapshot.is_complete {
-            capture.diagnostics.push(INPUT_CUT.because(format!("{name} ends within this snapshot.")));
-        }
-        if wanted.is_none() && count > 1 {
-            capture
-                .diagnostics
-                .push(MORE_SNAPSHOTS.because(format!("This is the last of {count} snapshots in {name}.")));
-        }
-        Ok(Self::new(capture, image))
+fn read_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<usize>) -> Result<Evidence> {
+    let snapshots = raw::snapshots(bytes);
+    let (count, index) = (snapshots.len(), wanted.unwrap_or(snapshots.len().saturating_sub(1)));
+    let snapshot = snapshots.get(index).ok_or_else(|| {
+        Error::new(
+            format!("{name} has {count} snapshots, so none with the number {index}"),
+            "--list-snapshots shows them",
+        )
+    })?;
+    let image = Image::of_mappings(&snapshot.mappings(), Locator::new(search)?)?;
+    let mut capture = Capture {
+        pid: snapshot.pid(),
+        command: snapshot.command.clone(),
+        recordings: vec![snapshot.recording(&image)],
+        ..capture_of_image(&image)
+    };
+    if !snapshot.is_complete {
+        capture.diagnostics.push(INPUT_CUT.because(format!("{name} ends within this snapshot.")));
     }
+    if wanted.is_none() && count > 1 {
+        capture.diagnostics.push(MORE_SNAPSHOTS.because(format!("This is the last of {count} snapshots in {name}.")));
+    }
+    Ok(Evidence::new(capture, image))
 }
 
 fn has_no_snapshots(name: &str) -> Error {

@@ -1,23 +1,56 @@
 //! Reads a live process with the shortest pause.
 
-use super::{Evidence, ReadOptions, capture};
+use std::time::Duration;
+
+use super::capture::capture;
+use super::{Evidence, ReadOptions};
+use crate::base::diagnostic::TIMED_OUT;
 use crate::base::error::Result;
+use crate::model::capture::{Capture, CapturedThread};
+use crate::model::facts::Ending;
 use crate::read::image::{Image, Locator};
 use crate::read::target::live::Live;
 
-impl Evidence {
-    pub fn of_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions) -> Result<Self> {
-        let live = Live::open(pid)?;
-        let running = live.running()?;
-        search.fallbacks = live.file_handles(&running.process);
-        let mut image = Image::of_target(&running, Locator::new(search)?)?;
-        // A rehearsal while it still runs loads the symbols, and the memory that the copies will need.
-        capture(&running, &mut image, &layouts);
-        let (mut capture, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts))?;
-        capture.paused_ns = Some(pause.as_nanos() as u64);
-        for thread in &mut capture.threads {
-            (thread.name, thread.inner_tid) = Live::describe_thread(thread.tid);
+/// Why a live process is read.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// The user asked, and the process carries on afterwards.
+    Attach,
+    /// The process waits in the recorder's handler for a fatal signal.
+    Crash,
+    /// The process has outlived this timeout, and is about to be killed.
+    Timeout(Duration),
+}
+
+pub fn read_process(
+    pid: u32,
+    ReadOptions { mut search, layouts }: ReadOptions,
+    occasion: Occasion,
+) -> Result<Evidence> {
+    let live = Live::open(pid)?;
+    let running = live.running()?;
+    search.fallbacks = live.file_handles(&running.process);
+    let mut image = Image::of_target(&running, Locator::new(search)?)?;
+    // A rehearsal while the process still runs loads the symbols, and the memory that the copies will need.
+    capture(&running, &mut image, &layouts);
+    let (stopped, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts))?;
+
+    // Names are read only now, since they do not need the process stopped.
+    let with_name = |thread: CapturedThread| {
+        let (name, inner_tid) = Live::describe_thread(thread.tid);
+        CapturedThread { name, inner_tid, ..thread }
+    };
+    let paused_ns = Some(pause.as_nanos() as u64);
+    let (ending, paused_ns, note) = match occasion {
+        Occasion::Attach => (Ending::Evident, paused_ns, None),
+        Occasion::Crash => (Ending::Evident, None, None),
+        Occasion::Timeout(timeout) => {
+            let message =
+                format!("It was still running after {}, and was killed.", humantime::format_duration(timeout));
+            (Ending::TimedOut, paused_ns, Some(TIMED_OUT.because(message)))
         }
-        Ok(Self::new(capture, image))
-    }
+    };
+    let threads = stopped.threads.into_iter().map(with_name).collect();
+    let diagnostics = note.into_iter().chain(stopped.diagnostics).collect();
+    Ok(Evidence::new(Capture { ending, paused_ns, threads, diagnostics, ..stopped }, image))
 }

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use crate::base::error::{Error, Result};
 use crate::base::files::write_atomically;
-use crate::model::names::Names;
-use crate::model::timeline::Timeline;
-use crate::pipeline::Evidence;
+use crate::format::bundle;
+use crate::pipeline::Explanation;
 use crate::render;
 
 /// The one output that is not made from the timeline.
@@ -25,10 +24,10 @@ pub fn choices() -> String {
     format!("the extension picks the format: {}", known.join(", "))
 }
 
-pub fn write(path: &Path, evidence: &Evidence, names: &Names, timeline: &Timeline, interleave: bool) -> Result<()> {
+pub fn write(path: &Path, Explanation { capture, names, timeline }: &Explanation, interleave: bool) -> Result<()> {
     match render::for_path(path, interleave) {
         Some(render) => write_atomically(path, |out| render(timeline, out)),
-        None if is_bundle(path) => write_atomically(path, |out| evidence.write_bundle(names, out)),
+        None if is_bundle(path) => write_atomically(path, |out| bundle::write(capture, names, out)),
         None => Err(Error::new(format!("{} names no format", path.display()), choices())),
     }
 }

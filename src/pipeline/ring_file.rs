@@ -1,27 +1,38 @@
 //! Reads the ring files that dead processes left.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use super::{Evidence, capture_of_image};
-use crate::base::diagnostic::{DEATH_UNSEEN, RING_FILE_IN_USE};
+use super::capture::capture_of_image;
+use super::{Evidence, Input};
+use crate::base::diagnostic::{DEATH_UNSEEN, Diagnostic, RING_FILE_IN_USE};
 use crate::base::error::{Error, Result};
 use crate::base::files::open_regular;
 use crate::model::capture::Capture;
-use crate::model::facts::Signal;
+use crate::model::facts::{Ending, Signal};
 use crate::read::image::{Image, Locator, Search};
 use crate::read::ring;
 use crate::read::target::{Target, ring_file};
+
+/// How a ring file came to be read. The file does not know how its process ended, but whoever found it may.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    /// The user named the file, and may have picked that of a process that still runs.
+    Named,
+    /// A dead process left the file. These are the exit statuses that are known, by pid.
+    Left(&'a BTreeMap<u32, ExitStatus>),
+}
 
 /// A recorder holds a lock on its file for as long as its process lives, whatever becomes of the pid.
 fn is_in_use(file: &File) -> bool {
     file.try_lock().is_err()
 }
 
-/// Each with a lock, so that two readers do not both take it. The oldest comes first.
+/// The ring files of dead processes, oldest first. Each comes with a lock, so that two readers do not both take it.
 pub fn left_ring_files(folder: &Path) -> impl Iterator<Item = (PathBuf, File)> + use<> {
     let mut paths: Vec<PathBuf> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort_by_cached_key(|path| (path.metadata().and_then(|metadata| metadata.modified()).ok(), path.clone()));
@@ -32,58 +43,56 @@ pub fn left_ring_files(folder: &Path) -> impl Iterator<Item = (PathBuf, File)> +
     })
 }
 
-impl Evidence {
-    pub(super) fn of_ring_file(target: &Target, name: &str, search: Search) -> Result<Self> {
-        let locator = Locator::new(search)?;
-        let no_modules = Image::of_identities(Vec::new(), locator.clone())?;
-        let found = ring::read(&ring::Source {
-            process: &target.process,
-            memory: &*target.memory,
-            image: &no_modules,
-            layouts: &[],
-        });
-        if let Some(trouble) = found.diagnostics.first().filter(|_| found.recordings.is_empty()) {
-            return Err(Error::new(format!("cannot read {name}: {}", trouble.message), &trouble.remedy));
-        }
-        let notes = found.notes.unwrap_or_default();
-        let image = Image::of_identities(notes.loaded.into_iter().chain(found.unloaded).collect(), locator)?;
-        let mut capture = Capture {
-            pid: notes.pid,
-            window_ns: notes.snapshot.and_then(|snapshot| snapshot.window_ns),
-            command: notes.command,
-            signal: notes.crash.map(|crash| crash.signal),
-            crashed_tid: notes.crash.map(|crash| crash.tid),
-            recordings: found.recordings,
-            diagnostics: found.diagnostics,
-            ..capture_of_image(&image)
-        };
-        if capture.signal.is_none() && notes.snapshot.is_none() {
-            let message =
-                "The process ended unannounced: by a signal such as SIGKILL, SIGTERM or SIGPIPE, or by a sanitizer.";
-            capture.diagnostics.insert(0, DEATH_UNSEEN.because(message));
-        }
-        Ok(Self::new(capture, image))
+pub fn read_ring_file(target: &Target, input: &Input, search: Search) -> Result<Evidence> {
+    let locator = Locator::new(search)?;
+    let no_modules = Image::of_identities(Vec::new(), locator.clone())?;
+    let rings = ring::read(&ring::Source {
+        process: &target.process,
+        memory: &*target.memory,
+        image: &no_modules,
+        layouts: &[],
+    });
+    if let Some(trouble) = rings.diagnostics.first().filter(|_| rings.recordings.is_empty()) {
+        return Err(Error::new(format!("cannot read {}: {}", input.name(), trouble.message), &trouble.remedy));
     }
+    let notes = rings.notes.unwrap_or_default();
+    let image = Image::of_identities(notes.loaded.into_iter().chain(rings.unloaded).collect(), locator)?;
+    let (signal, ending, note) = match notes.crash {
+        None if notes.snapshot.is_none() => unrecorded_end(input, notes.pid),
+        crash => (crash.map(|crash| crash.signal), Ending::Evident, None),
+    };
+    let capture = Capture {
+        pid: notes.pid,
+        window_ns: notes.snapshot.and_then(|snapshot| snapshot.window_ns),
+        command: notes.command,
+        signal,
+        ending,
+        crashed_tid: notes.crash.map(|crash| crash.tid),
+        recordings: rings.recordings,
+        diagnostics: note.into_iter().chain(rings.diagnostics).collect(),
+        ..capture_of_image(&image)
+    };
+    Ok(Evidence::new(capture, image))
+}
 
-    /// For a ring file, which does not know how its process ended.
-    pub fn set_cause_of_death(&mut self, status: ExitStatus) {
-        let Some(unseen) = self.capture.diagnostics.iter().position(|each| DEATH_UNSEEN.is(each)) else { return };
-        if let Some(code) = status.code() {
-            let message =
-                format!("The process ended with status {code} without calling exit, as sanitizers make it do.");
-            self.capture.diagnostics[unseen] = DEATH_UNSEEN.because(message);
-        } else {
-            self.capture.diagnostics.remove(unseen);
-            self.capture.signal = status.signal().map(Signal::plain);
+/// What can be said of a process whose recorder saw neither a fatal signal nor a snapshot.
+fn unrecorded_end(input: &Input, pid: Option<u32>) -> (Option<Signal>, Ending, Option<Diagnostic>) {
+    let status = match input.origin {
+        Origin::Named if open_regular(input.path).is_ok_and(|file| is_in_use(&file)) => {
+            let message = "The process is still running, and wrote to its rings while they were read.";
+            return (None, Ending::Evident, Some(RING_FILE_IN_USE.because(message)));
         }
+        Origin::Named => None,
+        Origin::Left(statuses) => pid.and_then(|pid| statuses.get(&pid)),
+    };
+    if let Some(number) = status.and_then(ExitStatus::signal) {
+        return (Some(Signal::plain(number)), Ending::Evident, None);
     }
-
-    /// For a ring file that was named by the user, who may have picked a live one.
-    pub fn note_if_alive(&mut self, path: &Path) {
-        let unseen = self.capture.diagnostics.iter_mut().find(|diagnostic| DEATH_UNSEEN.is(diagnostic));
-        if let Some(unseen) = unseen.filter(|_| open_regular(path).is_ok_and(|file| is_in_use(&file))) {
-            *unseen =
-                RING_FILE_IN_USE.because("The process is still running, and wrote to its rings while they were read.");
+    let message = match status.and_then(ExitStatus::code) {
+        Some(code) => format!("The process ended with status {code} without calling exit, as sanitizers make it do."),
+        None => {
+            "The process ended unannounced: by a signal such as SIGKILL, SIGTERM or SIGPIPE, or by a sanitizer.".into()
         }
-    }
+    };
+    (None, Ending::Unexplained, Some(DEATH_UNSEEN.because(message)))
 }

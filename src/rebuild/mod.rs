@@ -50,6 +50,7 @@ pub fn rebuild(capture: &Capture, names: &Names, selection: &Selection) -> Resul
         command: capture.command.clone(),
         signal: capture.signal,
         fault,
+        ending: capture.ending,
         paused_ns: capture.paused_ns,
         crashed_tid: capture.crashed_tid,
         is_stack_overflow: crashed.is_some_and(|thread| frames::is_overflow(&thread.stack, fault.or(capture.signal))),

@@ -34,8 +34,9 @@ const HOOKS: [&str; 10] = [
 
 /// Which frames get a file and a line. The C library's debug file alone takes longer to read than a
 /// million events, and is on every stack.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Lines {
+    #[default]
     Everywhere,
     /// In traced modules, and in any other that the crashed thread called from one.
     AroundCrash,

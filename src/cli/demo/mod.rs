@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
 use crate::launch::supervise::Supervisor;
 use crate::launch::toolchain;
-use crate::pipeline::{Evidence, Input};
+use crate::pipeline::{Input, read_file};
 
 const SOURCE: &str = include_str!("shop.c");
 
@@ -40,7 +40,7 @@ impl Demo {
                     core.display(),
                     program.display()
                 ));
-                Evidence::of_file(&Input::new(&core), read_options()?)?
+                read_file(&Input::new(&core), read_options()?)?
             }
             None => {
                 console::say(format!(

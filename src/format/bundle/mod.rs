@@ -43,7 +43,7 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
         let mut unpacked = io::BufReader::new(unpacked.take(MAX_EVENT_BYTES));
         let (capture, names): (v1::Capture, v1::Names) =
             rmp_serde::from_read(&mut unpacked).map_err(io::Error::other)?;
-        let (capture, names): (Capture, Names) = (capture.load(), names.load());
+        let (capture, names): (Capture, Names) = (Capture { ending: capture.ending(), ..capture.load() }, names.load());
         // The checksum comes last.
         io::copy(&mut unpacked, &mut io::sink())?;
         if names.is_consistent() {

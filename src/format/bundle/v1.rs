@@ -24,7 +24,19 @@ stored!(struct Capture for capture::Capture {
     recordings: Vec<Recording>,
     modules: Vec<Module>,
     diagnostics: Vec<Diagnostic>,
-});
+} unstored { ending });
+
+impl Capture {
+    /// This version has no field for how the process ended. The codes of two diagnostics say it.
+    pub fn ending(&self) -> facts::Ending {
+        let ending_of = |diagnostic: &Diagnostic| match diagnostic.code.as_str() {
+            "death-unseen" => Some(facts::Ending::Unexplained),
+            "timed-out" => Some(facts::Ending::TimedOut),
+            _ => None,
+        };
+        self.diagnostics.iter().find_map(ending_of).unwrap_or_default()
+    }
+}
 
 stored!(struct Signal for facts::Signal { number: i32, code: Option<i32>, address: Option<u64>, sender: Option<u32> });
 

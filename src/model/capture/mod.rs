@@ -9,7 +9,7 @@ pub use marks::{Label, MarkKind, Marks, RecordedMark};
 pub use recording::{Clock, ClockBase, History, OpenCall, RecordedTally, Recording, Shadow, SlowCall, SlowCalls};
 
 use crate::base::diagnostic::Diagnostic;
-use crate::model::facts::{FoundBy, ModuleFacts, Signal, StackEnd, Wait};
+use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};
 
 #[derive(Debug, Default)]
 pub struct Capture {
@@ -17,6 +17,7 @@ pub struct Capture {
     pub pid: Option<u32>,
     pub command: Option<String>,
     pub signal: Option<Signal>,
+    pub ending: Ending,
     pub crashed_tid: Option<u32>,
     /// How long a live process was stopped to be read.
     pub paused_ns: Option<u64>,

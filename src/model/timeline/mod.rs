@@ -13,7 +13,7 @@ pub use lane::{Coverage, Gap, GapKind, Lane, Mark, StateSpan, Tally};
 pub use stack::{Frame, Place, Stack};
 
 use crate::base::diagnostic::Diagnostic;
-use crate::model::facts::{FtraceLine, ModuleFacts, Signal, ThreadState};
+use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState};
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
 pub type Nanos = i64;
@@ -27,6 +27,7 @@ pub struct Timeline {
     pub signal: Option<Signal>,
     /// A fault whose handler was running in the crashed thread.
     pub fault: Option<Signal>,
+    pub ending: Ending,
     pub crashed_tid: Option<u32>,
     pub is_stack_overflow: bool,
     /// Each is the tids of threads that wait for one another's mutexes, in the order in which they wait.

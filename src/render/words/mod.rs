@@ -11,10 +11,9 @@ pub use short_name::short_name;
 pub use signal::{signal_meaning, signal_sentence};
 pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};
 
-use crate::base::diagnostic::DEATH_UNSEEN;
 use crate::base::files::name_of;
 use crate::base::text::printable;
-use crate::model::facts::{FoundBy, NamedValue};
+use crate::model::facts::{Ending, FoundBy, NamedValue};
 use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, Start, Timeline};
 
 /// Three significant digits.
@@ -133,9 +132,9 @@ pub fn end_name(timeline: &Timeline) -> &'static str {
 
 /// The headline where no signal is known.
 pub fn without_signal(timeline: &Timeline) -> &'static str {
-    match timeline.diagnostics.iter().any(|each| DEATH_UNSEEN.is(each)) {
-        true => "Ended for a reason that was not recorded",
-        false => "No fatal signal",
+    match timeline.ending {
+        Ending::Unexplained => "Ended for a reason that was not recorded",
+        Ending::Evident | Ending::TimedOut => "No fatal signal",
     }
 }
 

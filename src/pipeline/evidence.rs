@@ -1,0 +1,46 @@
+//! What reading an input gives, whatever its kind.
+
+use crate::base::files::name_of;
+use crate::model::capture::Capture;
+use crate::model::names::Names;
+use crate::read::image::{Image, Search};
+use crate::read::ring::LayoutFile;
+
+/// Where a process's files are, and which in-house rings it has.
+#[derive(Default)]
+pub struct ReadOptions {
+    pub search: Search,
+    pub layouts: Vec<LayoutFile>,
+}
+
+/// All that was read from one input. It needs the process no longer, so a live one has been let go.
+pub struct Evidence {
+    pub(super) capture: Capture,
+    /// The process's files, which give the capture's addresses their names.
+    pub(super) image: Image,
+    /// The names that were stored in the bundle, if the input was one.
+    pub(super) stored_names: Option<Names>,
+}
+
+impl Evidence {
+    pub(super) fn new(capture: Capture, image: Image) -> Self {
+        Self { capture, image, stored_names: None }
+    }
+
+    pub fn capture(&self) -> &Capture {
+        &self.capture
+    }
+
+    /// Such as `server.1234`, and safe as a file name.
+    pub fn process_name(&self) -> String {
+        let program = self.capture.program.as_ref().map_or("process".into(), |path| name_of(path.as_ref()));
+        let is_plain = |each: char| each.is_alphanumeric() || "._+-".contains(each);
+        let program: String = program
+            .trim_start_matches(['.', '-'])
+            .chars()
+            .take(48)
+            .map(|each| if is_plain(each) { each } else { '_' })
+            .collect();
+        format!("{program}.{}", self.capture.pid.unwrap_or_default())
+    }
+}

@@ -1,0 +1,51 @@
+//! From evidence to a timeline: the stages that come after reading.
+
+use super::Evidence;
+use crate::base::error::Result;
+use crate::model::capture::Capture;
+use crate::model::names::Names;
+use crate::model::timeline::Timeline;
+use crate::read::image::{Image, Module};
+use crate::rebuild::{Selection, rebuild};
+use crate::resolve::{self, Lines};
+
+/// How much of the evidence goes into the outputs.
+#[derive(Debug, Clone, Default)]
+pub struct ExplainOptions {
+    pub selection: Selection,
+    pub lines: Lines,
+    pub without_source: bool,
+    pub without_command_line: bool,
+}
+
+/// What the outputs are written from. A bundle stores the capture and the names; every other output reads the timeline.
+pub struct Explanation {
+    pub capture: Capture,
+    pub names: Names,
+    pub timeline: Timeline,
+}
+
+pub fn explain(
+    Evidence { mut capture, image, stored_names }: Evidence,
+    options: &ExplainOptions,
+) -> Result<Explanation> {
+    capture.command.take_if(|_| options.without_command_line);
+    let names = names_of(&capture, &image, stored_names, options.lines);
+    let mut timeline = rebuild(&capture, &names, &options.selection)?;
+    let built_at = image.modules().iter().filter_map(Module::built_at).max();
+    timeline.sources = resolve::sources::load(&names, &image.locator, built_at);
+    timeline.diagnostics.extend(image.locator.diagnostics());
+    if options.without_source {
+        timeline.sources.clear();
+    }
+    Ok(Explanation { capture, names, timeline })
+}
+
+/// A bundle's own names stand. Files are read only for the names that it lacked when it was written.
+fn names_of(capture: &Capture, image: &Image, stored: Option<Names>, lines: Lines) -> Names {
+    let Some(mut stored) = stored else { return resolve::resolve(capture, image, lines) };
+    if !stored.diagnostics.is_empty() {
+        resolve::fill(&mut stored, &resolve::resolve(capture, image, lines));
+    }
+    stored
+}
