@@ -6,11 +6,12 @@ use super::{Evidence, ReadOptions};
 use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
 use crate::model::capture::{Capture, CapturedThread};
-use crate::model::facts::Signal;
+use crate::model::facts::{Signal, Wait};
 use crate::read::image::{Image, Locator, Module};
+use crate::read::inspect::Scene;
 use crate::read::ring::{self, Crash, LayoutFile, Rings};
 use crate::read::target::{Memory, Process, StoppedThread, Target};
-use crate::read::unwind::Unwinder;
+use crate::read::unwind::{Unwinder, Unwound};
 
 pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Evidence> {
     let mut image = Image::of_target(target, Locator::new(search)?)?;
@@ -22,27 +23,33 @@ pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions
 pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Capture {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
-    let (rings, mut threads) = rayon::join(
+    let (rings, mut stacks) = rayon::join(
         || ring::read(&ring::Source { process, memory: &memory, image, layouts }),
         || unwind_all(process, &memory, image),
     );
     let crash = rings.crash();
     let crashed = crash.and_then(|crash| thread_that_crashed(process, &rings, crash));
+    let scene = Scene { process, memory: &memory, image };
+    let mut waits: Vec<_> = process.threads.iter().map(|thread| scene.wait(&thread.registers)).collect();
     // The recorder's handler is no part of the program's stack, so start again from what the signal interrupted.
     if let Some((index, context)) = crashed.zip(crash.and_then(|crash| crash.context))
-        && let Some(stack) = Unwinder::new(process, &memory, image).interrupted_stack(context, MAX_FRAMES)
+        && let Some(stack) = Unwinder::new(process, &memory, image).interrupted_stack(
+            &process.threads[index].registers,
+            context,
+            MAX_FRAMES,
+        )
     {
-        (threads[index].stack, threads[index].wait) = (stack, None);
+        (stacks[index], waits[index]) = (stack, None);
     }
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
-    let recorded_tid = crashed.map(|index| threads[index].tid).or(crash.map(|crash| crash.tid));
+    let recorded_tid = crashed.map(|index| process.threads[index].tid).or(crash.map(|crash| crash.tid));
     Capture {
         pid: process.pid,
         command: process.command.clone(),
         signal: fatal_signal(process, crash),
         crashed_tid: process.crashed_tid.or(recorded_tid),
-        threads,
+        threads: process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect(),
         recordings: rings.recordings,
         diagnostics: process.diagnostics.iter().cloned().chain(rings.diagnostics).collect(),
         ..capture_of_image(image)
@@ -58,16 +65,21 @@ pub fn capture_of_image(image: &Image) -> Capture {
     }
 }
 
-fn unwind_all(process: &Process, memory: &dyn Memory, image: &Image) -> Vec<CapturedThread> {
-    let share = (MAX_FRAMES_OF_OTHERS / process.threads.len().max(1)).min(MAX_FRAMES);
-    let unwind = |unwinder: &mut Unwinder, thread: &StoppedThread| CapturedThread {
+fn captured_thread(((thread, unwound), wait): ((&StoppedThread, Unwound), Option<Wait>)) -> CapturedThread {
+    CapturedThread {
         tid: thread.tid,
         name: thread.name.clone(),
         thread_pointer: thread.registers.thread_pointer,
         inner_tid: thread.inner_tid,
-        stack: unwinder
-            .stack(&thread.registers, if Some(thread.tid) == process.crashed_tid { MAX_FRAMES } else { share }),
-        wait: unwinder.wait(&thread.registers),
+        stack: unwound.stack,
+        wait,
+    }
+}
+
+fn unwind_all(process: &Process, memory: &dyn Memory, image: &Image) -> Vec<Unwound> {
+    let share = (MAX_FRAMES_OF_OTHERS / process.threads.len().max(1)).min(MAX_FRAMES);
+    let unwind = |unwinder: &mut Unwinder, thread: &StoppedThread| {
+        unwinder.stack(&thread.registers, if Some(thread.tid) == process.crashed_tid { MAX_FRAMES } else { share })
     };
     process.threads.par_iter().map_init(|| Unwinder::new(process, memory, image), unwind).collect()
 }

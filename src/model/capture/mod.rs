@@ -60,9 +60,13 @@ pub struct UnwoundFrame {
 }
 
 impl UnwoundFrame {
-    /// A return address may lie past the end of the function that made the call.
+    /// Whether `pc` is the instruction at which the frame was stopped, and not the return address of a call.
+    pub fn was_interrupted(&self) -> bool {
+        self.is_signal || matches!(self.found_by, FoundBy::Registers | FoundBy::SignalFrame)
+    }
+
+    /// An address within the frame's present instruction. A return address itself may lie past the function's end.
     pub fn code_address(&self) -> u64 {
-        let interrupted = self.is_signal || matches!(self.found_by, FoundBy::Registers | FoundBy::SignalFrame);
-        self.pc.wrapping_sub(u64::from(!interrupted))
+        self.pc.wrapping_sub(u64::from(!self.was_interrupted()))
     }
 }

@@ -18,6 +18,14 @@ impl Arch {
         }
     }
 
+    /// Whether the calling convention makes a function give the register back as it found it.
+    pub fn survives_calls(self, register: u16) -> bool {
+        match self {
+            Self::X86_64 => matches!(register, 3 | 6 | 7 | 12..=15),
+            Self::Aarch64 => matches!(register, 19..=29 | 31),
+        }
+    }
+
     pub fn frame_pointer(self) -> u16 {
         match self {
             Self::X86_64 => 6,
@@ -48,6 +56,13 @@ impl Registers {
             *slot = value.unwrap_or_default();
             self.known = self.known & !(1 << number) | u32::from(value.is_some()) << number;
         }
+    }
+
+    /// These registers as a caller may rely on them: any that its callee was free to overwrite is unknown.
+    pub fn after_call(&self, arch: Arch) -> Self {
+        let mut kept = Self { system_call: None, ..self.clone() };
+        (0..32).filter(|&number| !arch.survives_calls(number)).for_each(|number| kept.set(number, None));
+        kept
     }
 
     /// `places[n]` is the index among `saved` of DWARF register n.

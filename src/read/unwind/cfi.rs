@@ -118,10 +118,19 @@ impl Rule {
         })
     }
 
+    pub fn frame_address(&self, pc: u64, registers: &Registers, memory: &dyn Memory) -> Result<u64, StackEnd> {
+        Inputs { rule: self, pc, registers, memory, frame_address: None }.compute(&self.frame_address)
+    }
+
     /// The caller's registers. Its `pc` is unknown if this is the outermost frame.
-    pub fn apply(&self, pc: u64, registers: &Registers, memory: &dyn Memory) -> Result<Registers, StackEnd> {
-        let mut inputs = Inputs { rule: self, pc, registers, memory, frame_address: None };
-        inputs.frame_address = Some(inputs.compute(&self.frame_address)?);
+    pub fn caller(
+        &self,
+        pc: u64,
+        registers: &Registers,
+        frame_address: u64,
+        memory: &dyn Memory,
+    ) -> Result<Registers, StackEnd> {
+        let inputs = Inputs { rule: self, pc, registers, memory, frame_address: Some(frame_address) };
         let mut caller = registers.clone();
         caller.set(self.arch.stack_pointer(), inputs.frame_address);
         // Where no rule gives the return address, it is still in the link register, on a CPU that has one.

@@ -2,7 +2,6 @@
 
 mod cfi;
 mod signal_frame;
-mod wait;
 
 use rustc_hash::FxHashSet;
 
@@ -10,6 +9,23 @@ use crate::model::capture::{UnwoundFrame, UnwoundStack};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::read::image::Image;
 use crate::read::target::{Arch, Fault, Memory, Process, Registers};
+
+/// How many of a stack's innermost frames keep their registers. A stack overflow has millions of frames.
+const FRAMES_WITH_STATE: usize = 128;
+
+pub struct Unwound {
+    pub stack: UnwoundStack,
+    /// One for each of the stack's innermost frames. They stay out of the capture, which holds no stack bytes.
+    pub states: Vec<FrameState>,
+}
+
+/// What it takes to find a frame's variables.
+#[derive(Debug, Clone)]
+pub struct FrameState {
+    pub registers: Registers,
+    /// DWARF's canonical frame address, where unwind information gave one.
+    pub cfa: Option<u64>,
+}
 
 pub struct Unwinder<'a> {
     process: &'a Process,
@@ -30,15 +46,17 @@ impl<'a> Unwinder<'a> {
     }
 
     /// The stack of what a signal interrupted, given the address of its `ucontext_t`.
-    pub fn interrupted_stack(&mut self, context: u64, max_frames: usize) -> Option<UnwoundStack> {
-        let (registers, _) =
+    pub fn interrupted_stack(&mut self, now: &Registers, context: u64, max_frames: usize) -> Option<Unwound> {
+        let (mut registers, _) =
             signal_frame::read(self.process, self.memory, signal_frame::frame_of(self.process.arch, context)).ok()?;
+        registers.thread_pointer = now.thread_pointer;
         Some(self.stack(&registers, max_frames))
     }
 
-    pub fn stack(&mut self, registers: &Registers, max_frames: usize) -> UnwoundStack {
+    pub fn stack(&mut self, registers: &Registers, max_frames: usize) -> Unwound {
         let mut stack = UnwoundStack { frames: Vec::new(), end: StackEnd::NoRegisters, handled_fault: None };
         let mut next = (registers.clone(), FoundBy::Registers);
+        let (mut states, thread_pointer) = (Vec::new(), registers.thread_pointer);
         let mut descents = FxHashSet::default();
         while let Some(pc) = next.0.pc {
             let (registers, found_by) = next;
@@ -50,7 +68,14 @@ impl<'a> Unwinder<'a> {
                 break;
             }
             let mut frame = UnwoundFrame { pc, stack_pointer, found_by, is_signal: false };
-            let step = self.step(&mut frame, &registers, &mut stack);
+            let mut cfa = None;
+            let step = self.step(&mut frame, &registers, &mut cfa, &mut stack);
+            if states.len() < FRAMES_WITH_STATE {
+                let mut registers =
+                    if frame.was_interrupted() { registers } else { registers.after_call(self.process.arch) };
+                registers.thread_pointer = thread_pointer;
+                states.push(FrameState { registers, cfa });
+            }
             stack.frames.push(frame);
             match step {
                 Ok(_) if stack.frames.len() >= max_frames => stack.end = StackEnd::TooDeep(max_frames),
@@ -62,13 +87,14 @@ impl<'a> Unwinder<'a> {
             }
             break;
         }
-        stack
+        Unwound { stack, states }
     }
 
     fn step(
         &mut self,
         frame: &mut UnwoundFrame,
         registers: &Registers,
+        cfa: &mut Option<u64>,
         stack: &mut UnwoundStack,
     ) -> Result<(Registers, FoundBy), StackEnd> {
         let arch = self.process.arch;
@@ -81,7 +107,10 @@ impl<'a> Unwinder<'a> {
             return Ok((interrupted, FoundBy::SignalFrame));
         }
         let (mut caller, found_by) = match rule {
-            Some(rule) => (rule.apply(frame.pc, registers, self.memory)?, FoundBy::Cfi),
+            Some(rule) => {
+                let frame_address = *cfa.insert(rule.frame_address(frame.pc, registers, self.memory)?);
+                (rule.caller(frame.pc, registers, frame_address, self.memory)?, FoundBy::Cfi)
+            }
             None if !self.is_code(frame.code_address()) => {
                 (self.caller_of_bad_call(frame, registers)?, FoundBy::BadCall)
             }

@@ -1,6 +1,6 @@
 //! What a blocked thread waits for.
 
-use super::Unwinder;
+use super::Scene;
 use crate::base::bytes::Fields;
 use crate::format::ring::SLEEP_MAGIC;
 use crate::model::facts::{MutexWait, Wait};
@@ -29,7 +29,7 @@ fn argument_registers(arch: Arch) -> [u16; 3] {
     }
 }
 
-impl Unwinder<'_> {
+impl Scene<'_> {
     pub fn wait(&self, registers: &Registers) -> Option<Wait> {
         let arch = self.process.arch;
         let is_held = registers.get(argument_registers(arch)[2]) == Some(SLEEP_MAGIC);
