@@ -20,6 +20,7 @@
 
 #![warn(missing_docs)]
 
+mod analyze;
 mod base;
 mod cli;
 mod format;

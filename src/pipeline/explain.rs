@@ -1,12 +1,13 @@
 //! From evidence to a timeline: the stages that come after reading.
 
 use super::Evidence;
+use crate::analyze::analyze;
 use crate::base::error::Result;
 use crate::model::capture::Capture;
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use crate::read::image::{Image, Module};
-use crate::rebuild::{Selection, rebuild};
+use crate::rebuild::{Selection, narrow, rebuild};
 use crate::resolve::{self, Lines};
 
 /// How much of the evidence goes into the outputs.
@@ -31,9 +32,10 @@ pub fn explain(
 ) -> Result<Explanation> {
     capture.command.take_if(|_| options.without_command_line);
     let names = names_of(&capture, &image, stored_names, options.lines);
-    let mut timeline = rebuild(&capture, &names, &options.selection)?;
+    let mut whole = rebuild(&capture, &names);
     let built_at = image.modules().iter().filter_map(Module::built_at).max();
-    timeline.sources = resolve::sources::load(&names, &image.locator, built_at);
+    whole.sources = resolve::sources::load(&names, &image.locator, built_at);
+    let mut timeline = narrow(analyze(whole), &options.selection)?;
     timeline.diagnostics.extend(image.locator.diagnostics());
     if options.without_source {
         timeline.sources.clear();

@@ -57,7 +57,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
             });
         }
     }
-    (Stack { frames, end: stack.end.clone() }, joinable)
+    (Stack { frames, end: stack.end.clone(), blamed: None }, joinable)
 }
 
 /// Stands in for a stack that was not saved. It has no lines: a ring does not know where a call has got to.
@@ -78,7 +78,7 @@ pub fn of_open_calls(calls: &[Call], functions: &[Function], places: &mut Vec<Pl
         }
     };
     let frames: Vec<Frame> = calls.iter().rev().filter(|call| call.ended == End::Open).map(frame).collect();
-    (!frames.is_empty()).then_some(Stack { frames, end: StackEnd::NoRegisters })
+    (!frames.is_empty()).then_some(Stack { frames, end: StackEnd::NoRegisters, blamed: None })
 }
 
 /// Whether the fault is at the tip of the stack that was running.

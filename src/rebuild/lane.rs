@@ -31,12 +31,6 @@ pub struct Recorded<'a> {
     pub scale: Scale,
 }
 
-pub struct Rebuilt {
-    /// One, or two for a history with both calls and spans. Each with whether it nests too deep for a viewer.
-    pub lanes: Vec<(Lane, bool)>,
-    pub diagnostics: Vec<Diagnostic>,
-}
-
 impl LaneSources<'_> {
     pub fn tid(&self) -> u32 {
         self.live.map(|live| live.tid).or(self.recorded.map(|recorded| recorded.history.tid)).unwrap_or_default()
@@ -52,6 +46,7 @@ impl LaneSources<'_> {
         let exited_at = self.recorded.and_then(|each| Some(each.scale.time_of(each.history.exited_ticks?).min(0)));
         Lane {
             tid: self.tid(),
+            inner_tid: self.inner_tid(),
             name: self.name.cloned(),
             is_extra,
             has_crashed: self.has_crashed,
@@ -61,7 +56,8 @@ impl LaneSources<'_> {
         }
     }
 
-    pub fn rebuild(&self, names: &Names) -> Rebuilt {
+    /// One lane, or two for a history with both calls and spans. Each comes with whether it nests too deep for a viewer.
+    pub fn rebuild(&self, names: &Names) -> Vec<(Lane, bool)> {
         let mut stack = self.live.map(|live| frames::expand(&live.stack, names, self.hide_hooks));
         let mut lanes = vec![self.empty_lane(self.is_extra)];
         let mut diagnostics = Vec::new();
@@ -80,15 +76,16 @@ impl LaneSources<'_> {
             }
             (lanes[0].stack, lanes[0].wait) = (Some(stack), self.live.and_then(|live| live.wait.clone()));
         }
+        lanes[0].diagnostics = diagnostics;
         let finish = |mut lane: Lane| {
-            // How long they have been open by the others' clock is unknown.
+            // On a clock of its own, nothing tells how long after the lane's newest event the process ended.
             if lane.has_own_clock() {
                 lane.calls.iter_mut().for_each(|call| call.is_estimated |= call.ended == End::Open);
             }
             let is_too_deep = nest::set_depths(&mut lane.calls);
             (lane, is_too_deep)
         };
-        Rebuilt { lanes: lanes.into_iter().map(finish).collect(), diagnostics }
+        lanes.into_iter().map(finish).collect()
     }
 
     fn add_calls(

@@ -1,10 +1,9 @@
-//! Gives each history its thread, and keeps the threads that were asked for.
+//! Gives each history its thread.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Scale;
 use super::lane::{LaneSources, Recorded};
-use crate::base::error::{Error, Result};
 use crate::model::capture::{Capture, CapturedThread, History};
 
 struct Living<'a> {
@@ -64,25 +63,6 @@ pub fn pair<'a>(capture: &'a Capture, scales: &[Scale], is_stack_overflow: bool)
     all.sort_by_key(|sources| (!sources.has_crashed, sources.live.is_none(), sources.tid()));
     share_names(&mut all);
     all
-}
-
-pub fn select<'a>(mut all: Vec<LaneSources<'a>>, wanted: &[String]) -> Result<Vec<LaneSources<'a>>> {
-    let matches =
-        |sources: &LaneSources, wanted: &String| sources.tid().to_string() == *wanted || sources.name == Some(wanted);
-    if let Some(unknown) = wanted.iter().find(|wanted| !all.iter().any(|sources| matches(sources, wanted))) {
-        let describe = |sources: &LaneSources| {
-            format!("{}{}", sources.tid(), sources.name.map_or(String::new(), |name| format!(" ({name})")))
-        };
-        let mut threads = all.iter().filter(|sources| !sources.is_extra);
-        let known: Vec<String> = threads.by_ref().take(20).map(describe).collect();
-        let more = if threads.next().is_some() { ", ..." } else { "" };
-        return Err(Error::new(
-            format!("there is no thread {unknown}"),
-            format!("give --thread one of {}{more}", known.join(", ")),
-        ));
-    }
-    all.retain(|sources| wanted.is_empty() || wanted.iter().any(|wanted| matches(sources, wanted)));
-    Ok(all)
 }
 
 /// Not every ring knows its thread's name, and a thread's lanes must agree on it.

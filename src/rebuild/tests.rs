@@ -5,7 +5,7 @@ use std::ops::Range;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Selection, rebuild};
+use super::rebuild;
 use crate::model::capture::{
     Capture, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls,
 };
@@ -94,7 +94,7 @@ fn rebuilt(history: History, end: u64) -> Vec<Call> {
     let clock = Clock { ticks_per_second: Some(1_000_000_000), ..Clock::default() };
     let recording = Recording { clock, ended_ticks: Some(end), histories: vec![history], ..Recording::default() };
     let capture = Capture { recordings: vec![recording], ..Capture::default() };
-    rebuild(&capture, &names, &Selection::default()).unwrap().lanes.remove(0).calls
+    rebuild(&capture, &names).lanes.remove(0).calls
 }
 
 /// Returns each call's caller.

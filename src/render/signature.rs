@@ -21,8 +21,8 @@ pub fn describe(timeline: &Timeline) -> String {
     let signal = timeline.fault.or(timeline.signal).map_or("no signal".into(), |signal| signal.name());
     let thread = timeline.crashed_thread().or(timeline.lanes.first());
     let frames = thread.and_then(|thread| {
-        let (frames, culprit) = (&thread.stack.as_ref()?.frames, timeline.culprit(thread)?);
-        Some(&frames[frames.iter().position(|frame| std::ptr::eq(frame, culprit))?..])
+        let stack = thread.stack.as_ref()?;
+        stack.frames.get(stack.blamed?..)
     });
     let mut names: Vec<&str> = frames
         .unwrap_or_default()

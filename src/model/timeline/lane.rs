@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use super::{Call, FunctionId, Nanos, Stack};
+use super::{Call, Frame, FunctionId, Nanos, Stack};
+use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{NamedValue, TallyKind, ThreadState, Wait};
 
 #[derive(Debug, Default)]
 pub struct Lane {
     pub tid: u32,
+    /// The tid that the process's own memory has for the thread. It differs from `tid` in a PID namespace.
+    pub inner_tid: u32,
     /// The id of its track in a viewer, which must be unique: the tid, unless an earlier lane has that too.
     pub track_id: u32,
     pub name: Option<String>,
@@ -29,6 +32,8 @@ pub struct Lane {
     pub tallies: Vec<Tally>,
     /// What `Call::values` counts in.
     pub span_values: Vec<Vec<NamedValue>>,
+    /// What is doubtful about this lane alone. It joins the timeline's diagnostics if the lane is among those selected.
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 /// A moment that the program logged.
@@ -102,6 +107,11 @@ impl Lane {
     /// The newest among a thread's lanes.
     pub fn last_event_of(lanes: &[Self]) -> Option<Nanos> {
         lanes.iter().filter(|lane| !lane.has_own_clock()).filter_map(|lane| lane.coverage.as_ref()?.last_event).max()
+    }
+
+    pub fn blamed_frame(&self) -> Option<&Frame> {
+        let stack = self.stack.as_ref()?;
+        stack.frames.get(stack.blamed?)
     }
 
     pub fn values_of(&self, call: &Call) -> &[NamedValue] {

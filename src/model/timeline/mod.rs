@@ -199,19 +199,4 @@ impl Timeline {
     pub fn source_of(&self, file: Option<&String>) -> Option<&Source> {
         self.sources.get(file?)
     }
-
-    /// The frame that a reader should look at first: the innermost one in the program's own code,
-    /// beneath the handler if there is a fault.
-    pub fn culprit<'a>(&self, thread: &'a Lane) -> Option<&'a Frame> {
-        let frames = thread.stack.as_ref()?.frames.as_slice();
-        let beneath =
-            frames.iter().rposition(|frame| frame.is_signal).filter(|_| thread.has_crashed && self.fault.is_some());
-        let frames = &frames[beneath.map_or(0, |signal| signal + 1)..];
-        let is_own = |frame: &&Frame| {
-            let file = self.place(frame).file.as_ref().filter(|file| !file.contains("/include/c++/"));
-            frame.running.is_some() || self.source_of(file).is_some()
-        };
-        let in_program = |frame: &&Frame| self.place(frame).is_in_program;
-        frames.iter().find(is_own).or_else(|| frames.iter().find(in_program)).or(frames.first())
-    }
 }

@@ -8,6 +8,8 @@ pub struct Stack {
     /// Innermost first. An inlined function has a frame of its own.
     pub frames: Vec<Frame>,
     pub end: StackEnd,
+    /// The index of the frame that a reader should look at first, once `analyze` has chosen it.
+    pub blamed: Option<usize>,
 }
 
 impl Stack {

@@ -17,7 +17,8 @@ pub fn describe(timeline: &Timeline, thread: &Lane) -> Option<Value> {
     if runs.len() > INNER_ROWS + OUTER_ROWS {
         runs.drain(INNER_ROWS..runs.len() - OUTER_ROWS);
     }
-    let culprit = (timeline.culprit(thread))
+    let culprit = thread
+        .blamed_frame()
         .and_then(|frame| runs.iter().position(|(_, run)| run.as_ptr_range().contains(&std::ptr::from_ref(frame))));
     Some(json!({
         "frames": runs.iter().map(|&(number, run)| row(timeline, thread, number, run)).collect::<Value>(),

@@ -12,7 +12,7 @@ use super::report::Report;
 use super::{json, signature, words};
 use crate::base::text::printable;
 use crate::format::summary;
-use crate::model::timeline::Timeline;
+use crate::model::timeline::{Lane, Timeline};
 
 #[derive(Default)]
 pub struct Job {
@@ -38,8 +38,7 @@ pub struct Crash {
 
 impl Crash {
     pub fn new(core: &Path, timeline: &Timeline, files: Vec<PathBuf>) -> Self {
-        let place =
-            timeline.crashed_thread().and_then(|thread| timeline.culprit(thread)).map(|frame| timeline.place(frame));
+        let place = timeline.crashed_thread().and_then(Lane::blamed_frame).map(|frame| timeline.place(frame));
         Self {
             core: core.into(),
             program: words::program_name(timeline),

@@ -90,8 +90,7 @@ impl Report<'_> {
     }
 
     fn source_line(&self, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
-        let Some(place) =
-            self.timeline.culprit(thread).filter(|_| thread.has_crashed).map(|frame| self.timeline.place(frame))
+        let Some(place) = thread.blamed_frame().filter(|_| thread.has_crashed).map(|frame| self.timeline.place(frame))
         else {
             return Ok(());
         };

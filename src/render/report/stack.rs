@@ -44,7 +44,7 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     let Some(stack) = &thread.stack else { return Ok(()) };
     let numbered = stack.runs();
     let culprit =
-        timeline.culprit(thread).and_then(|frame| numbered.iter().position(|(_, run)| std::ptr::eq(&run[0], frame)));
+        thread.blamed_frame().and_then(|frame| numbered.iter().position(|(_, run)| std::ptr::eq(&run[0], frame)));
     let shown = shown_runs(numbered.len(), culprit.unwrap_or(0));
     let rows: Vec<Row> =
         shown.iter().map(|&index| row(timeline, thread, numbered[index].0, numbered[index].1)).collect();

@@ -9,7 +9,7 @@ use crate::render::words;
 const MAX_LINES: usize = 20;
 
 fn whereabouts(timeline: &Timeline, thread: &Lane) -> String {
-    let own = timeline.culprit(thread).map(|frame| fitted_symbol(&timeline.place(frame).function, 40));
+    let own = thread.blamed_frame().map(|frame| fitted_symbol(&timeline.place(frame).function, 40));
     let open = || {
         let call = thread.calls.iter().rev().find(|call| call.ended == End::Open)?;
         Some(fitted_name(timeline.function(call.function), 40))

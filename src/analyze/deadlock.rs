@@ -2,8 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use crate::model::timeline::Timeline;
+
+/// Each deadlock as the tids of its threads, in the order in which they wait for one another.
+pub fn find(timeline: &Timeline) -> Vec<Vec<u32>> {
+    cycles(timeline.lanes.iter().filter_map(|lane| Some((lane.tid, lane.wait.as_ref()?.mutex?.owner_tid))).collect())
+}
+
 /// `waits_for` maps each waiting thread to the owner of its mutex. Each cycle starts at its lowest tid.
-pub fn cycles(mut waits_for: BTreeMap<u32, u32>) -> Vec<Vec<u32>> {
+fn cycles(mut waits_for: BTreeMap<u32, u32>) -> Vec<Vec<u32>> {
     let mut cycles = Vec::new();
     while let Some((first, mut owner)) = waits_for.pop_first() {
         let mut path = vec![first];
