@@ -1,15 +1,26 @@
 //! Draws conclusions from the whole timeline, before it is narrowed to a window. It reads no file and no memory.
 
 mod blame;
+mod case;
 mod deadlock;
 
+use crate::model::capture::Capture;
+use crate::model::findings::Finding;
+use crate::model::names::Names;
 use crate::model::timeline::Timeline;
+use case::Case;
 
-pub fn analyze(mut timeline: Timeline) -> Timeline {
+/// Adding a kind of finding takes a file and a line here.
+const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[];
+
+pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
     timeline.deadlocks = deadlock::find(&timeline);
     let blamed: Vec<_> = timeline.lanes.iter().map(|lane| blame::blamed_frame(&timeline, lane)).collect();
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
         lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);
     }
-    timeline
+    let case = Case::new(&timeline, capture, names);
+    let mut findings: Vec<Finding> = FINDERS.iter().flat_map(|find| find(&case)).collect();
+    findings.sort_by_key(|finding| (finding.certainty, finding.kind));
+    Timeline { findings, ..timeline }
 }

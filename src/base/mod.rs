@@ -2,7 +2,9 @@
 
 pub mod bytes;
 pub mod diagnostic;
+pub mod duration;
 pub mod error;
 pub mod files;
 pub mod limits;
+pub mod short_name;
 pub mod text;

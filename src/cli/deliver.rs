@@ -10,7 +10,7 @@ use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
 use crate::model::timeline::Timeline;
-use crate::pipeline::output::{self, BUNDLE, is_bundle};
+use crate::pipeline::output::{self, BUNDLE, WriteOptions, is_bundle};
 use crate::pipeline::{Evidence, ExplainOptions, explain};
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
@@ -29,6 +29,12 @@ pub struct Content {
     /// Leave the process's command line out of every output
     #[arg(long)]
     no_command_line: bool,
+    /// Leave the values of variables, registers and marks, and the process's own messages, out of every output
+    #[arg(long)]
+    no_values: bool,
+    /// Keep values in a bundle too. They are copies of the process's heap and stacks
+    #[arg(long, conflicts_with = "no_values")]
+    bundle_values: bool,
     /// In .txt, list the events of all threads in time order in place of a tree for each
     #[arg(long)]
     interleave: bool,
@@ -78,11 +84,13 @@ impl Content {
             lines: if is_thorough { Lines::Everywhere } else { Lines::AroundCrash },
             without_source: self.no_source,
             without_command_line: self.no_command_line,
+            without_values: self.no_values,
         };
         let explanation = explain(evidence, &options)?;
+        let write_options = WriteOptions { interleave: self.interleave, bundle_values: self.bundle_values };
         let (mut files, mut failure) = (Vec::new(), None);
         for path in outputs {
-            match output::write(path, &explanation, self.interleave) {
+            match output::write(path, &explanation, write_options) {
                 Ok(()) => files.push(path.clone()),
                 Err(error) => failure.replace(error).into_iter().for_each(console::say),
             }

@@ -100,7 +100,6 @@ fn funtrace_replacements() -> Result<Vec<(String, String)>> {
 impl Reading {
     fn options(&self) -> Options {
         Options {
-            binary: None,
             last: self.last.0,
             threads: self.threads.clone(),
             max_calls: self.max_calls.0,
@@ -108,6 +107,7 @@ impl Reading {
             search_dirs: self.search_dirs.clone(),
             substitute_paths: self.substitutions.clone(),
             layouts: self.layouts.clone(),
+            ..Options::default()
         }
     }
 

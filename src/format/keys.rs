@@ -1,6 +1,7 @@
 //! The words that machine-readable outputs have for the model's variants. They are promised, unlike labels.
 
 use crate::model::facts::{FoundBy, ModuleStatus, StackEnd};
+use crate::model::findings::{Certainty, FindingKind};
 use crate::model::timeline::{End, GapKind, Start};
 
 pub trait Key {
@@ -80,6 +81,27 @@ impl Key for ModuleStatus {
             Self::Unverified => "unverified",
             Self::Mismatched => "mismatched",
             Self::Missing => "missing",
+        }
+    }
+}
+
+impl Key for Certainty {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Certain => "certain",
+            Self::Suspect => "suspect",
+        }
+    }
+}
+
+impl Key for FindingKind {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::NullPointer => "null_pointer",
+            Self::BadPointer => "bad_pointer",
+            Self::BadDivision => "bad_division",
+            Self::StoreToGlobal => "store_to_global",
+            Self::UnusualCalls => "unusual_calls",
         }
     }
 }

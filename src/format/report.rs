@@ -24,6 +24,7 @@ pub struct Report<'a> {
     pub command: Option<&'a str>,
     pub signal: Option<Signal>,
     pub fault: Option<Signal>,
+    pub findings: Vec<Finding<'a>>,
     pub signature: String,
     pub crashed_tid: Option<u32>,
     pub time: Option<String>,
@@ -45,6 +46,27 @@ pub struct Signal {
     pub address: Option<Address>,
     pub sender_pid: Option<u32>,
     pub meaning: String,
+}
+
+#[derive(Serialize)]
+pub struct Finding<'a> {
+    pub kind: &'static str,
+    pub certainty: &'static str,
+    pub title: &'a str,
+    pub message: &'a str,
+    pub evidence: Vec<Evidence<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Evidence<'a> {
+    pub role: &'a str,
+    pub tid: Option<u32>,
+    pub thread: Option<&'a str>,
+    pub function: Option<&'a str>,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    pub time_ns: Option<i64>,
+    pub callers: Vec<&'a str>,
 }
 
 #[derive(Serialize)]

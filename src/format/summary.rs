@@ -19,6 +19,7 @@ pub struct Crash<'a> {
     pub program: &'a str,
     pub pid: Option<u32>,
     pub signal: Option<&'a str>,
+    pub cause: Option<&'a str>,
     pub signature: String,
     pub file: Option<&'a str>,
     pub line: Option<u32>,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::base::error::Result;
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::model::timeline::Timeline;
-use crate::pipeline::output;
+use crate::pipeline::output::{self, WriteOptions};
 use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, explain, read_file};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
@@ -35,6 +35,10 @@ pub struct Options {
     pub substitute_paths: Vec<(PathBuf, PathBuf)>,
     /// Layout files that describe in-house rings.
     pub layouts: Vec<PathBuf>,
+    /// Leaves the values of variables, registers and marks, and the process's own messages, out of every output.
+    pub no_values: bool,
+    /// Keeps values in a bundle too. They are copies of the process's heap and stacks.
+    pub bundle_values: bool,
 }
 
 impl Default for Options {
@@ -48,6 +52,8 @@ impl Default for Options {
             search_dirs: Vec::new(),
             substitute_paths: Vec::new(),
             layouts: Vec::new(),
+            no_values: false,
+            bundle_values: false,
         }
     }
 }
@@ -73,6 +79,7 @@ impl Options {
 /// A process's last milliseconds.
 pub struct Report {
     explanation: Explanation,
+    write_options: WriteOptions,
 }
 
 /// Reads a core, a ring file, a bundle or a `funtrace.raw`.
@@ -82,8 +89,13 @@ pub struct Report {
 /// Only when there is no result at all. What a partial result lacks is among its diagnostics.
 pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
     let evidence = read_file(&Input::new(input.as_ref()), options.read_options()?)?;
-    let explain_options = ExplainOptions { selection: options.selection(), ..ExplainOptions::default() };
-    Ok(Report { explanation: explain(evidence, &explain_options)? })
+    let explain_options = ExplainOptions {
+        selection: options.selection(),
+        without_values: options.no_values,
+        ..ExplainOptions::default()
+    };
+    let write_options = WriteOptions { bundle_values: options.bundle_values, ..WriteOptions::default() };
+    Ok(Report { explanation: explain(evidence, &explain_options)?, write_options })
 }
 
 impl Report {
@@ -104,7 +116,7 @@ impl Report {
     ///
     /// If the extension is another one, or the file cannot be written.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        output::write(path.as_ref(), &self.explanation, false)
+        output::write(path.as_ref(), &self.explanation, self.write_options)
     }
 }
 

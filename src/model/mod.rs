@@ -2,5 +2,7 @@
 
 pub mod capture;
 pub mod facts;
+pub mod findings;
+pub mod inspection;
 pub mod names;
 pub mod timeline;

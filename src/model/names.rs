@@ -19,7 +19,7 @@ pub struct Names {
     /// For the label of every mark. Labels with one text share a function.
     pub labels: FxHashMap<Label, FunctionId>,
     pub places: Vec<Place>,
-    /// For the code address of every frame.
+    /// For the code address of every frame, and for those of the inspection.
     pub sites: BTreeMap<u64, Site>,
     pub diagnostics: Vec<Diagnostic>,
 }

@@ -28,27 +28,31 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Ca
         || unwind_all(process, &memory, image),
     );
     let crash = rings.crash();
-    let crashed = crash.and_then(|crash| thread_that_crashed(process, &rings, crash));
-    let scene = Scene { process, memory: &memory, image };
-    let mut waits: Vec<_> = process.threads.iter().map(|thread| scene.wait(&thread.registers)).collect();
+    let recorded = crash.and_then(|crash| thread_that_crashed(process, &rings, crash));
+    let mut in_handler = None;
     // The recorder's handler is no part of the program's stack, so start again from what the signal interrupted.
-    if let Some((index, context)) = crashed.zip(crash.and_then(|crash| crash.context))
+    if let Some((index, context)) = recorded.zip(crash.and_then(|crash| crash.context))
         && let Some(stack) = Unwinder::new(process, &memory, image).interrupted_stack(
             &process.threads[index].registers,
             context,
             MAX_FRAMES,
         )
     {
-        (stacks[index], waits[index]) = (stack, None);
+        (stacks[index], in_handler) = (stack, Some(index));
     }
+    let recorded_tid = recorded.map(|index| process.threads[index].tid).or(crash.map(|crash| crash.tid));
+    let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
+    let crashed = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
+    let scene = Scene { process, memory: &memory, image, stacks: &stacks, signal, crashed };
+    let (inspection, waits) = (scene.inspect(), scene.waits(in_handler));
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
-    let recorded_tid = crashed.map(|index| process.threads[index].tid).or(crash.map(|crash| crash.tid));
     Capture {
         pid: process.pid,
         command: process.command.clone(),
-        signal: fatal_signal(process, crash),
-        crashed_tid: process.crashed_tid.or(recorded_tid),
+        signal,
+        crashed_tid,
+        inspection,
         threads: process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect(),
         recordings: rings.recordings,
         diagnostics: process.diagnostics.iter().cloned().chain(rings.diagnostics).collect(),

@@ -17,6 +17,7 @@ pub struct ExplainOptions {
     pub lines: Lines,
     pub without_source: bool,
     pub without_command_line: bool,
+    pub without_values: bool,
 }
 
 /// What the outputs are written from. A bundle stores the capture and the names; every other output reads the timeline.
@@ -31,11 +32,14 @@ pub fn explain(
     options: &ExplainOptions,
 ) -> Result<Explanation> {
     capture.command.take_if(|_| options.without_command_line);
+    if options.without_values {
+        capture.forget_values();
+    }
     let names = names_of(&capture, &image, stored_names, options.lines);
     let mut whole = rebuild(&capture, &names);
     let built_at = image.modules().iter().filter_map(Module::built_at).max();
     whole.sources = resolve::sources::load(&names, &image.locator, built_at);
-    let mut timeline = narrow(analyze(whole), &options.selection)?;
+    let mut timeline = narrow(analyze(whole, &capture, &names), &options.selection)?;
     timeline.diagnostics.extend(image.locator.diagnostics());
     if options.without_source {
         timeline.sources.clear();

@@ -2,19 +2,9 @@
 
 use crate::model::capture::{ClockBase, Event, Recording};
 use crate::model::timeline::Nanos;
+pub use crate::model::timeline::{DAWN, Scale};
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
-/// Further back than any uptime, and far from overflow.
-pub const DAWN: Nanos = -(1 << 60);
-
-#[derive(Clone, Copy)]
-pub struct Scale {
-    end_ticks: u64,
-    /// Nanoseconds per tick, with 32 bits of fraction.
-    factor: u64,
-    /// False if its end is only its own newest event, while other recordings have another.
-    pub is_related: bool,
-}
 
 /// A scale for each recording, such that as many as possible count back from one moment.
 ///
@@ -52,27 +42,15 @@ fn rate_of(recording: &Recording) -> u64 {
     recording.clock.ticks_per_second.unwrap_or(NS_PER_SECOND).max(1)
 }
 
-impl Scale {
-    /// Above zero for ticks after the end.
-    pub fn time_of(&self, ticks: u64) -> Nanos {
-        let scaled = (i128::from(ticks.wrapping_sub(self.end_ticks) as i64) * i128::from(self.factor)) >> 32;
-        scaled.clamp(DAWN.into(), (-DAWN).into()) as Nanos
+/// Nanoseconds since the Unix epoch at the end, by a recording's own clock.
+pub fn wall_ns_at_end(recording: &Recording, scale: &Scale) -> Option<u64> {
+    if recording.clock.base == ClockBase::Realtime && scale.end_ticks > 0 {
+        return (u128::from(scale.end_ticks) * u128::from(NS_PER_SECOND) / u128::from(rate_of(recording)))
+            .try_into()
+            .ok();
     }
-
-    /// The nanoseconds in a tick, rounded down.
-    pub fn resolution(&self) -> u64 {
-        self.factor >> 32
-    }
-
-    pub fn wall_ns_at_end(&self, recording: &Recording) -> Option<u64> {
-        if recording.clock.base == ClockBase::Realtime && self.end_ticks > 0 {
-            return (u128::from(self.end_ticks) * u128::from(NS_PER_SECOND) / u128::from(rate_of(recording)))
-                .try_into()
-                .ok();
-        }
-        let (ticks, wall_ns) = recording.clock.wall?;
-        wall_ns.checked_add_signed(-self.time_of(ticks))
-    }
+    let (ticks, wall_ns) = recording.clock.wall?;
+    wall_ns.checked_add_signed(-scale.time_of(ticks))
 }
 
 /// Gives each event of a ring a time later than the one before, so that order alone settles nesting.

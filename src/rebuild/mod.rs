@@ -72,7 +72,7 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
     }
     let asked = capture.window_ns.and_then(|ns| Nanos::try_from(ns).ok()).map_or(Nanos::MIN, |ns| -ns);
     timeline.start = narrow::earliest_time(&timeline.lanes).max(asked);
-    timeline
+    Timeline { scales, ..timeline }
 }
 
 fn set_end(timeline: &mut Timeline, recordings: &[Recording], scales: &[Scale]) {
@@ -88,7 +88,7 @@ fn set_end(timeline: &mut Timeline, recordings: &[Recording], scales: &[Scale]) 
             timeline.diagnostics.push(CLOCK_UNKNOWN.because(message));
         }
         if scale.is_related {
-            timeline.end_wall_ns = timeline.end_wall_ns.or(scale.wall_ns_at_end(recording));
+            timeline.end_wall_ns = timeline.end_wall_ns.or(clock::wall_ns_at_end(recording, scale));
         } else {
             timeline.diagnostics.push(CLOCKS_UNRELATED.because(format!(
                 "The clock of {recorder} cannot be related to the rest of the timeline, so its times count back from its own newest event."

@@ -62,7 +62,8 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
         }
         Ok(())
     })?;
-    let notes = json!({"diagnostics": super::json::diagnostics(timeline), "end_time": words::wall_time(timeline)});
+    let findings: Vec<_> = timeline.findings.iter().map(super::json::finding).collect();
+    let notes = json!({"findings": findings, "diagnostics": super::json::diagnostics(timeline), "end_time": words::wall_time(timeline)});
     write!(out, "\n],\n\"coretrace\":{notes},\n\"viztracer_metadata\":{{\"version\":\"1.0.0\",\"overflow\":false}}")?;
     let ftrace = timeline.ftrace.iter().filter(|&&(time, _)| time >= timeline.start);
     let ftrace: String = ftrace
@@ -115,6 +116,11 @@ fn annotations(timeline: &Timeline, thread: &Lane, pid: u32, index: usize) -> Ve
         let end = timeline.window_ns();
         span("end", words::end_label(timeline), end, end + words::end_marker_ns(timeline));
     }
+    events.extend(timeline.clues_in_window(thread).map(|(time, clue, finding)| {
+        let (name, at) = (format!("{}: {}", finding.title, clue.role), micros(timeline.offset_of(time)));
+        let args = json!({"certainty": finding.certainty.key(), "message": finding.message});
+        json!({"ph": "n", "pid": pid, "tid": tid, "ts": at, "cat": "finding", "id2": {"local": format!("{tid:#x}")}, "name": name, "args": args})
+    }));
     events
 }
 

@@ -9,6 +9,7 @@ use crate::base::text::is_active;
 use crate::format::keys::Key;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
+use crate::model::findings::{Clue, Finding};
 use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, Timeline};
 
 /// A deeper stack keeps this many frames at each end.
@@ -23,6 +24,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         command: timeline.command.as_deref(),
         signal: timeline.signal.map(|each| signal(timeline, each)),
         fault: timeline.fault.map(|each| signal(timeline, each)),
+        findings: timeline.findings.iter().map(finding).collect(),
         signature: signature::hash(&signature::describe(timeline)),
         crashed_tid: timeline.crashed_tid,
         time: words::wall_time(timeline),
@@ -65,6 +67,30 @@ pub fn path(path: &Path) -> String {
 pub fn diagnostics(timeline: &Timeline) -> Vec<report::Diagnostic<'_>> {
     let all = timeline.diagnostics.iter();
     all.map(|each| report::Diagnostic { code: &each.code, message: &each.message, remedy: &each.remedy }).collect()
+}
+
+pub fn finding(finding: &Finding) -> report::Finding<'_> {
+    report::Finding {
+        kind: finding.kind.key(),
+        certainty: finding.certainty.key(),
+        title: &finding.title,
+        message: &finding.message,
+        evidence: finding.evidence.iter().map(evidence).collect(),
+    }
+}
+
+fn evidence(clue: &Clue) -> report::Evidence<'_> {
+    let place = clue.places.first();
+    report::Evidence {
+        role: &clue.role,
+        tid: clue.tid,
+        thread: clue.thread_name.as_deref(),
+        function: place.map(|place| place.function.as_str()),
+        file: place.and_then(|place| place.file.as_deref()),
+        line: place.and_then(|place| place.line),
+        time_ns: clue.time,
+        callers: clue.places.iter().skip(1).map(|place| place.function.as_str()).collect(),
+    }
 }
 
 fn module(module: &ModuleFacts) -> report::Module<'_> {

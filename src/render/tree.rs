@@ -109,6 +109,9 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
 }
 
 pub fn write_notes(timeline: &Timeline, out: &mut dyn Write) -> io::Result<()> {
+    for (rank, finding) in timeline.findings.iter().enumerate() {
+        writeln!(out, "\n{}. {}", words::finding_heading(finding, rank), printable(&finding.message))?;
+    }
     for diagnostic in &timeline.diagnostics {
         writeln!(out, "\nNote: {} {}", printable(&diagnostic.message), printable(&diagnostic.remedy))?;
     }

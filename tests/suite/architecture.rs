@@ -30,7 +30,10 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("resolve", &["model", "read::image"]),
     ("rebuild", &["model"]),
     ("analyze", &["model"]),
-    ("render", &["model::facts", "model::timeline", "format::keys", "format::report", "format::summary"]),
+    (
+        "render",
+        &["model::facts", "model::findings", "model::timeline", "format::keys", "format::report", "format::summary"],
+    ),
     ("pipeline", &["model", "format", "read", "resolve", "rebuild", "analyze", "render"]),
     ("launch::toolchain", &[]),
     ("launch::supervise", &["pipeline"]),

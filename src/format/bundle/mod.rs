@@ -1,9 +1,10 @@
-//! `.ctb`: a saved capture with its names. It holds no memory of the process but its events.
+//! `.ctb`: a saved capture with its names. Unless asked to, it holds no bytes of the process's heap or stacks.
 //!
 //! A magic number, a version, and then MessagePack with named fields, in zstd.
 
 mod stored;
 mod v1;
+mod v2;
 
 use std::io::{self, Read, Write};
 
@@ -12,27 +13,32 @@ use crate::base::bytes::Fields;
 use crate::base::error::{Error, Result};
 use crate::base::limits::MAX_EVENT_BYTES;
 use crate::model::capture::Capture;
+use crate::model::inspection::Disclosure;
 use crate::model::names::Names;
 
 const MAGIC: &[u8; 8] = b"CTBUNDLE";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 pub fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
-pub fn write(capture: &Capture, names: &Names, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
     let mut encoder = zstd::Encoder::new(out, 3)?;
     encoder.include_checksum(true)?;
-    let stored = (v1::Capture::store(capture), v1::Names::store(names));
+    let mut inspection = capture.inspection.clone();
+    inspection.limit_to(disclosure);
+    let additions = v2::Additions { ending: Stores::store(&capture.ending), inspection: Stores::store(&inspection) };
+    let stored = (v1::Capture::store(capture), v1::Names::store(names), additions);
     encoder.write_all(&rmp_serde::to_vec_named(&stored).map_err(io::Error::other)?)?;
     encoder.finish().map(drop)
 }
 
 /// `name` is for messages.
 pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
-    if let Some(version) = bytes.u32_at(MAGIC.len()).filter(|&version| version > VERSION) {
+    let version = bytes.u32_at(MAGIC.len()).unwrap_or_default();
+    if version > VERSION {
         return Err(Error::new(
             format!("{name} is a bundle of version {version}, and this coretrace reads up to {VERSION}"),
             "update coretrace",
@@ -41,9 +47,7 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
     let decode = || {
         let unpacked = zstd::Decoder::new(bytes.get(MAGIC.len() + 4..).unwrap_or_default())?;
         let mut unpacked = io::BufReader::new(unpacked.take(MAX_EVENT_BYTES));
-        let (capture, names): (v1::Capture, v1::Names) =
-            rmp_serde::from_read(&mut unpacked).map_err(io::Error::other)?;
-        let (capture, names): (Capture, Names) = (Capture { ending: capture.ending(), ..capture.load() }, names.load());
+        let (capture, names) = load(version, &mut unpacked).map_err(io::Error::other)?;
         // The checksum comes last.
         io::copy(&mut unpacked, &mut io::sink())?;
         if names.is_consistent() {
@@ -53,4 +57,16 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
         }
     };
     decode().map_err(|error| Error::new(format!("the bundle {name} is damaged: {error}"), "copy it again"))
+}
+
+fn load(version: u32, unpacked: impl Read) -> std::result::Result<(Capture, Names), rmp_serde::decode::Error> {
+    if version < 2 {
+        let (capture, names): (v1::Capture, v1::Names) = rmp_serde::from_read(unpacked)?;
+        return Ok((Capture { ending: capture.ending(), ..capture.load() }, names.load()));
+    }
+    let (capture, names, additions): (v1::Capture, v1::Names, v2::Additions) = rmp_serde::from_read(unpacked)?;
+    Ok((
+        Capture { ending: additions.ending.load(), inspection: additions.inspection.load(), ..capture.load() },
+        names.load(),
+    ))
 }

@@ -24,7 +24,7 @@ stored!(struct Capture for capture::Capture {
     recordings: Vec<Recording>,
     modules: Vec<Module>,
     diagnostics: Vec<Diagnostic>,
-} unstored { ending });
+} unstored { ending, inspection });
 
 impl Capture {
     /// This version has no field for how the process ended. The codes of two diagnostics say it.

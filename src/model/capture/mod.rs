@@ -10,6 +10,7 @@ pub use recording::{Clock, ClockBase, History, OpenCall, RecordedTally, Recordin
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};
+use crate::model::inspection::{Disclosure, Inspection};
 
 #[derive(Debug, Default)]
 pub struct Capture {
@@ -25,8 +26,19 @@ pub struct Capture {
     pub window_ns: Option<u64>,
     pub threads: Vec<CapturedThread>,
     pub recordings: Vec<Recording>,
+    pub inspection: Inspection,
     pub modules: Vec<ModuleFacts>,
     pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Capture {
+    /// Drops every value and message that came from the process, those of its marks too.
+    pub fn forget_values(&mut self) {
+        self.inspection.limit_to(Disclosure::Nothing);
+        for history in self.recordings.iter_mut().flat_map(|recording| &mut recording.histories) {
+            history.marks.in_events.iter_mut().chain(&mut history.marks.older).for_each(|mark| mark.values.clear());
+        }
+    }
 }
 
 /// A thread that was alive at the end.

@@ -2,7 +2,9 @@
 
 mod call;
 mod lane;
+mod scale;
 mod stack;
+mod standard_library;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,10 +12,13 @@ use std::ops::Range;
 
 pub use call::{Call, End, Start};
 pub use lane::{Coverage, Gap, GapKind, Lane, Mark, StateSpan, Tally};
+pub use scale::{DAWN, Scale};
 pub use stack::{Frame, Place, Stack};
+use standard_library::is_standard_library;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState};
+use crate::model::findings::{Clue, Finding};
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
 pub type Nanos = i64;
@@ -30,6 +35,8 @@ pub struct Timeline {
     pub ending: Ending,
     pub crashed_tid: Option<u32>,
     pub is_stack_overflow: bool,
+    /// What `analyze` concluded, strongest first.
+    pub findings: Vec<Finding>,
     /// Each is the tids of threads that wait for one another's mutexes, in the order in which they wait.
     pub deadlocks: Vec<Vec<u32>>,
     /// How long a live process was stopped to be read.
@@ -37,6 +44,8 @@ pub struct Timeline {
     /// Whether the moment of the end is known. If not, the newest event stands in for it.
     pub end_is_stamped: bool,
     pub has_sampled_clock: bool,
+    /// One for each of the capture's recordings.
+    pub scales: Vec<Scale>,
     /// Nanoseconds since the Unix epoch.
     pub end_wall_ns: Option<u64>,
     /// Where the window starts. Nothing that ended before it is shown, save in a thread's last calls.
@@ -77,6 +86,10 @@ impl Function {
     /// Whether its name is the program's own words, and not a symbol.
     pub fn is_label(&self) -> bool {
         self.code == (0..0)
+    }
+
+    pub fn is_standard_library(&self) -> bool {
+        is_standard_library(&self.name, self.file.as_deref())
     }
 }
 
@@ -137,6 +150,13 @@ impl Timeline {
 
     pub fn marks_in_window<'a>(&self, thread: &'a Lane) -> &'a [Mark] {
         &thread.marks[thread.marks.partition_point(|mark| mark.time < self.start)..]
+    }
+
+    /// The evidence that lies in a thread's part of the window, each with its time and its finding.
+    pub fn clues_in_window<'a>(&'a self, thread: &'a Lane) -> impl Iterator<Item = (Nanos, &'a Clue, &'a Finding)> {
+        let all = self.findings.iter().flat_map(|finding| finding.evidence.iter().map(move |clue| (clue, finding)));
+        all.filter(|(clue, _)| clue.tid == Some(thread.tid) && !thread.is_extra)
+            .filter_map(|(clue, finding)| Some((clue.time.filter(|&time| time >= self.start)?, clue, finding)))
     }
 
     /// The thread's counters and tallies by name. Each starts with the value that it had when the window began.

@@ -41,3 +41,9 @@ pub struct Place {
     pub is_inlined: bool,
     pub is_in_program: bool,
 }
+
+impl Place {
+    pub fn is_standard_library(&self) -> bool {
+        super::is_standard_library(&self.function, self.file.as_deref())
+    }
+}

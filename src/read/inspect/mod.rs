@@ -2,12 +2,34 @@
 
 mod wait;
 
+use crate::model::facts::{Signal, Wait};
+use crate::model::inspection::Inspection;
 use crate::read::image::Image;
 use crate::read::target::{Memory, Process};
+use crate::read::unwind::Unwound;
 
 /// A stopped process, as the earlier stages have read it.
 pub struct Scene<'a> {
     pub process: &'a Process,
     pub memory: &'a dyn Memory,
     pub image: &'a Image,
+    /// One for each of the process's threads. The crashed thread's starts beneath the recorder's signal handler.
+    pub stacks: &'a [Unwound],
+    pub signal: Option<Signal>,
+    /// The index of the crashed thread.
+    pub crashed: Option<usize>,
+}
+
+impl Scene<'_> {
+    pub fn inspect(&self) -> Inspection {
+        Inspection { instruction: None }
+    }
+
+    /// One for each of the process's threads. The wait of a thread in the recorder's signal handler is not the program's.
+    pub fn waits(&self, in_recorder_handler: Option<usize>) -> Vec<Option<Wait>> {
+        let threads = self.process.threads.iter().enumerate();
+        threads
+            .map(|(index, thread)| self.wait(&thread.registers).filter(|_| Some(index) != in_recorder_handler))
+            .collect()
+    }
 }

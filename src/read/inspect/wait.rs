@@ -30,7 +30,7 @@ fn argument_registers(arch: Arch) -> [u16; 3] {
 }
 
 impl Scene<'_> {
-    pub fn wait(&self, registers: &Registers) -> Option<Wait> {
+    pub(super) fn wait(&self, registers: &Registers) -> Option<Wait> {
         let arch = self.process.arch;
         let is_held = registers.get(argument_registers(arch)[2]) == Some(SLEEP_MAGIC);
         let number = self.interrupted_call(registers).filter(|_| !is_held)?;

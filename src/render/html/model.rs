@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::calls::PackedCalls;
 use super::stack;
 use crate::base::text::printable;
+use crate::model::findings::Certainty;
 use crate::model::timeline::{Lane, Timeline};
 use crate::render::words;
 
@@ -21,7 +22,16 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
         .map(|diagnostic| json!({"message": printable(&diagnostic.message), "remedy": printable(&diagnostic.remedy)}));
     let fault = timeline.fault.map(|fault| format!("while handling {}", words::signal_sentence(timeline, fault)));
     let deadlocks = timeline.deadlocks.iter().map(|cycle| words::deadlock_sentence(cycle));
+    let findings = timeline.findings.iter().enumerate().map(|(rank, finding)| {
+        json!({
+            "heading": words::finding_heading(finding, rank),
+            "isCertain": finding.certainty == Certainty::Certain,
+            "message": printable(&finding.message),
+            "evidence": finding.evidence.iter().map(words::clue_cells).collect::<Vec<_>>(),
+        })
+    });
     json!({
+        "findings": findings.collect::<Value>(),
         "program": printable(&words::program_name(timeline)),
         "pid": timeline.pid,
         "command": timeline.command.as_deref().map(printable),

@@ -46,7 +46,7 @@ fn cases(job: &Job, writer: &mut Writer<&mut dyn Write>) -> io::Result<()> {
             &crash.program,
             &format!("{} ({})", crash.signature, shown(&crash.core)),
             "failure",
-            &crash.headline,
+            &crash.message(),
             &crash.report,
         )?;
     }

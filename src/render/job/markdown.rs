@@ -18,7 +18,11 @@ pub fn summary(job: &Job, room: usize) -> String {
         sections.push(block(&job.notes.iter().map(|note| printable(note)).collect::<Vec<_>>().join("\n")));
     }
     if job.groups().len() > 1 {
-        sections.push(block(&job.group_lines().join("\n")));
+        let causes = job.groups().into_iter().map(|group| group[0].cause.as_deref().map(printable));
+        let with_cause =
+            |(line, cause): (String, Option<_>)| cause.map_or(line.clone(), |cause| format!("{line}\n       {cause}"));
+        let lines: Vec<String> = job.group_lines().into_iter().zip(causes).map(with_cause).collect();
+        sections.push(block(&lines.join("\n")));
     }
     for group in job.groups() {
         let signal = group[0].signal.as_deref().unwrap_or("No signal");

@@ -12,6 +12,7 @@ use super::report::Report;
 use super::{json, signature, words};
 use crate::base::text::printable;
 use crate::format::summary;
+use crate::model::findings::Certainty;
 use crate::model::timeline::{Lane, Timeline};
 
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub struct Crash {
     pid: Option<u32>,
     signal: Option<String>,
     headline: String,
+    /// The message of the strongest finding, marked if that is only a suspect.
+    cause: Option<String>,
     signature: String,
     place: Option<(String, u32)>,
     report: String,
@@ -48,11 +51,20 @@ impl Crash {
                 .fault
                 .or(timeline.signal)
                 .map_or(words::without_signal(timeline).into(), |signal| words::signal_sentence(timeline, signal)),
+            cause: timeline.findings.first().map(|finding| match finding.certainty {
+                Certainty::Certain => finding.message.clone(),
+                Certainty::Suspect => format!("Suspect: {}", finding.message),
+            }),
             signature: signature::describe(timeline),
             place: place.and_then(|place| place.file.clone().zip(place.line)),
             report: anstream::adapter::strip_str(&Report { timeline, files: &files }.to_string()).to_string(),
             files,
         }
+    }
+
+    /// The cause if one was found, and then the signal.
+    fn message(&self) -> String {
+        self.cause.as_ref().map_or(self.headline.clone(), |cause| format!("{cause} ({})", self.headline))
     }
 }
 
@@ -97,6 +109,7 @@ impl Job {
             program: &crash.program,
             pid: crash.pid,
             signal: crash.signal.as_deref(),
+            cause: crash.cause.as_deref(),
             signature: signature::hash(&crash.signature),
             file: crash.place.as_ref().map(|(file, _)| file.as_str()),
             line: crash.place.as_ref().map(|&(_, line)| line),

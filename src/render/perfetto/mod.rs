@@ -155,6 +155,21 @@ impl Writer<'_> {
         Ok(())
     }
 
+    fn clues(&mut self, thread: &Lane, parent: u64) {
+        let (timeline, mut track) = (self.timeline, None);
+        for (time, clue, finding) in timeline.clues_in_window(thread) {
+            let event = TrackEvent {
+                kind: proto::INSTANT,
+                track_uuid: *track.get_or_insert_with(|| self.named_track("findings", parent)),
+                name: Some(format!("{}: {}", finding.title, clue.role)),
+                categories: vec!["finding".into()],
+                annotations: vec![text("certainty", finding.certainty.key()), text("message", &finding.message)],
+                ..TrackEvent::default()
+            };
+            self.event(timeline.offset_of(time), &untimed(event));
+        }
+    }
+
     fn preamble(&mut self) {
         let timeline = self.timeline;
         let functions = || (1..).zip(&timeline.functions);
@@ -186,6 +201,10 @@ impl Writer<'_> {
         notes.extend(
             (1..).zip(&timeline.diagnostics).map(|(number, each)| text(&format!("note {number}"), &each.message)),
         );
+        let findings = timeline.findings.iter().enumerate();
+        notes.extend(findings.map(|(rank, each)| {
+            text(&format!("finding {}", rank + 1), &format!("{}. {}", words::finding_heading(each, rank), each.message))
+        }));
         let (track, end) = (self.named_track("end", PROCESS_TRACK), timeline.window_ns());
         self.slice(track, "end", words::end_label(timeline), end..end + words::end_marker_ns(timeline), notes);
     }
@@ -202,6 +221,7 @@ impl Writer<'_> {
             timeline.states_in_window(thread).map(|each| (each.state.label(), each.span.clone())),
         );
         self.marks(thread, track_uuid)?;
+        self.clues(thread, track_uuid);
 
         let end = untimed(TrackEvent { kind: proto::SLICE_END, track_uuid, ..TrackEvent::default() });
         let mut plain_begins = vec![Vec::new(); if thread.calls.is_empty() { 0 } else { timeline.functions.len() }];

@@ -1,5 +1,6 @@
 //! The report: one screen for a person. It is styled with ANSI codes, which the caller strips off a terminal.
 
+mod findings;
 mod fold;
 mod last_calls;
 mod scheduling;
@@ -53,6 +54,7 @@ impl Display for Report<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let timeline = self.timeline;
         self.headline(out)?;
+        findings::write(&timeline.findings, out)?;
         let all = timeline.lanes_by_interest();
         if let Some((focus, others)) = all.split_first() {
             self.source_line(&focus[0], out)?;

@@ -1,32 +1,22 @@
 //! The wording that the outputs share.
 
-mod short_name;
+mod finding;
 mod signal;
 mod wait;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use short_name::short_name;
+pub use finding::{clue_cells, finding_heading};
 pub use signal::{signal_meaning, signal_sentence};
 pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};
 
+pub use crate::base::duration::duration;
 use crate::base::files::name_of;
+pub use crate::base::short_name::short_name;
 use crate::base::text::printable;
 use crate::model::facts::{Ending, FoundBy, NamedValue};
 use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, Start, Timeline};
-
-/// Three significant digits.
-pub fn duration(ns: u64) -> String {
-    let (value, unit) = match ns {
-        0..1000 => return format!("{ns} ns"),
-        1000..999_500 => (ns as f64 / 1e3, "µs"),
-        999_500..999_500_000 => (ns as f64 / 1e6, "ms"),
-        _ => (ns as f64 / 1e9, "s"),
-    };
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
-    format!("{value:.decimals$} {unit}")
-}
 
 /// Whether it may have begun before its start, or gone on after its end.
 fn may_be_longer(timeline: &Timeline, call: &Call) -> bool {

@@ -18,6 +18,7 @@ import { byId } from './dom.js';
  *   marks: Mark[], counters: Counter[], values: Record<number, string>}} ThreadFacts
  * @typedef {ThreadFacts & {index: number, calls: Calls, moments: Mark[]}} Thread
  * @typedef {{thread: Thread, call: number}} CallRef
+ * @typedef {{heading: string, isCertain: boolean, message: string, evidence: string[][]}} Finding
  *
  * @typedef {object} Model
  * @property {string} program
@@ -27,6 +28,7 @@ import { byId } from './dom.js';
  * @property {string | null} signal
  * @property {string} withoutSignal
  * @property {string[]} alarms
+ * @property {Finding[]} findings
  * @property {string} endName
  * @property {string} endLabel
  * @property {number} start

@@ -1,4 +1,4 @@
-// The top of the page: what happened, the diagnostics, and a thread's final stack.
+// The top of the page: what happened and why, the diagnostics, and a thread's final stack.
 import { showFrame } from './details.js';
 import { byId, element, badges, pickableRow } from './dom.js';
 import { formatCount, threadTitle } from './format.js';
@@ -7,7 +7,16 @@ import { goToCall } from './navigation.js';
 import { sourceLines } from './source.js';
 import { update } from './state.js';
 
-/** @import { Frame, Thread } from './model.js' */
+/** @import { Finding, Frame, Thread } from './model.js' */
+
+/** The strongest finding is open, and the others open on a click. @param {Finding} finding @param {number} rank */
+function findingItem({ heading, isCertain, message, evidence }, rank) {
+  const rows = evidence.map((cells) => element('tr', '', ...cells.map((cell, column) => element('td', column === 3 ? 'name' : 'faint', cell))));
+  const title = element('summary', isCertain ? 'alarm' : 'note', heading);
+  const details = element('details', '', title, element('p', '', message), element('table', '', element('tbody', '', ...rows)));
+  details.toggleAttribute('open', rank === 0);
+  return element('li', '', details);
+}
 
 function showHeadline() {
   const headline = model.signal ?? model.withoutSignal;
@@ -17,6 +26,7 @@ function showHeadline() {
   byId('process').title = model.command ?? '';
   byId('headline').append(element('span', model.signal ? 'alarm' : '', headline));
   byId('alarms').append(...model.alarms.map((alarm) => element('p', 'alarm', alarm)));
+  byId('findings').append(...model.findings.map(findingItem));
   for (const { message, remedy } of model.diagnostics) {
     byId('diagnostics').append(element('li', '', element('span', 'note', message), ' ', element('span', 'faint', remedy)));
   }

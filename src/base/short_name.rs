@@ -5,7 +5,7 @@ pub fn short_name(name: &str) -> String {
     if name.starts_with('[') {
         return name.into();
     }
-    let outline = without_brackets(&name.replace("(anonymous namespace)::", ""));
+    let outline = outline(name);
     let (path, operator) = outline.split_at(operator_position(&outline).unwrap_or(outline.len()));
     let is_qualifier = |word: &&str| ["const", "volatile", "&", "&&"].contains(word);
     let path = path.rsplit(' ').find(|word| !is_qualifier(word)).unwrap_or_default();
@@ -15,6 +15,11 @@ pub fn short_name(name: &str) -> String {
         short if short.is_empty() => name.into(),
         short => short,
     }
+}
+
+/// Every scope and the return type, without template arguments or parameters.
+pub fn outline(name: &str) -> String {
+    without_brackets(&name.replace("(anonymous namespace)::", ""))
 }
 
 /// Where the last scope starts, if it is an operator, whose name may hold spaces.

@@ -1,0 +1,122 @@
+//! What every kind of finding works from, and the ways in which they all speak of threads, times and code.
+
+use rustc_hash::FxHashSet;
+
+use crate::base::duration::duration;
+use crate::base::files::name_of;
+use crate::base::short_name::short_name;
+use crate::model::capture::Capture;
+use crate::model::findings::Clue;
+use crate::model::inspection::Inspection;
+use crate::model::names::Names;
+use crate::model::timeline::{Call, Function, Lane, Nanos, Place, Timeline};
+
+/// How many functions a clue lists: its own, and the nearest callers.
+const MAX_PLACES: usize = 4;
+
+pub struct Case<'a> {
+    pub timeline: &'a Timeline,
+    pub capture: &'a Capture,
+    pub inspection: &'a Inspection,
+    pub names: &'a Names,
+    /// The file names of the program, and of the libraries that have recorded functions.
+    own_modules: FxHashSet<String>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(timeline: &'a Timeline, capture: &'a Capture, names: &'a Names) -> Self {
+        let functions =
+            names.functions.iter().zip(&names.properties).filter(|(_, properties)| properties.is_instrumented);
+        let mut recorded: Vec<u64> = functions.map(|(function, _)| function.code.start).collect();
+        recorded.sort_unstable();
+        let own = timeline.modules.iter().filter(|module| {
+            let first = recorded.get(recorded.partition_point(|&start| start < module.start));
+            first.is_some_and(|&start| start < module.end) || Some(&module.path) == timeline.program.as_ref()
+        });
+        let own_modules = own.map(|module| name_of(module.path.as_ref())).collect();
+        Self { timeline, capture, inspection: &capture.inspection, names, own_modules }
+    }
+
+    /// The time of a reading of the clock of coretrace's own recorder.
+    pub fn time_of(&self, ticks: u64) -> Option<Nanos> {
+        let own = self.capture.recordings.iter().position(|recording| recording.recorder == "coretrace")?;
+        Some(self.timeline.scales.get(own)?.time_of(ticks).min(0))
+    }
+
+    /// The first lane of the thread that the process knows by this tid. A live thread goes before an exited namesake.
+    pub fn lane_of(&self, inner_tid: u32) -> Option<&'a Lane> {
+        self.timeline.lanes.iter().find(|lane| lane.inner_tid == inner_tid)
+    }
+
+    /// The inlined functions at one of the inspection's code addresses, innermost first, and then the function itself.
+    pub fn places_at(&self, code_address: u64) -> &'a [Place] {
+        let places = self.names.sites.get(&code_address).map_or(0..0, |site| site.places.clone());
+        &self.names.places[places.start as usize..places.end as usize]
+    }
+
+    /// Whether the program's authors wrote it, and not those of the C library, a language's library or the recorder.
+    pub fn is_own(&self, place: &Place) -> bool {
+        let is_in_own_module = place.module.as_ref().is_none_or(|module| self.own_modules.contains(module));
+        let has_source = self.timeline.source_of(place.file.as_ref()).is_some();
+        let is_recorder = ["coretrace_", "__wrap_"].iter().any(|prefix| place.function.starts_with(prefix));
+        (is_in_own_module || has_source) && !is_recorder && !place.is_standard_library()
+    }
+
+    /// The first few of `places` that are the program's own. If none is, the first stands in.
+    pub fn own_places<'b>(&self, places: impl IntoIterator<Item = &'b Place>) -> Vec<Place> {
+        let mut places = places.into_iter().peekable();
+        let first = places.peek().copied();
+        let own: Vec<Place> = places.filter(|place| self.is_own(place)).take(MAX_PLACES).cloned().collect();
+        if own.is_empty() { first.into_iter().cloned().collect() } else { own }
+    }
+
+    /// Where a thread was at the end, from its blamed frame outwards.
+    pub fn final_clue(&self, role: &str, lane: &Lane) -> Clue {
+        let frames = lane.stack.as_ref().map_or(&[][..], |stack| &stack.frames[stack.blamed.unwrap_or(0)..]);
+        let places = self.own_places(frames.iter().take(256).map(|frame| self.timeline.place(frame)));
+        clue(role, lane, lane.has_crashed.then_some(0), places)
+    }
+
+    /// The function of a lane's call and then its callers, each with the line at which it begins.
+    pub fn places_of_call(&self, lane: &Lane, index: usize) -> Vec<Place> {
+        let mut depth = lane.calls[index].depth + 1;
+        let is_caller = |call: &&Call| call.depth < depth && std::mem::replace(&mut depth, call.depth) > 0;
+        let chain = lane.calls[..=index].iter().rev().filter(is_caller).take(lane.calls[index].depth as usize + 1);
+        let place = |call: &Call| {
+            let Function { name, file, line, .. } = self.timeline.function(call.function).clone();
+            Place { function: name, file, line, ..Place::default() }
+        };
+        chain.map(place).collect()
+    }
+
+    /// Such as `73 µs before the crash`.
+    pub fn before_end(&self, time: Nanos) -> String {
+        let end = match (self.timeline.end_is_stamped, self.timeline.signal) {
+            (false, _) => "the newest event",
+            (true, Some(_)) => "the crash",
+            (true, None) => "the snapshot",
+        };
+        format!("{} before {end}", duration(time.unsigned_abs()))
+    }
+}
+
+pub fn clue(role: &str, lane: &Lane, time: Option<Nanos>, places: Vec<Place>) -> Clue {
+    Clue { role: role.into(), tid: (lane.tid != 0).then_some(lane.tid), thread_name: lane.name.clone(), time, places }
+}
+
+impl Clue {
+    /// Such as `thread 12 "reaper"`.
+    pub(super) fn thread(&self) -> String {
+        match (self.tid, &self.thread_name) {
+            (Some(tid), Some(name)) => format!("thread {tid} \"{name}\""),
+            (Some(tid), None) => format!("thread {tid}"),
+            (None, Some(name)) => format!("thread \"{name}\""),
+            (None, None) => "an unknown thread".into(),
+        }
+    }
+
+    /// The short name of the function in which it happened.
+    pub(super) fn function(&self) -> String {
+        self.places.first().map_or("an unknown function".into(), |place| short_name(&place.function))
+    }
+}

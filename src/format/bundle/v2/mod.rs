@@ -1,0 +1,21 @@
+//! Version 2 of the bundle: the two parts of version 1, and these additions as a third. docs/bundle-format.md describes it.
+
+mod instruction;
+
+use serde::{Deserialize, Serialize};
+
+use super::stored::{Stores, stored};
+use crate::model::{facts, inspection};
+use instruction::Instruction;
+
+#[derive(Serialize, Deserialize)]
+pub struct Additions {
+    pub ending: Ending,
+    pub inspection: Inspection,
+}
+
+stored!(enum Ending for facts::Ending { Evident as Evident, Unexplained as Unexplained, TimedOut as TimedOut });
+
+stored!(struct Inspection for inspection::Inspection {
+    instruction: Option<Instruction>,
+});

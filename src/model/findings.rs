@@ -1,0 +1,45 @@
+//! What coretrace concludes about the cause, with the evidence for it. docs/findings.md explains each kind.
+
+use crate::model::timeline::{Nanos, Place};
+
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub kind: FindingKind,
+    pub certainty: Certainty,
+    /// A few words for a heading, such as `use after free`.
+    pub title: String,
+    /// Whole sentences that stand alone, and name every function, thread, variable, lock and file involved.
+    /// It may hold text from the process, so outputs escape it.
+    pub message: String,
+    pub evidence: Vec<Clue>,
+}
+
+/// Among findings of equal certainty, a kind that comes earlier here says more about the cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FindingKind {
+    NullPointer,
+    BadPointer,
+    BadDivision,
+    StoreToGlobal,
+    UnusualCalls,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Certainty {
+    /// The record proves it.
+    Certain,
+    /// It fits the record, and so might something else.
+    Suspect,
+}
+
+/// One thing that happened, on which a finding rests.
+#[derive(Debug, Clone, Default)]
+pub struct Clue {
+    /// What happened, in a word or two, such as `freed`.
+    pub role: String,
+    pub tid: Option<u32>,
+    pub thread_name: Option<String>,
+    pub time: Option<Nanos>,
+    /// The function in which it happened, and then that function's callers.
+    pub places: Vec<Place>,
+}

@@ -1,0 +1,104 @@
+//! The instruction at which the crashed thread faulted, and where its bad operand came from.
+
+#[derive(Debug, Clone)]
+pub struct FaultingInstruction {
+    pub pc: u64,
+    pub operation: Operation,
+    /// What it tried to read, write or jump to, also where the CPU does not tell.
+    pub address: Option<u64>,
+    pub obstacle: Obstacle,
+    /// The source expression for what it tried to read or write, such as `user->age`.
+    pub target: Option<String>,
+    /// `None` where the instruction has no operand to blame, as when its address is a constant.
+    pub operand: Option<Operand>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    Read,
+    Write,
+    /// A call or a jump through a pointer.
+    Jump,
+    Return,
+    Divide,
+}
+
+/// Why the operation failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Obstacle {
+    Unmapped,
+    /// No process can have the address, because its upper bits are not all equal.
+    Impossible,
+    /// The page is mapped, and its permissions forbid the operation.
+    Forbidden,
+    Misaligned,
+    /// The address is in a mapping of this file, and the file has no bytes for it.
+    PastEndOfFile(String),
+    ZeroDivisor,
+    QuotientTooLarge,
+}
+
+/// The value that made the instruction fault: a pointer, an index or a divisor.
+#[derive(Debug, Clone)]
+pub struct Operand {
+    /// `None` where values are withheld.
+    pub value: Option<u64>,
+    pub look: Look,
+    /// Where the value was kept on its way to the instruction, the latest place first.
+    pub holders: Vec<Holder>,
+    /// An address in the function that returned the value, if that is where it came from.
+    pub returned_by: Option<u64>,
+    /// The instructions that store to the global from which the value was loaded, if it was.
+    pub stores: Vec<Store>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Look {
+    Zero,
+    /// Its bytes are printable characters.
+    Text,
+    /// A pattern that tools write over memory that must not be used. The text says whose pattern it is.
+    Poison(String),
+    /// It is an index that leads away from a good pointer.
+    Index,
+    Ordinary,
+}
+
+/// A variable or a field that held the value.
+#[derive(Debug, Clone, Default)]
+pub struct Holder {
+    /// As the source would spell it, such as `session->peer`. `None` without debug information.
+    pub expression: Option<String>,
+    /// An instruction of the function in which the expression has that meaning.
+    pub code_address: u64,
+    /// The memory from which the value was loaded, where that is known.
+    pub address: Option<u64>,
+    pub is_global: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Store {
+    pub code_address: u64,
+    /// Whether the instruction stores a constant, and that constant is the bad value.
+    pub stores_the_value: bool,
+}
+
+impl FaultingInstruction {
+    /// The memory from which the bad operand was loaded, other than a stack slot.
+    pub fn loaded_from(&self) -> Option<&Holder> {
+        self.operand.as_ref()?.holders.iter().find(|holder| holder.address.is_some())
+    }
+
+    pub(super) fn code_addresses(&self) -> Vec<u64> {
+        let Some(Operand { holders, returned_by, stores, .. }) = &self.operand else { return vec![self.pc] };
+        let (holders, stores) =
+            (holders.iter().map(|each| each.code_address), stores.iter().map(|each| each.code_address));
+        holders.chain(stores).chain(*returned_by).chain([self.pc]).collect()
+    }
+
+    /// An impossible address goes too. The kernel does not report it, and it is usually data that overwrote a pointer.
+    pub(super) fn forget_values(&mut self) {
+        self.operand.iter_mut().for_each(|operand| operand.value = None);
+        self.address.take_if(|_| self.obstacle == Obstacle::Impossible);
+    }
+}

@@ -1,0 +1,38 @@
+//! The facts that were read from a process's memory for the sake of findings. None of them is worded yet.
+
+mod instruction;
+
+pub use instruction::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation, Store};
+
+#[derive(Debug, Clone, Default)]
+pub struct Inspection {
+    pub instruction: Option<FaultingInstruction>,
+}
+
+/// How much of the process's private data may be shown or stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Disclosure {
+    /// No value and no message.
+    Nothing,
+    /// Nothing that was copied from the program's heap or stacks. This is what a bundle holds by default.
+    NoMemory,
+    #[default]
+    Everything,
+}
+
+impl Inspection {
+    /// The addresses of instructions that findings may speak of, which therefore need names and lines.
+    /// A return address must be given less one.
+    pub fn code_addresses(&self) -> Vec<u64> {
+        let Self { instruction } = self;
+        instruction.iter().flat_map(FaultingInstruction::code_addresses).collect()
+    }
+
+    /// Drops what may not be disclosed.
+    pub fn limit_to(&mut self, disclosure: Disclosure) {
+        let Self { instruction } = self;
+        if disclosure < Disclosure::Everything {
+            instruction.iter_mut().for_each(FaultingInstruction::forget_values);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Turns one recording's ticks into the timeline's time.
+
+use super::Nanos;
+
+/// Further back than any uptime, and far from overflow.
+pub const DAWN: Nanos = -(1 << 60);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Scale {
+    pub end_ticks: u64,
+    /// Nanoseconds per tick, with 32 bits of fraction.
+    pub factor: u64,
+    /// False if the recording's end is only its own newest event, while other recordings have another end.
+    pub is_related: bool,
+}
+
+impl Scale {
+    /// Above zero for ticks after the end.
+    pub fn time_of(&self, ticks: u64) -> Nanos {
+        let scaled = (i128::from(ticks.wrapping_sub(self.end_ticks) as i64) * i128::from(self.factor)) >> 32;
+        scaled.clamp(DAWN.into(), (-DAWN).into()) as Nanos
+    }
+
+    /// The nanoseconds in a tick, rounded down.
+    pub fn resolution(&self) -> u64 {
+        self.factor >> 32
+    }
+}

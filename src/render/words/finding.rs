@@ -1,0 +1,26 @@
+//! The wording around a finding's own message.
+
+use super::{duration, short_location, short_name};
+use crate::base::text::printable;
+use crate::model::findings::{Certainty, Clue, Finding};
+
+/// Such as `Cause: use after free (certain)`. `rank` is the finding's place among them all, from 0.
+pub fn finding_heading(finding: &Finding, rank: usize) -> String {
+    let title = printable(&finding.title);
+    match finding.certainty {
+        Certainty::Certain if rank == 0 => format!("Cause: {title} (certain)"),
+        Certainty::Certain => format!("Also: {title} (certain)"),
+        Certainty::Suspect => format!("Suspect: {title}"),
+    }
+}
+
+/// A row of evidence: what happened, when, in which thread, in which functions, and at which line.
+pub fn clue_cells(clue: &Clue) -> [String; 5] {
+    let time = clue.time.map(|time| if time == 0 { "0".into() } else { format!("-{}", duration(time.unsigned_abs())) });
+    let name = clue.thread_name.as_ref().map(|name| format!("\"{name}\""));
+    let thread: Vec<String> = clue.tid.map(|tid| tid.to_string()).into_iter().chain(name).collect();
+    let functions: Vec<String> = clue.places.iter().map(|place| short_name(&place.function)).collect();
+    let location = clue.places.first().and_then(|place| short_location(place.file.as_ref(), place.line));
+    [clue.role.clone(), time.unwrap_or_default(), thread.join(" "), functions.join(" ‹ "), location.unwrap_or_default()]
+        .map(|cell| printable(&cell).into())
+}
