@@ -7,6 +7,7 @@ mod join;
 mod jumps;
 mod lane;
 mod marks;
+mod matching;
 mod narrow;
 mod nest;
 mod pairing;

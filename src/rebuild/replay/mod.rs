@@ -4,6 +4,7 @@
 //! out from under another takes no more than an earlier end for the other.
 
 mod depthless;
+mod shadow_only;
 
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ use crate::model::timeline::{Call, End, FunctionId, Gap, GapKind, Nanos, Start};
 /// A call that has not ended yet.
 #[derive(Clone, Copy)]
 pub struct Open {
-    /// Into `Replay::calls`.
+    /// Its index in `Replay::calls`.
     pub index: usize,
     pub function: FunctionId,
     pub depth: Option<u16>,
@@ -39,13 +40,14 @@ pub struct Replay<'a> {
     pub names: &'a Names,
     history: &'a History,
     scale: Scale,
-    /// Those whose entry is in the ring, in order.
+    /// The calls whose entry is in the ring, in order.
     pub calls: Vec<Call>,
-    /// Those whose entry is not.
+    /// The calls that are known only from their return, the shadow stack or the ring of slow calls.
     pub inferred: Vec<Call>,
     pub open: Vec<Open>,
+    /// How many calls of each function are open, so that a return need not search for one that is not.
     open_counts: Vec<u32>,
-    /// By depth.
+    /// The calls on the shadow stack, indexed by their depth.
     shadow: Vec<Option<ShadowCall<'a>>>,
     /// When the present run of events began, and what is known of a call that started before it.
     pub floor: (Nanos, Start),
@@ -53,7 +55,7 @@ pub struct Replay<'a> {
     pub distant_readings: Vec<Range<Nanos>>,
     pub last_event: Option<Nanos>,
     pub clues: Clues,
-    /// Each with its index in `Marks::in_events`.
+    /// The time of each mark, with the mark's index in `Marks::in_events`.
     pub marks: Vec<(Nanos, usize)>,
     /// Under XRay: the function to which the outermost known call returned.
     returned_to: Option<FunctionId>,
@@ -144,7 +146,7 @@ impl<'a> Replay<'a> {
         self.returned_to = None;
     }
 
-    /// The recorder says which calls outlived it.
+    /// Passes over a pause. The event that ends a pause gives the depth from which calls ended during it.
     fn cross_pause(&mut self, first_ended: Option<u16>, end: Nanos) {
         let start = self.last_event.map_or(DAWN, |time| time + 1);
         self.close_from_depth(first_ended.unwrap_or(u16::MAX), start, End::Lost);
@@ -264,6 +266,7 @@ impl<'a> Replay<'a> {
     /// A call that returns now and whose entry is not in the ring.
     fn without_entry(&self, function: FunctionId, end: Nanos, ended: End) -> Call {
         let (floor, started) = self.floor;
+        // Inside a call whose entry was seen, a callee's entry cannot have been lost with the older events.
         let is_within_known_call = self.open.last().is_some_and(|open| self.calls[open.index].start > floor);
         match started {
             Start::BeforeRing | Start::InGap if !is_within_known_call => {
@@ -284,32 +287,5 @@ impl<'a> Replay<'a> {
             ended: End::Observed,
             ..Call::open(function, time - 1, Start::Unrecorded)
         });
-    }
-
-    /// The calls that only the shadow stack knows, outermost first.
-    pub fn shadow_only(&self) -> impl Iterator<Item = (&OpenCall, Call)> {
-        let mut previous = DAWN;
-        // Ties move events by nanoseconds, which must not put a caller after its callee.
-        let first_in_ring = self.gaps.first().filter(|gap| gap.kind == GapKind::Overwritten).map(|gap| gap.span.end);
-        let first_ticks = self.history.events.first().map_or(0, |event| event.ticks);
-        let last_ticks = self.history.events.iter().rev().map(|event| event.ticks).find(|&ticks| ticks != 0);
-        self.shadow.iter().flatten().filter(|shadow| !shadow.is_in_ring).filter_map(
-            move |&ShadowCall { call, .. }| {
-                let latest = first_in_ring.filter(|_| call.ticks <= first_ticks).unwrap_or(0).min(-1);
-                let earliest = self
-                    .last_event
-                    .filter(|_| Some(call.ticks) > last_ticks)
-                    .map_or(previous, |last| previous.max(last + 1));
-                previous = self.scale.time_of(call.ticks).min(latest).max(earliest);
-                let is_estimated = self.history.is_sampled && sampled::is_estimate(call.ticks);
-                Some((
-                    call,
-                    Call {
-                        is_estimated,
-                        ..Call::open(*self.names.function_at.get(&call.address)?, previous, Start::Observed)
-                    },
-                ))
-            },
-        )
     }
 }
