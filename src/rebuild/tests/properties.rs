@@ -5,12 +5,12 @@ use std::ops::Range;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::rebuild;
 use crate::model::capture::{
     Capture, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls,
 };
 use crate::model::names::{CodeProperties, Names};
 use crate::model::timeline::{Call, End, Function, FunctionId, Start};
+use crate::rebuild::rebuild;
 
 const FUNCTIONS: u64 = 5;
 
