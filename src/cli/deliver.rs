@@ -126,7 +126,7 @@ impl Filing {
         with_extensions(&self.out.join(stem), DEFAULT_OUTPUTS.iter().chain([&BUNDLE]))
     }
 
-    /// Writes them without replacing those of another crash: pids repeat, above all in containers.
+    /// Writes a crash's files without replacing those of another crash. Pids repeat, above all in containers.
     pub fn file(&self, evidence: Evidence, reading: &Reading, prefix: &str) -> Result<Delivered> {
         let name = format!("{prefix}{}", evidence.process_name());
         let stems = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));

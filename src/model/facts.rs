@@ -57,9 +57,9 @@ pub enum ModuleStatus {
 /// An executable or library of the process.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ModuleFacts {
-    /// As the process knew it.
+    /// The path by which the process knew the module.
     pub path: String,
-    /// The file that was read for it.
+    /// The file that was read for the module, which may be a copy elsewhere.
     pub file: Option<String>,
     pub build_id: Option<String>,
     pub start: u64,

@@ -13,7 +13,7 @@ use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Place, Stac
 pub struct JoinableFrame {
     pub function: Option<FunctionId>,
     pub is_inlined: bool,
-    /// Found by rule, not by guess.
+    /// Whether unwind information led to the frame, and not a guess from the frame pointer.
     pub is_sure: bool,
     memory: Option<Range<u64>>,
 }

@@ -12,7 +12,7 @@
 use crate::model::names::Names;
 use crate::model::timeline::{Call, End, FunctionId, Nanos};
 
-/// Both in order.
+/// The times, in order, that hint at when an exception left calls behind.
 #[derive(Default)]
 pub struct Clues {
     pub throws: Vec<Nanos>,

@@ -67,7 +67,7 @@ pub fn rebuild(
     Marked { gaps, ..pairing.marked }
 }
 
-/// No two have the same time.
+/// The older marks and then those in the ring, with times that strictly rise.
 fn in_order<'a>(
     marks: &'a capture::Marks,
     timed: &[(Nanos, usize)],

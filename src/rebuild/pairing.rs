@@ -19,7 +19,7 @@ impl<'a> Living<'a> {
         let same_tid = self.by_tid.get(&history.tid).copied();
         let same_pointer = history.thread_pointer.and_then(|pointer| self.by_pointer.get(&pointer)).copied();
         match history.has_exited {
-            // Its last destructors may still be running.
+            // A thread is marked as exited before its last destructors have run, so it may still have a stack.
             true => same_pointer.filter(|thread| thread.tid == history.tid),
             false => {
                 same_pointer.or(same_tid.filter(|thread| thread.thread_pointer.and(history.thread_pointer).is_none()))
@@ -40,7 +40,7 @@ pub fn pair<'a>(capture: &'a Capture, scales: &[Scale], is_stack_overflow: bool)
         let has_same_tids = recording.histories.iter().any(|history| living.by_tid.contains_key(&history.tid));
         let mut taken = FxHashSet::default();
         for history in recording.histories.iter().rev() {
-            // Of the recorders of calls, each has one ring for a thread, so a second is an earlier thread's.
+            // A recorder of calls has one ring for each thread. A second match is the ring of an earlier thread with that tid.
             let live = living.thread_of(history).filter(|thread| taken.insert(thread.tid) || history.has_only_marks());
             let is_gone = history.thread_pointer.is_none() && history.tid != 0 && has_same_tids;
             all.push(LaneSources {

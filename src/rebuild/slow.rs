@@ -13,7 +13,7 @@ use crate::model::capture::{EventKind, History, SlowCall};
 use crate::model::names::Names;
 use crate::model::timeline::{Call, End, Gap, GapKind, Start};
 
-/// The innermost first.
+/// The slow calls that ended at exactly these ticks, innermost first.
 pub fn ending_at(history: &History, ticks: u64) -> &[SlowCall] {
     let calls = history.slow.as_ref().map_or(&[][..], |slow| &slow.calls);
     let from = &calls[calls.partition_point(|call| call.end_ticks < ticks)..];

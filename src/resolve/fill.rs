@@ -49,7 +49,7 @@ pub fn fill(stored: &mut Names, fresh: &Names) {
         }
     }
     if has_gained {
-        // What still stands is about a module that is still without its file.
+        // A stored diagnostic stays only if resolving again gave it too, because its module still lacks a file.
         let still_stands =
             |old: &crate::base::diagnostic::Diagnostic| fresh.diagnostics.iter().any(|new| new.message == old.message);
         stored.diagnostics.retain(still_stands);

@@ -10,7 +10,7 @@ use crate::model::names::{CodeProperties, Names};
 use crate::model::timeline::Function;
 use crate::read::image::{Image, Module};
 
-/// Call it once the code addresses have their functions.
+/// Gives each label a name. A label that is a code address takes its function, so resolve those addresses first.
 pub fn name<'a>(names: &mut Names, labels: impl Iterator<Item = &'a Label>, image: &Image) {
     let mut by_text = FxHashMap::default();
     for label in labels {

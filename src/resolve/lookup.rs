@@ -9,7 +9,7 @@ use crate::read::image::{Module, SourceFrame, demangle};
 #[derive(Default)]
 pub struct Batch<'a> {
     pub module: Option<&'a Module>,
-    /// With whether the address is in a function that logs its calls.
+    /// The addresses in events, each with whether it lies in a function that logs its calls.
     pub recorded: Vec<(u64, bool)>,
     pub on_stacks: Vec<u64>,
     pub reads_lines: bool,
@@ -20,7 +20,7 @@ pub struct Lookup {
     pub address: u64,
     pub function: Function,
     pub properties: CodeProperties,
-    /// As stored, for the function and its aliases.
+    /// The mangled names of the function and of its aliases.
     pub symbols: Vec<String>,
     pub frames: Vec<SourceFrame>,
 }

@@ -18,7 +18,7 @@ use crate::read::image::{Image, Module, SourceFrame, demangle};
 pub use fill::fill;
 use lookup::{Batch, Lookup, offset_name};
 
-/// clang's hooks jump to the last two, and so leave no frame of their own.
+/// The functions that recorders add to a call. clang's hooks jump to the last two, and leave no frame of their own.
 const HOOKS: [&str; 10] = [
     "__xray_FunctionTailExit",
     "__xray_ArgLoggerEntry",

@@ -5,9 +5,9 @@ use crate::model::facts::NamedValue;
 
 #[derive(Debug, Default)]
 pub struct Marks {
-    /// Those that the history's events refer to.
+    /// The marks that the history's events refer to, by their index here.
     pub in_events: Vec<RecordedMark>,
-    /// Those from before the first event, in order.
+    /// The marks from before the ring's first event, in order. The recorder keeps copies of marks for longer.
     pub older: Vec<RecordedMark>,
     /// Whether `older` goes back to the thread's first mark.
     pub older_are_whole: bool,
@@ -17,7 +17,7 @@ pub struct Marks {
 pub struct RecordedMark {
     pub ticks: u64,
     pub kind: MarkKind,
-    /// An end without one ends the innermost span.
+    /// An end that has no label ends the innermost span.
     pub label: Option<Label>,
     pub values: Vec<NamedValue>,
 }
@@ -40,7 +40,7 @@ pub enum Label {
 }
 
 impl Marks {
-    /// Returns the event that stands for it.
+    /// Keeps the mark, and returns the event that stands for it in the history.
     pub fn add(&mut self, mark: RecordedMark) -> Event {
         let event = Event::new(EventKind::Mark, None, self.in_events.len() as u64, mark.ticks);
         self.in_events.push(mark);

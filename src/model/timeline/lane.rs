@@ -30,7 +30,7 @@ pub struct Lane {
     /// In order.
     pub marks: Vec<Mark>,
     pub tallies: Vec<Tally>,
-    /// What `Call::values` counts in.
+    /// The values of the lane's spans. `Call::values` is a position in this list.
     pub span_values: Vec<Vec<NamedValue>>,
     /// What is doubtful about this lane alone. It joins the timeline's diagnostics if the lane is among those selected.
     pub diagnostics: Vec<Diagnostic>,
@@ -56,7 +56,7 @@ impl Mark {
 #[derive(Debug)]
 pub struct Tally {
     pub kind: TallyKind,
-    /// Each with the count until then.
+    /// Times, each with the count until then.
     pub samples: Vec<(Nanos, u64)>,
 }
 
@@ -104,7 +104,7 @@ pub enum GapKind {
 }
 
 impl Lane {
-    /// The newest among a thread's lanes.
+    /// The time of the newest event in any of a thread's lanes.
     pub fn last_event_of(lanes: &[Self]) -> Option<Nanos> {
         lanes.iter().filter(|lane| !lane.has_own_clock()).filter_map(|lane| lane.coverage.as_ref()?.last_event).max()
     }
@@ -128,7 +128,7 @@ impl Lane {
         readings.get(readings.partition_point(|between| between.end <= time)).filter(|between| between.start < time)
     }
 
-    /// Before this, only its slow calls are kept.
+    /// The time before which only the lane's slow calls are kept.
     pub fn detail_start(&self) -> Option<Nanos> {
         self.coverage.as_ref()?.gaps.iter().find(|gap| gap.kind == GapKind::SlowCallsOnly).map(|gap| gap.span.end)
     }

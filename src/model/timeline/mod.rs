@@ -54,7 +54,7 @@ pub struct Timeline {
     pub places: Vec<Place>,
     /// The crashed thread comes first. A thread with several rings has an entry for each, in a row.
     pub lanes: Vec<Lane>,
-    /// By the path in the debug information.
+    /// The text of source files, by their path in the debug information.
     pub sources: BTreeMap<String, Source>,
     /// The scheduler events that the threads' states come from.
     pub ftrace: Vec<(Nanos, FtraceLine)>,
@@ -71,7 +71,7 @@ impl FunctionId {
     }
 }
 
-/// Or the name of a mark or a span, which has no code.
+/// A function of the process, or the name of a mark or a span, which has no code.
 #[derive(Debug, Clone, Default)]
 pub struct Function {
     /// `module+0x1234` if it has no symbol.

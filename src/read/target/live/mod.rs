@@ -159,7 +159,7 @@ impl Live {
     }
 }
 
-/// Some containers refuse the fast call and allow the file.
+/// Falls back on /proc/PID/mem, because some containers refuse `process_vm_readv` and allow that file.
 fn read_memory(tid: u32, file: &File, address: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     let remote = [RemoteIoVec { base: address as usize, len: length }];
