@@ -30,6 +30,7 @@
 #define CORETRACE_THREAD_FRAMES 512
 #define CORETRACE_SLOW_CALLS 8192
 #define CORETRACE_MARKS 2048
+#define CORETRACE_HISTORY_SIZE 503808 /* 492 KiB */
 #define CORETRACE_THREAD_RING (CORETRACE_THREAD_FRAMES + (4096 + CORETRACE_SLOW_CALLS + CORETRACE_MARKS) * CORETRACE_FRAME_SIZE)
 
 /* The sampled clock is read for one event in this many. The others repeat the reading, with its lowest bit set. */
@@ -65,6 +66,7 @@ enum coretrace_problem {
     CORETRACE_BAD_SLOW_US = 16,
     CORETRACE_BAD_SKIP = 32,
     CORETRACE_BAD_PERF = 64,
+    CORETRACE_BAD_HISTORY = 128,
     CORETRACE_SKIP_TRIED = 1 << 16,
     CORETRACE_SKIP_NO_SYMBOLS = 1 << 17,
     CORETRACE_SKIP_REFUSED = 1 << 18,
@@ -170,6 +172,8 @@ struct coretrace_thread {
     uint32_t tracks_offset; /* They follow the ring. 0 without CORETRACE_PERF. */
     uint32_t track_capacity;
 
+    _Alignas(128) uint32_t history_offset; /* See history/history_layout.h. 0 if the thread keeps none. */
+
     _Alignas(CORETRACE_THREAD_FRAMES) struct coretrace_frame frames[CORETRACE_MAX_DEPTH + 2];
     struct coretrace_slow_call slow_calls[CORETRACE_SLOW_CALLS];
     struct coretrace_mark marks[CORETRACE_MARKS];
@@ -226,7 +230,8 @@ struct coretrace_process {
     uint32_t snapshot_ms;
     uint16_t perf_errors[2]; /* Why software and hardware events were refused, as errno values. */
     uint64_t wall_less_monotonic_ns;
-    uint32_t reserved[18];
+    uint32_t reserved[16];
+    struct coretrace_process_history *history; /* Null if none is kept. */
     char command[256];
 
     /* Not read from outside. */
@@ -252,6 +257,8 @@ CORETRACE_FIELD_AT(coretrace_thread, top_limit, CORETRACE_THREAD_TOP_LIMIT);
 CORETRACE_FIELD_AT(coretrace_thread, slow_ticks, CORETRACE_THREAD_SLOW_TICKS);
 CORETRACE_FIELD_AT(coretrace_thread, recent_ticks, CORETRACE_THREAD_RECENT_TICKS);
 CORETRACE_FIELD_AT(coretrace_thread, marks_offset, 256);
+CORETRACE_FIELD_AT(coretrace_thread, history_offset, 384);
+CORETRACE_FIELD_AT(coretrace_process, history, 248);
 CORETRACE_FIELD_AT(coretrace_process, command, 256);
 CORETRACE_FIELD_AT(coretrace_process, owner, 512);
 CORETRACE_FIELD_AT(coretrace_process, modules, 1024);

@@ -1,6 +1,15 @@
 /* Starts this copy of the recorder before any constructor of its executable or library. */
 #include "intercept.h"
 
+#include "../history/history.h"
+
+/* A library can be unloaded, so no other module may call its watchers. */
+#ifndef IN_SHARED_LIBRARY
+#define WATCHES_EVERY_MODULE true
+#else
+#define WATCHES_EVERY_MODULE false
+#endif
+
 static void start(int count, char **arguments, char **environment) {
     (void)count;
 #ifndef __GLIBC__
@@ -10,6 +19,7 @@ static void start(int count, char **arguments, char **environment) {
     int saved = errno;
     struct coretrace_module own;
     if (coretrace_join(arguments, environment, __real_sigaction) && coretrace_add_module(&own)) {
+        coretrace_start_history(WATCHES_EVERY_MODULE);
         coretrace_start_counting(&own);
         coretrace_skip_functions(&own);
     }

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::harness::Sandbox;
 
 /// The folders of `recorder/`, lowest first. A file may use its own layer and the lower ones.
-const LAYERS: &[&str] = &["runtime/base/", "runtime/events/", "runtime/owner/", "runtime/module/", "intercept/"];
+const LAYERS: &[&str] =
+    &["runtime/base/", "runtime/events/", "runtime/owner/", "runtime/module/", "history/", "intercept/"];
 
 fn layer_of(file: &str) -> usize {
     LAYERS.iter().position(|layer| file.starts_with(layer)).unwrap_or_else(|| panic!("{file} is in no layer"))

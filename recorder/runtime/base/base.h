@@ -73,6 +73,7 @@ struct coretrace_settings {
     char folder[PATH_ROOM];
     char skip[PATH_ROOM];
     char counts[PATH_ROOM];
+    bool keeps_history;
 };
 
 typedef int coretrace_sigaction_function(int signo, const struct sigaction *action, struct sigaction *old);
@@ -159,6 +160,8 @@ IN_HOOK static inline uint64_t coretrace_ticks(void) {
 static inline struct coretrace_track *coretrace_tracks_of(const struct coretrace_thread *thread) {
     return (struct coretrace_track *)((char *)thread + thread->tracks_offset);
 }
+
+static inline uint32_t coretrace_history_size(void) { return coretrace_settings.keeps_history ? CORETRACE_HISTORY_SIZE : 0; }
 
 static inline uint32_t coretrace_tid(void) { return (uint32_t)syscall(SYS_gettid); }
 

@@ -50,7 +50,7 @@ bool coretrace_is_block(const void *address, uint64_t magic) {
 }
 
 size_t coretrace_thread_size(uint64_t ring_size) {
-    return CORETRACE_THREAD_RING + ring_size + (coretrace_settings.uses_perf ? CORETRACE_TRACKS * sizeof(struct coretrace_track) : 0);
+    return CORETRACE_THREAD_RING + ring_size + coretrace_history_size() + (coretrace_settings.uses_perf ? CORETRACE_TRACKS * sizeof(struct coretrace_track) : 0);
 }
 
 /* The rest of the block has never been written. */

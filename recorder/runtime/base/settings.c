@@ -7,7 +7,7 @@
 #define MIN_RING_SIZE (4 * KIB)
 #define MAX_RING_SIZE (KIB * KIB * KIB)
 
-struct coretrace_settings coretrace_settings = {.ring_size = KIB * KIB, .exited_threads = 16, .slow_us = 20};
+struct coretrace_settings coretrace_settings = {.ring_size = KIB * KIB, .exited_threads = 16, .slow_us = 20, .keeps_history = true};
 
 /* getenv does not work yet when an executable's recorder starts. */
 static const char *value_of(char **environment, const char *name) {
@@ -89,5 +89,8 @@ uint32_t coretrace_read_settings(char **environment) {
     text = value_of(environment, "CORETRACE_PERF");
     coretrace_settings.uses_perf = strcmp(text, "1") == 0;
     if (*text && !coretrace_settings.uses_perf && strcmp(text, "0") != 0) problems |= CORETRACE_BAD_PERF;
+    text = value_of(environment, "CORETRACE_HISTORY");
+    coretrace_settings.keeps_history = strcmp(text, "0") != 0;
+    if (*text && coretrace_settings.keeps_history && strcmp(text, "1") != 0) problems |= CORETRACE_BAD_HISTORY;
     return problems;
 }

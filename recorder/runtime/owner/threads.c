@@ -105,7 +105,8 @@ static struct coretrace_thread *new_thread(uint64_t ring_size) {
     thread->slow_capacity = CORETRACE_SLOW_CALLS;
     thread->marks_offset = offsetof(struct coretrace_thread, marks);
     thread->mark_capacity = CORETRACE_MARKS;
-    thread->tracks_offset = coretrace_settings.uses_perf ? CORETRACE_THREAD_RING + (uint32_t)ring_size : 0;
+    thread->history_offset = coretrace_history_size() ? CORETRACE_THREAD_RING + (uint32_t)ring_size : 0;
+    thread->tracks_offset = coretrace_settings.uses_perf ? CORETRACE_THREAD_RING + (uint32_t)ring_size + coretrace_history_size() : 0;
     thread->track_capacity = CORETRACE_TRACK_SAMPLES;
     thread->is_sampled = coretrace_settings.is_sampled;
     /* With a sampled clock, any short call may seem to be the slow one. */
@@ -167,9 +168,10 @@ struct coretrace_thread *coretrace_current_thread(void) {
 static void carry_over(const struct coretrace_thread *old, struct coretrace_thread *thread) {
     struct coretrace_block_header header = thread->header;
     uint64_t ring_size = thread->ring_size;
-    uint32_t tracks_offset = thread->tracks_offset;
+    uint32_t tracks_offset = thread->tracks_offset, history_offset = thread->history_offset;
     memcpy(thread, old, CORETRACE_THREAD_RING);
     thread->tracks_offset = tracks_offset;
+    thread->history_offset = history_offset; /* What it held begins anew. */
     if (tracks_offset) memcpy(coretrace_tracks_of(thread), coretrace_tracks_of(old), header.size - tracks_offset);
     thread->header = header;
     thread->ring_size = ring_size;

@@ -16,7 +16,7 @@ use crate::read::ring::{Crash, Snapshot, plausible_rate};
 use crate::read::target::{Memory, Moment};
 
 /// In the order of their bits in `problems`.
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 8] = [
     "CORETRACE_RING_SIZE",
     "CORETRACE_EXITED_THREADS",
     "CORETRACE_DIR",
@@ -24,6 +24,7 @@ const SETTINGS: [&str; 7] = [
     "CORETRACE_SLOW_US",
     "CORETRACE_SKIP",
     "CORETRACE_PERF",
+    "CORETRACE_HISTORY",
 ];
 
 const SKIP_TRIED: u32 = 1 << 16;

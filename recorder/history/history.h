@@ -1,0 +1,98 @@
+/* History: who allocated, freed, locked, signalled, threw and unmapped, and which library calls failed.
+
+   Nothing here changes how a program is linked. At start-up, redirect.c points the slots through which modules
+   call these functions at watchers, which take a note and call what the slot would have led to. A watcher makes no
+   system call, takes no lock, leaves errno alone and never gives a thread its block. */
+#ifndef CORETRACE_HISTORY_H
+#define CORETRACE_HISTORY_H
+
+#include "../runtime/events/events.h"
+#include "history_layout.h"
+
+#pragma GCC visibility push(hidden)
+
+enum coretrace_import_rule {
+    CORETRACE_ANY_DEFINITION, /* The name is reserved, so whatever defines it has the standard's arguments. */
+    CORETRACE_ALLOCATES,      /* The same, and the heap's history is incomplete without it. */
+    CORETRACE_ALLOCATOR_ONLY, /* It allocates if it is defined beside malloc. Elsewhere the name may mean anything. */
+    CORETRACE_LIBC_ONLY,      /* Outside the C library, the name may mean anything. */
+    CORETRACE_OWN_CALLS_ONLY, /* The same, and the function acts on the module that its return address is in. */
+};
+
+/* A list of these ends with a null name. */
+struct coretrace_import {
+    const char *name;
+    void (*watcher)(void);
+    void (**real)(void);
+    enum coretrace_import_rule rule;
+};
+
+/* sites.c */
+extern struct coretrace_process_history *coretrace_history;
+bool coretrace_follow_thread(struct coretrace_thread *thread);
+uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct coretrace_pace *pace);
+
+/* heap.c, locks.c, throws.c and library_calls.c */
+extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[], coretrace_library_imports[];
+void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller);
+
+/* redirect.c */
+void coretrace_start_history(bool in_every_module);
+
+#pragma GCC visibility pop
+
+/* Readers hide the frames of functions with this prefix. */
+#define WATCHER(name) coretrace_watch_##name
+#define REAL(name) ((__typeof__(&WATCHER(name)))real_##name)
+#define RETURN_ADDRESS() ((uint64_t)(uintptr_t)__builtin_return_address(0))
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define OUT_OF_LINE static __attribute__((noinline))
+
+/* Begins a watcher's definition. Its body calls the real function as REAL(name). */
+#define WATCH(result, name, parameters) \
+    static void (*real_##name)(void);   \
+    static result WATCHER(name) parameters
+#define IMPORT(name, rule) {#name, (void (*)(void))WATCHER(name), &real_##name, rule}
+
+ALWAYS_INLINE struct coretrace_thread_history *coretrace_history_of(struct coretrace_thread *thread) {
+    return (struct coretrace_thread_history *)((char *)thread + thread->history_offset);
+}
+
+/* Null if the thread keeps none. The open calls are looked up again only if the thread has written an event since.
+   Do not keep the result across the real call, from which a fiber may return on another thread. */
+ALWAYS_INLINE struct coretrace_thread_history *coretrace_own_history(void) {
+    struct coretrace_thread *thread = coretrace_known_thread();
+    if (__builtin_expect(!thread || !thread->history_offset, 0)) return NULL;
+    struct coretrace_thread_history *history = coretrace_history_of(thread);
+    if (__builtin_expect(history->written != thread->written + 1, 0) && !coretrace_follow_thread(thread)) return NULL;
+    return history;
+}
+
+/* Reading the clock costs more than the rest of a note, so in a hot loop most calls go without. */
+ALWAYS_INLINE struct coretrace_site coretrace_paced_site(struct coretrace_thread_history *history, struct coretrace_pace *pace, uint64_t caller) {
+    uint64_t ticks = __builtin_expect(--pace->countdown > 0, 1) ? pace->estimate : coretrace_read_pace(history, pace);
+    return (struct coretrace_site){caller | history->stack, ticks};
+}
+
+ALWAYS_INLINE struct coretrace_site coretrace_exact_site(const struct coretrace_thread_history *history, uint64_t caller) {
+    return (struct coretrace_site){caller | history->stack, coretrace_ticks() & ~CORETRACE_IS_ESTIMATE};
+}
+
+ALWAYS_INLINE uint64_t coretrace_tagged(const void *address, uint64_t tag) {
+    return coretrace_address_in((uintptr_t)address) | tag << CORETRACE_TAG_SHIFT;
+}
+
+ALWAYS_INLINE uint64_t coretrace_slot_for(uint64_t key, unsigned bits) { return key * 0x9e3779b97f4a7c15ULL >> (64 - bits); }
+
+/* Replaces what `table` has on the object. */
+ALWAYS_INLINE void coretrace_note_act(struct coretrace_act *table, const void *object, uint64_t caller) {
+    volatile struct coretrace_act *act = &table[coretrace_slot_for(coretrace_tagged(object, 0), CORETRACE_ACT_BITS)];
+    act->object = 0; /* Also when this thread cannot be named: an older entry would pass for the last. */
+    const struct coretrace_thread_history *history = coretrace_own_history();
+    if (!history) return;
+    act->site = coretrace_exact_site(history, caller);
+    act->tid = coretrace_known_thread()->tid;
+    act->object = coretrace_tagged(object, 0);
+}
+
+#endif

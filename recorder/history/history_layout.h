@@ -1,0 +1,141 @@
+/* What the recorder keeps of the heap, locks and library calls. docs/ring-format.md explains it.
+   As in layout.h, fields may be appended, and none may move or change its meaning. */
+#ifndef CORETRACE_HISTORY_LAYOUT_H
+#define CORETRACE_HISTORY_LAYOUT_H
+
+#include "../layout.h"
+
+#define CORETRACE_HISTORY_MAGIC 0x747369686374c0deULL
+
+/* Each word that holds an address has it in its low 48 bits. */
+#define CORETRACE_TAG_SHIFT 48
+#define CORETRACE_HEAP_KIND_SHIFT 62
+#define CORETRACE_IS_ESTIMATE 1ULL
+
+/* Where and when the program made a call. */
+struct coretrace_site {
+    uint64_t callers; /* The return address, and in bits 48-61 the index of the traced calls that were open, or 0. */
+    uint64_t ticks;   /* With CORETRACE_IS_ESTIMATE set, the call came at this time or later. */
+};
+
+#define CORETRACE_STACKS 16384
+#define CORETRACE_STACK_DEPTH 7
+
+struct coretrace_stack {
+    uint64_t hash;                             /* 0 while the slot is free. */
+    uint64_t functions[CORETRACE_STACK_DEPTH]; /* Innermost first. */
+};
+
+enum coretrace_heap_kind { CORETRACE_ALLOCATED, CORETRACE_FREED, CORETRACE_DELETED, CORETRACE_REALLOCATED };
+
+/* A size from CORETRACE_LARGE_SIZE up is rounded down: that bit, a shift in bits 10-14, and the size's top ten bits. */
+#define CORETRACE_LARGE_SIZE 0x8000
+
+struct coretrace_heap_event {
+    uint64_t block;             /* The address, and an allocation's size in bits 48-63. */
+    struct coretrace_site site; /* The top two bits of `callers` are the kind. */
+};
+
+enum coretrace_lock_kind { CORETRACE_MUTEX = 1, CORETRACE_READ_LOCK, CORETRACE_WRITE_LOCK, CORETRACE_CONDITION };
+
+struct coretrace_hold {
+    uint64_t lock; /* The address, and the kind from bit 48. */
+    struct coretrace_site site;
+};
+
+/* The last thing that happened to an object, in a table that is indexed by a hash of its address. */
+struct coretrace_act {
+    uint64_t object; /* 0 while the entry is being written. */
+    struct coretrace_site site;
+    uint32_t tid;
+    uint32_t reserved;
+};
+
+#define CORETRACE_NAME_ROOM 128
+
+/* A library call that failed, or that changed what addresses mean. */
+struct coretrace_library_call {
+    struct coretrace_site site; /* Its ticks are 0 while the entry is being written. */
+    uint64_t address;
+    uint64_t length;
+    uint32_t tid;
+    int32_t error; /* 0 if the call succeeded, or does not set errno. */
+    int32_t descriptor;
+    char function[20];
+    char name[CORETRACE_NAME_ROOM]; /* A path, or the name that was looked up. A long one keeps its end. */
+};
+
+/* How often one kind of call reads the clock. Not read from outside. */
+struct coretrace_pace {
+    uint64_t estimate;
+    uint64_t read_ticks;
+    int32_t countdown;
+    uint32_t quick_readings;
+};
+
+/* Enough for 10,000 blocks to be allocated and freed after the one that matters. */
+#define CORETRACE_HEAP_EVENTS 20480
+#define CORETRACE_HOLDS 64
+#define CORETRACE_RELEASE_BITS 6
+#define CORETRACE_FAILURES 32
+
+/* Part of a thread's block, at its `history_offset`. */
+struct coretrace_thread_history {
+    uint64_t started_ticks; /* The thread's. While the two differ, nothing else here is valid. */
+    uint32_t next_heap_event;
+    uint32_t heap_laps;
+    uint32_t hold_count;
+    uint32_t failure_count;
+    uint64_t awaited; /* The lock or condition that the thread is waiting for with no timeout, as in a hold. */
+
+    /* Not read from outside. */
+    uint64_t written; /* One more than the thread's, when `stack` was found. */
+    uint64_t stack;
+    uint64_t deleting; /* What operator delete was given, while it runs. */
+    uint64_t is_in_new;
+    struct coretrace_pace heap_pace, lock_pace;
+
+    _Alignas(128) struct coretrace_site wait_site; /* Of a wait for a condition. */
+    uint64_t wait_mutex;
+    uint64_t since_ticks; /* Nothing is known of earlier times. */
+
+    _Alignas(256) uint64_t release_ticks[1 << CORETRACE_RELEASE_BITS]; /* The last unlock, by a hash of the mutex. */
+    struct coretrace_hold holds[CORETRACE_HOLDS];
+    struct coretrace_library_call failures[CORETRACE_FAILURES];
+    struct coretrace_heap_event heap[CORETRACE_HEAP_EVENTS];
+};
+
+#define CORETRACE_ACT_BITS 10
+#define CORETRACE_CHANGES 256
+#define CORETRACE_DESCRIPTORS 256
+
+enum coretrace_allocator { CORETRACE_NO_ALLOCATOR, CORETRACE_GLIBC_ALLOCATOR, CORETRACE_OTHER_ALLOCATOR };
+
+/* A block of its own, which the registry's `history` points to. */
+struct coretrace_process_history {
+    struct coretrace_block_header header;
+    uint64_t unmapping_count;
+    uint64_t file_change_count;
+    uint8_t allocator;
+    uint8_t misses_allocations; /* Some code or some thread allocates where the recorder does not see it. */
+
+    _Alignas(64) struct coretrace_act signals[1 << CORETRACE_ACT_BITS]; /* By condition variable. */
+    struct coretrace_act throws[1 << CORETRACE_ACT_BITS];               /* By exception object. */
+    struct coretrace_library_call unmappings[CORETRACE_CHANGES];        /* munmap, mremap and dlclose. */
+    struct coretrace_library_call file_changes[CORETRACE_CHANGES];      /* Files that were mapped or truncated. */
+    struct coretrace_stack stacks[CORETRACE_STACKS];
+
+    /* Not read from outside. The path that each descriptor was last opened with. */
+    struct coretrace_descriptor {
+        int32_t number;
+        char path[CORETRACE_NAME_ROOM];
+    } descriptors[CORETRACE_DESCRIPTORS];
+};
+
+_Static_assert(sizeof(struct coretrace_library_call) == 192, "library call");
+_Static_assert(sizeof(struct coretrace_thread_history) <= CORETRACE_HISTORY_SIZE, "thread history");
+CORETRACE_FIELD_AT(coretrace_thread_history, wait_site, 128);
+CORETRACE_FIELD_AT(coretrace_thread_history, release_ticks, 256);
+CORETRACE_FIELD_AT(coretrace_process_history, signals, 64);
+
+#endif

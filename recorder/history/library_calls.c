@@ -1,0 +1,219 @@
+/* Library calls that fail with a result that crashes whoever uses it, and those that change what an address means. */
+#include "history.h"
+
+#include <fcntl.h>
+#include <link.h>
+#include <sys/mman.h>
+
+/* musl makes these macros for the plain names. */
+#undef open64
+#undef openat64
+#undef mmap64
+#undef ftruncate64
+#undef truncate64
+
+#define NO_DESCRIPTOR (-1)
+#define MAX_NAME_LENGTH 4096
+#define ELLIPSIS_LENGTH 3
+
+/* Volatile, so that the loops do not become calls of string functions, which the program may have replaced. */
+OUT_OF_LINE void copy_end_of(volatile char *to, size_t room, const volatile char *from) {
+    size_t length = 0;
+    while (from && length < MAX_NAME_LENGTH && from[length]) length++;
+    size_t dropped = length < room ? 0 : length - (room - 1), at = 0;
+    for (; dropped + at < length; at++) to[at] = (char)(dropped && at < ELLIPSIS_LENGTH ? '.' : from[dropped + at]);
+    to[at] = 0;
+}
+
+struct call {
+    const char *function;
+    uint64_t caller;
+    const char *name;
+    uint64_t address, length;
+    int descriptor, error;
+};
+
+OUT_OF_LINE void fill(volatile struct coretrace_library_call *entry, const struct coretrace_thread_history *history, const struct call *call) {
+    struct coretrace_site site = coretrace_exact_site(history, call->caller);
+    entry->site.ticks = 0;
+    entry->site.callers = site.callers;
+    entry->address = call->address;
+    entry->length = call->length;
+    entry->tid = coretrace_known_thread()->tid;
+    entry->error = call->error;
+    entry->descriptor = call->descriptor;
+    copy_end_of(entry->function, sizeof entry->function, call->function);
+    copy_end_of(entry->name, sizeof entry->name, call->name);
+    entry->site.ticks = site.ticks;
+}
+
+/* With these errors, the kernel may not have read the path, so it may not be readable. */
+static bool may_be_unreadable(int error) { return error == EFAULT || error == EINVAL || error == ENOSYS || error == EPERM; }
+
+__attribute__((noinline)) void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller) {
+    struct coretrace_thread_history *history = coretrace_own_history();
+    if (!history) return;
+    struct call call = {function, caller, may_be_unreadable(error) ? NULL : name, 0, length, NO_DESCRIPTOR, error};
+    fill(&history->failures[history->failure_count++ % CORETRACE_FAILURES], history, &call);
+}
+
+OUT_OF_LINE void note_change(struct coretrace_library_call *ring, uint64_t *count, const struct call *call) {
+    const struct coretrace_thread_history *history = coretrace_own_history();
+    if (history) fill(&ring[__atomic_fetch_add(count, 1, __ATOMIC_RELAXED) % CORETRACE_CHANGES], history, call);
+}
+
+static void note_unmapping(const char *function, const char *name, uint64_t address, uint64_t length, uint64_t caller) {
+    struct call call = {function, caller, name, address, length, NO_DESCRIPTOR, 0};
+    note_change(coretrace_history->unmappings, &coretrace_history->unmapping_count, &call);
+}
+
+static struct coretrace_descriptor *slot_of(int descriptor) { return &coretrace_history->descriptors[(unsigned)descriptor % CORETRACE_DESCRIPTORS]; }
+
+/* Closing is not watched, so the path is that of an earlier file if this one was opened by some other call. */
+static const char *path_of(int descriptor) { return slot_of(descriptor)->number == descriptor ? slot_of(descriptor)->path : NULL; }
+
+OUT_OF_LINE void note_file_change(const char *function, const char *path, int descriptor, uint64_t address, uint64_t length, uint64_t caller) {
+    struct call call = {function, caller, path, address, length, descriptor, 0};
+    note_change(coretrace_history->file_changes, &coretrace_history->file_change_count, &call);
+}
+
+OUT_OF_LINE int opened(const char *function, int descriptor, const char *path, int flags, uint64_t caller) {
+    if (descriptor < 0) {
+        coretrace_note_failure(function, path, 0, errno, caller);
+        return descriptor;
+    }
+    slot_of(descriptor)->number = descriptor;
+    copy_end_of(slot_of(descriptor)->path, CORETRACE_NAME_ROOM, path);
+    if (flags & O_TRUNC) note_file_change(function, path, NO_DESCRIPTOR, 0, 0, caller);
+    return descriptor;
+}
+
+/* Both ABIs pass the optional mode where they would pass a fixed argument. `shown` is the name in the source. */
+#define WATCH_OPEN(name, shown)                                                              \
+    WATCH(int, name, (const char *path, int flags, unsigned mode)) {                         \
+        int descriptor = ((int (*)(const char *, int, ...))real_##name)(path, flags, mode);  \
+        return opened(shown, descriptor, path, flags, RETURN_ADDRESS());                     \
+    }
+#define WATCH_OPENAT(name)                                                                                \
+    WATCH(int, name, (int folder, const char *path, int flags, unsigned mode)) {                          \
+        int descriptor = ((int (*)(int, const char *, int, ...))real_##name)(folder, path, flags, mode);  \
+        return opened("openat", descriptor, path, flags, RETURN_ADDRESS());                               \
+    }
+#define WATCH_FOPEN(name)                                                                       \
+    WATCH(void *, name, (const char *path, const char *mode)) {                                 \
+        void *stream = REAL(name)(path, mode);                                                  \
+        if (!stream) coretrace_note_failure("fopen", path, 0, errno, RETURN_ADDRESS());         \
+        else if (mode[0] == 'w') note_file_change("fopen", path, NO_DESCRIPTOR, 0, 0, RETURN_ADDRESS()); \
+        return stream;                                                                          \
+    }
+/* For a function of up to two words that returns null. `subject` and `error` say what it failed on, and why. */
+#define WATCH_LOOKUP(name, subject, error)                                                \
+    WATCH(void *, name, (const char *first, const char *second)) {                        \
+        void *result = REAL(name)(first, second);                                         \
+        if (!result) coretrace_note_failure(#name, subject, 0, error, RETURN_ADDRESS());  \
+        return result;                                                                    \
+    }
+#define WATCH_MMAP(name)                                                                                         \
+    WATCH(void *, name, (void *hint, size_t length, int protection, int flags, int descriptor, int64_t offset)) { \
+        void *start = REAL(name)(hint, length, protection, flags, descriptor, offset);                           \
+        const char *path = flags & MAP_ANONYMOUS ? NULL : path_of(descriptor);                                   \
+        if (start == MAP_FAILED) coretrace_note_failure("mmap", path, length, errno, RETURN_ADDRESS());          \
+        else if (!(flags & MAP_ANONYMOUS)) note_file_change("mmap", path, descriptor, (uintptr_t)start, length, RETURN_ADDRESS()); \
+        return start;                                                                                            \
+    }
+#define WATCH_FTRUNCATE(name)                                                                                            \
+    WATCH(int, name, (int descriptor, int64_t length)) {                                                                 \
+        int result = REAL(name)(descriptor, length);                                                                     \
+        if (result == 0) note_file_change("ftruncate", path_of(descriptor), descriptor, 0, (uint64_t)length, RETURN_ADDRESS()); \
+        else coretrace_note_failure("ftruncate", path_of(descriptor), (uint64_t)length, errno, RETURN_ADDRESS());        \
+        return result;                                                                                                   \
+    }
+#define WATCH_TRUNCATE(name)                                                                                    \
+    WATCH(int, name, (const char *path, int64_t length)) {                                                      \
+        int result = REAL(name)(path, length);                                                                  \
+        if (result == 0) note_file_change("truncate", path, NO_DESCRIPTOR, 0, (uint64_t)length, RETURN_ADDRESS()); \
+        return result;                                                                                          \
+    }
+
+WATCH_OPEN(open, "open")
+WATCH_OPEN(open64, "open")
+WATCH_OPEN(__open_2, "open")
+WATCH_OPEN(__open64_2, "open")
+WATCH_OPEN(shm_open, "shm_open")
+WATCH_OPENAT(openat)
+WATCH_OPENAT(openat64)
+WATCH_FOPEN(fopen)
+WATCH_FOPEN(fopen64)
+WATCH_LOOKUP(fdopen, NULL, errno)
+WATCH_LOOKUP(popen, first, errno)
+WATCH_LOOKUP(opendir, first, errno)
+WATCH_LOOKUP(realpath, first, errno)
+WATCH_LOOKUP(getenv, first, 0)
+WATCH_LOOKUP(getpwnam, first, 0)
+WATCH_LOOKUP(getgrnam, first, 0)
+WATCH_LOOKUP(gethostbyname, first, 0)
+WATCH_LOOKUP(dlopen, first, 0)
+WATCH_LOOKUP(dlsym, second, 0)
+WATCH_MMAP(mmap)
+WATCH_MMAP(mmap64)
+WATCH_FTRUNCATE(ftruncate)
+WATCH_FTRUNCATE(ftruncate64)
+WATCH_TRUNCATE(truncate)
+WATCH_TRUNCATE(truncate64)
+
+/* Noted first: another thread may fault as soon as the pages are gone. The call fails only if it is misaligned. */
+WATCH(int, munmap, (void *start, size_t length)) {
+    note_unmapping("munmap", NULL, (uintptr_t)start, length, RETURN_ADDRESS());
+    return REAL(munmap)(start, length);
+}
+
+WATCH(void *, mremap, (void *start, size_t length, size_t new_length, int flags, void *wanted)) {
+    void *moved = ((void *(*)(void *, size_t, size_t, int, ...))real_mremap)(start, length, new_length, flags, wanted);
+    size_t kept = moved == start ? new_length : 0;
+    if (moved == MAP_FAILED) coretrace_note_failure("mremap", NULL, new_length, errno, RETURN_ADDRESS());
+    else if (kept < length) note_unmapping("mremap", NULL, (uintptr_t)start + kept, length - kept, RETURN_ADDRESS());
+    return moved;
+}
+
+#ifdef __GLIBC__ /* musl never unloads a library. */
+struct closing {
+    const struct link_map *handle;
+    uint64_t caller;
+};
+
+static int note_if_closing(struct dl_phdr_info *module, size_t size, void *context) {
+    (void)size;
+    const struct closing *closing = context;
+    if (module->dlpi_name != closing->handle->l_name) return 0;
+    uint64_t start = UINT64_MAX, end = 0;
+    for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
+        if (segment->p_type != PT_LOAD) continue;
+        if (segment->p_vaddr < start) start = segment->p_vaddr;
+        if (segment->p_vaddr + segment->p_memsz > end) end = segment->p_vaddr + segment->p_memsz;
+    }
+    note_unmapping("dlclose", module->dlpi_name, module->dlpi_addr + start, end - start, closing->caller);
+    return 1;
+}
+
+/* The library may stay, for another user. A reader sees that from the mappings. */
+WATCH(int, dlclose, (void *handle)) {
+    /* The loader's list is walked under a lock that dlclose also takes. */
+    if (handle) dl_iterate_phdr(note_if_closing, &(struct closing){handle, RETURN_ADDRESS()});
+    return REAL(dlclose)(handle);
+}
+#endif
+
+#define FROM_LIBC(name) IMPORT(name, CORETRACE_LIBC_ONLY)
+
+const struct coretrace_import coretrace_library_imports[] = {
+    FROM_LIBC(open), FROM_LIBC(open64), FROM_LIBC(__open_2), FROM_LIBC(__open64_2), FROM_LIBC(shm_open),
+    FROM_LIBC(openat), FROM_LIBC(openat64), FROM_LIBC(fopen), FROM_LIBC(fopen64), FROM_LIBC(fdopen),
+    FROM_LIBC(popen), FROM_LIBC(opendir), FROM_LIBC(realpath), FROM_LIBC(getenv), FROM_LIBC(getpwnam),
+    FROM_LIBC(getgrnam), FROM_LIBC(gethostbyname), FROM_LIBC(mmap), FROM_LIBC(mmap64), FROM_LIBC(munmap),
+    FROM_LIBC(mremap), FROM_LIBC(ftruncate), FROM_LIBC(ftruncate64), FROM_LIBC(truncate), FROM_LIBC(truncate64),
+    IMPORT(dlopen, CORETRACE_OWN_CALLS_ONLY), IMPORT(dlsym, CORETRACE_OWN_CALLS_ONLY),
+#ifdef __GLIBC__
+    FROM_LIBC(dlclose),
+#endif
+    {0},
+};

@@ -1,0 +1,186 @@
+/* Sends modules' calls to the watchers, by writing to the slots that their PLTs jump through.
+
+   The linker's --wrap would change the program: `free` would have another address in each module, a variable named
+   `truncate` would become a function, and the program's own wrappers would clash with ours. A PLT's slot is only ever
+   jumped through, so nothing can tell. A slot is left alone wherever it is not certain where it leads. */
+#include "history.h"
+#include "symbols.h"
+
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#ifdef __x86_64__
+#define CALL_SLOT R_X86_64_JUMP_SLOT
+#define ADDRESS_SLOT R_X86_64_GLOB_DAT
+#else
+#define CALL_SLOT R_AARCH64_JUMP_SLOT
+#define ADDRESS_SLOT R_AARCH64_GLOB_DAT
+#endif
+
+static const struct coretrace_import *const IMPORTS[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports};
+#define EACH_IMPORT(import)                                        \
+    for (size_t list = 0; list < sizeof IMPORTS / sizeof *IMPORTS; list++) \
+        for (const struct coretrace_import *(import) = IMPORTS[list]; (import)->name; (import)++)
+
+struct plan {
+    bool in_every_module;
+    const Elf64_Phdr *libc, *allocator;
+    uint64_t prefixes[16]; /* A bit for each hash of a watched name's first letters. Most names are rejected by it. */
+};
+
+struct module {
+    const struct dl_phdr_info *info;
+    struct coretrace_dynamic dynamic;
+    bool is_own;
+    uint64_t relro_start, relro_end;
+    bool is_relro_open;
+};
+
+static unsigned prefix_of(const char *name) {
+    uint64_t letters = 0;
+    for (int i = 0; i < 5 && name[i]; i++) letters = letters << 8 | (uint8_t)name[i];
+    return (unsigned)coretrace_slot_for(letters, 10);
+}
+
+static const struct coretrace_import *import_named(const struct plan *plan, const char *name) {
+    unsigned prefix = prefix_of(name);
+    if (!(plan->prefixes[prefix / 64] >> prefix % 64 & 1)) return NULL;
+    EACH_IMPORT(import) {
+        if (coretrace_same_name(import->name, name)) return import;
+    }
+    return NULL;
+}
+
+static const Elf64_Phdr *segment_at(const struct dl_phdr_info *module, uint64_t address) {
+    for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
+        if (segment->p_type == PT_LOAD && address - module->dlpi_addr - segment->p_vaddr < segment->p_memsz) return segment;
+    }
+    return NULL;
+}
+
+static uint64_t page_of(uint64_t address) { return address & ~(getauxval(AT_PAGESZ) - 1); }
+
+static bool protect(uint64_t start, uint64_t end, int protection) { return syscall(SYS_mprotect, start, end - start, protection) == 0; }
+
+static bool write_slot(struct module *module, uint64_t *slot, uint64_t value) {
+    const Elf64_Phdr *segment = segment_at(module->info, (uintptr_t)slot);
+    if (!segment || !(segment->p_flags & PF_W)) return false;
+    if ((uintptr_t)slot - module->relro_start < module->relro_end - module->relro_start && !module->is_relro_open) {
+        module->is_relro_open = protect(module->relro_start, module->relro_end, PROT_READ | PROT_WRITE);
+        if (!module->is_relro_open) return false;
+    }
+    __atomic_store_n(slot, value, __ATOMIC_RELEASE);
+    return true;
+}
+
+#ifdef __x86_64__
+/* If a module also takes a function's address, GNU ld and mold give it no slot for calls. Its stub, in .plt.got, jumps
+   through the slot that holds the address. That must stay as it is, so the stub's jump is replaced. The stubs follow
+   .init and .plt at the start of the code, and each is 8 or 16 bytes: `jmp *slot(%rip)`, perhaps after endbr64 or bnd. */
+static bool redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
+    enum { JUMP_SIZE = 6, NEAR_JUMP_SIZE = 5, PLT_ENTRY_SIZE = 16, INIT_ROOM = 128 };
+    const Elf64_Phdr *code = segment_at(module->info, watcher);
+    if (!code || code->p_flags != (PF_R | PF_X)) return false;
+    uint64_t start = module->info->dlpi_addr + code->p_vaddr;
+    uint64_t room = INIT_ROOM + PLT_ENTRY_SIZE * (module->dynamic.calls.count + module->dynamic.data.count);
+    if (room > code->p_filesz) room = code->p_filesz;
+    for (uint64_t stub = (start + 7) & ~7ULL; stub + PLT_ENTRY_SIZE <= start + room; stub += 8) {
+        uint8_t *jump = (uint8_t *)stub;
+        if (*(const uint32_t *)stub == 0xfa1e0ff3) jump += 4;
+        if (jump[0] == 0xf2) jump++;
+        int32_t distance = 0;
+        __builtin_memcpy(&distance, jump + 2, sizeof distance);
+        if (jump[0] != 0xff || jump[1] != 0x25 || (uintptr_t)jump + JUMP_SIZE + (uint64_t)(int64_t)distance != (uintptr_t)slot) continue;
+        int64_t to_watcher = (int64_t)(watcher - ((uintptr_t)jump + NEAR_JUMP_SIZE));
+        distance = (int32_t)to_watcher;
+        uint64_t end = (uintptr_t)jump + JUMP_SIZE;
+        /* The page stays executable, since this very code may be in it. */
+        if (distance != to_watcher || !protect(page_of(stub), end, PROT_READ | PROT_WRITE | PROT_EXEC)) return false;
+        jump[0] = 0xe9;
+        __builtin_memcpy(jump + 1, &distance, sizeof distance);
+        protect(page_of(stub), end, PROT_READ | PROT_EXEC);
+        return true;
+    }
+    return false;
+}
+#else
+static bool redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
+    (void)module, (void)slot, (void)watcher;
+    return false;
+}
+#endif
+
+static bool fits_rule(const struct plan *plan, const struct module *module, enum coretrace_import_rule rule, const Elf64_Phdr *definer) {
+    if (rule == CORETRACE_ALLOCATOR_ONLY) return definer == plan->allocator;
+    if (rule == CORETRACE_OWN_CALLS_ONLY) return definer == plan->libc && module->is_own;
+    return rule != CORETRACE_LIBC_ONLY || definer == plan->libc;
+}
+
+static void redirect(const struct plan *plan, struct module *module, const Elf64_Rela *relocation) {
+    uint64_t type = ELF64_R_TYPE(relocation->r_info), symbol = ELF64_R_SYM(relocation->r_info);
+    if ((type != CALL_SLOT && type != ADDRESS_SLOT) || relocation->r_addend) return;
+    const struct coretrace_import *import = import_named(plan, module->dynamic.names + module->dynamic.symbols[symbol].st_name);
+    if (!import) return;
+    struct coretrace_definition real = coretrace_find_definition(import->name, coretrace_version_of(&module->dynamic, symbol));
+    if (!real.module || !fits_rule(plan, module, import->rule, real.module)) return;
+    uint64_t *slot = (uint64_t *)(module->info->dlpi_addr + relocation->r_offset);
+    /* A slot that is not bound yet leads back into the PLT. dlopen can give a library its own order of search. */
+    bool is_unbound = type == CALL_SLOT && *slot != real.address && segment_at(module->info, *slot);
+    /* It leads to another copy's watcher or to the executable's PLT, which are watched already. */
+    if (!is_unbound && real.address && *slot != real.address) return;
+    bool is_certain = real.address && (!is_unbound || plan->in_every_module || !real.has_rival);
+    bool is_redirected = false;
+    if (is_certain && (!*import->real || (uintptr_t)*import->real == real.address)) {
+        *import->real = (void (*)(void))real.address;
+        uint64_t watcher = (uintptr_t)import->watcher;
+        /* The C library calls malloc and free through their addresses, and shows those to nobody. */
+        bool is_only_called = type == CALL_SLOT || module->info->dlpi_phdr == plan->libc;
+        is_redirected = is_only_called ? write_slot(module, slot, watcher) : redirect_stub(module, slot, watcher);
+    }
+    if (!is_redirected && import->rule == CORETRACE_ALLOCATES) coretrace_history->misses_allocations = true;
+}
+
+static int redirect_module(struct dl_phdr_info *info, size_t size, void *context) {
+    (void)size;
+    const struct plan *plan = context;
+    struct module module = {.info = info, .is_own = segment_at(info, (uintptr_t)&coretrace_history)};
+    if (!module.is_own && !plan->in_every_module) return 0;
+    coretrace_read_dynamic(info, &module.dynamic);
+    if (!module.dynamic.symbols) return 0;
+    for (const Elf64_Phdr *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
+        if (segment->p_type != PT_GNU_RELRO) continue;
+        module.relro_start = page_of(info->dlpi_addr + segment->p_vaddr);
+        module.relro_end = page_of(info->dlpi_addr + segment->p_vaddr + segment->p_memsz);
+    }
+    for (size_t i = 0; i < module.dynamic.calls.count; i++) redirect(plan, &module, &module.dynamic.calls.first[i]);
+    for (size_t i = 0; i < module.dynamic.data.count; i++) redirect(plan, &module, &module.dynamic.data.first[i]);
+    if (module.is_relro_open) protect(module.relro_start, module.relro_end, PROT_READ);
+    /* An allocator that is part of the program is called directly. */
+    if (module.is_own && info->dlpi_phdr == plan->allocator) coretrace_history->misses_allocations = true;
+    return 0;
+}
+
+/* Copies start one at a time, under the loader's lock. */
+static bool share_block(const struct plan *plan) {
+    coretrace_history = coretrace_process->history;
+    if (coretrace_history) return true;
+    coretrace_history = coretrace_map_block(CORETRACE_HISTORY_MAGIC, sizeof *coretrace_history, 0);
+    if (!coretrace_history) return false;
+    bool is_glibcs = plan->allocator == coretrace_find_definition("gnu_get_libc_version", 0).module;
+    coretrace_history->allocator = is_glibcs ? CORETRACE_GLIBC_ALLOCATOR : CORETRACE_OTHER_ALLOCATOR;
+    coretrace_history->misses_allocations = !plan->in_every_module;
+    coretrace_process->history = coretrace_history;
+    return true;
+}
+
+/* `in_every_module` is for a copy that is never unloaded and starts before any dlopen. */
+void coretrace_start_history(bool in_every_module) {
+    if (!CORETRACE_SETTINGS_HAVE(keeps_history) || !coretrace_process->settings->keeps_history) return;
+    struct plan plan = {.in_every_module = in_every_module};
+    plan.libc = coretrace_find_definition("__libc_current_sigrtmax", 0).module;
+    plan.allocator = coretrace_find_definition("malloc", 0).module;
+    /* A sanitizer keeps its own history, and matches its suppressions against return addresses. */
+    if (!plan.libc || coretrace_find_definition("__sanitizer_set_report_path", 0).module || !share_block(&plan)) return;
+    EACH_IMPORT(import) plan.prefixes[prefix_of(import->name) / 64] |= 1ULL << prefix_of(import->name) % 64;
+    dl_iterate_phdr(redirect_module, &plan);
+}

@@ -1,0 +1,78 @@
+/* The callers and the time of a call, at the least cost. */
+#include "history.h"
+
+#define STACK_BITS 14
+#define STACK_PROBES 8
+/* A thread is in a hot loop after this many readings in a row with under 2 µs for each call. */
+#define QUICK_READINGS 8
+#define QUICK_CALLS_PER_SECOND_SHIFT 19
+#define CALLS_PER_READING 64
+
+_Static_assert(CORETRACE_STACKS == 1 << STACK_BITS, "stacks");
+
+struct coretrace_process_history *coretrace_history;
+
+/* The index of the innermost open calls in the process's table, or 0 if that has no room. A slot is never reused,
+   so an index stays true. */
+static uint64_t intern_stack(const struct coretrace_thread *thread) {
+    uint64_t depth = coretrace_depth(thread);
+    if (depth == 0 || depth > CORETRACE_MAX_DEPTH) return 0;
+    const struct coretrace_frame *top = &thread->frames[depth];
+    uint64_t count = depth < CORETRACE_STACK_DEPTH ? depth : CORETRACE_STACK_DEPTH, hash = 0;
+    for (uint64_t i = 0; i < count; i++) hash = ((hash << 5 | hash >> 59) ^ coretrace_address_in((top - i)->word)) * 0x517cc1b727220a95ULL;
+    hash |= 1;
+    for (uint64_t probe = 0; probe < STACK_PROBES; probe++) {
+        uint64_t index = ((hash >> (64 - STACK_BITS)) + probe) % CORETRACE_STACKS;
+        struct coretrace_stack *stack = &coretrace_history->stacks[index];
+        uint64_t found = __atomic_load_n(&stack->hash, __ATOMIC_RELAXED);
+        if (!found && index && __atomic_compare_exchange_n(&stack->hash, &found, hash, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+            for (uint64_t i = 0; i < count; i++) stack->functions[i] = coretrace_address_in((top - i)->word);
+            return index;
+        }
+        if (found == hash) return index;
+    }
+    return 0;
+}
+
+/* The block is new, or a copy without this part, or was another thread's. */
+static void begin(const struct coretrace_thread *thread, struct coretrace_thread_history *history) {
+    /* Volatile, so that this does not become a call of memset, which the program may have replaced. */
+    volatile uint64_t *words = (volatile uint64_t *)history;
+    for (size_t i = 0; i < offsetof(struct coretrace_thread_history, holds) / sizeof *words; i++) words[i] = 0;
+    history->since_ticks = coretrace_ticks();
+    history->started_ticks = thread->started_ticks;
+}
+
+static void raise_estimate(struct coretrace_pace *pace, uint64_t ticks) {
+    if (ticks > pace->estimate) pace->estimate = ticks | CORETRACE_IS_ESTIMATE;
+}
+
+/* Catches up with the events that the thread has written. Returns whether its history can be kept. */
+bool coretrace_follow_thread(struct coretrace_thread *thread) {
+    struct coretrace_thread_history *history = coretrace_history_of(thread);
+    if (thread->is_ignored) return false;
+    if (history->started_ticks != thread->started_ticks) begin(thread, history);
+    history->stack = intern_stack(thread) << CORETRACE_TAG_SHIFT;
+    /* During a pause, the open calls change without an event. */
+    history->written = thread->is_paused ? 0 : thread->written + 1;
+    if (!thread->written) return true;
+    uint64_t ticks = thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
+    raise_estimate(&history->heap_pace, ticks);
+    raise_estimate(&history->lock_pace, ticks);
+    return true;
+}
+
+/* Reads the clock, and decides how many calls may follow without a reading. */
+uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct coretrace_pace *pace) {
+    const struct coretrace_thread *thread = coretrace_known_thread();
+    uint64_t ticks = coretrace_ticks() & ~CORETRACE_IS_ESTIMATE;
+    uint64_t calls = pace->quick_readings < QUICK_READINGS ? 1 : CALLS_PER_READING;
+    /* Only the clock can order one thread's free and another's allocation of the same address. */
+    bool needs_order = pace == &history->heap_pace && (thread->next || coretrace_process->threads != thread);
+    bool is_quick = !needs_order && ticks - pace->read_ticks < calls * (thread->ticks_per_second >> QUICK_CALLS_PER_SECOND_SHIFT);
+    pace->quick_readings = is_quick ? pace->quick_readings + (calls == 1) : 0;
+    pace->countdown = pace->quick_readings < QUICK_READINGS ? 1 : CALLS_PER_READING;
+    pace->read_ticks = ticks;
+    pace->estimate = ticks | CORETRACE_IS_ESTIMATE;
+    return ticks;
+}

@@ -1,0 +1,41 @@
+/* The dynamic symbols of loaded modules. */
+#ifndef CORETRACE_SYMBOLS_H
+#define CORETRACE_SYMBOLS_H
+
+#include "../runtime/base/base.h"
+
+#include <link.h>
+
+#pragma GCC visibility push(hidden)
+
+struct coretrace_relocations {
+    const Elf64_Rela *first;
+    size_t count;
+};
+
+/* What a module's dynamic section leads to. `symbols` is null if it has none. */
+struct coretrace_dynamic {
+    const Elf64_Sym *symbols;
+    const char *names;
+    const uint32_t *gnu_hash, *hash;
+    const Elf64_Half *versions;
+    const Elf64_Verdef *defined_versions;
+    const Elf64_Verneed *needed_versions;
+    struct coretrace_relocations calls, data; /* Those of the PLT, and the others that have a symbol. */
+};
+
+struct coretrace_definition {
+    uint64_t address; /* 0 if there is none, or if it takes the loader to tell. */
+    const Elf64_Phdr *module;
+    bool has_rival; /* A later module defines it too. */
+};
+
+/* symbols.c */
+void coretrace_read_dynamic(const struct dl_phdr_info *module, struct coretrace_dynamic *dynamic);
+uint32_t coretrace_version_of(const struct coretrace_dynamic *dynamic, size_t symbol);
+struct coretrace_definition coretrace_find_definition(const char *name, uint32_t version);
+bool coretrace_same_name(const char *one, const char *other);
+
+#pragma GCC visibility pop
+
+#endif
