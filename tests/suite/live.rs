@@ -147,6 +147,15 @@ fn no_signal_is_lost_and_no_wait_is_broken_even_if_coretrace_is_killed() {
 }
 
 #[test]
+fn no_kind_of_wait_fails_for_the_stop() {
+    let sandbox = Sandbox::with_program("gcc", "programs/waits.c");
+    let (mut running, _) = sandbox.start("./program", "ready");
+    sandbox.run(&format!("coretrace attach {} -o report.txt", running.pid()));
+    running.tell("");
+    assert_eq!(running.await_line("returned:"), "returned:");
+}
+
+#[test]
 fn a_stopped_process_stays_stopped_and_a_wait_goes_on() {
     let sandbox = Sandbox::with_program("gcc", "programs/patient.c");
     let (mut running, _) = sandbox.start("./program", "ready");

@@ -68,7 +68,11 @@ fn poll(tid: u32) -> State {
     };
     match (result, pid, code) {
         (0, 0, _) => State::Asked,
-        (0, _, libc::CLD_TRAPPED) if status >> 8 != libc::PTRACE_EVENT_STOP => State::Stopped(status),
+        // A signal that the process ignores is queued while it is traced, and so interrupts a wait too.
+        (0, _, libc::CLD_TRAPPED) if status >> 8 != libc::PTRACE_EVENT_STOP => {
+            restart_interrupted_wait(tid);
+            State::Stopped(status)
+        }
         (0, _, libc::CLD_TRAPPED | libc::CLD_STOPPED) => {
             if status & 0xff == libc::SIGTRAP {
                 restart_interrupted_wait(tid);
@@ -79,25 +83,23 @@ fn poll(tid: u32) -> State {
     }
 }
 
-/// A few system calls fail with EINTR after any stop. This has the kernel restart them like the others.
+/// Some system calls fail with EINTR after any stop. This has the kernel restart them like the others, unless a
+/// signal handler runs first. Each has done nothing when it fails so, which is not true of all calls, such as `close`.
 #[cfg(target_arch = "x86_64")]
 fn restart_interrupted_wait(tid: u32) {
     use libc::*;
     const RESTART_UNLESS_HANDLED: i64 = -514;
-    const WAITS: [i64; 13] = [
-        SYS_epoll_wait,
-        SYS_epoll_pwait,
-        SYS_epoll_pwait2,
-        SYS_rt_sigtimedwait,
-        SYS_semop,
-        SYS_semtimedop,
-        SYS_io_getevents,
-        SYS_read,
-        SYS_recvfrom,
-        SYS_recvmsg,
-        SYS_recvmmsg,
-        SYS_accept,
-        SYS_accept4,
+    const SYS_IO_PGETEVENTS: i64 = 333;
+    #[rustfmt::skip]
+    const WAITS: &[i64] = &[
+        // signal(7) lists these. Those on a socket fail only if it has a timeout.
+        SYS_accept, SYS_accept4, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg,
+        SYS_connect, SYS_sendto, SYS_sendmsg, SYS_sendmmsg,
+        SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_semop, SYS_semtimedop, SYS_rt_sigtimedwait,
+        // The other ways to wait on such a socket.
+        SYS_read, SYS_readv, SYS_preadv2, SYS_write, SYS_writev, SYS_pwritev2, SYS_sendfile, SYS_splice,
+        // Asynchronous I/O. `io_uring_enter` fails only if it has submitted nothing.
+        SYS_io_getevents, SYS_IO_PGETEVENTS, SYS_io_uring_enter,
     ];
     let thread = Pid::from_raw(tid as i32);
     if let Ok(registers) = nix::sys::ptrace::getregs(thread)
