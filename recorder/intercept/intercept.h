@@ -15,6 +15,9 @@ void coretrace_exit(uint64_t address, uint64_t sp);
 void coretrace_start_counting(const struct coretrace_module *module);
 void coretrace_count(uint64_t address);
 
+/* jumps.c */
+void coretrace_learn_jump_buffers(void);
+
 /* skip.c */
 void coretrace_skip_functions(const struct coretrace_module *module);
 

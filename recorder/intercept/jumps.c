@@ -6,25 +6,46 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
-/* Ends the calls whose frames lie below a live one. */
+/* Ends the calls whose frames lie below a live one. If that is unknown, which 0 stands for, it is left to the hooks. */
 static void unwind_below(uint64_t live) {
     struct coretrace_thread *thread = coretrace_this_thread();
-    if (thread) coretrace_unwind_to(thread, live - 1);
+    if (thread && live) coretrace_unwind_to(thread, live - 1);
 }
 
-static uint64_t frame_saved_in(const void *buffer) {
-    const uint64_t *saved = buffer;
-#if defined(__aarch64__)
-    return saved[10]; /* x29 */
-#elif defined(__GLIBC__)
-    /* glibc stores rsp rotated, and masked with the thread's pointer guard. */
-    uint64_t guard = 0;
-    __asm__("mov %%fs:0x30, %0" : "=r"(guard));
-    return (saved[6] >> 17 | saved[6] << 47) ^ guard;
+#if defined(__x86_64__) && defined(__GLIBC__)
+/* glibc masks the pointers in a jmp_buf with a secret key, and then rotates them. Where it keeps the key differs
+   between releases, so the key is worked out from a saved register whose value is known. */
+enum { SAVED_RBP = 1, SAVED_RSP = 6 };
+
+static uint64_t pointer_key;
+static bool knows_pointer_key;
+
+static uint64_t unrotated(uint64_t saved) { return saved >> 17 | saved << 47; }
+
+void coretrace_learn_jump_buffers(void) {
+    jmp_buf probe;
+    if (_setjmp(probe)) return;
+    const uint64_t *saved = (const uint64_t *)probe;
+    uint64_t rbp = (uintptr_t)__builtin_frame_address(0);
+    pointer_key = unrotated(saved[SAVED_RBP]) ^ rbp;
+    /* The key is right if it also puts rsp at the bottom of this frame. */
+    knows_pointer_key = rbp - (unrotated(saved[SAVED_RSP]) ^ pointer_key) - sizeof probe < 256;
+}
+
+/* 0 if it cannot be told. */
+static uint64_t frame_saved_in(const uint64_t *saved) { return knows_pointer_key ? unrotated(saved[SAVED_RSP]) ^ pointer_key : 0; }
 #else
-    return saved[6];
+void coretrace_learn_jump_buffers(void) {}
+
+/* musl masks nothing, and on aarch64 glibc leaves the frame pointer as it is. */
+static uint64_t frame_saved_in(const uint64_t *saved) {
+#ifdef __aarch64__
+    return saved[10]; /* x29 */
+#else
+    return saved[6]; /* rsp */
 #endif
 }
+#endif
 
 #define WRAP_LONGJMP(name)                                                     \
     __attribute__((noreturn)) void __real_##name(void *buffer, int value);     \

@@ -99,6 +99,19 @@ fn clang() {
 }
 
 #[test]
+fn a_longjmp_is_followed_wherever_libc_keeps_its_key() {
+    // With a scheme that the recorder does not know, the hooks notice the jump unless the next frame is larger.
+    for (rotation, name) in [(17, "large_frames.c"), (17, "long_jump.c"), (23, "long_jump.c")] {
+        let scenario = Scenario::named(name);
+        for compiler in ["gcc", "clang"] {
+            let compiler = format!("{compiler} -DROTATION={rotation} $DATA/programs/own_setjmp.S");
+            let found = Sandbox::with_core(&compiler, &scenario.path).extract();
+            assert_eq!(scenario.faults(found, EVERYTHING), [""; 0], "{compiler}");
+        }
+    }
+}
+
+#[test]
 fn gcore_gives_the_same_timelines() {
     for name in ["named_thread.c", "own_handler.c", "wrapped_ring.c", "exited_thread.c"] {
         let scenario = Scenario::named(name);
