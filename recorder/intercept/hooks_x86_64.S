@@ -1,7 +1,8 @@
 /* The hooks that instrumented x86-64 code calls. They handle the common case and leave the rest to
    calls.c. A signal handler may run between any two instructions and record calls of its own. */
+#include "../runtime/base/assembly.h"
+
 #ifdef __x86_64__
-#include <cet.h>
 #include "../layout.h"
 
 #define WRITTEN CORETRACE_THREAD_WRITTEN(%r11)
@@ -124,7 +125,8 @@
     subq $CORETRACE_FRAME_SIZE, TOP
 .endm
 
-/* gcc calls its hooks outside the prologue and epilogue, where arguments and results are live. */
+/* gcc does not count its hooks as calls, so any register may be live across one: arguments, results, and whatever a
+   caller keeps in a register that it saw the function leave alone. Only the flags may change. */
 .macro save registers:vararg
     .irp register, \registers
     mov %\register, SLOT_\register(%rsp)
@@ -174,26 +176,23 @@
 
     .text
 
-/* r10 and r11 carry nothing into a function: gcc saves a static chain itself. */
 function __fentry__
-    save rax, rdx
+    save rax, rdx, r10, r11
     load_thread sampled, 7f
     if_reading_is_due 6f
     record_enter (%rsp), %rsp, 9f, repeat_clock
-8:  restore rax, rdx
+8:  restore rax, rdx, r10, r11
     ret
 7:  load_thread exact, 9f
     record_enter (%rsp), %rsp, 9f, read_clock
-    restore rax, rdx
+    restore rax, rdx, r10, r11
     ret
 6:  record_enter (%rsp), %rsp, 9f, read_and_share_clock
-    restore rax, rdx
-    ret
+    jmp 8b
 9:  call_slow_path coretrace_enter
     jmp 8b
 end __fentry__
 
-/* Any register may hold the target of a tail call. */
 function __return__
     save rax, r10, r11
     load_thread sampled, 7f
@@ -246,4 +245,3 @@ function __cyg_profile_func_exit
 end __cyg_profile_func_exit
 
 #endif
-    .section .note.GNU-stack, "", %progbits

@@ -30,6 +30,16 @@ fn every_linker_and_layout() {
     }
 }
 
+/// Debian's C library is unmarked, and so is any program there. What counts is the object that the link gains.
+#[test]
+fn the_recorder_is_marked_for_branch_protection() {
+    let sandbox = Sandbox::new();
+    for (compiler, marks) in [("gcc", "IBT, SHSTK"), ("clang", "IBT, SHSTK"), ("aarch64-linux-gnu-gcc", "BTI, PAC")] {
+        let inputs = format!("coretrace cc {compiler} -Wl,--trace $DATA/scenarios/null_write.c");
+        assert_mentions(&sandbox.run(&format!("readelf -n $({inputs} | grep /recorder-)")), &[marks]);
+    }
+}
+
 #[test]
 fn a_clean_run_leaves_nothing_behind() {
     let sandbox = Sandbox::new();
@@ -125,4 +135,8 @@ fn the_compiler_answers_for_itself() {
     let freestanding = sandbox.attempt("echo 'void _start(void) {}' | coretrace cc gcc -nostdlib -static -x c -");
     assert_mentions(&crate::harness::text(&freestanding.stderr), &["needs a C library"]);
     assert_mentions(&sandbox.refusal("coretrace cc gcc -m32 -c a.c"), &["64-bit"]);
+    assert_mentions(&sandbox.refusal("coretrace cc gcc -fsplit-stack -c a.c"), &["-fsplit-stack", "--marks-only"]);
+    for allowed in ["--marks-only gcc -fsplit-stack", "gcc -fsplit-stack -fno-split-stack"] {
+        sandbox.run(&format!("coretrace cc {allowed} -c $DATA/scenarios/null_write.c"));
+    }
 }

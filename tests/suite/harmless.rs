@@ -1,6 +1,6 @@
 //! The differential test: each correct program in testdata/harmless gives the same output and status plain and
 //! traced, in every mode of the recorder. `HARMLESS=name cargo test --test suite harmless::gcc` picks programs by a
-//! part of their name, and one compiler.
+//! part of their name, and one compiler. Programs named `hungry_SEED` are generated, as many as `HARMLESS_SEEDS` says.
 //!
 //! To add a program, add its file. Lines of the form `// key: value` at its top say how to build and run it:
 //!
@@ -17,6 +17,8 @@
 //! - `status:` the status that the shell sees, 0 if absent. It is 128 plus the signal for a program that dies
 //! - `reported:` `yes` if `coretrace run` has a death to report although the status is below 128, as of a child
 //! - `except:` the names of the modes that do not apply. Say why in a comment
+
+mod hungry;
 
 use std::fs;
 
@@ -93,10 +95,19 @@ impl Program {
         };
         let is_program = |path: &std::path::PathBuf| path.extension().is_some_and(|end| end == "c" || end == "cpp");
         let mut all: Vec<_> = paths.filter(is_program).map(read).collect();
+        let seeds = std::env::var("HARMLESS_SEEDS").map_or(2, |count| count.parse().unwrap());
+        all.extend((0..seeds).map(Self::generated));
         let wanted = std::env::var("HARMLESS").unwrap_or_default();
         all.retain(|program| program.file.contains(&wanted));
         assert!(!all.is_empty(), "no program's name holds {wanted:?}");
         all
+    }
+
+    /// Leaves a copy in target/tmp, for whoever has to find out why it differs.
+    fn generated(seed: u64) -> Self {
+        let (file, source) = (format!("hungry_{seed}.c"), hungry::program(seed));
+        fs::write(format!("{}/{file}", env!("CARGO_TARGET_TMPDIR")), &source).unwrap();
+        Self { file, source }
     }
 
     /// A comment that starts with one lower-case word and a colon is a setting, so a mistyped key is noticed.

@@ -1,9 +1,10 @@
 /* Calls ordinary C from inside gcc's hooks, where vector registers hold the program's arguments and results. */
-#ifdef __x86_64__
-#include <cet.h>
+#include "assembly.h"
 
-/* x87, SSE, AVX and AVX-512 state, which fits in this many bytes. */
-#define XSAVE_FEATURES 0xe7
+#ifdef __x86_64__
+
+/* x87, SSE, AVX and AVX-512 state and APX's integer registers, which fit in this many bytes. */
+#define XSAVE_FEATURES 0x800e7
 #define XSAVE_SIZE 2752
 #define XSAVE_HEADER 512
 
@@ -47,4 +48,3 @@ coretrace_call_keeping_vectors:
     .size coretrace_call_keeping_vectors, . - coretrace_call_keeping_vectors
 
 #endif
-    .section .note.GNU-stack, "", %progbits

@@ -44,8 +44,8 @@ const WITH_VALUE: [&str; 33] = [
     "-mllvm",
     "-dumpdir",
 ];
-/// Prefixes of the options that choose the machine and its C library. The recorder needs the same.
-const TARGET: [&str; 13] = [
+/// Prefixes of the options that choose the machine, its reserved registers and its C library. The recorder needs the same.
+const TARGET: [&str; 12] = [
     "-target",
     "--target",
     "--sysroot",
@@ -57,8 +57,7 @@ const TARGET: [&str; 13] = [
     "-m32",
     "-mx32",
     "-mcmodel",
-    "-mbranch-protection",
-    "-fcf-protection",
+    "-ffixed-x",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,6 +75,7 @@ pub struct Job {
     pub target_flags: Vec<String>,
     pub has_default_libraries: bool,
     pub has_libc: bool,
+    pub splits_stack: bool,
 }
 
 /// The compiler, with a launcher such as ccache before it, and the rest.
@@ -95,8 +95,13 @@ fn expanded(words: impl Iterator<Item = String>, depth: u32) -> Vec<String> {
 
 impl Job {
     pub fn of(arguments: &[OsString]) -> Self {
-        let mut job =
-            Self { product: Product::Nothing, target_flags: Vec::new(), has_default_libraries: true, has_libc: true };
+        let mut job = Self {
+            product: Product::Nothing,
+            target_flags: Vec::new(),
+            has_default_libraries: true,
+            has_libc: true,
+            splits_stack: false,
+        };
         let (mut has_input, mut has_linkable, mut stops, mut is_shared, mut is_header) =
             (false, false, false, false, false);
         let mut words = expanded(arguments.iter().map(|word| word.to_string_lossy().into()), 0).into_iter();
@@ -114,6 +119,7 @@ impl Job {
             is_shared |= word == "-shared" || word == "--shared" || for_linker.contains(&"-shared");
             job.has_default_libraries &= word != "-nodefaultlibs" && word != "-nostdlib++";
             job.has_libc &= word != "-nostdlib" && word != "-nolibc";
+            job.splits_stack = word == "-fsplit-stack" || job.splits_stack && word != "-fno-split-stack";
             if let Some(language) = word.strip_prefix("-x") {
                 is_header = value.as_deref().unwrap_or(language).ends_with("-header");
             } else if word == "-" || !word.starts_with('-') {

@@ -7,7 +7,7 @@ pub mod recorder;
 use std::ffi::OsString;
 use std::process::Command;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use arguments::{Job, Product};
 use compiler::Compiler;
 
@@ -28,6 +28,11 @@ pub fn instrument(words: &[OsString], traces_calls: bool) -> Result<Build> {
     if job.product == Product::Nothing {
         command.args(arguments);
         return Ok(Build { command, hint: None, _store: None });
+    }
+    if job.splits_stack && traces_calls {
+        // The hooks tell calls apart by their places on one stack.
+        let remedy = "remove that option, or build with `coretrace cc --marks-only`";
+        return Err(Error::new("calls cannot be traced under -fsplit-stack", remedy));
     }
     let compiler = Compiler::probe(&driver[driver.len() - 1], job.target_flags)?;
     let store = recorder::Store::open()?;

@@ -18,6 +18,7 @@ macro_rules! embed {
 const SOURCES: &[(&str, &str)] = embed![
     "coretrace.h",
     "layout.h",
+    "runtime/base/assembly.h",
     "runtime/base/base.h",
     "runtime/base/blocks.c",
     "runtime/base/clock.c",
@@ -105,8 +106,9 @@ pub struct Variant {
 
 pub fn compile_flags(family: Family, is_x86: bool) -> &'static [&'static str] {
     match (family, is_x86) {
-        // -fprofile is -pg without gprof's start-up code, which would write gmon.out.
-        (Family::Gcc, true) => &["-fprofile", "-mfentry", "-minstrument-return=call"],
+        // -fprofile is -pg without gprof's start-up code, which would write gmon.out. It implies -fno-ipa-ra only
+        // until an optimize pragma, and under -mcmodel=large gcc's own code to call a hook overwrites r10 and r11.
+        (Family::Gcc, true) => &["-fprofile", "-mfentry", "-minstrument-return=call", "-fno-ipa-ra"],
         (Family::Gcc, false) => &[
             "-finstrument-functions",
             "-finstrument-functions-exclude-file-list=/include/c++/,/bits/",
@@ -134,6 +136,12 @@ fn own_flags(variant: Variant) -> Vec<&'static str> {
     ];
     flags.extend(variant.is_cxx.then_some("-DCORETRACE_CXX"));
     flags
+}
+
+/// A program is marked as protected only if all its objects are. The link command does not show whether the others
+/// are, so the recorder always is. Where the others are not, that has no effect.
+fn branch_protection(is_x86: bool) -> &'static str {
+    if is_x86 { "-fcf-protection=full" } else { "-mbranch-protection=standard" }
 }
 
 fn file_name(path: &str) -> &str {
@@ -164,13 +172,16 @@ pub fn export(folder: &Path) -> Result<()> {
         "# Compile the code to trace with one of these, and with this folder on the include path.\n\
          CORETRACE_CFLAGS_GCC = {}\nCORETRACE_CFLAGS_GCC_AARCH64 = {}\nCORETRACE_CFLAGS_CLANG = {}\n\n\
          # Compile this folder's .c and .S files with one of these and no instrumentation, and link the\n\
-         # objects into each executable and shared library. For C++, add -DCORETRACE_CXX.\n\
+         # objects into each executable and shared library. For C++, add -DCORETRACE_CXX. To keep a\n\
+         # program's branch protection, add {} on x86-64 or {} on aarch64.\n\
          CORETRACE_RECORDER_CFLAGS = {}\nCORETRACE_RECORDER_CFLAGS_SHARED = {}\n\n\
          # Link with one of these. A shared library also needs -ldl before glibc 2.34.\n\
          CORETRACE_LDFLAGS = {}\nCORETRACE_LDFLAGS_CXX = {}\n",
         instrument(Family::Gcc, true),
         instrument(Family::Gcc, false),
         instrument(Family::Clang, true),
+        branch_protection(true),
+        branch_protection(false),
         own_flags(program).join(" "),
         own_flags(library).join(" "),
         link_flags(program).join(" "),
@@ -215,7 +226,8 @@ impl Store {
 
     /// Built once for each compiler.
     pub fn object(&self, compiler: &Compiler, variant: Variant) -> Result<PathBuf> {
-        let contents = (SOURCES, own_flags(variant), &compiler.program, &compiler.target_flags, &compiler.macros);
+        let flags = [own_flags(variant), vec![branch_protection(compiler.is_x86)]].concat();
+        let contents = (SOURCES, &flags, &compiler.program, &compiler.target_flags, &compiler.macros);
         let stored = self.path_for("recorder", contents).with_extension("o");
         if stored.exists() {
             return Ok(stored);
@@ -229,7 +241,7 @@ impl Store {
         write_sources(scratch.path())?;
         let object = scratch.path().join("recorder.o");
         let mut command = compiler.command();
-        command.args(own_flags(variant)).args(["-r", "-nostdlib", "-o"]).arg(&object);
+        command.args(flags).args(["-r", "-nostdlib", "-o"]).arg(&object);
         for (name, _) in SOURCES.iter().filter(|(name, _)| !name.ends_with(".h")) {
             command
                 .args(["-x", if name.ends_with(".c") { "c" } else { "assembler-with-cpp" }])
