@@ -10,10 +10,10 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian as Le, Object, ObjectSection};
 
 use super::headers::Shape;
-use super::lines::Reader;
 use crate::base::bytes::Fields;
 use crate::base::files;
 
+pub type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 pub(super) type Elf<'a> = ElfFile64<'a, Le>;
 
 pub struct Binary {
@@ -76,6 +76,13 @@ impl Binary {
 
     pub fn has_section(&self, name: &str) -> bool {
         self.section(name).is_some()
+    }
+
+    /// Where in the file a section is, unless it is compressed.
+    pub(super) fn plain_section_range(&self, name: &str) -> Option<Range<usize>> {
+        let stored = self.elf()?.section_by_name(name)?.compressed_file_range().ok()?;
+        let range = stored.offset as usize..stored.offset.checked_add(stored.compressed_size)? as usize;
+        (stored.format == object::CompressionFormat::None && range.end <= self.bytes.len()).then_some(range)
     }
 
     pub fn inflated_section(&self, name: &str) -> Option<Cow<'_, [u8]>> {

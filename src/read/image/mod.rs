@@ -5,26 +5,31 @@ mod debug_files;
 mod debuginfod;
 mod demangle;
 mod discover;
+mod dwarf;
+mod globals;
 mod headers;
 mod lines;
 mod link_map;
+mod locals;
 mod locate;
 mod mapped;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod types;
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use rustc_hash::FxHashMap;
-
-pub use binary::Binary;
+pub use binary::{Binary, Reader};
 pub use demangle::demangle;
-pub use lines::{Reader, SourceFrame};
+pub use globals::Global;
+pub use lines::SourceFrame;
+pub use locals::{LocalVariable, Location};
 pub use locate::{Locator, Search};
 pub use symbols::{FunctionSymbol, Variable};
 pub use tls::ThreadLocals;
@@ -35,6 +40,7 @@ use crate::base::error::Result;
 use crate::base::files::name_of;
 use crate::model::facts::{CodeSegment, ModuleFacts, ModuleStatus};
 use crate::read::target::{Fault, FileMapping, Memory, Target, find_range};
+use dwarf::DebugInfo;
 use locate::Found;
 use symbols::Symbols;
 
@@ -60,8 +66,8 @@ pub struct Module {
     locator: Arc<Locator>,
     debug_file: OnceLock<Option<Arc<Binary>>>,
     symbols: OnceLock<Symbols>,
-    /// So that a live process is not kept stopped while DWARF is read again.
-    types: Mutex<FxHashMap<TypeQuery, Option<Type>>>,
+    data_symbols: OnceLock<globals::DataSymbols>,
+    debug_info: OnceLock<Option<Arc<DebugInfo>>>,
 }
 
 impl Image {
@@ -143,7 +149,8 @@ impl Module {
             locator: locator.clone(),
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
-            types: Mutex::default(),
+            data_symbols: OnceLock::new(),
+            debug_info: OnceLock::new(),
         }
     }
 
@@ -165,6 +172,10 @@ impl Module {
     /// The file with this module's DWARF, which may be its binary.
     pub fn debug_file(&self) -> Option<&Arc<Binary>> {
         self.debug_file.get_or_init(|| debug_files::find(&self.locator, &self.identity, self.binary())).as_ref()
+    }
+
+    fn debug_info(&self) -> Option<&Arc<DebugInfo>> {
+        self.debug_info.get_or_init(|| DebugInfo::load(self.debug_file()?, &self.locator)).as_ref()
     }
 
     fn symbols(&self) -> &Symbols {
@@ -208,7 +219,7 @@ impl Module {
 
     /// For each file address, its inlined frames and then the function itself.
     pub fn source_frames(&self, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
-        let frames = self.debug_file().and_then(|file| lines::source_frames(file, &self.locator, addresses));
+        let frames = self.debug_info().and_then(|info| lines::source_frames(info, addresses));
         frames.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
     }
 
@@ -217,13 +228,12 @@ impl Module {
     }
 
     pub fn find_type(&self, query: TypeQuery) -> Option<Type> {
-        let types = || self.types.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = types().get(&query).cloned();
-        known.unwrap_or_else(|| {
-            let found = self.debug_file().and_then(|file| types::read(file, &self.locator, &query));
-            types().insert(query, found.clone());
-            found
-        })
+        Type::find(self.debug_info()?, query)
+    }
+
+    /// The arguments and locals in scope at a file address, innermost inlined function and innermost block first.
+    pub fn variables_at(&self, address: u64) -> Vec<LocalVariable> {
+        self.debug_info().map(|info| locals::variables_at(info, address)).unwrap_or_default()
     }
 
     pub fn facts(&self) -> ModuleFacts {

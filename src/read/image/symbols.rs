@@ -137,7 +137,7 @@ pub fn variables_called(binary: &Binary, wanted: &str) -> Vec<(String, Variable)
 }
 
 /// Without what compilers add: `.0` to a static local, `.llvm.1` under LTO, `::{{constant}}…` in `thread_local!`.
-fn source_name(name: &str) -> &str {
+pub fn source_name(name: &str) -> &str {
     let added = [".llvm.", ".lto_priv.", ".__uniq.", "::{{constant}}", "::{constant", "::{K#", "[abi:", " [clone"];
     let name = &name[..added.iter().filter_map(|start| name.find(start)).min().unwrap_or(name.len())];
     name.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok()).map_or(name, |(name, _)| name)

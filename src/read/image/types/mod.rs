@@ -1,16 +1,31 @@
 //! Types, as DWARF describes them.
 
+mod field;
+mod find;
 mod read;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
-pub use read::{TypeQuery, read};
+use gimli::{DwTag, constants as dw};
+use rustc_hash::FxHashMap;
 
-/// One type of a graph that is read once. Typedefs and qualifiers are seen through.
+pub use find::TypeQuery;
+
+use super::dwarf::{DebugInfo, Place, lock};
+
+/// One type. Typedefs and qualifiers are seen through.
 #[derive(Clone)]
 pub struct Type {
-    graph: Arc<[Node]>,
-    index: usize,
+    info: Arc<DebugInfo>,
+    node: Arc<Node>,
+}
+
+/// What has been read of a module's types, so that a live process is not kept stopped while it is read again.
+#[derive(Default)]
+pub struct Cache {
+    nodes: Mutex<FxHashMap<Place, Arc<Node>>>,
+    answers: Mutex<FxHashMap<TypeQuery, Option<Place>>>,
+    definitions: OnceLock<find::Definitions>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -22,6 +37,7 @@ pub enum TypeKind {
     Integer {
         is_signed: bool,
         is_char: bool,
+        is_bool: bool,
     },
     Float,
     Enum {
@@ -40,13 +56,23 @@ pub enum TypeKind {
 #[derive(Default)]
 struct Node {
     kind: TypeKind,
+    tag: Option<DwTag>,
     name: String,
     size: Option<u64>,
     /// What it points to, holds, or is another name for.
-    target: Option<usize>,
+    target: Option<Place>,
     /// That of a template.
-    first_argument: Option<usize>,
-    members: Vec<Member<usize>>,
+    first_argument: Option<Place>,
+    members: Vec<Member<Place>>,
+    variants: Option<Variants<Place>>,
+}
+
+/// The cases of a Rust enum.
+pub struct Variants<T = Type> {
+    /// The member whose value tells the cases apart. An enum with a single case has none.
+    pub tag: Option<Member<T>>,
+    /// Each with its value of the tag. The case without one stands for all other values.
+    pub cases: Vec<(Option<u64>, Member<T>)>,
 }
 
 #[derive(Clone)]
@@ -63,27 +89,68 @@ pub struct Member<T = Type> {
 const MAX_STEPS: usize = 256;
 
 impl Type {
-    fn at(&self, mut index: usize) -> Self {
+    /// The type at a place, or `void` if there is none.
+    pub(super) fn new(info: &Arc<DebugInfo>, mut place: Option<Place>) -> Self {
         for _ in 0..MAX_STEPS {
-            match self.graph[index] {
-                Node { kind: TypeKind::Alias, target: Some(target), .. } => index = target,
-                _ => break,
+            let Some(next) = place else { break };
+            let known = lock(&info.types.nodes).get(&next).cloned();
+            let node = known.unwrap_or_else(|| {
+                let node = Arc::new(read::node(info, &next).unwrap_or_default());
+                lock(&info.types.nodes).insert(next, node.clone());
+                node
+            });
+            if node.kind != TypeKind::Alias {
+                return Self { info: info.clone(), node };
             }
+            place = node.target.clone();
         }
-        Self { graph: self.graph.clone(), index }
+        Self { info: info.clone(), node: Arc::default() }
     }
 
-    fn node(&self) -> &Node {
-        &self.graph[self.index]
+    pub(super) fn find(info: &Arc<DebugInfo>, query: TypeQuery) -> Option<Self> {
+        let known = lock(&info.types.answers).get(&query).cloned();
+        let place = known.unwrap_or_else(|| {
+            let found = find::find(info, &query);
+            lock(&info.types.answers).insert(query, found.clone());
+            found
+        });
+        place.map(|place| Self::new(info, Some(place)))
+    }
+
+    fn at(&self, place: &Place) -> Self {
+        Self::new(&self.info, Some(place.clone()))
+    }
+
+    fn with_type(&self, Member { name, offset, bits, of_type }: &Member<Place>) -> Member {
+        Member { name: name.clone(), offset: *offset, bits: *bits, of_type: self.at(of_type) }
+    }
+
+    pub fn is_union(&self) -> bool {
+        self.node.tag == Some(dw::DW_TAG_union_type)
+    }
+
+    pub fn is_function(&self) -> bool {
+        self.node.tag == Some(dw::DW_TAG_subroutine_type)
+    }
+
+    /// Whether it is a C++ reference, whose kind is `Pointer`.
+    pub fn is_reference(&self) -> bool {
+        matches!(self.node.tag, Some(dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type))
+    }
+
+    pub fn variants(&self) -> Option<Variants> {
+        let Variants { tag, cases } = self.node.variants.as_ref()?;
+        let cases = cases.iter().map(|(value, case)| (*value, self.with_type(case))).collect();
+        Some(Variants { tag: tag.as_ref().map(|tag| self.with_type(tag)), cases })
     }
 
     pub fn kind(&self) -> &TypeKind {
-        &self.node().kind
+        &self.node.kind
     }
 
     /// Without its namespace, and empty if it has none.
     pub fn name(&self) -> &str {
-        &self.node().name
+        &self.node.name
     }
 
     pub fn size(&self) -> Option<u64> {
@@ -93,17 +160,17 @@ impl Type {
             count = lengths.iter().try_fold(count, |count, &length| count.checked_mul(length?))?;
             inner = inner.target()?;
         }
-        let size = if *inner.kind() == TypeKind::Pointer { 8 } else { inner.node().size? };
+        let size = if *inner.kind() == TypeKind::Pointer { 8 } else { inner.node.size? };
         size.checked_mul(count)
     }
 
     /// What a pointer points to, or an array holds.
     pub fn target(&self) -> Option<Self> {
-        self.node().target.map(|target| self.at(target))
+        self.node.target.as_ref().map(|target| self.at(target))
     }
 
     pub fn first_argument(&self) -> Option<Self> {
-        self.node().first_argument.map(|argument| self.at(argument))
+        self.node.first_argument.as_ref().map(|argument| self.at(argument))
     }
 
     /// With those of its base classes and anonymous members.
@@ -111,8 +178,8 @@ impl Type {
         let (mut members, mut pending) = (Vec::new(), vec![(0, self.clone())]);
         for _ in 0..MAX_STEPS {
             let Some((base, holder)) = pending.pop() else { break };
-            for Member { name, offset, bits, of_type } in &holder.node().members {
-                let (offset, of_type) = (offset.wrapping_add(base), self.at(*of_type));
+            for Member { name, offset, bits, of_type } in &holder.node.members {
+                let (offset, of_type) = (offset.wrapping_add(base), self.at(of_type));
                 match name.is_empty() {
                     true => pending.push((offset, of_type)),
                     false => members.push(Member { name: name.clone(), offset, bits: *bits, of_type }),
@@ -147,13 +214,15 @@ impl Type {
         std::iter::from_fn(next).take(MAX_STEPS)
     }
 
+    /// False for a struct with nothing in it, such as an allocator, which C++ lays over other members.
+    pub fn holds_data(&self) -> bool {
+        let is_struct = |of_type: &Self| matches!(of_type.kind(), TypeKind::Struct { .. });
+        !is_struct(self) || self.nested_members().any(|inner| !is_struct(&inner.of_type))
+    }
+
     /// The one thing that a wrapper holds, such as `std::atomic`, `std::unique_ptr` or `Cell`.
     pub fn wrapped(&self) -> Option<Member> {
-        let is_struct = |of_type: &Self| matches!(of_type.kind(), TypeKind::Struct { .. });
-        let holds_data = |member: &Member| {
-            !is_struct(&member.of_type) || member.of_type.nested_members().any(|inner| !is_struct(&inner.of_type))
-        };
-        let mut members = self.members().into_iter().filter(holds_data);
+        let mut members = self.members().into_iter().filter(|member| member.of_type.holds_data());
         let only = members.next().filter(|_| members.next().is_none())?;
         // An `Option` is its content only where null stands for `None`.
         let has_tag = *self.kind() == TypeKind::Struct { has_variants: true }

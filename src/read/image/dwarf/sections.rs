@@ -1,0 +1,96 @@
+//! The bytes of DWARF sections, shared so that whatever is parsed from them can be kept.
+
+use std::fmt;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use gimli::{EndianReader, LittleEndian, SectionId};
+
+use crate::read::image::Binary;
+
+pub type SectionReader = EndianReader<LittleEndian, SharedBytes>;
+
+#[derive(Clone)]
+pub enum SharedBytes {
+    InFile(Arc<Binary>, Range<usize>),
+    Inflated(Arc<Vec<u8>>),
+}
+
+impl Deref for SharedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::InFile(file, range) => &file.bytes()[range.clone()],
+            Self::Inflated(bytes) => bytes,
+        }
+    }
+}
+
+// SAFETY: the bytes belong to the value behind the `Arc`, which nothing changes or moves while a handle exists.
+unsafe impl gimli::StableDeref for SharedBytes {}
+// SAFETY: a clone shares that `Arc`.
+unsafe impl gimli::CloneStableDeref for SharedBytes {}
+
+impl fmt::Debug for SharedBytes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} bytes", self.len())
+    }
+}
+
+/// The sections that functions, lines and types take.
+pub const COMMON: &[SectionId] = {
+    use SectionId::*;
+    &[
+        DebugInfo,
+        DebugLine,
+        DebugAbbrev,
+        DebugStr,
+        DebugLineStr,
+        DebugStrOffsets,
+        DebugAddr,
+        DebugAranges,
+        DebugRanges,
+        DebugRngLists,
+        DebugTypes,
+    ]
+};
+
+/// The sections that location lists take. They are large, and only values need them.
+pub const LOCATIONS: &[SectionId] = &[SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugAddr];
+
+pub fn empty() -> SectionReader {
+    SectionReader::new(SharedBytes::Inflated(Arc::default()), LittleEndian)
+}
+
+fn read(file: &Arc<Binary>, name: &str) -> Option<SectionReader> {
+    let bytes = match file.plain_section_range(name) {
+        Some(range) => SharedBytes::InFile(file.clone(), range),
+        None => SharedBytes::Inflated(Arc::new(file.inflated_section(name)?.into_owned())),
+    };
+    Some(SectionReader::new(bytes, LittleEndian))
+}
+
+/// A loader for gimli that gives the `wanted` sections, and leaves the others empty.
+pub fn loader(file: &Arc<Binary>, wanted: &[SectionId]) -> impl Fn(SectionId) -> gimli::Result<SectionReader> + use<> {
+    // Compressed sections are inflated side by side. Rayon cannot do that here: its waiting thread may take up
+    // another job that needs the DWARF which is being loaded, and so wait for itself.
+    let sections: Vec<(SectionId, SectionReader)> = std::thread::scope(|scope| {
+        let start = |id: SectionId| {
+            let is_packed = file.has_section(id.name()) && file.plain_section_range(id.name()).is_none();
+            let inflate = move || read(file, id.name());
+            (id, is_packed.then(|| std::thread::Builder::new().spawn_scoped(scope, inflate).ok()).flatten())
+        };
+        let started: Vec<_> = wanted.iter().copied().map(start).collect();
+        let finished = started.into_iter().filter_map(|(id, thread)| {
+            Some((id, thread.map_or_else(|| read(file, id.name()), |thread| thread.join().ok()?)?))
+        });
+        finished.collect()
+    });
+    move |id| Ok(sections.iter().find(|(each, _)| *each == id).map_or_else(empty, |(_, bytes)| bytes.clone()))
+}
+
+/// A loader of all the sections of a `.dwo` or `.dwp` file.
+pub fn split_loader(file: &Arc<Binary>) -> impl Fn(SectionId) -> gimli::Result<SectionReader> {
+    |id| Ok(id.dwo_name().and_then(|name| read(file, name)).unwrap_or_else(empty))
+}

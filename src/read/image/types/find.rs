@@ -1,0 +1,109 @@
+//! Finds a type in DWARF: by a variable that has it, by its name, or as the definition of a declaration.
+
+use gimli::{DwTag, Operation, constants as dw};
+use rustc_hash::FxHashMap;
+
+use crate::read::image::dwarf::{DebugInfo, Entry, Place, Unit, text_of};
+use crate::read::image::symbols::Variable;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum TypeQuery {
+    /// The compilation units whose names contain the hint are searched first.
+    VariableNamed {
+        name: &'static str,
+        unit_hint: &'static str,
+    },
+    Variable(Variable),
+    Enum(String),
+}
+
+pub const STRUCT_TAGS: [DwTag; 3] = [dw::DW_TAG_structure_type, dw::DW_TAG_class_type, dw::DW_TAG_union_type];
+
+pub fn find(info: &DebugInfo, query: &TypeQuery) -> Option<Place> {
+    const VARIABLES: &[DwTag] = &[dw::DW_TAG_variable];
+    match query {
+        TypeQuery::VariableNamed { name, unit_hint } => {
+            let is_hinted =
+                |unit: &Unit| unit.get().name.as_ref().is_some_and(|name| text_of(name).contains(unit_hint));
+            let units = info.units().filter(is_hinted).chain(info.units());
+            search(units, VARIABLES, |entry| entry.is_named(name).then(|| entry.type_place())?)
+        }
+        TypeQuery::Variable(variable) => {
+            let answer = |entry: &Entry| (fixed_location(entry) == Some(*variable)).then(|| entry.type_place())?;
+            match variable.is_thread_local {
+                true => search(info.units(), VARIABLES, answer),
+                false => search(info.units_mentioning(variable.address), VARIABLES, answer),
+            }
+        }
+        TypeQuery::Enum(name) => search(info.units(), &[dw::DW_TAG_enumeration_type, dw::DW_TAG_typedef], |entry| {
+            let named = entry.is_named(name).then_some(entry)?;
+            let found = if named.tag() == dw::DW_TAG_typedef { named.type_place()?.entry()? } else { named.clone() };
+            let is_defined = found.has_children() || found.has(dw::DW_AT_signature);
+            (found.tag() == dw::DW_TAG_enumeration_type && is_defined).then(|| found.place())
+        }),
+    }
+}
+
+fn search(
+    mut units: impl Iterator<Item = Unit>,
+    tags: &[DwTag],
+    answer: impl Fn(&Entry) -> Option<Place>,
+) -> Option<Place> {
+    units.find_map(|unit| unit.entries_tagged(tags).find_map(|(_, entry)| answer(&entry)))
+}
+
+/// Where a global, static or thread-local variable is.
+fn fixed_location(entry: &Entry) -> Option<Variable> {
+    let unit = entry.unit.get();
+    let mut operations = entry.value(dw::DW_AT_location)?.exprloc_value()?.operations(unit.encoding());
+    let address = match operations.next().ok()?? {
+        Operation::Address { address } | Operation::UnsignedConstant { value: address } => address,
+        Operation::AddressIndex { index } | Operation::ConstantIndex { index } => unit.address(index).ok()?,
+        _ => return None,
+    };
+    match operations.next().ok()? {
+        None => Some(Variable { address, is_thread_local: false }),
+        Some(Operation::TLS) => Some(Variable { address, is_thread_local: true }),
+        Some(_) => None,
+    }
+}
+
+/// A unit may only declare a struct that another one defines. This index takes a pass over all units.
+#[derive(Default)]
+pub struct Definitions {
+    /// By qualified name, each with its size. `None` where the sizes disagree.
+    defined: FxHashMap<String, Option<(Place, u64)>>,
+    declared: FxHashMap<Place, String>,
+}
+
+impl Definitions {
+    pub fn of(info: &DebugInfo) -> Self {
+        let mut index = Self::default();
+        // A function is listed only because it ends the namespace before it, and hides the types within it.
+        let tags = [&STRUCT_TAGS[..], &[dw::DW_TAG_namespace, dw::DW_TAG_subprogram]].concat();
+        for unit in info.units() {
+            let mut scopes = Vec::<(isize, String)>::new();
+            for (depth, entry) in unit.entries_tagged(&tags) {
+                while scopes.pop_if(|(outer, _)| *outer >= depth).is_some() {}
+                if entry.tag() == dw::DW_TAG_subprogram {
+                    scopes.push((depth, String::new()));
+                    continue;
+                }
+                let name = format!("{}::{}", scopes.last().map_or("", |(_, outer)| outer), entry.name());
+                match entry.number(dw::DW_AT_byte_size).filter(|_| !entry.has(dw::DW_AT_declaration)) {
+                    Some(size) => {
+                        let known = index.defined.entry(name.clone()).or_insert(Some((entry.place(), size)));
+                        known.take_if(|known| known.1 != size);
+                    }
+                    None => _ = index.declared.insert(entry.place(), name.clone()),
+                }
+                scopes.push((depth, name));
+            }
+        }
+        index
+    }
+
+    pub fn definition_of(&self, declaration: &Place) -> Option<Place> {
+        Some(self.defined.get(self.declared.get(declaration)?)?.as_ref()?.0.clone())
+    }
+}
