@@ -1,8 +1,10 @@
 //! Draws conclusions from the whole timeline, before it is narrowed to a window. It reads no file and no memory.
 
+mod bad_operand;
 mod blame;
 mod case;
 mod deadlock;
+mod store_to_global;
 
 use crate::model::capture::Capture;
 use crate::model::findings::Finding;

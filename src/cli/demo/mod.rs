@@ -56,7 +56,6 @@ impl Demo {
             }
         };
         self.writing.deliver(evidence, &self.reading, &program)?;
-        console::say("the stack blames price_of, but see what the thread \"reloader\" ran just before");
         Ok(ExitCode::SUCCESS)
     }
 }

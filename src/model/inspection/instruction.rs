@@ -71,6 +71,8 @@ pub struct Holder {
     pub expression: Option<String>,
     /// An instruction of the function in which the expression has that meaning.
     pub code_address: u64,
+    /// How many of the functions that are inlined at `code_address` lie inside the one that the expression belongs to.
+    pub inline_depth: u32,
     /// The memory from which the value was loaded, where that is known.
     pub address: Option<u64>,
     pub is_global: bool,

@@ -125,7 +125,7 @@ impl Binary {
         Some(UnwindEntry { entry: entry.ok()?, section, bases })
     }
 
-    pub(super) fn function_range(&self, address: u64) -> Option<Range<u64>> {
+    pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
         let entry = self.unwind_entry(address, Vendor::Default)?.entry;
         Some(entry.initial_address()..entry.end_address())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::symbols::source_name;
-use super::{Binary, Image, Type, TypeQuery, Variable, demangle};
+use super::{Binary, Image, Module, Type, TypeQuery, Variable, demangle};
 use crate::read::target::find_range;
 
 #[derive(Clone)]
@@ -48,11 +48,24 @@ impl Image {
             DataSymbols::of(module.binary().into_iter().chain(is_stripped.then(|| module.debug_file()).flatten()))
         });
         let (range, symbol) = find_range(&symbols.0, module.file_address(address), |(range, _)| range)?;
+        let size = range.end - range.start;
+        let type_at = |module: &Module, address| {
+            module.find_type(TypeQuery::Variable(Variable { address, is_thread_local: false }))
+        };
+        // The loader copies a library's variable into the program that uses it, and only the library has its type.
+        let in_library = || {
+            let libraries = self.modules().iter().filter(|other| {
+                module.identity.is_program && !other.identity.is_program && !other.is_language_runtime()
+            });
+            libraries
+                .filter_map(|library| type_at(library, *library.variables(symbol).first()?))
+                .find(|of_type| of_type.size() == Some(size))
+        };
         Some(Global {
             name: source_name(&demangle(symbol)).into(),
             address: range.start.wrapping_add(module.identity.bias),
-            size: range.end - range.start,
-            of_type: module.find_type(TypeQuery::Variable(Variable { address: range.start, is_thread_local: false })),
+            size,
+            of_type: type_at(module, range.start).or_else(in_library),
         })
     }
 }

@@ -158,6 +158,13 @@ impl Module {
         name_of(&self.identity.path)
     }
 
+    /// Whether it is the C library, the dynamic loader, or the C++ library.
+    pub fn is_language_runtime(&self) -> bool {
+        const STEMS: [&str; 9] =
+            ["libc", "libm", "libpthread", "ld", "libgcc_s", "libstdc++", "libc++", "libc++abi", "libunwind"];
+        !self.identity.is_program && self.name().split(['.', '-']).next().is_some_and(|stem| STEMS.contains(&stem))
+    }
+
     pub fn binary(&self) -> Option<&Arc<Binary>> {
         match &self.found {
             Found::Verified(binary) | Found::Unverified(binary) => Some(binary),

@@ -1,5 +1,6 @@
 //! What can only be learned while the process's memory is at hand. It knows nothing of calls or of wording.
 
+mod instruction;
 mod wait;
 
 use crate::model::facts::{Signal, Wait};
@@ -22,7 +23,7 @@ pub struct Scene<'a> {
 
 impl Scene<'_> {
     pub fn inspect(&self) -> Inspection {
-        Inspection { instruction: None }
+        Inspection { instruction: self.faulting_instruction() }
     }
 
     /// One for each of the process's threads. The wait of a thread in the recorder's signal handler is not the program's.

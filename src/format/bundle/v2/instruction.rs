@@ -40,6 +40,6 @@ stored!(enum Look for inspection::Look {
     Ordinary as Ordinary,
 });
 
-stored!(struct Holder for inspection::Holder { expression: Option<String>, code_address: u64, address: Option<u64>, is_global: bool });
+stored!(struct Holder for inspection::Holder { expression: Option<String>, code_address: u64, inline_depth: u32, address: Option<u64>, is_global: bool });
 
 stored!(struct Store for inspection::Store { code_address: u64, stores_the_value: bool });

@@ -1,0 +1,125 @@
+//! Spells a register or a memory operand as the source would, from debug information and symbols.
+
+use iced_x86::{Instruction, Register};
+
+use super::origin::{Point, Trail};
+use super::registers::number_of;
+use crate::read::image::{LocalVariable, Location, Type, TypeKind};
+use crate::read::inspect::Scene;
+
+#[derive(Clone)]
+pub struct Named {
+    /// Such as `session->peer`.
+    pub expression: String,
+    pub of_type: Option<Type>,
+    pub is_global: bool,
+    /// Which of the functions at the instruction it belongs to: 0 for the innermost inlined one, and so on outwards.
+    pub inline_depth: u32,
+}
+
+/// The standard libraries' own members and variables start so. A reader knows the object, not its insides.
+fn is_reserved(name: &str) -> bool {
+    name.starts_with("__") || name.starts_with("_M_")
+}
+
+/// A path such as `.name._M_dataplus._M_p`, up to the first member that is a library's.
+fn without_reserved(path: &str) -> &str {
+    &path[..path.match_indices('.').map(|(at, _)| at).find(|&at| is_reserved(&path[at + 1..])).unwrap_or(path.len())]
+}
+
+impl Named {
+    fn of_variable(variable: LocalVariable) -> Self {
+        Self {
+            expression: variable.name,
+            of_type: Some(variable.of_type),
+            is_global: false,
+            inline_depth: variable.function as u32,
+        }
+    }
+
+    pub fn is_pointer(&self) -> bool {
+        self.of_type.as_ref().is_some_and(|of_type| *of_type.kind() == TypeKind::Pointer)
+    }
+
+    /// The memory operand of an instruction, by the pointer in its base register.
+    pub fn through(instruction: &Instruction, base: &Trail, index: Option<&Trail>) -> Option<Self> {
+        let (pointer, added) = base.first_name(Self::is_pointer)?;
+        let target = pointer.of_type.as_ref()?.target()?;
+        let size = target.size().filter(|&size| size > 0)?;
+        let scale = u64::from(instruction.memory_index_scale());
+        // A compiler may add part of a member's offset to the index.
+        let index_name = index.and_then(|index| index.first_name(|_| true));
+        let in_index = index_name.map_or(0, |(_, added)| added.wrapping_mul(scale));
+        let offset = instruction.memory_displacement64().wrapping_add(added).wrapping_add(in_index) as i64;
+        let subscript = |step: u64| index_name.filter(|_| step == scale).map_or("…", |(name, _)| &name.expression);
+        let (element, within) = (offset.div_euclid(size as i64), offset.rem_euclid(size as i64) as u64);
+        let (path, of_type) = target.field_at(within)?;
+        let (name, path) = (&pointer.expression, without_reserved(&path));
+        let name = if name.starts_with('*') { format!("({name})") } else { name.clone() };
+        let expression = match (index, element, path.strip_prefix('.')) {
+            // The index runs over an array within the object.
+            (Some(_), 0, Some(member)) if member.contains('[') => {
+                let (before, after) = (&member[..member.rfind('[')?], &member[member.rfind(']')?..]);
+                let step = if after == "]" && member.ends_with("[0]") { of_type.size()? } else { 0 };
+                format!("{name}->{before}[{}{after}", subscript(step))
+            }
+            // An index into some other member cannot be told from an index over whole objects.
+            (Some(_), _, Some(_)) if scale != size => return None,
+            (Some(_), 0, _) => format!("{name}[{}]{path}", subscript(size)),
+            (Some(_), ..) => format!("{name}[…]{path}"),
+            (None, 0, Some(member)) => format!("{name}->{member}"),
+            (None, 0, None) if path.is_empty() => format!("*{name}"),
+            (None, 0, None) => format!("(*{name}){path}"),
+            // Beyond the end of a struct is more often a derived class or a trailing array than its neighbour.
+            (None, ..) if matches!(target.kind(), TypeKind::Struct { .. }) => return None,
+            (None, -1024..1024, _) => format!("{name}[{element}]{path}"),
+            (None, ..) => format!("{name}[…]{path}"),
+        };
+        Some(Self { expression, of_type: Some(of_type), is_global: false, inline_depth: pointer.inline_depth })
+    }
+}
+
+impl Trail {
+    /// The latest fitting name that the value had in the function at hand, and what has been added to it since.
+    fn first_name(&self, fits: impl Fn(&Named) -> bool) -> Option<(&Named, u64)> {
+        let own = self.stops.iter().take_while(|stop| !stop.is_in_caller);
+        own.filter_map(|stop| Some((stop.named.as_ref()?, stop.added))).find(|(named, _)| fits(named))
+    }
+}
+
+impl Scene<'_> {
+    /// The C and C++ libraries are passed over: their variables mean nothing to the reader, and take long to load.
+    fn variables_at(&self, code_address: u64) -> Vec<LocalVariable> {
+        let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime());
+        module.map(|module| module.variables_at(module.file_address(code_address))).unwrap_or_default()
+    }
+
+    pub(super) fn variable_in_register(&self, code_address: u64, register: Register) -> Option<Named> {
+        let location = Location::Register(number_of(register)?);
+        let there = self.variables_at(code_address).into_iter().filter(|variable| variable.location == location);
+        let best = there
+            .min_by_key(|variable| (is_reserved(&variable.name), variable.name == "this" || variable.name == "self"));
+        best.map(Named::of_variable)
+    }
+
+    pub(super) fn variable_in_frame(&self, point: &Point, address: u64) -> Option<Named> {
+        self.variables_at(point.instruction().ip()).into_iter().find_map(|variable| {
+            let start = match variable.location {
+                Location::AtCfa(offset) => point.cfa?.wrapping_add_signed(offset),
+                Location::AtRegister { register, offset } => point.registers.get(register)?.wrapping_add_signed(offset),
+                Location::Register(_) | Location::Other => return None,
+            };
+            let offset = address.checked_sub(start).filter(|&offset| Some(offset) < variable.of_type.size())?;
+            let (path, of_type) = variable.of_type.field_at(offset)?;
+            let expression = format!("{}{}", variable.name, without_reserved(&path));
+            Some(Named { expression, of_type: Some(of_type), ..Named::of_variable(variable) })
+        })
+    }
+
+    pub(super) fn global_named(&self, address: u64) -> Option<Named> {
+        let global = self.image.global_at(address)?;
+        let field = global.of_type.as_ref().and_then(|of_type| of_type.field_at(address - global.address));
+        let expression = without_reserved(&global.expression_at(address)).into();
+        Some(Named { expression, of_type: field.map(|(_, of_type)| of_type), is_global: true, inline_depth: 0 })
+    }
+}

@@ -1,0 +1,107 @@
+//! Picks the operand that is to blame, and turns its trail into plain facts.
+
+use iced_x86::{Register, UsedMemory};
+
+use super::look::look_of;
+use super::origin::{Point, Tracer, Trail};
+use crate::model::inspection::{Holder, Look, Obstacle, Operand, Store};
+use crate::read::image::Module;
+
+/// How many variables and fields are listed for one value.
+const MAX_HOLDERS: usize = 6;
+
+impl Tracer<'_> {
+    /// The pointer in a memory operand, or its index if the pointer is a good one.
+    pub(super) fn address_operand(&self, point: &Point, used: &UsedMemory, obstacle: &Obstacle) -> Option<Operand> {
+        let trail_of = |register: Register| register.is_gpr().then(|| self.trail_of_register(point, register));
+        let is_mapped = |address: u64| {
+            self.scene.process.region_at(address).is_some() || self.scene.image.module_at(address).is_some()
+        };
+        let leads_somewhere = |trail: &Trail| trail.value.is_some_and(is_mapped);
+        let (pointer, index) = match (trail_of(used.base()), trail_of(used.index())) {
+            (None, Some(index)) if is_mapped(used.displacement()) => return self.index_operand(index),
+            // Unscaled, the two registers are interchangeable, so either may be the pointer.
+            (Some(base), Some(index)) if used.scale() == 1 => {
+                let rank = |trail: &Trail| {
+                    (trail.is_of_pointer(), leads_somewhere(trail), trail.value.is_some_and(|value| value >> 32 != 0))
+                };
+                match rank(&base).cmp(&rank(&index)) {
+                    std::cmp::Ordering::Less => (index, Some(base)),
+                    std::cmp::Ordering::Greater => (base, Some(index)),
+                    std::cmp::Ordering::Equal => return None,
+                }
+            }
+            (base, index) => (base.filter(|_| used.base() != Register::RSP)?, index),
+        };
+        let is_astray = matches!(obstacle, Obstacle::Unmapped | Obstacle::Impossible);
+        match index {
+            Some(index) if is_astray && leads_somewhere(&pointer) => self.index_operand(index),
+            _ => self.pointer_operand(pointer, obstacle),
+        }
+    }
+
+    pub(super) fn pointer_operand(&self, trail: Trail, obstacle: &Obstacle) -> Option<Operand> {
+        let value = trail.value?;
+        // A pointer to a member of a null object is small, but the variable to name is the one that is null.
+        let sums =
+            trail.stops.iter().filter(|stop| stop.named.is_some() || stop.address.is_some()).map(|stop| stop.added);
+        let sums: Vec<u64> = sums.chain(trail.returned_by.map(|(_, added)| added)).collect();
+        let is_telling = |added: &&u64| look_of(value.wrapping_sub(**added)) != Look::Ordinary;
+        let is_astray = matches!(obstacle, Obstacle::Unmapped | Obstacle::Impossible);
+        let added = sums.iter().find(is_telling).filter(|_| is_astray).or(sums.first()).copied().unwrap_or(0);
+        let pointer = value.wrapping_sub(added);
+        let is_bad = is_astray && self.scene.process.region_at(pointer).is_none();
+        self.operand(trail, added, if is_bad { look_of(pointer) } else { Look::Ordinary }, is_bad)
+    }
+
+    fn index_operand(&self, trail: Trail) -> Option<Operand> {
+        let added = trail.stops.iter().find(|stop| stop.named.is_some()).map_or(0, |stop| stop.added);
+        self.operand(trail, added, Look::Index, false)
+    }
+
+    pub(super) fn divisor_operand(&self, trail: Trail) -> Option<Operand> {
+        let is_zero = trail.value? == 0;
+        self.operand(trail, 0, if is_zero { Look::Zero } else { Look::Ordinary }, is_zero)
+    }
+
+    /// Keeps the places that held the trail's value less `added`. `is_bad` says that the value is wrong in itself.
+    fn operand(&self, trail: Trail, added: u64, look: Look, is_bad: bool) -> Option<Operand> {
+        let value = trail.value?.wrapping_sub(added);
+        let stops = trail
+            .stops
+            .into_iter()
+            .filter(|stop| stop.added == added && (stop.named.is_some() || stop.address.is_some()));
+        let mut holders: Vec<Holder> = stops
+            .map(|stop| Holder {
+                is_global: stop.named.as_ref().is_some_and(|named| named.is_global),
+                inline_depth: stop.named.as_ref().map_or(0, |named| named.inline_depth),
+                expression: stop.named.map(|named| named.expression),
+                code_address: stop.code_address,
+                address: stop.address,
+            })
+            .collect();
+        // In a long chain of calls, the source of the value matters more than the middle.
+        if holders.len() > MAX_HOLDERS {
+            holders.drain(MAX_HOLDERS - 1..holders.len() - 1);
+        }
+        let global = holders.iter().find(|holder| holder.is_global && is_bad);
+        Some(Operand {
+            value: Some(value),
+            look,
+            returned_by: trail.returned_by.filter(|&(_, since)| since == added).map(|(function, _)| function),
+            stores: global.and_then(|holder| self.stores_behind(holder, value)).unwrap_or_default(),
+            holders,
+        })
+    }
+
+    /// Searches the global's own module, the one that loaded it, and every module that records its calls.
+    fn stores_behind(&self, holder: &Holder, value: u64) -> Option<Vec<Store>> {
+        let (image, address) = (self.scene.image, holder.address?);
+        let recorded = image.variables("coretrace_registry").map(|(module, _)| module);
+        let mut modules: Vec<&Module> =
+            [address, holder.code_address].into_iter().filter_map(|at| image.module_at(at)).chain(recorded).collect();
+        modules.sort_by_key(|module| module.identity.range.start);
+        modules.dedup_by_key(|module| module.identity.range.start);
+        Some(self.scene.stores_to(&image.global_at(address)?, address, value, &modules))
+    }
+}
