@@ -5,6 +5,7 @@ mod blame;
 mod case;
 mod deadlock;
 mod store_to_global;
+mod unusual;
 
 use crate::model::capture::Capture;
 use crate::model::findings::Finding;
@@ -24,5 +25,6 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     let case = Case::new(&timeline, capture, names);
     let mut findings: Vec<Finding> = FINDERS.iter().flat_map(|find| find(&case)).collect();
     findings.sort_by_key(|finding| (finding.certainty, finding.kind));
-    Timeline { findings, ..timeline }
+    let unusual_calls = unusual::find(&case, !findings.is_empty());
+    Timeline { findings, unusual_calls, ..timeline }
 }

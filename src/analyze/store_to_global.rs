@@ -27,10 +27,13 @@ fn finding(case: &Case) -> Option<Finding> {
     let mut stores = operand.stores.clone();
     stores.sort_by_key(|store| store.stores_the_value);
     let function_of = |store: &Store| *case.names.sites.get(&store.code_address)?.functions.last()?;
-    let writers: FxHashMap<FunctionId, Store> = stores.iter().filter_map(|store| Some((function_of(store)?, *store))).collect();
+    let writers: FxHashMap<FunctionId, Store> =
+        stores.iter().filter_map(|store| Some((function_of(store)?, *store))).collect();
 
     let lanes = case.timeline.lanes.iter().filter(|lane| !lane.has_own_clock() && !writers.is_empty());
-    let latest = lanes.filter_map(|lane| Some((lane, last_call(lane, &writers)?))).max_by_key(|&(lane, index)| time_of(&lane.calls[index]));
+    let latest = lanes
+        .filter_map(|lane| Some((lane, last_call(lane, &writers)?)))
+        .max_by_key(|&(lane, index)| time_of(&lane.calls[index]));
     let (message, evidence) = match latest {
         Some((lane, index)) => that_ran(case, &global, lane, index, writers[&lane.calls[index].function]),
         None => unseen(case, &global, &stores)?,
@@ -50,7 +53,11 @@ fn time_of(call: &Call) -> Nanos {
 fn last_call(lane: &Lane, writers: &FxHashMap<FunctionId, Store>) -> Option<usize> {
     // The call that crashed has often not reached its store, as in `head = head->next`.
     let crashed = lane.calls.iter().rposition(|call| call.ended == End::Open).filter(|_| lane.has_crashed);
-    let calls = lane.calls.iter().enumerate().filter(|&(index, call)| writers.contains_key(&call.function) && Some(index) != crashed);
+    let calls = lane
+        .calls
+        .iter()
+        .enumerate()
+        .filter(|&(index, call)| writers.contains_key(&call.function) && Some(index) != crashed);
     calls.max_by_key(|(_, call)| time_of(call)).map(|(index, _)| index)
 }
 
@@ -77,8 +84,11 @@ fn unseen(case: &Case, global: &str, stores: &[Store]) -> Option<(String, Vec<Cl
     let mut seen = BTreeSet::new();
     let crashed_in = case.places_at(case.inspection.instruction.as_ref()?.pc).last()?;
     let places = stores.iter().rev().map(|store| case.own_places(case.places_at(store.code_address)));
-    let is_new = |places: &Vec<Place>| places.first().is_some_and(|place| place.function != crashed_in.function && seen.insert(place.function.clone()));
-    let clues: Vec<Clue> = places.filter(is_new).map(|places| Clue { role: "may store".into(), places, ..Clue::default() }).collect();
+    let is_new = |places: &Vec<Place>| {
+        places.first().is_some_and(|place| place.function != crashed_in.function && seen.insert(place.function.clone()))
+    };
+    let clues: Vec<Clue> =
+        places.filter(is_new).map(|places| Clue { role: "may store".into(), places, ..Clue::default() }).collect();
     let functions: Vec<String> = clues.iter().map(Clue::function).collect();
     let message = format!(
         "{} {} code to store to {global}. No such call is on record: it may be older than the rings, or the global may never have been set.",

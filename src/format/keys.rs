@@ -101,7 +101,6 @@ impl Key for FindingKind {
             Self::BadPointer => "bad_pointer",
             Self::BadDivision => "bad_division",
             Self::StoreToGlobal => "store_to_global",
-            Self::UnusualCalls => "unusual_calls",
         }
     }
 }

@@ -25,6 +25,7 @@ pub struct Report<'a> {
     pub signal: Option<Signal>,
     pub fault: Option<Signal>,
     pub findings: Vec<Finding<'a>>,
+    pub unusual_calls: Vec<UnusualCall<'a>>,
     pub signature: String,
     pub crashed_tid: Option<u32>,
     pub time: Option<String>,
@@ -67,6 +68,14 @@ pub struct Evidence<'a> {
     pub line: Option<u32>,
     pub time_ns: Option<i64>,
     pub callers: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct UnusualCall<'a> {
+    #[serde(flatten)]
+    pub call: Evidence<'a>,
+    pub earlier_calls: u32,
+    pub rare_callees: &'a [String],
 }
 
 #[derive(Serialize)]

@@ -21,7 +21,6 @@ pub enum FindingKind {
     BadPointer,
     BadDivision,
     StoreToGlobal,
-    UnusualCalls,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,4 +41,14 @@ pub struct Clue {
     pub time: Option<Nanos>,
     /// The function in which it happened, and then that function's callers.
     pub places: Vec<Place>,
+}
+
+/// A call that ran shortly before the end, of a function that the record otherwise hardly has.
+#[derive(Debug, Clone)]
+pub struct UnusualCall {
+    pub call: Clue,
+    /// How many earlier calls of its function the record holds, in all threads.
+    pub earlier_calls: u32,
+    /// The first few functions that ran within it and are as rare.
+    pub rare_callees: Vec<String>,
 }

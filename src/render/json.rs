@@ -9,7 +9,7 @@ use crate::base::text::is_active;
 use crate::format::keys::Key;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
-use crate::model::findings::{Clue, Finding};
+use crate::model::findings::{Clue, Finding, UnusualCall};
 use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, Timeline};
 
 /// A deeper stack keeps this many frames at each end.
@@ -25,6 +25,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         signal: timeline.signal.map(|each| signal(timeline, each)),
         fault: timeline.fault.map(|each| signal(timeline, each)),
         findings: timeline.findings.iter().map(finding).collect(),
+        unusual_calls: timeline.unusual_calls.iter().map(unusual_call).collect(),
         signature: signature::hash(&signature::describe(timeline)),
         crashed_tid: timeline.crashed_tid,
         time: words::wall_time(timeline),
@@ -77,6 +78,10 @@ pub fn finding(finding: &Finding) -> report::Finding<'_> {
         message: &finding.message,
         evidence: finding.evidence.iter().map(evidence).collect(),
     }
+}
+
+fn unusual_call(UnusualCall { call, earlier_calls, rare_callees }: &UnusualCall) -> report::UnusualCall<'_> {
+    report::UnusualCall { call: evidence(call), earlier_calls: *earlier_calls, rare_callees }
 }
 
 fn evidence(clue: &Clue) -> report::Evidence<'_> {

@@ -18,7 +18,7 @@ use standard_library::is_standard_library;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState};
-use crate::model::findings::{Clue, Finding};
+use crate::model::findings::{Clue, Finding, UnusualCall};
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
 pub type Nanos = i64;
@@ -37,6 +37,8 @@ pub struct Timeline {
     pub is_stack_overflow: bool,
     /// What `analyze` concluded, strongest first.
     pub findings: Vec<Finding>,
+    /// The latest first.
+    pub unusual_calls: Vec<UnusualCall>,
     /// Each is the tids of threads that wait for one another's mutexes, in the order in which they wait.
     pub deadlocks: Vec<Vec<u32>>,
     /// How long a live process was stopped to be read.

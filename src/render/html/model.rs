@@ -30,8 +30,16 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
             "evidence": finding.evidence.iter().map(words::clue_cells).collect::<Vec<_>>(),
         })
     });
+    let unusual = (!timeline.unusual_calls.is_empty()).then(|| {
+        json!({
+            "heading": format!("Unusual before {}", words::end_name(timeline)),
+            "isCertain": false,
+            "message": "These calls are rare as far back as the rings go. That alone does not make them a cause.",
+            "evidence": timeline.unusual_calls.iter().map(words::unusual_cells).collect::<Vec<_>>(),
+        })
+    });
     json!({
-        "findings": findings.collect::<Value>(),
+        "findings": findings.chain(unusual).collect::<Value>(),
         "program": printable(&words::program_name(timeline)),
         "pid": timeline.pid,
         "command": timeline.command.as_deref().map(printable),

@@ -1,9 +1,10 @@
-//! The findings with which the report opens.
+//! The findings with which the report opens, and the unusual calls that follow them.
 
 use std::fmt::{self, Formatter};
 
-use super::{ALARM, FAINT, NOTICE, fitted};
+use super::{ALARM, FAINT, HEADING, NOTICE, fitted};
 use crate::model::findings::{Certainty, Finding};
+use crate::model::timeline::Timeline;
 use crate::render::words;
 
 const MAX_FINDINGS: usize = 4;
@@ -32,16 +33,27 @@ fn write_evidence(finding: &Finding, out: &mut Formatter<'_>) -> fmt::Result {
     if finding.evidence.iter().all(|clue| clue.time == Some(0)) {
         return Ok(());
     }
-    let shown = finding.evidence.iter().take(MAX_CLUES);
-    let rows: Vec<_> = shown.map(|clue| words::clue_cells(clue).map(|cell| fitted(&cell, 64))).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let [roles, times, threads, chains] = [0, 1, 2, 3].map(width);
-    for [role, time, thread, chain, location] in &rows {
-        let line = format!("  {role:<roles$}  {time:>times$}  {thread:<threads$}  {chain:<chains$}  {location}");
-        writeln!(out, "{}", line.trim_end())?;
-    }
-    match finding.evidence.len() - rows.len() {
+    write_rows(finding.evidence.iter().take(MAX_CLUES).map(words::clue_cells), out)?;
+    match finding.evidence.len().saturating_sub(MAX_CLUES) {
         0 => Ok(()),
         more => writeln!(out, "  {FAINT}… {more} more, all in --json{FAINT:#}"),
     }
+}
+
+pub fn write_unusual(timeline: &Timeline, out: &mut Formatter<'_>) -> fmt::Result {
+    if !timeline.unusual_calls.is_empty() {
+        let end = words::end_name(timeline);
+        writeln!(out, "\n{HEADING}Unusual before {end}{HEADING:#} {FAINT}(as far back as the rings go){FAINT:#}")?;
+    }
+    write_rows(timeline.unusual_calls.iter().map(words::unusual_cells), out)
+}
+
+fn write_rows(rows: impl Iterator<Item = [String; 5]>, out: &mut Formatter<'_>) -> fmt::Result {
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| fitted(&cell, 64))).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let [roles, times, threads, chains] = [0, 1, 2, 3].map(width);
+    rows.iter().try_for_each(|[role, time, thread, chain, location]| {
+        let line = format!("  {role:<roles$}  {time:>times$}  {thread:<threads$}  {chain:<chains$}  {location}");
+        writeln!(out, "{}", line.trim_end())
+    })
 }

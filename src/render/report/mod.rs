@@ -63,6 +63,7 @@ impl Display for Report<'_> {
             let unowned = others.iter().filter(|lanes| lanes[0].tid == 0);
             let unowned = unowned.max_by_key(|lanes| Lane::last_event_of(lanes)).into_iter().copied().flatten();
             focus.iter().chain(unowned).try_for_each(|lane| last_calls::write(timeline, lane, out))?;
+            findings::write_unusual(timeline, out)?;
             scheduling::write(timeline, &focus[0], out)?;
             threads::write(timeline, others, out)?;
         }

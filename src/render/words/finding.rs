@@ -2,7 +2,7 @@
 
 use super::{duration, short_location, short_name};
 use crate::base::text::printable;
-use crate::model::findings::{Certainty, Clue, Finding};
+use crate::model::findings::{Certainty, Clue, Finding, UnusualCall};
 
 /// Such as `Cause: use after free (certain)`. `rank` is the finding's place among them all, from 0.
 pub fn finding_heading(finding: &Finding, rank: usize) -> String {
@@ -23,4 +23,16 @@ pub fn clue_cells(clue: &Clue) -> [String; 5] {
     let location = clue.places.first().and_then(|place| short_location(place.file.as_ref(), place.line));
     [clue.role.clone(), time.unwrap_or_default(), thread.join(" "), functions.join(" ‹ "), location.unwrap_or_default()]
         .map(|cell| printable(&cell).into())
+}
+
+/// The row of an unusual call, in the columns of `clue_cells`: how rare it is comes first, and its callees with it.
+pub fn unusual_cells(unusual: &UnusualCall) -> [String; 5] {
+    let [_, time, thread, _, location] = clue_cells(&unusual.call);
+    let rarity = if unusual.earlier_calls == 0 { "never before" } else { "once before" };
+    let mut functions = unusual.call.places.first().map_or(String::new(), |place| short_name(&place.function));
+    if !unusual.rare_callees.is_empty() {
+        let callees: Vec<String> = unusual.rare_callees.iter().map(|name| short_name(name)).collect();
+        functions += &format!(" › {}", callees.join(", "));
+    }
+    [rarity.into(), time, thread, printable(&functions).into(), location]
 }

@@ -7,7 +7,7 @@ mod wait;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use finding::{clue_cells, finding_heading};
+pub use finding::{clue_cells, finding_heading, unusual_cells};
 pub use signal::{signal_meaning, signal_sentence};
 pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};
 
