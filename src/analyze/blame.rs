@@ -10,10 +10,11 @@ pub fn blamed_frame(timeline: &Timeline, lane: &Lane) -> Option<usize> {
         frames.iter().rposition(|frame| frame.is_signal).filter(|_| lane.has_crashed && timeline.fault.is_some());
     let first = handler.map_or(0, |signal| signal + 1);
     let is_own = |frame: &Frame| {
-        let file = timeline.place(frame).file.as_ref().filter(|file| !file.contains("/include/c++/"));
-        frame.running.is_some() || timeline.source_of(file).is_some()
+        let place = timeline.place(frame);
+        (frame.running.is_some() || timeline.source_of(place.file.as_ref()).is_some()) && !place.is_standard_library()
     };
-    let is_in_program = |frame: &Frame| timeline.place(frame).is_in_program;
+    let is_in_program =
+        |frame: &Frame| timeline.place(frame).is_in_program && !timeline.place(frame).is_standard_library();
     let beneath = &frames[first..];
     let skipped = beneath.iter().position(is_own).or_else(|| beneath.iter().position(is_in_program));
     Some(first + skipped.unwrap_or(0)).filter(|&index| index < frames.len())

@@ -6,7 +6,7 @@ use std::fmt::{self, Formatter};
 use super::fold::{MAX_RECENT, Repeat, lines};
 use super::{FAINT, HEADING, fitted, fitted_name};
 use crate::base::text::printable;
-use crate::model::timeline::{Call, End, Lane, Mark, Nanos, Start, Timeline};
+use crate::model::timeline::{Call, End, Function, Lane, Mark, Nanos, Start, Timeline};
 use crate::render::words;
 
 const MAX_CALLERS: usize = 8;
@@ -20,17 +20,18 @@ struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    fn of(thread: &'a Lane) -> Self {
+    fn of(timeline: &Timeline, thread: &'a Lane) -> Self {
         // Among older calls, the slow ones alone would pass for all there were.
         let gaps = thread.coverage.iter().flat_map(|coverage| &coverage.gaps).take_while(|gap| gap.kind.is_of_age());
         let start = gaps.last().map_or(Nanos::MIN, |gap| gap.span.end);
-        let mut calls = thread.calls.iter().filter(|call| call.end > start).peekable();
+        let mut calls =
+            without_library_insides(timeline, thread.calls.iter().filter(|call| call.end > start)).peekable();
         let (mut tree, mut open_ends) = (Self { calls: Vec::new(), marks: Vec::new() }, Vec::new());
         for mark in thread.marks.iter().filter(|mark| mark.time > start) {
             while let Some(call) = calls.next_if(|call| call.start <= mark.time) {
                 open_ends.truncate(call.depth as usize);
                 open_ends.push(call.end);
-                tree.push(*call, None);
+                tree.push(call, None);
             }
             while open_ends.pop_if(|end| *end <= mark.time).is_some() {}
             let depth = open_ends.len() as u32;
@@ -44,7 +45,7 @@ impl<'a> Tree<'a> {
                 Some(mark),
             );
         }
-        calls.for_each(|call| tree.push(*call, None));
+        calls.for_each(|call| tree.push(call, None));
         tree
     }
 
@@ -52,6 +53,23 @@ impl<'a> Tree<'a> {
         self.calls.push(call);
         self.marks.push(mark);
     }
+}
+
+/// Leaves out the calls that the standard library makes to itself, and moves up what it calls of the program's own.
+fn without_library_insides<'a>(
+    timeline: &Timeline,
+    calls: impl Iterator<Item = &'a Call>,
+) -> impl Iterator<Item = Call> {
+    let is_library: Vec<bool> = timeline.functions.iter().map(Function::is_standard_library).collect();
+    // For each open call: whether it is the library's, and how many of it and its callers are left out.
+    let mut open: Vec<(bool, u32)> = Vec::new();
+    calls.filter_map(move |call| {
+        open.resize(call.depth as usize, (false, 0));
+        let (is_under_library, hidden_callers) = open.last().copied().unwrap_or_default();
+        let is_hidden = is_library[call.function.index()] && is_under_library;
+        open.push((is_library[call.function.index()], hidden_callers + u32::from(is_hidden)));
+        (!is_hidden).then_some(Call { depth: call.depth - hidden_callers, ..*call })
+    })
 }
 
 fn ago(time: Nanos) -> String {
@@ -63,12 +81,10 @@ fn write_heading(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) ->
     let what = if coverage.is_some_and(|coverage| coverage.has_spans) { "events" } else { "calls" };
     let owner = if thread.tid == 0 { format!(" of {}", words::thread_title(thread)) } else { String::new() };
     let end = if thread.has_own_clock() { "its own newest event" } else { words::end_name(timeline) };
-    let (tag, coverage) = (words::ring_tag(thread), words::coverage(timeline, thread));
-    writeln!(
-        out,
-        "\n{HEADING}Last {what}{owner}{}{HEADING:#}: start before {end}, duration {FAINT}(the ring {coverage}){FAINT:#}",
-        printable(&tag)
-    )
+    let tag = words::ring_tag(thread);
+    let gap =
+        words::shortfall(timeline, thread).map_or(String::new(), |text| format!(" {FAINT}(the ring {text}){FAINT:#}"));
+    writeln!(out, "\n{HEADING}Last {what}{owner}{}{HEADING:#}: start before {end}, duration{gap}", printable(&tag))
 }
 
 /// The newest mark of each name that the tree has no room for. It may say which request this is.
@@ -95,7 +111,7 @@ fn write_earlier_marks(timeline: &Timeline, thread: &Lane, shown: &[&Mark], out:
 }
 
 pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
-    let Tree { calls, marks } = Tree::of(thread);
+    let Tree { calls, marks } = Tree::of(timeline, thread);
     let values_of = |index: usize| marks[index].map_or(thread.values_of(&calls[index]), |mark| &mark.values);
     // In a log, the values are the story. Among calls, a mark in a loop would leave no room for anything else.
     let is_log = thread.coverage.as_ref().is_some_and(|coverage| coverage.has_spans);

@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, NOTICE, fitted, fitted_symbol};
 use crate::model::facts::StackEnd;
-use crate::model::timeline::{Frame, Lane, Timeline};
+use crate::model::timeline::{Frame, Lane, Place, Timeline};
 use crate::render::words;
 
 const INNER_ROWS: usize = 14;
@@ -33,11 +33,20 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame]) -> Row 
     }
 }
 
-/// Both ends, and the culprit's surroundings where a runtime's frames, as of a panic, would hide it.
-fn shown_runs(count: usize, culprit: usize) -> Vec<usize> {
+/// The indices of the runs that get a row. A long stack first loses its stretches of the standard library. If it is
+/// still too long, it keeps both ends and the culprit's surroundings, which a runtime's frames could push out.
+fn shown_runs(is_library: &[bool], culprit: usize) -> Vec<usize> {
+    const MAX_ROWS: usize = INNER_ROWS + OUTER_ROWS + 1;
+    // A single frame is not hidden, since the line that stands for it would take as much room.
+    let is_in_stretch =
+        |index: usize| is_library[index] && (is_library[index - 1] || is_library.get(index + 1) == Some(&true));
+    let is_kept =
+        |&index: &usize| is_library.len() <= MAX_ROWS || index < 3 || index == culprit || !is_in_stretch(index);
+    let kept: Vec<usize> = (0..is_library.len()).filter(is_kept).collect();
+    let (count, culprit) = (kept.len(), kept.partition_point(|&index| index < culprit));
     let around = if culprit + OUTER_ROWS < INNER_ROWS { 0..INNER_ROWS } else { culprit - 3..culprit + INNER_ROWS - 6 };
-    let is_shown = |index: usize| index < 3 || around.contains(&index) || index + OUTER_ROWS >= count;
-    (0..count).filter(|&index| count <= INNER_ROWS + OUTER_ROWS + 1 || is_shown(index)).collect()
+    let is_shown = |row: usize| count <= MAX_ROWS || row < 3 || around.contains(&row) || row + OUTER_ROWS >= count;
+    (0..count).filter(|&row| is_shown(row)).map(|row| kept[row]).collect()
 }
 
 pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
@@ -45,7 +54,9 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     let numbered = stack.runs();
     let culprit =
         thread.blamed_frame().and_then(|frame| numbered.iter().position(|(_, run)| std::ptr::eq(&run[0], frame)));
-    let shown = shown_runs(numbered.len(), culprit.unwrap_or(0));
+    let of_place: Vec<bool> = timeline.places.iter().map(Place::is_standard_library).collect();
+    let is_library: Vec<bool> = numbered.iter().map(|(_, run)| of_place[run[0].place as usize]).collect();
+    let shown = shown_runs(&is_library, culprit.unwrap_or(0));
     let rows: Vec<Row> =
         shown.iter().map(|&index| row(timeline, thread, numbered[index].0, numbered[index].1)).collect();
     let width = |length: fn(&Row) -> usize| rows.iter().map(length).max().unwrap_or(0);
@@ -64,6 +75,9 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
         }
         let line = format!("  #{number:<numbers$} {function:<functions$}  {location:<locations$}  {remark:>9}");
         writeln!(out, "{}", line.trim_end())?;
+    }
+    if let Some((number, _)) = shown.last().and_then(|last| numbered.get(last + 1)) {
+        writeln!(out, "  {FAINT}… {} more frames{FAINT:#}", stack.frames.len() - number)?;
     }
     if let Some(waiting) = super::waiting(timeline, thread) {
         writeln!(out, "  It {waiting}.")?;

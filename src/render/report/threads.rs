@@ -3,10 +3,12 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, fitted, fitted_name, fitted_symbol};
-use crate::model::timeline::{End, Lane, Timeline};
+use crate::model::timeline::{Call, End, Lane, Timeline};
 use crate::render::words;
 
 const MAX_LINES: usize = 20;
+/// How far back a call of the program's own is looked for, among those of the standard library.
+const MAX_SEARCH: usize = 10_000;
 
 fn whereabouts(timeline: &Timeline, thread: &Lane) -> String {
     let own = thread.blamed_frame().map(|frame| fitted_symbol(&timeline.place(frame).function, 40));
@@ -19,11 +21,13 @@ fn whereabouts(timeline: &Timeline, thread: &Lane) -> String {
     words::exit_sentence(thread).or_else(inside).unwrap_or(unknown.into())
 }
 
-/// Its last finished call, and its last mark.
+/// The thread's last finished call of the program's own code, and its last mark.
 fn last_doings(timeline: &Timeline, lanes: &[Lane]) -> String {
     let lanes = || lanes.iter().filter(|lane| !lane.has_own_clock());
     let call = lanes().find_map(|lane| {
-        let call = lane.calls.iter().rev().find(|call| call.ended != End::Open)?;
+        let mut finished = lane.calls.iter().rev().filter(|call| call.ended != End::Open);
+        let is_own = |call: &&Call| !timeline.function(call.function).is_standard_library();
+        let call = finished.clone().take(MAX_SEARCH).find(is_own).or(finished.next())?;
         let name = fitted_name(timeline.function(call.function), 40);
         Some(format!("; ran {name} {} earlier", words::age(lane, call.end)))
     });
@@ -46,7 +50,8 @@ pub fn write(timeline: &Timeline, others: &[&[Lane]], out: &mut Formatter<'_>) -
         let (title, place) = (words::thread_title(thread), whereabouts(timeline, thread));
         let last = last_doings(timeline, lanes)
             + &super::waiting(timeline, thread).map_or(String::new(), |waiting| format!("; {waiting}"));
-        writeln!(out, "  {title:<width$}  {place}{last} {FAINT}({}){FAINT:#}", words::coverage(timeline, thread))?;
+        let gap = words::shortfall(timeline, thread).map_or(String::new(), |text| format!(" {FAINT}({text}){FAINT:#}"));
+        writeln!(out, "  {title:<width$}  {place}{last}{gap}")?;
     }
     match others.len() - shown.len() {
         0 => Ok(()),

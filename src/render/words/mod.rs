@@ -199,6 +199,15 @@ pub fn end_marker_ns(timeline: &Timeline) -> u64 {
     (timeline.window_ns() / 200).max(100)
 }
 
+/// What the thread's ring lacks of the window, if anything. Where no thread has a ring, one note says so for all.
+pub fn shortfall(timeline: &Timeline, thread: &Lane) -> Option<String> {
+    let lacks = match thread.coverage {
+        Some(_) => timeline.detailed_ns(thread) < timeline.window_ns(),
+        None => timeline.lanes.iter().any(|lane| lane.coverage.is_some()),
+    };
+    lacks.then(|| coverage(timeline, thread))
+}
+
 pub fn coverage(timeline: &Timeline, thread: &Lane) -> String {
     let Some(coverage) = &thread.coverage else { return "no ring".into() };
     let (covered, detailed) = (timeline.covered_ns(thread), timeline.detailed_ns(thread));
