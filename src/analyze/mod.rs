@@ -4,6 +4,7 @@ mod bad_operand;
 mod blame;
 mod case;
 mod deadlock;
+mod silence;
 mod store_to_global;
 mod unusual;
 
@@ -26,5 +27,6 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     let mut findings: Vec<Finding> = FINDERS.iter().flat_map(|find| find(&case)).collect();
     findings.sort_by_key(|finding| (finding.certainty, finding.kind));
     let unusual_calls = unusual::find(&case, !findings.is_empty());
-    Timeline { findings, unusual_calls, ..timeline }
+    let silent_since = silence::silent_since(&timeline, &findings);
+    Timeline { findings, unusual_calls, silent_since, ..timeline }
 }

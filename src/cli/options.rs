@@ -16,8 +16,9 @@ use crate::rebuild::Selection;
 #[derive(Args, Clone)]
 pub struct Reading {
     /// The window before the crash, such as 50ms or 2s. A bare number is milliseconds; `all` keeps everything
-    #[arg(long, value_name = "TIME", default_value_t = Window(Some(DEFAULT_WINDOW)), value_parser = parse_window)]
-    last: Window,
+    /// [default: 100ms, and for a hang back to 100ms before the threads went silent]
+    #[arg(long, value_name = "TIME", value_parser = parse_window)]
+    last: Option<Window>,
     /// Keep only this thread. Repeatable
     #[arg(long = "thread", value_name = "TID|NAME")]
     threads: Vec<String>,
@@ -43,12 +44,6 @@ struct Window(Option<Duration>);
 
 #[derive(Clone, Copy)]
 struct CallLimit(Option<usize>);
-
-impl Display for Window {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.map_or("all".into(), |last| humantime::format_duration(last).to_string()).fmt(formatter)
-    }
-}
 
 impl Display for CallLimit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,7 +95,7 @@ fn funtrace_replacements() -> Result<Vec<(String, String)>> {
 impl Reading {
     fn options(&self) -> Options {
         Options {
-            last: self.last.0,
+            last: self.last.map_or(Some(DEFAULT_WINDOW), |window| window.0),
             threads: self.threads.clone(),
             max_calls: self.max_calls.0,
             sysroot: self.sysroot.clone(),
@@ -118,6 +113,6 @@ impl Reading {
     }
 
     pub fn selection(&self) -> Selection {
-        self.options().selection()
+        Selection { reaches_before_silence: self.last.is_none(), ..self.options().selection() }
     }
 }

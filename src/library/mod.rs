@@ -21,7 +21,7 @@ use crate::render::{json, report};
 pub struct Options {
     /// The program, if it is no longer where it ran.
     pub binary: Option<PathBuf>,
-    /// The window before the crash. `None` keeps everything.
+    /// The window before the crash. `None` keeps everything. For a hang, the default reaches back to before the silence.
     pub last: Option<Duration>,
     /// Tids or names. Empty keeps every thread.
     pub threads: Vec<String>,
@@ -72,7 +72,12 @@ impl Options {
     }
 
     pub(crate) fn selection(&self) -> Selection {
-        Selection { last: self.last, threads: self.threads.clone(), max_calls: self.max_calls }
+        Selection {
+            last: self.last,
+            reaches_before_silence: self.last == Some(DEFAULT_WINDOW),
+            threads: self.threads.clone(),
+            max_calls: self.max_calls,
+        }
     }
 }
 

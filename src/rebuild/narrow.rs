@@ -13,6 +13,8 @@ use crate::model::timeline::{Lane, Nanos, Timeline};
 pub struct Selection {
     /// `None` keeps everything.
     pub last: Option<Duration>,
+    /// For a hang, `last` counts back from when the threads went silent, and not from the end.
+    pub reaches_before_silence: bool,
     /// Tids or names. Empty keeps every thread.
     pub threads: Vec<String>,
     /// `None` keeps every call of the window.
@@ -23,7 +25,11 @@ pub fn narrow(mut timeline: Timeline, selection: &Selection) -> Result<Timeline>
     keep_threads(&mut timeline.lanes, &selection.threads)?;
     timeline.diagnostics.extend(timeline.lanes.iter_mut().flat_map(|lane| lane.diagnostics.drain(..)));
     assign_track_ids(&mut timeline.lanes);
-    let wanted = selection.last.and_then(|last| Nanos::try_from(last.as_nanos()).ok()).map_or(Nanos::MIN, |ns| -ns);
+    let from = timeline.silent_since.filter(|_| selection.reaches_before_silence).unwrap_or(0);
+    let wanted = selection
+        .last
+        .and_then(|last| Nanos::try_from(last.as_nanos()).ok())
+        .map_or(Nanos::MIN, |ns| from.saturating_sub(ns));
     timeline.start = timeline.start.max(earliest_time(&timeline.lanes)).max(wanted);
     if let Some(max_calls) = selection.max_calls {
         thin(&mut timeline, max_calls);

@@ -41,6 +41,8 @@ pub struct Timeline {
     pub unusual_calls: Vec<UnusualCall>,
     /// Each is the tids of threads that wait for one another's mutexes, in the order in which they wait.
     pub deadlocks: Vec<Vec<u32>>,
+    /// For a hang: when the first of the threads that hang logged its last event.
+    pub silent_since: Option<Nanos>,
     /// How long a live process was stopped to be read.
     pub paused_ns: Option<u64>,
     /// Whether the moment of the end is known. If not, the newest event stands in for it.
