@@ -15,7 +15,7 @@ use crate::model::timeline::Timeline;
 use case::Case;
 
 /// Adding a kind of finding takes a file and a line here.
-const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[];
+const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[bad_operand::find, store_to_global::find];
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
     timeline.deadlocks = deadlock::find(&timeline);

@@ -193,6 +193,15 @@ export async function stacksOnly(reader) {
   assert.ok(await reader.page.isHidden('#overview'));
 }
 
+export async function findingsComeFirst(reader) {
+  await reader.sees('#findings li:first-child', 'Cause: the global `settings.codec` is null (certain)', 'block_size read');
+  const suspect = reader.page.locator('#findings li', { hasText: 'Suspect: unload_codec' });
+  assert.equal(await suspect.locator('table').isVisible(), false);
+  await suspect.locator('summary').click();
+  assert.match(await suspect.locator('table').innerText(), /stored.*"admin".*unload_codec ‹ reconfigure.*cleared_setting.c:15/s);
+  await reader.sees('#findings', 'Unusual before the crash');
+}
+
 export async function nothingAtAll(reader) {
   await reader.press(...'wsadc0fjkxt', 'ArrowLeft', 'Escape');
   await reader.sees('#summary', 'the process', 'No fatal signal');

@@ -2,6 +2,7 @@
 
 mod architecture;
 mod arm64;
+mod bad_operands;
 mod building;
 mod cheaper;
 mod ci;
@@ -10,6 +11,7 @@ mod controls;
 mod cores;
 mod corrupt;
 mod extract;
+mod findings;
 mod funtrace;
 mod harmless;
 mod harness;
