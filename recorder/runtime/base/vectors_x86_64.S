@@ -8,6 +8,15 @@
 #define XSAVE_SIZE 2752
 #define XSAVE_HEADER 512
 
+/* A signal stack may have no room to spare for that, so there are areas that threads take by a hash of their
+   thread pointers. Only a call that finds its area busy uses the stack. */
+#define AREA_BITS 3
+#define AREA_SIZE (XSAVE_SIZE + 64)
+#define IS_BUSY XSAVE_SIZE
+
+    .local areas
+    .comm areas, AREA_SIZE << AREA_BITS, 64
+
     .text
     .globl coretrace_call_keeping_vectors
     .hidden coretrace_call_keeping_vectors
@@ -21,27 +30,41 @@ coretrace_call_keeping_vectors:
     .cfi_rel_offset %rbp, 0
     mov %rsp, %rbp
     .cfi_def_cfa_register %rbp
+    push %rbx
+    .cfi_offset %rbx, -24
     mov %rdi, %r11
     mov %rsi, %rdi
-    sub $XSAVE_SIZE, %rsp
+    imul $0x61c88647, %fs:0, %eax
+    shr $32 - AREA_BITS, %eax
+    imul $AREA_SIZE, %eax
+    lea areas(%rip), %rbx
+    add %rax, %rbx
+    lock btsl $0, IS_BUSY(%rbx)
+    jnc 1f
+    sub $AREA_SIZE, %rsp
     and $-64, %rsp
-    cmpb $0, coretrace_has_xsave(%rip)
-    je 1f
-    xor %edx, %edx
+    mov %rsp, %rbx
     .irp offset, 0, 8, 16, 24, 32, 40, 48, 56
-    mov %rdx, XSAVE_HEADER + \offset(%rsp)
+    movq $0, XSAVE_HEADER + \offset(%rbx)
     .endr
+1:  and $-16, %rsp
+    cmpb $0, coretrace_has_xsave(%rip)
+    je 2f
+    xor %edx, %edx
     mov $XSAVE_FEATURES, %eax
-    xsave (%rsp)
+    xsave (%rbx)
     call *%r11
     xor %edx, %edx
     mov $XSAVE_FEATURES, %eax
-    xrstor (%rsp)
-    jmp 2f
-1:  fxsave (%rsp)
+    xrstor (%rbx)
+    jmp 3f
+2:  fxsave (%rbx)
     call *%r11
-    fxrstor (%rsp)
-2:  leave
+    fxrstor (%rbx)
+3:  movl $0, IS_BUSY(%rbx)
+    mov -8(%rbp), %rbx
+    .cfi_restore %rbx
+    leave
     .cfi_def_cfa %rsp, 8
     ret
     .cfi_endproc
