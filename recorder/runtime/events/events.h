@@ -46,6 +46,15 @@ IN_HOOK static inline void coretrace_fill_slot(struct coretrace_thread *thread, 
     event->ticks = ticks;
 }
 
+/* An entry of a small ring has ticks of 0 while it is written. Another thread may be copying it for a snapshot, and
+   aarch64 may show that thread the stores in another order unless it is told not to. */
+IN_HOOK static inline void coretrace_begin_entry(volatile uint64_t *ticks) {
+    *ticks = 0;
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+}
+
+IN_HOOK static inline void coretrace_publish_entry(volatile uint64_t *place, uint64_t ticks) { __atomic_store_n(place, ticks, __ATOMIC_RELEASE); }
+
 /* Null if there is none yet, or if it takes the owner to find it. */
 IN_HOOK static inline struct coretrace_thread *coretrace_known_thread(void) {
     intptr_t offset = coretrace_exact_offset | coretrace_sampled_offset;

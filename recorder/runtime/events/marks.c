@@ -17,10 +17,10 @@ void coretrace_record(enum coretrace_mark_kind kind, const char *name, uint64_t 
     coretrace_fill_slot(thread, at + CORETRACE_EVENT_SIZE, (uint64_t)CORETRACE_VALUE << CORETRACE_KIND_SHIFT | (value & LOW_BITS), ticks);
 
     volatile struct coretrace_mark *mark = &thread->marks[coretrace_claim(&thread->marks_written, 1) % CORETRACE_MARKS];
-    mark->ticks = 0;
+    coretrace_begin_entry(&mark->ticks);
     mark->word = word;
     mark->value = value;
-    mark->ticks = ticks;
+    coretrace_publish_entry(&mark->ticks, ticks);
     /* A program without traced calls has no other occasion to refresh the clock. */
     if (ticks - thread->refreshed_ticks > thread->ticks_per_second) coretrace_close_fast_path(thread);
 }

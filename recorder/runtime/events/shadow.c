@@ -7,10 +7,10 @@ IN_HOOK bool coretrace_keep_if_slow(struct coretrace_thread *thread, uint64_t de
     uint64_t threshold = thread->ticks_per_second / 1000 * thread->slow_us / 1000;
     if (!threshold || thread->is_paused || ticks - frame->ticks < threshold || !coretrace_address_in(frame->word)) return false;
     volatile struct coretrace_slow_call *call = &thread->slow_calls[coretrace_claim(&thread->slow_written, 1) % CORETRACE_SLOW_CALLS];
-    call->end_ticks = 0;
+    coretrace_begin_entry(&call->end_ticks);
     call->word = coretrace_word_of(kind, depth, frame->word);
     call->start_ticks = frame->ticks;
-    call->end_ticks = ticks;
+    coretrace_publish_entry(&call->end_ticks, ticks);
     return true;
 }
 
