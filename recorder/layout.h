@@ -70,6 +70,11 @@ enum coretrace_problem {
     CORETRACE_SKIP_TRIED = 1 << 16,
     CORETRACE_SKIP_NO_SYMBOLS = 1 << 17,
     CORETRACE_SKIP_REFUSED = 1 << 18,
+    CORETRACE_NO_HANDLER = 1 << 24,   /* A sandbox forbids what the handler of fatal signals needs. */
+    CORETRACE_NO_COUNTER = 1 << 25,   /* The program forbade a thread to read the CPU's counter. */
+    CORETRACE_ENDED = 1 << 26,        /* The process ended by its own choice, and could not remove its ring file. */
+    CORETRACE_PAST_IS_LOST = 1 << 27, /* A child of a raw fork or clone had to leave its past in its parent's file. */
+    CORETRACE_NO_ROOM_FOR_HISTORY = 1 << 28,
 };
 
 struct coretrace_event {
@@ -116,6 +121,7 @@ struct coretrace_track {
     uint64_t read_ticks;
     uint64_t read_ns;
     uint8_t is_busy;
+    int64_t namespace_offset_ns;
 
     _Alignas(64) struct coretrace_event samples[CORETRACE_TRACK_SAMPLES];
 };
@@ -159,9 +165,9 @@ struct coretrace_thread {
     uint64_t signal_stack_start;
     uint64_t signal_stack_size;
     uint64_t refreshed_ticks;
-    uint64_t file_slot;
+    uint64_t kept_from;    /* The events before this value of `written` were not carried over to this block. */
     uint64_t paused_depth; /* The least depth since the pause began. */
-    struct coretrace_thread *predecessor; /* The block that it had before its ring was resized. */
+    struct coretrace_thread *predecessor; /* Links the copies that make a snapshot. */
     uint8_t is_paused;
     uint8_t needs_attention;
     uint8_t has_tried_perf;
@@ -230,7 +236,8 @@ struct coretrace_process {
     uint32_t snapshot_ms;
     uint16_t perf_errors[2]; /* Why software and hardware events were refused, as errno values. */
     uint64_t wall_less_monotonic_ns;
-    uint32_t reserved[16];
+    uint32_t rings_shrunk; /* Threads whose rings are smaller than the setting, to stay within a limit. */
+    uint32_t reserved[15];
     struct coretrace_process_history *history; /* Null if none is kept. */
     char command[256];
 

@@ -60,7 +60,7 @@ static const Elf64_Phdr *segment_at(const struct dl_phdr_info *module, uint64_t 
 
 static uint64_t page_of(uint64_t address) { return address & ~(getauxval(AT_PAGESZ) - 1); }
 
-static bool protect(uint64_t start, uint64_t end, int protection) { return syscall(SYS_mprotect, start, end - start, protection) == 0; }
+static bool protect(uint64_t start, uint64_t end, int protection) { return SYSTEM_CALL(SYS_mprotect, start, end - start, protection) == 0; }
 
 static bool write_slot(struct module *module, uint64_t *slot, uint64_t value) {
     const Elf64_Phdr *segment = segment_at(module->info, (uintptr_t)slot);
@@ -164,7 +164,7 @@ static int redirect_module(struct dl_phdr_info *info, size_t size, void *context
 static bool share_block(const struct plan *plan) {
     coretrace_history = coretrace_process->history;
     if (coretrace_history) return true;
-    coretrace_history = coretrace_map_block(CORETRACE_HISTORY_MAGIC, sizeof *coretrace_history, 0);
+    coretrace_history = coretrace_map_block(CORETRACE_HISTORY_MAGIC, sizeof *coretrace_history);
     if (!coretrace_history) return false;
     bool is_glibcs = plan->allocator == coretrace_find_definition("gnu_get_libc_version", 0).module;
     coretrace_history->allocator = is_glibcs ? CORETRACE_GLIBC_ALLOCATOR : CORETRACE_OTHER_ALLOCATOR;

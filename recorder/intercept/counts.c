@@ -30,14 +30,12 @@ void coretrace_start_counting(const struct coretrace_module *module) {
         *end++ = "0123456789abcdef"[module->build_id[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
     }
     *end = 0;
-    long file = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    long file = coretrace_open(path, O_RDWR | O_CREAT);
     if (file < 0) return;
-    void *mapping = MAP_FAILED;
-    if (syscall(SYS_fallocate, file, 0, 0L, sizeof *table) == 0) {
-        mapping = (void *)syscall(SYS_mmap, NULL, sizeof *table, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0L);
-    }
-    syscall(SYS_close, file);
-    if (mapping == MAP_FAILED) return;
+    bool has_room = SYSTEM_CALL(SYS_fallocate, file, 0, 0, sizeof *table) == 0;
+    void *mapping = has_room ? coretrace_map(NULL, sizeof *table, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : NULL;
+    SYSTEM_CALL(SYS_close, file);
+    if (!mapping) return;
     table = mapping;
     table->module = *module;
     bias = module->bias;

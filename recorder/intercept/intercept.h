@@ -18,6 +18,9 @@ void coretrace_count(uint64_t address);
 /* jumps.c */
 void coretrace_learn_jump_buffers(void);
 
+/* requests.c */
+void coretrace_expect_unseen_filters(void);
+
 /* skip.c */
 void coretrace_skip_functions(const struct coretrace_module *module);
 

@@ -20,16 +20,16 @@ struct list {
 };
 
 static struct file map_file(const char *path) {
-    long descriptor = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    long descriptor = coretrace_open(path, O_RDONLY | O_NONBLOCK);
     if (descriptor < 0) return (struct file){NULL, 0};
-    long size = syscall(SYS_lseek, descriptor, 0L, SEEK_END);
-    const char *bytes = size == 0 ? "" : (const char *)syscall(SYS_mmap, NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0L);
-    syscall(SYS_close, descriptor);
-    return bytes == MAP_FAILED ? (struct file){NULL, 0} : (struct file){bytes, (size_t)size};
+    long size = SYSTEM_CALL(SYS_lseek, descriptor, 0L, SEEK_END);
+    const char *bytes = size == 0 ? "" : size < 0 ? NULL : coretrace_map(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    SYSTEM_CALL(SYS_close, descriptor);
+    return (struct file){bytes, bytes ? (size_t)size : 0};
 }
 
 static void unmap_file(struct file file) {
-    if (file.size) syscall(SYS_munmap, file.bytes, file.size);
+    if (file.size) SYSTEM_CALL(SYS_munmap, file.bytes, file.size);
 }
 
 /* A name ends at a dot, so that it stands for the clones and cold parts of its function too. */
@@ -115,7 +115,7 @@ static bool protect_code(const Elf64_Ehdr *header, uint64_t bias, int extra) {
     for (const Elf64_Phdr *segment = segments; segment < segments + header->e_phnum; segment++) {
         if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X) || segment->p_flags & PF_W) continue;
         uint64_t start = (bias + segment->p_vaddr) & ~(getauxval(AT_PAGESZ) - 1);
-        is_done &= syscall(SYS_mprotect, start, bias + segment->p_vaddr + segment->p_memsz - start, PROT_READ | PROT_EXEC | extra) == 0;
+        is_done &= SYSTEM_CALL(SYS_mprotect, start, bias + segment->p_vaddr + segment->p_memsz - start, PROT_READ | PROT_EXEC | extra) == 0;
     }
     return is_done;
 }

@@ -23,6 +23,7 @@ static void start(int count, char **arguments, char **environment) {
         coretrace_learn_jump_buffers();
         coretrace_start_counting(&own);
         coretrace_skip_functions(&own);
+        coretrace_expect_unseen_filters();
     }
     errno = saved;
 }

@@ -1,8 +1,5 @@
-/* The libc calls that the runtime must hear of: signal handlers, thread names and forks. */
+/* The libc calls that the runtime must hear of: signals, thread names, forks and locked memory. */
 #include "intercept.h"
-
-#include <stdarg.h>
-#include <sys/prctl.h>
 
 WRAPPER int __wrap_sigaction(int signo, const struct sigaction *action, struct sigaction *old) {
     return (coretrace_process ? coretrace_sigaction : __real_sigaction)(signo, action, old);
@@ -18,7 +15,6 @@ WRAP_SIGNAL(signal)
 WRAP_SIGNAL(__sysv_signal) /* What `signal` means under a strict -std. */
 
 int __real_pthread_setname_np(pthread_t thread, const char *name);
-int __real_prctl(int option, ...);
 
 WRAPPER int __wrap_pthread_setname_np(pthread_t thread, const char *name) {
     int error = __real_pthread_setname_np(thread, name);
@@ -26,17 +22,18 @@ WRAPPER int __wrap_pthread_setname_np(pthread_t thread, const char *name) {
     return error;
 }
 
-WRAPPER int __wrap_prctl(int option, ...) {
-    unsigned long values[4];
-    va_list list;
-    va_start(list, option);
-    for (int i = 0; i < 4; i++) values[i] = va_arg(list, unsigned long);
-    va_end(list);
-    int result = __real_prctl(option, values[0], values[1], values[2], values[3]);
-    if (option == PR_SET_NAME && result == 0 && coretrace_process) {
-        coretrace_process->owner->rename(pthread_self(), (const char *)values[0]);
-    }
-    return result;
+int __real_sigaltstack(const stack_t *stack, stack_t *old);
+
+WRAPPER int __wrap_sigaltstack(const stack_t *stack, stack_t *old) {
+    if (!coretrace_process || !CORETRACE_OWNER_HAS(set_signal_stack)) return __real_sigaltstack(stack, old);
+    return coretrace_process->owner->set_signal_stack(stack, old, __real_sigaltstack);
+}
+
+int __real_mlockall(int flags);
+
+WRAPPER int __wrap_mlockall(int flags) {
+    if (!coretrace_process || !CORETRACE_OWNER_HAS(lock_memory)) return __real_mlockall(flags);
+    return coretrace_process->owner->lock_memory(flags, __real_mlockall);
 }
 
 /* A fork that runs no handlers. */

@@ -41,7 +41,7 @@ fn a_missing_or_full_folder_does_not_hurt_the_program() {
     for (command, note) in [
         ("env CORETRACE_DIR=absent ./program".into(), "recorder-setting"),
         (small("64k"), "recorder-setting"),
-        (small("2m"), "threads-outside-file"),
+        (small("12m"), "threads-outside-file"),
     ] {
         sandbox.crash(&command);
         let found = sandbox.extract();

@@ -1,4 +1,4 @@
-/* The lowest layer: memory, time, settings, the lock, and what the copies of the recorder share.
+/* The lowest layer: system calls, memory, time, settings, the lock, and what the copies of the recorder share.
 
    Every executable and library links its own copy of the recorder, so hooks are direct calls and no
    symbol has to be exported. The first copy to start is the owner: it makes the registry, keeps the
@@ -33,9 +33,22 @@
 #define IN_SHARED_LIBRARY
 #endif
 
+#define FUTEX_WAIT_PRIVATE 128
+#define FUTEX_WAKE_PRIVATE 129
+
+#define STRING(value) #value
+#define EXPANDED_STRING(value) STRING(value)
 #define SIGNAL_FENCE() __atomic_signal_fence(__ATOMIC_SEQ_CST)
 #define PATH_ROOM 1024
 #define NS_PER_SECOND 1000000000ULL
+#define MIB ((uint64_t)1 << 20)
+
+/* A variable with this size and alignment has its pages to itself, whatever the kernel's page size. */
+#ifdef __x86_64__
+#define LARGEST_PAGE 4096
+#else
+#define LARGEST_PAGE 65536
+#endif
 
 #pragma GCC visibility push(hidden)
 
@@ -43,6 +56,32 @@
 struct coretrace_local {
     struct coretrace_thread *thread; /* First, for the assembly hooks. */
     bool attach_tried;
+    uint8_t exit_rounds; /* How often the destructor of the owner's key has run. */
+    uint32_t entry;      /* The thread's place in the owner's table, from 1. */
+};
+
+/* A way in which a program gives up rights. */
+enum coretrace_confinement { CORETRACE_FILTER, CORETRACE_STRICT_MODE, CORETRACE_COUNTER_OFF, CORETRACE_UNSEEN_FILTER };
+
+/* The kernel's struct sock_filter. musl comes without the kernel's headers. */
+struct coretrace_instruction {
+    uint16_t code;
+    uint8_t if_true;
+    uint8_t if_false;
+    uint32_t constant;
+};
+
+#define FILTER_ROOM 4097
+
+/* What the program has given up. It counts for the whole process, even where it binds only some threads. */
+struct coretrace_sandbox {
+    uint32_t bans_on_all_calls;
+    uint32_t bans_on_counter;
+    bool has_unseen_filter;
+    bool forbids_handler;
+    uint32_t used;
+    /* Each filter follows a heading, whose constant is its length, and whose code is 1 while it is in force. */
+    struct coretrace_instruction filters[FILTER_ROOM];
 };
 
 /* Copies of different releases meet in one process, so this table and the settings only grow at their ends.
@@ -60,6 +99,9 @@ struct coretrace_owner {
     void (*add_pause)(int change);
     bool (*resize)(uint64_t ring_size);
     int (*write_snapshot)(const char *path, unsigned milliseconds);
+    long (*confine)(enum coretrace_confinement how, const void *filter, long (*install)(void *), void *context);
+    int (*lock_memory)(int flags, int (*real)(int));
+    int (*set_signal_stack)(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *));
 };
 
 struct coretrace_settings {
@@ -74,11 +116,14 @@ struct coretrace_settings {
     char skip[PATH_ROOM];
     char counts[PATH_ROOM];
     bool keeps_history;
+    const struct coretrace_sandbox *sandbox;
 };
 
 typedef int coretrace_sigaction_function(int signo, const struct sigaction *action, struct sigaction *old);
 
 /* process.c */
+#define ANCHOR_MAGIC 0x68636e616374c0de
+#define ANCHOR_SIZE 16
 extern struct coretrace_process *coretrace_process; /* Null until this copy has started. */
 extern coretrace_sigaction_function *coretrace_libc_sigaction;
 
@@ -92,8 +137,29 @@ extern coretrace_sigaction_function *coretrace_libc_sigaction;
 CORETRACE_FIELD_AT(coretrace_owner, write_snapshot, FIRST_OWNER_SIZE - sizeof(void (*)(void)));
 CORETRACE_FIELD_AT(coretrace_settings, counts, 40 + 2 * PATH_ROOM);
 
+/* filters.c */
+bool coretrace_filter_allows(const struct coretrace_instruction *code, uint32_t length, long number, const long *arguments);
+
+/* system.c. Both macros take a call's number and up to six arguments. */
+extern const struct coretrace_sandbox *coretrace_sandbox; /* The owner's, or null. */
+bool coretrace_may_call(long number, const long *arguments);
+long coretrace_call_unchecked(long number, const long *arguments);
+long coretrace_call(long number, const long *arguments);
+#define WITH_ARGUMENTS(function, number, a, b, c, d, e, f, ...) \
+    function(number, (const long[]){(long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)})
+#define MAY_CALL(...) WITH_ARGUMENTS(coretrace_may_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+/* Returns a negative errno value on failure, and leaves errno alone. */
+#define SYSTEM_CALL(...) WITH_ARGUMENTS(coretrace_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+long coretrace_open(const char *path, int flags);
+size_t coretrace_read_file(const char *path, char *text, size_t room);
+uint32_t coretrace_tid(void);
+uint32_t coretrace_pid(void);
+bool coretrace_is_readable(const void *address);
+
 /* limits.c */
+uint64_t coretrace_limit(int resource, uint64_t if_unknown);
 bool coretrace_file_may_grow_to(uint64_t size);
+bool coretrace_file_has_room(long file, uint64_t taken, uint64_t size);
 
 /* settings.c */
 extern struct coretrace_settings coretrace_settings;
@@ -101,31 +167,43 @@ uint32_t coretrace_read_settings(char **environment);
 uint64_t coretrace_ring_size_for(uint64_t bytes);
 
 /* blocks.c */
-void *coretrace_map_block(uint64_t magic, size_t size, size_t stack_size);
-void coretrace_unmap_block(struct coretrace_block_header *block, size_t stack_size);
-void *coretrace_stack_of(struct coretrace_block_header *block);
-bool coretrace_is_readable(const void *address);
-bool coretrace_is_block(const void *address, uint64_t magic);
 size_t coretrace_whole_pages(size_t size);
+void *coretrace_map(void *place, size_t size, int protection, int flags, long file, uint64_t offset);
+void *coretrace_map_block(uint64_t magic, size_t size);
+void coretrace_unmap_block(void *block, size_t size);
+bool coretrace_is_block(const void *address, uint64_t magic);
 size_t coretrace_thread_size(uint64_t ring_size);
-size_t coretrace_used_size(const struct coretrace_block_header *block);
-void *coretrace_copy_block(const struct coretrace_block_header *block);
-void coretrace_restore_copy(struct coretrace_block_header *copy);
+void coretrace_wipe_on_fork(void *pages);
+
+/* copies.c */
+struct coretrace_part {
+    uint64_t start;
+    uint64_t size;
+};
+#define MAX_PARTS 8
+size_t coretrace_used_parts(const struct coretrace_block_header *block, struct coretrace_part *parts);
+void *coretrace_copy_block(const struct coretrace_block_header *block, uint64_t most_event_bytes);
+bool coretrace_restore_copy(struct coretrace_block_header *copy);
 void coretrace_drop_copy(struct coretrace_block_header *copy);
+long coretrace_write_block(long file, const struct coretrace_block_header *block, uint64_t offset);
 
 /* local.c. The offset for this process's clock is set and the other is 0, so choosing costs the hooks nothing. */
 extern intptr_t coretrace_exact_offset, coretrace_sampled_offset;
 struct coretrace_local *coretrace_local(void);
 intptr_t coretrace_local_offset(void);
+void coretrace_use_fixed_offset(void);
 
 /* lock.c */
+void coretrace_start_lock(void);
 void coretrace_lock(sigset_t *saved);
+bool coretrace_lock_within(sigset_t *saved, unsigned seconds);
 void coretrace_unlock(const sigset_t *saved);
 bool coretrace_holds_lock(void);
-void coretrace_reset_lock(void);
+bool coretrace_is_new_child(void);
+void coretrace_set_new_child(bool is_new);
 
 /* The kernel ignores a third argument. It tells a reader that this wait is not the program's. */
-static inline void coretrace_sleep(long ns) { syscall(SYS_nanosleep, &(struct timespec){0, ns}, NULL, CORETRACE_SLEEP_MAGIC); }
+static inline void coretrace_sleep(long ns) { SYSTEM_CALL(SYS_nanosleep, (&(struct timespec){0, ns}), NULL, CORETRACE_SLEEP_MAGIC); }
 
 /* clock.c */
 struct coretrace_reading {
@@ -136,6 +214,7 @@ struct coretrace_reading {
 struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts);
 void coretrace_start_clock(void);
 void coretrace_refresh_clock(void);
+void coretrace_refresh_clock_coarsely(void);
 
 /* vectors_x86_64.S */
 #ifdef __x86_64__
@@ -152,7 +231,8 @@ IN_HOOK static inline uint64_t coretrace_ticks(void) {
     return __builtin_ia32_rdtsc();
 #else
     uint64_t ticks;
-    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    /* Without the barrier, the CPU may read the counter before earlier instructions have run. */
+    __asm__ volatile("isb\n\tmrs %0, cntvct_el0" : "=r"(ticks));
     return ticks;
 #endif
 }
@@ -163,6 +243,8 @@ static inline struct coretrace_track *coretrace_tracks_of(const struct coretrace
 
 static inline uint32_t coretrace_history_size(void) { return coretrace_settings.keeps_history ? CORETRACE_HISTORY_SIZE : 0; }
 
-static inline uint32_t coretrace_tid(void) { return (uint32_t)syscall(SYS_gettid); }
+static inline bool coretrace_may_read_counter(void) { return !coretrace_sandbox || !coretrace_sandbox->bans_on_counter; }
+
+static inline uint64_t coretrace_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
 #endif

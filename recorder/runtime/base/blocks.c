@@ -1,46 +1,48 @@
-/* The mappings that hold the registry and the threads: guard, block, guard, and perhaps a signal stack.
+/* The mappings that hold the registry and the threads: a block between two guard pages.
    A block starts its own segment of a core, so its magic number can be found without symbols. */
 #include "base.h"
 
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
+#ifndef MADV_WIPEONFORK
+#define MADV_WIPEONFORK 18
+#endif
+
 static size_t page_size(void) { return getauxval(AT_PAGESZ); }
 
 size_t coretrace_whole_pages(size_t size) { return (size + page_size() - 1) & ~(page_size() - 1); }
 
-static size_t span_of(size_t size, size_t stack_size) { return coretrace_whole_pages(size) + 2 * page_size() + stack_size; }
-
-static bool make_writable(void *start, size_t size) {
-    return syscall(SYS_mprotect, start, size, PROT_READ | PROT_WRITE) == 0;
+/* Like mmap, at `place` if that is not null, and never locked. Returns null on failure.
+   After mlockall(MCL_FUTURE), a new mapping counts against the program's limit on locked memory. One that has
+   been unlocked stays so when it grows, and therefore it starts as a single page. */
+void *coretrace_map(void *place, size_t size, int protection, int flags, long file, uint64_t offset) {
+    size = coretrace_whole_pages(size);
+    long page = SYSTEM_CALL(SYS_mmap, NULL, page_size(), protection, flags, file, offset);
+    if (page >= 0) {
+        SYSTEM_CALL(SYS_munlock, page, page_size());
+        long grown = SYSTEM_CALL(SYS_mremap, page, page_size(), size, MREMAP_MAYMOVE | (place ? MREMAP_FIXED : 0), place);
+        if (grown >= 0) return (void *)grown;
+        SYSTEM_CALL(SYS_munmap, page, page_size());
+    }
+    long start = SYSTEM_CALL(SYS_mmap, place, size, protection, flags | (place ? MAP_FIXED : 0), file, offset);
+    if (start >= 0) SYSTEM_CALL(SYS_munlock, start, size);
+    return start < 0 ? NULL : (void *)start;
 }
 
-/* Raw system calls: the program may have replaced mmap with instrumented code. */
-void *coretrace_map_block(uint64_t magic, size_t size, size_t stack_size) {
-    size_t span = span_of(size, stack_size);
-    char *start = (char *)syscall(SYS_mmap, NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED) return NULL;
+void *coretrace_map_block(uint64_t magic, size_t size) {
+    char *start = coretrace_map(NULL, size + 2 * page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!start) return NULL;
     struct coretrace_block_header *block = (void *)(start + page_size());
-    if (!make_writable(block, size) || (stack_size && !make_writable(start + span - stack_size, stack_size))) {
-        syscall(SYS_munmap, start, span);
+    if (SYSTEM_CALL(SYS_mprotect, block, size, PROT_READ | PROT_WRITE) < 0) {
+        coretrace_unmap_block(block, size);
         return NULL;
     }
     *block = (struct coretrace_block_header){magic, CORETRACE_FORMAT_VERSION, (uint32_t)size, (uintptr_t)block};
     return block;
 }
 
-void coretrace_unmap_block(struct coretrace_block_header *block, size_t stack_size) {
-    syscall(SYS_munmap, (char *)block - page_size(), span_of(block->size, stack_size));
-}
-
-void *coretrace_stack_of(struct coretrace_block_header *block) {
-    return (char *)block + coretrace_whole_pages(block->size) + page_size();
-}
-
-/* The kernel reads the signal set before it rejects the operation. */
-bool coretrace_is_readable(const void *address) {
-    return address && (syscall(SYS_rt_sigprocmask, -1, address, NULL, sizeof(uint64_t)) == 0 || errno != EFAULT);
-}
+void coretrace_unmap_block(void *block, size_t size) { SYSTEM_CALL(SYS_munmap, (char *)block - page_size(), size + 2 * page_size()); }
 
 /* Safe on any pointer. */
 bool coretrace_is_block(const void *address, uint64_t magic) {
@@ -53,28 +55,6 @@ size_t coretrace_thread_size(uint64_t ring_size) {
     return CORETRACE_THREAD_RING + ring_size + coretrace_history_size() + (coretrace_settings.uses_perf ? CORETRACE_TRACKS * sizeof(struct coretrace_track) : 0);
 }
 
-/* The rest of the block has never been written. */
-size_t coretrace_used_size(const struct coretrace_block_header *block) {
-    size_t used = offsetof(struct coretrace_process, modules) + coretrace_process->module_count * sizeof(struct coretrace_module);
-    if (block->magic == CORETRACE_THREAD_MAGIC) {
-        const struct coretrace_thread *thread = (const void *)block;
-        used = thread->written ? CORETRACE_THREAD_RING + thread->written : CORETRACE_THREAD_FRAMES + CORETRACE_FRAME_SIZE;
-        if (thread->has_tried_perf) used = block->size;
-    }
-    return used < block->size ? used : block->size;
-}
-
-/* A private copy, elsewhere. Null if there is no memory for it. */
-void *coretrace_copy_block(const struct coretrace_block_header *block) {
-    void *copy = (void *)syscall(SYS_mmap, NULL, (size_t)block->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return copy == MAP_FAILED ? NULL : memcpy(copy, block, coretrace_used_size(block));
-}
-
-/* Puts a copy in the place of its block. */
-void coretrace_restore_copy(struct coretrace_block_header *copy) {
-    if (copy) syscall(SYS_mremap, copy, (size_t)copy->size, (size_t)copy->size, MREMAP_MAYMOVE | MREMAP_FIXED, copy->address);
-}
-
-void coretrace_drop_copy(struct coretrace_block_header *copy) {
-    if (copy) syscall(SYS_munmap, copy, (size_t)copy->size);
-}
+/* Every child that does not share memory finds zeros in these LARGEST_PAGE bytes, however it was made. Linux
+   before 4.14 and qemu-user do not wipe them, and there only the forks that go through libc are noticed. */
+void coretrace_wipe_on_fork(void *pages) { SYSTEM_CALL(SYS_madvise, pages, LARGEST_PAGE, MADV_WIPEONFORK); }

@@ -1,11 +1,18 @@
 /* Relates ticks to seconds and to the wall clock. */
 #include "base.h"
 
+#include <sys/auxv.h>
+
 /* Start-up measures until the rate is this exact, or the time is up. */
 #define RATE_PARTS 2000
 #define MAX_CALIBRATION_NS 600000
 
+/* The coarse clocks are up to 10 ms behind. By this age, the rate from start-up may have led as far astray. */
+#define COARSE_IS_BETTER_AFTER_SECONDS 20
+
 static struct coretrace_reading first;
+static uint64_t first_monotonic_ns; /* CLOCK_MONOTONIC, just before `first`. */
+static bool is_being_refreshed;
 
 /* The best of a few tries, since the thread can be interrupted within one. */
 struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts) {
@@ -23,9 +30,17 @@ struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts) {
 
 static struct coretrace_reading read_clock(clockid_t clock) { return coretrace_read_clock(clock, 4); }
 
-static uint64_t rate_until(struct coretrace_reading now) {
-    if (now.ns <= first.ns) return 0;
-    return (uint64_t)((double)(now.ticks - first.ticks) * (double)NS_PER_SECOND / (double)(now.ns - first.ns));
+static uint64_t rate_since(uint64_t first_ns, struct coretrace_reading now) {
+    if (now.ns <= first_ns) return 0;
+    return (uint64_t)((double)(now.ticks - first.ticks) * (double)NS_PER_SECOND / (double)(now.ns - first_ns));
+}
+
+static uint64_t known_rate(void) { return coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second; }
+
+static void publish_wall_time(struct coretrace_reading wall, uint64_t rate) {
+    uint32_t next = !coretrace_process->current_clock;
+    coretrace_process->clocks[next] = (struct coretrace_clock){wall.ticks, wall.ns, rate};
+    __atomic_store_n(&coretrace_process->current_clock, next, __ATOMIC_RELEASE);
 }
 
 static void publish(uint64_t rate) {
@@ -33,12 +48,11 @@ static void publish(uint64_t rate) {
     struct coretrace_reading monotonic = read_clock(CLOCK_MONOTONIC);
     uint64_t ns_between = rate ? (monotonic.ticks - wall.ticks) * NS_PER_SECOND / rate : 0;
     coretrace_process->wall_less_monotonic_ns = wall.ns + ns_between - monotonic.ns;
-    uint32_t next = !coretrace_process->current_clock;
-    coretrace_process->clocks[next] = (struct coretrace_clock){wall.ticks, wall.ns, rate};
-    __atomic_store_n(&coretrace_process->current_clock, next, __ATOMIC_RELEASE);
+    publish_wall_time(wall, rate);
 }
 
 void coretrace_start_clock(void) {
+    first_monotonic_ns = coretrace_read_clock(CLOCK_MONOTONIC, 1).ns;
     first = read_clock(CLOCK_MONOTONIC_RAW);
 #ifdef __aarch64__
     uint64_t rate;
@@ -51,14 +65,27 @@ void coretrace_start_clock(void) {
         bool exact = (first.doubt_ticks + now.doubt_ticks) / 2 * RATE_PARTS < now.ticks - first.ticks;
         if (exact || now.ns - first.ns > MAX_CALIBRATION_NS) break;
     }
-    publish(rate_until(now));
+    publish(rate_since(first.ns, now));
 #endif
 }
 
-/* Call with the lock held. A longer base gives a better rate, unless a suspend stopped one clock. */
+/* A longer base gives a better rate, unless a suspend or a time namespace has moved one clock. */
+static uint64_t better_rate(uint64_t measured) {
+    uint64_t known = known_rate(), change = measured > known ? measured - known : known - measured;
+    return change < known / 500 ? measured : known;
+}
+
+/* Where the kernel's clock is not the CPU's counter, libc makes a system call to read it exactly. */
 void coretrace_refresh_clock(void) {
-    uint64_t known = coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second;
-    uint64_t rate = rate_until(read_clock(CLOCK_MONOTONIC_RAW));
-    uint64_t change = rate > known ? rate - known : known - rate;
-    publish(change < known / 500 ? rate : known);
+    if (MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW)) publish(better_rate(rate_since(first.ns, read_clock(CLOCK_MONOTONIC_RAW))));
+}
+
+/* For hooks. The vDSO always answers for the coarse clocks, so it takes no system call, and no lock either. */
+void coretrace_refresh_clock_coarsely(void) {
+    if (coretrace_ticks() - first.ticks < COARSE_IS_BETTER_AFTER_SECONDS * known_rate()) return;
+    if (!getauxval(AT_SYSINFO_EHDR) || !MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE)) return;
+    if (__atomic_test_and_set(&is_being_refreshed, __ATOMIC_ACQUIRE)) return;
+    uint64_t rate = better_rate(rate_since(first_monotonic_ns, coretrace_read_clock(CLOCK_MONOTONIC_COARSE, 2)));
+    publish_wall_time(coretrace_read_clock(CLOCK_REALTIME_COARSE, 2), rate);
+    __atomic_clear(&is_being_refreshed, __ATOMIC_RELEASE);
 }

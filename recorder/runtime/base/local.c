@@ -5,7 +5,22 @@
    through a TLS descriptor, and the hooks use its offset wherever that turns out to be fixed. */
 #include "base.h"
 
-intptr_t coretrace_exact_offset, coretrace_sampled_offset;
+/* The two offsets have a page to themselves. With a ring file, a child finds it wiped, so its hooks ask the owner
+   before they write to a block that is still the parent's. */
+__asm__(".pushsection .bss\n"
+        ".balign " EXPANDED_STRING(LARGEST_PAGE) "\n"
+        ".globl coretrace_exact_offset, coretrace_sampled_offset\n"
+        ".hidden coretrace_exact_offset, coretrace_sampled_offset\n"
+        "coretrace_exact_offset: .zero 8\n"
+        "coretrace_sampled_offset: .zero " EXPANDED_STRING(LARGEST_PAGE) " - 8\n"
+        ".popsection");
+
+/* Lets this copy's hooks find their thread's block by themselves, if that is possible. */
+void coretrace_use_fixed_offset(void) {
+    const struct coretrace_settings *settings = coretrace_process->settings;
+    intptr_t *offset = settings->is_sampled ? &coretrace_sampled_offset : &coretrace_exact_offset;
+    if (*offset != settings->local_offset) *offset = settings->local_offset;
+}
 
 __attribute__((used, visibility("hidden"))) __thread struct coretrace_local coretrace_local_variable;
 

@@ -1,27 +1,77 @@
-/* The one lock, which no hook takes on its fast path. Owner only. */
+/* The one lock, which guards the owner's table of threads. Its holder waits for nothing else, and it is not held
+   across a fork, so it has no place in any order of locks. Owner only. */
 #include "base.h"
 
-static void *holder; /* A thread pointer. */
+#include <limits.h>
 
-/* Signals stay blocked under the lock, so no handler can wait for its own thread. The wait is bounded
-   because a crash may have overwritten the lock. */
-void coretrace_lock(sigset_t *saved) {
-    const uint64_t all = UINT64_MAX;
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, saved, sizeof all);
-    for (int tries = 0; tries < 100000; tries++) {
-        void *nobody = NULL;
-        if (__atomic_compare_exchange_n(&holder, &nobody, __builtin_thread_pointer(), false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) return;
-        coretrace_sleep(50000);
-    }
-    __atomic_store_n(&holder, __builtin_thread_pointer(), __ATOMIC_SEQ_CST);
+/* The kernel compares only the low half of a waiter's third argument. The whole tells a reader that this wait is
+   not the program's. */
+#define FREE 0U
+#define HELD 1U
+#define AWAITED ((uint32_t)CORETRACE_SLEEP_MAGIC)
+
+/* In a saved mask, this bit says that signals could not be blocked. No real mask has it. */
+#define MASK_UNCHANGED (1ULL << (SIGKILL - 1))
+
+/* A child finds all of it zero: the lock is free there, whichever thread held it in the parent. */
+static struct {
+    _Alignas(LARGEST_PAGE) uint32_t state;
+    void *holder; /* A thread pointer. */
+    bool knows_process;
+} lock;
+
+void coretrace_start_lock(void) {
+    lock.knows_process = true;
+    coretrace_wipe_on_fork(&lock);
 }
 
-void coretrace_reset_lock(void) { __atomic_store_n(&holder, NULL, __ATOMIC_RELEASE); }
+/* Whether this is a child in which the owner still has its parent's threads. */
+bool coretrace_is_new_child(void) { return !__atomic_load_n(&lock.knows_process, __ATOMIC_ACQUIRE); }
+
+/* Saying that it is one does what the kernel's wiping does. */
+void coretrace_set_new_child(bool is_new) {
+    if (is_new) {
+        lock.state = FREE;
+        lock.holder = NULL;
+    }
+    __atomic_store_n(&lock.knows_process, !is_new, __ATOMIC_RELEASE);
+}
+
+/* Not subject to the sandbox: if a filter has come since signals were blocked, they must not stay so. */
+static void restore_signals(const sigset_t *saved) {
+    uint64_t mask = 0;
+    memcpy(&mask, saved, sizeof mask);
+    if (mask != MASK_UNCHANGED) WITH_ARGUMENTS(coretrace_call_unchecked, SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask, 0, 0, 0);
+}
+
+/* Signals stay blocked under the lock, so that no handler can keep it or jump out with it. A waiter sleeps until
+   it is woken, or for a second in case a new filter forbids the holder to wake it. */
+bool coretrace_lock_within(sigset_t *saved, unsigned seconds) {
+    uint64_t all = UINT64_MAX, mask = MASK_UNCHANGED;
+    SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all);
+    memcpy(saved, &mask, sizeof mask);
+    uint32_t expected = FREE;
+    if (!__atomic_compare_exchange_n(&lock.state, &expected, HELD, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
+        while (__atomic_exchange_n(&lock.state, AWAITED, __ATOMIC_ACQUIRE) != FREE) {
+            long result = SYSTEM_CALL(SYS_futex, &lock.state, FUTEX_WAIT_PRIVATE, CORETRACE_SLEEP_MAGIC, (&(struct timespec){1, 0}));
+            bool has_failed = result < 0 && result != -EAGAIN && result != -EINTR;
+            if (has_failed && seconds != UINT_MAX && --seconds == 0) {
+                restore_signals(saved);
+                return false;
+            }
+        }
+    }
+    __atomic_store_n(&lock.holder, __builtin_thread_pointer(), __ATOMIC_RELAXED);
+    return true;
+}
+
+void coretrace_lock(sigset_t *saved) { coretrace_lock_within(saved, UINT_MAX); }
 
 void coretrace_unlock(const sigset_t *saved) {
-    coretrace_reset_lock();
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, saved, NULL, sizeof(uint64_t));
+    __atomic_store_n(&lock.holder, NULL, __ATOMIC_RELAXED);
+    if (__atomic_exchange_n(&lock.state, FREE, __ATOMIC_RELEASE) != HELD) SYSTEM_CALL(SYS_futex, &lock.state, FUTEX_WAKE_PRIVATE, 1);
+    restore_signals(saved);
 }
 
 /* A program may replace a libc function with traced code, whose hooks then run under the lock. */
-bool coretrace_holds_lock(void) { return __atomic_load_n(&holder, __ATOMIC_RELAXED) == __builtin_thread_pointer(); }
+bool coretrace_holds_lock(void) { return __atomic_load_n(&lock.holder, __ATOMIC_RELAXED) == __builtin_thread_pointer(); }

@@ -57,7 +57,7 @@ static bool set_number(uint64_t *setting, const char *text) {
 
 /* The program may change its working folder. */
 static bool set_path(char *path, const char *text) {
-    if (text[0] != '/' && syscall(SYS_getcwd, path, PATH_ROOM) < 0) return false;
+    if (text[0] != '/' && SYSTEM_CALL(SYS_getcwd, path, PATH_ROOM) < 0) return false;
     size_t used = strlen(path);
     if (used + strlen(text) + 2 > PATH_ROOM) {
         path[0] = 0;

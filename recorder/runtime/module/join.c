@@ -19,7 +19,8 @@ bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_fu
         if (!coretrace_process) return false;
         coretrace_pin_module();
     }
-    const struct coretrace_settings *settings = coretrace_process->settings;
-    *(settings->is_sampled ? &coretrace_sampled_offset : &coretrace_exact_offset) = settings->local_offset;
+    if (CORETRACE_SETTINGS_HAVE(sandbox)) coretrace_sandbox = coretrace_process->settings->sandbox;
+    if (coretrace_process->settings->folder[0]) coretrace_wipe_on_fork(&coretrace_exact_offset);
+    coretrace_use_fixed_offset();
     return true;
 }

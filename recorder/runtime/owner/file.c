@@ -6,14 +6,19 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 
-#define MAX_SLOTS (1 << 17)
+#define MAX_SLOTS (1 << 15)
 
 static char path[sizeof coretrace_settings.folder + 40];
+static bool registry_is_shared;
+
+static struct slots {
+    uint64_t bytes_taken;
+    uint32_t taken_below; /* Slots 1 to this one are all taken. */
+    uint32_t highest;     /* No higher one has ever been. */
+} slots;
 static bool slot_is_taken[MAX_SLOTS];
 
-/* A lock lasts while anything refers to its open file. This mapping does, and unlike a descriptor no program
-   closes it, no child inherits it, and it ends exactly when the process dies or execs. */
-static void *lock_holder;
+bool coretrace_wants_file;
 
 static char *append_number(char *text, char separator, uint64_t number) {
     *text++ = separator;
@@ -23,95 +28,121 @@ static char *append_number(char *text, char separator, uint64_t number) {
     return text;
 }
 
-static long open_file(int flags) { return syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600); }
-
+/* A file lock lasts while anything refers to its open file. A mapping does, and unlike a descriptor no program
+   closes it, no child inherits it, and it ends exactly when the process dies or execs. */
 static bool create(void) {
     char *end = stpcpy(path, coretrace_settings.folder);
     end = append_number(append_number(end, '/', coretrace_process->pid), '-', coretrace_ticks());
     memcpy(end, ".ctr", sizeof ".ctr");
-    long file = open_file(O_CREAT | O_EXCL);
+    long file = MAY_CALL(SYS_unlinkat, AT_FDCWD, path) ? coretrace_open(path, O_RDWR | O_CREAT | O_EXCL) : -EPERM;
     if (file < 0) {
         path[0] = 0;
         return false;
     }
-    lock_holder = (void *)syscall(SYS_mmap, NULL, 1, PROT_NONE, MAP_SHARED, file, 0);
-    bool is_locked = lock_holder != MAP_FAILED && syscall(SYS_flock, file, LOCK_EX) == 0;
-    syscall(SYS_madvise, lock_holder, 1, MADV_DONTFORK);
-    syscall(SYS_close, file);
+    long holder = SYSTEM_CALL(SYS_mmap, NULL, 1, PROT_NONE, MAP_SHARED, file, 0);
+    bool is_locked = holder >= 0 && SYSTEM_CALL(SYS_flock, file, LOCK_EX) == 0 && SYSTEM_CALL(SYS_madvise, holder, 1, MADV_DONTFORK) == 0;
+    SYSTEM_CALL(SYS_close, file);
     return is_locked;
 }
 
-/* The room is claimed first: a write to a mapping of a full disk would kill the program. */
-static bool move_to_file(struct coretrace_block_header *block, size_t used, uint64_t offset) {
-    if (!coretrace_file_may_grow_to(offset + block->size)) return false;
-    long file = open_file(0);
+/* The room is claimed first, and in full: a write to a mapping of a full disk would kill the program. */
+static bool move_to_file(struct coretrace_block_header *block, uint64_t size, uint64_t offset) {
+    if (!coretrace_file_may_grow_to(offset + size)) return false;
+    long file = coretrace_open(path, O_RDWR | O_NOFOLLOW);
     if (file < 0) return false;
-    bool is_moved = syscall(SYS_fallocate, file, 0, offset, (uint64_t)block->size) == 0 &&
-                    syscall(SYS_pwrite64, file, block, used, offset) == (long)used &&
-                    syscall(SYS_mmap, block, (size_t)block->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, offset) != -1;
-    syscall(SYS_close, file);
+    bool has_room = coretrace_file_has_room(file, slots.bytes_taken, size) && SYSTEM_CALL(SYS_fallocate, file, 0, offset, size) == 0;
+    bool is_moved = has_room && coretrace_write_block(file, block, offset) == 0 &&
+                    coretrace_map(block, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
+    SYSTEM_CALL(SYS_close, file);
+    if (is_moved) slots.bytes_taken += size;
     return is_moved;
 }
 
-bool coretrace_has_file(void) { return path[0]; }
+bool coretrace_registry_is_shared(void) { return registry_is_shared; }
 
 const char *coretrace_file_path(void) { return path; }
 
 /* A slot fits a ring of the usual size. A larger one takes several. */
 static uint64_t slot_size(void) { return coretrace_whole_pages(coretrace_thread_size(coretrace_settings.ring_size)); }
 
-static uint64_t slots_of(const struct coretrace_thread *thread) { return (thread->header.size + slot_size() - 1) / slot_size(); }
+static uint32_t slots_of(const struct coretrace_entry *entry) {
+    return (uint32_t)((coretrace_thread_size(entry->ring_size) + slot_size() - 1) / slot_size());
+}
 
-void coretrace_file_thread(struct coretrace_thread *thread) {
-    thread->file_slot = 0;
-    if (!path[0]) return;
-    uint64_t count = slots_of(thread), first = 1;
-    for (uint64_t slot = 1; slot < first + count && slot < MAX_SLOTS; slot++) {
+void coretrace_file_thread(struct coretrace_entry *entry) {
+    if (!path[0] || entry->file_slot) return;
+    while (slots.taken_below + 1 < MAX_SLOTS && slot_is_taken[slots.taken_below + 1]) slots.taken_below++;
+    uint32_t count = slots_of(entry), first = slots.taken_below + 1;
+    for (uint32_t slot = first; slot < first + count && slot < MAX_SLOTS; slot++) {
         if (slot_is_taken[slot]) first = slot + 1;
     }
     uint64_t offset = coretrace_whole_pages(sizeof *coretrace_process) + (first - 1) * slot_size();
-    if (first + count > MAX_SLOTS || !move_to_file(&thread->header, coretrace_used_size(&thread->header), offset)) {
+    if (first + count > MAX_SLOTS || !move_to_file(&entry->block->header, coretrace_thread_size(entry->ring_size), offset)) {
         coretrace_process->threads_outside_file++;
         return;
     }
+    if (first + count > slots.highest) slots.highest = first + count;
     memset(slot_is_taken + first, true, count);
-    thread->file_slot = first;
+    entry->file_slot = first;
+    entry->is_shared = true;
 }
 
-void coretrace_unfile_thread(struct coretrace_thread *thread) {
-    if (thread->file_slot && thread->file_slot + slots_of(thread) <= MAX_SLOTS) {
-        memset(slot_is_taken + thread->file_slot, false, slots_of(thread));
+/* Gives the block's room back to the file system. Slots that cannot be emptied in that way are not used again. */
+void coretrace_unfile_thread(struct coretrace_entry *entry) {
+    uint64_t size = coretrace_thread_size(entry->ring_size);
+    if (entry->file_slot && SYSTEM_CALL(SYS_madvise, entry->block, size, MADV_REMOVE) == 0) {
+        memset(slot_is_taken + entry->file_slot, false, slots_of(entry));
+        if (entry->file_slot <= slots.taken_below) slots.taken_below = entry->file_slot - 1;
+        slots.bytes_taken -= size;
     }
-    thread->header.magic = 0;
+    entry->file_slot = 0;
 }
 
-static void file_thread(struct coretrace_thread *thread, void *unused) {
+static void file_thread(struct coretrace_entry *entry, void *unused) {
     (void)unused;
-    coretrace_file_thread(thread);
+    coretrace_file_thread(entry);
+}
+
+static void forget_slots(void) {
+    memset(slot_is_taken, false, slots.highest);
+    slots = (struct slots){0};
+    FOR_EACH_ENTRY(entry) entry->file_slot = 0;
+}
+
+/* The file is made at the thread's next call. */
+void coretrace_want_file(void) {
+    if (coretrace_process->problems & CORETRACE_ENDED) { /* An exec has failed, and the file is still there. */
+        __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)CORETRACE_ENDED, __ATOMIC_RELAXED);
+        return;
+    }
+    coretrace_wants_file = coretrace_settings.folder[0];
+    if (coretrace_wants_file && coretrace_local()->thread) coretrace_close_fast_path(coretrace_local()->thread);
 }
 
 /* Call with the lock held, when no other thread is recording. */
 void coretrace_open_file(void) {
-    if (!coretrace_settings.folder[0]) return;
-    if (create() && move_to_file(&coretrace_process->header, coretrace_used_size(&coretrace_process->header), 0)) {
+    forget_slots();
+    if (create() && move_to_file(&coretrace_process->header, sizeof *coretrace_process, 0)) {
+        registry_is_shared = true;
         coretrace_for_each_thread(file_thread, NULL);
         return;
     }
-    coretrace_remove_file();
+    if (path[0]) SYSTEM_CALL(SYS_unlinkat, AT_FDCWD, path, 0);
+    path[0] = 0;
     coretrace_process->problems |= CORETRACE_BAD_DIR;
 }
 
-/* A vfork child shares this memory with a parent whose file must stay. */
+/* A child may share this memory, or the registry, with a parent whose file must stay. */
 bool coretrace_remove_file(void) {
-    if (!path[0] || coretrace_process->pid != (uint32_t)getpid()) return false;
-    syscall(SYS_unlinkat, AT_FDCWD, path, 0);
-    path[0] = 0;
+    if (!path[0] || coretrace_is_new_child() || coretrace_process->pid != coretrace_pid()) return false;
+    if (SYSTEM_CALL(SYS_unlinkat, AT_FDCWD, path, 0) == 0) path[0] = 0;
+    else __atomic_fetch_or(&coretrace_process->problems, CORETRACE_ENDED, __ATOMIC_RELAXED);
     return true;
 }
 
+/* For a child. */
 void coretrace_forget_file(void) {
     path[0] = 0;
-    for (size_t slot = 1; slot < MAX_SLOTS; slot++) {
-        if (slot_is_taken[slot]) slot_is_taken[slot] = false; /* Pages that were never written stay so. */
-    }
+    registry_is_shared = coretrace_wants_file = false;
+    forget_slots();
 }

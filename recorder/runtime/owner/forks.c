@@ -1,54 +1,140 @@
-/* A forked child keeps the history of the thread that forked, in memory and then in a file of its own. */
+/* A child keeps the history of the thread that forked, in memory and then in a file of its own.
+
+   A fork through libc runs the handlers here. A raw fork or clone system call runs none, so the child is adopted
+   when it first takes the lock. That may be in a new thread, which cannot tell whose block is still in use. */
 #include "owner.h"
 
-/* Under the lock. Blocks in a file are shared with the child, so it gets copies from before the parent runs on. */
-static void *process_copy, *thread_copy;
-static sigset_t mask_before_fork;
+#include <sys/mman.h>
 
-static bool has_folder(void) { return coretrace_settings.folder[0]; }
+/* A block in a file is shared with the child, so the parent copies it first. This bounds the time that takes. */
+#define MOST_EVENT_BYTES_COPIED ((uint64_t)256 * 1024)
 
-static void prepare(void) {
-    if (!has_folder()) return;
-    int saved = errno;
-    struct coretrace_thread *thread = coretrace_current_thread();
-    sigset_t mask;
-    coretrace_lock(&mask);
-    mask_before_fork = mask;
-    process_copy = coretrace_copy_block(&coretrace_process->header);
-    thread_copy = thread ? coretrace_copy_block(&thread->header) : NULL;
-    errno = saved;
+/* The registry has the count too, but a child of a raw fork may find a later one of its parent's there. */
+int32_t coretrace_pauses;
+
+/* This child could not stop sharing its parent's blocks, so it records nothing. */
+bool coretrace_is_cut_off;
+
+static bool has_inherited_threads;
+
+bool coretrace_has_inherited_threads(void) { return __atomic_load_n(&has_inherited_threads, __ATOMIC_RELAXED); }
+
+static void *take(void **copy) { return __atomic_exchange_n(copy, NULL, __ATOMIC_SEQ_CST); }
+
+static bool unshare_registry(struct coretrace_entry *own) {
+    if (!coretrace_registry_is_shared()) return true;
+    void *copy = own ? take(&own->process_copy) : NULL;
+    return coretrace_restore_copy(copy ? copy : coretrace_copy_block(&coretrace_process->header, 0));
 }
 
-static void finish(void) {
-    sigset_t mask = mask_before_fork;
-    coretrace_unlock(&mask);
+/* Without a copy from the moment of the fork, the block starts empty: the parent has written to it since. */
+static bool unshare_block(struct coretrace_entry *entry, bool is_own) {
+    if (!entry->is_shared) return true;
+    entry->is_shared = false;
+    if (is_own && coretrace_restore_copy(take(&entry->thread_copy))) return true;
+    size_t size = coretrace_thread_size(entry->ring_size);
+    if (!coretrace_may_read_counter()) return false;
+    if (!coretrace_map(entry->block, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) return false;
+    coretrace_format_block(entry);
+    coretrace_process->problems |= CORETRACE_PAST_IS_LOST;
+    return true;
+}
+
+/* Readers pass over the block until its thread claims it. */
+static bool inherit(struct coretrace_entry *entry, bool is_own) {
+    if (!unshare_block(entry, is_own)) return false;
+    entry->state = ENTRY_INHERITED;
+    entry->block->header.magic = 0;
+    has_inherited_threads = true;
+    coretrace_forget_perf(entry->block);
+    coretrace_close_fast_path(entry->block);
+    return true;
+}
+
+/* Without a fixed offset, every hook asks the owner for its block, and gets none. */
+static void cut_off(void) {
+    coretrace_is_cut_off = true;
+    coretrace_settings.local_offset = 0;
+    coretrace_table->used = 0;
+    coretrace_set_own_entry(NULL);
+}
+
+/* Other threads may have been changing the table at the fork. It trusts only that an entry's block is mapped. */
+static bool sort_out_threads(struct coretrace_entry *own) {
+    bool is_survivor = own || coretrace_tid() == coretrace_process->pid;
+    FOR_EACH_ENTRY(entry) {
+        bool may_be_in_use = is_survivor ? entry == own : entry->block && (entry->state == ENTRY_LIVE || entry->state == ENTRY_INHERITED);
+        if (may_be_in_use && !inherit(entry, entry == own)) return false;
+        if (!may_be_in_use) entry->state = ENTRY_FREE;
+        coretrace_drop_copy(take(&entry->process_copy));
+        coretrace_drop_copy(take(&entry->thread_copy));
+    }
+    coretrace_forget_rings();
+    coretrace_drop_unused_signal_stacks();
+    return true;
+}
+
+static void reset_registry(void) {
+    struct coretrace_process *process = coretrace_process;
+    long pid = SYSTEM_CALL(SYS_getpid);
+    process->pid = pid > 0 ? (uint32_t)pid : coretrace_tid();
+    process->threads = NULL;
+    process->threads_forgotten = process->threads_outside_file = process->threads_without_ring = process->rings_shrunk = 0;
+    process->problems &= ~(uint32_t)CORETRACE_ENDED;
+    process->crash = (struct coretrace_crash){0};
+    process->pauses = coretrace_pauses;
+}
+
+static void adopt_child(struct coretrace_entry *own) {
+    bool is_apart = !coretrace_is_cut_off && unshare_registry(own);
+    coretrace_forget_file();
+    if (is_apart) reset_registry();
+    if (!is_apart || !sort_out_threads(own)) cut_off();
+    coretrace_read_time_namespace();
+    coretrace_set_new_child(false);
+}
+
+/* Takes the lock, and makes sure that what it guards is this process's. */
+void coretrace_lock_process(sigset_t *saved) {
+    bool may_have_inherited = coretrace_is_new_child() || coretrace_has_inherited_threads();
+    /* Before the lock, since the first use of a library's thread-local storage allocates. */
+    struct coretrace_entry *own = may_have_inherited ? coretrace_own_entry() : NULL;
+    coretrace_lock(saved);
+    if (coretrace_is_new_child()) adopt_child(own);
+    if (own && own->state == ENTRY_INHERITED && !coretrace_is_cut_off) {
+        coretrace_make_live(own);
+        has_inherited_threads = false;
+    }
+}
+
+static void prepare(void) {
+    if (!coretrace_settings.folder[0]) return;
+    int saved = errno;
+    struct coretrace_entry *own = coretrace_this_thread() ? coretrace_own_entry() : NULL;
+    if (own && coretrace_registry_is_shared()) own->process_copy = coretrace_copy_block(&coretrace_process->header, 0);
+    if (own && own->is_shared) own->thread_copy = coretrace_copy_block(&own->block->header, MOST_EVENT_BYTES_COPIED);
+    errno = saved;
 }
 
 static void in_parent(void) {
-    if (!has_folder() || !coretrace_holds_lock()) return;
-    int saved = errno;
-    coretrace_drop_copy(process_copy);
-    coretrace_drop_copy(thread_copy);
-    finish();
-    errno = saved;
+    struct coretrace_entry *own = coretrace_settings.folder[0] ? coretrace_own_entry() : NULL;
+    if (!own) return;
+    coretrace_drop_copy(take(&own->process_copy));
+    coretrace_drop_copy(take(&own->thread_copy));
 }
 
 static void in_child(void) {
     int saved = errno;
-    if (has_folder() && coretrace_holds_lock()) {
-        coretrace_restore_copy(process_copy);
-        coretrace_restore_copy(thread_copy);
-    } else {
-        coretrace_reset_lock();
-        coretrace_lock(&mask_before_fork);
+    /* A traced handler of the program's may have come first, and the child is then adopted already. */
+    if (coretrace_is_new_child() || coretrace_process->pid != coretrace_tid()) {
+        coretrace_set_new_child(true);
+        sigset_t mask;
+        coretrace_lock_process(&mask);
+        coretrace_unlock(&mask);
     }
-    coretrace_forget_file();
-    coretrace_process->pid = (uint32_t)getpid();
-    coretrace_process->crash = (struct coretrace_crash){0};
-    coretrace_keep_only_own_thread();
-    /* Not before its first call: most children exec at once. */
-    if (has_folder()) coretrace_want_file();
-    finish();
+    /* Not before its first call, since most children exec at once. A child of a raw fork gets no file: it often
+       ends by a raw exit, which would leave the file as a kill does. */
+    if (!coretrace_is_cut_off && !coretrace_file_path()[0]) coretrace_want_file();
     errno = saved;
 }
 
@@ -56,7 +142,8 @@ void coretrace_watch_forks(void) { pthread_atfork(prepare, in_parent, in_child);
 
 /* In a static program, `fork` itself comes here between the handlers. */
 pid_t coretrace_fork_with(pid_t (*real)(void)) {
-    if (coretrace_holds_lock()) return real();
+    const struct coretrace_entry *own = coretrace_own_entry();
+    if (own && (own->process_copy || own->thread_copy)) return real();
     prepare();
     pid_t child = real();
     (child == 0 ? in_child : in_parent)();

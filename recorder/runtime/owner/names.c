@@ -1,36 +1,33 @@
 /* Thread names, which a core does not hold. */
 #include "owner.h"
 
-#include <fcntl.h>
-#include <sys/prctl.h>
-
-void coretrace_read_own_name(struct coretrace_thread *thread) { syscall(SYS_prctl, PR_GET_NAME, thread->name); }
-
 /* Safe in a signal handler. */
-void coretrace_read_name(struct coretrace_thread *thread) {
+void coretrace_read_name(const struct coretrace_entry *entry) {
     /* Extra slashes pad the number to a fixed width. */
     char path[] = "/proc/self/task////////////comm";
     char *digit = path + sizeof path - sizeof "/comm";
-    for (uint32_t tid = thread->tid; tid; tid /= 10) *--digit = (char)('0' + tid % 10);
-    long file = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return;
-    char name[sizeof thread->name] = {0};
-    long length = syscall(SYS_read, file, name, sizeof name);
-    syscall(SYS_close, file);
-    if (length <= 0) return;
+    for (uint32_t tid = entry->tid; tid; tid /= 10) *--digit = (char)('0' + tid % 10);
+    char name[sizeof entry->block->name + 1] = {0};
+    size_t length = coretrace_read_file(path, name, sizeof name);
+    if (length == 0) return;
     name[length - 1] = 0; /* The kernel's newline. */
-    memcpy(thread->name, name, sizeof name);
+    memcpy(entry->block->name, name, sizeof entry->block->name);
 }
+
+static void set_name(struct coretrace_thread *thread, const char *name) { strncpy(thread->name, name, sizeof thread->name - 1); }
 
 /* A pthread_t lies at a fixed distance from its thread's thread pointer. */
 void coretrace_rename(pthread_t renamed, const char *name) {
+    if (pthread_equal(renamed, pthread_self())) {
+        struct coretrace_thread *thread = coretrace_local()->thread ? coretrace_this_thread() : NULL;
+        if (thread) set_name(thread, name);
+        return;
+    }
     uint64_t pointer = (uintptr_t)renamed - (uintptr_t)pthread_self() + (uintptr_t)__builtin_thread_pointer();
     sigset_t saved;
-    coretrace_lock(&saved);
-    for (struct coretrace_thread *thread = coretrace_process->threads; thread; thread = thread->next) {
-        if (thread->thread_pointer != pointer || thread->exited_ticks) continue;
-        strncpy(thread->name, name, sizeof thread->name - 1);
-        break;
+    coretrace_lock_process(&saved);
+    FOR_EACH_ENTRY(entry) {
+        if (entry->state == ENTRY_LIVE && entry->thread_pointer == pointer) set_name(entry->block, name);
     }
     coretrace_unlock(&saved);
 }

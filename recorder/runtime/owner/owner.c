@@ -1,11 +1,15 @@
 /* Makes this copy the owner, and lists what it does for the others. */
 #include "owner.h"
 
+/* With less address space than this to spend, rings come first. */
+#define LEAST_SHARE_FOR_HISTORY (8 * MIB)
+
 /* Each thread takes note at its next hook. */
 static void add_pause(int change) {
     sigset_t saved;
-    coretrace_lock(&saved);
-    if (change > 0 || coretrace_process->pauses > 0) coretrace_process->pauses += change;
+    coretrace_lock_process(&saved);
+    if (change > 0 || coretrace_pauses > 0) __atomic_fetch_add(&coretrace_pauses, change, __ATOMIC_SEQ_CST);
+    if (!coretrace_is_cut_off) coretrace_process->pauses = coretrace_pauses;
     coretrace_close_fast_paths();
     coretrace_unlock(&saved);
 }
@@ -28,13 +32,16 @@ static const struct coretrace_owner owner = {
     .attend = coretrace_attend,
     .rename = coretrace_rename,
     .on_fatal_signal = coretrace_on_fatal_signal,
-    .lock = coretrace_lock,
+    .lock = coretrace_lock_process,
     .unlock = coretrace_unlock,
     .remove_file = coretrace_remove_file,
     .want_file = coretrace_want_file,
     .add_pause = add_pause,
     .resize = coretrace_resize,
     .write_snapshot = coretrace_write_snapshot,
+    .confine = coretrace_confine,
+    .lock_memory = coretrace_lock_memory,
+    .set_signal_stack = coretrace_set_signal_stack,
 };
 
 static void keep_command(char **arguments) {
@@ -47,10 +54,15 @@ static void keep_command(char **arguments) {
 }
 
 void coretrace_become_owner(char **arguments, char **environment) {
-    struct coretrace_process *process = coretrace_map_block(CORETRACE_PROCESS_MAGIC, sizeof *process, 0);
+    coretrace_read_system_limits();
+    struct coretrace_process *process = coretrace_start_table() ? coretrace_map_block(CORETRACE_PROCESS_MAGIC, sizeof *process) : NULL;
     if (!process) return;
-    process->pid = (uint32_t)getpid();
+    process->pid = (uint32_t)SYSTEM_CALL(SYS_getpid);
     process->problems = coretrace_read_settings(environment);
+    if (coretrace_settings.keeps_history && coretrace_share().bytes < LEAST_SHARE_FOR_HISTORY) {
+        coretrace_settings.keeps_history = false;
+        process->problems |= CORETRACE_NO_ROOM_FOR_HISTORY;
+    }
     process->modules_offset = offsetof(struct coretrace_process, modules);
     process->module_size = sizeof(struct coretrace_module);
     process->owner = &owner;
@@ -58,6 +70,9 @@ void coretrace_become_owner(char **arguments, char **environment) {
     process->settings = &coretrace_settings;
     process->settings_size = sizeof coretrace_settings;
     coretrace_settings.local_offset = coretrace_local_offset();
+    coretrace_settings.sandbox = coretrace_sandbox = &coretrace_own_sandbox;
+    coretrace_read_time_namespace();
+    coretrace_start_lock();
     sigset_t saved;
     coretrace_lock(&saved);
     coretrace_process = process;

@@ -7,53 +7,148 @@
 
 #pragma GCC visibility push(hidden)
 
+/* shares.c. A block takes three of the process's mappings, and a signal stack two. */
+struct coretrace_room {
+    uint64_t bytes;
+    uint64_t mappings;
+};
+#define BLOCK_MAPPINGS 3
+extern struct coretrace_room coretrace_room_taken;
+void coretrace_read_system_limits(void);
+struct coretrace_room coretrace_share(void);
+
 /* list.c */
-extern uint64_t coretrace_thread_count;
-void coretrace_for_each_thread(void (*visit)(struct coretrace_thread *thread, void *context), void *context);
+enum coretrace_entry_state {
+    ENTRY_FREE,
+    ENTRY_LIVE,
+    ENTRY_EXITED,    /* Its history is still kept. */
+    ENTRY_SPARE,     /* Its block waits for the next thread. */
+    ENTRY_INHERITED, /* It may belong to the one thread that lives on after a raw fork. */
+};
+
+/* What the owner knows of one block. It is kept apart from the block, which a wild write may damage, and which a
+   child may share with its parent. */
+struct coretrace_entry {
+    struct coretrace_thread *block;
+    struct coretrace_entry *newer, *older; /* The order of the list that readers follow. */
+    struct coretrace_entry *next_in_queue;
+    struct coretrace_signal_stack *signal_stack;
+    void *process_copy, *thread_copy; /* While the thread forks. */
+    uint64_t thread_pointer;
+    uint32_t ring_size;
+    uint32_t tid;
+    uint32_t file_slot;     /* From 1. */
+    uint32_t touched_bytes; /* Of a spare. */
+    uint8_t state;
+    bool is_shared; /* The block is mapped from a file, which may have been removed since. */
+};
+
+struct coretrace_table {
+    struct coretrace_block_header header;
+    uint32_t capacity;
+    uint32_t used; /* The entries from here on have never been taken. */
+    struct coretrace_entry entries[];
+};
+
+extern struct coretrace_table *coretrace_table;
+#define FOR_EACH_ENTRY(entry) \
+    for (struct coretrace_entry *(entry) = coretrace_table->entries; (entry) < coretrace_table->entries + coretrace_table->used; (entry)++)
+bool coretrace_start_table(void);
+struct coretrace_entry *coretrace_new_entry(void);
+void coretrace_free_entry(struct coretrace_entry *entry);
+struct coretrace_entry *coretrace_own_entry(void);
+void coretrace_set_own_entry(struct coretrace_entry *entry);
+void coretrace_enlist(struct coretrace_entry *entry);
+void coretrace_unlist(struct coretrace_entry *entry);
+void coretrace_empty_lists(void);
+bool coretrace_is_gone(uint32_t tid);
+void coretrace_for_each_thread(void (*visit)(struct coretrace_entry *entry, void *context), void *context);
 void coretrace_close_fast_paths(void);
 
 /* file.c */
+extern bool coretrace_wants_file;
+void coretrace_want_file(void);
 void coretrace_open_file(void);
-bool coretrace_has_file(void);
+bool coretrace_registry_is_shared(void);
 const char *coretrace_file_path(void);
-void coretrace_file_thread(struct coretrace_thread *thread);
-void coretrace_unfile_thread(struct coretrace_thread *thread);
+void coretrace_file_thread(struct coretrace_entry *entry);
+void coretrace_unfile_thread(struct coretrace_entry *entry);
 bool coretrace_remove_file(void);
 void coretrace_forget_file(void);
 
 /* perf.c */
+void coretrace_read_time_namespace(void);
 void coretrace_open_perf(struct coretrace_thread *thread);
 void coretrace_copy_perf(void *thread);
 void coretrace_close_perf(struct coretrace_thread *thread);
 void coretrace_forget_perf(struct coretrace_thread *thread);
 
+/* stacks.c */
+struct coretrace_signal_stack {
+    char *start; /* Null while the record is free. A guard page lies below. */
+    size_t size;
+    uint32_t tid; /* Of the last thread that had it. */
+    struct coretrace_signal_stack *next_idle;
+};
+#define MAX_SIGNAL_STACKS 1024
+extern struct coretrace_signal_stack coretrace_signal_stacks[MAX_SIGNAL_STACKS];
+void coretrace_offer_signal_stack(struct coretrace_entry *entry);
+void coretrace_take_back_signal_stack(struct coretrace_entry *entry);
+void coretrace_drop_unused_signal_stacks(void);
+int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *));
+
+/* rings.c */
+extern uint64_t coretrace_live_threads;
+void coretrace_format_block(const struct coretrace_entry *entry);
+struct coretrace_entry *coretrace_take_ring(void);
+void coretrace_make_live(struct coretrace_entry *entry);
+void coretrace_retire_ring(struct coretrace_entry *entry);
+void coretrace_drop_spare_rings(void);
+bool coretrace_resize_ring(struct coretrace_entry *entry, uint64_t ring_size);
+void coretrace_forget_rings(void);
+
+/* forks.c */
+extern int32_t coretrace_pauses;
+extern bool coretrace_is_cut_off;
+bool coretrace_has_inherited_threads(void);
+void coretrace_lock_process(sigset_t *saved);
+pid_t coretrace_fork_with(pid_t (*real)(void));
+void coretrace_watch_forks(void);
+
 /* names.c */
-void coretrace_read_own_name(struct coretrace_thread *thread);
-void coretrace_read_name(struct coretrace_thread *thread);
+void coretrace_read_name(const struct coretrace_entry *entry);
 void coretrace_rename(pthread_t thread, const char *name);
 
 /* supervisor.c */
 void coretrace_call_supervisor(void);
 
 /* signals.c. Any copy may call the last two. */
+typedef void coretrace_handler(int signo, siginfo_t *info, void *context);
+bool coretrace_set_disposition(int signo, coretrace_handler *stand_in);
 void coretrace_watch_signals(void);
-void coretrace_on_fatal_signal(int signo, siginfo_t *info, void *context);
-void coretrace_wait_for_death(void);
 int coretrace_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 sighandler_t coretrace_signal(int signo, sighandler_t handler, sighandler_t (*real)(int, sighandler_t));
 
+/* frames.c */
+bool coretrace_is_handling_fault(int signo, bool if_unknown);
+
+/* crash.c */
+coretrace_handler coretrace_on_fatal_signal;
+void coretrace_wait_for_death(void);
+
 /* threads.c */
+extern bool coretrace_threads_must_wait;
 void coretrace_start_threads(void);
 struct coretrace_thread *coretrace_current_thread(void);
-void coretrace_open_fast_path(struct coretrace_thread *thread);
-bool coretrace_resize(uint64_t ring_size);
 void coretrace_attend(struct coretrace_thread *thread);
-void coretrace_keep_only_own_thread(void);
-void coretrace_want_file(void);
+bool coretrace_resize(uint64_t ring_size);
 
-/* forks.c */
-pid_t coretrace_fork_with(pid_t (*real)(void));
-void coretrace_watch_forks(void);
+/* sandbox.c */
+extern struct coretrace_sandbox coretrace_own_sandbox;
+long coretrace_confine(enum coretrace_confinement how, const void *filter, long (*install)(void *), void *context);
+
+/* locked.c */
+int coretrace_lock_memory(int flags, int (*real)(int));
 
 /* snapshot.c */
 int coretrace_write_snapshot(const char *path, unsigned milliseconds);

@@ -4,6 +4,7 @@
 
 #if __has_include(<linux/perf_event.h>)
 #include <linux/perf_event.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 /* The kernel goes on overwriting the oldest records while they are read. */
@@ -23,8 +24,9 @@ static const struct {
 
 static size_t mapping_size_of(int source) { return coretrace_whole_pages(1) + coretrace_whole_pages(sources[source].ring_size); }
 
-/* The mapping keeps the event alive, so the program sees no descriptor. Read-only, it is overwritten when full. */
-static void *map_event(int source) {
+/* The mapping keeps the event alive, so the program sees no descriptor. Read-only, it is overwritten when full.
+   Returns its address, or a negative errno value. */
+static long map_event(int source) {
     struct perf_event_attr attributes = {
         .type = sources[source].type,
         .size = sizeof attributes,
@@ -39,22 +41,32 @@ static void *map_event(int source) {
         .context_switch = source == CORETRACE_SWITCHES,
         .write_backward = 1,
     };
-    long event = syscall(SYS_perf_event_open, &attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
-    if (event < 0) return MAP_FAILED;
-    void *mapping = (void *)syscall(SYS_mmap, NULL, mapping_size_of(source), PROT_READ, MAP_SHARED, event, 0L);
-    int error = errno == EPERM ? ENOMEM : errno;
-    syscall(SYS_close, event);
-    errno = error;
-    return mapping;
+    long event = MAY_CALL(SYS_close, STDERR_FILENO + 1) ? SYSTEM_CALL(SYS_perf_event_open, &attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC) : -EPERM;
+    if (event < 0) return event;
+    long mapping = SYSTEM_CALL(SYS_mmap, NULL, mapping_size_of(source), PROT_READ, MAP_SHARED, event, 0);
+    SYSTEM_CALL(SYS_close, event);
+    return mapping == -EPERM ? -ENOMEM : mapping;
+}
+
+/* What a time namespace adds to the monotonic clocks. perf stamps its records with the machine's own. */
+static int64_t namespace_offset_ns;
+
+/* The file tells of the namespace for children, which is the process's own right after an exec or a fork.
+   Its first line is "monotonic SECONDS NANOSECONDS". */
+void coretrace_read_time_namespace(void) {
+    char text[128], *rest = NULL;
+    if (!coretrace_settings.uses_perf || coretrace_read_file("/proc/self/timens_offsets", text, sizeof text) == 0) return;
+    int64_t seconds = strtoll(text + strcspn(text, " "), &rest, 10);
+    namespace_offset_ns = seconds * (int64_t)NS_PER_SECOND + strtoll(rest, NULL, 10);
 }
 
 /* On the thread itself. */
 void coretrace_open_perf(struct coretrace_thread *thread) {
     if (!thread->tracks_offset || __atomic_test_and_set(&thread->has_tried_perf, __ATOMIC_RELAXED)) return;
     for (int source = 0; source < CORETRACE_TRACKS; source++) {
-        void *mapping = map_event(source);
-        if (mapping == MAP_FAILED) {
-            coretrace_process->perf_errors[sources[source].type == PERF_TYPE_HARDWARE] = (uint16_t)errno;
+        long mapping = map_event(source);
+        if (mapping < 0) {
+            coretrace_process->perf_errors[sources[source].type == PERF_TYPE_HARDWARE] = (uint16_t)-mapping;
             continue;
         }
         struct coretrace_track *track = &coretrace_tracks_of(thread)[source];
@@ -63,7 +75,8 @@ void coretrace_open_perf(struct coretrace_thread *thread) {
         track->written = 1;
         track->until_ticks = track->read_ticks = now.ticks;
         track->read_ns = now.ns;
-        __atomic_store_n(&track->mapping, mapping, __ATOMIC_RELEASE);
+        track->namespace_offset_ns = namespace_offset_ns;
+        __atomic_store_n(&track->mapping, (void *)mapping, __ATOMIC_RELEASE);
     }
 }
 
@@ -103,12 +116,11 @@ static void copy_records(struct coretrace_track *track, int source, uint64_t hea
     uint64_t left = count;
     for (uint64_t at = 0; left > 0 && at < length && (record = record_at(track, source, head + at)).header.size; at += record.header.size) {
         if (!record.ns) continue;
-        uint64_t ticks = now.ticks - (uint64_t)(int64_t)((double)(int64_t)(now.ns - record.ns) * ticks_per_ns);
+        uint64_t ticks = now.ticks - (uint64_t)(int64_t)((double)(int64_t)(now.ns - track->namespace_offset_ns - record.ns) * ticks_per_ns);
         uint64_t word = source == CORETRACE_SWITCHES ? state_after(record) : record.count;
         track->samples[(track->written + --left) % CORETRACE_TRACK_SAMPLES] = (struct coretrace_event){word, ticks};
     }
-    SIGNAL_FENCE();
-    track->written += count;
+    __atomic_store_n(&track->written, track->written + count, __ATOMIC_RELEASE);
     track->head = head;
     track->read_ticks = now.ticks;
     track->read_ns = now.ns;
@@ -116,7 +128,7 @@ static void copy_records(struct coretrace_track *track, int source, uint64_t hea
 
 /* A child of a raw fork or clone system call has the tracks, and none of their mappings. */
 static bool has_tracks(const struct coretrace_thread *thread) {
-    return thread->tracks_offset && coretrace_process->pid == (uint32_t)syscall(SYS_getpid);
+    return thread->tracks_offset && MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW) && coretrace_process->pid == SYSTEM_CALL(SYS_getpid);
 }
 
 /* Any thread may call it. A track that is busy is being copied already. */
@@ -139,10 +151,12 @@ void coretrace_close_perf(struct coretrace_thread *thread) {
     coretrace_copy_perf(thread);
     for (int source = 0; source < CORETRACE_TRACKS; source++) {
         const void *mapping = __atomic_exchange_n(&coretrace_tracks_of(thread)[source].mapping, NULL, __ATOMIC_RELAXED);
-        if (mapping) syscall(SYS_munmap, mapping, mapping_size_of(source));
+        if (mapping) SYSTEM_CALL(SYS_munmap, mapping, mapping_size_of(source));
     }
 }
 #else
+void coretrace_read_time_namespace(void) {}
+
 void coretrace_open_perf(struct coretrace_thread *thread) {
     if (thread->tracks_offset) coretrace_process->perf_errors[0] = ENOSYS;
 }
@@ -157,5 +171,4 @@ void coretrace_forget_perf(struct coretrace_thread *thread) {
     if (!thread->tracks_offset) return;
     for (int source = 0; source < CORETRACE_TRACKS; source++) memset(&coretrace_tracks_of(thread)[source], 0, offsetof(struct coretrace_track, samples));
     thread->has_tried_perf = false;
-    coretrace_close_fast_path(thread);
 }

@@ -14,13 +14,14 @@ void coretrace_call_supervisor(void) {
     size_t length = strlen(coretrace_settings.folder);
     if (length == 0 || length + sizeof SOCKET_NAME > sizeof address.sun_path) return;
     memcpy(stpcpy(address.sun_path, coretrace_settings.folder), SOCKET_NAME, sizeof SOCKET_NAME);
-    long line = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (!MAY_CALL(SYS_ppoll)) return;
+    long line = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (line < 0) return;
     const char *file = coretrace_file_path();
-    if (syscall(SYS_connect, line, &address, sizeof address) == 0 &&
-        syscall(SYS_sendto, line, file, strlen(file) + 1, MSG_NOSIGNAL, NULL, 0) > 0) {
+    if (SYSTEM_CALL(SYS_connect, line, &address, sizeof address) == 0 &&
+        SYSTEM_CALL(SYS_sendto, line, file, strlen(file) + 1, MSG_NOSIGNAL, NULL, 0) > 0) {
         struct pollfd hang_up = {.fd = (int)line, .events = POLLIN};
-        syscall(SYS_ppoll, &hang_up, 1, &(struct timespec){PATIENCE_SECONDS, 0}, NULL, 0);
+        SYSTEM_CALL(SYS_ppoll, &hang_up, 1, (&(struct timespec){PATIENCE_SECONDS, 0}), NULL, 0);
     }
-    syscall(SYS_close, line);
+    SYSTEM_CALL(SYS_close, line);
 }

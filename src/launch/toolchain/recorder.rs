@@ -22,26 +22,36 @@ const SOURCES: &[(&str, &str)] = embed![
     "runtime/base/base.h",
     "runtime/base/blocks.c",
     "runtime/base/clock.c",
+    "runtime/base/copies.c",
+    "runtime/base/filters.c",
     "runtime/base/limits.c",
     "runtime/base/local.c",
     "runtime/base/lock.c",
     "runtime/base/process.c",
     "runtime/base/settings.c",
+    "runtime/base/system.c",
     "runtime/base/vectors_x86_64.S",
     "runtime/events/current.c",
     "runtime/events/events.h",
     "runtime/events/marks.c",
     "runtime/events/records.c",
     "runtime/events/shadow.c",
+    "runtime/owner/crash.c",
     "runtime/owner/file.c",
     "runtime/owner/forks.c",
+    "runtime/owner/frames.c",
     "runtime/owner/list.c",
+    "runtime/owner/locked.c",
     "runtime/owner/names.c",
     "runtime/owner/owner.c",
     "runtime/owner/owner.h",
     "runtime/owner/perf.c",
+    "runtime/owner/rings.c",
+    "runtime/owner/sandbox.c",
+    "runtime/owner/shares.c",
     "runtime/owner/signals.c",
     "runtime/owner/snapshot.c",
+    "runtime/owner/stacks.c",
     "runtime/owner/supervisor.c",
     "runtime/owner/threads.c",
     "runtime/module/controls.c",
@@ -64,6 +74,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "intercept/hooks_x86_64.S",
     "intercept/intercept.h",
     "intercept/jumps.c",
+    "intercept/requests.c",
     "intercept/skip.c",
     "intercept/start.c",
     "intercept/wrappers.c",
@@ -79,7 +90,10 @@ const WRAPPED: &[&str] = &[
     "sigaction",
     "signal",
     "__sysv_signal",
+    "sigaltstack",
     "prctl",
+    "syscall",
+    "mlockall",
     "pthread_setname_np",
     "_exit",
     "_Exit",
@@ -126,12 +140,14 @@ pub fn link_flags(variant: Variant) -> Vec<String> {
     flags
 }
 
-/// A stack protector reads the thread pointer, which a static program's first hooks do not have yet.
+/// A stack protector reads the thread pointer, which a static program's first hooks do not have yet. Lazy
+/// binding would take kilobytes of a signal stack.
 fn own_flags(variant: Variant) -> Vec<&'static str> {
     let mut flags = vec![
         "-O2",
         "-fno-omit-frame-pointer",
         "-fno-stack-protector",
+        "-fno-plt",
         if variant.is_shared { "-fPIC" } else { "-fPIE" },
     ];
     flags.extend(variant.is_cxx.then_some("-DCORETRACE_CXX"));

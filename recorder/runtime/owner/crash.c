@@ -1,0 +1,149 @@
+/* The handler of fatal signals. It stamps the crash, holds the other threads, and lets the process die as it
+   would have: with the same signal, registers and fault address. */
+#include "owner.h"
+
+#include <ucontext.h>
+
+#define DEATH_WAIT_SECONDS 2
+/* A wild write may have left the lock looking held. */
+#define LOCK_WAIT_SECONDS 2
+
+static void complete_thread(struct coretrace_entry *entry, void *unused) {
+    (void)unused;
+    coretrace_copy_perf(entry->block);
+    if (entry->state == ENTRY_LIVE) coretrace_read_name(entry);
+}
+
+static void make_private(struct coretrace_entry *entry, void *unused) {
+    (void)unused;
+    if (entry->is_shared) coretrace_restore_copy(coretrace_copy_block(&entry->block->header, UINT64_MAX));
+}
+
+static bool lock_if_possible(sigset_t *saved) { return !coretrace_holds_lock() && coretrace_lock_within(saved, LOCK_WAIT_SECONDS); }
+
+/* The kernel leaves the mappings of a shared file out of a core. */
+static void move_into_core(void) {
+    sigset_t saved;
+    if (!MAY_CALL(SYS_mremap) || !lock_if_possible(&saved)) return;
+    coretrace_for_each_thread(make_private, NULL);
+    coretrace_restore_copy(coretrace_copy_block(&coretrace_process->header, 0));
+    coretrace_unlock(&saved);
+}
+
+/* Returns whether this is the first thread to crash. */
+static bool record_crash(int signo, const siginfo_t *info, void *context) {
+    sigset_t saved;
+    bool is_locked = lock_if_possible(&saved);
+    struct coretrace_crash *crash = &coretrace_process->crash;
+    bool is_first = !crash->ticks;
+    if (is_first) {
+        bool sent = info->si_code <= 0;
+        *crash = (struct coretrace_crash){
+            .address = sent ? 0 : (uintptr_t)info->si_addr,
+            .tid = coretrace_tid(),
+            .signal = signo,
+            .code = info->si_code,
+            .sender = sent ? (uint32_t)info->si_pid : 0,
+            .context = (uintptr_t)context,
+        };
+        __atomic_store_n(&crash->ticks, coretrace_ticks(), __ATOMIC_SEQ_CST);
+    }
+    if (is_first && is_locked) {
+        coretrace_close_fast_paths(); /* Each thread waits in its next hook, so its stack stays true to its ring. */
+        crash->ticks = coretrace_ticks(); /* Again, to come after the other threads' last events. */
+        coretrace_for_each_thread(complete_thread, NULL);
+        coretrace_refresh_clock();
+    }
+    if (is_locked) coretrace_unlock(&saved);
+    return is_first;
+}
+
+/* A debugger can discard the signal, so the wait ends, and recording goes on. */
+void coretrace_wait_for_death(void) {
+    struct coretrace_crash *crash = &coretrace_process->crash;
+    uint64_t patience = DEATH_WAIT_SECONDS * coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second;
+    uint64_t since = coretrace_ticks();
+    for (bool crashed_here = crash->tid == coretrace_tid(); !crashed_here && coretrace_ticks() - since < patience;) {
+        if (!__atomic_load_n(&crash->ticks, __ATOMIC_RELAXED)) return;
+        coretrace_sleep(1000000);
+        if (__atomic_load_n(&crash->context, __ATOMIC_RELAXED)) since = coretrace_ticks(); /* The handler still runs. */
+    }
+    __atomic_store_n(&crash->ticks, 0, __ATOMIC_SEQ_CST);
+}
+
+/* A vfork child shares the registry with a parent that lives on. */
+static bool has_own_registry(void) {
+    if (!coretrace_is_block(coretrace_process, CORETRACE_PROCESS_MAGIC)) return false;
+    if ((coretrace_is_new_child() || coretrace_has_inherited_threads()) && !coretrace_holds_lock()) {
+        sigset_t saved;
+        coretrace_lock_process(&saved);
+        coretrace_unlock(&saved);
+    }
+    return !coretrace_is_cut_off && coretrace_process->pid == coretrace_pid();
+}
+
+static void handle_crash(int signo, const siginfo_t *info, void *context) {
+    if (!record_crash(signo, info, context)) {
+        /* The first crash is the one to die of. */
+        coretrace_wait_for_death();
+        return;
+    }
+    coretrace_call_supervisor();
+    if (coretrace_registry_is_shared()) move_into_core();
+    __atomic_store_n(&coretrace_process->crash.context, 0, __ATOMIC_RELAXED);
+}
+
+static bool is_fault_signal(int signo) { return signo == SIGSEGV || signo == SIGBUS || signo == SIGILL || signo == SIGFPE; }
+
+static bool repeats_on_return(int signo, int code) {
+    return is_fault_signal(signo) && code > 0 && code != SI_KERNEL && (signo != SIGBUS || code <= BUS_OBJERR);
+}
+
+static bool send_again(int signo, siginfo_t *info) {
+    uint32_t pid = coretrace_pid(), tid = coretrace_tid();
+    return (info && SYSTEM_CALL(SYS_rt_tgsigqueueinfo, pid, tid, signo, info) == 0) || SYSTEM_CALL(SYS_tgkill, pid, tid, signo) == 0 ||
+           SYSTEM_CALL(SYS_tkill, tid, signo) == 0 || SYSTEM_CALL(SYS_kill, pid, signo) == 0;
+}
+
+/* It needs no system call: a fault kills if its signal is blocked, as all are in the handler. */
+static void die_of_own_fault(int signo) {
+#ifdef __x86_64__
+    if (signo == SIGTRAP) __asm__ volatile("int3");
+    __asm__ volatile("hlt");
+#else
+    if (signo == SIGTRAP) __asm__ volatile("brk 0");
+    __asm__ volatile("str xzr, [%0]" : : "r"(0L));
+#endif
+}
+
+/* A filter that the recorder has not seen may refuse any of the calls here. */
+static void die(int signo, siginfo_t *info, ucontext_t *context) {
+    bool may_record = !coretrace_own_sandbox.forbids_handler;
+    /* The kernel has put SIG_DFL back, and another thread's signal would kill at once. */
+    if (signo != SIGSEGV && may_record) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
+    if (may_record && has_own_registry()) handle_crash(signo, info, context);
+    bool is_default = coretrace_set_disposition(signo, NULL) || signo != SIGSEGV;
+    if (!is_default && info->si_code > 0) sigaddset(&context->uc_sigmask, signo); /* Blocked, it kills when it repeats. */
+    else if (!repeats_on_return(signo, info->si_code) && !(is_default && send_again(signo, info))) die_of_own_fault(signo);
+}
+
+/* Untraced code sees this function where it would have seen SIG_DFL. It may call it from a handler of its own, or
+   put it back with `signal`, and in both cases the last two arguments can be anything. */
+void coretrace_on_fatal_signal(int signo, siginfo_t *info, void *context) {
+    int saved = errno;
+    struct sigaction installed = {.sa_handler = SIG_DFL};
+    coretrace_libc_sigaction(signo, NULL, &installed);
+    bool is_reset = installed.sa_handler == SIG_DFL;
+    bool is_chained = !is_reset && installed.sa_sigaction != coretrace_on_fatal_signal;
+    bool has_details = (is_reset || installed.sa_flags & SA_SIGINFO) && coretrace_is_readable(info) && coretrace_is_readable(context) &&
+                       info->si_signo == signo;
+    if (has_details && !is_chained) {
+        die(signo, info, context);
+    } else {
+        /* A fault comes again, and then with its details. A signal that was sent is fatal only if nothing handled it. */
+        bool is_fault = is_fault_signal(signo) && (has_details ? info->si_code > 0 : coretrace_is_handling_fault(signo, is_chained));
+        if (is_fault || !is_chained) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
+        if (!is_fault && !is_chained) send_again(signo, NULL);
+    }
+    errno = saved;
+}
