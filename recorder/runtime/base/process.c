@@ -1,10 +1,18 @@
 /* What this copy of the recorder learns of its process when it starts. */
 #include "base.h"
 
-struct coretrace_process *coretrace_process;
-
-/* The symbol by which coretrace finds the rings. */
-extern struct coretrace_process *coretrace_registry __attribute__((alias("coretrace_process"), visibility("default")));
+/* `coretrace_registry` is the symbol by which coretrace finds the rings. The magic number after the pointer lets
+   the other copies find it where the module's note no longer leads to it. */
+__asm__(".pushsection .data\n"
+        ".balign " EXPANDED_STRING(ANCHOR_SIZE) "\n"
+        ".globl coretrace_process, coretrace_registry\n"
+        ".hidden coretrace_process\n"
+        ".type coretrace_registry, %object\n"
+        ".size coretrace_registry, 8\n"
+        "coretrace_process:\n"
+        "coretrace_registry:\n"
+        ".quad 0, " EXPANDED_STRING(ANCHOR_MAGIC) "\n"
+        ".popsection");
 
 /* libc's own function, which the program's calls no longer reach directly. */
 coretrace_sigaction_function *coretrace_libc_sigaction;

@@ -13,9 +13,10 @@ bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_fu
     __cpuid(1, eax, ebx, ecx, edx);
     coretrace_has_xsave = ecx & bit_OSXSAVE;
 #endif
-    coretrace_process = coretrace_find_process();
+    bool may_become_owner = false;
+    coretrace_process = coretrace_find_process(&may_become_owner);
     if (!coretrace_process) {
-        coretrace_become_owner(arguments, environment);
+        if (may_become_owner) coretrace_become_owner(arguments, environment);
         if (!coretrace_process) return false;
         coretrace_pin_module();
     }

@@ -58,6 +58,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "runtime/module/join.c",
     "runtime/module/module.h",
     "runtime/module/modules.c",
+    "runtime/module/notes.c",
     "history/heap.c",
     "history/history.h",
     "history/history_layout.h",
