@@ -21,12 +21,17 @@
 #define CORETRACE_FRAME_SP 0
 #define CORETRACE_FRAME_WORD 8
 #define CORETRACE_FRAME_TICKS 16
+#define CORETRACE_FRAME_RETURN_ADDRESS 24
+#define CORETRACE_FRAME_JUMP_OFFSET 28
+#define CORETRACE_THREAD_IS_SAMPLED 124
 #define CORETRACE_THREAD_WRITTEN 128
 #define CORETRACE_THREAD_MASK 136
 #define CORETRACE_THREAD_TOP 144
 #define CORETRACE_THREAD_TOP_LIMIT 152
 #define CORETRACE_THREAD_SLOW_TICKS 160
 #define CORETRACE_THREAD_RECENT_TICKS 176
+#define CORETRACE_THREAD_HISTORY_OFFSET 384
+#define CORETRACE_HISTORY_WRITTEN 32
 #define CORETRACE_THREAD_FRAMES 512
 #define CORETRACE_SLOW_CALLS 8192
 #define CORETRACE_MARKS 2048
@@ -35,6 +40,10 @@
 
 /* The sampled clock is read for one event in this many. The others repeat the reading, with its lowest bit set. */
 #define CORETRACE_EVENTS_PER_READING 32
+
+/* The calls in a chain of tail calls have one frame address. Each has an `sp` that is 1 less than its caller's. */
+#define CORETRACE_MAX_CHAIN 8
+#define CORETRACE_JUMP_BITS 0xf000000000000000 /* The kind CORETRACE_JUMP in a word. */
 
 #ifndef __ASSEMBLER__
 #include <stddef.h>
@@ -53,6 +62,7 @@ enum coretrace_kind {
     CORETRACE_VALUE = 12, /* Follows a mark, with the rest of its value. */
     CORETRACE_RECORD = 13,  /* Its type is in place of a depth, and its length in bytes is in bits 0-15. */
     CORETRACE_PAYLOAD = 14, /* Follows a record, with its next seven bytes in bits 0-55. */
+    CORETRACE_JUMP = 15,    /* A call that made a tail call ran until now at least. Its target was not seen to return. */
 };
 
 #define CORETRACE_PAYLOAD_BYTES 7
@@ -85,9 +95,11 @@ struct coretrace_event {
 /* One open call on the shadow stack. */
 struct coretrace_frame {
     uint64_t sp;   /* x86-64: the call's frame address less 16. aarch64: its frame pointer. */
-    uint64_t word; /* That of its ENTER or RESUME event. */
+    uint64_t word; /* That of its ENTER event, with the kind JUMP once it has made a tail call. */
     uint64_t ticks;
-    uint64_t reserved;
+    /* These two hold after a tail call. The next frame then has the jump's ticks, until a call needs that frame. */
+    uint32_t return_address; /* Its low half. */
+    int32_t jump_offset;     /* From the address in `word`. */
 };
 
 /* A call that lasted long. The word is that of the event that ended it, with the call's depth and address. */
@@ -247,6 +259,7 @@ struct coretrace_process {
     int32_t pauses;
     uint32_t owner_size; /* The sizes of the two structures above, or 0 if the first release made the registry. */
     uint32_t settings_size;
+    uint64_t signal_return; /* The return address of signal handlers, or 0 if it is unknown. */
 
     _Alignas(1024) struct coretrace_module modules[CORETRACE_MAX_MODULES];
 };
@@ -257,6 +270,9 @@ _Static_assert(sizeof(struct coretrace_frame) == CORETRACE_FRAME_SIZE, "frame");
 CORETRACE_FIELD_AT(coretrace_frame, sp, CORETRACE_FRAME_SP);
 CORETRACE_FIELD_AT(coretrace_frame, word, CORETRACE_FRAME_WORD);
 CORETRACE_FIELD_AT(coretrace_frame, ticks, CORETRACE_FRAME_TICKS);
+CORETRACE_FIELD_AT(coretrace_frame, return_address, CORETRACE_FRAME_RETURN_ADDRESS);
+CORETRACE_FIELD_AT(coretrace_frame, jump_offset, CORETRACE_FRAME_JUMP_OFFSET);
+CORETRACE_FIELD_AT(coretrace_thread, is_sampled, CORETRACE_THREAD_IS_SAMPLED);
 CORETRACE_FIELD_AT(coretrace_thread, written, CORETRACE_THREAD_WRITTEN);
 CORETRACE_FIELD_AT(coretrace_thread, mask, CORETRACE_THREAD_MASK);
 CORETRACE_FIELD_AT(coretrace_thread, top, CORETRACE_THREAD_TOP);
@@ -264,7 +280,7 @@ CORETRACE_FIELD_AT(coretrace_thread, top_limit, CORETRACE_THREAD_TOP_LIMIT);
 CORETRACE_FIELD_AT(coretrace_thread, slow_ticks, CORETRACE_THREAD_SLOW_TICKS);
 CORETRACE_FIELD_AT(coretrace_thread, recent_ticks, CORETRACE_THREAD_RECENT_TICKS);
 CORETRACE_FIELD_AT(coretrace_thread, marks_offset, 256);
-CORETRACE_FIELD_AT(coretrace_thread, history_offset, 384);
+CORETRACE_FIELD_AT(coretrace_thread, history_offset, CORETRACE_THREAD_HISTORY_OFFSET);
 CORETRACE_FIELD_AT(coretrace_process, history, 248);
 CORETRACE_FIELD_AT(coretrace_process, command, 256);
 CORETRACE_FIELD_AT(coretrace_process, owner, 512);

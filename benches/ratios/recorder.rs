@@ -3,7 +3,7 @@
 use crate::harness::Sandbox;
 use crate::measure::{in_turns, median, row, wall_ms};
 
-pub const GCC_HOOKS: &str = "gcc -fprofile -mfentry -minstrument-return=call -fno-optimize-sibling-calls";
+pub const GCC_HOOKS: &str = "gcc -fprofile -mfentry -minstrument-return=call";
 pub const CLANG_HOOKS: &str = "clang -finstrument-functions-after-inlining -fno-omit-frame-pointer";
 
 pub fn call_cost() {

@@ -68,14 +68,24 @@ ALWAYS_INLINE struct coretrace_thread_history *coretrace_own_history(void) {
     return history;
 }
 
+/* A tail call writes no event, but changes what the open calls say about the next watched call. */
+IN_HOOK ALWAYS_INLINE void coretrace_forget_open_calls(struct coretrace_thread *thread) {
+    if (thread->history_offset) ((struct coretrace_thread_history *)((char *)thread + thread->history_offset))->written = 0;
+}
+
+/* After a tail call, the return address names the caller's caller, so the place of the jump stands in for it. */
+ALWAYS_INLINE uint64_t coretrace_callers(const struct coretrace_thread_history *history, uint64_t caller) {
+    return ((uint32_t)caller == history->jump_returns_to ? history->after_jump : caller) | history->stack;
+}
+
 /* Reading the clock costs more than the rest of a note, so in a hot loop most calls go without. */
 ALWAYS_INLINE struct coretrace_site coretrace_paced_site(struct coretrace_thread_history *history, struct coretrace_pace *pace, uint64_t caller) {
     uint64_t ticks = __builtin_expect(--pace->countdown > 0, 1) ? pace->estimate : coretrace_read_pace(history, pace);
-    return (struct coretrace_site){caller | history->stack, ticks};
+    return (struct coretrace_site){coretrace_callers(history, caller), ticks};
 }
 
 ALWAYS_INLINE struct coretrace_site coretrace_exact_site(const struct coretrace_thread_history *history, uint64_t caller) {
-    return (struct coretrace_site){caller | history->stack, coretrace_ticks() & ~CORETRACE_IS_ESTIMATE};
+    return (struct coretrace_site){coretrace_callers(history, caller), coretrace_ticks() & ~CORETRACE_IS_ESTIMATE};
 }
 
 ALWAYS_INLINE uint64_t coretrace_tagged(const void *address, uint64_t tag) {

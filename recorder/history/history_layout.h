@@ -94,6 +94,8 @@ struct coretrace_thread_history {
     uint64_t deleting; /* What operator delete was given, while it runs. */
     uint64_t is_in_new;
     struct coretrace_pace heap_pace, lock_pace;
+    uint64_t jump_returns_to; /* If the innermost call has made a tail call: the low half of its return address, */
+    uint64_t after_jump;      /* and an address that passes for the return address of its jump. */
 
     _Alignas(128) struct coretrace_site wait_site; /* Of a wait for a condition. */
     uint64_t wait_mutex;
@@ -134,6 +136,7 @@ struct coretrace_process_history {
 
 _Static_assert(sizeof(struct coretrace_library_call) == 192, "library call");
 _Static_assert(sizeof(struct coretrace_thread_history) <= CORETRACE_HISTORY_SIZE, "thread history");
+CORETRACE_FIELD_AT(coretrace_thread_history, written, CORETRACE_HISTORY_WRITTEN);
 CORETRACE_FIELD_AT(coretrace_thread_history, wait_site, 128);
 CORETRACE_FIELD_AT(coretrace_thread_history, release_ticks, 256);
 CORETRACE_FIELD_AT(coretrace_process_history, signals, 64);

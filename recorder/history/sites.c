@@ -52,9 +52,13 @@ bool coretrace_follow_thread(struct coretrace_thread *thread) {
     struct coretrace_thread_history *history = coretrace_history_of(thread);
     if (thread->is_ignored) return false;
     if (history->started_ticks != thread->started_ticks) begin(thread, history);
+    bool has_jumped = coretrace_settle_jumps(thread);
+    const struct coretrace_frame *top = &thread->frames[coretrace_depth(thread)];
+    history->jump_returns_to = has_jumped ? top->return_address : UINT64_MAX;
+    history->after_jump = coretrace_address_in(top->word) + top->jump_offset + 1;
     history->stack = intern_stack(thread) << CORETRACE_TAG_SHIFT;
-    /* During a pause, the open calls change without an event. */
-    history->written = thread->is_paused ? 0 : thread->written + 1;
+    /* During a pause, and after a tail call, the open calls change without an event. */
+    history->written = thread->is_paused || has_jumped ? 0 : thread->written + 1;
     if (!thread->written) return true;
     uint64_t ticks = thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
     raise_estimate(&history->heap_pace, ticks);

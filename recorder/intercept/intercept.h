@@ -10,6 +10,9 @@
 /* calls.c */
 void coretrace_enter(uint64_t address, uint64_t sp);
 void coretrace_exit(uint64_t address, uint64_t sp);
+void coretrace_enter_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint);
+void coretrace_exit_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint);
+void coretrace_prepare_for_tail_calls(void);
 
 /* counts.c */
 void coretrace_start_counting(const struct coretrace_module *module);

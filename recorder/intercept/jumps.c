@@ -9,7 +9,9 @@
 /* Ends the calls whose frames lie below a live one. If that is unknown, which 0 stands for, it is left to the hooks. */
 static void unwind_below(uint64_t live) {
     struct coretrace_thread *thread = coretrace_this_thread();
-    if (thread && live) coretrace_unwind_to(thread, live - 1);
+    if (!thread || !live) return;
+    coretrace_settle_jumps(thread);
+    coretrace_unwind_to(thread, live - 1);
 }
 
 #if defined(__x86_64__) && defined(__GLIBC__)
@@ -80,11 +82,6 @@ WRAPPER void *__wrap___cxa_begin_catch(void *exception) {
 #define BOUNDARY_SP UINT64_MAX
 #define MAX_FIBER_CALLS 64
 
-struct fiber_call {
-    uint64_t address;
-    uint64_t sp;
-};
-
 #ifndef __GLIBC__
 __attribute__((weak)) /* musl leaves it to another library. */
 #endif
@@ -105,28 +102,34 @@ static int leave_host(struct coretrace_thread *thread, ucontext_t *from, const u
     return result;
 }
 
+static void resume(struct coretrace_thread *thread, const struct coretrace_frame *call) {
+    uint64_t entry = coretrace_address_in(call->word);
+    coretrace_push(thread, entry, call->sp, CORETRACE_RESUME);
+    if (coretrace_has_jumped(call) && coretrace_depth(thread) < CORETRACE_MAX_DEPTH) {
+        coretrace_note_jump(thread, entry + call->jump_offset, call->return_address, 0);
+    }
+}
+
 /* The fiber's open calls wait on its own stack, so it can resume on any thread. */
 static int leave_fiber(struct coretrace_thread *thread, uint64_t boundary, ucontext_t *from, const ucontext_t *to) {
     uint64_t count = coretrace_depth(thread) - boundary;
     if (count > MAX_FIBER_CALLS) count = MAX_FIBER_CALLS;
-    struct fiber_call calls[count + 1];
-    for (uint64_t i = 0; i < count; i++) {
-        const struct coretrace_frame *frame = &thread->frames[boundary + 1 + i];
-        calls[i] = (struct fiber_call){coretrace_address_in(frame->word), frame->sp};
-    }
+    struct coretrace_frame calls[count + 1];
+    for (uint64_t i = 0; i < count; i++) calls[i] = thread->frames[boundary + 1 + i];
     coretrace_pop_to(thread, boundary, CORETRACE_SUSPEND);
     int result = __real_swapcontext(from, to);
     thread = coretrace_this_thread();
     if (!thread) return result;
     boundary = boundary_of(thread);
     if (boundary) coretrace_pop_to(thread, boundary, CORETRACE_SUSPEND);
-    for (uint64_t i = 0; i < count; i++) coretrace_push(thread, calls[i].address, calls[i].sp, CORETRACE_RESUME);
+    for (uint64_t i = 0; i < count; i++) resume(thread, &calls[i]);
     return result;
 }
 
 WRAPPER int __wrap_swapcontext(ucontext_t *from, const ucontext_t *to) {
     struct coretrace_thread *thread = coretrace_this_thread();
     if (!thread || coretrace_depth(thread) >= CORETRACE_MAX_DEPTH) return __real_swapcontext(from, to);
+    coretrace_settle_jumps(thread);
     uint64_t boundary = boundary_of(thread);
     return boundary ? leave_fiber(thread, boundary, from, to) : leave_host(thread, from, to);
 }

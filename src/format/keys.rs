@@ -70,6 +70,7 @@ impl Key for FoundBy {
             Self::BadCall => "bad_call",
             Self::FramePointer => "frame_pointer",
             Self::Ring => "ring",
+            Self::TailCall => "tail_call",
         }
     }
 }

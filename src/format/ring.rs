@@ -24,6 +24,8 @@ pub const VALUE_KIND: u64 = 12;
 pub const RECORD_KIND: u64 = 13;
 /// A slot with up to seven bytes of a record's payload.
 pub const PAYLOAD_KIND: u64 = 14;
+/// The end of a call that made a tail call, whose target was not seen to return.
+pub const JUMP_KIND: u64 = 15;
 
 /// Declares structs without padding, and lists their fields for the test against `layout.h`.
 /// A field whose name starts with `_` stands for bytes that only the recorder uses.
@@ -149,6 +151,8 @@ layouts! {
         sp: u64,
         word: u64,
         ticks: u64,
+        return_address: u32,
+        jump_offset: i32,
     }
 
     struct SlowCall is "coretrace_slow_call" {
@@ -211,6 +215,7 @@ mod tests {
             ("CORETRACE_VALUE", VALUE_KIND),
             ("CORETRACE_RECORD", RECORD_KIND),
             ("CORETRACE_PAYLOAD", PAYLOAD_KIND),
+            ("CORETRACE_JUMP", JUMP_KIND),
             ("sizeof(struct coretrace_module)", size_of::<Module>() as u64),
             ("sizeof(struct coretrace_slow_call)", size_of::<SlowCall>() as u64),
             ("sizeof(struct coretrace_mark)", size_of::<Mark>() as u64),

@@ -82,6 +82,8 @@ pub enum FoundBy {
     FramePointer,
     /// An open call in the ring of a thread whose stack was not saved. Untraced frames are missing.
     Ring,
+    /// An open call in the ring that has left its frame by a tail call.
+    TailCall,
 }
 
 /// Why a stack has no further frame.

@@ -23,7 +23,7 @@ pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions
 pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Capture {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
-    let (rings, mut stacks) = rayon::join(
+    let (mut rings, mut stacks) = rayon::join(
         || ring::read(&ring::Source { process, memory: &memory, image, layouts }),
         || unwind_all(process, &memory, image),
     );
@@ -47,13 +47,15 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Ca
     let (inspection, waits) = (scene.inspect(), scene.waits(in_handler));
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
+    let mut threads: Vec<_> = process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect();
+    ring::tail_calls::reconcile(&mut rings.recordings, &mut threads);
     Capture {
         pid: process.pid,
         command: process.command.clone(),
         signal,
         crashed_tid,
         inspection,
-        threads: process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect(),
+        threads,
         recordings: rings.recordings,
         diagnostics: process.diagnostics.iter().cloned().chain(rings.diagnostics).collect(),
         ..capture_of_image(image)

@@ -46,7 +46,7 @@ pub fn left_ring_files(folder: &Path) -> impl Iterator<Item = (PathBuf, File)> +
 pub fn read_ring_file(target: &Target, input: &Input, search: Search) -> Result<Evidence> {
     let locator = Locator::new(search)?;
     let no_modules = Image::of_identities(Vec::new(), locator.clone())?;
-    let rings = ring::read(&ring::Source {
+    let mut rings = ring::read(&ring::Source {
         process: &target.process,
         memory: &*target.memory,
         image: &no_modules,
@@ -61,6 +61,7 @@ pub fn read_ring_file(target: &Target, input: &Input, search: Search) -> Result<
         None if notes.snapshot.is_none() => unrecorded_end(input, notes.pid),
         crash => (crash.map(|crash| crash.signal), Ending::Evident, None),
     };
+    ring::tail_calls::reconcile(&mut rings.recordings, &mut []);
     let capture = Capture {
         pid: notes.pid,
         window_ns: notes.snapshot.and_then(|snapshot| snapshot.window_ns),

@@ -58,7 +58,8 @@ pub fn wall_ns_at_end(recording: &Recording, scale: &Scale) -> Option<u64> {
 pub struct Pacer {
     previous: Nanos,
     events_left: Nanos,
-    was_off: bool,
+    /// The previous reading, if it was late.
+    late: Option<Nanos>,
     pub has_stepped: bool,
 }
 
@@ -70,16 +71,17 @@ impl Pacer {
     const JITTER: Nanos = 1000;
 
     pub fn new(events: &[Event]) -> Self {
-        Self { previous: DAWN, events_left: events.len() as Nanos + Self::RESERVE, was_off: false, has_stepped: false }
+        Self { previous: DAWN, events_left: events.len() as Nanos + Self::RESERVE, late: None, has_stepped: false }
     }
 
     #[inline]
     pub fn next(&mut self, read: Nanos) -> Nanos {
         let is_impossible = read > Self::OVERRUN;
         let is_off = read < self.previous - Self::JITTER;
-        // One late event is no step: a signal handler ran after its hook had read the clock.
-        self.has_stepped |= is_impossible || is_off && self.was_off;
-        self.was_off = is_off;
+        // One late reading is no step: a signal handler ran after its hook had read the clock. The returns of a chain
+        // of tail calls share their reading.
+        self.has_stepped |= is_impossible || is_off && self.late.is_some_and(|late| late != read);
+        self.late = is_off.then_some(read);
         self.events_left -= 1;
         let time = if is_impossible && self.previous > DAWN { self.previous } else { read };
         self.previous = time.max(self.previous + 1).min(-self.events_left);

@@ -28,6 +28,7 @@ pub fn add_older(history: &History, names: &Names, scale: Scale, inferred: &mut 
     let call = |slow: &SlowCall| {
         let ended = match slow.ended_by {
             EventKind::Exit => End::Observed,
+            EventKind::Jump => End::TailCall,
             EventKind::Suspend => End::Suspended,
             _ => End::Unwound,
         };

@@ -19,13 +19,18 @@ pub use fill::fill;
 use lookup::{Batch, Lookup, offset_name};
 
 /// The functions that recorders add to a call. clang's hooks jump to the last two, and leave no frame of their own.
-const HOOKS: [&str; 10] = [
+const HOOKS: &[&str] = &[
     "__xray_FunctionTailExit",
     "__xray_ArgLoggerEntry",
     "__xray_FunctionEntry",
     "__xray_FunctionExit",
     "__fentry__",
     "__return__",
+    "coretrace_enter_slowly",
+    "coretrace_exit_slowly",
+    "coretrace_before_jump",
+    "coretrace_enter_after_jump",
+    "coretrace_exit_after_jump",
     "__cyg_profile_func_enter",
     "__cyg_profile_func_exit",
     "coretrace_enter",

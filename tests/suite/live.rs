@@ -196,8 +196,8 @@ fn a_refused_attach_names_the_cause() {
 fn gdb_stopped_at_every_instruction_of_a_call_and_its_hooks() {
     let sandbox = Sandbox::with_program("gcc", "scenarios/null_write.c");
     sandbox.write("steps", "starti\ncoretrace -o t.txt\ntbreak *parse\ncontinue\nwhile $steps--\nstepi\ncoretrace -o t.txt\nshell cat t.txt >>all\nend\n");
-    let printed = sandbox.run(&format!("{GDB} -ex 'set $steps = 190' -x steps program"));
-    assert_eq!((printed.matches("No fatal signal").count(), printed.matches("Notes").count()), (191, 1), "{printed}");
+    let printed = sandbox.run(&format!("{GDB} -ex 'set $steps = 320' -x steps program"));
+    assert_eq!((printed.matches("No fatal signal").count(), printed.matches("Notes").count()), (321, 1), "{printed}");
     let trees = text(&sandbox.read("all"));
     let mut states: Vec<String> = trees
         .split("Thread ")

@@ -30,6 +30,7 @@ mod scenarios;
 mod scheduling;
 mod stacks;
 mod symbols;
+mod tail_calls;
 mod text;
 mod viewers;
 mod xray;

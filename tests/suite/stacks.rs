@@ -5,6 +5,11 @@ use serde_json::Value;
 use crate::harness::Sandbox;
 use crate::harness::trace::{Extracted, bare, last_chain};
 
+/// Without the frames of tail calls, of which gdb knows only some.
+fn real_frames(thread: &Value) -> Vec<&Value> {
+    thread["stack"].as_array().unwrap().iter().filter(|frame| frame["found_by"] != "tail_call").collect()
+}
+
 /// Compares every frame's address and line. Returns gdb's names for the crashed thread.
 #[track_caller]
 pub fn assert_agrees_with_gdb(sandbox: &Sandbox, found: &Extracted, slack: u64) -> Vec<String> {
@@ -13,14 +18,13 @@ pub fn assert_agrees_with_gdb(sandbox: &Sandbox, found: &Extracted, slack: u64) 
         serde_json::from_str(printed.lines().find_map(|line| line.strip_prefix("STACKS ")).unwrap()).unwrap();
     assert_eq!(stacks.as_object().unwrap().len(), found.reported_threads().len());
     for thread in found.reported_threads() {
-        let (ours, theirs) =
-            (thread["stack"].as_array().unwrap(), stacks[thread["tid"].to_string()].as_array().unwrap());
+        let (ours, theirs) = (real_frames(thread), stacks[thread["tid"].to_string()].as_array().unwrap());
         // gdb skips the rows of the line table that are not statements, so a call over several lines can differ by one.
         let agrees = |(ours, theirs): (&Value, &Value)| {
             ours["address"] == theirs["pc"]
                 && ours["line"].as_u64().unwrap_or(0).abs_diff(theirs["line"].as_u64().unwrap()) <= slack
         };
-        assert!(ours.len() == theirs.len() && ours.iter().zip(theirs).all(agrees), "{ours:?}\n{theirs:?}");
+        assert!(ours.len() == theirs.len() && ours.iter().copied().zip(theirs).all(agrees), "{ours:?}\n{theirs:?}");
         assert_eq!(thread["stack_end"]["reason"], "outermost");
     }
     let crashed = stacks[found.report["crashed_tid"].to_string()].as_array().unwrap();
@@ -52,7 +56,7 @@ fn inlined_frames_and_cold_parts_have_their_cxx_names() {
     }
 }
 
-/// The open calls are the frames of the program's own that gdb shows, less the inlined ones.
+/// The open calls are the frames of the program's own that gdb shows, less the inlined ones, and the tail calls.
 fn assert_open_calls_match_gdb(sandbox: &Sandbox) -> Extracted {
     sandbox.crash("./program 200");
     let found = sandbox.extract();
@@ -60,8 +64,13 @@ fn assert_open_calls_match_gdb(sandbox: &Sandbox) -> Extracted {
     let frames = found.report["threads"][0]["stack"].as_array().unwrap();
     let is_own =
         |frame: &Value| frame["module"] == "program" && frame["inlined"] == false && frame["function"] != "_start";
-    let expected: Vec<_> =
-        by_gdb.iter().zip(frames).rev().filter(|(_, frame)| is_own(frame)).map(|(name, _)| name.as_str()).collect();
+    let mut by_gdb = by_gdb.iter().map(String::as_str);
+    let named = frames.iter().map(|frame| match frame["found_by"].as_str() {
+        Some("tail_call") => (frame["function"].as_str().unwrap(), frame),
+        _ => (by_gdb.next().unwrap(), frame),
+    });
+    let mut expected: Vec<_> = named.filter(|(_, frame)| is_own(frame)).map(|(name, _)| name).collect();
+    expected.reverse();
     assert_eq!((expected[0], expected[expected.len() - 1]), ("main", "finish"));
     assert_eq!(last_chain(found.threads.values().next().unwrap()), expected.join(" "));
     assert_eq!(found.notes(), [""; 0]);

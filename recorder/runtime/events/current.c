@@ -14,7 +14,10 @@ static void attend(void *thread) {
     errno = saved;
 }
 
-IN_HOOK void coretrace_ask_owner_to_attend(struct coretrace_thread *thread) { coretrace_call_keeping_vectors(attend, thread); }
+IN_HOOK void coretrace_ask_owner_to_attend(struct coretrace_thread *thread) {
+    coretrace_settle_jumps(thread); /* The owner may write the event of a pause. */
+    coretrace_call_keeping_vectors(attend, thread);
+}
 
 IN_HOOK static bool is_left_unrecorded(void) {
     intptr_t offset = coretrace_exact_offset | coretrace_sampled_offset;

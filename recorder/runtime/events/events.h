@@ -17,17 +17,39 @@ void coretrace_unwind_to(struct coretrace_thread *thread, uint64_t sp);
 void coretrace_pop_to(struct coretrace_thread *thread, uint64_t depth, enum coretrace_kind kind);
 void coretrace_push(struct coretrace_thread *thread, uint64_t address, uint64_t sp, enum coretrace_kind kind);
 
+/* tail_calls.c */
+extern uint64_t coretrace_first_stack_top;
+/* The innermost call is about to jump from `address`. `fingerprint` is a hash of the registers. */
+void coretrace_note_jump(struct coretrace_thread *thread, uint64_t address, uint64_t return_address, uint64_t fingerprint);
+/* Enters a call if the innermost one jumped to it, which shows in that no register has changed since. */
+bool coretrace_enter_target(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t return_address, uint64_t fingerprint);
+/* Enters a call, unless a signal handler has changed the depth from `depth`, which is below the greatest. */
+bool coretrace_push_at(struct coretrace_thread *thread, uint64_t depth, uint64_t address, uint64_t sp, uint64_t ticks);
+/* Ends the innermost calls that have jumped, unless the code that now runs at `sp` is under them. */
+void coretrace_end_finished_jumps(struct coretrace_thread *thread, uint64_t sp);
+
 /* records.c */
 bool coretrace_write_record(struct coretrace_thread *thread, unsigned type, const void *bytes, size_t length, uint64_t ticks);
 
 #pragma GCC visibility pop
 
-/* Outside the assembly hooks, every event reads the clock. */
+/* Reads the clock, even a sampled one. */
 IN_HOOK static inline uint64_t coretrace_now(struct coretrace_thread *thread) {
     uint64_t ticks = coretrace_ticks();
     if (!thread->is_sampled) return ticks;
     thread->recent_ticks = ticks | 1;
     return ticks & ~1ULL;
+}
+
+/* The time for the next event as the assembly hooks take it: a sampled clock is read only when that is due. */
+IN_HOOK static inline uint64_t coretrace_stamp(struct coretrace_thread *thread) {
+    bool is_due = !thread->is_sampled || thread->written / CORETRACE_EVENT_SIZE % CORETRACE_EVENTS_PER_READING == 0;
+    return is_due ? coretrace_now(thread) : thread->recent_ticks;
+}
+
+/* An estimate says nothing about how long a call took. */
+IN_HOOK static inline bool coretrace_may_be_slow(const struct coretrace_thread *thread, const struct coretrace_frame *frame, uint64_t ticks) {
+    return ticks - frame->ticks >= thread->slow_ticks && !(ticks & thread->is_sampled);
 }
 
 /* One instruction, so that a signal handler cannot claim the same slot. */
@@ -107,6 +129,23 @@ IN_HOOK static inline bool coretrace_is_dead(const struct coretrace_thread *thre
 IN_HOOK static inline uint64_t coretrace_known_depth(const struct coretrace_thread *thread) {
     uint64_t depth = coretrace_depth(thread);
     return depth > CORETRACE_MAX_DEPTH ? CORETRACE_MAX_DEPTH : depth;
+}
+
+IN_HOOK static inline bool coretrace_has_jumped(const struct coretrace_frame *frame) {
+    return frame->word >> CORETRACE_KIND_SHIFT == CORETRACE_JUMP;
+}
+
+/* Whether the call below this one jumped to it. */
+IN_HOOK static inline bool coretrace_continues_chain(const struct coretrace_frame *frame) {
+    return frame[-1].sp - 1 == frame->sp;
+}
+
+/* Comes before anything that is charged to the open calls. Returns whether the innermost is still one that has jumped. */
+IN_HOOK static inline bool coretrace_settle_jumps(struct coretrace_thread *thread) {
+    if (__builtin_expect(!coretrace_has_jumped(&thread->frames[coretrace_depth(thread)]), 1)) return false;
+    /* A wrapper that was jumped to has the frame address of the call that jumped. */
+    coretrace_end_finished_jumps(thread, (uintptr_t)__builtin_frame_address(0) - 16);
+    return coretrace_has_jumped(&thread->frames[coretrace_depth(thread)]);
 }
 
 #endif

@@ -9,6 +9,7 @@ void coretrace_record(enum coretrace_mark_kind kind, const char *name, uint64_t 
     struct coretrace_thread *thread = coretrace_known_thread();
     if (!thread || __atomic_load_n(&thread->needs_attention, __ATOMIC_RELAXED)) thread = coretrace_this_thread();
     if (!thread || thread->is_paused) return;
+    coretrace_settle_jumps(thread);
     uint64_t ticks = coretrace_now(thread);
     uint64_t word = (uint64_t)kind << CORETRACE_KIND_SHIFT | (uintptr_t)name;
 

@@ -6,6 +6,7 @@
 IN_HOOK bool coretrace_write_record(struct coretrace_thread *thread, unsigned type, const void *bytes, size_t length, uint64_t ticks) {
     uint64_t size = (1 + (length + CORETRACE_PAYLOAD_BYTES - 1) / CORETRACE_PAYLOAD_BYTES) * CORETRACE_EVENT_SIZE;
     if (thread->is_paused || length > CORETRACE_MAX_RECORD_BYTES || size > thread->ring_size / 2) return false;
+    coretrace_settle_jumps(thread);
     uint64_t at = coretrace_claim(&thread->written, size);
     coretrace_fill_slot(thread, at, coretrace_word_of(CORETRACE_RECORD, type, length), ticks);
     for (size_t start = 0; start < length; start += CORETRACE_PAYLOAD_BYTES) {

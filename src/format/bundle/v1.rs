@@ -82,6 +82,7 @@ stored!(enum FoundBy for facts::FoundBy {
     BadCall named "bad_call" as BadCall,
     FramePointer named "frame_pointer" as FramePointer,
     Ring named "ring" as Ring,
+    TailCall named "tail_call" as TailCall,
 });
 
 stored!(enum StackEnd for facts::StackEnd {
@@ -190,7 +191,7 @@ impl Stores<Vec<capture::Event>> for Events {
 
 stored!(struct Shadow for capture::Shadow { calls: Vec<OpenCall>, excess: u64 });
 
-stored!(struct OpenCall for capture::OpenCall { address: u64, depth: u16, ticks: u64, frame_address: u64 });
+stored!(struct OpenCall for capture::OpenCall { address: u64, depth: u16, ticks: u64, frame_address: u64 } unstored { tail_call });
 
 stored!(struct SlowCalls for capture::SlowCalls { threshold_ns: u64, is_whole: bool, calls: Vec<SlowCall> });
 

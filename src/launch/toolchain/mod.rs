@@ -38,9 +38,7 @@ pub fn instrument(words: &[OsString], traces_calls: bool) -> Result<Build> {
     let store = recorder::Store::open()?;
     let mut include = OsString::from("-idirafter");
     include.push(store.include_folder()?);
-    command.args(compiler.quietly(
-        ["-DCORETRACE".into(), include].into_iter().chain(traces_calls.then(|| recorder::NO_TAIL_CALLS.into())),
-    ));
+    command.args(compiler.quietly(["-DCORETRACE".into(), include]));
     if job.product != Product::Object {
         let variant = recorder::Variant {
             is_shared: job.product == Product::Library,

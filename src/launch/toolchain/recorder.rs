@@ -37,6 +37,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "runtime/events/records.c",
     "runtime/events/shadow.c",
     "runtime/owner/crash.c",
+    "runtime/events/tail_calls.c",
     "runtime/owner/file.c",
     "runtime/owner/forks.c",
     "runtime/owner/frames.c",
@@ -73,11 +74,14 @@ const SOURCES: &[(&str, &str)] = embed![
     "intercept/counts.c",
     "intercept/exits.c",
     "intercept/hooks_x86_64.S",
+    "intercept/hooks_x86_64.h",
     "intercept/intercept.h",
     "intercept/jumps.c",
     "intercept/requests.c",
     "intercept/skip.c",
+    "intercept/slow_paths_x86_64.S",
     "intercept/start.c",
+    "intercept/tail_calls_x86_64.S",
     "intercept/wrappers.c",
 ];
 
@@ -110,9 +114,6 @@ const WRAPPED: &[&str] = &[
     "fexecve",
 ];
 
-/// A tail call would end its caller early in the timeline, and take it off the stack.
-pub const NO_TAIL_CALLS: &str = "-fno-optimize-sibling-calls";
-
 #[derive(Debug, Clone, Copy, Hash)]
 pub struct Variant {
     pub is_shared: bool,
@@ -124,7 +125,10 @@ pub fn compile_flags(family: Family, is_x86: bool) -> &'static [&'static str] {
         // -fprofile is -pg without gprof's start-up code, which would write gmon.out. It implies -fno-ipa-ra only
         // until an optimize pragma, and under -mcmodel=large gcc's own code to call a hook overwrites r10 and r11.
         (Family::Gcc, true) => &["-fprofile", "-mfentry", "-minstrument-return=call", "-fno-ipa-ra"],
+        // No tail call of the program's survives these hooks. Allowing them would only make one of the exit hook,
+        // which then gets the wrong frame, and crashes gcc 12 in coroutines.
         (Family::Gcc, false) => &[
+            "-fno-optimize-sibling-calls",
             "-finstrument-functions",
             "-finstrument-functions-exclude-file-list=/include/c++/,/bits/",
             "-fno-omit-frame-pointer",
@@ -183,8 +187,7 @@ pub fn export(folder: &Path) -> Result<()> {
     write_sources(folder)?;
     let program = Variant { is_shared: false, is_cxx: false };
     let (library, cxx) = (Variant { is_shared: true, ..program }, Variant { is_cxx: true, ..program });
-    let instrument =
-        |family, is_x86| format!("-DCORETRACE {NO_TAIL_CALLS} {}", compile_flags(family, is_x86).join(" "));
+    let instrument = |family, is_x86| format!("-DCORETRACE {}", compile_flags(family, is_x86).join(" "));
     let flags = format!(
         "# Compile the code to trace with one of these, and with this folder on the include path.\n\
          CORETRACE_CFLAGS_GCC = {}\nCORETRACE_CFLAGS_GCC_AARCH64 = {}\nCORETRACE_CFLAGS_CLANG = {}\n\n\

@@ -6,7 +6,9 @@ mod recording;
 
 pub use event::{Event, EventKind};
 pub use marks::{Label, MarkKind, Marks, RecordedMark};
-pub use recording::{Clock, ClockBase, History, OpenCall, RecordedTally, Recording, Shadow, SlowCall, SlowCalls};
+pub use recording::{
+    Clock, ClockBase, History, OpenCall, RecordedTally, Recording, Shadow, SlowCall, SlowCalls, TailCall,
+};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};

@@ -108,7 +108,7 @@ pub struct SlowCall {
     pub depth: u16,
     pub start_ticks: u64,
     pub end_ticks: u64,
-    /// `Exit`, `Unwind` or `Suspend`.
+    /// `Exit`, `Jump`, `Unwind` or `Suspend`.
     pub ended_by: EventKind,
 }
 
@@ -127,4 +127,17 @@ pub struct OpenCall {
     pub ticks: u64,
     /// An address in the call's stack frame.
     pub frame_address: u64,
+    /// Set only until `read::ring::tail_calls` has compared the call with the stack.
+    pub tail_call: Option<TailCall>,
+}
+
+/// The jump by which an open call has left its function.
+#[derive(Debug, Clone, Copy)]
+pub struct TailCall {
+    /// The address of the jump instruction.
+    pub address: u64,
+    /// The low half of the address to which the jump's target returns.
+    pub return_address: u32,
+    /// A time at which the call was still running: that of the jump, or a later one.
+    pub ticks: u64,
 }

@@ -6,6 +6,7 @@ mod jumps;
 mod layout;
 mod native;
 mod slots;
+pub mod tail_calls;
 mod xray;
 
 use crate::base::diagnostic::{Diagnostic, NO_RINGS};

@@ -61,6 +61,8 @@ pub struct Replay<'a> {
     returned_to: Option<FunctionId>,
     /// Whether the present event's time is an estimate.
     is_estimate: bool,
+    /// The least depth at which a call has ended since the last gap.
+    shallowest_end: u16,
     pub stray_returns: usize,
     pub clock_has_stepped: bool,
 }
@@ -89,6 +91,7 @@ impl<'a> Replay<'a> {
             marks: Vec::new(),
             returned_to: None,
             is_estimate: false,
+            shallowest_end: u16::MAX,
             stray_returns: 0,
             clock_has_stepped: false,
         };
@@ -143,7 +146,7 @@ impl<'a> Replay<'a> {
             self.close_innermost(start, End::Lost);
         }
         self.floor = (end.min(-1), if kind == GapKind::Overwritten { Start::BeforeRing } else { Start::InGap });
-        self.returned_to = None;
+        (self.returned_to, self.shallowest_end) = (None, u16::MAX);
     }
 
     /// Passes over a pause. The event that ends a pause gives the depth from which calls ended during it.
@@ -151,7 +154,7 @@ impl<'a> Replay<'a> {
         let start = self.last_event.map_or(DAWN, |time| time + 1);
         self.close_from_depth(first_ended.unwrap_or(u16::MAX), start, End::Lost);
         self.gaps.push(Gap { span: start..end, kind: GapKind::Paused });
-        self.floor = (end, Start::InGap);
+        (self.floor, self.shallowest_end) = ((end, Start::InGap), u16::MAX);
     }
 
     fn apply(&mut self, event: &Event, time: Nanos) {
@@ -161,9 +164,11 @@ impl<'a> Replay<'a> {
                 self.enter(event, Call::open(function, time, Start::Observed))
             }
             (EventKind::Resume, Some(function), _) => self.enter(event, Call::open(function, time, Start::Resumed)),
-            (EventKind::Exit, Some(function), Some(depth)) => self.exit_at_depth(function, depth, time, event.ticks),
+            (EventKind::Exit | EventKind::Jump, Some(function), Some(depth)) => {
+                self.exit_at_depth(function, depth, time, event)
+            }
             (EventKind::Exit, Some(function), None) => self.exit(function, time, End::Observed),
-            (EventKind::Jump, Some(function), _) => self.exit(function, time, End::TailCall),
+            (EventKind::Jump, Some(function), None) => self.exit(function, time, End::TailCall),
             (EventKind::JumpToNext, Some(function), _) => self.jump_to_next(function, time),
             (EventKind::ExitToCaller, caller, _) => self.exit_to_caller(caller, time),
             (EventKind::Unwind, ..) => self.leave(event, time, End::Unwound),
@@ -240,12 +245,17 @@ impl<'a> Replay<'a> {
     }
 
     #[inline]
-    fn exit_at_depth(&mut self, function: FunctionId, depth: u16, time: Nanos, ticks: u64) {
+    fn exit_at_depth(&mut self, function: FunctionId, depth: u16, time: Nanos, event: &Event) {
+        let ended = if event.kind() == EventKind::Jump { End::TailCall } else { End::Observed };
         self.close_from_depth(depth + 1, time, End::Unwound);
+        let has_been_left = self.shallowest_end <= depth;
+        self.shallowest_end = self.shallowest_end.min(depth);
         match self.open.last().filter(|open| open.depth == Some(depth)) {
-            Some(open) => self.close_innermost(time, if open.function == function { End::Observed } else { End::Lost }),
+            Some(open) => self.close_innermost(time, if open.function == function { ended } else { End::Lost }),
+            // A hook and the signal handler that interrupts it may both end a call that has jumped.
+            None if ended == End::TailCall && has_been_left => {}
             None => {
-                let mut call = self.without_entry(function, time, End::Observed);
+                let mut call = self.without_entry(function, time, ended);
                 // The thread stopped in this very hook, and the shadow stack still has the call's start.
                 if let Some(Some(shadow)) = self.shadow.get_mut(usize::from(depth))
                     && self.scale.time_of(shadow.call.ticks) < call.start
@@ -253,7 +263,7 @@ impl<'a> Replay<'a> {
                     (call.start, call.started) = (self.scale.time_of(shadow.call.ticks), Start::Observed);
                     shadow.is_in_ring = true;
                 }
-                if let Some(slow) = slow::ending_at(self.history, ticks).iter().find(|slow| slow.depth == depth) {
+                if let Some(slow) = slow::ending_at(self.history, event.ticks).iter().find(|slow| slow.depth == depth) {
                     (call.start, call.started) =
                         (self.scale.time_of(slow.start_ticks).min(call.start), Start::Observed);
                 }

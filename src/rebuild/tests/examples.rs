@@ -76,7 +76,13 @@ impl Example {
         let rows: Vec<(&str, &str)> = table.lines().filter_map(|row| row.split_once('|')).collect();
         let events = rows.iter().filter_map(|(left, _)| event(&left.split_whitespace().collect::<Vec<_>>())).collect();
         let shadow = self.shadow.map(|calls| {
-            let open = |(depth, &(name, ticks))| OpenCall { address: address_of(name), depth, ticks, frame_address: 0 };
+            let open = |(depth, &(name, ticks))| OpenCall {
+                address: address_of(name),
+                depth,
+                ticks,
+                frame_address: 0,
+                tail_call: None,
+            };
             Shadow { calls: (1..).zip(calls).map(open).collect(), excess: 0 }
         });
         let history = History { tid: 1, events, shadow, is_whole: !self.has_wrapped, ..History::default() };

@@ -102,7 +102,11 @@ pub fn frame_age(timeline: &Timeline, thread: &Lane, frame: &Frame) -> Option<St
 }
 
 pub fn frame_remarks(timeline: &Timeline, frame: &Frame) -> impl Iterator<Item = &'static str> {
-    let remarks = [(timeline.place(frame).is_inlined, "inlined"), (frame.found_by == FoundBy::FramePointer, "guessed")];
+    let remarks = [
+        (timeline.place(frame).is_inlined, "inlined"),
+        (frame.found_by == FoundBy::FramePointer, "guessed"),
+        (frame.found_by == FoundBy::TailCall, "tail call"),
+    ];
     remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
 }
 

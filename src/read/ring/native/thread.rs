@@ -6,8 +6,8 @@ use super::{BlockError, marks, perf, read_block, read_side_ring};
 use crate::base::bytes::Fields;
 use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED};
 use crate::base::limits::MAX_RING_SIZE;
-use crate::format::ring::{self, DEPTH_SHIFT, FIRST_MARK_KIND, KIND_SHIFT, MAX_DEPTH, THREAD_MAGIC};
-use crate::model::capture::{Event, EventKind, History, Marks, OpenCall, Shadow, SlowCall, SlowCalls};
+use crate::format::ring::{self, DEPTH_SHIFT, FIRST_MARK_KIND, JUMP_KIND, KIND_SHIFT, MAX_DEPTH, THREAD_MAGIC};
+use crate::model::capture::{Event, EventKind, History, Marks, OpenCall, Shadow, SlowCall, SlowCalls, TailCall};
 use crate::read::ring::plausible_rate;
 use crate::read::ring::slots::Ring;
 use crate::read::target::Memory;
@@ -23,7 +23,7 @@ pub struct ThreadBlock {
 
 fn decode(word: u64, ticks: u64) -> Event {
     let depth = (word >> DEPTH_SHIFT) as u16 & 0xfff;
-    match KINDS.get((word >> KIND_SHIFT) as usize) {
+    match KINDS.get((word >> KIND_SHIFT) as usize).or((word >> KIND_SHIFT == JUMP_KIND).then_some(&EventKind::Jump)) {
         Some(&kind) if depth != 0 => Event::new(kind, Some(depth), word, ticks),
         // A slot that was claimed and never filled is dropped for its ticks.
         _ if ticks == 0 => Event::new(EventKind::Enter, None, 0, 0),
@@ -69,7 +69,7 @@ impl ThreadBlock {
         let mut marks = marks::Decoder::default();
         let (events, fault) = ring.read_events(memory, |word, ticks| match word >> KIND_SHIFT {
             _ if !is_possible(ticks) => Some(Event::GAP),
-            ..FIRST_MARK_KIND => Some(decode(word, ticks)),
+            ..FIRST_MARK_KIND | JUMP_KIND => Some(decode(word, ticks)),
             _ => marks.decode(word, ticks),
         });
         history.marks = marks.marks;
@@ -99,7 +99,8 @@ impl ThreadBlock {
         let entries = read_side_ring(memory, self.part_at(slow_offset), capacity, written)?;
         let call = |entry: &ring::SlowCall| {
             let (end, start_ticks) = (decode(entry.word, entry.end_ticks), entry.start_ticks);
-            let ends_call = matches!(end.kind(), EventKind::Exit | EventKind::Unwind | EventKind::Suspend);
+            let ends_call =
+                matches!(end.kind(), EventKind::Exit | EventKind::Jump | EventKind::Unwind | EventKind::Suspend);
             let call = SlowCall {
                 address: end.address(),
                 depth: end.depth()?,
@@ -149,18 +150,27 @@ impl ThreadBlock {
     fn shadow(&self, memory: &dyn Memory) -> Option<Shadow> {
         let frame_size = u64::from(self.header.frame_size);
         let depth = self.header.top.checked_div(frame_size).filter(|&depth| depth <= MAX_DEPTH + 1)?;
-        let length = (frame_size <= 256).then_some((depth.min(MAX_DEPTH) + 1) * frame_size)?;
-        let frames = memory.read(self.part_at(self.header.frames_offset), length as usize).ok()?;
+        // The frame after the last has the time of a tail call.
+        let length = (frame_size <= 256).then_some((depth.min(MAX_DEPTH) + 2) * frame_size)?;
+        let bytes = memory.read(self.part_at(self.header.frames_offset), length as usize).ok()?;
+        let frame = |bytes| Some(ring::Frame::read_from_prefix(bytes).ok()?.0);
+        let frames: Vec<_> = bytes.chunks_exact(frame_size as usize).map(frame).collect::<Option<_>>()?;
         let mut calls = Vec::new();
-        for (depth, frame) in (0..).zip(frames.chunks_exact(frame_size as usize)).skip(1) {
-            let (frame, _) = ring::Frame::read_from_prefix(frame).ok()?;
+        for (depth, [frame, next]) in (0..).zip(frames.windows(2).map(|pair| [&pair[0], &pair[1]])).skip(1) {
             let entry = decode(frame.word, frame.ticks);
-            if entry.kind() != EventKind::Enter || entry.depth() != Some(depth) {
+            if !matches!(entry.kind(), EventKind::Enter | EventKind::Jump) || entry.depth() != Some(depth) {
                 return None;
             }
+            let tail_call = (entry.kind() == EventKind::Jump).then(|| TailCall {
+                address: entry.address().wrapping_add_signed(frame.jump_offset.into()),
+                return_address: frame.return_address,
+                ticks: next.ticks,
+            });
             // A frame without an address only marks where a fiber's calls begin.
             if entry.address() != 0 {
-                calls.push(OpenCall { address: entry.address(), depth, ticks: entry.ticks, frame_address: frame.sp });
+                // The low bits of `sp` tell the call's place in a chain of tail calls.
+                let frame_address = frame.sp.wrapping_add(7) & !7;
+                calls.push(OpenCall { address: entry.address(), depth, ticks: entry.ticks, frame_address, tail_call });
             }
         }
         Some(Shadow { calls, excess: if depth > MAX_DEPTH { self.header.excess } else { 0 } })

@@ -1,0 +1,83 @@
+//! Compares the calls that have left by a tail call with the final stacks.
+//!
+//! Such a call has no frame, and the recorder does not see an untraced target return. If a frame is about to return
+//! to where the call would have, the call is still running, and gets a frame again. Otherwise it is over.
+
+use rustc_hash::FxHashMap;
+
+use crate::model::capture::{CapturedThread, Event, EventKind, History, Recording, TailCall, UnwoundFrame};
+use crate::model::facts::FoundBy;
+
+/// A call's caller has its stack pointer this far above the call's frame address, past the return address.
+const TO_CALLER: u64 = 16;
+
+/// The stack pointer and the low half of the pc that a frame has while it waits for a call to return.
+type ReturnPoint = (u64, u32);
+
+/// The addresses of the jumps that were made in place of one return, outermost first.
+#[derive(Default)]
+struct Chain {
+    jumps: Vec<u64>,
+    is_running: bool,
+}
+
+pub fn reconcile(recordings: &mut [Recording], threads: &mut [CapturedThread]) {
+    let mut histories: Vec<&mut History> = recordings.iter_mut().flat_map(|each| &mut each.histories).collect();
+    let mut chains: FxHashMap<ReturnPoint, Chain> = FxHashMap::default();
+    // A new thread may have the stack of one that has exited.
+    for shadow in histories.iter().filter(|history| !history.has_exited).filter_map(|history| history.shadow.as_ref()) {
+        for (frame_address, jump) in shadow.calls.iter().filter_map(|call| Some((call.frame_address, call.tail_call?)))
+        {
+            chains.entry(return_point(frame_address, jump)).or_default().jumps.push(jump.address);
+        }
+    }
+    if !chains.is_empty() {
+        threads.iter_mut().for_each(|thread| restore_frames(&mut thread.stack.frames, &mut chains));
+    }
+    histories.iter_mut().for_each(|history| end_finished_calls(history, &chains));
+}
+
+fn return_point(frame_address: u64, jump: TailCall) -> ReturnPoint {
+    (frame_address.wrapping_add(TO_CALLER), jump.return_address)
+}
+
+fn restore_frames(frames: &mut Vec<UnwoundFrame>, chains: &mut FxHashMap<ReturnPoint, Chain>) {
+    for frame in std::mem::take(frames) {
+        let waiting_at = frame.stack_pointer.filter(|_| !frame.was_interrupted());
+        if let Some(sp) = waiting_at
+            && let Some(chain) = chains.get_mut(&(sp, frame.pc as u32)).filter(|chain| !chain.is_running)
+        {
+            chain.is_running = true;
+            // A call that has not yet got past its jump still has its own frame.
+            let callee_pc = frames.last().map(|callee| callee.pc);
+            frames.extend(chain.jumps.iter().rev().filter(|&&jump| Some(jump) != callee_pc).map(|&jump| {
+                UnwoundFrame {
+                    // Like a return address, it lies after the start of the instruction that it stands for.
+                    pc: jump.wrapping_add(1),
+                    stack_pointer: Some(sp.wrapping_sub(8)),
+                    found_by: FoundBy::TailCall,
+                    is_signal: false,
+                }
+            }));
+        }
+        frames.push(frame);
+    }
+}
+
+/// Writes the events that the recorder would have written at the thread's next call.
+fn end_finished_calls(history: &mut History, chains: &FxHashMap<ReturnPoint, Chain>) {
+    let Some(shadow) = &mut history.shadow else { return };
+    let is_running = |point| !history.has_exited && chains.get(&point).is_some_and(|chain| chain.is_running);
+    while let Some(call) = shadow.calls.last().copied()
+        && let Some(jump) = call.tail_call.filter(|&jump| !is_running(return_point(call.frame_address, jump)))
+    {
+        shadow.calls.pop();
+        let last = history.events.last();
+        // The thread may have stopped between ending the call in the ring and taking it off the shadow stack.
+        if !last.is_some_and(|last| last.kind() == EventKind::Jump && last.depth() == Some(call.depth)) {
+            let ticks = jump.ticks.max(call.ticks).max(last.map_or(0, |last| last.ticks));
+            history.events.push(Event::new(EventKind::Jump, Some(call.depth), call.address, ticks));
+        }
+    }
+    shadow.calls.iter_mut().for_each(|call| call.tail_call = None);
+}
