@@ -36,14 +36,28 @@ bool coretrace_is_own_module(const struct dl_phdr_info *module) { return is_load
 
 static size_t padded(size_t size, size_t alignment) { return (size + alignment - 1) & ~(alignment - 1); }
 
-/* Tools that move or remove notes can leave a segment that is not loaded, or that holds something else. */
+/* Null if it is not in memory. By its place in the file, since objcopy can leave it with an address of 0. */
+static const char *contents_of(const struct dl_phdr_info *module, const Elf64_Phdr *part) {
+    FOR_EACH_SEGMENT(segment, module) {
+        uint64_t offset = part->p_offset - segment->p_offset;
+        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_R) || offset >= segment->p_filesz) continue;
+        if (part->p_memsz <= segment->p_filesz - offset) return (const char *)(module->dlpi_addr + segment->p_vaddr + offset);
+    }
+    return NULL;
+}
+
+/* Tools that move or remove notes can leave a segment that holds something else. */
 const char *coretrace_find_note(const struct dl_phdr_info *module, const char *name, uint32_t type, size_t *size) {
     FOR_EACH_SEGMENT(segment, module) {
-        const char *notes = (const char *)(module->dlpi_addr + segment->p_vaddr);
-        if (segment->p_type != PT_NOTE || (uintptr_t)notes % 4 != 0 || !is_loaded(module, (uintptr_t)notes, segment->p_memsz, PF_R)) continue;
+        const char *notes = segment->p_type == PT_NOTE ? contents_of(module, segment) : NULL;
+        if (!notes || (uintptr_t)notes % 4 != 0) continue;
         size_t alignment = segment->p_align == 8 ? 8 : 4;
         for (size_t at = 0; at + sizeof(Elf64_Nhdr) <= segment->p_memsz;) {
             const Elf64_Nhdr *note = (const Elf64_Nhdr *)(notes + at);
+            if (note->n_namesz == 0) { /* objcopy leaves zeros where it has removed a note. */
+                at += sizeof note->n_namesz;
+                continue;
+            }
             size_t contents = padded(at + sizeof *note + note->n_namesz, alignment);
             if (contents + note->n_descsz > segment->p_memsz) break;
             at = padded(contents + note->n_descsz, alignment);
