@@ -13,20 +13,29 @@ static size_t page_size(void) { return getauxval(AT_PAGESZ); }
 
 size_t coretrace_whole_pages(size_t size) { return (size + page_size() - 1) & ~(page_size() - 1); }
 
-/* Like mmap, at `place` if that is not null, and never locked. Returns null on failure.
-   After mlockall(MCL_FUTURE), a new mapping counts against the program's limit on locked memory. One that has
-   been unlocked stays so when it grows, and therefore it starts as a single page. */
-void *coretrace_map(void *place, size_t size, int protection, int flags, long file, uint64_t offset) {
-    size = coretrace_whole_pages(size);
+/* Whether mlockall(MCL_FUTURE) is in force, whoever asked for it. A locked page cannot be discarded. */
+static bool are_new_mappings_locked(void) {
+    long page = SYSTEM_CALL(SYS_mmap, NULL, page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page < 0) return false;
+    bool is_locked = SYSTEM_CALL(SYS_madvise, page, page_size(), MADV_DONTNEED) == -EINVAL;
+    SYSTEM_CALL(SYS_munmap, page, page_size());
+    return is_locked;
+}
+
+/* A mapping that has been unlocked stays so when it grows, so only its first page ever counts against the limit. */
+static long map_and_unlock(void *place, size_t size, int protection, int flags, long file, uint64_t offset) {
     long page = SYSTEM_CALL(SYS_mmap, NULL, page_size(), protection, flags, file, offset);
-    if (page >= 0) {
-        SYSTEM_CALL(SYS_munlock, page, page_size());
-        long grown = SYSTEM_CALL(SYS_mremap, page, page_size(), size, MREMAP_MAYMOVE | (place ? MREMAP_FIXED : 0), place);
-        if (grown >= 0) return (void *)grown;
-        SYSTEM_CALL(SYS_munmap, page, page_size());
-    }
-    long start = SYSTEM_CALL(SYS_mmap, place, size, protection, flags | (place ? MAP_FIXED : 0), file, offset);
-    if (start >= 0) SYSTEM_CALL(SYS_munlock, start, size);
+    if (page < 0) return page;
+    long start = SYSTEM_CALL(SYS_munlock, page, page_size());
+    if (start == 0) start = SYSTEM_CALL(SYS_mremap, page, page_size(), size, MREMAP_MAYMOVE | (place ? MREMAP_FIXED : 0), place);
+    if (start < 0) SYSTEM_CALL(SYS_munmap, page, page_size());
+    return start;
+}
+
+/* Like mmap, at `place` if that is not null, and without using the program's locked memory. Null on failure. */
+void *coretrace_map(void *place, size_t size, int protection, int flags, long file, uint64_t offset) {
+    long start = are_new_mappings_locked() ? map_and_unlock(place, size, protection, flags, file, offset)
+                                           : SYSTEM_CALL(SYS_mmap, place, size, protection, flags | (place ? MAP_FIXED : 0), file, offset);
     return start < 0 ? NULL : (void *)start;
 }
 

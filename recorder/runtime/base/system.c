@@ -3,18 +3,20 @@
 #include "base.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 const struct coretrace_sandbox *coretrace_sandbox;
 
 /* libc makes these itself when a thread starts or ends, so a filter that lets a program have threads allows them. */
-static bool is_needed_by_threads(long number) {
-    return number == SYS_mmap || number == SYS_mprotect || number == SYS_munmap || number == SYS_futex || number == SYS_rt_sigprocmask;
+static bool is_needed_by_threads(long number, const long *arguments) {
+    return number == SYS_mmap || number == SYS_mprotect || number == SYS_munmap || number == SYS_futex || number == SYS_rt_sigprocmask ||
+           (number == SYS_madvise && arguments[2] == MADV_DONTNEED);
 }
 
 bool coretrace_may_call(long number, const long *arguments) {
     const struct coretrace_sandbox *sandbox = coretrace_sandbox;
     if (!sandbox) return true;
-    if (sandbox->bans_on_all_calls || (sandbox->has_unseen_filter && !is_needed_by_threads(number))) return false;
+    if (sandbox->bans_on_all_calls || (sandbox->has_unseen_filter && !is_needed_by_threads(number, arguments))) return false;
     uint64_t used = coretrace_least(__atomic_load_n(&sandbox->used, __ATOMIC_ACQUIRE), FILTER_ROOM);
     for (uint64_t at = 0; at < used; at += 1ULL + sandbox->filters[at].constant) {
         const struct coretrace_instruction *heading = &sandbox->filters[at];
