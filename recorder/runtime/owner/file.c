@@ -77,7 +77,8 @@ void coretrace_file_thread(struct coretrace_entry *entry) {
         if (slot_is_taken[slot]) first = slot + 1;
     }
     uint64_t offset = coretrace_whole_pages(sizeof *coretrace_process) + (first - 1) * slot_size();
-    if (first + count > MAX_SLOTS || !move_to_file(&entry->block->header, coretrace_thread_size(entry->ring_size), offset)) {
+    if (entry->is_filed_late || first + count > MAX_SLOTS ||
+        !move_to_file(&entry->block->header, coretrace_thread_size(entry->ring_size), offset)) {
         coretrace_process->threads_outside_file++;
         return;
     }

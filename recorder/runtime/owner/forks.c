@@ -9,6 +9,9 @@
 /* A block in a file is shared with the child, so the parent copies it first. This bounds the time that takes. */
 #define MOST_EVENT_BYTES_COPIED ((uint64_t)256 * 1024)
 
+/* Room in a file takes about a millisecond for each MiB, which a child that soon execs should not wait for. */
+#define LARGEST_RING_FILED_AT_ONCE (16 * MIB)
+
 /* The registry has the count too, but a child of a raw fork may find a later one of its parent's there. */
 int32_t coretrace_pauses;
 
@@ -44,6 +47,8 @@ static bool unshare_block(struct coretrace_entry *entry, bool is_own) {
 static bool inherit(struct coretrace_entry *entry, bool is_own) {
     if (!unshare_block(entry, is_own)) return false;
     entry->state = ENTRY_INHERITED;
+    entry->is_filed_late = coretrace_settings.folder[0] && entry->ring_size > LARGEST_RING_FILED_AT_ONCE;
+    if (entry->is_filed_late && coretrace_may_read_counter()) entry->block->refreshed_ticks = coretrace_ticks();
     entry->block->header.magic = 0;
     has_inherited_threads = true;
     coretrace_forget_perf(entry->block);

@@ -40,7 +40,8 @@ struct coretrace_entry {
     uint32_t file_slot;     /* From 1. */
     uint32_t touched_bytes; /* Of a spare. */
     uint8_t state;
-    bool is_shared; /* The block is mapped from a file, which may have been removed since. */
+    bool is_filed_late; /* It stays out of the file until its process has lived for a second. */
+    bool is_shared;     /* The block is mapped from a file, which may have been removed since. */
 };
 
 struct coretrace_table {

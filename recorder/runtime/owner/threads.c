@@ -111,6 +111,17 @@ static bool open_fast_path(struct coretrace_thread *thread) {
     return !__atomic_load_n(&thread->needs_attention, __ATOMIC_RELAXED);
 }
 
+static void file_late(void) {
+    struct coretrace_entry *entry = coretrace_own_entry();
+    if (!entry || !entry->is_filed_late || !coretrace_file_path()[0]) return;
+    sigset_t saved;
+    coretrace_lock_process(&saved);
+    entry->is_filed_late = false;
+    coretrace_process->threads_outside_file--;
+    coretrace_file_thread(entry);
+    coretrace_unlock(&saved);
+}
+
 /* A thread comes here when its fast path is closed, and after a slow call at most once a second. It makes no
    system call, unless there is a crash, a snapshot or a fork to wait for, or CORETRACE_PERF is set. */
 void coretrace_attend(struct coretrace_thread *thread) {
@@ -131,6 +142,7 @@ void coretrace_attend(struct coretrace_thread *thread) {
     if (ticks - thread->refreshed_ticks > thread->ticks_per_second) {
         thread->refreshed_ticks = ticks;
         coretrace_refresh_clock_coarsely();
+        file_late();
     }
     coretrace_open_perf(thread);
     coretrace_copy_perf(thread);
