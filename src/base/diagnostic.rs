@@ -51,8 +51,16 @@ pub const RING_DAMAGED: Problem =
     problem("ring-damaged", "The program probably wrote over it. Look for a wild write, with AddressSanitizer.");
 pub const RING_TOO_NEW: Problem = problem("ring-too-new", "Update coretrace to the version that built the program.");
 pub const RECORDER_SETTING: Problem = problem("recorder-setting", "Correct the variable; see docs/recorder.md.");
-pub const THREADS_UNRECORDED: Problem =
-    problem("threads-unrecorded", "Lower CORETRACE_RING_SIZE, or raise `ulimit -v` and vm.max_map_count.");
+pub const THREADS_UNRECORDED: Problem = problem(
+    "threads-unrecorded",
+    "Lower CORETRACE_RING_SIZE, or raise `ulimit -v`, `ulimit -d` and vm.max_map_count. In a sandbox, allow mmap.",
+);
+pub const RINGS_SHRUNK: Problem =
+    problem("rings-shrunk", "Raise `ulimit -v` and `ulimit -d`: the recorder takes a sixteenth of the lower.");
+pub const RECORDER_CONFINED: Problem =
+    problem("recorder-confined", "Take the stacks from a core, or allow what docs/recorder.md lists under Sandboxes.");
+pub const PAST_IN_PARENT: Problem =
+    problem("past-in-parent", "Fork through the C library, or run without CORETRACE_DIR and read a core.");
 pub const THREADS_FORGOTTEN: Problem = problem("threads-forgotten", "Raise CORETRACE_EXITED_THREADS to keep more.");
 pub const CLOCK_STEPPED: Problem = problem(
     "clock-stepped",
@@ -100,7 +108,8 @@ pub const RING_FILE_NEWER: Problem =
 pub const RING_FILE_IN_USE: Problem = problem("ring-file-in-use", "Use `coretrace attach` for a live process.");
 pub const THREADS_OUTSIDE_FILE: Problem = problem(
     "threads-outside-file",
-    "Make room in CORETRACE_DIR, and keep it reachable after a chroot or a change of user.",
+    "Make room in CORETRACE_DIR, of which a process takes a quarter. Keep it reachable after a chroot, a change of \
+     user or a seccomp filter.",
 );
 pub const FUNCTIONS_SKIPPED: Problem =
     problem("functions-skipped", "Their time counts towards their callers. To trace one, take it out of the file.");

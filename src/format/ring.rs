@@ -27,6 +27,13 @@ pub const PAYLOAD_KIND: u64 = 14;
 /// The end of a call that made a tail call, whose target was not seen to return.
 pub const JUMP_KIND: u64 = 15;
 
+/// Bits of the registry's `problems`. `layout.h` says what each means.
+pub const NO_HANDLER: u32 = 1 << 24;
+pub const NO_COUNTER: u32 = 1 << 25;
+pub const ENDED: u32 = 1 << 26;
+pub const PAST_IS_LOST: u32 = 1 << 27;
+pub const NO_ROOM_FOR_HISTORY: u32 = 1 << 28;
+
 /// Declares structs without padding, and lists their fields for the test against `layout.h`.
 /// A field whose name starts with `_` stands for bytes that only the recorder uses.
 macro_rules! layouts {
@@ -74,7 +81,8 @@ layouts! {
         snapshot_ms: u32,
         perf_errors: [u16; 2],
         wall_less_monotonic_ns: u64,
-        _reserved: [u32; 18],
+        rings_shrunk: u32,
+        _reserved: [u32; 17],
         command: [u8; 256],
     }
 

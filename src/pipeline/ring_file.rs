@@ -9,14 +9,18 @@ use std::process::ExitStatus;
 
 use super::capture::capture_of_image;
 use super::{Evidence, Input};
+use crate::base::bytes::Fields;
 use crate::base::diagnostic::{DEATH_UNSEEN, Diagnostic, RING_FILE_IN_USE};
 use crate::base::error::{Error, Result};
 use crate::base::files::open_regular;
+use crate::format::ring::{ENDED, Process};
 use crate::model::capture::Capture;
 use crate::model::facts::{Ending, Signal};
 use crate::read::image::{Image, Locator, Search};
 use crate::read::ring;
 use crate::read::target::{Target, ring_file};
+
+const PROBLEMS_AT: usize = std::mem::offset_of!(Process, problems);
 
 /// How a ring file came to be read. The file does not know how its process ended, but whoever found it may.
 #[derive(Clone, Copy)]
@@ -37,9 +41,18 @@ pub fn left_ring_files(folder: &Path) -> impl Iterator<Item = (PathBuf, File)> +
     let mut paths: Vec<PathBuf> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort_by_cached_key(|path| (path.metadata().and_then(|metadata| metadata.modified()).ok(), path.clone()));
     paths.into_iter().filter_map(|path| {
-        let (file, mut magic) = (open_regular(&path).ok()?, [0; 8]);
-        file.read_exact_at(&mut magic, 0).ok()?;
-        (ring_file::is_ring_file(&magic) && !is_in_use(&file) && path.exists()).then_some((path, file))
+        let (file, mut start) = (open_regular(&path).ok()?, [0; PROBLEMS_AT + 4]);
+        // A file that is cut short still counts, so that reading it says what is wrong.
+        file.read_at(&mut start, 0).ok()?;
+        if !ring_file::is_ring_file(&start) || is_in_use(&file) || !path.exists() {
+            return None;
+        }
+        // A sandbox kept the process from removing its file when it exited.
+        if start.u32_at(PROBLEMS_AT)? & ENDED != 0 {
+            std::fs::remove_file(&path).ok();
+            return None;
+        }
+        Some((path, file))
     })
 }
 

@@ -1,6 +1,7 @@
 //! coretrace's own recorder, whose blocks `format::ring` declares.
 
 mod marks;
+mod omissions;
 mod perf;
 mod registry;
 mod thread;

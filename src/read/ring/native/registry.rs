@@ -4,10 +4,7 @@ use zerocopy::FromBytes;
 
 use super::{BlockError, read_block};
 use crate::base::bytes::{Fields, word_pairs};
-use crate::base::diagnostic::{
-    Diagnostic, FUNCTIONS_SKIPPED, RECORDER_SETTING, SKIP_FAILED, THREADS_FORGOTTEN, THREADS_OUTSIDE_FILE,
-    THREADS_UNRECORDED,
-};
+use crate::base::diagnostic::{Diagnostic, FUNCTIONS_SKIPPED, RECORDER_SETTING, SKIP_FAILED};
 use crate::format::ring::{self, MAX_MODULES, PROCESS_MAGIC};
 use crate::model::capture::Clock;
 use crate::model::facts::Signal;
@@ -119,20 +116,7 @@ impl Registry {
             );
         }
         diagnostics.extend(super::perf::refusal(self.block.perf_errors));
-        if let count @ 1.. = self.block.threads_without_ring {
-            diagnostics
-                .push(THREADS_UNRECORDED.because(format!("There was no memory for the rings of {count} threads.")));
-        }
-        if let count @ 1.. = self.block.threads_outside_file {
-            diagnostics.push(
-                THREADS_OUTSIDE_FILE
-                    .because(format!("The rings of {count} threads could not be put in the ring file.")),
-            );
-        }
-        if let count @ 1.. = self.block.threads_forgotten {
-            let message = format!("The history of {count} threads that exited earlier was not kept.");
-            diagnostics.push(THREADS_FORGOTTEN.because(message));
-        }
+        diagnostics.extend(super::omissions::diagnostics(&self.block));
         diagnostics
     }
 }
