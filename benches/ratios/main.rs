@@ -13,6 +13,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("calls", recorder::call_cost),
     ("marks", recorder::mark_cost),
     ("start", recorder::start_up),
+    ("churn", recorder::thread_churn),
     ("lua", overhead::lua),
     ("sqlite", overhead::sqlite),
     ("extract", extract::million_events),

@@ -50,3 +50,24 @@ pub fn start_up() {
     row("with the recorder", times[1], "ms", times[0]);
     row("with the recorder and CORETRACE_DIR", times[2], "ms", times[0]);
 }
+
+pub fn thread_churn() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "source=$ROOT/benches/programs/thread_churn.c
+         gcc -O2 -pthread $source -o plain; coretrace cc gcc -O2 $source -o recorded",
+    );
+    for (idle, batch) in [(0, 1), (0, 50), (500, 1)] {
+        let subjects = [
+            ("plain", "./plain"),
+            ("recorded", "./recorded"),
+            ("with CORETRACE_DIR", "CORETRACE_DIR=/dev/shm ./recorded"),
+        ];
+        let costs = in_turns(5, median, &subjects, |(_, command)| {
+            sandbox.run(&format!("ulimit -t 60; {command} {idle} {batch}")).trim().parse().unwrap()
+        });
+        for ((name, _), cost) in subjects.iter().zip(&costs) {
+            row(&format!("a thread, {batch} at a time beside {idle} others: {name}"), *cost, "µs", costs[0]);
+        }
+    }
+}
