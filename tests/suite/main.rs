@@ -24,6 +24,7 @@ mod recorder;
 mod recorder_layers;
 mod released;
 mod released_recorder;
+mod restraint;
 mod ring_files;
 mod run;
 mod scenarios;

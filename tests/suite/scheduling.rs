@@ -42,3 +42,12 @@ fn the_child_of_a_raw_clone_lives_without_perfs_mappings() {
     let sandbox = Sandbox::with_program("gcc", "programs/controls.c");
     assert_eq!(sandbox.run("CORETRACE_PERF=1 ./program raw_fork; echo $?"), "0\n");
 }
+
+#[test]
+fn a_time_namespace_does_not_move_the_sleeps() {
+    let sandbox = Sandbox::with_program("gcc", "programs/scheduled.c");
+    let found = crash(&sandbox, "env CORETRACE_PERF=1 unshare -UrT --monotonic 100000 ./program");
+    let scheduling = &found.report["threads"][0]["scheduling"];
+    assert!(scheduling["sleeping_ns"].as_u64() > Some(15_000_000), "{scheduling}");
+    assert!(scheduling["page_faults"]["count"].as_u64() >= Some(100), "{scheduling}");
+}
