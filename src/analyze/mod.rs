@@ -4,6 +4,7 @@ mod bad_operand;
 mod blame;
 mod case;
 mod deadlock;
+mod last_words;
 mod silence;
 mod store_to_global;
 mod unusual;
@@ -15,7 +16,7 @@ use crate::model::timeline::Timeline;
 use case::Case;
 
 /// Adding a kind of finding takes a file and a line here.
-const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[bad_operand::find, store_to_global::find];
+const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[last_words::find, bad_operand::find, store_to_global::find];
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
     timeline.deadlocks = deadlock::find(&timeline);

@@ -98,6 +98,10 @@ impl Key for Certainty {
 impl Key for FindingKind {
     fn key(&self) -> &'static str {
         match self {
+            Self::FailedAssertion => "failed_assertion",
+            Self::UncaughtException => "uncaught_exception",
+            Self::Panic => "panic",
+            Self::FailedCheck => "failed_check",
             Self::NullPointer => "null_pointer",
             Self::BadPointer => "bad_pointer",
             Self::BadDivision => "bad_division",

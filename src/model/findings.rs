@@ -17,6 +17,10 @@ pub struct Finding {
 /// Among findings of equal certainty, a kind that comes earlier here says more about the cause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
+    FailedAssertion,
+    UncaughtException,
+    Panic,
+    FailedCheck,
     NullPointer,
     BadPointer,
     BadDivision,

@@ -15,6 +15,7 @@ mod findings;
 mod funtrace;
 mod harmless;
 mod harness;
+mod last_words;
 mod layouts;
 mod live;
 mod manual;

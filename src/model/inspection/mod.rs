@@ -1,12 +1,15 @@
 //! The facts that were read from a process's memory for the sake of findings. None of them is worded yet.
 
 mod instruction;
+mod last_words;
 
 pub use instruction::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation, Store};
+pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
 
 #[derive(Debug, Clone, Default)]
 pub struct Inspection {
     pub instruction: Option<FaultingInstruction>,
+    pub last_words: Option<LastWords>,
 }
 
 /// How much of the process's private data may be shown or stored.
@@ -24,13 +27,14 @@ impl Inspection {
     /// The addresses of instructions that findings may speak of, which therefore need names and lines.
     /// A return address must be given less one.
     pub fn code_addresses(&self) -> Vec<u64> {
-        let Self { instruction } = self;
+        let Self { instruction, last_words: _ } = self;
         instruction.iter().flat_map(FaultingInstruction::code_addresses).collect()
     }
 
     /// Drops what may not be disclosed.
     pub fn limit_to(&mut self, disclosure: Disclosure) {
-        let Self { instruction } = self;
+        let Self { instruction, last_words } = self;
+        last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
         }

@@ -230,6 +230,12 @@ impl Module {
         frames.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
     }
 
+    /// The size of the block that its thread-local variables take in each thread.
+    pub fn thread_local_size(&self) -> u64 {
+        let template = self.binary().and_then(|binary| binary.shape.tls.as_ref());
+        template.map_or(0, |(range, _)| range.end.saturating_sub(range.start))
+    }
+
     pub fn built_at(&self) -> Option<SystemTime> {
         self.binary()?.path.metadata().ok()?.modified().ok()
     }

@@ -1,6 +1,7 @@
 //! What can only be learned while the process's memory is at hand. It knows nothing of calls or of wording.
 
 mod instruction;
+mod last_words;
 mod wait;
 
 use crate::model::facts::{Signal, Wait};
@@ -23,7 +24,7 @@ pub struct Scene<'a> {
 
 impl Scene<'_> {
     pub fn inspect(&self) -> Inspection {
-        Inspection { instruction: self.faulting_instruction() }
+        Inspection { instruction: self.faulting_instruction(), last_words: self.last_words() }
     }
 
     /// One for each of the process's threads. The wait of a thread in the recorder's signal handler is not the program's.

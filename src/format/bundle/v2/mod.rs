@@ -1,12 +1,14 @@
 //! Version 2 of the bundle: the two parts of version 1, and these additions as a third. docs/bundle-format.md describes it.
 
 mod instruction;
+mod last_words;
 
 use serde::{Deserialize, Serialize};
 
 use super::stored::{Stores, stored};
 use crate::model::{facts, inspection};
 use instruction::Instruction;
+use last_words::LastWords;
 
 #[derive(Serialize, Deserialize)]
 pub struct Additions {
@@ -18,4 +20,5 @@ stored!(enum Ending for facts::Ending { Evident as Evident, Unexplained as Unexp
 
 stored!(struct Inspection for inspection::Inspection {
     instruction: Option<Instruction>,
+    last_words: Option<LastWords>,
 });

@@ -1,0 +1,69 @@
+//! Findings that quote what the process said as it died.
+
+use super::Case;
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::inspection::{AbortMessage, Check, LastWords, UncaughtException};
+
+pub fn find(case: &Case) -> Vec<Finding> {
+    let (Some(words), Some(lane)) = (&case.inspection.last_words, case.timeline.crashed_thread()) else {
+        return Vec::new();
+    };
+    vec![match words {
+        LastWords::Abort(message) => aborted(message, case.final_clue("aborted", lane)),
+        LastWords::Exception(exception) => terminated(exception, case.final_clue("terminated", lane)),
+        LastWords::Panic(text) => {
+            let clue = case.final_clue("panicked", lane);
+            let message = format!("{} panicked in {}{}", clue.function(), clue.thread(), quoting(text));
+            Finding {
+                kind: FindingKind::Panic,
+                certainty: Certainty::Certain,
+                title: "panic".into(),
+                message,
+                evidence: vec![clue],
+            }
+        }
+    }]
+}
+
+/// Ends a sentence, with the process's words where they are known.
+fn quoting(text: &Option<String>) -> String {
+    text.as_ref().map_or(".".into(), |text| format!(": \"{text}\""))
+}
+
+fn aborted(AbortMessage { check, text, may_be_anothers, .. }: &AbortMessage, clue: Clue) -> Finding {
+    let (kind, title, what) = match check {
+        Check::Assertion => (FindingKind::FailedAssertion, "failed assertion", "An assertion failed in"),
+        Check::Heap => {
+            (FindingKind::FailedCheck, "failed heap check", "glibc's allocator found an error when called by")
+        }
+        Check::Fortify => (FindingKind::FailedCheck, "failed fortify check", "glibc refused an unsafe call by"),
+        Check::StackProtector => (FindingKind::FailedCheck, "stack smashing", "Something overwrote the stack frame of"),
+        Check::Other => (FindingKind::FailedCheck, "fatal error in glibc", "glibc gave up when called by"),
+    };
+    let mut message = format!("{what} {}, in {}{}", clue.function(), clue.thread(), quoting(text));
+    let is_doubtful = *may_be_anothers && text.is_some();
+    if is_doubtful {
+        message += " Another thread was aborting too, and these words may be its own.";
+    }
+    let certainty = if is_doubtful { Certainty::Suspect } else { Certainty::Certain };
+    Finding { kind, certainty, title: title.into(), message, evidence: vec![clue] }
+}
+
+fn terminated(UncaughtException { type_name, text, was_caught, .. }: &UncaughtException, clue: Clue) -> Finding {
+    let (function, thread, quote) = (clue.function(), clue.thread(), quoting(text));
+    let (certainty, title, message) = match was_caught {
+        false => (
+            Certainty::Certain,
+            "uncaught exception",
+            format!("Nothing in {thread} caught an exception of type {type_name}{quote}"),
+        ),
+        true => (
+            Certainty::Suspect,
+            "std::terminate while handling an exception",
+            format!(
+                "{function} called std::terminate while {thread} was handling an exception of type {type_name}{quote}"
+            ),
+        ),
+    };
+    Finding { kind: FindingKind::UncaughtException, certainty, title: title.into(), message, evidence: vec![clue] }
+}

@@ -1,0 +1,32 @@
+//! The process's last words, as version 2 stores them.
+
+use crate::format::bundle::stored::{Stores, stored};
+use crate::model::inspection;
+
+stored!(enum LastWords for inspection::LastWords {
+    Abort(message: AbortMessage) as Abort,
+    Exception(exception: Exception) as Exception,
+    Panic(text: Option<String>) as Panic,
+});
+
+stored!(struct AbortMessage for inspection::AbortMessage {
+    check: Check,
+    text: Option<String>,
+    is_constant: bool,
+    may_be_anothers: bool,
+});
+
+stored!(enum Check for inspection::Check {
+    Assertion as Assertion,
+    Heap as Heap,
+    Fortify as Fortify,
+    StackProtector as StackProtector,
+    Other as Other,
+});
+
+stored!(struct Exception for inspection::UncaughtException {
+    object: u64,
+    type_name: String,
+    text: Option<String>,
+    was_caught: bool,
+});

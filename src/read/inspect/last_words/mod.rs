@@ -1,0 +1,69 @@
+//! What the process said as it died. Memory may still hold words from something that the program survived, so each
+//! kind counts only while the crashed thread's stack has the frames of the code that said them.
+
+mod abort;
+mod exception;
+mod getter;
+mod panic;
+
+use super::Scene;
+use crate::base::limits::MAX_TEXT;
+use crate::model::inspection::LastWords;
+use crate::read::image::Module;
+
+/// How many of a stack's innermost frames are searched. Handlers of signals and of `std::terminate` add to them.
+const MAX_FRAMES: usize = 96;
+
+/// The function of one frame.
+struct Function<'a> {
+    module: Option<&'a Module>,
+    /// As they are stored, so mangled.
+    symbols: Vec<&'a str>,
+}
+
+impl Function<'_> {
+    fn is(&self, symbol: &str) -> bool {
+        self.symbols.contains(&symbol)
+    }
+
+    fn mentions(&self, parts: &[&str]) -> bool {
+        self.symbols.iter().any(|symbol| parts.iter().any(|part| symbol.contains(part)))
+    }
+}
+
+impl<'a> Scene<'a> {
+    pub(super) fn last_words(&self) -> Option<LastWords> {
+        let thread = self.crashed?;
+        let functions = self.functions_of(thread);
+        // A panic or an exception comes first, since its handler may have tripped over a check on its way out.
+        let panic = || self.panic(thread, &functions).map(LastWords::Panic);
+        let abort = || self.abort_message(thread, &functions).map(LastWords::Abort);
+        match self.exception(thread, &functions) {
+            Some(exception) if exception.was_caught => panic().or_else(abort).or(Some(LastWords::Exception(exception))),
+            Some(exception) => Some(LastWords::Exception(exception)),
+            None => panic().or_else(abort),
+        }
+    }
+
+    fn functions_of(&self, thread: usize) -> Vec<Function<'a>> {
+        let frames = self.stacks[thread].stack.frames.iter().take(MAX_FRAMES);
+        frames.map(|frame| self.function_holding(frame.code_address())).collect()
+    }
+
+    fn function_holding(&self, address: u64) -> Function<'a> {
+        let module = self.image.module_at(address);
+        let symbol = module.and_then(|module| module.function_at(module.file_address(address)));
+        let symbols = symbol.into_iter().flat_map(|symbol| symbol.names).filter_map(|name| str::from_utf8(name).ok());
+        Function { module, symbols: symbols.collect() }
+    }
+
+    fn text_at(&self, address: u64) -> Option<String> {
+        let bytes = self.memory.read_c_string(address, MAX_TEXT + 1).ok()?;
+        Some(bounded(&bytes))
+    }
+}
+
+fn bounded(bytes: &[u8]) -> String {
+    let ellipsis = if bytes.len() > MAX_TEXT { "…" } else { "" };
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT)]).into_owned() + ellipsis
+}

@@ -1,0 +1,58 @@
+//! A Rust panic's message.
+//!
+//! The function that calls `panic_with_hook` keeps the payload in its own small frame: a `&'static str`, or the
+//! `String` into which the hook formatted the message. The standard library ships without the DWARF of its variables,
+//! so the payload is known by its shape.
+
+use super::{Function, Scene, bounded};
+use crate::base::bytes::words;
+use crate::base::limits::MAX_TEXT;
+
+const MAX_FRAME_SIZE: u64 = 256;
+const MAX_MESSAGE_SIZE: u64 = 1 << 24;
+/// Stands in a `String`'s capacity for `None`, when no hook has asked for the message.
+const NOT_FORMATTED: u64 = 1 << 63;
+
+impl Scene<'_> {
+    /// `None` if the thread is not panicking, and `Some(None)` if the message is not at hand.
+    pub(super) fn panic(&self, thread: usize, functions: &[Function]) -> Option<Option<String>> {
+        // A panic within a panic's hook is not the cause, so the outermost one counts.
+        let is_hook =
+            |function: &Function| function.mentions(&["panicking15panic_with_hook", "panicking20rust_panic_with_hook"]);
+        Some(self.payload_of(thread, functions.iter().rposition(is_hook)? + 1))
+    }
+
+    fn payload_of(&self, thread: usize, frame: usize) -> Option<String> {
+        let state = self.stacks[thread].states.get(frame)?;
+        let (start, end) = (state.registers.get(self.process.arch.stack_pointer())?, state.cfa?);
+        let size = end.checked_sub(start).filter(|&size| size <= MAX_FRAME_SIZE)?;
+        let slots: Vec<u64> = words(&self.memory.read(start, size as usize).ok()?).collect();
+        let string = |slots: &[u64]| match *slots {
+            [capacity, text, length, ..] if length <= capacity && capacity <= MAX_MESSAGE_SIZE => {
+                self.rust_text(text, length)
+            }
+            _ => None,
+        };
+        let literal = |slots: &[u64]| match *slots {
+            [text, length, ..] if self.image.code_at(text).is_some_and(|rest| length <= rest.len() as u64) => {
+                self.rust_text(text, length)
+            }
+            _ => None,
+        };
+        // The frame also holds leftovers. A formatted message is the surest find, because a pointer to the arguments
+        // in a caller's frame follows it.
+        let is_in_caller = |pointer: u64| pointer.checked_sub(end).is_some_and(|above| above < 4 * MAX_FRAME_SIZE);
+        let formatted = slots.windows(4).filter(|slots| is_in_caller(slots[3])).find_map(string);
+        formatted.or_else(|| {
+            let starts = (0..slots.len()).take_while(|&index| slots[index] != NOT_FORMATTED);
+            starts.map(|index| &slots[index..]).find_map(|slots| literal(slots).or_else(|| string(slots)))
+        })
+    }
+
+    fn rust_text(&self, address: u64, length: u64) -> Option<String> {
+        let bytes = self.memory.read(address, length.min(MAX_TEXT as u64 + 1) as usize).ok().filter(|_| length > 0)?;
+        let is_cut_short = |error: std::str::Utf8Error| error.error_len().is_none() && length > MAX_TEXT as u64;
+        let is_text = str::from_utf8(&bytes).map_or_else(is_cut_short, |text| !text.starts_with('\0'));
+        is_text.then(|| bounded(&bytes))
+    }
+}
