@@ -33,6 +33,7 @@ mod scheduling;
 mod stacks;
 mod symbols;
 mod tail_calls;
+mod system_calls;
 mod text;
 mod viewers;
 mod xray;
