@@ -36,6 +36,9 @@ uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct co
 extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[], coretrace_library_imports[];
 void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller);
 
+/* untraced.c. These alone may make system calls and take the lock, as the wrappers of the same functions do. */
+extern const struct coretrace_import coretrace_runtime_imports[];
+
 /* redirect.c */
 void coretrace_start_history(bool in_every_module);
 

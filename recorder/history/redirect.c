@@ -17,7 +17,8 @@
 #define ADDRESS_SLOT R_AARCH64_GLOB_DAT
 #endif
 
-static const struct coretrace_import *const IMPORTS[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports};
+static const struct coretrace_import *const IMPORTS[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports,
+                                                         coretrace_runtime_imports};
 #define EACH_IMPORT(import)                                        \
     for (size_t list = 0; list < sizeof IMPORTS / sizeof *IMPORTS; list++) \
         for (const struct coretrace_import *(import) = IMPORTS[list]; (import)->name; (import)++)

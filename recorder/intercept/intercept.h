@@ -21,9 +21,6 @@ void coretrace_count(uint64_t address);
 /* jumps.c */
 void coretrace_learn_jump_buffers(void);
 
-/* requests.c */
-void coretrace_expect_unseen_filters(void);
-
 /* skip.c */
 void coretrace_skip_functions(const struct coretrace_module *module);
 
@@ -31,6 +28,7 @@ void coretrace_skip_functions(const struct coretrace_module *module);
 
 /* The linker's --wrap sends this module's calls here. Weak, so that a program's own wrapper wins. */
 #if defined(__GLIBC__) || defined(IN_SHARED_LIBRARY)
+#define WRAPPERS_ARE_HIDDEN
 #define WRAPPER __attribute__((weak, visibility("hidden")))
 #else
 /* Without glibc's symbol versions, GNU ld takes a library's call of a wrapped function for a use of the program's

@@ -1,4 +1,4 @@
-/* The libc calls that the runtime must hear of: signals, thread names, forks and locked memory. */
+/* The libc calls that the runtime must hear of: signals, thread names, sandboxes, locked memory and forks. */
 #include "intercept.h"
 
 WRAPPER int __wrap_sigaction(int signo, const struct sigaction *action, struct sigaction *old) {
@@ -21,6 +21,29 @@ WRAPPER int __wrap_pthread_setname_np(pthread_t thread, const char *name) {
     if (!error && coretrace_process) coretrace_process->owner->rename(thread, name);
     return error;
 }
+
+int __real_prctl(int option, ...);
+
+WRAPPER int __wrap_prctl(int option, ...) {
+    va_list list;
+    va_start(list, option);
+    int result = coretrace_prctl(__real_prctl, option, list);
+    va_end(list);
+    return result;
+}
+
+long __real_syscall(long number, ...);
+__attribute__((used, visibility("hidden"))) long (*const coretrace_wrapped_syscall)(long, ...) = __real_syscall;
+
+__attribute__((used, visibility("hidden"))) long coretrace_on_wrapped_syscall(long number, long a, long b, long c, long d, long e) {
+    return coretrace_syscall(__real_syscall, number, a, b, c, d, e);
+}
+
+DEFINE_SYSCALL(__wrap_syscall, coretrace_on_wrapped_syscall, coretrace_wrapped_syscall);
+__asm__(".weak __wrap_syscall");
+#ifdef WRAPPERS_ARE_HIDDEN
+__asm__(".hidden __wrap_syscall");
+#endif
 
 int __real_sigaltstack(const stack_t *stack, stack_t *old);
 

@@ -6,8 +6,11 @@
 // reported: yes
 #include "child.h"
 #include "filter.h"
+#include <errno.h>
 
-void refuse_unseen(const int *calls);
+void allow_only_untraced(int way, const int *calls);
+
+FN void refuse_unseen(const int *calls) { install_filter(BY_INSTRUCTION, calls, SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW); }
 
 FN void nap(void) { usleep(1000); }
 
@@ -36,16 +39,17 @@ FN void probe_like_a_library(void) {
 
 int main(void) {
     use_threads(); /* glibc makes some calls only for its first thread. */
-    for (int by_prctl = 0; by_prctl < 2; by_prctl++) {
-        IN_CHILD(ALLOW_ONLY(by_prctl, SYS_write, SYS_clock_nanosleep, SYS_exit_group), nap(), say());
-        IN_CHILD(ALLOW_ONLY(by_prctl, THREAD_CALLS, SYS_write, SYS_exit_group), use_threads());
-        IN_CHILD(ALLOW_ONLY(by_prctl, SYS_write), fault());
+    for (int way = BY_SYSCALL; way <= BY_PRCTL; way++) {
+        IN_CHILD(ALLOW_ONLY(way, SYS_write, SYS_clock_nanosleep, SYS_exit_group), nap(), say());
+        IN_CHILD(ALLOW_ONLY(way, THREAD_CALLS, SYS_write, SYS_exit_group), use_threads());
+        IN_CHILD(ALLOW_ONLY(way, SYS_write), fault());
+        IN_CHILD(allow_only_untraced(way, CALLS(THREAD_CALLS, SYS_write)), use_threads(), fault());
     }
-    IN_CHILD(ALLOW_ONLY(1, SYS_rt_sigprocmask, SYS_getpid, SYS_gettid, SYS_tgkill), abort());
-    IN_CHILD(ALLOW_ONLY(1, SYS_rt_sigaction, SYS_rt_sigreturn, SYS_getpid, SYS_gettid, SYS_tgkill), fault());
-    IN_CHILD(ALLOW_ONLY(1, SYS_rt_sigaction, SYS_rt_sigreturn, SYS_getpid, SYS_gettid, SYS_tgkill), raise(SIGQUIT));
-    IN_CHILD(ALLOW_ONLY(1, SYS_clone, SYS_set_robust_list, SYS_wait4, SYS_write, SYS_exit_group), fork() ? (void)wait(NULL) : say());
-    IN_CHILD(install_filter(1, CALLS(SYS_getppid), SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW), getppid());
+    IN_CHILD(ALLOW_ONLY(BY_PRCTL, SYS_rt_sigprocmask, SYS_getpid, SYS_gettid, SYS_tgkill), abort());
+    IN_CHILD(ALLOW_ONLY(BY_PRCTL, SYS_rt_sigaction, SYS_rt_sigreturn, SYS_getpid, SYS_gettid, SYS_tgkill), fault());
+    IN_CHILD(ALLOW_ONLY(BY_PRCTL, SYS_rt_sigaction, SYS_rt_sigreturn, SYS_getpid, SYS_gettid, SYS_tgkill), raise(SIGQUIT));
+    IN_CHILD(ALLOW_ONLY(BY_PRCTL, SYS_clone, SYS_set_robust_list, SYS_wait4, SYS_write, SYS_exit_group), fork() ? (void)wait(NULL) : say());
+    IN_CHILD(install_filter(BY_PRCTL, CALLS(SYS_getppid), SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW), getppid());
     IN_CHILD(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT), say(), syscall(SYS_exit, 0));
     IN_CHILD(syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 0, NULL), say(), fault());
     IN_CHILD(prctl(PR_SET_TSC, PR_TSC_SIGSEGV), use_threads(), say(), exit(0));

@@ -41,9 +41,9 @@ UNTRACED void show_files(void) { sink = system("du -kc rings/* | tail -1 | cut -
 int main(int count, char **arguments) {
     const char *how = arguments[count - 1];
     before();
-    if (!strcmp(how, "mild-filter")) install_filter(1, CALLS(SYS_ptrace), SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
-    if (!strcmp(how, "tight-filter")) ALLOW_ONLY(1, SYS_wait4);
-    if (!strcmp(how, "confined-exit")) { ALLOW_ONLY(1, SYS_exit_group); exit(3); }
+    if (!strcmp(how, "mild-filter")) install_filter(BY_PRCTL, CALLS(SYS_ptrace), SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
+    if (!strcmp(how, "tight-filter")) ALLOW_ONLY(BY_PRCTL, SYS_wait4);
+    if (!strcmp(how, "confined-exit")) { ALLOW_ONLY(BY_PRCTL, SYS_exit_group); exit(3); }
     if (!strcmp(how, "strict")) { prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT); touch(); }
     if (!strcmp(how, "put-back")) put_back(SIGSEGV);
     if (!strcmp(how, "chained")) chain_to_the_end(SIGSEGV);

@@ -5,6 +5,7 @@
 #include "../owner/owner.h"
 
 #include <link.h>
+#include <stdarg.h>
 
 #pragma GCC visibility push(hidden)
 
@@ -18,9 +19,33 @@ bool coretrace_add_module(struct coretrace_module *own);
 void coretrace_retire_module(void);
 void coretrace_pin_module(void);
 
+/* requests.c */
+int coretrace_prctl(int (*real)(int, ...), int option, va_list list);
+long coretrace_syscall(long (*real)(long, ...), long number, long a, long b, long c, long d, long e);
+void coretrace_expect_unseen_filters(void);
+
 /* join.c */
 bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_function *libc_sigaction);
 
 #pragma GCC visibility pop
+
+/* Defines `name` as a stand-in for `syscall`. prctl and seccomp go to `watched`, and every other call jumps to where
+   the variable `real` points. It has no frame, which would be wrong in a child of clone or vfork. */
+#ifdef __x86_64__
+#define SYSCALL_BRANCHES(watched, real)                              \
+    "endbr64\n"                                                      \
+    "cmp $" EXPANDED_STRING(SYS_prctl) ", %edi\n je " #watched "\n"   \
+    "cmp $" EXPANDED_STRING(SYS_seccomp) ", %edi\n je " #watched "\n" \
+    "jmp *" #real "(%rip)\n"
+#else
+#define SYSCALL_BRANCHES(watched, real)                   \
+    "hint 34\n" /* bti c */                               \
+    "cmp w0, " EXPANDED_STRING(SYS_prctl) "\n b.eq 1f\n"   \
+    "cmp w0, " EXPANDED_STRING(SYS_seccomp) "\n b.eq 1f\n" \
+    "adrp x16, " #real "\n ldr x16, [x16, :lo12:" #real "]\n br x16\n 1: b " #watched "\n"
+#endif
+#define DEFINE_SYSCALL(name, watched, real)                                                                   \
+    __asm__(".pushsection .text\n .type " #name ", %function\n .balign 16\n" #name ":\n .cfi_startproc\n"      \
+            SYSCALL_BRANCHES(watched, real) ".cfi_endproc\n .size " #name ", . - " #name "\n .popsection")
 
 #endif

@@ -1,5 +1,4 @@
-// Installs filters where the recorder's wrappers cannot see it.
+// Installs filters from code that is not linked with the recorder's wrappers.
 #include "filter.h"
-#include <errno.h>
 
-void refuse_unseen(const int *calls) { install_filter(1, calls, SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW); }
+void allow_only_untraced(int way, const int *calls) { install_filter(way, calls, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS); }

@@ -1,29 +1,24 @@
 /* `prctl` and `syscall`, through which a program names a thread or gives up rights. */
-#include "intercept.h"
+#include "module.h"
 
-#include <stdarg.h>
 #include <sys/prctl.h>
 
 /* From the kernel's seccomp.h, which musl comes without. */
 enum { PRCTL_STRICT = 1, PRCTL_FILTER = 2, SECCOMP_STRICT = 0, SECCOMP_FILTER = 1 };
 
-int __real_prctl(int option, ...);
-long __real_syscall(long number, ...);
-
+/* One of the two functions is set. */
 struct request {
+    int (*real_prctl)(int option, ...);
+    long (*real_syscall)(long number, ...);
     long number;
     long arguments[5];
 };
 
-static long call_prctl(void *request) {
-    const long *arguments = ((struct request *)request)->arguments;
-    return __real_prctl((int)arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]);
-}
-
-static long call_syscall(void *context) {
+static long call(void *context) {
     const struct request *request = context;
-    const long *arguments = request->arguments;
-    return __real_syscall(request->number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]);
+    const long *words = request->arguments;
+    if (request->real_prctl) return request->real_prctl((int)words[0], words[1], words[2], words[3], words[4]);
+    return request->real_syscall(request->number, words[0], words[1], words[2], words[3], words[4]);
 }
 
 /* Returns false if the request gives up nothing. Both calls have a filter as their third argument. */
@@ -37,7 +32,7 @@ static bool is_confinement(const struct request *request, enum coretrace_confine
     return true;
 }
 
-static long pass_on(struct request *request, long (*call)(void *)) {
+static long pass_on(struct request *request) {
     if (!coretrace_process) return call(request);
     enum coretrace_confinement how = CORETRACE_FILTER;
     if (CORETRACE_OWNER_HAS(confine) && is_confinement(request, &how)) {
@@ -50,46 +45,16 @@ static long pass_on(struct request *request, long (*call)(void *)) {
     return result;
 }
 
-WRAPPER int __wrap_prctl(int option, ...) {
-    struct request request = {SYS_prctl, {option}};
-    va_list list;
-    va_start(list, option);
+int coretrace_prctl(int (*real)(int, ...), int option, va_list list) {
+    struct request request = {real, NULL, SYS_prctl, {option}};
     for (int i = 1; i < 5; i++) request.arguments[i] = va_arg(list, long);
-    va_end(list);
-    return (int)pass_on(&request, call_prctl);
+    return (int)pass_on(&request);
 }
 
-__attribute__((used, visibility("hidden"))) long coretrace_watched_syscall(long number, long a, long b, long c, long d, long e) {
-    return pass_on(&(struct request){(int)number, {a, b, c, d, e}}, call_syscall);
+/* For the calls that DEFINE_SYSCALL picks out. */
+long coretrace_syscall(long (*real)(long, ...), long number, long a, long b, long c, long d, long e) {
+    return pass_on(&(struct request){NULL, real, (int)number, {a, b, c, d, e}});
 }
-
-/* Every other call goes on by a jump. A frame of the wrapper's would be wrong in a child of clone or vfork. */
-__asm__(".pushsection .text\n"
-        ".weak __wrap_syscall\n"
-        ".hidden __wrap_syscall\n"
-        ".type __wrap_syscall, %function\n"
-        ".balign 16\n"
-        "__wrap_syscall:\n"
-        ".cfi_startproc\n"
-#ifdef __x86_64__
-        "endbr64\n"
-        "cmp $" EXPANDED_STRING(SYS_prctl) ", %edi\n"
-        "je coretrace_watched_syscall\n"
-        "cmp $" EXPANDED_STRING(SYS_seccomp) ", %edi\n"
-        "je coretrace_watched_syscall\n"
-        "jmp __real_syscall@PLT\n"
-#else
-        "hint 34\n" /* bti c */
-        "cmp w0, " EXPANDED_STRING(SYS_prctl) "\n"
-        "b.eq 1f\n"
-        "cmp w0, " EXPANDED_STRING(SYS_seccomp) "\n"
-        "b.eq 1f\n"
-        "b __real_syscall\n"
-        "1: b coretrace_watched_syscall\n"
-#endif
-        ".cfi_endproc\n"
-        ".size __wrap_syscall, . - __wrap_syscall\n"
-        ".popsection");
 
 static long install_nothing(void *unused) {
     (void)unused;
