@@ -65,7 +65,7 @@ fn build(folder: &Path) -> Result<PathBuf> {
     write_atomically(&source, |out| out.write_all(SOURCE.as_bytes()))?;
     console::say(format!("building {} with `coretrace cc cc`", source.display()));
     let words = ["cc".into(), "-O2".into(), "-g".into(), source.into(), "-o".into(), program.clone().into()];
-    match toolchain::instrument(&words, true)?.command.status() {
+    match toolchain::instrument(&words, true, None)?.command.status() {
         Ok(status) if status.success() => Ok(program),
         _ => Err(Error::new("the demo did not build", "install gcc or clang, and the C library's headers")),
     }

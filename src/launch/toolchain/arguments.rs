@@ -78,9 +78,13 @@ pub struct Job {
     pub splits_stack: bool,
 }
 
+pub fn is_launcher(program: &Path) -> bool {
+    LAUNCHERS.contains(&name_of(program).as_str())
+}
+
 /// The compiler, with a launcher such as ccache before it, and the rest.
 pub fn split_driver(words: &[OsString]) -> (&[OsString], &[OsString]) {
-    let has_launcher = words.len() > 1 && LAUNCHERS.contains(&name_of(words[0].as_ref()).as_str());
+    let has_launcher = words.len() > 1 && is_launcher(words[0].as_ref());
     words.split_at(1 + usize::from(has_launcher))
 }
 

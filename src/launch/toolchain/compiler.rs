@@ -1,6 +1,7 @@
 //! Which compiler this is, by its own word: `cc` may be either, and either may target another CPU.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use crate::base::error::{Error, Result};
@@ -15,10 +16,18 @@ pub enum Family {
 pub struct Compiler {
     pub family: Family,
     pub is_x86: bool,
-    /// They hold its version and target, and so tell one compiler's objects from another's.
-    pub macros: String,
+    /// Its predefined macros, which hold its version and target.
+    macros: String,
     pub program: OsString,
-    pub target_flags: Vec<String>,
+    target_flags: Vec<String>,
+}
+
+/// The files that a command may mean, in the order in which a shell would try them.
+pub fn candidates(program: &OsStr) -> impl Iterator<Item = PathBuf> {
+    let has_folder = program.as_encoded_bytes().contains(&b'/');
+    let folders = if has_folder { OsString::new() } else { std::env::var_os("PATH").unwrap_or_default() };
+    let paths: Vec<_> = std::env::split_paths(&folders).map(|folder| folder.join(program)).collect();
+    paths.into_iter().filter(|path| path.is_file()).filter_map(|path| std::path::absolute(path).ok())
 }
 
 impl Compiler {
@@ -38,6 +47,18 @@ impl Compiler {
 
     fn value_of(&self, name: &str) -> Option<&str> {
         self.macros.lines().find_map(|line| line.strip_prefix("#define ")?.strip_prefix(name)?.strip_prefix(' '))
+    }
+
+    /// What tells one compiler's objects from another's.
+    pub fn identity(&self) -> impl std::hash::Hash {
+        (candidates(&self.program).next(), &self.target_flags, &self.macros)
+    }
+
+    /// clang's version as `MAJOR.MINOR`, and the clang-scan-deps that is installed with it.
+    pub fn dependency_scanner(&self) -> Option<(String, PathBuf)> {
+        let version = format!("{}.{}", self.value_of("__clang_major__")?, self.value_of("__clang_minor__")?);
+        let name = self.run(self.command().arg("-print-prog-name=clang-scan-deps")).ok()?;
+        Some((version, candidates(name.trim_end().as_ref()).next()?))
     }
 
     pub fn is_cxx(&self) -> bool {

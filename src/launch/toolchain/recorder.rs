@@ -1,13 +1,9 @@
 //! The recorder's sources, the flags that go with it, and its compiled object.
 
-use std::fs::File;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
-use tempfile::TempDir;
-
 use super::compiler::{Compiler, Family};
+use super::store::{Store, digest, scratch_folder};
 use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
 
@@ -211,64 +207,29 @@ pub fn export(folder: &Path) -> Result<()> {
     write_atomically(&folder.join("flags.mk"), |out| out.write_all(flags.as_bytes()))
 }
 
-/// The user's cache, or where there is none, a folder that lasts for one command.
-pub struct Store {
-    folder: PathBuf,
-    _scratch: Option<TempDir>,
+/// A folder with `coretrace.h` and nothing else.
+pub fn include_folder(store: &Store) -> Result<PathBuf> {
+    let (name, text) = SOURCES[0];
+    let mut path = store.file(&format!("include-{}/{name}", digest(text)), || Ok(text.into()))?;
+    path.pop();
+    Ok(path)
 }
 
-fn scratch_folder() -> Result<TempDir> {
-    TempDir::new().map_err(|error| Error::writing(&std::env::temp_dir(), &error))
-}
-
-impl Store {
-    pub fn open() -> Result<Self> {
-        let is_usable = |cache: &PathBuf| create_folder(cache).is_ok() && access(cache, AccessFlags::W_OK).is_ok();
-        if let Some(folder) = dirs::cache_dir().map(|cache| cache.join("coretrace")).filter(is_usable) {
-            return Ok(Self { folder, _scratch: None });
-        }
-        scratch_folder().map(|scratch| Self { folder: scratch.path().into(), _scratch: Some(scratch) })
-    }
-
-    fn path_for(&self, prefix: &str, contents: impl Hash) -> PathBuf {
-        self.folder.join(format!("{prefix}-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(contents)))
-    }
-
-    /// A folder with `coretrace.h` and nothing else.
-    pub fn include_folder(&self) -> Result<PathBuf> {
-        let (name, text) = SOURCES[0];
-        let folder = self.path_for("include", text);
-        if !folder.join(name).exists() {
-            create_folder(&folder)?;
-            write_atomically(&folder.join(name), |out| out.write_all(text.as_bytes()))?;
-        }
-        Ok(folder)
-    }
-
-    /// Built once for each compiler.
-    pub fn object(&self, compiler: &Compiler, variant: Variant) -> Result<PathBuf> {
-        let flags = [own_flags(variant), vec![branch_protection(compiler.is_x86)]].concat();
-        let contents = (SOURCES, &flags, &compiler.program, &compiler.target_flags, &compiler.macros);
-        let stored = self.path_for("recorder", contents).with_extension("o");
-        if stored.exists() {
-            return Ok(stored);
-        }
-        // The links of a parallel build wait for the first one. Without the lock, each only repeats its work.
-        let _turn = File::create(stored.with_extension("lock")).inspect(|file| drop(file.lock()));
-        if stored.exists() {
-            return Ok(stored);
-        }
+/// Built once for each compiler.
+pub fn object(store: &Store, compiler: &Compiler, variant: Variant) -> Result<PathBuf> {
+    let flags = [own_flags(variant), vec![branch_protection(compiler.is_x86)]].concat();
+    store.file(&format!("recorder-{}.o", digest((SOURCES, &flags, compiler.identity()))), || {
         let scratch = scratch_folder()?;
         write_sources(scratch.path())?;
         let object = scratch.path().join("recorder.o");
         let mut command = compiler.command();
-        command.args(flags).args(["-r", "-nostdlib", "-o"]).arg(&object);
+        command.args(&flags).args(["-r", "-nostdlib", "-o"]).arg(&object);
         for (name, _) in SOURCES.iter().filter(|(name, _)| !name.ends_with(".h")) {
             command
                 .args(["-x", if name.ends_with(".c") { "c" } else { "assembler-with-cpp" }])
                 .arg(scratch.path().join(file_name(name)));
         }
         compiler.run(&mut command)?;
-        write_atomically(&stored, |out| out.write_all(&std::fs::read(&object)?)).map(|()| stored)
-    }
+        std::fs::read(&object).map_err(|error| Error::writing(&object, &error))
+    })
 }
