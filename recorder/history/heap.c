@@ -11,7 +11,7 @@ ALWAYS_INLINE uint64_t size_tag(uint64_t size) {
 }
 
 ALWAYS_INLINE void note(struct coretrace_thread_history *history, enum coretrace_heap_kind kind, uint64_t block, uint64_t caller) {
-    struct coretrace_site site = coretrace_paced_site(history, &history->heap_pace, caller | (uint64_t)kind << CORETRACE_HEAP_KIND_SHIFT);
+    struct coretrace_site site = coretrace_paced_site(history, &history->heap_pace, caller);
     uint32_t index = __atomic_load_n(&history->next_heap_event, __ATOMIC_RELAXED);
     if (__builtin_expect(index >= CORETRACE_HEAP_EVENTS, 0)) {
         index = 0;
@@ -19,7 +19,7 @@ ALWAYS_INLINE void note(struct coretrace_thread_history *history, enum coretrace
     }
     volatile struct coretrace_heap_event *event = &history->heap[index];
     event->block = block;
-    event->site.callers = site.callers;
+    event->site.callers = site.callers | (uint64_t)kind << CORETRACE_HEAP_KIND_SHIFT;
     event->site.ticks = site.ticks;
     __atomic_store_n(&history->next_heap_event, index + 1, __ATOMIC_RELEASE);
 }

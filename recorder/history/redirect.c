@@ -12,9 +12,11 @@
 #ifdef __x86_64__
 #define CALL_SLOT R_X86_64_JUMP_SLOT
 #define ADDRESS_SLOT R_X86_64_GLOB_DAT
+#define POINTER R_X86_64_64
 #else
 #define CALL_SLOT R_AARCH64_JUMP_SLOT
 #define ADDRESS_SLOT R_AARCH64_GLOB_DAT
+#define POINTER R_AARCH64_ABS64
 #endif
 
 static const struct coretrace_import *const IMPORTS[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports,
@@ -25,7 +27,7 @@ static const struct coretrace_import *const IMPORTS[] = {coretrace_heap_imports,
 
 struct plan {
     bool in_every_module;
-    const Elf64_Phdr *libc, *allocator;
+    const Elf64_Phdr *libc, *cxx_runtime, *allocator;
     uint64_t prefixes[16]; /* A bit for each hash of a watched name's first letters. Most names are rejected by it. */
 };
 
@@ -78,10 +80,10 @@ static bool write_slot(struct module *module, uint64_t *slot, uint64_t value) {
 /* If a module also takes a function's address, GNU ld and mold give it no slot for calls. Its stub, in .plt.got, jumps
    through the slot that holds the address. That must stay as it is, so the stub's jump is replaced. The stubs follow
    .init and .plt at the start of the code, and each is 8 or 16 bytes: `jmp *slot(%rip)`, perhaps after endbr64 or bnd. */
-static bool redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
+static void redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
     enum { JUMP_SIZE = 6, NEAR_JUMP_SIZE = 5, PLT_ENTRY_SIZE = 16, INIT_ROOM = 128 };
     const Elf64_Phdr *code = segment_at(module->info, watcher);
-    if (!code || code->p_flags != (PF_R | PF_X)) return false;
+    if (!code || code->p_flags != (PF_R | PF_X)) return;
     uint64_t start = module->info->dlpi_addr + code->p_vaddr;
     uint64_t room = INIT_ROOM + PLT_ENTRY_SIZE * (module->dynamic.calls.count + module->dynamic.data.count);
     if (room > code->p_filesz) room = code->p_filesz;
@@ -96,18 +98,16 @@ static bool redirect_stub(const struct module *module, const uint64_t *slot, uin
         distance = (int32_t)to_watcher;
         uint64_t end = (uintptr_t)jump + JUMP_SIZE;
         /* The page stays executable, since this very code may be in it. */
-        if (distance != to_watcher || !protect(page_of(stub), end, PROT_READ | PROT_WRITE | PROT_EXEC)) return false;
+        if (distance != to_watcher || !protect(page_of(stub), end, PROT_READ | PROT_WRITE | PROT_EXEC)) return;
         jump[0] = 0xe9;
         __builtin_memcpy(jump + 1, &distance, sizeof distance);
         protect(page_of(stub), end, PROT_READ | PROT_EXEC);
-        return true;
+        return;
     }
-    return false;
 }
 #else
-static bool redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
+static void redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
     (void)module, (void)slot, (void)watcher;
-    return false;
 }
 #endif
 
@@ -119,7 +119,7 @@ static bool fits_rule(const struct plan *plan, const struct module *module, enum
 
 static void redirect(const struct plan *plan, struct module *module, const Elf64_Rela *relocation) {
     uint64_t type = ELF64_R_TYPE(relocation->r_info), symbol = ELF64_R_SYM(relocation->r_info);
-    if ((type != CALL_SLOT && type != ADDRESS_SLOT) || relocation->r_addend) return;
+    if ((type != CALL_SLOT && type != ADDRESS_SLOT && type != POINTER) || relocation->r_addend) return;
     const struct coretrace_import *import = import_named(plan, module->dynamic.names + module->dynamic.symbols[symbol].st_name);
     if (!import) return;
     struct coretrace_definition real = coretrace_find_definition(import->name, coretrace_version_of(&module->dynamic, symbol));
@@ -130,15 +130,18 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     /* It leads to another copy's watcher or to the executable's PLT, which are watched already. */
     if (!is_unbound && real.address && *slot != real.address) return;
     bool is_certain = real.address && (!is_unbound || plan->in_every_module || !real.has_rival);
-    bool is_redirected = false;
-    if (is_certain && (!*import->real || (uintptr_t)*import->real == real.address)) {
+    /* The C and C++ libraries call the allocator through its functions' addresses, and show those to nobody. */
+    bool is_runtime = module->info->dlpi_phdr == plan->libc || (module->info->dlpi_phdr == plan->cxx_runtime && !module->is_own && import->name[1] == 'Z');
+    bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && is_runtime);
+    bool sees_every_call = false;
+    if (is_certain && type != POINTER && (!*import->real || (uintptr_t)*import->real == real.address)) {
         *import->real = (void (*)(void))real.address;
-        uint64_t watcher = (uintptr_t)import->watcher;
-        /* The C library calls malloc and free through their addresses, and shows those to nobody. */
-        bool is_only_called = type == CALL_SLOT || module->info->dlpi_phdr == plan->libc;
-        is_redirected = is_only_called ? write_slot(module, slot, watcher) : redirect_stub(module, slot, watcher);
+        if (is_only_called) sees_every_call = write_slot(module, slot, (uintptr_t)import->watcher);
+        else redirect_stub(module, slot, (uintptr_t)import->watcher);
     }
-    if (!is_redirected && import->rule == CORETRACE_ALLOCATES) coretrace_history->misses_allocations = true;
+    /* An allocator keeps its own functions' addresses for its own ends. */
+    bool may_allocate_unseen = !sees_every_call && import->rule == CORETRACE_ALLOCATES && module->info->dlpi_phdr != real.module;
+    if (may_allocate_unseen) coretrace_history->misses_allocations = true;
 }
 
 static int redirect_module(struct dl_phdr_info *info, size_t size, void *context) {
@@ -179,6 +182,7 @@ void coretrace_start_history(bool in_every_module) {
     if (!CORETRACE_SETTINGS_HAVE(keeps_history) || !coretrace_process->settings->keeps_history) return;
     struct plan plan = {.in_every_module = in_every_module};
     plan.libc = coretrace_find_definition("__libc_current_sigrtmax", 0).module;
+    plan.cxx_runtime = coretrace_find_definition("__cxa_vec_new", 0).module;
     plan.allocator = coretrace_find_definition("malloc", 0).module;
     /* A sanitizer keeps its own history, and matches its suppressions against return addresses. */
     if (!plan.libc || coretrace_find_definition("__sanitizer_set_report_path", 0).module || !share_block(&plan)) return;

@@ -1,15 +1,85 @@
-//! Cycles among threads that wait for one another's mutexes.
+//! Cycles among threads that wait for one another's locks, or for one another's exit.
 
 use std::collections::BTreeMap;
 
+use super::case::Case;
+use super::waits::silent_since;
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::inspection::history::{Awaited, Holding, LockWait};
 use crate::model::timeline::Timeline;
 
-/// Each deadlock as the tids of its threads, in the order in which they wait for one another.
-pub fn find(timeline: &Timeline) -> Vec<Vec<u32>> {
+const MAX_SIDES_TOLD: usize = 6;
+
+pub fn find(case: &Case) -> Vec<Finding> {
+    let mut waits: BTreeMap<u32, &LockWait> =
+        case.inspection.backstory.lock_waits.iter().map(|wait| (wait.tid, wait)).collect();
+    // A writer waits for several readers, and only one that is itself stuck can close a cycle.
+    loop {
+        let is_free = |wait: &&&LockWait| !wait.holdings.iter().any(|holding| waits.contains_key(&holding.tid));
+        let free: Vec<u32> = waits.values().filter(is_free).map(|wait| wait.tid).collect();
+        if free.is_empty() {
+            break;
+        }
+        free.iter().for_each(|tid| _ = waits.remove(tid));
+    }
+    let side_of = |tid: u32| {
+        let wait = *waits.get(&tid)?;
+        Some((wait, wait.holdings.iter().find(|holding| waits.contains_key(&holding.tid))?))
+    };
+    let edges = waits.keys().filter_map(|&tid| Some((tid, side_of(tid)?.1.tid))).collect();
+    let sides_of = |cycle: Vec<u32>| cycle.into_iter().map(side_of).collect::<Option<Vec<_>>>();
+    cycles(edges).into_iter().filter_map(|cycle| finding(case, &sides_of(cycle)?)).collect()
+}
+
+/// A sentence on one thread's wait. It adds where that thread waits, and where the other took the lock, to `evidence`.
+fn tell_side(case: &Case, wait: &LockWait, holding: &Holding, evidence: &mut Vec<Clue>) -> Option<String> {
+    let waits = case.final_clue("waits", case.lane_of(wait.tid)?);
+    let taken = holding.taken.as_ref().map(|deed| case.clue_of("locked", deed));
+    let other = match holding.tid == wait.tid {
+        true => "that same thread".into(),
+        false => case.final_clue("", case.lane_of(holding.tid)?).thread(),
+    };
+    let obstacle = match (wait.awaited, &taken) {
+        (Awaited::Exit, _) => format!(" {other}"),
+        (_, Some(taken)) => format!(", which {other} took in {}", taken.function_and_caller()),
+        (_, None) => format!(", which {other} holds"),
+    };
+    let sentence = format!("{} in {} waits {}{obstacle}.", waits.function_and_caller(), waits.thread(), wait.aim());
+    evidence.extend([waits].into_iter().chain(taken));
+    Some(sentence)
+}
+
+fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
+    // Threads that back off after a timeout pass through such cycles by design.
+    let has_timeout = sides.iter().any(|(wait, _)| wait.has_timeout);
+    let is_overdue = |(wait, _): &(&LockWait, _)| case.is_overdue(case.lane_of(wait.tid).and_then(silent_since));
+    if has_timeout && !sides.iter().all(is_overdue) {
+        return None;
+    }
+    let mut evidence = Vec::new();
+    let told = sides.iter().map(|(wait, holding)| tell_side(case, wait, holding, &mut evidence));
+    let mut sentences = told.collect::<Option<Vec<_>>>()?;
+    if sides.len() > MAX_SIDES_TOLD {
+        sentences.truncate(MAX_SIDES_TOLD);
+        sentences.push(format!("The cycle has {} threads in all.", sides.len()));
+    }
+    sentences.extend(has_timeout.then(|| "A timeout will end one of these waits.".into()));
+    let is_proven = !has_timeout && sides.iter().all(|(_, holding)| holding.is_confirmed);
+    Some(Finding {
+        kind: FindingKind::Deadlock,
+        certainty: if is_proven { Certainty::Certain } else { Certainty::Suspect },
+        title: "deadlock".into(),
+        message: sentences.join(" "),
+        evidence,
+    })
+}
+
+/// Each cycle of mutexes, as the tids of its threads, in the order in which they wait for one another.
+pub fn mutex_cycles(timeline: &Timeline) -> Vec<Vec<u32>> {
     cycles(timeline.lanes.iter().filter_map(|lane| Some((lane.tid, lane.wait.as_ref()?.mutex?.owner_tid))).collect())
 }
 
-/// `waits_for` maps each waiting thread to the owner of its mutex. Each cycle starts at its lowest tid.
+/// `waits_for` maps each waiting thread to the thread in its way. Each cycle starts at its lowest tid.
 fn cycles(mut waits_for: BTreeMap<u32, u32>) -> Vec<Vec<u32>> {
     let mut cycles = Vec::new();
     while let Some((first, mut owner)) = waits_for.pop_first() {

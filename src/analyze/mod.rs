@@ -4,10 +4,20 @@ mod bad_operand;
 mod blame;
 mod case;
 mod deadlock;
+mod deeds;
+mod double_free;
+mod failed_call;
+mod freed_block;
 mod last_words;
+mod lost_wake_up;
 mod silence;
 mod store_to_global;
+mod throw_site;
+mod unreleased_lock;
 mod unusual;
+mod use_after_free;
+mod waits;
+mod withdrawn_memory;
 
 use crate::model::capture::Capture;
 use crate::model::findings::Finding;
@@ -16,10 +26,22 @@ use crate::model::timeline::Timeline;
 use case::Case;
 
 /// Adding a kind of finding takes a file and a line here.
-const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[last_words::find, bad_operand::find, store_to_global::find];
+const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
+    last_words::find,
+    bad_operand::find,
+    store_to_global::find,
+    use_after_free::find,
+    double_free::find,
+    withdrawn_memory::find,
+    deadlock::find,
+    unreleased_lock::find,
+    lost_wake_up::find,
+    failed_call::find,
+    throw_site::find,
+];
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
-    timeline.deadlocks = deadlock::find(&timeline);
+    timeline.deadlocks = deadlock::mutex_cycles(&timeline);
     let blamed: Vec<_> = timeline.lanes.iter().map(|lane| blame::blamed_frame(&timeline, lane)).collect();
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
         lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);

@@ -47,10 +47,12 @@ macro_rules! layouts {
 
         /// Each field as its C struct, its name, its offset and its size.
         #[cfg(test)]
-        const FIELDS: &[(&str, &str, usize, usize)] =
+        pub(crate) const FIELDS: &[(&str, &str, usize, usize)] =
             &[$($(($in_c, stringify!($field), std::mem::offset_of!($name, $field), size_of::<$of_type>()),)*)*];
     };
 }
+
+pub mod history;
 
 layouts! {
     /// The start of every block.
@@ -82,7 +84,8 @@ layouts! {
         perf_errors: [u16; 2],
         wall_less_monotonic_ns: u64,
         rings_shrunk: u32,
-        _reserved: [u32; 17],
+        _reserved: [u32; 15],
+        history: u64,
         command: [u8; 256],
     }
 
@@ -146,6 +149,9 @@ layouts! {
         marks_written: u64,
         tracks_offset: u32,
         track_capacity: u32,
+        _reserved: [u32; 26],
+        history_offset: u32,
+        _padding: u32,
     }
 
     /// One slot of a thread's ring, or one sample of a track.
@@ -198,18 +204,19 @@ mod tests {
         let source: String = conditions.map(|each| format!("_Static_assert({each}, \"{each}\");\n")).collect();
         let file = tempfile::NamedTempFile::with_suffix(".c").unwrap();
         std::fs::write(&file, source).unwrap();
-        let header = concat!(env!("CARGO_MANIFEST_DIR"), "/recorder/layout.h");
+        let header = concat!(env!("CARGO_MANIFEST_DIR"), "/recorder/history/history_layout.h");
         let output = Command::new("gcc").args(["-fsyntax-only", "-include", header]).arg(file.path()).output().unwrap();
         String::from_utf8_lossy(&output.stderr).into()
     }
 
     #[test]
     fn every_field_and_constant_is_as_in_layout_h() {
-        let fields =
-            FIELDS.iter().filter(|(_, field, ..)| !field.starts_with('_')).map(|(name, field, offset, size)| {
+        let fields = FIELDS.iter().chain(history::FIELDS).filter(|(_, field, ..)| !field.starts_with('_')).map(
+            |(name, field, offset, size)| {
                 let has_size = format!("({size} == 0 || sizeof(((struct {name} *)0)->{field}) == {size})");
                 format!("offsetof(struct {name}, {field}) == {offset} && {has_size}")
-            });
+            },
+        );
         let constants = [
             ("CORETRACE_FORMAT_VERSION", VERSION.into()),
             ("CORETRACE_PROCESS_MAGIC", PROCESS_MAGIC),
@@ -228,7 +235,12 @@ mod tests {
             ("sizeof(struct coretrace_slow_call)", size_of::<SlowCall>() as u64),
             ("sizeof(struct coretrace_mark)", size_of::<Mark>() as u64),
         ];
-        assert_eq!(complaints(fields.chain(constants.map(|(name, value)| format!("{name} == {value}ULL")))), "");
+        assert_eq!(
+            complaints(fields.chain(
+                constants.iter().chain(history::CONSTANTS).map(|(name, value)| format!("{name} == {value}ULL"))
+            )),
+            ""
+        );
         assert!(complaints(["offsetof(struct coretrace_thread, tid) == 0".into()].into_iter()).contains("tid"));
     }
 }

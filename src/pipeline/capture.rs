@@ -43,7 +43,8 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Ca
     let recorded_tid = recorded.map(|index| process.threads[index].tid).or(crash.map(|crash| crash.tid));
     let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
     let crashed = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
-    let scene = Scene { process, memory: &memory, image, stacks: &stacks, signal, crashed };
+    let scene =
+        Scene { process, memory: &memory, image, stacks: &stacks, signal, crashed, history: rings.history.as_ref() };
     let (inspection, waits) = (scene.inspect(), scene.waits(in_handler));
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));

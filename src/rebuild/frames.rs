@@ -37,6 +37,11 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
     let (mut frames, mut joinable) = (Vec::with_capacity(shown.len()), Vec::with_capacity(shown.len()));
     for (index, frame) in shown.iter().enumerate() {
         let Some(site) = names.sites.get(&frame.code_address()) else { continue };
+        // The recorder's watchers stand between the program and the library functions that it calls.
+        let function = site.places.clone().last().map(|place| &names.places[place as usize].function);
+        if index > 0 && function.is_some_and(|name| name.starts_with("coretrace_watch_")) {
+            continue;
+        }
         let is_sure = frame.found_by != FoundBy::FramePointer;
         let caller = shown.get(index + 1).filter(|caller| is_sure && caller.found_by == FoundBy::Cfi);
         let memory =

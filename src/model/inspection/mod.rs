@@ -1,5 +1,6 @@
 //! The facts that were read from a process's memory for the sake of findings. None of them is worded yet.
 
+pub mod history;
 mod instruction;
 mod last_words;
 
@@ -10,6 +11,7 @@ pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
 pub struct Inspection {
     pub instruction: Option<FaultingInstruction>,
     pub last_words: Option<LastWords>,
+    pub backstory: history::Backstory,
 }
 
 /// How much of the process's private data may be shown or stored.
@@ -27,16 +29,17 @@ impl Inspection {
     /// The addresses of instructions that findings may speak of, which therefore need names and lines.
     /// A return address must be given less one.
     pub fn code_addresses(&self) -> Vec<u64> {
-        let Self { instruction, last_words: _ } = self;
-        instruction.iter().flat_map(FaultingInstruction::code_addresses).collect()
+        let Self { instruction, backstory, last_words: _ } = self;
+        instruction.iter().flat_map(FaultingInstruction::code_addresses).chain(backstory.code_addresses()).collect()
     }
 
     /// Drops what may not be disclosed.
     pub fn limit_to(&mut self, disclosure: Disclosure) {
-        let Self { instruction, last_words } = self;
+        let Self { instruction, last_words, backstory } = self;
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
+            backstory.forget_values();
         }
     }
 }

@@ -1,9 +1,11 @@
 //! What can only be learned while the process's memory is at hand. It knows nothing of calls or of wording.
 
+mod history;
 mod instruction;
 mod last_words;
 mod wait;
 
+use crate::format::ring::history::Roots;
 use crate::model::facts::{Signal, Wait};
 use crate::model::inspection::Inspection;
 use crate::read::image::Image;
@@ -20,11 +22,13 @@ pub struct Scene<'a> {
     pub signal: Option<Signal>,
     /// The index of the crashed thread.
     pub crashed: Option<usize>,
+    pub history: Option<&'a Roots>,
 }
 
 impl Scene<'_> {
     pub fn inspect(&self) -> Inspection {
-        Inspection { instruction: self.faulting_instruction(), last_words: self.last_words() }
+        let (instruction, last_words) = (self.faulting_instruction(), self.last_words());
+        Inspection { backstory: self.backstory(instruction.as_ref(), last_words.as_ref()), instruction, last_words }
     }
 
     /// One for each of the process's threads. The wait of a thread in the recorder's signal handler is not the program's.

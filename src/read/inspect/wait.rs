@@ -29,7 +29,34 @@ fn argument_registers(arch: Arch) -> [u16; 3] {
     }
 }
 
+/// A wait on a futex.
+#[derive(Clone, Copy)]
+pub struct Futex {
+    pub address: u64,
+    pub expected: u32,
+    pub has_timeout: bool,
+    /// Whether another process could end the wait.
+    pub is_shared: bool,
+}
+
 impl Scene<'_> {
+    pub(super) fn futex(&self, registers: &Registers) -> Option<Futex> {
+        let system_call = self.wait(registers)?.system_call;
+        let [address, operation, expected] = argument_registers(self.process.arch).map(|number| registers.get(number));
+        let timeout = registers.get(match self.process.arch {
+            Arch::X86_64 => 10,
+            Arch::Aarch64 => 3,
+        });
+        // Only a wait with a timeout is restarted by that call, which a sleep also uses.
+        let is_futex = system_call == "futex" || system_call == "restart_syscall" && self.mutex(registers).is_some();
+        is_futex.then_some(Futex {
+            address: address?,
+            expected: expected? as u32,
+            has_timeout: timeout? != 0,
+            is_shared: operation? as i32 & libc::FUTEX_PRIVATE_FLAG == 0,
+        })
+    }
+
     pub(super) fn wait(&self, registers: &Registers) -> Option<Wait> {
         let arch = self.process.arch;
         let is_held = registers.get(argument_registers(arch)[2]) == Some(SLEEP_MAGIC);

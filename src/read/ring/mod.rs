@@ -10,6 +10,7 @@ pub mod tail_calls;
 mod xray;
 
 use crate::base::diagnostic::{Diagnostic, NO_RINGS};
+use crate::format::ring::history::Roots;
 use crate::model::capture::Recording;
 use crate::model::facts::Signal;
 use crate::read::image::{Identity, Image};
@@ -34,6 +35,7 @@ pub struct Rings {
     pub recordings: Vec<Recording>,
     /// Only coretrace's own recorder keeps these.
     pub notes: Option<ProcessNotes>,
+    pub history: Option<Roots>,
     /// Libraries that were unloaded, at the made-up addresses that their events now have.
     pub unloaded: Vec<Identity>,
     pub diagnostics: Vec<Diagnostic>,
@@ -88,6 +90,7 @@ pub fn read(source: &Source) -> Rings {
         all.recordings.extend(rings.recordings);
         all.unloaded.extend(rings.unloaded);
         all.diagnostics.extend(rings.diagnostics);
+        all.history = all.history.or(rings.history);
         (all.notes, all.idle) = (all.notes.or(rings.notes), all.idle.or(rings.idle));
     }
     let end = all.notes.as_ref().and_then(|notes| notes.end).unwrap_or(source.process.stopped);

@@ -46,6 +46,22 @@ impl Running {
         assert_eq!(unsafe { libc::kill(self.pid() as i32, number) }, 0);
     }
 
+    /// Until every thread sleeps, and none has been switched to between two looks.
+    pub fn await_standstill(&self) {
+        let look = || -> Vec<String> {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+            threads
+                .map(|each| std::fs::read_to_string(each.unwrap().path().join("status")).unwrap_or_default())
+                .collect()
+        };
+        let start = Instant::now();
+        while !Some(look()).is_some_and(|first| first.iter().all(|each| each.contains("State:\tS")) && first == look())
+        {
+            assert!(start.elapsed() < PATIENCE, "it still runs after {PATIENCE:?}");
+            std::thread::yield_now();
+        }
+    }
+
     /// Until /proc shows `part` in the named file of its main thread.
     pub fn await_proc(&self, file: &str, part: &str) {
         let (path, start) = (format!("/proc/{}/{file}", self.pid()), Instant::now());

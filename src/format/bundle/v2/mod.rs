@@ -1,5 +1,6 @@
 //! Version 2 of the bundle: the two parts of version 1, and these additions as a third. docs/bundle-format.md describes it.
 
+mod history;
 mod instruction;
 mod last_words;
 
@@ -21,4 +22,5 @@ stored!(enum Ending for facts::Ending { Evident as Evident, Unexplained as Unexp
 stored!(struct Inspection for inspection::Inspection {
     instruction: Option<Instruction>,
     last_words: Option<LastWords>,
+    backstory: history::Backstory,
 });

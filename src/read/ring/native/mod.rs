@@ -177,6 +177,7 @@ pub fn read(source: &Source) -> Rings {
     }
 
     rings.notes = notes_of(&registries);
+    rings.history = registries.first().and_then(|registry| registry.history(&lists[0]));
     let end = rings.notes.as_ref().and_then(|notes| notes.end).unwrap_or(source.process.stopped);
     for (index, blocks) in lists.into_iter().enumerate() {
         let mut recording = recording_of(source.memory, blocks, &mut rings.diagnostics);

@@ -54,6 +54,14 @@ impl Registry {
         self.block.threads
     }
 
+    pub fn history(&self, threads: &[super::ThreadBlock]) -> Option<ring::history::Roots> {
+        (self.block.history != 0).then(|| ring::history::Roots {
+            address: self.block.history,
+            threads: threads.iter().map(|thread| thread.header).collect(),
+            has_forgotten_threads: self.block.threads_forgotten != 0,
+        })
+    }
+
     pub fn command(&self) -> Option<String> {
         Some(self.block.command.c_text()).filter(|command| !command.is_empty())
     }

@@ -1,0 +1,60 @@
+//! How findings speak of the calls in the recorder's history.
+
+use super::case::{Case, clue};
+use crate::model::findings::Clue;
+use crate::model::inspection::history::{Deed, Variable};
+use crate::model::timeline::{Lane, Place};
+
+impl Case<'_> {
+    /// The function that made the call, and its callers, whether they are the program's own or not.
+    pub(super) fn places_of_deed(&self, deed: &Deed) -> Vec<Place> {
+        let function_at = |&address: &u64| self.places_at(address).last();
+        let mut places: Vec<&Place> = deed.tail_caller.iter().filter_map(function_at).collect();
+        places.extend(self.places_at(deed.call));
+        let open: Vec<&Place> = deed.open_calls.iter().filter_map(function_at).collect();
+        // The functions at the return address are usually the innermost open calls too.
+        let is_listed = |call: &&Place| places.iter().any(|place| place.function == call.function);
+        let listed = open.iter().take(places.len()).take_while(|call| is_listed(call)).count();
+        places.into_iter().chain(open.into_iter().skip(listed)).cloned().collect()
+    }
+
+    pub(super) fn clue_of(&self, role: &str, deed: &Deed) -> Clue {
+        let (time, places) = (self.time_of(deed.ticks), self.own_places(&self.places_of_deed(deed)));
+        match self.lane_of(deed.tid) {
+            Some(lane) => clue(role, lane, time, places),
+            None => Clue { role: role.into(), tid: Some(deed.tid), time, places, ..Clue::default() },
+        }
+    }
+
+    pub(super) fn crashed_lane(&self) -> Option<&Lane> {
+        self.timeline.lanes.iter().find(|lane| lane.has_crashed)
+    }
+
+    /// Such as `expire_idle (called by sweep) in thread 12 "reaper", 1.20 ms before the crash`.
+    pub(super) fn account(&self, clue: &Clue) -> String {
+        let when = clue.time.map(|time| format!(", {}", self.before_end(time))).unwrap_or_default();
+        format!("{} in {}{when}", clue.function_and_caller(), clue.thread())
+    }
+}
+
+impl Clue {
+    /// The caller matters because many calls are made through a small helper.
+    pub(super) fn function_and_caller(&self) -> String {
+        match self.places.get(1) {
+            Some(caller) => {
+                format!("{} (called by {})", self.function(), crate::base::short_name::short_name(&caller.function))
+            }
+            None => self.function(),
+        }
+    }
+}
+
+impl Variable {
+    /// Such as ``the mutex `ledger` `` or `the mutex at 0x5a10`.
+    pub(super) fn called(&self, what: &str) -> String {
+        match &self.name {
+            Some(name) => format!("the {what} `{name}`"),
+            None => format!("the {what} at {:#x}", self.address),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The thread faulted on a freed heap block, or on a pointer that it had read from one.
+
+use super::case::Case;
+use super::freed_block::{UNCONFIRMED, tell, tell_earlier};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::inspection::Operation;
+use crate::model::inspection::history::{FreedMemory, Usage};
+
+pub fn find(case: &Case) -> Vec<Finding> {
+    let memory = case.inspection.backstory.freed_memory.as_ref().filter(|memory| memory.usage != Usage::Release);
+    memory.and_then(|memory| finding(case, memory)).into_iter().collect()
+}
+
+/// Such as ``port_of read `session->peer` from``, which the block follows.
+fn what_it_did(case: &Case, memory: &FreedMemory, used: &Clue) -> String {
+    let (instruction, function) = (case.inspection.instruction.as_ref(), used.function());
+    let offset = memory.address.wrapping_sub(memory.blocks[0].address);
+    let holders = instruction.and_then(|each| each.operand.as_ref()).map_or(&[][..], |operand| &operand.holders);
+    let holder = holders.iter().find(|holder| holder.address == Some(memory.address));
+    match (memory.usage, holder.and_then(|holder| holder.expression.as_ref())) {
+        (Usage::Load, Some(expression)) => format!("{function} read `{expression}` from"),
+        (Usage::Load, None) => format!("{function} read its bad operand from offset {offset} of"),
+        (Usage::Match, _) => format!("{function} faulted on a pointer that is also at offset {offset} of"),
+        _ if instruction.is_some_and(|each| each.operation == Operation::Write) => {
+            format!("{function} wrote at offset {offset} of")
+        }
+        _ => format!("{function} used offset {offset} of"),
+    }
+}
+
+fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
+    let (latest, earlier) = memory.blocks.split_first()?;
+    let used = case.final_clue("used", case.crashed_lane()?);
+    let deed = what_it_did(case, memory, &used);
+    let mut evidence = vec![used];
+    let message = if latest.released.is_some() {
+        let story = tell(case, latest);
+        evidence.extend(story.evidence);
+        let doubt = if memory.is_confirmed { "" } else { UNCONFIRMED };
+        let others = tell_earlier(case, earlier, &mut evidence);
+        format!("{deed} {} that had been freed. {}{doubt}{others}", story.block, story.sentences)
+    } else {
+        let reused = case.clue_of("reused", latest.allocated.as_ref()?);
+        let (freed, earlier) = earlier.split_first()?;
+        let story = tell(case, freed);
+        let contents = match memory.text.as_deref() {
+            Some("") => ", and that now holds text".into(),
+            Some(text) => format!(", and that now holds the text \"{text}\""),
+            None => String::new(),
+        };
+        let now = format!("{deed} memory that {} has allocated{contents}.", reused.function_and_caller());
+        evidence.extend([reused].into_iter().chain(story.evidence));
+        let others = tell_earlier(case, earlier, &mut evidence);
+        format!("{now} The pointer may be left from {} that was there before. {}{others}", story.block, story.sentences)
+    };
+    let is_proven = memory.is_confirmed && memory.usage != Usage::Match;
+    Some(Finding {
+        kind: FindingKind::UseAfterFree,
+        certainty: if is_proven { Certainty::Certain } else { Certainty::Suspect },
+        title: "use after free".into(),
+        message,
+        evidence,
+    })
+}

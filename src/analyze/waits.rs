@@ -1,0 +1,36 @@
+//! What the findings about hangs share.
+
+use super::case::Case;
+use crate::model::inspection::history::{Awaited, LockWait};
+use crate::model::timeline::{Lane, Nanos};
+
+/// A wait that could still end is not called a hang before it has lasted this long.
+const PATIENCE: Nanos = 1_000_000_000;
+
+impl Case<'_> {
+    /// Whether what began at `time` has gone on for too long, or can no longer end since no thread can run.
+    pub(super) fn is_overdue(&self, time: Option<Nanos>) -> bool {
+        self.inspection.backstory.is_standstill || time.is_some_and(|time| time <= -PATIENCE)
+    }
+}
+
+/// When the thread last logged anything, which is no later than when it began to wait.
+pub fn silent_since(lane: &Lane) -> Option<Nanos> {
+    lane.coverage.as_ref()?.last_event
+}
+
+impl LockWait {
+    pub(super) fn lock_name(&self) -> String {
+        self.lock.called(if self.awaited == Awaited::Mutex { "mutex" } else { "read-write lock" })
+    }
+
+    /// Such as ``to write under the read-write lock `index` ``, which follows `waits`.
+    pub(super) fn aim(&self) -> String {
+        match self.awaited {
+            Awaited::Mutex => format!("for {}", self.lock_name()),
+            Awaited::ReadLock => format!("to read under {}", self.lock_name()),
+            Awaited::WriteLock => format!("to write under {}", self.lock_name()),
+            Awaited::Exit => "for the exit of".into(),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The few entries of the recorder's history that bear on this crash or hang.
+
+use std::ops::Range;
+
+#[derive(Debug, Clone, Default)]
+pub struct Backstory {
+    pub freed_memory: Option<FreedMemory>,
+    /// Where the exception that ended the program was first thrown.
+    pub throw: Option<Deed>,
+    /// The failed call whose result fits the fault, and then the one that made it fail, if any.
+    pub failures: Vec<Failure>,
+    pub withdrawal: Option<Withdrawal>,
+    pub lock_waits: Vec<LockWait>,
+    pub missed_signals: Vec<MissedSignal>,
+    /// Whether every thread waits, with no timeout, for something that only another thread or a signal can bring.
+    pub is_standstill: bool,
+}
+
+/// A call that the program made.
+#[derive(Debug, Clone)]
+pub struct Deed {
+    /// As the process knows it.
+    pub tid: u32,
+    /// In a hot loop the clock is not read at every call, and this is then the latest reading before it.
+    pub ticks: u64,
+    /// The entry of the function that made the call, if it did so by a tail call and so left no return address.
+    pub tail_caller: Option<u64>,
+    /// An address in the call instruction.
+    pub call: u64,
+    /// An address in each of the traced functions that were running, innermost first.
+    pub open_calls: Vec<u64>,
+}
+
+/// The heap blocks that have occupied the memory that the crashed thread used.
+#[derive(Debug, Clone)]
+pub struct FreedMemory {
+    pub usage: Usage,
+    pub address: u64,
+    /// The latest first. Only that one can be unreleased.
+    pub blocks: Vec<Block>,
+    /// Whether the allocator's own bookkeeping shows that the memory is free.
+    pub is_confirmed: bool,
+    /// The string that a block which is in use begins with. Empty where values are withheld.
+    pub text: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Usage {
+    /// The thread was releasing the block.
+    Release,
+    /// The address is the one that faulted.
+    Access,
+    /// The faulting instruction's bad operand was loaded from the address.
+    Load,
+    /// The address holds the bad pointer, and nothing shows that it was loaded from there.
+    Match,
+}
+
+#[derive(Debug, Clone)]
+pub struct Block {
+    pub address: u64,
+    /// `None`, like `allocated`, if the allocation is too old to be on record.
+    pub size: Option<u64>,
+    pub allocated: Option<Deed>,
+    pub released: Option<Release>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Release {
+    pub deed: Deed,
+    pub by: Releaser,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Releaser {
+    Free,
+    Delete,
+    Realloc,
+}
+
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub deed: Deed,
+    pub function: String,
+    /// The path, or the name that was looked up.
+    pub subject: Option<String>,
+    /// How many bytes were asked for.
+    pub size: Option<u64>,
+    pub errno: Option<i32>,
+}
+
+/// The call that took away the memory at which the thread faulted.
+#[derive(Debug, Clone)]
+pub struct Withdrawal {
+    pub deed: Deed,
+    pub function: String,
+    pub loss: Loss,
+    /// The library that was closed, or the file that was truncated.
+    pub path: Option<String>,
+    pub address: u64,
+    pub mapped: Option<Deed>,
+    /// False if the call may have been about another file, or the address be wild by chance.
+    pub is_sure: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Loss {
+    Unmapped(Range<u64>),
+    Unloaded,
+    /// The file was given this length.
+    Truncated(u64),
+}
+
+/// A thread that is blocked until other threads let go.
+#[derive(Debug, Clone)]
+pub struct LockWait {
+    pub tid: u32,
+    pub awaited: Awaited,
+    pub lock: Variable,
+    pub has_timeout: bool,
+    /// Whether threads of other processes may hold the lock.
+    pub is_shared: bool,
+    pub holdings: Vec<Holding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Awaited {
+    Mutex,
+    ReadLock,
+    WriteLock,
+    /// The exit of the one thread in `holdings`.
+    Exit,
+}
+
+#[derive(Debug, Clone)]
+pub struct Variable {
+    pub address: u64,
+    /// As the source would spell it, such as `savings.lock`.
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Holding {
+    pub tid: u32,
+    pub taken: Option<Deed>,
+    /// Whether the lock's own memory agrees that the thread holds it.
+    pub is_confirmed: bool,
+    /// Whether the function that took the lock also has a call that unlocks.
+    pub taker_can_unlock: bool,
+}
+
+/// A condition variable's last signal came before a wait, and no thread had used the mutex in between.
+#[derive(Debug, Clone)]
+pub struct MissedSignal {
+    pub condition: Variable,
+    pub signal: Deed,
+    pub wait: Deed,
+    /// Whether the waiter tests something as soon as it wakes, as in a loop on a predicate.
+    pub is_in_loop: bool,
+    /// Whether the signalling thread has ever held the waiter's mutex.
+    pub signaller_locks: bool,
+}
+
+impl Backstory {
+    fn deeds(&self) -> impl Iterator<Item = &Deed> {
+        let blocks = self.freed_memory.iter().flat_map(|memory| &memory.blocks);
+        let releases = blocks.clone().filter_map(|block| Some(&block.released.as_ref()?.deed));
+        let holdings = self.lock_waits.iter().flat_map(|wait| &wait.holdings);
+        (blocks.flat_map(|block| &block.allocated).chain(releases).chain(&self.throw))
+            .chain(self.failures.iter().map(|failure| &failure.deed))
+            .chain(self.withdrawal.iter().flat_map(|each| each.mapped.iter().chain([&each.deed])))
+            .chain(holdings.flat_map(|holding| &holding.taken))
+            .chain(self.missed_signals.iter().flat_map(|missed| [&missed.signal, &missed.wait]))
+    }
+
+    pub(super) fn code_addresses(&self) -> impl Iterator<Item = u64> {
+        self.deeds().flat_map(|deed| deed.open_calls.iter().copied().chain(deed.tail_caller).chain([deed.call]))
+    }
+
+    /// The paths of libraries and mapped files stay, since the list of mappings is no secret.
+    pub(super) fn forget_values(&mut self) {
+        self.freed_memory.iter_mut().flat_map(|memory| &mut memory.text).for_each(String::clear);
+        self.failures.iter_mut().for_each(|failure| failure.subject = None);
+    }
+}

@@ -1,0 +1,80 @@
+//! Asks glibc's own bookkeeping whether memory is free. The recorder cannot see every allocation, and this can.
+//!
+//! A block is preceded by two words: the size of the chunk before it, if that is free, and its own chunk's size.
+
+use crate::base::bytes::words;
+use crate::read::inspect::Scene;
+
+const HEADER: u64 = 16;
+const MIN_CHUNK: u64 = 32;
+const MAX_FAST_CHUNK: u64 = 176;
+const PREVIOUS_IN_USE: u64 = 1;
+const IS_MAPPED_ALONE: u64 = 2;
+const FLAGS: u64 = 7;
+/// How far back to look for the start of a free chunk that has swallowed its neighbours.
+const MAX_MERGED: u64 = 1 << 20;
+
+fn size_word(scene: &Scene, block: u64) -> Option<u64> {
+    scene.memory.read_u64(block.wrapping_sub(8)).ok()
+}
+
+fn chunk_size(word: u64) -> Option<u64> {
+    Some(word & !FLAGS).filter(|size| (MIN_CHUNK..1 << 47).contains(size) && size % HEADER == 0)
+}
+
+/// How many bytes the chunk at `block` can hold, if its header is intact.
+pub fn capacity(scene: &Scene, block: u64) -> Option<u64> {
+    Some(chunk_size(size_word(scene, block)?)? - 8)
+}
+
+/// A chunk in a thread's cache or a fast bin begins with a link to the next. Since glibc 2.32 that is masked with the
+/// link's own address, which no pointer of the program is.
+fn has_masked_link(scene: &Scene, block: u64) -> bool {
+    let Ok(link) = scene.memory.read_u64(block) else { return false };
+    let next = link ^ block >> 12;
+    let same_size = |next| capacity(scene, next).is_some_and(|size| Some(size) == capacity(scene, block));
+    next == 0 || next % HEADER == 0 && (same_size(next) || same_size(next.wrapping_add(HEADER)))
+}
+
+/// The second word of a cached chunk, which is the same in all of them, and which malloc clears.
+fn cache_key(scene: &Scene, block: u64) -> Option<u64> {
+    let key = scene.memory.read_u64(block.wrapping_add(8)).ok().filter(|&key| key != 0)?;
+    // Up to glibc 2.33, the key is the address of the cache, which is a block of one of these sizes.
+    let is_cache = matches!(capacity(scene, key), Some(0x248 | 0x288));
+    (is_cache || has_masked_link(scene, block)).then_some(key)
+}
+
+/// Whether `address` is in a chunk of an ordinary bin, which the next header confirms, or in the heap's unused top.
+fn is_in_free_chunk(scene: &Scene, block: u64, address: u64) -> bool {
+    let Some(region) = scene.process.region_at(block) else { return false };
+    let start = block.saturating_sub(MAX_MERGED).max(region.range.start.saturating_add(HEADER)).min(block) - HEADER;
+    let Ok(bytes) = scene.memory.read(start, (block - start) as usize) else { return false };
+    let sizes = words(&bytes).skip(1).step_by(2).zip((start..).step_by(HEADER as usize));
+    sizes.filter(|(word, _)| word & (PREVIOUS_IN_USE | IS_MAPPED_ALONE) == PREVIOUS_IN_USE).any(|(word, chunk)| {
+        let Some(end) = chunk_size(word).map(|size| chunk + size).filter(|&end| end + 8 > address) else {
+            return false;
+        };
+        let is_confirmed = || {
+            scene.memory.read_u64(end) == Ok(end - chunk)
+                && size_word(scene, end + HEADER).is_some_and(|next| next & PREVIOUS_IN_USE == 0)
+        };
+        end == region.range.end || end < region.range.end && is_confirmed()
+    })
+}
+
+/// `block` was released, and held `address`. `peers` were released too, and tell the key of the caches, in case the
+/// program has written over the block's link.
+pub fn is_free(scene: &Scene, block: u64, address: u64, mut peers: impl Iterator<Item = u64>) -> bool {
+    if scene.process.region_at(address).is_none() {
+        return true;
+    }
+    if !block.is_multiple_of(HEADER) || !(HEADER..1 << 56).contains(&block) {
+        return false;
+    }
+    let is_fast = capacity(scene, block).is_some_and(|size| size < MAX_FAST_CHUNK);
+    let second_word = scene.memory.read_u64(block + 8).ok().filter(|word| word >> 48 != 0);
+    is_fast && has_masked_link(scene, block)
+        || cache_key(scene, block).is_some()
+        || second_word.is_some() && peers.any(|peer| peer != block && cache_key(scene, peer) == second_word)
+        || is_in_free_chunk(scene, block, address)
+}

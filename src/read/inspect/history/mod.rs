@@ -1,0 +1,92 @@
+//! Picks from the recorder's history of the heap, locks and library calls what bears on this crash or hang.
+
+mod code;
+mod failures;
+mod glibc_heap;
+mod heap;
+mod locks;
+mod pointers;
+mod record;
+mod withdrawal;
+
+use super::Scene;
+use crate::model::capture::UnwoundFrame;
+use crate::model::inspection::history::{Backstory, Usage};
+use crate::model::inspection::{FaultingInstruction, LastWords};
+use crate::read::target::Registers;
+use record::Record;
+
+/// The crashed thread, from the frame that faulted or aborted outwards.
+struct Crash<'a> {
+    /// As the process knows it.
+    tid: u32,
+    /// A few frames, each with its registers.
+    frames: Vec<(&'a UnwoundFrame, &'a Registers)>,
+    signal: i32,
+    /// Whether it was a bad access to memory.
+    is_fault: bool,
+    address: Option<u64>,
+    instruction: Option<&'a FaultingInstruction>,
+}
+
+impl<'a> Scene<'a> {
+    pub(super) fn backstory(
+        &self,
+        instruction: Option<&FaultingInstruction>,
+        last_words: Option<&LastWords>,
+    ) -> Backstory {
+        let record = Record::read(self);
+        let mut story = Backstory {
+            lock_waits: locks::lock_waits(self, record.as_ref()),
+            is_standstill: locks::is_standstill(self),
+            ..Backstory::default()
+        };
+        let Some(record) = record else { return story };
+        story.missed_signals = locks::missed_signals(&record);
+        if let Some(LastWords::Exception(exception)) = last_words {
+            story.throw = record.throw_of(exception.object);
+        }
+        if let Some(crash) = self.crash_for_history(instruction) {
+            let heap = heap::Heap::read(&record);
+            story.freed_memory = heap.freed_memory(&crash);
+            story.failures = failures::fitting(&record, &crash);
+            story.withdrawal = withdrawal::find(&record, &heap, &crash);
+            keep_the_later_cause(&mut story);
+        }
+        story
+    }
+
+    fn crash_for_history<'b>(&self, instruction: Option<&'b FaultingInstruction>) -> Option<Crash<'b>>
+    where
+        'a: 'b,
+    {
+        const MAX_FRAMES: usize = 32;
+        let (thread, unwound) = (&self.process.threads[self.crashed?], &self.stacks[self.crashed?]);
+        let signal = unwound.stack.handled_fault.or(self.signal)?;
+        // The program's own handler, for a fault or for abort, is no part of the cause.
+        let handler = unwound.stack.frames.iter().take(unwound.states.len()).rposition(|frame| frame.is_signal);
+        let frames = unwound.stack.frames.iter().zip(unwound.states.iter().map(|state| &state.registers));
+        let is_fault = matches!(signal.number, libc::SIGSEGV | libc::SIGBUS) && signal.sender.is_none();
+        let is_own_handler = unwound.stack.handled_fault.is_some();
+        let first = handler.filter(|_| is_own_handler).map_or(0, |index| index + 1);
+        Some(Crash {
+            tid: thread.inner_tid.unwrap_or(thread.tid),
+            frames: frames.skip(first).take(MAX_FRAMES).collect(),
+            signal: signal.number,
+            is_fault,
+            address: instruction.and_then(|each| each.address).or(signal.address).filter(|_| is_fault),
+            instruction,
+        })
+    }
+}
+
+/// The allocator and the program's own mappings use the same addresses again and again.
+fn keep_the_later_cause(story: &mut Backstory) {
+    let (Some(memory), Some(withdrawal)) = (&story.freed_memory, &story.withdrawal) else { return };
+    let Some(release) = memory.blocks[0].released.as_ref().filter(|_| memory.usage == Usage::Access) else { return };
+    if withdrawal.deed.ticks < release.deed.ticks {
+        story.withdrawal = None;
+    } else {
+        story.freed_memory = None;
+    }
+}

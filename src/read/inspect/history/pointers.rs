@@ -1,0 +1,61 @@
+//! The pointer variables of a thread's innermost frames, which give names and types to addresses on the heap.
+
+use crate::model::inspection::Holder;
+use crate::read::image::{LocalVariable, Location, Type, TypeKind};
+use crate::read::inspect::Scene;
+use crate::read::unwind::FrameState;
+
+const MAX_FRAMES: usize = 8;
+
+pub struct Pointer {
+    pub name: String,
+    pub address: u64,
+    pub target: Type,
+}
+
+fn pointer(scene: &Scene, state: &FrameState, variable: LocalVariable) -> Option<Pointer> {
+    let load = |base: Option<u64>, offset| scene.memory.read_u64(base?.wrapping_add_signed(offset)).ok();
+    let address = match variable.location {
+        Location::Register(number) => state.registers.get(number),
+        Location::AtRegister { register, offset } => load(state.registers.get(register), offset),
+        Location::AtCfa(offset) => load(state.cfa, offset),
+        Location::Other => None,
+    };
+    Pointer::new(variable, address?)
+}
+
+/// The pointer in an expression such as `timer->next`, if that fits an object at `object`. By the time of the fault
+/// the pointer's own register may have been reused.
+pub fn behind(scene: &Scene, holder: &Holder, object: u64) -> Option<Pointer> {
+    let (module, address) = (scene.image.module_at(holder.code_address)?, holder.address?);
+    let variables = module.variables_at(module.file_address(holder.code_address)).into_iter();
+    let mut pointers = variables.filter_map(|variable| Pointer::new(variable, object));
+    pointers.find(|pointer| holder.expression.is_some() && pointer.member_at(address) == holder.expression)
+}
+
+/// Innermost first. `thread` is an index among the process's threads. The C library's frames are passed over.
+pub fn of_thread(scene: &Scene, thread: usize) -> Vec<Pointer> {
+    let unwound = &scene.stacks[thread];
+    let frames = unwound.stack.frames.iter().zip(&unwound.states).filter_map(|(frame, state)| {
+        let module =
+            scene.image.module_at(frame.code_address()).filter(|module| !module.name().starts_with("libc."))?;
+        Some((module.variables_at(module.file_address(frame.code_address())), state))
+    });
+    let of_frame = |(variables, state): (Vec<LocalVariable>, _)| {
+        variables.into_iter().filter_map(move |variable| pointer(scene, state, variable))
+    };
+    frames.take(MAX_FRAMES).flat_map(of_frame).collect()
+}
+
+impl Pointer {
+    fn new(variable: LocalVariable, address: u64) -> Option<Self> {
+        let target = variable.of_type.target().filter(|_| *variable.of_type.kind() == TypeKind::Pointer)?;
+        Some(Self { name: variable.name, address, target })
+    }
+
+    /// Such as `account->lock`, if a member of what it points to is at `address`.
+    pub fn member_at(&self, address: u64) -> Option<String> {
+        let (path, _) = self.target.field_at(address.checked_sub(self.address)?)?;
+        Some(format!("{}->{}", self.name, path.strip_prefix('.')?))
+    }
+}

@@ -1,0 +1,108 @@
+//! The blocks in which the recorder keeps its history.
+
+use zerocopy::FromBytes;
+
+use crate::format::ring::Thread;
+use crate::format::ring::history::{
+    ACT_BITS, Act, CHANGES, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC, ProcessHistory, SIGNALS_OFFSET,
+    STACKS, STACKS_OFFSET, Site, Stack, TAG_SHIFT, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, address_in,
+    slot_for,
+};
+use crate::model::inspection::history::Deed;
+use crate::read::inspect::Scene;
+
+pub struct Record<'a> {
+    pub scene: &'a Scene<'a>,
+    pub process: ProcessHistory,
+    pub threads: Vec<ThreadRecord<'a>>,
+    /// Whether some thread's history is gone, or cannot be read.
+    pub lacks_threads: bool,
+}
+
+pub struct ThreadRecord<'a> {
+    pub block: &'a Thread,
+    pub address: u64,
+    pub history: ThreadHistory,
+}
+
+impl<'a> Record<'a> {
+    pub fn read(scene: &'a Scene<'a>) -> Option<Self> {
+        let roots = scene.history?;
+        let process: ProcessHistory = scene.memory.read_as(roots.address).ok()?;
+        if process.header.magic != MAGIC || process.header.address != roots.address {
+            return None;
+        }
+        let (mut threads, mut lacks_threads) = (Vec::new(), roots.has_forgotten_threads);
+        for block in roots.threads.iter().filter(|block| block.history_offset != 0) {
+            let address = block.header.address.wrapping_add(block.history_offset.into());
+            match scene.memory.read_as::<ThreadHistory>(address) {
+                Ok(history) if history.started_ticks == block.started_ticks => {
+                    threads.push(ThreadRecord { block, address, history });
+                }
+                Ok(_) => {}
+                Err(_) => lacks_threads = true,
+            }
+        }
+        Some(Self { scene, process, threads, lacks_threads })
+    }
+
+    /// A live thread goes before an exited one whose tid it was given.
+    pub fn thread(&self, tid: u32) -> Option<&ThreadRecord<'a>> {
+        let namesakes = self.threads.iter().filter(|thread| thread.block.tid == tid);
+        namesakes.max_by_key(|thread| thread.block.started_ticks)
+    }
+
+    fn entry<T: FromBytes>(&self, table: usize, index: usize) -> Option<T> {
+        let offset = table + index * size_of::<T>();
+        self.scene.memory.read_as(self.process.header.address.wrapping_add(offset as u64)).ok()
+    }
+
+    pub fn deed(&self, tid: u32, site: Site) -> Deed {
+        let index = (site.callers >> TAG_SHIFT) as usize % STACKS;
+        let functions = self.entry::<Stack>(STACKS_OFFSET, index).into_iter().flat_map(|stack| stack.functions);
+        let return_address = address_in(site.callers);
+        Deed {
+            tid,
+            ticks: site.ticks & !IS_ESTIMATE,
+            tail_caller: super::code::function_called_before(self.scene, return_address),
+            call: return_address.wrapping_sub(1),
+            open_calls: functions.filter(|&address| address != 0).collect(),
+        }
+    }
+
+    fn act(&self, table: usize, object: u64) -> Option<Deed> {
+        let act: Act = self.entry(table, slot_for(object, ACT_BITS))?;
+        (act.object == object).then(|| self.deed(act.tid, act.site))
+    }
+
+    pub fn throw_of(&self, exception: u64) -> Option<Deed> {
+        self.act(THROWS_OFFSET, exception)
+    }
+
+    pub fn last_signal_of(&self, condition: u64) -> Option<Deed> {
+        self.act(SIGNALS_OFFSET, condition)
+    }
+
+    /// The latest first.
+    fn changes(&self, table: usize, count: u64) -> Vec<LibraryCall> {
+        let indices = (count.saturating_sub(CHANGES as u64)..count).rev().map(|number| number as usize % CHANGES);
+        indices
+            .filter_map(|index| self.entry::<LibraryCall>(table, index))
+            .filter(|call| call.site.ticks != 0)
+            .collect()
+    }
+
+    pub fn unmappings(&self) -> Vec<LibraryCall> {
+        self.changes(UNMAPPINGS_OFFSET, self.process.unmapping_count)
+    }
+
+    pub fn file_changes(&self) -> Vec<LibraryCall> {
+        self.changes(FILE_CHANGES_OFFSET, self.process.file_change_count)
+    }
+}
+
+impl ThreadRecord<'_> {
+    pub fn failures(&self) -> impl Iterator<Item = &LibraryCall> {
+        self.history.failures.iter().take(self.history.failure_count as usize).filter(|call| call.site.ticks != 0)
+    }
+}

@@ -1,0 +1,86 @@
+/* Library calls that fail or take memory away, with and without a bearing on the crash. */
+#include "cases.h"
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+
+static FILE *volatile journal;
+static char *volatile pages, *volatile no_text;
+static int file;
+
+FN static void open_journal(void) { journal = fopen("missing/journal.log", "a"); WORK(); }
+FN static void append(void) { fprintf(journal, "%d\n", sink); WORK(); }
+FN static void stream(void) { in_thread("setup", open_journal); churn(100); append(); WORK(); }
+
+FN static void warned_only(void) {
+    DIR *spool = opendir("missing/spool");
+    if (!spool) WORK(), puts("no spool");
+    kept = readdir(spool);
+}
+
+FN static void variable(void) { sink = strlen(getenv("NO_SUCH_HOME")); }
+
+FN static void memory(void) {
+    volatile size_t size = (size_t)1 << 60;
+    volatile char *table = malloc(size);
+    table[16] = 1;
+}
+
+FN static void map_table(void) {
+    pages = mmap(NULL, 8192, PROT_READ, MAP_SHARED, open("missing/table.bin", O_RDONLY), 0);
+    if (!pages) exit(1);
+}
+FN static int byte_at(const char *start, long offset) { return start[offset]; }
+FN static void mapping(void) { map_table(); sink = byte_at(pages, 100); }
+
+FN static void symbol(void) {
+    void (*hook)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, "no_such_hook");
+    hook();
+    WORK();
+}
+
+FN static void map_segment(void) {
+    file = open("segment.dat", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    sink = ftruncate(file, 1 << 18);
+    pages = mmap(NULL, 1 << 18, PROT_READ, MAP_SHARED, file, 0);
+}
+FN static void release_segment(void) { munmap(pages, 1 << 18); WORK(); }
+FN static void unmapped(void) { map_segment(); in_thread("cleaner", release_segment); sink = byte_at(pages, 70000); }
+
+FN static void trim(void) { sink = ftruncate(file, 100); }
+FN static void trim_other(void) { sink = ftruncate(open("other.dat", O_RDWR | O_CREAT, 0600), 0); }
+FN static void truncated(void) { map_segment(); trim(); trim_other(); sink = byte_at(pages, 70000); }
+
+FN static void rewrite(void) { kept = fopen("segment.dat", "w"); }
+FN static void reopened(void) { map_segment(); rewrite(); sink = byte_at(pages, 70000); }
+
+static void *plugin;
+FN static void unload(void) { dlclose(plugin); WORK(); }
+FN static void unloaded(void) {
+    plugin = dlopen("./codec.so", RTLD_NOW);
+    int (*decode)(void) = (int (*)(void))dlsym(plugin, "decode");
+    unload();
+    sink = decode();
+}
+
+/* The rest owe nothing to the calls before them. */
+
+FN static void load_extras(void) { FILE *extras = fopen("missing/extras.conf", "r"); if (extras) fclose(extras); WORK(); }
+FN static void handled(void) { load_extras(); append(); WORK(); }
+
+static const char *volatile editor;
+FN static void unrelated_variable(void) { editor = getenv("NO_SUCH_EDITOR"); sink = strlen(no_text); }
+FN static void unrelated_stream(void) { open_journal(); sink = byte_at(no_text, 8); }
+FN static void unrelated_mapping(void) { map_table(); sink = byte_at(no_text, 100); }
+
+FN static void truncated_by_another_process(void) {
+    map_segment();
+    trim_other();
+    sink = system(": >segment.dat");
+    sink = byte_at(pages, 70000);
+}
+
+MAIN(CASE(stream), CASE(warned_only), CASE(variable), CASE(memory), CASE(mapping), CASE(symbol), CASE(unmapped), CASE(truncated),
+     CASE(reopened), CASE(unloaded), CASE(handled), CASE(unrelated_variable), CASE(unrelated_stream), CASE(unrelated_mapping),
+     CASE(truncated_by_another_process))

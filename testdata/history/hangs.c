@@ -1,0 +1,75 @@
+/* Threads that wait for ever, and healthy ones that only look like them. Each case prints when all its threads exist. */
+#include "cases.h"
+
+static pthread_mutex_t ledger = PTHREAD_MUTEX_INITIALIZER;
+static struct account { long cents; pthread_mutex_t lock; } savings = {0, PTHREAD_MUTEX_INITIALIZER};
+static pthread_rwlock_t catalogue = PTHREAD_RWLOCK_INITIALIZER;
+static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
+static pthread_barrier_t both;
+static volatile int is_closed = 1, orders;
+
+FN static void announce(void) { puts("ready"); fflush(stdout); }
+FN static void meet(void) { pthread_barrier_wait(&both); WORK(); }
+FN static void against(const char *name, void (*run)(void)) { pthread_barrier_init(&both, NULL, 2); start_job(name, run, 1); announce(); }
+
+FN static void post_interest(void) { pthread_mutex_lock(&savings.lock); WORK(); }
+FN static void post_entry(void) { pthread_mutex_lock(&ledger); WORK(); }
+FN static void accrue(void) { pthread_mutex_lock(&savings.lock); meet(); post_entry(); WORK(); }
+FN static void audit(void) { pthread_mutex_lock(&ledger); meet(); post_interest(); WORK(); }
+FN static void two_mutexes(void) { against("interest", accrue); audit(); WORK(); }
+
+static struct account *volatile joint;
+FN static void debit(struct account *account) { pthread_mutex_lock(&account->lock); account->cents--; }
+FN static void on_heap(void) { joint = calloc(1, sizeof *joint); announce(); debit(joint); debit(joint); WORK(); }
+
+FN static void browse(void) { pthread_rwlock_rdlock(&catalogue); meet(); post_entry(); WORK(); }
+FN static void reprice(void) { pthread_mutex_lock(&ledger); meet(); pthread_rwlock_wrlock(&catalogue); WORK(); }
+FN static void reader_and_writer(void) { against("browser", browse); reprice(); WORK(); }
+
+FN static void joining(void) {
+    pthread_mutex_lock(&ledger);
+    pthread_t clerk = start_job("clerk", post_entry, 0);
+    announce();
+    pthread_join(clerk, NULL);
+    WORK();
+}
+
+FN static void close_day(void) {
+    pthread_mutex_lock(&ledger);
+    if (is_closed) { WORK(); return; }
+    pthread_mutex_unlock(&ledger);
+    WORK();
+}
+FN static void early_return(void) { in_thread("closer", close_day); announce(); post_entry(); WORK(); }
+FN static void owner_exited(void) { pthread_join(start_job("closer", close_day, 0), NULL); announce(); post_entry(); WORK(); }
+
+FN static void peek(void) { pthread_rwlock_rdlock(&catalogue); WORK(); }
+FN static void reader_left(void) { in_thread("peeker", peek); announce(); pthread_rwlock_wrlock(&catalogue); WORK(); }
+
+FN static void open_doors(void) { pthread_mutex_lock(&ledger); is_closed = 0; pthread_cond_broadcast(&opened); pthread_mutex_unlock(&ledger); WORK(); }
+FN static void wait_for_doors(void) { pthread_mutex_lock(&ledger); pthread_cond_wait(&opened, &ledger); pthread_mutex_unlock(&ledger); WORK(); }
+FN static void signal_too_early(void) { in_thread("porter", open_doors); announce(); wait_for_doors(); WORK(); }
+
+/* The rest are healthy, although no thread runs. */
+
+FN static void place_order(void) { pthread_mutex_lock(&ledger); orders++; pthread_cond_signal(&opened); pthread_mutex_unlock(&ledger); WORK(); }
+FN static void serve(void) {
+    for (;;) {
+        pthread_mutex_lock(&ledger);
+        while (!orders) pthread_cond_wait(&opened, &ledger);
+        orders--;
+        pthread_mutex_unlock(&ledger);
+    }
+}
+FN static void idle_worker(void) { in_thread("customer", place_order); announce(); serve(); }
+FN static void nothing_to_do(void) { in_thread("porter", open_doors); announce(); serve(); }
+
+FN static void stocktake(void) { pthread_mutex_lock(&ledger); meet(); pause(); pthread_mutex_unlock(&ledger); WORK(); }
+FN static void long_hold(void) { against("counter", stocktake); meet(); post_entry(); WORK(); }
+
+FN static void lock_ledger(void) { pthread_mutex_lock(&ledger); WORK(); }
+FN static void back_up(void) { lock_ledger(); meet(); pause(); pthread_mutex_unlock(&ledger); WORK(); }
+FN static void hold_through_helper(void) { against("backup", back_up); meet(); post_entry(); WORK(); }
+
+MAIN(CASE(two_mutexes), CASE(on_heap), CASE(reader_and_writer), CASE(joining), CASE(early_return), CASE(owner_exited), CASE(reader_left),
+     CASE(signal_too_early), CASE(idle_worker), CASE(nothing_to_do), CASE(long_hold), CASE(hold_through_helper))

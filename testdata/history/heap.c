@@ -1,0 +1,144 @@
+/* Misuses of freed blocks, and crashes that only look like them. */
+#include "cases.h"
+#include <dlfcn.h>
+
+struct price { long cents; };
+struct item {
+    struct item *next;
+    struct price *price;
+    char label[24];
+    struct price *discount;
+};
+static struct price price = {5};
+static struct item *volatile item, *volatile others[3];
+static char *volatile text;
+
+FN static struct item *stock_item(void) {
+    struct item *made = calloc(1, sizeof *made);
+    made->price = made->discount = &price;
+    return made;
+}
+FN static void sell_out(void) { free(item); WORK(); }
+FN static void recall(int index) { free(others[index]); WORK(); }
+FN static void write_off(void) { free(item); WORK(); }
+FN static long cents_of(struct item *of) { return of->price->cents + of->label[0]; }
+FN static long next_cents(struct item *of) { return of->next->price->cents + of->label[0]; }
+FN static long discount_of(struct item *of) { return of->discount->cents + of->label[0]; }
+
+FN static void close_shop(void) { recall(0); sell_out(); recall(1); recall(2); WORK(); }
+
+FN static void other_thread(void) {
+    for (int i = 0; i < 3; i++) others[i] = stock_item();
+    item = stock_item();
+    in_thread("closer", close_shop);
+    churn(100);
+    sink = cents_of(item);
+}
+
+FN static void long_ago(void) {
+    static void *volatile blocks[10000];
+    item = stock_item();
+    sell_out();
+    for (int i = 0; i < 10000; i++) blocks[i] = malloc(200);
+    for (int i = 0; i < 10000; i++) free(blocks[i]);
+    sink = cents_of(item);
+}
+
+FN static void allocation_forgotten(void) {
+    item = stock_item();
+    churn(30000);
+    sell_out();
+    sink = cents_of(item);
+}
+
+FN static void retire(void) { item->discount = NULL; sell_out(); WORK(); }
+FN static void cleared_field(void) { item = stock_item(); retire(); sink = discount_of(item); }
+
+FN static void drop_last(void) { free(item); }
+FN static void tail_call(void) { item = stock_item(); drop_last(); sink = cents_of(item); }
+
+/* The linker gives a function whose address is taken another kind of stub. */
+#ifdef TAKES_ADDRESS
+void (*volatile disposer)(void *);
+FN void choose_disposer(void) { disposer = free; }
+#endif
+
+FN static void grow(void) { kept = realloc(item, 4000); WORK(); }
+FN static void moved(void) { item = stock_item(); others[0] = stock_item(); grow(); sink = cents_of(item); }
+
+FN static void load_atlas(void) { text = malloc(40 << 20); }
+FN static void drop_atlas(void) { free(text); WORK(); }
+FN static void paint(char *atlas) { atlas[30 << 20] = 1; }
+FN static void large(void) { load_atlas(); drop_atlas(); paint(text); WORK(); }
+
+FN static void note_address(void) { text = strdup("12 Long Acre, Covent Garden, London WC2E 9LH"); }
+FN static void reused(void) { item = stock_item(); sell_out(); note_address(); churn(10); sink = cents_of(item); }
+
+struct sample { double values[7]; };
+FN static void measure(void) {
+    struct sample *sample = kept = malloc(sizeof *sample);
+    for (int i = 0; i < 7; i++) sample->values[i] = 1.5;
+}
+FN static void reused_by_struct(void) { item = stock_item(); sell_out(); measure(); sink = cents_of(item); }
+
+FN static void twice(void) { item = stock_item(); sell_out(); churn(10000); write_off(); WORK(); }
+FN static void twice_in_a_row(void) { item = stock_item(); sell_out(); sell_out(); WORK(); }
+
+FN static void twice_by_jump(void) { item = stock_item(); sell_out(); drop_last(); WORK(); }
+
+FN static void twice_merged(void) {
+    others[0] = malloc(5000), item = malloc(5000), kept = malloc(5000);
+    sell_out();
+    write_off();
+    WORK();
+}
+
+static FILE *volatile stream;
+FN static void close_log(void) { fclose(stream); WORK(); }
+FN static void closed_twice(void) { stream = fopen("/dev/null", "w"); close_log(); fclose(stream); WORK(); }
+
+/* The rest are innocent of using freed memory. */
+
+FN static void handed_out_unseen(void) {
+    void *(*allocate)(size_t) = (void *(*)(size_t))dlsym(RTLD_DEFAULT, "malloc");
+    item = stock_item();
+    sell_out();
+    item = memset(allocate(sizeof *item), 0, sizeof *item);
+    sink = cents_of(item);
+}
+
+FN static void handed_out_by_libc(void) {
+    item = stock_item();
+    sell_out();
+    item = memset(strdup("12 Long Acre, Covent Garden, London WC2E 9LH"), 0, 40);
+    sink = cents_of(item);
+}
+
+FN static long drop_and_go_on(struct item *first) {
+    struct price *discount = first->discount;
+    free(first);
+    return discount->cents + (long)first;
+}
+FN static void read_before_free(void) { item = stock_item(); item->discount = NULL; sink = drop_and_go_on(item); }
+
+FN static void overrun_in_recycled_block(void) {
+    note_address();
+    free(text);
+    item = malloc(sizeof *item);
+    item->next = item, item->price = &price;
+    text = item->label;
+    strcpy(text, "a label that is much too long..");
+    sink = discount_of(item);
+}
+
+FN static void uninitialised(void) { note_address(); free(text); item = malloc(sizeof *item); sink = discount_of(item); }
+
+FN static void bad_first_free(void) { item = stock_item(); item = (struct item *)item->label; write_off(); WORK(); }
+
+FN static void stale_bystander(void) { others[0] = stock_item(); item = stock_item(); recall(0); sink = next_cents(item); }
+
+MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleared_field), CASE(tail_call), CASE(moved),
+     CASE(large), CASE(reused), CASE(reused_by_struct), CASE(twice), CASE(twice_in_a_row), CASE(twice_by_jump),
+     CASE(twice_merged), CASE(closed_twice),
+     CASE(handed_out_unseen), CASE(handed_out_by_libc), CASE(read_before_free), CASE(overrun_in_recycled_block),
+     CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander))

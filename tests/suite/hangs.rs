@@ -1,0 +1,69 @@
+//! Why a process hangs, and that a healthy one is left in peace.
+
+use crate::harness::Sandbox;
+use crate::history::{Expected, complaint};
+
+const CASES: &[Expected] = &[
+    (
+        "two_mutexes",
+        "deadlock certain",
+        &[
+            "post_interest (called by audit)",
+            "`savings.lock`, which thread",
+            "\"interest\" took in accrue",
+            "`ledger`",
+            "took in audit",
+        ],
+    ),
+    ("on_heap", "deadlock certain", &["the mutex `account->lock`, which that same thread took in debit"]),
+    (
+        "reader_and_writer",
+        "deadlock certain",
+        &["waits to write under the read-write lock `catalogue`", "took in browse"],
+    ),
+    (
+        "joining",
+        "deadlock certain",
+        &["waits for the exit of thread", "\"clerk\" waits for the mutex `ledger`", "took in joining"],
+    ),
+    (
+        "early_return",
+        "unreleased_lock suspect",
+        &["post_entry", "`ledger`", "\"closer\"", "close_day has returned without"],
+    ),
+    ("owner_exited", "unreleased_lock certain", &["`ledger`", "taken by close_day", "exited without releasing"]),
+    ("reader_left", "unreleased_lock suspect", &["`catalogue`", "peek has returned without"]),
+    ("signal_too_early", "lost_wake_up suspect", &["wait_for_doors", "`opened`", "open_doors", "\"porter\""]),
+    ("idle_worker", "", &[]),
+    ("nothing_to_do", "", &[]),
+    ("long_hold", "", &[]),
+    ("hold_through_helper", "", &[]),
+];
+
+#[track_caller]
+fn check(sandbox: &Sandbox, cases: &[Expected]) {
+    let attach = |case: &Expected| {
+        let (running, _) = sandbox.start(&format!("./program {}", case.0), "ready");
+        running.await_standstill();
+        complaint(sandbox, &format!("attach {}", running.pid()), case)
+    };
+    let complaints: String = cases.iter().filter_map(attach).collect();
+    assert!(complaints.is_empty(), "{complaints}");
+}
+
+#[test]
+fn hangs_and_healthy_waits() {
+    for compiler in ["gcc", "clang"] {
+        check(&Sandbox::with_program(compiler, "history/hangs.c"), CASES);
+    }
+}
+
+#[test]
+fn a_deadlock_needs_no_recorder() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g $DATA/history/hangs.c -o program");
+    check(
+        &sandbox,
+        &[("two_mutexes", "deadlock certain", &["post_entry", "`ledger`", "`savings.lock`", "\"interest\" holds"])],
+    );
+}

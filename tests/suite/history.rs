@@ -1,0 +1,198 @@
+//! Causes that lie off the crashing stack: frees, throws, failed calls, and memory that was taken away.
+
+use serde_json::Value;
+
+use crate::harness::{Sandbox, assert_mentions};
+
+/// The kinds of finding that rest on the recorder's history.
+const KINDS: &str = "use_after_free double_free unloaded_library unmapped_memory truncated_file failed_call throw_site \
+                     deadlock unreleased_lock lost_wake_up";
+
+/// A case of a program in testdata/history, its one finding's kind and certainty, and parts of the message.
+/// An empty kind means that there must be no finding.
+pub type Expected = (&'static str, &'static str, &'static [&'static str]);
+
+const HEAP: &[Expected] = &[
+    (
+        "other_thread",
+        "use_after_free certain",
+        &[
+            "cents_of read `of->price` from a block of 48 bytes",
+            "sell_out (called by close_shop)",
+            "\"closer\"",
+            "stock_item",
+        ],
+    ),
+    ("long_ago", "use_after_free certain", &["freed by sell_out (called by long_ago)", "stock_item"]),
+    ("allocation_forgotten", "use_after_free certain", &["from a block that had been freed", "sell_out"]),
+    ("cleared_field", "use_after_free certain", &["`of->discount`", "sell_out (called by retire)"]),
+    ("tail_call", "use_after_free certain", &["freed by drop_last (called by tail_call)"]),
+    ("moved", "use_after_free certain", &["a realloc that moved it, by grow"]),
+    (
+        "large",
+        "use_after_free certain",
+        &["paint wrote at offset 31457280 of a block of about 40960 KiB", "drop_atlas"],
+    ),
+    (
+        "reused",
+        "use_after_free suspect",
+        &["\"12 Long Acre", "note_address (called by reused) has allocated", "freed by sell_out"],
+    ),
+    (
+        "reused_by_struct",
+        "use_after_free suspect",
+        &["measure (called by reused_by_struct) has allocated", "a block of 48 bytes", "freed by sell_out"],
+    ),
+    ("twice", "double_free certain", &["write_off (called by twice) made a double free", "by sell_out", "stock_item"]),
+    ("twice_in_a_row", "double_free certain", &["sell_out (called by twice_in_a_row) made", "by sell_out"]),
+    ("twice_by_jump", "double_free certain", &["twice_by_jump", "made a double free", "by sell_out"]),
+    ("twice_merged", "double_free certain", &["write_off", "a block of 5000 bytes", "by sell_out"]),
+    ("closed_twice", "double_free certain", &["closed_twice", "by close_log"]),
+    ("handed_out_unseen", "", &[]),
+    ("handed_out_by_libc", "", &[]),
+    ("read_before_free", "", &[]),
+    ("overrun_in_recycled_block", "", &[]),
+    ("uninitialised", "", &[]),
+    ("bad_first_free", "", &[]),
+    ("stale_bystander", "", &[]),
+];
+
+const OBJECTS: &[Expected] = &[
+    ("deleted", "use_after_free certain", &["count_corners", "a block of 16 bytes", "deleted by", "erase", "draw"]),
+    ("deleted_twice", "double_free certain", &["deleted_twice", "a block of 36 bytes", "deleted by clear_row"]),
+    ("invalidated", "use_after_free certain", &["count_corners", "deleted by add_square"]),
+    ("through_future", "throw_site certain", &["in through_future", "first thrown by parse_width"]),
+    ("from_library", "throw_site certain", &["first thrown by pick_square"]),
+    ("never_thrown", "throw_site certain", &["first thrown by give_up"]),
+    ("thrown_here", "", &[]),
+];
+
+const CALLS: &[Expected] = &[
+    (
+        "stream",
+        "failed_call suspect",
+        &["fopen(\"missing/journal.log\") failed with ENOENT", "open_journal", "\"setup\"", "append"],
+    ),
+    ("warned_only", "failed_call suspect", &["opendir(\"missing/spool\") failed with ENOENT"]),
+    ("variable", "failed_call suspect", &["getenv(\"NO_SUCH_HOME\") returned null"]),
+    ("memory", "failed_call suspect", &["malloc of 1152921504606846976 bytes failed with ENOMEM"]),
+    ("mapping", "failed_call suspect", &["open(\"missing/table.bin\") failed with ENOENT", "EBADF", "MAP_FAILED"]),
+    ("symbol", "failed_call suspect", &["dlsym(\"no_such_hook\") returned null"]),
+    ("unmapped", "unmapped_memory certain", &["262144 bytes of segment.dat", "release_segment", "\"cleaner\""]),
+    ("truncated", "truncated_file certain", &["segment.dat", "to 100 bytes with ftruncate by trim ("]),
+    ("reopened", "truncated_file certain", &["segment.dat", "to 0 bytes with fopen by rewrite"]),
+    ("unloaded", "unloaded_library certain", &["codec.so", "with dlclose by unload ("]),
+    ("handled", "", &[]),
+    ("unrelated_variable", "", &[]),
+    ("unrelated_stream", "", &[]),
+    ("unrelated_mapping", "", &[]),
+    ("truncated_by_another_process", "", &[]),
+];
+
+fn findings(sandbox: &Sandbox, command: &str) -> Vec<Value> {
+    let report: Value = serde_json::from_str(&sandbox.run(&format!("coretrace {command} --json -o t.txt"))).unwrap();
+    let is_of_history = |finding: &&Value| KINDS.split(' ').any(|kind| finding["kind"] == kind);
+    report["findings"].as_array().unwrap().iter().filter(is_of_history).cloned().collect()
+}
+
+/// What is wrong with the findings of a command, if anything.
+pub fn complaint(sandbox: &Sandbox, command: &str, (case, verdict, parts): &Expected) -> Option<String> {
+    let found = findings(sandbox, command);
+    let text = |key: &str| found.iter().map(|finding| finding[key].as_str().unwrap()).collect::<Vec<_>>().join(" | ");
+    let (actual, message) = (format!("{} {}", text("kind"), text("certainty")), text("message"));
+    let is_right = actual.trim() == *verdict && parts.iter().all(|part| message.contains(part));
+    (!is_right).then(|| format!("{case}: expected {verdict} {parts:?}, got {actual}: {message}\n"))
+}
+
+#[track_caller]
+fn check(sandbox: &Sandbox, before: &str, cases: &[Expected]) {
+    let crash = |case: &Expected| {
+        sandbox.crash(&format!("{before}./program {}", case.0));
+        complaint(sandbox, "extract core", case)
+    };
+    let complaints: String = cases.iter().filter_map(crash).collect();
+    assert!(complaints.is_empty(), "{complaints}");
+}
+
+fn pick(cases: &[Expected], names: &[&str]) -> Vec<Expected> {
+    names.iter().map(|name| *cases.iter().find(|case| case.0 == *name).unwrap()).collect()
+}
+
+#[test]
+fn freed_blocks() {
+    for compiler in ["gcc", "clang"] {
+        check(&Sandbox::with_program(compiler, "history/heap.c"), "", HEAP);
+    }
+}
+
+#[test]
+fn objects_and_exceptions() {
+    for compiler in ["g++", "clang++"] {
+        check(&Sandbox::with_program(compiler, "history/objects.cpp"), "", OBJECTS);
+    }
+}
+
+#[test]
+fn library_calls() {
+    for compiler in ["gcc", "clang"] {
+        let sandbox = Sandbox::with_program(compiler, "history/calls.c");
+        sandbox.run("echo 'int decode(void) { return 1; }' | gcc -shared -fPIC -x c - -o codec.so");
+        check(&sandbox, "", CALLS);
+    }
+}
+
+#[test]
+fn every_way_of_linking() {
+    let ways = [
+        "gcc -Wl,-z,now",
+        "gcc -no-pie -DTAKES_ADDRESS",
+        "gcc -DTAKES_ADDRESS",
+        "gcc -DTAKES_ADDRESS -fcf-protection -Wl,-z,ibtplt",
+        "gcc -DTAKES_ADDRESS -fuse-ld=mold",
+        "gcc -DTAKES_ADDRESS -fuse-ld=lld",
+        "gcc -fuse-ld=gold -Wl,--hash-style=sysv",
+    ];
+    for way in ways {
+        println!("{way}");
+        check(&Sandbox::with_program(way, "history/heap.c"), "", &pick(HEAP, &["twice"]));
+    }
+}
+
+/// Their own state is not checked, so the finding is only a suspect.
+#[test]
+fn other_allocators() {
+    const CLEARED: Expected = ("cleared_field", "use_after_free suspect", &["by sell_out", "No later allocation"]);
+    let sandbox = Sandbox::with_program("gcc", "history/heap.c");
+    for allocator in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
+        let cases = [pick(HEAP, &["handed_out_by_libc"]), vec![CLEARED]].concat();
+        check(&sandbox, &format!("env LD_PRELOAD={allocator} "), &cases);
+    }
+    check(&Sandbox::with_program("musl-gcc", "history/heap.c"), "", &[CLEARED, ("handed_out_by_libc", "", &[])]);
+}
+
+#[test]
+fn evidence_has_the_thread_line_and_time_and_a_bundle_keeps_it() {
+    let sandbox = Sandbox::with_program("gcc", "history/heap.c");
+    sandbox.crash("./program other_thread");
+    let finding = findings(&sandbox, "extract core -o saved.ctb").remove(0);
+    let [used, freed, allocated] = [0, 1, 2].map(|index| &finding["evidence"][index]);
+    let source = sandbox.run("cat $DATA/history/heap.c");
+    let line = |clue: &Value| source.lines().nth(clue["line"].as_u64().unwrap() as usize - 1).unwrap();
+    assert_mentions(line(freed), &["sell_out(void)"]);
+    assert_mentions(line(allocated), &["made = calloc"]);
+    assert!(freed["tid"] != used["tid"] && allocated["tid"] == used["tid"], "{finding}");
+    assert!([allocated, freed, used].map(|clue| clue["time_ns"].as_i64().unwrap()).is_sorted_by(|a, b| a < b));
+    assert_eq!(findings(&sandbox, "extract saved.ctb"), [finding]);
+
+    sandbox.crash("./program reused");
+    findings(&sandbox, "extract core -o saved.ctb");
+    for command in ["extract saved.ctb", "extract core --no-values"] {
+        let message = findings(&sandbox, command)[0]["message"].to_string();
+        assert!(message.contains("sell_out") && !message.contains("Acre"), "{message}");
+    }
+}
+
+#[test]
+fn the_setting_turns_it_off() {
+    check(&Sandbox::with_program("gcc", "history/heap.c"), "env CORETRACE_HISTORY=0 ", &[("twice", "", &[])]);
+}
