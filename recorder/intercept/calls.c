@@ -11,12 +11,6 @@
 #define INLINED_CALLS_SHARE_FRAMES 1
 #endif
 
-/* Null if the thread's calls are not recorded. */
-IN_HOOK static inline struct coretrace_thread *recorded_thread(void) {
-    struct coretrace_thread *thread = coretrace_this_thread();
-    return thread && !thread->is_ignored ? thread : NULL;
-}
-
 IN_HOOK static inline struct coretrace_frame *innermost(struct coretrace_thread *thread) { return &thread->frames[coretrace_depth(thread)]; }
 
 #ifdef __x86_64__
@@ -51,14 +45,26 @@ IN_HOOK static inline uint64_t reach_of_target(const struct coretrace_frame *jum
     uint32_t distance = (uint32_t)return_address_at(sp) - jumped->return_address;
     return distance + SAME_FUNCTION < 2 * SAME_FUNCTION ? UINT64_MAX : sp;
 }
+
+IN_HOOK static inline void keep_return_address(struct coretrace_thread *thread, uint64_t sp) {
+    innermost(thread)->return_address = (uint32_t)return_address_at(sp);
+}
 #else
+static inline bool is_signal_handler(uint64_t sp) { return (void)sp, false; }
+static inline void keep_return_address(struct coretrace_thread *thread, uint64_t sp) { (void)thread, (void)sp; }
 static inline void locate_signal_stack(struct coretrace_thread *thread, uint64_t sp) { (void)thread, (void)sp; }
 static inline uint64_t reach_of_target(const struct coretrace_frame *jumped, uint64_t sp) { return (void)jumped, sp; }
 #endif
 
+IN_HOOK static inline void end_unseen_calls(struct coretrace_thread *thread, uint64_t sp) {
+    if (coretrace_may_end_unseen(innermost(thread)) && !is_signal_handler(sp)) coretrace_end_unseen_calls(thread, sp);
+}
+
 IN_HOOK static inline void enter(struct coretrace_thread *thread, uint64_t address, uint64_t sp) {
+    end_unseen_calls(thread, sp);
     while (coretrace_has_jumped(innermost(thread))) {
         coretrace_end_finished_jumps(thread, reach_of_target(innermost(thread), sp));
+        end_unseen_calls(thread, sp);
         uint64_t depth = coretrace_depth(thread);
         if (thread->frames[depth].sp <= sp) break;
         if (coretrace_push_at(thread, depth, address, sp, coretrace_stamp(thread))) return;
@@ -72,10 +78,11 @@ IN_HOOK static inline void enter(struct coretrace_thread *thread, uint64_t addre
 }
 
 IN_HOOK void coretrace_enter(uint64_t address, uint64_t sp) {
-    struct coretrace_thread *thread = recorded_thread();
+    struct coretrace_thread *thread = coretrace_recorded_thread();
     if (!thread) return;
     coretrace_count(address);
     enter(thread, address, sp);
+    keep_return_address(thread, sp);
 }
 
 IN_HOOK static inline bool is_frame_of(const struct coretrace_frame *frame, uint64_t address, uint64_t sp) {
@@ -124,7 +131,7 @@ IN_HOOK static inline void leave(struct coretrace_thread *thread, uint64_t addre
 }
 
 IN_HOOK void coretrace_exit(uint64_t address, uint64_t sp) {
-    struct coretrace_thread *thread = recorded_thread();
+    struct coretrace_thread *thread = coretrace_recorded_thread();
     if (thread) leave(thread, address, sp, CORETRACE_EXIT);
 }
 
@@ -140,11 +147,16 @@ void coretrace_prepare_for_tail_calls(void) {
     coretrace_has_return_thunk = __x86_return_thunk;
 }
 
+IN_HOOK void coretrace_enter_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint) {
+    if (!coretrace_enter_target(thread, address, sp, return_address_at(sp), fingerprint)) enter(thread, address, sp);
+    keep_return_address(thread, sp);
+}
+
 IN_HOOK void coretrace_enter_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint) {
-    struct coretrace_thread *thread = recorded_thread();
+    struct coretrace_thread *thread = coretrace_recorded_thread();
     if (!thread) return;
     coretrace_count(address);
-    if (!coretrace_enter_target(thread, address, sp, return_address_at(sp), fingerprint)) enter(thread, address, sp);
+    coretrace_enter_call(thread, address, sp, fingerprint);
 }
 
 IN_HOOK static inline bool is_tail_call(const uint8_t *code) {
@@ -165,7 +177,6 @@ IN_HOOK static inline bool is_thunk(struct coretrace_thread *thread, const uint8
 }
 
 IN_HOOK static inline void jump(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint) {
-    if (is_thunk(thread, (const uint8_t *)address, sp)) return;
     /* The hook that a signal interrupted expects to find the shadow stack as it left it, so a handler ends at once. */
     if (coretrace_depth(thread) >= CORETRACE_MAX_DEPTH || is_signal_handler(sp)) return leave(thread, address, sp, CORETRACE_JUMP);
     if (!return_to(thread, address, sp)) return;
@@ -174,11 +185,16 @@ IN_HOOK static inline void jump(struct coretrace_thread *thread, uint64_t addres
     coretrace_forget_open_calls(thread);
 }
 
-IN_HOOK void coretrace_exit_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint) {
-    struct coretrace_thread *thread = recorded_thread();
-    if (!thread) return;
-    if (is_tail_call((const uint8_t *)address)) jump(thread, address, sp, fingerprint);
+IN_HOOK void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint, bool is_jump) {
+    if (is_jump) jump(thread, address, sp, fingerprint);
     else leave(thread, address, sp, CORETRACE_EXIT);
+}
+
+IN_HOOK void coretrace_exit_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint) {
+    struct coretrace_thread *thread = coretrace_recorded_thread();
+    if (!thread) return;
+    bool is_jump = is_tail_call((const uint8_t *)address);
+    if (!is_jump || !is_thunk(thread, (const uint8_t *)address, sp)) coretrace_leave_call(thread, address, sp, fingerprint, is_jump);
 }
 #else
 void coretrace_prepare_for_tail_calls(void) {}

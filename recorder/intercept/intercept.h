@@ -12,6 +12,8 @@ void coretrace_enter(uint64_t address, uint64_t sp);
 void coretrace_exit(uint64_t address, uint64_t sp);
 void coretrace_enter_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint);
 void coretrace_exit_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint);
+void coretrace_enter_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint);
+void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint, bool is_jump);
 void coretrace_prepare_for_tail_calls(void);
 
 /* counts.c */
@@ -21,10 +23,22 @@ void coretrace_count(uint64_t address);
 /* jumps.c */
 void coretrace_learn_jump_buffers(void);
 
+/* patched.c, for x86-64. The return address is at `sp` + 8. `address` is the function's first byte, or its second if
+   some of its exits could not be patched. `may_loop` says that a loop in it jumps back to its entry. `place` is where
+   the ret or the tail jump was. */
+void coretrace_enter_patched(uint64_t address, uint64_t sp, uint64_t fingerprint, bool may_end_unseen, bool may_loop);
+void coretrace_leave_patched(uint64_t address, uint64_t place, uint64_t sp, uint64_t fingerprint, bool is_jump);
+
 /* skip.c */
 void coretrace_skip_functions(const struct coretrace_module *module);
 
 #pragma GCC visibility pop
+
+/* Null if the thread's calls are not recorded. */
+IN_HOOK static inline struct coretrace_thread *coretrace_recorded_thread(void) {
+    struct coretrace_thread *thread = coretrace_this_thread();
+    return thread && !thread->is_ignored ? thread : NULL;
+}
 
 /* The linker's --wrap sends this module's calls here. Weak, so that a program's own wrapper wins. */
 #if defined(__GLIBC__) || defined(IN_SHARED_LIBRARY)

@@ -84,6 +84,15 @@ struct coretrace_sandbox {
     struct coretrace_instruction filters[FILTER_ROOM];
 };
 
+/* Switches the functions of one module off and on while other threads run them. The budget calls `begin`, `set` for
+   each function, and `end`, all under the lock. */
+struct coretrace_switcher {
+    bool (*begin)(struct coretrace_switcher *); /* Makes the code writable. If it refuses, nothing else is called. */
+    bool (*set)(struct coretrace_switcher *, uint64_t address, bool is_on); /* The address is that of the function's events. */
+    void (*end)(struct coretrace_switcher *);
+    uint64_t start, end_address;
+};
+
 /* Copies of different releases meet in one process, so this table and the settings only grow at their ends.
    Use CORETRACE_OWNER_HAS or CORETRACE_SETTINGS_HAVE before a field that the first release lacked. */
 struct coretrace_owner {
@@ -102,6 +111,7 @@ struct coretrace_owner {
     long (*confine)(enum coretrace_confinement how, const void *filter, long (*install)(void *), void *context);
     int (*lock_memory)(int flags, int (*real)(int));
     int (*set_signal_stack)(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *));
+    void (*list_switcher)(struct coretrace_switcher *switcher, bool is_listed);
 };
 
 struct coretrace_settings {

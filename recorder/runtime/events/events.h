@@ -28,6 +28,10 @@ bool coretrace_push_at(struct coretrace_thread *thread, uint64_t depth, uint64_t
 /* Ends the innermost calls that have jumped, unless the code that now runs at `sp` is under them. */
 void coretrace_end_finished_jumps(struct coretrace_thread *thread, uint64_t sp);
 
+/* unseen_ends.c */
+/* Ends the innermost calls that may return unseen, unless the code that now runs at `sp` is under them. */
+void coretrace_end_unseen_calls(struct coretrace_thread *thread, uint64_t sp);
+
 /* records.c */
 bool coretrace_write_record(struct coretrace_thread *thread, unsigned type, const void *bytes, size_t length, uint64_t ticks);
 
@@ -138,6 +142,33 @@ IN_HOOK static inline bool coretrace_has_jumped(const struct coretrace_frame *fr
 /* Whether the call below this one jumped to it. */
 IN_HOOK static inline bool coretrace_continues_chain(const struct coretrace_frame *frame) {
     return frame[-1].sp - 1 == frame->sp;
+}
+
+/* Two stacks lie further apart than this, since there is a guard page between them or some room left on one. */
+#define SAME_STACK 4096
+/* No other mapping comes this close to the top of the first thread's stack. */
+#define FIRST_STACK_ROOM (8 << 20)
+
+/* Whether a call's return address can be read without a fault from code at `sp`. A fiber's stack may have been unmapped. */
+IN_HOOK static inline bool coretrace_may_look_at(const struct coretrace_frame *frame, uint64_t sp) {
+    return sp < frame->sp && (frame->sp - sp < SAME_STACK || coretrace_first_stack_top - frame->sp < FIRST_STACK_ROOM);
+}
+
+IN_HOOK static inline bool coretrace_is_return_address_in_place(const struct coretrace_frame *frame) {
+    return *(const uint32_t *)((frame->sp + 15) & ~7ULL) == frame->return_address;
+}
+
+/* The assembly hooks leave `jump_offset` as an earlier call had it, so the sign of an unseen end is unique to its call. */
+IN_HOOK static inline int32_t coretrace_unseen_end_sign(const struct coretrace_frame *frame) {
+    return (int32_t)(uint32_t)(frame->word ^ frame->ticks ^ CORETRACE_THREAD_MAGIC);
+}
+
+IN_HOOK static inline bool coretrace_may_end_unseen(const struct coretrace_frame *frame) {
+    return frame->jump_offset == coretrace_unseen_end_sign(frame) && !coretrace_has_jumped(frame);
+}
+
+IN_HOOK static inline void coretrace_expect_unseen_end(struct coretrace_frame *frame) {
+    if (!coretrace_has_jumped(frame)) frame->jump_offset = coretrace_unseen_end_sign(frame);
 }
 
 /* Comes before anything that is charged to the open calls. Returns whether the innermost is still one that has jumped. */

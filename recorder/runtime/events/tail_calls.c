@@ -5,11 +5,6 @@
    still running, and ends the others at the last moment when they were known to be. */
 #include "events.h"
 
-/* Two stacks lie further apart than this, since there is a guard page between them or some room left on one. */
-#define SAME_STACK 4096
-/* No other mapping comes this close to the top of the first thread's stack. */
-#define FIRST_STACK_ROOM (8 << 20)
-
 uint64_t coretrace_first_stack_top;
 
 /* A sampled clock has to be read when that is due, whatever time is known for the event. */
@@ -39,12 +34,9 @@ IN_HOOK static inline void end_call(struct coretrace_thread *thread, uint64_t de
     if (change_depth(thread, depth, depth - 1) && depth - 1 < thread->paused_depth) thread->paused_depth = depth - 1;
 }
 
-/* The target runs for as long as the return address is in place and the stack is in use below it. The address is
-   looked at only where that cannot fault: a fiber's stack may have been unmapped. */
+/* The target runs for as long as the return address is in place and the stack is in use below it. */
 IN_HOOK static inline bool is_running(const struct coretrace_frame *frame, uint64_t sp) {
-    if (sp >= frame->sp) return false;
-    if (frame->sp - sp >= SAME_STACK && coretrace_first_stack_top - frame->sp >= FIRST_STACK_ROOM) return false;
-    return *(const uint32_t *)((frame->sp + 15) & ~7ULL) == frame->return_address;
+    return coretrace_may_look_at(frame, sp) && coretrace_is_return_address_in_place(frame);
 }
 
 IN_HOOK void coretrace_end_finished_jumps(struct coretrace_thread *thread, uint64_t sp) {

@@ -48,4 +48,13 @@ bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_fu
     __asm__(".pushsection .text\n .type " #name ", %function\n .balign 16\n" #name ":\n .cfi_startproc\n"      \
             SYSCALL_BRANCHES(watched, real) ".cfi_endproc\n .size " #name ", . - " #name "\n .popsection")
 
+/* A switcher must stay where it is until it is removed, which comes before its module is unmapped. */
+static inline void coretrace_add_switcher(struct coretrace_switcher *switcher) {
+    if (CORETRACE_OWNER_HAS(list_switcher)) coretrace_process->owner->list_switcher(switcher, true);
+}
+
+static inline void coretrace_remove_switcher(struct coretrace_switcher *switcher) {
+    if (CORETRACE_OWNER_HAS(list_switcher)) coretrace_process->owner->list_switcher(switcher, false);
+}
+
 #endif

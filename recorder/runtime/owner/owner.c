@@ -42,6 +42,7 @@ static const struct coretrace_owner owner = {
     .confine = coretrace_confine,
     .lock_memory = coretrace_lock_memory,
     .set_signal_stack = coretrace_set_signal_stack,
+    .list_switcher = coretrace_list_switcher,
 };
 
 static void keep_command(char **arguments) {

@@ -151,6 +151,10 @@ long coretrace_confine(enum coretrace_confinement how, const void *filter, long 
 /* locked.c */
 int coretrace_lock_memory(int flags, int (*real)(int));
 
+/* switchers.c */
+void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed);
+struct coretrace_switcher *coretrace_switcher_of(uint64_t address);
+
 /* snapshot.c */
 int coretrace_write_snapshot(const char *path, unsigned milliseconds);
 
