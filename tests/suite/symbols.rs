@@ -141,6 +141,13 @@ fn an_unloaded_library_never_gets_its_successors_names() {
     sandbox.run("for name in first other; do coretrace cc gcc -O2 -g -fPIC -shared -DNAME=$name $DATA/programs/plugin.c -o $name.so; done");
     sandbox.crash("./program ./first.so ./other.so");
     assert_eq!(sandbox.extract().trees(), ["main(plugin_run(first) plugin_run(other))"]);
+    // A sampled clock stamps a library's first events with a reading from before it was loaded. That leaves no doubt
+    // where one library has been at the address, and no name where two have.
+    sandbox.crash("env CORETRACE_CLOCK=sampled ./program ./first.so ./first.so");
+    assert_eq!(sandbox.extract().trees(), ["main(plugin_run(first) plugin_run(first))"]);
+    sandbox.crash("env CORETRACE_CLOCK=sampled ./program ./first.so ./other.so");
+    assert!(!sandbox.extract().trees()[0].starts_with("main(plugin_run(other)"));
+    sandbox.crash("./program ./first.so ./other.so");
     sandbox.run("rm first.so");
     let names: Vec<_> = sandbox.extract().slices().map(|slice| slice.name.clone()).collect();
     assert_eq!(names, ["main", "first", "first", "plugin_run", "other"], "the first two are `first.so+0x...`");

@@ -1,6 +1,8 @@
 //! After `dlclose`, another library can be loaded at the same address. The events of an unloaded library
 //! therefore move to addresses that no process uses, where a module of its own names them.
 
+use std::ops::RangeInclusive;
+
 use super::registry::LoadedModule;
 use crate::model::capture::{History, Label};
 use crate::read::image::Identity;
@@ -15,19 +17,31 @@ pub fn separate(modules: &[LoadedModule], histories: &mut [History], moved: &mut
     }
     let mut mover = Mover { modules, moved, latest: None };
     for history in histories {
+        // The sampled clock repeats its last reading with the lowest bit set, so such an event lies before the next one.
+        let is_sampled = history.is_sampled;
+        let readings: Vec<u64> = history
+            .events
+            .iter()
+            .map(|event| event.ticks)
+            .filter(|ticks| is_sampled && ticks & 1 == 0 && *ticks != 0)
+            .collect();
+        let next_reading = |ticks: u64| {
+            readings.get(readings.partition_point(|&reading| reading <= ticks)).map_or(u64::MAX, |&next| next)
+        };
+        let when = |ticks: u64| ticks..=if is_sampled && ticks & 1 == 1 { next_reading(ticks) } else { ticks };
         for mark in history.marks.in_events.iter_mut().chain(&mut history.marks.older) {
             if let Some(Label::Literal(address)) = &mut mark.label {
-                *address = mover.address_of(*address, mark.ticks);
+                *address = mover.address_of(*address, when(mark.ticks));
             }
         }
         for event in history.events.iter_mut().filter(|event| event.mark_index().is_none()) {
-            *event = event.with_address(mover.address_of(event.address(), event.ticks));
+            *event = event.with_address(mover.address_of(event.address(), when(event.ticks)));
         }
         for call in history.slow.iter_mut().flat_map(|slow| &mut slow.calls) {
-            call.address = mover.address_of(call.address, call.end_ticks);
+            call.address = mover.address_of(call.address, when(call.end_ticks));
         }
         for call in history.shadow.iter_mut().flat_map(|shadow| &mut shadow.calls) {
-            call.address = mover.address_of(call.address, call.ticks);
+            call.address = mover.address_of(call.address, when(call.ticks));
         }
     }
 }
@@ -39,14 +53,27 @@ struct Mover<'a> {
 }
 
 impl Mover<'_> {
-    fn address_of(&mut self, address: u64, ticks: u64) -> u64 {
+    /// `ticks` are the earliest and the latest moment at which the address may have been logged.
+    fn address_of(&mut self, address: u64, ticks: RangeInclusive<u64>) -> u64 {
         let holds = |module: &&LoadedModule| module.identity.range.contains(&address);
+        let lifetime = |module: &LoadedModule| module.loaded_ticks..=module.unloaded_ticks.unwrap_or(u64::MAX);
         let was_there = |module: &&LoadedModule| {
-            holds(module) && (module.loaded_ticks..=module.unloaded_ticks.unwrap_or(u64::MAX)).contains(&ticks)
+            holds(module) && lifetime(module).contains(ticks.start()) && lifetime(module).contains(ticks.end())
         };
-        self.latest = self.latest.filter(was_there).or_else(|| self.modules.iter().find(was_there));
+        let only_candidate = || {
+            let overlaps = |module: &&LoadedModule| {
+                lifetime(module).start() <= ticks.end() && ticks.start() <= lifetime(module).end()
+            };
+            let mut candidates = self.modules.iter().filter(holds).filter(overlaps);
+            let first = candidates.next()?;
+            let is_same = |other: &LoadedModule| {
+                (&other.identity.path, other.identity.bias) == (&first.identity.path, first.identity.bias)
+            };
+            candidates.all(is_same).then_some(first)
+        };
+        self.latest = self.latest.filter(was_there).or_else(only_candidate);
         let Some(module) = self.latest else {
-            // Older than every library on record there: it belongs to one whose record was reused.
+            // The record of the library that was there has been reused, or the clock cannot tell two libraries apart.
             let is_nameless = self.modules.iter().any(|module| holds(&module));
             return if is_nameless { UNUSED_ADDRESSES + address % ROOM_PER_MODULE } else { address };
         };
