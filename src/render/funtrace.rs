@@ -20,7 +20,9 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     let mut modules: Vec<_> = timeline.modules.iter().collect();
     modules.sort_by_key(|module| Some(&module.path) != timeline.program.as_ref());
     let mut maps = String::new();
-    for (module, file) in modules.iter().filter_map(|module| Some((module, module.file.as_ref()?))) {
+    for (module, file) in
+        modules.iter().filter_map(|module| Some((module, module.file.as_ref().filter(|file| !file.is_empty())?)))
+    {
         let path = if file.starts_with("/proc/") { module.path.clone().into() } else { std::path::absolute(file)? };
         for code in module.code.iter().filter(|_| !file.starts_with('[') && !file.contains('\n')) {
             maps += &format!(
