@@ -34,7 +34,10 @@ fn a_job_with_several_crashes() {
     );
     assert_mentions(
         &printed,
-        &["\n::error file=testdata/scenarios/null_write.c,line=7,title=program crashed (2×)::SIGSEGV at 0x8"],
+        &[
+            "\n::error file=testdata/scenarios/null_write.c,line=7,title=program crashed (2×)::store wrote to ",
+            "(SIGSEGV at 0x8",
+        ],
     );
     let counts: Vec<_> =
         summary(&sandbox)["groups"].as_array().unwrap().iter().map(|group| group["count"].clone()).collect();

@@ -57,7 +57,7 @@ fn a_resized_ring_keeps_its_newest_events() {
             };
             assert_eq!((count(&found), found.notes(), found.reported_threads().len()), (kept, vec![], 1));
         }
-        assert_eq!(sandbox.report("extract *.ctr").events, sandbox.extract().events);
+        assert_eq!(sandbox.report("extract *.ctr").recorded_events(), sandbox.extract().recorded_events());
         sandbox.run("rm *.ctr");
     }
 }

@@ -131,8 +131,12 @@ fn the_demo_shows_what_the_backtrace_does_not() {
 fn threads_interleave_in_time_order() {
     let sandbox = Sandbox::with_core("gcc", "scenarios/exited_thread.c");
     let listing = sandbox.run("coretrace extract core --interleave -o t.txt >/dev/null; cat t.txt");
-    let events: Vec<_> =
-        listing.lines().skip(2).map(|line| line.split_whitespace().skip(3).take(2).collect::<String>()).collect();
+    let events: Vec<_> = listing
+        .lines()
+        .skip(2)
+        .take_while(|line| !line.is_empty())
+        .map(|line| line.split_whitespace().skip(3).take(2).collect::<String>())
+        .collect();
     assert_eq!(events, [">main", ">cleaner", ">release", "<release", "<cleaner", ">use"]);
 }
 

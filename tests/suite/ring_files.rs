@@ -1,7 +1,6 @@
 //! Rings that outlive their process, `coretrace recover`, and bundles.
 
 use crate::building::NULL_WRITE;
-use crate::cores::assert_same;
 use crate::harness::{Sandbox, assert_mentions};
 
 const IN_RINGS: &str = "mkdir -p rings; export CORETRACE_DIR=rings";
@@ -65,7 +64,7 @@ fn the_core_of_such_a_process_still_has_the_timeline() {
         (vec![NULL_WRITE.into()], vec!["store", "save", "main"], &"0x8".into())
     );
     sandbox.run("rm rings/*");
-    assert_eq!(sandbox.extract().events, from_file.events);
+    assert_eq!(sandbox.extract().recorded_events(), from_file.recorded_events());
 
     let sandbox = Sandbox::with_program("gcc", "programs/endings.c");
     let (running, _) = sandbox.start("env CORETRACE_DIR=. ./program linger", "ready");
@@ -134,9 +133,11 @@ fn a_bundle_gives_every_output_alone_and_holds_no_secret() {
     let digests =
         |input: &str| sandbox.run(&format!("coretrace extract {input} {outputs} --json >t.report; sha256sum t.*"));
     let from_core = digests("core");
+    sandbox.run("coretrace extract core --bundle-values -o full.ctb");
     sandbox.run("coretrace extract core --no-command-line -o quiet.ctb; rm core program");
-    assert_eq!(digests("crash.ctb"), from_core);
-    assert_same(&sandbox.report("extract quiet.ctb"), &whole);
+    assert_eq!(digests("full.ctb"), from_core);
+    let quiet = sandbox.report("extract quiet.ctb");
+    assert_eq!((quiet.recorded_events(), quiet.stack()), (whole.recorded_events(), whole.stack()));
     let count = |file: &str, word: &str| {
         sandbox.attempt(&format!("tail -c +13 {file} | zstd -d | grep -qa {word}")).status.success()
     };

@@ -16,7 +16,7 @@ pub fn assert_loads(sandbox: &Sandbox, found: &Extracted) {
     for trace in ["trace.json", "trace.pftrace"] {
         let rows = sandbox.perfetto(trace, &[
             "select name, value from stats where value > 0 and (severity != 'info' or name glob '*_error*' or name glob '*invalid*')",
-            "select count(*) calls, sum(depth) depth, sum(dur) time from slice where ifnull(category, '') not in ('gap', 'end', 'state', 'mark')",
+            "select count(*) calls, sum(depth) depth, sum(dur) time from slice where ifnull(category, '') not in ('gap', 'end', 'state', 'mark', 'finding')",
             "select sum(category = 'gap') gaps, sum(category = 'end') ends from slice",
         ]);
         let expected =

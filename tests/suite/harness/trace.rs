@@ -93,6 +93,11 @@ impl Extracted {
         self
     }
 
+    /// The trace less the evidence of findings, some of which needs the process's memory.
+    pub fn recorded_events(&self) -> Vec<&Value> {
+        self.events.iter().filter(|event| event["cat"] != "finding").collect()
+    }
+
     pub fn gaps(&self) -> Vec<&str> {
         self.report["threads"][0]["gaps"]
             .as_array()
