@@ -8,6 +8,12 @@
 #ifdef MARK
 #include <coretrace.h>
 #define leaf() CORETRACE_MARK("round", round)
+#elif defined(TARGET_ATTRIBUTE)
+/* The call makes a tail call. */
+static volatile int sink;
+
+__attribute__((noinline, TARGET_ATTRIBUTE)) void target(void) { sink = sink + 1; }
+__attribute__((noinline)) void leaf(void) { target(); }
 #else
 static volatile int sink;
 

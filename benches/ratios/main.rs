@@ -11,6 +11,7 @@ mod recorder;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("calls", recorder::call_cost),
+    ("tails", recorder::tail_call_cost),
     ("marks", recorder::mark_cost),
     ("start", recorder::start_up),
     ("churn", recorder::thread_churn),

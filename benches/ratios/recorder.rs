@@ -30,6 +30,22 @@ pub fn call_cost() {
     }
 }
 
+/// Against the same program with real calls in place of its tail calls.
+pub fn tail_call_cost() {
+    for (target, attribute) in [("traced", "used"), ("untraced", "no_instrument_function")] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!(
+            "build=\"coretrace cc gcc -O2 -DTARGET_ATTRIBUTE={attribute} $ROOT/benches/programs/call_cost.c\"
+             $build -fno-optimize-sibling-calls -o calls; $build -o jumps"
+        ));
+        for clock in ["exact", "sampled"] {
+            let cost = |program: &&str| sandbox.run(&format!("CORETRACE_CLOCK={clock} {program}")).trim().parse().unwrap();
+            let costs = in_turns(7, median, &["./calls", "./jumps"], cost);
+            row(&format!("a call and its tail call, {target} target, {clock} clock"), costs[1], "ns", costs[0]);
+        }
+    }
+}
+
 pub fn mark_cost() {
     let sandbox = Sandbox::new();
     sandbox.run(
