@@ -21,8 +21,12 @@ __attribute__((weak, visibility("hidden"))) void __x86_return_thunk(void);
 __attribute__((visibility("hidden"))) bool coretrace_has_return_thunk;
 __attribute__((visibility("hidden"))) uint64_t coretrace_signal_return = UINT64_MAX;
 
-/* On x86-64 a call's return address lies just above its `sp`, and after that a signal handler's context. */
-IN_HOOK static inline uint64_t return_address_at(uint64_t sp) { return ((const uint64_t *)sp)[1]; }
+/* On x86-64 a call's return address lies just above its `sp`, and after that a signal handler's context. clang's
+   `sp` is rbp, which holds anything in code that was forced to do without frame pointers. Then this gives 0. */
+IN_HOOK static inline uint64_t return_address_at(uint64_t sp) {
+    enum { LARGEST_FRAME = 1 << 20 };
+    return sp - (uintptr_t)__builtin_frame_address(0) < LARGEST_FRAME ? ((const uint64_t *)sp)[1] : 0;
+}
 
 IN_HOOK static inline bool is_signal_handler(uint64_t sp) {
     return return_address_at(sp) == coretrace_signal_return;
