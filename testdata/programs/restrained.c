@@ -12,7 +12,10 @@ FN void after(void) { WORK(); }
 FN void in_child(void) { WORK(); }
 FN void nap(void) { usleep(1100000); WORK(); }
 FN void touch(void) { FAULT(); }
+FN void on_alarm(int signo) { sink = signo; }
 FN void dirty_stack(void) { volatile int words[4096]; for (int i = 0; i < 4096; i++) words[i] = SIGSEGV; sink = words[0]; }
+
+FN void touch_while_timer_runs(void) { ualarm(200, 200); touch(); WORK(); }
 
 FN void *busy(void *unused) {
     CORETRACE_MARK("of a busy thread", 1);
@@ -45,6 +48,7 @@ int main(int count, char **arguments) {
     if (!strcmp(how, "tight-filter")) ALLOW_ONLY(BY_PRCTL, SYS_wait4);
     if (!strcmp(how, "confined-exit")) { ALLOW_ONLY(BY_PRCTL, SYS_exit_group); exit(3); }
     if (!strcmp(how, "strict")) { prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT); touch(); }
+    if (!strcmp(how, "timer")) { signal(SIGALRM, on_alarm); gather_crowd(40, 1 << 16, touch_while_timer_runs); }
     if (!strcmp(how, "put-back")) put_back(SIGSEGV);
     if (!strcmp(how, "chained")) chain_to_the_end(SIGSEGV);
     if (!strcmp(how, "limited")) { setrlimit(RLIMIT_AS, &(struct rlimit){400 << 20, 400 << 20}); gather_crowd(40, 1 << 16, touch); }

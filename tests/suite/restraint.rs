@@ -55,6 +55,12 @@ fn a_handler_that_was_put_back_or_chained_to_keeps_the_faults_address() {
     }
 }
 
+/// The recorder's handler takes longer to read 40 threads' names than the timer takes to fire.
+#[test]
+fn a_signal_that_arrives_during_the_crash_does_not_undo_the_stamp() {
+    assert_eq!(crash(&restrained(), "./program timer").report["time_is_stamped"], true);
+}
+
 #[test]
 fn under_a_limit_rings_shrink_and_then_threads_go_unrecorded() {
     let sandbox = restrained();

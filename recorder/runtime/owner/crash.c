@@ -123,8 +123,14 @@ static void die(int signo, siginfo_t *info, ucontext_t *context) {
     if (signo != SIGSEGV && may_record) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
     if (may_record && has_own_registry()) handle_crash(signo, info, context);
     bool is_default = coretrace_set_disposition(signo, NULL) || signo != SIGSEGV;
-    if (!is_default && info->si_code > 0) sigaddset(&context->uc_sigmask, signo); /* Blocked, it kills when it repeats. */
-    else if (!repeats_on_return(signo, info->si_code) && !(is_default && send_again(signo, info))) die_of_own_fault(signo);
+    if (repeats_on_return(signo, info->si_code) || (!is_default && info->si_code > 0)) {
+        /* No other handler may run before the fault repeats: its hooks would take the process for one that lives on.
+           Where SIG_DFL is not back, the fault kills because it is blocked. The kernel's mask is one word. */
+        uint64_t blocked = is_default ? ~(1ULL << (signo - 1)) : UINT64_MAX;
+        memcpy(&context->uc_sigmask, &blocked, sizeof blocked);
+    } else if (!is_default || !send_again(signo, info)) {
+        die_of_own_fault(signo);
+    }
 }
 
 /* Untraced code sees this function where it would have seen SIG_DFL. It may call it from a handler of its own, or
