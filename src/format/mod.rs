@@ -2,6 +2,7 @@
 
 pub mod bundle;
 pub mod keys;
+mod layouts;
 pub mod report;
 pub mod ring;
 pub mod summary;

@@ -5,6 +5,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::layouts::layouts;
+
 pub const VERSION: u32 = 1;
 pub const PROCESS_MAGIC: u64 = 0x636f_7270_6374_c0de;
 pub const THREAD_MAGIC: u64 = 0x6472_6874_6374_c0de;
@@ -33,24 +35,6 @@ pub const NO_COUNTER: u32 = 1 << 25;
 pub const ENDED: u32 = 1 << 26;
 pub const PAST_IS_LOST: u32 = 1 << 27;
 pub const NO_ROOM_FOR_HISTORY: u32 = 1 << 28;
-
-/// Declares structs without padding, and lists their fields for the test against `layout.h`.
-/// A field whose name starts with `_` stands for bytes that only the recorder uses.
-macro_rules! layouts {
-    ($($(#[$doc:meta])* struct $name:ident is $in_c:literal { $($field:ident: $of_type:ty,)* })*) => {
-        $(
-            $(#[$doc])*
-            #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
-            #[repr(C)]
-            pub struct $name { $(pub $field: $of_type),* }
-        )*
-
-        /// Each field as its C struct, its name, its offset and its size.
-        #[cfg(test)]
-        pub(crate) const FIELDS: &[(&str, &str, usize, usize)] =
-            &[$($(($in_c, stringify!($field), std::mem::offset_of!($name, $field), size_of::<$of_type>()),)*)*];
-    };
-}
 
 pub mod history;
 
@@ -195,28 +179,11 @@ layouts! {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
-
     use super::*;
-
-    /// Compiles each condition as a static assertion, and returns the compiler's complaints.
-    fn complaints(conditions: impl Iterator<Item = String>) -> String {
-        let source: String = conditions.map(|each| format!("_Static_assert({each}, \"{each}\");\n")).collect();
-        let file = tempfile::NamedTempFile::with_suffix(".c").unwrap();
-        std::fs::write(&file, source).unwrap();
-        let header = concat!(env!("CARGO_MANIFEST_DIR"), "/recorder/history/history_layout.h");
-        let output = Command::new("gcc").args(["-fsyntax-only", "-include", header]).arg(file.path()).output().unwrap();
-        String::from_utf8_lossy(&output.stderr).into()
-    }
+    use crate::format::layouts::disagreements;
 
     #[test]
     fn every_field_and_constant_is_as_in_layout_h() {
-        let fields = FIELDS.iter().chain(history::FIELDS).filter(|(_, field, ..)| !field.starts_with('_')).map(
-            |(name, field, offset, size)| {
-                let has_size = format!("({size} == 0 || sizeof(((struct {name} *)0)->{field}) == {size})");
-                format!("offsetof(struct {name}, {field}) == {offset} && {has_size}")
-            },
-        );
         let constants = [
             ("CORETRACE_FORMAT_VERSION", VERSION.into()),
             ("CORETRACE_PROCESS_MAGIC", PROCESS_MAGIC),
@@ -235,12 +202,8 @@ mod tests {
             ("sizeof(struct coretrace_slow_call)", size_of::<SlowCall>() as u64),
             ("sizeof(struct coretrace_mark)", size_of::<Mark>() as u64),
         ];
-        assert_eq!(
-            complaints(fields.chain(
-                constants.iter().chain(history::CONSTANTS).map(|(name, value)| format!("{name} == {value}ULL"))
-            )),
-            ""
-        );
-        assert!(complaints(["offsetof(struct coretrace_thread, tid) == 0".into()].into_iter()).contains("tid"));
+        let (fields, constants) = ([FIELDS, history::FIELDS].concat(), [&constants, history::CONSTANTS].concat());
+        assert_eq!(disagreements("history/history_layout.h", &fields, &constants), "");
+        assert!(disagreements("layout.h", &[("coretrace_thread", "tid", 0, 4)], &[]).contains("tid"));
     }
 }

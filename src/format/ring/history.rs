@@ -3,6 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::{BlockHeader, Thread};
+use crate::format::layouts::layouts;
 
 pub const MAGIC: u64 = 0x7473_6968_6374_c0de;
 pub const TAG_SHIFT: u32 = 48;
