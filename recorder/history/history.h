@@ -9,6 +9,8 @@
 #include "../runtime/events/events.h"
 #include "history_layout.h"
 
+#include <link.h>
+
 #pragma GCC visibility push(hidden)
 
 enum coretrace_import_rule {
@@ -41,6 +43,17 @@ extern const struct coretrace_import coretrace_runtime_imports[];
 
 /* redirect.c */
 void coretrace_start_history(bool in_every_module);
+
+/* For the preloaded library, which meets modules one by one and has calls of its own to intercept. */
+struct coretrace_redirection {
+    const struct coretrace_import *more_imports[2]; /* These go before the history's, and hold without it too. */
+    bool is_from_start_up;
+    const uint32_t *called_slots; /* Slots for a function's address that the module only ever calls through. */
+    uint32_t called_slot_count;
+    uint64_t (*near)(const void *context, uint64_t watcher); /* A jump to the watcher within the module's reach, or 0. */
+    const void *context;
+};
+void coretrace_redirect_module(const struct dl_phdr_info *info, const struct coretrace_redirection *how);
 
 #pragma GCC visibility pop
 

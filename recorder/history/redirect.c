@@ -19,14 +19,16 @@
 #define POINTER R_AARCH64_ABS64
 #endif
 
-static const struct coretrace_import *const IMPORTS[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports,
-                                                         coretrace_runtime_imports};
-#define EACH_IMPORT(import)                                        \
-    for (size_t list = 0; list < sizeof IMPORTS / sizeof *IMPORTS; list++) \
-        for (const struct coretrace_import *(import) = IMPORTS[list]; (import)->name; (import)++)
+#define EACH_IMPORT(import, plan)                             \
+    for (size_t list = 0; list < (plan)->list_count; list++) \
+        for (const struct coretrace_import *(import) = (plan)->lists[list]; (import)->name; (import)++)
 
 struct plan {
     bool in_every_module;
+    bool is_from_start_up; /* Then the module searches for definitions in the program's order. */
+    const struct coretrace_redirection *how; /* Null in a rebuilt program. */
+    const struct coretrace_import *lists[7];
+    size_t list_count;
     const Elf64_Phdr *libc, *cxx_runtime, *allocator;
     uint64_t prefixes[16]; /* A bit for each hash of a watched name's first letters. Most names are rejected by it. */
 };
@@ -48,7 +50,7 @@ static unsigned prefix_of(const char *name) {
 static const struct coretrace_import *import_named(const struct plan *plan, const char *name) {
     unsigned prefix = prefix_of(name);
     if (!(plan->prefixes[prefix / 64] >> prefix % 64 & 1)) return NULL;
-    EACH_IMPORT(import) {
+    EACH_IMPORT(import, plan) {
         if (coretrace_same_name(import->name, name)) return import;
     }
     return NULL;
@@ -77,12 +79,19 @@ static bool write_slot(struct module *module, uint64_t *slot, uint64_t value) {
 }
 
 #ifdef __x86_64__
+static const Elf64_Phdr *first_code_of(const struct dl_phdr_info *module) {
+    for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X) return segment;
+    }
+    return NULL;
+}
+
 /* If a module also takes a function's address, GNU ld and mold give it no slot for calls. Its stub, in .plt.got, jumps
    through the slot that holds the address. That must stay as it is, so the stub's jump is replaced. The stubs follow
    .init and .plt at the start of the code, and each is 8 or 16 bytes: `jmp *slot(%rip)`, perhaps after endbr64 or bnd. */
-static void redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
+static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot, uint64_t watcher) {
     enum { JUMP_SIZE = 6, NEAR_JUMP_SIZE = 5, PLT_ENTRY_SIZE = 16, INIT_ROOM = 128 };
-    const Elf64_Phdr *code = segment_at(module->info, watcher);
+    const Elf64_Phdr *code = plan->how ? first_code_of(module->info) : segment_at(module->info, watcher);
     if (!code || code->p_flags != (PF_R | PF_X)) return;
     uint64_t start = module->info->dlpi_addr + code->p_vaddr;
     uint64_t room = INIT_ROOM + PLT_ENTRY_SIZE * (module->dynamic.calls.count + module->dynamic.data.count);
@@ -94,11 +103,12 @@ static void redirect_stub(const struct module *module, const uint64_t *slot, uin
         int32_t distance = 0;
         __builtin_memcpy(&distance, jump + 2, sizeof distance);
         if (jump[0] != 0xff || jump[1] != 0x25 || (uintptr_t)jump + JUMP_SIZE + (uint64_t)(int64_t)distance != (uintptr_t)slot) continue;
+        if (plan->how) watcher = plan->how->near(plan->how->context, watcher);
         int64_t to_watcher = (int64_t)(watcher - ((uintptr_t)jump + NEAR_JUMP_SIZE));
         distance = (int32_t)to_watcher;
         uint64_t end = (uintptr_t)jump + JUMP_SIZE;
         /* The page stays executable, since this very code may be in it. */
-        if (distance != to_watcher || !protect(page_of(stub), end, PROT_READ | PROT_WRITE | PROT_EXEC)) return;
+        if (!watcher || distance != to_watcher || !protect(page_of(stub), end, PROT_READ | PROT_WRITE | PROT_EXEC)) return;
         jump[0] = 0xe9;
         __builtin_memcpy(jump + 1, &distance, sizeof distance);
         protect(page_of(stub), end, PROT_READ | PROT_EXEC);
@@ -106,8 +116,8 @@ static void redirect_stub(const struct module *module, const uint64_t *slot, uin
     }
 }
 #else
-static void redirect_stub(const struct module *module, const uint64_t *slot, uint64_t watcher) {
-    (void)module, (void)slot, (void)watcher;
+static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot, uint64_t watcher) {
+    (void)plan, (void)module, (void)slot, (void)watcher;
 }
 #endif
 
@@ -115,6 +125,13 @@ static bool fits_rule(const struct plan *plan, const struct module *module, enum
     if (rule == CORETRACE_ALLOCATOR_ONLY) return definer == plan->allocator;
     if (rule == CORETRACE_OWN_CALLS_ONLY) return definer == plan->libc && module->is_own;
     return rule != CORETRACE_LIBC_ONLY || definer == plan->libc;
+}
+
+static bool is_called_slot(const struct coretrace_redirection *how, uint64_t address) {
+    for (uint32_t i = 0; how && i < how->called_slot_count; i++) {
+        if (how->called_slots[i] == address) return true;
+    }
+    return false;
 }
 
 static void redirect(const struct plan *plan, struct module *module, const Elf64_Rela *relocation) {
@@ -129,15 +146,15 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     bool is_unbound = type == CALL_SLOT && *slot != real.address && segment_at(module->info, *slot);
     /* It leads to another copy's watcher or to the executable's PLT, which are watched already. */
     if (!is_unbound && real.address && *slot != real.address) return;
-    bool is_certain = real.address && (!is_unbound || plan->in_every_module || !real.has_rival);
+    bool is_certain = real.address && (!is_unbound || plan->is_from_start_up || !real.has_rival);
     /* The C and C++ libraries call the allocator through its functions' addresses, and show those to nobody. */
     bool is_runtime = module->info->dlpi_phdr == plan->libc || (module->info->dlpi_phdr == plan->cxx_runtime && !module->is_own && import->name[1] == 'Z');
-    bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && is_runtime);
+    bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && (is_runtime || is_called_slot(plan->how, relocation->r_offset)));
     bool sees_every_call = false;
     if (is_certain && type != POINTER && (!*import->real || (uintptr_t)*import->real == real.address)) {
         *import->real = (void (*)(void))real.address;
         if (is_only_called) sees_every_call = write_slot(module, slot, (uintptr_t)import->watcher);
-        else redirect_stub(module, slot, (uintptr_t)import->watcher);
+        else redirect_stub(plan, module, slot, (uintptr_t)import->watcher);
     }
     /* An allocator keeps its own functions' addresses for its own ends. */
     bool may_allocate_unseen = !sees_every_call && import->rule == CORETRACE_ALLOCATES && module->info->dlpi_phdr != real.module;
@@ -160,7 +177,7 @@ static int redirect_module(struct dl_phdr_info *info, size_t size, void *context
     for (size_t i = 0; i < module.dynamic.data.count; i++) redirect(plan, &module, &module.dynamic.data.first[i]);
     if (module.is_relro_open) protect(module.relro_start, module.relro_end, PROT_READ);
     /* An allocator that is part of the program is called directly. */
-    if (module.is_own && info->dlpi_phdr == plan->allocator) coretrace_history->misses_allocations = true;
+    if (coretrace_history && (module.is_own || (plan->how && !info->dlpi_name[0])) && info->dlpi_phdr == plan->allocator) coretrace_history->misses_allocations = true;
     return 0;
 }
 
@@ -177,15 +194,40 @@ static bool share_block(const struct plan *plan) {
     return true;
 }
 
+static void add_imports(struct plan *plan, const struct coretrace_import *list) {
+    plan->lists[plan->list_count++] = list;
+    for (; list->name; list++) plan->prefixes[prefix_of(list->name) / 64] |= 1ULL << prefix_of(list->name) % 64;
+}
+
+static bool keeps_history(void) { return CORETRACE_SETTINGS_HAVE(keeps_history) && coretrace_process->settings->keeps_history; }
+
+/* False if nothing should be redirected. A sanitizer keeps its own history, and matches its suppressions against return addresses. */
+static bool make_plan(struct plan *plan) {
+    plan->libc = coretrace_find_definition("__libc_current_sigrtmax", 0).module;
+    plan->cxx_runtime = coretrace_find_definition("__cxa_vec_new", 0).module;
+    plan->allocator = coretrace_find_definition("malloc", 0).module;
+    if (!plan->libc || coretrace_find_definition("__sanitizer_set_report_path", 0).module) return false;
+    const struct coretrace_import *const of_history[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports};
+    bool has_history = keeps_history() && share_block(plan);
+    for (size_t i = 0; has_history && i < sizeof of_history / sizeof *of_history; i++) add_imports(plan, of_history[i]);
+    add_imports(plan, coretrace_runtime_imports);
+    return has_history || plan->how;
+}
+
 /* `in_every_module` is for a copy that is never unloaded and starts before any dlopen. */
 void coretrace_start_history(bool in_every_module) {
-    if (!CORETRACE_SETTINGS_HAVE(keeps_history) || !coretrace_process->settings->keeps_history) return;
-    struct plan plan = {.in_every_module = in_every_module};
-    plan.libc = coretrace_find_definition("__libc_current_sigrtmax", 0).module;
-    plan.cxx_runtime = coretrace_find_definition("__cxa_vec_new", 0).module;
-    plan.allocator = coretrace_find_definition("malloc", 0).module;
-    /* A sanitizer keeps its own history, and matches its suppressions against return addresses. */
-    if (!plan.libc || coretrace_find_definition("__sanitizer_set_report_path", 0).module || !share_block(&plan)) return;
-    EACH_IMPORT(import) plan.prefixes[prefix_of(import->name) / 64] |= 1ULL << prefix_of(import->name) % 64;
-    dl_iterate_phdr(redirect_module, &plan);
+    struct plan plan = {.in_every_module = in_every_module, .is_from_start_up = in_every_module};
+    if (keeps_history() && make_plan(&plan)) dl_iterate_phdr(redirect_module, &plan);
+}
+
+void coretrace_redirect_module(const struct dl_phdr_info *info, const struct coretrace_redirection *how) {
+    static struct plan plan = {.in_every_module = true};
+    static bool is_usable;
+    bool is_first = !plan.list_count;
+    plan.how = how;
+    plan.is_from_start_up = how->is_from_start_up;
+    for (size_t i = 0; is_first && i < sizeof how->more_imports / sizeof *how->more_imports; i++) add_imports(&plan, how->more_imports[i]);
+    if (is_first) is_usable = make_plan(&plan);
+    if (is_usable) redirect_module((struct dl_phdr_info *)info, sizeof *info, &plan);
+    plan.how = NULL;
 }

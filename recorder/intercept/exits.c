@@ -42,9 +42,8 @@ WRAP_EXEC(execve, (const char *path, char *const *words, char *const *variables)
 WRAP_EXEC(execvpe, (const char *path, char *const *words, char *const *variables), (path, words, variables))
 WRAP_EXEC(fexecve, (int file, char *const *words, char *const *variables), (file, words, variables))
 
-#ifndef IN_SHARED_LIBRARY
-/* libc's own leaves by an `_exit` that is not wrapped. Replaced, since --wrap would also take a variable of this name. */
-__attribute__((used)) static int become_daemon(int keep_folder, int keep_files) {
+/* libc's `daemon` leaves by an `_exit` that is not wrapped. */
+int coretrace_become_daemon(int keep_folder, int keep_files) {
     pid_t child = fork();
     if (child > 0) __wrap__exit(0);
     if (child < 0 || setsid() < 0 || (!keep_folder && chdir("/") != 0)) return -1;
@@ -55,7 +54,10 @@ __attribute__((used)) static int become_daemon(int keep_folder, int keep_files) 
     if (null > STDERR_FILENO) close(null);
     return 0;
 }
-__asm__(".weak daemon\n.hidden daemon\n.set daemon, become_daemon");
+
+#ifndef IN_SHARED_LIBRARY
+/* Replaced, since --wrap would also take a variable of this name. */
+__asm__(".weak daemon\n.hidden daemon\n.set daemon, coretrace_become_daemon");
 #endif
 
 /* Declares `words` and `list`, which is left after the words' closing null. */

@@ -20,7 +20,11 @@ void coretrace_prepare_for_tail_calls(void);
 void coretrace_start_counting(const struct coretrace_module *module);
 void coretrace_count(uint64_t address);
 
+/* exits.c */
+int coretrace_become_daemon(int keep_folder, int keep_files);
+
 /* jumps.c */
+void coretrace_catch_in_caller_of(const uint64_t *frame);
 void coretrace_learn_jump_buffers(void);
 
 /* patched.c, for x86-64. The return address is at `sp` + 8. `address` is the function's first byte, or its second if

@@ -63,16 +63,20 @@ WRAP_LONGJMP(siglongjmp)
 WRAP_LONGJMP(__longjmp_chk)
 #endif
 
-#ifdef CORETRACE_CXX
-void *__real___cxa_begin_catch(void *exception);
-
-WRAPPER void *__wrap___cxa_begin_catch(void *exception) {
-    const uint64_t *frame = __builtin_frame_address(0);
+/* `frame` is the frame address of a stand-in for __cxa_begin_catch. */
+void coretrace_catch_in_caller_of(const uint64_t *frame) {
 #ifdef __aarch64__
     unwind_below(frame[0]);
 #else
     unwind_below((uintptr_t)(frame + 2));
 #endif
+}
+
+#ifdef CORETRACE_CXX
+void *__real___cxa_begin_catch(void *exception);
+
+WRAPPER void *__wrap___cxa_begin_catch(void *exception) {
+    coretrace_catch_in_caller_of(__builtin_frame_address(0));
     return __real___cxa_begin_catch(exception);
 }
 #endif

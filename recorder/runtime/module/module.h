@@ -11,11 +11,14 @@
 
 /* notes.c */
 bool coretrace_is_own_module(const struct dl_phdr_info *module);
+bool coretrace_has_recorder(const struct dl_phdr_info *module);
 const char *coretrace_find_note(const struct dl_phdr_info *module, const char *name, uint32_t type, size_t *size);
 struct coretrace_process *coretrace_find_process(bool *may_become_owner);
 
 /* modules.c */
 bool coretrace_add_module(struct coretrace_module *own);
+struct coretrace_module *coretrace_list_module(const struct dl_phdr_info *module);
+void coretrace_mark_unloaded(struct coretrace_module *listed);
 void coretrace_retire_module(void);
 void coretrace_pin_module(void);
 

@@ -14,11 +14,9 @@ static uint64_t ticks_for_module(void) {
     return coretrace_may_read_counter() ? coretrace_ticks() : coretrace_process->clocks[coretrace_process->current_clock & 1].ticks;
 }
 
-static int describe_if_own(struct dl_phdr_info *module, size_t size, void *description) {
-    if (!coretrace_is_own_module(module)) return 0;
-    struct coretrace_module *own = description;
-    own->bias = module->dlpi_addr;
-    own->start = UINT64_MAX;
+static void describe(const struct dl_phdr_info *module, struct coretrace_module *own) {
+    size_t size = 0;
+    *own = (struct coretrace_module){.loaded_ticks = ticks_for_module(), .bias = module->dlpi_addr, .start = UINT64_MAX};
     for (int i = 0; i < module->dlpi_phnum; i++) {
         const Elf64_Phdr *segment = &module->dlpi_phdr[i];
         if (segment->p_type != PT_LOAD) continue;
@@ -34,7 +32,7 @@ static int describe_if_own(struct dl_phdr_info *module, size_t size, void *descr
     own->is_program = module->dlpi_phdr == (const Elf64_Phdr *)getauxval(AT_PHDR);
     if (!module->dlpi_name[0] || (own->is_program && module->dlpi_name[0] != '/') || !strcmp(module->dlpi_name, OWN_PROGRAM)) {
         SYSTEM_CALL(SYS_readlinkat, AT_FDCWD, OWN_PROGRAM, own->path, sizeof own->path - 1);
-        return 1;
+        return;
     }
     size_t used = 0;
     if (module->dlpi_name[0] != '/' && SYSTEM_CALL(SYS_getcwd, own->path, sizeof own->path - 1) > 0) {
@@ -42,7 +40,12 @@ static int describe_if_own(struct dl_phdr_info *module, size_t size, void *descr
         own->path[used++] = '/';
     }
     strncpy(own->path + used, module->dlpi_name, sizeof own->path - 1 - used);
-    return 1;
+}
+
+static int describe_if_own(struct dl_phdr_info *module, size_t size, void *description) {
+    (void)size;
+    if (coretrace_is_own_module(module)) describe(module, description);
+    return coretrace_is_own_module(module);
 }
 
 /* A new slot, or else that of the library unloaded longest ago. */
@@ -56,25 +59,38 @@ static struct coretrace_module *free_slot(void) {
     return oldest;
 }
 
-/* Describes this copy's module in `own`, and lists it in the registry. */
-bool coretrace_add_module(struct coretrace_module *own) {
-    *own = (struct coretrace_module){.loaded_ticks = ticks_for_module()};
-    if (!dl_iterate_phdr(describe_if_own, own)) return false;
+static struct coretrace_module *list(const struct coretrace_module *description) {
     sigset_t saved;
     coretrace_process->owner->lock(&saved);
-    own_module = free_slot();
-    if (own_module) *own_module = *own;
+    struct coretrace_module *slot = free_slot();
+    if (slot) *slot = *description;
     coretrace_process->owner->unlock(&saved);
+    return slot;
+}
+
+/* Describes this copy's module in `own`, and lists it in the registry. */
+bool coretrace_add_module(struct coretrace_module *own) {
+    if (!dl_iterate_phdr(describe_if_own, own)) return false;
+    own_module = list(own);
     return true;
 }
 
-void coretrace_retire_module(void) {
-    if (own_module) own_module->unloaded_ticks = ticks_for_module();
+/* For a module that has no copy of the recorder. Null if the registry is full. */
+struct coretrace_module *coretrace_list_module(const struct dl_phdr_info *module) {
+    struct coretrace_module description;
+    describe(module, &description);
+    return list(&description);
 }
+
+void coretrace_mark_unloaded(struct coretrace_module *listed) {
+    if (listed) listed->unloaded_ticks = ticks_for_module();
+}
+
+void coretrace_retire_module(void) { coretrace_mark_unloaded(own_module); }
 
 /* The owner's code serves signals and thread exits for the rest of the process's life. */
 void coretrace_pin_module(void) {
-#ifdef IN_SHARED_LIBRARY
+#if defined(IN_SHARED_LIBRARY) && !defined(CORETRACE_PRELOAD)
     Dl_info own;
     if (dladdr(&own_module, &own)) dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 #endif

@@ -75,6 +75,8 @@ static int32_t *distance_in(const struct dl_phdr_info *module) {
     return size == sizeof(int32_t) ? (int32_t *)contents : NULL;
 }
 
+bool coretrace_has_recorder(const struct dl_phdr_info *module) { return distance_in(module); }
+
 /* Backwards, since the recorder is linked after the module's own objects. */
 static const struct anchor *search_for_anchor(const struct dl_phdr_info *module) {
     FOR_EACH_SEGMENT(segment, module) {

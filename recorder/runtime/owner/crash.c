@@ -8,6 +8,8 @@
 /* A wild write may have left the lock looking held. */
 #define LOCK_WAIT_SECONDS 2
 
+void (*coretrace_before_death)(ucontext_t *context);
+
 static void complete_thread(struct coretrace_entry *entry, void *unused) {
     (void)unused;
     coretrace_copy_perf(entry->block);
@@ -122,6 +124,7 @@ static void die(int signo, siginfo_t *info, ucontext_t *context) {
     /* The kernel has put SIG_DFL back, and another thread's signal would kill at once. */
     if (signo != SIGSEGV && may_record) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
     if (may_record && has_own_registry()) handle_crash(signo, info, context);
+    if (coretrace_before_death && info->si_code > 0 && is_fault_signal(signo)) coretrace_before_death(context);
     bool is_default = coretrace_set_disposition(signo, NULL) || signo != SIGSEGV;
     if (repeats_on_return(signo, info->si_code) || (!is_default && info->si_code > 0)) {
         /* No other handler may run before the fault repeats: its hooks would take the process for one that lives on.

@@ -134,6 +134,7 @@ sighandler_t coretrace_signal(int signo, sighandler_t handler, sighandler_t (*re
 bool coretrace_is_handling_fault(int signo, bool if_unknown);
 
 /* crash.c */
+extern void (*coretrace_before_death)(ucontext_t *context); /* If set, it may change where the thread resumes to die. */
 coretrace_handler coretrace_on_fatal_signal;
 void coretrace_wait_for_death(void);
 

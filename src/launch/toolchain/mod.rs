@@ -4,6 +4,7 @@ mod arguments;
 mod compiler;
 pub mod recorder;
 mod store;
+mod wrapped;
 pub mod wrappers;
 
 use std::ffi::OsString;

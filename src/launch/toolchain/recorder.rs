@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::compiler::{Compiler, Family};
 use super::store::{Store, digest, scratch_folder};
+use super::wrapped::WRAPPED;
 use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
 
@@ -83,35 +84,6 @@ const SOURCES: &[(&str, &str)] = embed![
     "intercept/start.c",
     "intercept/tail_calls_x86_64.S",
     "intercept/wrappers.c",
-];
-
-/// The recorder's `WRAPPER` functions.
-const WRAPPED: &[&str] = &[
-    "longjmp",
-    "_longjmp",
-    "siglongjmp",
-    "__longjmp_chk",
-    "swapcontext",
-    "sigaction",
-    "signal",
-    "__sysv_signal",
-    "sigaltstack",
-    "prctl",
-    "syscall",
-    "mlockall",
-    "pthread_setname_np",
-    "_exit",
-    "_Exit",
-    "quick_exit",
-    "_Fork",
-    "execl",
-    "execle",
-    "execlp",
-    "execv",
-    "execve",
-    "execvp",
-    "execvpe",
-    "fexecve",
 ];
 
 #[derive(Debug, Clone, Copy, Hash)]

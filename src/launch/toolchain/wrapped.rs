@@ -1,0 +1,30 @@
+//! The C library's functions that the linker sends to the recorder. The build script reads this too.
+
+/// The recorder's `WRAPPER` functions.
+pub const WRAPPED: &[&str] = &[
+    "longjmp",
+    "_longjmp",
+    "siglongjmp",
+    "__longjmp_chk",
+    "swapcontext",
+    "sigaction",
+    "signal",
+    "__sysv_signal",
+    "sigaltstack",
+    "prctl",
+    "syscall",
+    "mlockall",
+    "pthread_setname_np",
+    "_exit",
+    "_Exit",
+    "quick_exit",
+    "_Fork",
+    "execl",
+    "execle",
+    "execlp",
+    "execv",
+    "execve",
+    "execvp",
+    "execvpe",
+    "fexecve",
+];
