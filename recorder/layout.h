@@ -229,6 +229,29 @@ struct coretrace_module {
 
 #define CORETRACE_MAX_MODULES 1024
 
+/* What `coretrace record` did with each module, and with each function of a patched one. */
+enum coretrace_verdict {
+    CORETRACE_PATCHED,
+    CORETRACE_NO_UNWIND_INFO,
+    CORETRACE_HAS_OWN_RECORDER,
+    CORETRACE_GO,
+    CORETRACE_SANITIZER,
+    CORETRACE_FRAGILE_CODE,
+    CORETRACE_OTHER_CPU,
+    CORETRACE_NO_PLAN,
+    CORETRACE_PATCH_FORBIDDEN,
+    CORETRACE_NO_ROOM_NEARBY,
+    CORETRACE_VERDICTS
+};
+enum coretrace_fate { CORETRACE_WHOLLY_PATCHED, CORETRACE_END_UNSEEN, CORETRACE_NO_ROOM_AT_ENTRY, CORETRACE_UNDECODABLE, CORETRACE_CODE_DIFFERS, CORETRACE_FATES };
+
+struct coretrace_patching {
+    uint32_t function_counts[CORETRACE_FATES];
+    uint32_t misses_later_modules;
+    uint32_t module_counts[CORETRACE_VERDICTS];
+    char first_modules[CORETRACE_VERDICTS][28]; /* The file name of the first module with each verdict. */
+};
+
 struct coretrace_process {
     struct coretrace_block_header header;
     struct coretrace_thread *threads;
@@ -260,6 +283,8 @@ struct coretrace_process {
     uint32_t owner_size; /* The sizes of the two structures above, or 0 if the first release made the registry. */
     uint32_t settings_size;
     uint64_t signal_return; /* The return address of signal handlers, or 0 if it is unknown. */
+
+    _Alignas(128) struct coretrace_patching patching; /* Read from outside. */
 
     _Alignas(1024) struct coretrace_module modules[CORETRACE_MAX_MODULES];
 };

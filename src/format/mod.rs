@@ -3,6 +3,8 @@
 pub mod bundle;
 pub mod keys;
 mod layouts;
+pub mod patch_plan;
+pub mod patching;
 pub mod report;
 pub mod ring;
 pub mod summary;

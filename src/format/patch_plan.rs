@@ -1,0 +1,80 @@
+//! A plan for patching one module, field for field as in `recorder/preload/plan.h`, which explains it.
+//!
+//! Cached plans belong to one build of the preloaded library. What a reader needs of a plan in a core is promised:
+//! `magic`, `size`, `bias` and `places`.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::layouts::layouts;
+
+pub const MAGIC: u64 = 0x6e61_6c70_6374_c0de;
+pub const NO_SITE: u32 = u32::MAX;
+pub const PLACE_OFFSET_BITS: u32 = 27;
+
+/// The index of each in `Plan::hooks`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    Enter,
+    EnterOrLoop,
+    Return,
+    Jump,
+}
+
+layouts! {
+    struct Plan is "coretrace_plan" {
+        magic: u64,
+        size: u32,
+        verdict: u32,
+        bias: u64,
+        hooks: [u64; 4],
+        function_counts: [u32; 5],
+        may_confine_itself: u32,
+        functions: Table,
+        sites: Table,
+        places: Table,
+        fixups: Table,
+        slots: Table,
+        islands: [[u8; 16]; 32],
+    }
+
+    struct Table is "coretrace_plan_table" {
+        offset: u32,
+        count: u32,
+    }
+
+    struct Function is "coretrace_plan_function" {
+        address: u32,
+        first_site: u32,
+    }
+
+    struct Site is "coretrace_plan_site" {
+        address: u32,
+        jump_address: u32,
+        trampoline: u32,
+        next: u32,
+        checksum: u32,
+        span: u8,
+        skip: u8,
+        original: [u8; 5],
+        reserved: u8,
+    }
+
+    struct Place is "coretrace_plan_place" {
+        offset: u32,
+        address: u32,
+    }
+}
+
+#[test]
+fn every_field_and_constant_is_as_in_plan_h() {
+    let constants = [
+        ("CORETRACE_PLAN_MAGIC", MAGIC),
+        ("CORETRACE_NO_SITE", NO_SITE.into()),
+        ("CORETRACE_PLACE_OFFSET_BITS", PLACE_OFFSET_BITS.into()),
+        ("CORETRACE_HOOK_ENTER_OR_LOOP", Hook::EnterOrLoop as u64),
+        ("CORETRACE_HOOK_RETURN", Hook::Return as u64),
+        ("CORETRACE_HOOK_JUMP", Hook::Jump as u64),
+        ("sizeof(struct coretrace_plan_site)", size_of::<Site>() as u64),
+    ];
+    assert_eq!(super::layouts::disagreements("preload/plan.h", FIELDS, &constants), "");
+}
