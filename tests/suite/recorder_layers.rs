@@ -6,7 +6,7 @@ use crate::harness::Sandbox;
 
 /// The folders of `recorder/`, lowest first. A file may use its own layer and the lower ones.
 const LAYERS: &[&str] =
-    &["runtime/base/", "runtime/events/", "runtime/owner/", "runtime/module/", "history/", "intercept/"];
+    &["runtime/base/", "runtime/events/", "runtime/owner/", "runtime/module/", "history/", "intercept/", "preload/"];
 
 fn layer_of(file: &str) -> usize {
     LAYERS.iter().position(|layer| file.starts_with(layer)).unwrap_or_else(|| panic!("{file} is in no layer"))
@@ -55,7 +55,7 @@ fn an_export_has_every_source_and_replaces_each_released_one() {
     let sandbox = Sandbox::new();
     sandbox.run(
         "coretrace recorder out; cd out
-         diff <(find $ROOT/recorder -name '*.[chS]' -printf '%f\\n' | sort) <(ls *.[chS] | sort)
+         diff <(find $ROOT/recorder -name '*.[chS]' ! -path '*/preload/*' -printf '%f\\n' | sort) <(ls *.[chS] | sort)
          ls hooks_x86_64.S {blocks,calls,clock,controls,counts,exits,file,forks,jumps,local,lock,marks}.c
          ls {modules,names,perf,settings,signals,skip,snapshot,start,supervisor,threads}.c",
     );

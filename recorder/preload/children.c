@@ -1,0 +1,77 @@
+/* The programs that a recorded one starts inherit LD_PRELOAD. After a change of user or of root this library may be
+   out of their reach, and their loader would then print an error. So it is taken out of their environment. */
+#include "preload.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+
+#define VARIABLE "LD_PRELOAD="
+
+int __wrap_execve(const char *path, char *const *words, char *const *variables);
+int __wrap_execvpe(const char *path, char *const *words, char *const *variables);
+int __wrap_fexecve(int file, char *const *words, char *const *variables);
+
+/* How many entries a copy of the environment needs, or 0 if none is needed. */
+static size_t room_for_copy(char *const *variables) {
+    long error = variables ? SYSTEM_CALL(SYS_faccessat, AT_FDCWD, coretrace_own_path, R_OK) : 0;
+    size_t count = 0;
+    while ((error == -EACCES || error == -ENOENT) && variables[count++]) continue;
+    return count;
+}
+
+/* `coretrace record` puts this library first, so the rest of the variable names the program's own. */
+static char *const *without_library(char *const *variables, char **copy, char *others) {
+    const char *name = strrchr(coretrace_own_path, '/');
+    size_t count = 0;
+    for (; *variables; variables++) {
+        const char *own = name && !strncmp(*variables, VARIABLE, strlen(VARIABLE)) ? strstr(*variables, name) : NULL;
+        const char *rest = own ? own + strlen(name) : NULL;
+        if (!own || strlen(rest) + sizeof VARIABLE > PATH_ROOM || strcspn(*variables, ": ") < (size_t)(own - *variables)) {
+            copy[count++] = *variables;
+        } else if (*rest) {
+            stpcpy(stpcpy(others, VARIABLE), rest + 1);
+            copy[count++] = others;
+        }
+    }
+    copy[count] = NULL;
+    return copy;
+}
+
+/* Replaces `variables` if need be. The copy is on the stack, since this may be a child of vfork. */
+#define KEEP_IN_REACH(variables)                          \
+    size_t room = room_for_copy(variables);               \
+    char *copy[room + 1], others[room ? PATH_ROOM : 1];   \
+    if (room) (variables) = without_library(variables, copy, others)
+
+WATCH(int, execve, (const char *path, char *const *words, char *const *variables)) {
+    KEEP_IN_REACH(variables);
+    return __wrap_execve(path, words, variables);
+}
+
+WATCH(int, execvpe, (const char *path, char *const *words, char *const *variables)) {
+    KEEP_IN_REACH(variables);
+    return __wrap_execvpe(path, words, variables);
+}
+
+WATCH(int, fexecve, (int file, char *const *words, char *const *variables)) {
+    KEEP_IN_REACH(variables);
+    return __wrap_fexecve(file, words, variables);
+}
+
+WATCH(int, execv, (const char *path, char *const *words)) { return WATCHER(execve)(path, words, environ); }
+
+WATCH(int, execvp, (const char *path, char *const *words)) { return WATCHER(execvpe)(path, words, environ); }
+
+#define WATCH_SPAWN(name)                                                                                                   \
+    WATCH(int, name, (pid_t *child, const char *path, const void *actions, const void *attributes, char *const *words, char *const *variables)) { \
+        KEEP_IN_REACH(variables);                                                                                           \
+        return REAL(name)(child, path, actions, attributes, words, variables);                                              \
+    }
+
+WATCH_SPAWN(posix_spawn)
+WATCH_SPAWN(posix_spawnp)
+
+const struct coretrace_import coretrace_child_imports[] = {
+    IMPORT(execve, CORETRACE_LIBC_ONLY), IMPORT(execvpe, CORETRACE_LIBC_ONLY),     IMPORT(fexecve, CORETRACE_LIBC_ONLY),      IMPORT(execv, CORETRACE_LIBC_ONLY),
+    IMPORT(execvp, CORETRACE_LIBC_ONLY), IMPORT(posix_spawn, CORETRACE_LIBC_ONLY), IMPORT(posix_spawnp, CORETRACE_LIBC_ONLY), {0},
+};

@@ -1,0 +1,72 @@
+/* Points a module's import slots at the history's watchers, and at the wrappers that `coretrace cc` would have linked. */
+#include "preload.h"
+
+#include <sched.h>
+
+#define WRAPPERS(each)                                                                                                    \
+    each(longjmp) each(_longjmp) each(siglongjmp) each(__longjmp_chk) each(swapcontext) each(sigaltstack) each(_exit) each(_Exit) \
+    each(quick_exit) each(execl) each(execle) each(execlp)
+
+/* Only their addresses are needed here. */
+#define DECLARE(name) void __wrap_##name(void); static void (*real_##name)(void);
+#define LIST(name) {#name, __wrap_##name, &real_##name, CORETRACE_LIBC_ONLY},
+#pragma GCC visibility push(hidden)
+WRAPPERS(DECLARE)
+sighandler_t __wrap_signal(int signo, sighandler_t handler);
+sighandler_t __wrap___sysv_signal(int signo, sighandler_t handler);
+#pragma GCC visibility pop
+
+WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigaction *old)) { return coretrace_shimmed_sigaction(signo, action, old); }
+
+WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, __wrap_signal); }
+
+WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, __wrap___sysv_signal); }
+
+WATCH(pid_t, _Fork, (void)) { return coretrace_process->owner->fork_with(REAL(_Fork)); }
+
+WATCH(int, daemon, (int keep_folder, int keep_files)) { return coretrace_become_daemon(keep_folder, keep_files); }
+
+WATCH(void *, __cxa_begin_catch, (void *exception)) {
+    coretrace_catch_in_caller_of(__builtin_frame_address(0));
+    return REAL(__cxa_begin_catch)(exception);
+}
+
+WATCH(int, pthread_create, (pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *), void *argument)) {
+    coretrace_expect_threads();
+    return REAL(pthread_create)(thread, attributes, start, argument);
+}
+
+WATCH(int, thrd_create, (void *thread, int (*start)(void *), void *argument)) {
+    coretrace_expect_threads();
+    return REAL(thrd_create)(thread, start, argument);
+}
+
+/* Its last three arguments are optional, and passing on whatever is in their places does no harm. */
+WATCH(int, clone, (int (*start)(void *), void *stack, int flags, void *argument, void *parent_tid, void *tls, void *child_tid)) {
+    if ((flags & (CLONE_VM | CLONE_VFORK)) == CLONE_VM) coretrace_expect_threads();
+    return REAL(clone)(start, stack, flags, argument, parent_tid, tls, child_tid);
+}
+
+static const struct coretrace_import wrapper_imports[] = {
+    WRAPPERS(LIST) IMPORT(sigaction, CORETRACE_LIBC_ONLY),
+    IMPORT(signal, CORETRACE_LIBC_ONLY),
+    IMPORT(__sysv_signal, CORETRACE_LIBC_ONLY),
+    IMPORT(_Fork, CORETRACE_LIBC_ONLY),
+    IMPORT(daemon, CORETRACE_LIBC_ONLY),
+    IMPORT(__cxa_begin_catch, CORETRACE_ANY_DEFINITION),
+    IMPORT(pthread_create, CORETRACE_ANY_DEFINITION),
+    IMPORT(thrd_create, CORETRACE_LIBC_ONLY),
+    IMPORT(clone, CORETRACE_LIBC_ONLY),
+    {0},
+};
+
+static uint64_t island_to(const void *module, uint64_t watcher) { return coretrace_island_to(module, watcher); }
+
+void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info, bool is_from_start_up) {
+    struct coretrace_redirection how = {{wrapper_imports, coretrace_child_imports}, is_from_start_up, NULL, 0, island_to, module};
+    if (module->plan) {
+        how.called_slots = PLAN_TABLE(module->plan, slots, uint32_t);
+        how.called_slot_count = module->plan->slots.count;
+    }
+    coretrace_redirect_module(info, &how);
+}

@@ -1,0 +1,84 @@
+/* The library that `coretrace record` preloads: the runtime, with a way of its own to intercept calls.
+
+   It rewrites the entries and exits of functions in memory, by plans that the planner has cached, and it points
+   modules' import slots at the wrappers that `coretrace cc` would have linked. It exports nothing that a program uses. */
+#ifndef CORETRACE_PRELOAD_H
+#define CORETRACE_PRELOAD_H
+
+#include "../history/history.h"
+#include "../intercept/intercept.h"
+#include "plan.h"
+
+#include <ucontext.h>
+
+#pragma GCC visibility push(hidden)
+
+/* A module that the loader has mapped. The slot is free while `headers` is null. */
+struct coretrace_loaded {
+    struct coretrace_switcher switcher; /* First, so that a switcher leads to its module. */
+    const Elf64_Phdr *headers;
+    uint16_t header_count;
+    uint64_t bias, start, end;
+    struct coretrace_plan *plan; /* Null unless its code has been patched. */
+    uint64_t plan_size;
+    uint8_t *states;             /* An enum coretrace_patch_state for each of the plan's functions. */
+    struct coretrace_module *listed;
+    bool is_prepared, is_present;
+};
+
+enum coretrace_patch_state {
+    PATCH_ABSENT,   /* The function's code was not what the plan expected. */
+    PATCH_ON,
+    PATCH_BYPASSED, /* Its jumps lead to the copies without hooks. */
+    PATCH_REMOVED,  /* Its original bytes are back. */
+};
+
+#define PLAN_TABLE(plan, name, type) ((const type *)((const char *)(plan) + (plan)->name.offset))
+
+/* loaded.c */
+extern struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
+extern uint32_t coretrace_loaded_count; /* The slots from here on have never been taken. */
+extern bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_have_unseen_filter;
+#define FOR_EACH_LOADED(module) \
+    for (struct coretrace_loaded *(module) = coretrace_loaded; (module) < coretrace_loaded + coretrace_loaded_count; (module)++)
+bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable);
+
+/* plans.c */
+extern char coretrace_own_path[PATH_ROOM];
+void coretrace_find_own_folder(void);
+long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_plan *header);
+
+/* places.c */
+struct coretrace_place {
+    const struct coretrace_loaded *module;
+    uint64_t address; /* Of the instruction in the module. */
+    uint64_t lowered; /* By how much the stack pointer is below what it would be there. */
+};
+bool coretrace_find_place(uint64_t pc, struct coretrace_place *place);
+const struct coretrace_plan_site *coretrace_site_at(const struct coretrace_loaded *module, uint64_t address);
+uint64_t coretrace_copy_of(uint64_t pc);
+
+/* handlers.c */
+int coretrace_shimmed_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
+sighandler_t coretrace_shimmed_signal(int signo, sighandler_t handler, sighandler_t (*install)(int, sighandler_t));
+bool coretrace_sees_every_handler(void);
+void coretrace_fault_in_true_place(ucontext_t *context);
+
+/* patches.c */
+enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long file, const struct coretrace_plan *header);
+void coretrace_forget_patches(struct coretrace_loaded *module);
+void coretrace_expect_threads(void);
+uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t target);
+
+/* children.c */
+extern const struct coretrace_import coretrace_child_imports[];
+
+/* imports.c */
+void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info, bool is_from_start_up);
+
+/* loader.c */
+void coretrace_prepare_modules(const char *patterns);
+
+#pragma GCC visibility pop
+
+#endif
