@@ -41,7 +41,7 @@ pub const NO_SYMBOLS: Problem =
 pub const NO_LINES: Problem = problem("no-lines", "Build with -g, or point --search-dir at the debug files.");
 pub const NO_RINGS: Problem = problem(
     "no-rings",
-    "To record calls, build with `coretrace cc` in front of the compiler, as in CC=\"coretrace cc gcc\".",
+    "To record calls, start the program with `coretrace record --`, or build it with CC=\"coretrace cc gcc\".",
 );
 pub const RING_NOT_SAVED: Problem = problem(
     "ring-not-saved",
@@ -136,4 +136,12 @@ pub const XRAY_ERASES_CALLS: Problem =
 pub const LAYOUT_UNUSED: Problem = problem(
     "layout-unused",
     "Give it a core or a live process. A bundle keeps the rings that were read when it was written.",
+);
+pub const FUNCTIONS_UNPATCHED: Problem = problem(
+    "functions-unpatched",
+    "A function that was left alone has no calls in the timeline, and one that lacks an exit may have a bounded end.",
+);
+pub const MODULES_UNPATCHED: Problem = problem(
+    "modules-unpatched",
+    "Its frames are still in the stacks. Code that `coretrace cc` builds needs no patches.",
 );

@@ -20,6 +20,10 @@ use lookup::{Batch, Lookup, offset_name};
 
 /// The functions that recorders add to a call. clang's hooks jump to the last two, and leave no frame of their own.
 const HOOKS: &[&str] = &[
+    "coretrace_hook_enter",
+    "coretrace_hook_enter_or_loop",
+    "coretrace_hook_return",
+    "coretrace_hook_jump",
     "__xray_FunctionTailExit",
     "__xray_ArgLoggerEntry",
     "__xray_FunctionEntry",

@@ -13,8 +13,11 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("format", &["model"]),
     ("read::target", &["model::facts", "format::ring"]),
     ("read::image", &["model::facts", "read::target"]),
-    ("read::ring", &["model::facts", "model::capture", "format::ring", "read::target", "read::image"]),
-    ("read::unwind", &["model::facts", "model::capture", "read::target", "read::image"]),
+    (
+        "read::ring",
+        &["format::patching", "model::facts", "model::capture", "format::ring", "read::target", "read::image"],
+    ),
+    ("read::unwind", &["format::patch_plan", "model::facts", "model::capture", "read::target", "read::image"]),
     (
         "read::inspect",
         &[
@@ -36,6 +39,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ),
     ("pipeline", &["model", "format", "read", "resolve", "rebuild", "analyze", "render"]),
     ("launch::toolchain", &[]),
+    ("launch::record", &["format::patch_plan", "format::patching"]),
     ("launch::supervise", &["pipeline"]),
     ("launch::tune", &["read"]),
     ("library", &["model", "format::ring", "read::target", "read::image", "resolve", "rebuild", "render", "pipeline"]),

@@ -2,6 +2,7 @@
 
 mod cfi;
 mod signal_frame;
+mod trampolines;
 
 use rustc_hash::FxHashSet;
 
@@ -58,8 +59,12 @@ impl<'a> Unwinder<'a> {
         let mut next = (registers.clone(), FoundBy::Registers);
         let (mut states, thread_pointer) = (Vec::new(), registers.thread_pointer);
         let mut descents = FxHashSet::default();
-        while let Some(pc) = next.0.pc {
-            let (registers, found_by) = next;
+        loop {
+            let (mut registers, found_by) = next;
+            if matches!(found_by, FoundBy::Registers | FoundBy::SignalFrame) {
+                self.leave_trampoline(&mut registers);
+            }
+            let Some(pc) = registers.pc else { break };
             let stack_pointer = registers.get(self.process.arch.stack_pointer());
             // The stack pointer only falls at a change of stacks, and never twice to the same frame.
             let fell = stack.frames.last().is_some_and(|inner| stack_pointer <= inner.stack_pointer);

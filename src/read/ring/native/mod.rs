@@ -2,6 +2,7 @@
 
 mod marks;
 mod omissions;
+mod patching;
 mod perf;
 mod registry;
 mod thread;

@@ -5,6 +5,7 @@ use zerocopy::FromBytes;
 use super::{BlockError, read_block};
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::{Diagnostic, FUNCTIONS_SKIPPED, RECORDER_SETTING, SKIP_FAILED};
+use crate::format::patching::{self, Patching};
 use crate::format::ring::{self, MAX_MODULES, PROCESS_MAGIC};
 use crate::model::capture::Clock;
 use crate::model::facts::Signal;
@@ -29,6 +30,7 @@ const SKIP_FAILURES: [(u32, &str); 2] = [(1 << 17, "has no symbol table"), (1 <<
 
 pub struct Registry {
     block: ring::Process,
+    patching: Option<Patching>,
     pub modules: Vec<LoadedModule>,
 }
 
@@ -43,7 +45,11 @@ impl Registry {
         let block: ring::Process = read_block(memory, address, PROCESS_MAGIC)?;
         let (table, stride) = (address.wrapping_add(block.modules_offset.into()), u64::from(block.module_size));
         let slots = (0..block.module_count.min(MAX_MODULES)).map(|index| table.wrapping_add(u64::from(index) * stride));
-        Ok(Self { block, modules: slots.filter_map(|slot| loaded_module(&memory.read_as(slot).ok()?)).collect() })
+        Ok(Self {
+            block,
+            patching: memory.read_as(address.wrapping_add(patching::OFFSET)).ok(),
+            modules: slots.filter_map(|slot| loaded_module(&memory.read_as(slot).ok()?)).collect(),
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -124,6 +130,7 @@ impl Registry {
             );
         }
         diagnostics.extend(super::perf::refusal(self.block.perf_errors));
+        diagnostics.extend(self.patching.iter().flat_map(super::patching::diagnostics));
         diagnostics.extend(super::omissions::diagnostics(&self.block));
         diagnostics
     }
