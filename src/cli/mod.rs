@@ -12,6 +12,7 @@ mod gdb;
 mod gdb_script;
 mod man;
 mod options;
+mod record;
 mod recorder;
 mod recover;
 mod run;
@@ -34,6 +35,7 @@ enum Command {
     Demo(demo::Demo),
     Extract(extract::Extract),
     Attach(attach::Attach),
+    Record(record::Record),
     Run(run::Run),
     Ci(ci::Ci),
     Recover(recover::Recover),
@@ -45,7 +47,7 @@ enum Command {
     Man(man::Man),
 }
 
-/// Adds what only gdb's script runs, which thus stays out of the manual and the completions.
+/// Adds what only gdb's script and the preloaded library run, which thus stays out of the manual and the completions.
 #[derive(Parser)]
 #[command(name = "coretrace", version, about = ABOUT, long_about = None, after_help = EXAMPLE)]
 enum AnyCommand {
@@ -53,6 +55,8 @@ enum AnyCommand {
     Public(Command),
     #[command(hide = true)]
     Gdb(gdb::Gdb),
+    #[command(hide = true)]
+    Plan(record::Plan),
 }
 
 impl Command {
@@ -61,6 +65,7 @@ impl Command {
             Self::Demo(command) => command.run(),
             Self::Extract(command) => command.run(),
             Self::Attach(command) => command.run(),
+            Self::Record(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Ci(command) => command.run(),
             Self::Recover(command) => command.run(),
@@ -79,6 +84,7 @@ pub fn run_command_line(arguments: impl IntoIterator<Item = OsString>) -> ExitCo
     let outcome = match AnyCommand::try_parse_from(arguments) {
         Ok(AnyCommand::Public(command)) => command.run(),
         Ok(AnyCommand::Gdb(command)) => command.run(),
+        Ok(AnyCommand::Plan(command)) => command.run(),
         Err(usage) => {
             usage.print().ok();
             Ok(ExitCode::from(usage.exit_code() as u8))

@@ -1,4 +1,4 @@
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use clap::Args;
 use super::console;
 use super::deliver::Filing;
 use super::options::{Reading, parse_duration};
-use crate::base::error::Result;
+use super::record::Patching;
+use crate::base::error::{Error, Result};
 use crate::launch::supervise::{Outcome, Supervisor, command_of};
 use crate::pipeline::Evidence;
 
@@ -19,6 +20,11 @@ pub struct Run {
     /// Report on whatever still runs after this long, kill it, and exit with 124. A bare number is seconds
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, "s"))]
     timeout: Option<Duration>,
+    /// Record the programs with no rebuild, as `coretrace record` does
+    #[arg(long)]
+    record: bool,
+    #[command(flatten)]
+    patching: Patching,
     #[command(flatten)]
     filing: Filing,
     #[command(flatten)]
@@ -32,6 +38,15 @@ impl Run {
     pub fn run(self) -> Result<ExitCode> {
         // A mistake in a layout should not wait for a crash to be found.
         self.reading.read_options(None)?;
+        let mut command = command_of(&self.command);
+        if self.record {
+            self.patching.apply_to(&mut command);
+        } else if self.patching.is_given() {
+            return Err(Error::new(
+                "--budget and --module are options of --record",
+                "add --record, or set CORETRACE_BUDGET for a rebuilt program",
+            ));
+        }
         let report = |evidence: Result<Evidence>| {
             let delivered = self.filing.file(evidence?, &self.reading, "")?;
             self.filing.print(&delivered)?;
@@ -39,16 +54,19 @@ impl Run {
         };
         let mut found = |evidence| report(evidence).unwrap_or_else(console::say);
         let mut supervisor = Supervisor { read_options: &|| self.reading.read_options(None), found: &mut found };
-        Ok(match supervisor.run(command_of(&self.command), self.timeout)? {
+        Ok(match supervisor.run(command, self.timeout)? {
             Outcome::Ended(status) => super::exit_code_of(status),
             Outcome::TimedOut => {
                 console::say("the command timed out, and was killed");
                 ExitCode::from(124)
             }
-            Outcome::NotStarted(error) => {
-                console::say(format!("cannot run {}: {error}", self.command[0].display()));
-                ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-            }
+            Outcome::NotStarted(error) => not_started(&self.command[0], &error),
         })
     }
+}
+
+/// Says why, and gives the status that a shell would.
+pub fn not_started(program: &OsStr, error: &std::io::Error) -> ExitCode {
+    console::say(format!("cannot run {}: {error}", program.display()));
+    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }

@@ -1,5 +1,6 @@
 //! What builds or starts other programs.
 
+pub mod record;
 pub mod supervise;
 pub mod toolchain;
 pub mod tune;

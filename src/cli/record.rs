@@ -1,0 +1,82 @@
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use clap::Args;
+
+use super::console;
+use crate::base::error::{Error, Result};
+use crate::launch::record::{Recording, add_plan, become_command};
+use crate::launch::supervise::command_of;
+
+/// Become a command, and record its calls with no rebuild
+#[derive(Args)]
+#[command(after_help = "Example:\n  coretrace record -- /usr/sbin/nginx")]
+pub struct Record {
+    #[command(flatten)]
+    patching: Patching,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+/// The options that `record` and `run --record` share.
+#[derive(Args)]
+pub struct Patching {
+    /// How much CPU time recording may take, or `none`. The hottest functions are switched off to stay within it
+    /// [default: 3%]
+    #[arg(long, value_name = "PERCENT|none", value_parser = parse_budget)]
+    budget: Option<String>,
+    /// Patch only the modules whose file name matches, such as 'libfoo*'; after `!`, leave them alone. Repeatable
+    /// [default: all but the C and C++ runtimes]
+    #[arg(long = "module", value_name = "PATTERN", value_parser = parse_pattern)]
+    modules: Vec<String>,
+}
+
+/// Makes the plan for the module on standard input. The preloaded library runs this.
+#[derive(Args)]
+pub struct Plan {
+    path: PathBuf,
+}
+
+fn parse_budget(text: &str) -> std::result::Result<String, &'static str> {
+    match text.strip_suffix('%').unwrap_or(text).parse::<f64>() {
+        _ if text.eq_ignore_ascii_case("none") => Ok("none".into()),
+        Ok(percent) if (0.01..=100.0).contains(&percent) => Ok(format!("{percent:.2}%")),
+        _ => Err("write it as 3%, from 0.01% to 100%, or as none"),
+    }
+}
+
+fn parse_pattern(text: &str) -> std::result::Result<String, &'static str> {
+    let is_name = !text.trim_start_matches('!').is_empty() && !text.contains('/');
+    is_name.then(|| text.into()).ok_or("give a file name without its folder, in which * and ? may stand for any text")
+}
+
+impl Patching {
+    pub fn is_given(&self) -> bool {
+        self.budget.is_some() || !self.modules.is_empty()
+    }
+
+    pub fn apply_to(&self, command: &mut Command) {
+        let recording = Recording { budget: self.budget.as_deref().unwrap_or("3%"), modules: &self.modules };
+        recording.apply_to(command).into_iter().for_each(console::say);
+    }
+}
+
+impl Record {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut command = command_of(&self.command);
+        self.patching.apply_to(&mut command);
+        Ok(super::run::not_started(&self.command[0], &become_command(command)))
+    }
+}
+
+impl Plan {
+    pub fn run(self) -> Result<ExitCode> {
+        let module = std::io::stdin().as_fd().try_clone_to_owned().map(File::from);
+        module.and_then(|module| add_plan(&module, &self.path)).map_err(|error| Error::writing(&self.path, &error))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,111 @@
+//! Records a program that was not rebuilt, by preloading the recorder and patching the program in memory.
+//! docs/record.md describes the whole, and recorder/preload/ is the part that runs in the program.
+
+mod cache;
+mod exceptions;
+mod plan;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::unistd::{AccessFlags, access};
+
+pub use cache::add_plan;
+
+pub struct Recording<'a> {
+    /// As `CORETRACE_BUDGET` has it.
+    pub budget: &'a str,
+    /// Patterns for the file names of the modules to patch, or after `!` of those to leave alone.
+    pub modules: &'a [String],
+}
+
+impl Recording<'_> {
+    /// Makes `command` preload the recorder. Returns a note for the user if it will not record the program's calls.
+    pub fn apply_to(&self, command: &mut Command) -> Option<String> {
+        let name = command.get_program().display().to_string();
+        let obstacle = find_program(command.get_program()).and_then(|program| exceptions::obstacle_in(&program));
+        let folder = match cache::prepare() {
+            Ok(folder) => folder,
+            Err(error) => {
+                return Some(format!("{name} runs unrecorded: {error}; set XDG_CACHE_HOME to a folder of your own"));
+            }
+        };
+        // The programs that it starts may be recordable even where it is not.
+        command.env("LD_PRELOAD", preload_list(folder.join("$PLATFORM").join(cache::LIBRARY_NAME)));
+        command.env("CORETRACE_BUDGET", self.budget).env_remove("CORETRACE_MODULES");
+        command.envs((!self.modules.is_empty()).then(|| ("CORETRACE_MODULES", self.modules.join("/"))));
+        match obstacle {
+            Some(obstacle) => {
+                Some(format!("{name} {obstacle}; it runs unrecorded, and its core still gives stacks and findings"))
+            }
+            None if cfg!(target_arch = "aarch64") => {
+                Some("calls are recorded on x86-64 only; a crash still gives stacks and findings".into())
+            }
+            None if !may_write_code() => Some(format!(
+                "this system forbids writable code, so the calls of {name} are not recorded; lift MemoryDenyWriteExecute or the like, or build it with `coretrace cc`"
+            )),
+            None => None,
+        }
+    }
+}
+
+/// Ours comes first, where the library looks for it. One from an outer `record` makes way.
+fn preload_list(own: PathBuf) -> OsString {
+    use std::os::unix::ffi::OsStrExt;
+    let inherited = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let others = inherited
+        .as_bytes()
+        .split(|byte| b": ".contains(byte))
+        .filter(|entry| !entry.is_empty() && !entry.ends_with(cache::LIBRARY_NAME.as_bytes()));
+    [own.as_os_str()].into_iter().chain(others.map(OsStr::from_bytes)).collect::<Vec<_>>().join(OsStr::new(":"))
+}
+
+fn find_program(name: &OsStr) -> Option<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Some(name.into());
+    }
+    let folders = env::var_os("PATH")?;
+    env::split_paths(&folders)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+}
+
+fn may_write_code() -> bool {
+    memmap2::MmapMut::map_anon(1).and_then(memmap2::MmapMut::make_exec).is_ok()
+}
+
+static PIPE_SIGNAL_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust's runtime ignores SIGPIPE before `main`, so only a constructor can see what this process inherited.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_PIPE_SIGNAL: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: all zeros are a valid `sigaction`, and a null new action changes nothing.
+        let action = unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action);
+            action
+        };
+        PIPE_SIGNAL_WAS_IGNORED.store(action.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+    }
+    note
+};
+
+/// Replaces this process, which then has the signal dispositions that it was started with. systemd ignores SIGPIPE.
+pub fn become_command(mut command: Command) -> std::io::Error {
+    if PIPE_SIGNAL_WAS_IGNORED.load(Ordering::Relaxed) {
+        let ignore = || {
+            // SAFETY: no handler is installed.
+            unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+            Ok(())
+        };
+        // SAFETY: `signal` is async-signal-safe.
+        unsafe { command.pre_exec(ignore) };
+    }
+    command.exec()
+}

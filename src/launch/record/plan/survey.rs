@@ -1,0 +1,246 @@
+//! One pass over a whole module, for every address that control can reach other than from the instruction before.
+//!
+//! A jump may cover such an address only with its first byte. Taking too many addresses for targets merely costs
+//! patches, so whatever looks like one counts.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use goblin::elf::Elf;
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use rayon::prelude::*;
+
+use super::code::{Code, direct_target, falls_through, is_call, is_computed_jump, is_filler};
+use super::unwind_info::Piece;
+use crate::base::bytes::words;
+
+pub struct Survey {
+    /// All are sorted.
+    targets: Vec<u64>,
+    /// The targets of direct calls, and the addresses that code or data refer to.
+    named: Vec<u64>,
+    /// The jumps from one piece to another.
+    pub crossings: Vec<Crossing>,
+    /// The ends of the runs of padding that nothing can reach, by their starts.
+    pub padding: BTreeMap<u64, u64>,
+    /// For each piece, whether it decodes as whole instructions that its own jumps agree with.
+    pub is_decodable: Vec<bool>,
+    /// Each use of memory by its distance from the instruction, with how it is used.
+    pub references: Vec<(u64, Use)>,
+    pub may_confine_itself: bool,
+}
+
+pub struct Crossing {
+    pub from: usize,
+    pub target: u64,
+    pub is_plain_jump: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    Called,
+    /// Loaded into a register that survives calls, as for a call in a loop.
+    Kept,
+    Other,
+}
+
+#[derive(Default)]
+struct Notes {
+    targets: Vec<u64>,
+    named: Vec<u64>,
+    crossings: Vec<Crossing>,
+    padding: Vec<Range<u64>>,
+    references: Vec<(u64, Use)>,
+    is_decodable: bool,
+    may_confine_itself: bool,
+}
+
+impl Survey {
+    pub fn of(elf: &Elf, code: &Code, pieces: &[Piece]) -> Self {
+        let described: Vec<Notes> =
+            (0..pieces.len()).into_par_iter().map(|index| survey_piece(code, pieces, index)).collect();
+        let is_decodable = described.iter().map(|notes| notes.is_decodable).collect();
+        let mut all = Notes::default();
+        for notes in described.into_iter().chain(gaps(code, pieces).iter().map(|gap| survey_gap(code, gap))) {
+            all.targets.extend(notes.targets);
+            all.named.extend(notes.named);
+            all.crossings.extend(notes.crossings);
+            all.padding.extend(notes.padding);
+            all.references.extend(notes.references);
+            all.may_confine_itself |= notes.may_confine_itself;
+        }
+        all.named.extend(pointers_in_data(elf, code).filter(|&address| code.is_code(address)));
+        all.targets.extend(all.named.iter().copied().chain(pieces.iter().map(|piece| piece.range.start)));
+        for addresses in [&mut all.targets, &mut all.named] {
+            addresses.par_sort_unstable();
+            addresses.dedup();
+        }
+        all.references.par_sort_unstable();
+        let Notes { targets, named, crossings, references, may_confine_itself, .. } = all;
+        let before_any_target = |run: &Range<u64>| {
+            let next = targets.get(targets.partition_point(|&target| target < run.start));
+            (run.start, next.map_or(run.end, |&target| target.min(run.end)))
+        };
+        let padding = all.padding.iter().map(before_any_target).filter(|(start, end)| start < end).collect();
+        Self { targets, named, crossings, padding, is_decodable, references, may_confine_itself }
+    }
+
+    /// Whether control can arrive after the first byte of `range`, even in the middle of an instruction.
+    pub fn has_target_inside(&self, range: Range<u64>) -> bool {
+        self.targets
+            .get(self.targets.partition_point(|&target| target <= range.start))
+            .is_some_and(|&target| target < range.end)
+    }
+
+    pub fn is_named(&self, address: u64) -> bool {
+        self.named.binary_search(&address).is_ok()
+    }
+}
+
+/// The exported symbols, and the pointers in tables such as those of virtual functions and computed gotos.
+fn pointers_in_data<'a>(elf: &'a Elf, code: &'a Code) -> impl Iterator<Item = u64> + 'a {
+    let symbols = elf.dynsyms.iter().map(|symbol| symbol.st_value);
+    let relocated = elf.dynrelas.iter().chain(elf.pltrelocs.iter()).map(|relocation| {
+        let symbol = elf.dynsyms.get(relocation.r_sym).map_or(0, |symbol| symbol.st_value);
+        symbol.wrapping_add_signed(relocation.r_addend.unwrap_or(0))
+    });
+    // Packed relocations leave their addends in place, and old linkers put constants in the segment of the code.
+    let has_words_in_place = code.is_at_fixed_address || code.section(".relr.dyn").is_some();
+    let data = code.ranges().filter(|(_, is_code)| !is_code).map(|(range, _)| range).chain(code.section(".rodata"));
+    let in_place = data
+        .filter(move |_| has_words_in_place)
+        .flat_map(|range| words(code.bytes_in(&(range.start.next_multiple_of(8)..range.end)).unwrap_or_default()));
+    symbols.chain(relocated).chain(in_place).chain([elf.entry])
+}
+
+/// The code that no unwind information describes, and that is not the padding after a piece.
+fn gaps(code: &Code, pieces: &[Piece]) -> Vec<Range<u64>> {
+    let mut gaps = Vec::new();
+    for (segment, _) in code.ranges().filter(|(_, is_code)| *is_code) {
+        let mut start = segment.start;
+        for piece in pieces.iter().filter(|piece| segment.contains(&piece.range.start)) {
+            gaps.push(start..piece.range.start);
+            start = start.max(piece.range.end);
+        }
+        gaps.push(start..segment.end);
+    }
+    gaps.retain(|gap| !gap.is_empty());
+    gaps
+}
+
+fn survey_gap(code: &Code, gap: &Range<u64>) -> Notes {
+    let mut notes = Notes::default();
+    code.decoder(gap).into_iter().for_each(|instruction| notes.note(code, &instruction));
+    notes
+}
+
+fn survey_piece(code: &Code, pieces: &[Piece], index: usize) -> Notes {
+    let (piece, mut notes) = (&pieces[index], Notes::default());
+    let instructions: Vec<Instruction> = code.decoder(&piece.range).into_iter().collect();
+    let is_boundary = |address: u64| instructions.binary_search_by_key(&address, Instruction::ip).is_ok();
+    notes.is_decodable = piece.landing_pads.is_some();
+    for instruction in &instructions {
+        notes.note(code, instruction);
+        notes.is_decodable &= !instruction.is_invalid();
+        let Some(target) = direct_target(instruction) else { continue };
+        if piece.range.contains(&target) {
+            // A call of its own middle plays tricks with the return address, as a retpoline does.
+            notes.is_decodable &= is_boundary(target) && (!is_call(instruction) || target == piece.range.start);
+        } else if !is_call(instruction) {
+            let is_plain_jump = instruction.flow_control() == FlowControl::UnconditionalBranch;
+            notes.crossings.push(Crossing { from: index, target, is_plain_jump });
+        }
+    }
+    notes.targets.extend(piece.landing_pads.iter().flatten());
+    if instructions.iter().any(is_computed_jump) {
+        notes.note_tables(code, piece, &instructions);
+    }
+    notes.may_confine_itself = installs_filter(&instructions);
+    if notes.is_decodable {
+        let next = pieces.get(index + 1).map_or(piece.range.end.next_multiple_of(16), |next| next.range.start);
+        notes.padding = padding_in(
+            instructions
+                .iter()
+                .copied()
+                .chain(code.decoder(&(piece.range.end..next)).into_iter().take_while(is_filler)),
+        );
+    }
+    notes
+}
+
+fn padding_in(instructions: impl Iterator<Item = Instruction>) -> Vec<Range<u64>> {
+    let (mut runs, mut is_dead) = (Vec::<Range<u64>>::new(), false);
+    for instruction in instructions {
+        match runs.last_mut() {
+            _ if !is_dead || !is_filler(&instruction) => is_dead = !falls_through(&instruction),
+            Some(run) if run.end == instruction.ip() => run.end = instruction.next_ip(),
+            _ => runs.push(instruction.ip()..instruction.next_ip()),
+        }
+    }
+    runs
+}
+
+/// Whether it has a `syscall` and the number of `prctl` or of `seccomp`, so that no wrapper would see its filter.
+fn installs_filter(instructions: &[Instruction]) -> bool {
+    const NUMBERS: [u64; 2] = [157, 317];
+    let has_number = |each: &Instruction| {
+        each.mnemonic() == Mnemonic::Mov && each.try_immediate(1).is_ok_and(|number| NUMBERS.contains(&number))
+    };
+    instructions.iter().any(|each| each.mnemonic() == Mnemonic::Syscall) && instructions.iter().any(has_number)
+}
+
+impl Notes {
+    fn note(&mut self, code: &Code, instruction: &Instruction) {
+        match direct_target(instruction) {
+            Some(target) if is_call(instruction) => self.named.push(target),
+            target => self.targets.extend(target),
+        }
+        if instruction.mnemonic() == Mnemonic::Endbr64 {
+            self.targets.push(instruction.ip());
+        }
+        if instruction.is_ip_rel_memory_operand() {
+            let address = instruction.ip_rel_memory_address();
+            let is_kept = matches!(
+                instruction.op0_register(),
+                Register::RBX | Register::RBP | Register::R12 | Register::R13 | Register::R14 | Register::R15
+            );
+            match instruction.mnemonic() {
+                _ if code.is_code(address) => self.named.push(address),
+                Mnemonic::Call | Mnemonic::Jmp => self.references.push((address, Use::Called)),
+                Mnemonic::Mov if is_kept => self.references.push((address, Use::Kept)),
+                _ => self.references.push((address, Use::Other)),
+            }
+        }
+        if code.is_at_fixed_address && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Push) {
+            let constants = (0..instruction.op_count()).filter_map(|operand| instruction.try_immediate(operand).ok());
+            self.named.extend(constants.filter(|&constant| code.is_code(constant)));
+        }
+    }
+
+    /// A `switch` in position-independent code has a table of distances from the table itself. Its length is not known,
+    /// so it is read for as long as its entries lead to code.
+    fn note_tables(&mut self, code: &Code, piece: &Piece, instructions: &[Instruction]) {
+        const MAX_ENTRIES: usize = 1 << 16;
+        let loads =
+            instructions.iter().filter(|each| each.mnemonic() == Mnemonic::Lea && each.is_ip_rel_memory_operand());
+        let constants =
+            instructions.iter().filter(|each| code.is_at_fixed_address && each.op1_kind() == OpKind::Immediate32);
+        let mut tables: Vec<u64> = loads
+            .map(Instruction::ip_rel_memory_address)
+            .chain(constants.map(|each| each.immediate32().into()))
+            .collect();
+        tables.sort_unstable();
+        tables.dedup();
+        for (index, &table) in tables.iter().enumerate() {
+            // Labels that count from another label can be anywhere in the function.
+            if piece.range.contains(&table) && table != piece.range.start {
+                self.targets.extend(instructions.iter().filter(|each| !is_filler(each)).map(Instruction::ip));
+            }
+            // The next table's entries would seem to lead somewhere too.
+            let room = tables.get(index + 1).map_or(MAX_ENTRIES, |next| ((next - table) / 4) as usize);
+            let entries = code.bytes_from(table).as_chunks().0.iter().take(room.min(MAX_ENTRIES));
+            let targets = entries.map(|&entry| table.wrapping_add_signed(i32::from_le_bytes(entry).into()));
+            self.targets.extend(targets.take_while(|&target| code.is_code(target)));
+        }
+    }
+}
