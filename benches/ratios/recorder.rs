@@ -39,7 +39,8 @@ pub fn tail_call_cost() {
              $build -fno-optimize-sibling-calls -o calls; $build -o jumps"
         ));
         for clock in ["exact", "sampled"] {
-            let cost = |program: &&str| sandbox.run(&format!("CORETRACE_CLOCK={clock} {program}")).trim().parse().unwrap();
+            let cost =
+                |program: &&str| sandbox.run(&format!("CORETRACE_CLOCK={clock} {program}")).trim().parse().unwrap();
             let costs = in_turns(7, median, &["./calls", "./jumps"], cost);
             row(&format!("a call and its tail call, {target} target, {clock} clock"), costs[1], "ns", costs[0]);
         }

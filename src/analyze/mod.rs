@@ -16,6 +16,7 @@ mod throw_site;
 mod unreleased_lock;
 mod unusual;
 mod use_after_free;
+mod values;
 mod waits;
 mod withdrawn_memory;
 
@@ -46,6 +47,7 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
         lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);
     }
+    values::attach(&mut timeline, &capture.inspection.values, names);
     let case = Case::new(&timeline, capture, names);
     let mut findings: Vec<Finding> = FINDERS.iter().flat_map(|find| find(&case)).collect();
     findings.sort_by_key(|finding| (finding.certainty, finding.kind));

@@ -7,4 +7,5 @@ pub mod error;
 pub mod files;
 pub mod limits;
 pub mod short_name;
+pub mod standard_library;
 pub mod text;

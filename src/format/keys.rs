@@ -3,6 +3,7 @@
 use crate::model::facts::{FoundBy, ModuleStatus, StackEnd};
 use crate::model::findings::{Certainty, FindingKind};
 use crate::model::timeline::{End, GapKind, Start};
+use crate::model::values::Content;
 
 pub trait Key {
     fn key(&self) -> &'static str;
@@ -82,6 +83,16 @@ impl Key for ModuleStatus {
             Self::Unverified => "unverified",
             Self::Mismatched => "mismatched",
             Self::Missing => "missing",
+        }
+    }
+}
+
+impl Key for Content {
+    fn key(&self) -> &'static str {
+        match self {
+            Self::Known(_) => "known",
+            Self::OptimisedOut => "optimized_out",
+            Self::Unavailable => "unavailable",
         }
     }
 }

@@ -108,6 +108,9 @@ pub struct Thread<'a> {
     pub stack_depth: usize,
     pub stack_end: Option<StackEnd>,
     pub stack: Vec<Frame<'a>>,
+    /// Addresses by the registers' names.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub registers: Map<String, Value>,
 }
 
 #[derive(Serialize)]
@@ -203,4 +206,22 @@ pub struct Frame<'a> {
     pub elapsed_ns: Option<u64>,
     pub start: Option<&'static str>,
     pub estimated: Option<bool>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<Variable<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Variable<'a> {
+    pub name: &'a str,
+    pub argument: bool,
+    pub state: &'static str,
+    pub value: Option<String>,
+    pub fields: Vec<Field<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Field<'a> {
+    pub name: &'a str,
+    pub state: &'static str,
+    pub value: Option<&'a str>,
 }

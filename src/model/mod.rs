@@ -6,3 +6,4 @@ pub mod findings;
 pub mod inspection;
 pub mod names;
 pub mod timeline;
+pub mod values;

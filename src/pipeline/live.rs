@@ -9,6 +9,7 @@ use crate::base::error::Result;
 use crate::model::capture::{Capture, CapturedThread};
 use crate::model::facts::Ending;
 use crate::read::image::{Image, Locator};
+use crate::read::inspect::rehearse;
 use crate::read::target::live::Live;
 
 /// Why a live process is read.
@@ -33,6 +34,7 @@ pub fn read_process(
     let mut image = Image::of_target(&running, Locator::new(search)?)?;
     // A rehearsal while the process still runs loads the symbols, and the memory that the copies will need.
     capture(&running, &mut image, &layouts);
+    rehearse(&*running.memory, &image, &live.stack_pointers_of_blocked());
     let (stopped, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts))?;
 
     // Names are read only now, since they do not need the process stopped.

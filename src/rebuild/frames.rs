@@ -62,7 +62,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
             });
         }
     }
-    (Stack { frames, end: stack.end.clone(), blamed: None }, joinable)
+    (Stack::new(frames, stack.end.clone()), joinable)
 }
 
 /// Stands in for a stack that was not saved. It has no lines: a ring does not know where a call has got to.
@@ -83,7 +83,7 @@ pub fn of_open_calls(calls: &[Call], functions: &[Function], places: &mut Vec<Pl
         }
     };
     let frames: Vec<Frame> = calls.iter().rev().filter(|call| call.ended == End::Open).map(frame).collect();
-    (!frames.is_empty()).then_some(Stack { frames, end: StackEnd::NoRegisters, blamed: None })
+    (!frames.is_empty()).then_some(Stack::new(frames, StackEnd::NoRegisters))
 }
 
 /// Whether the fault is at the tip of the stack that was running.

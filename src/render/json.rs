@@ -11,6 +11,7 @@ use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
 use crate::model::findings::{Clue, Finding, UnusualCall};
 use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, Timeline};
+use crate::model::values::{Content, Variable};
 
 /// A deeper stack keeps this many frames at each end.
 const FRAMES_PER_END: usize = 512;
@@ -124,6 +125,7 @@ fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Lane]) -> report::Thread<'a> {
     let thread = &lanes[0];
     let frames = thread.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
     let is_kept = |&(index, _): &(usize, &Frame)| index < FRAMES_PER_END || frames.len() - index <= FRAMES_PER_END;
+    let registers = thread.stack.iter().flat_map(|stack| &stack.registers);
     report::Thread {
         tid: (thread.tid != 0).then_some(thread.tid),
         name: thread.name.as_deref(),
@@ -140,7 +142,13 @@ fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Lane]) -> report::Thread<'a> {
         stack_depth: frames.len(),
         stack_end: (thread.stack.as_ref())
             .map(|stack| report::StackEnd { reason: stack.end.key(), message: stack.end.to_string() }),
-        stack: frames.iter().enumerate().filter(is_kept).map(|(index, each)| frame(timeline, index, each)).collect(),
+        stack: frames
+            .iter()
+            .enumerate()
+            .filter(is_kept)
+            .map(|(index, each)| frame(timeline, thread, index, each))
+            .collect(),
+        registers: registers.map(|register| (register.name.clone(), json!(Address(register.value)))).collect(),
     }
 }
 
@@ -210,7 +218,7 @@ fn call<'a>(timeline: &'a Timeline, lane: &Lane, call: &Call) -> report::Call<'a
     }
 }
 
-fn frame<'a>(timeline: &'a Timeline, index: usize, frame: &Frame) -> report::Frame<'a> {
+fn frame<'a>(timeline: &'a Timeline, thread: &'a Lane, index: usize, frame: &Frame) -> report::Frame<'a> {
     let place = timeline.place(frame);
     report::Frame {
         index,
@@ -225,5 +233,22 @@ fn frame<'a>(timeline: &'a Timeline, index: usize, frame: &Frame) -> report::Fra
         elapsed_ns: frame.running.map(|(start, _)| start.unsigned_abs()),
         start: frame.running.map(|(_, started)| started.key()),
         estimated: frame.running.map(|_| timeline.has_sampled_clock),
+        variables: thread.stack.iter().flat_map(|stack| stack.variables_of(index)).map(variable).collect(),
+    }
+}
+
+fn variable(variable: &Variable) -> report::Variable<'_> {
+    let is_known = |content: &Content| matches!(content, Content::Known(_));
+    let fields = variable.fields.iter().map(|field| report::Field {
+        name: &field.name,
+        state: field.content.key(),
+        value: is_known(&field.content).then(|| words::content_text(&field.content)),
+    });
+    report::Variable {
+        name: &variable.name,
+        argument: variable.is_argument,
+        state: variable.content.key(),
+        value: is_known(&variable.content).then(|| words::variable_text(variable)),
+        fields: fields.collect(),
     }
 }

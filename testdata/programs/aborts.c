@@ -1,4 +1,5 @@
 // Dies in the way that its argument names, each time with or after a message from glibc.
+// Any other argument becomes the text of an assertion.
 #include <assert.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -45,6 +46,7 @@ int main(int count, char **words) {
     if (!strcmp(way, "heap")) release_twice();
     if (!strcmp(way, "fortify")) copy_label("a label that is much longer than its field is");
     if (!strcmp(way, "smash")) fill_row();
+    if (strncmp(way, "survived", 8)) __assert_fail(way, __FILE__, __LINE__, __func__);
     survive_an_assertion();
     if (!strcmp(way, "survived_then_fault")) raise(SIGSEGV);
     abort();

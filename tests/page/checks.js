@@ -158,6 +158,14 @@ export async function earlierEvents(reader) {
   assert.deepEqual(ages, ages.toSorted((a, b) => b - a));
 }
 
+export async function valuesOfFrames(reader) {
+  await reader.sees('#variables', 'share', '0.25', '{left = -1, right = 2}');
+  await reader.page.click('#frames tr:nth-child(3)');
+  await reader.sees('#variables', 'CROSS', 'label = "tea"');
+  await reader.page.click('#about summary');
+  await reader.sees('#registers', 'rip', 'rsp', '0x');
+}
+
 export async function markupIsText(reader, markup) {
   await reader.sees('#stack-thread', '</script><!--');
   await reader.sees('#event-rows', '</script><!--');

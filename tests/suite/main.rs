@@ -38,5 +38,6 @@ mod symbols;
 mod system_calls;
 mod tail_calls;
 mod text;
+mod values;
 mod viewers;
 mod xray;

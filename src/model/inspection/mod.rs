@@ -3,15 +3,18 @@
 pub mod history;
 mod instruction;
 mod last_words;
+mod values;
 
 pub use instruction::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation, Store};
 pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
+pub use values::{FrameValues, ThreadValues};
 
 #[derive(Debug, Clone, Default)]
 pub struct Inspection {
     pub instruction: Option<FaultingInstruction>,
     pub last_words: Option<LastWords>,
     pub backstory: history::Backstory,
+    pub values: Vec<ThreadValues>,
 }
 
 /// How much of the process's private data may be shown or stored.
@@ -29,15 +32,16 @@ impl Inspection {
     /// The addresses of instructions that findings may speak of, which therefore need names and lines.
     /// A return address must be given less one.
     pub fn code_addresses(&self) -> Vec<u64> {
-        let Self { instruction, backstory, last_words: _ } = self;
+        let Self { instruction, backstory, last_words: _, values: _ } = self;
         instruction.iter().flat_map(FaultingInstruction::code_addresses).chain(backstory.code_addresses()).collect()
     }
 
     /// Drops what may not be disclosed.
     pub fn limit_to(&mut self, disclosure: Disclosure) {
-        let Self { instruction, last_words, backstory } = self;
+        let Self { instruction, last_words, backstory, values } = self;
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {
+            values.clear();
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
             backstory.forget_values();
         }

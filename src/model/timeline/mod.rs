@@ -4,7 +4,6 @@ mod call;
 mod lane;
 mod scale;
 mod stack;
-mod standard_library;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,9 +13,9 @@ pub use call::{Call, End, Start};
 pub use lane::{Coverage, Gap, GapKind, Lane, Mark, StateSpan, Tally};
 pub use scale::{DAWN, Scale};
 pub use stack::{Frame, Place, Stack};
-use standard_library::is_standard_library;
 
 use crate::base::diagnostic::Diagnostic;
+use crate::base::standard_library::is_standard_library;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState};
 use crate::model::findings::{Clue, Finding, UnusualCall};
 

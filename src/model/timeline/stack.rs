@@ -1,7 +1,11 @@
 //! A thread's final stack.
 
+use std::collections::BTreeMap;
+
 use super::{Nanos, Start};
+use crate::base::standard_library::is_standard_library;
 use crate::model::facts::{FoundBy, StackEnd};
+use crate::model::values::{Register, Variable};
 
 #[derive(Debug)]
 pub struct Stack {
@@ -10,9 +14,20 @@ pub struct Stack {
     pub end: StackEnd,
     /// The index of the frame that a reader should look at first, once `analyze` has chosen it.
     pub blamed: Option<usize>,
+    /// By the index of their frame. Only the program's own innermost frames have any.
+    pub variables: BTreeMap<usize, Vec<Variable>>,
+    pub registers: Vec<Register>,
 }
 
 impl Stack {
+    pub fn new(frames: Vec<Frame>, end: StackEnd) -> Self {
+        Self { frames, end, blamed: None, variables: BTreeMap::new(), registers: Vec::new() }
+    }
+
+    pub fn variables_of(&self, frame: usize) -> &[Variable] {
+        self.variables.get(&frame).map_or(&[], Vec::as_slice)
+    }
+
     /// Each run of repeats of a frame, with the number of its first.
     pub fn runs(&self) -> Vec<(usize, &[Frame])> {
         let mut next = 0;
@@ -44,6 +59,6 @@ pub struct Place {
 
 impl Place {
     pub fn is_standard_library(&self) -> bool {
-        super::is_standard_library(&self.function, self.file.as_deref())
+        is_standard_library(&self.function, self.file.as_deref())
     }
 }

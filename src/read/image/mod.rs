@@ -22,14 +22,17 @@ mod types;
 use std::borrow::Cow;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
 
 pub use binary::{Binary, Reader};
 pub use demangle::demangle;
+pub use dwarf::SectionReader;
 pub use globals::Global;
 pub use lines::SourceFrame;
-pub use locals::{LocalVariable, Location};
+pub use locals::{Callee, Definition, Expression, LocalVariable, Location, Parameter, Scope};
 pub use locate::{Locator, Search};
 pub use symbols::{FunctionSymbol, Variable};
 pub use tls::ThreadLocals;
@@ -40,7 +43,7 @@ use crate::base::error::Result;
 use crate::base::files::name_of;
 use crate::model::facts::{CodeSegment, ModuleFacts, ModuleStatus};
 use crate::read::target::{Fault, FileMapping, Memory, Target, find_range};
-use dwarf::DebugInfo;
+use dwarf::{DebugInfo, lock};
 use locate::Found;
 use symbols::Symbols;
 
@@ -68,6 +71,7 @@ pub struct Module {
     symbols: OnceLock<Symbols>,
     data_symbols: OnceLock<globals::DataSymbols>,
     debug_info: OnceLock<Option<Arc<DebugInfo>>>,
+    scopes: Mutex<FxHashMap<u64, Option<Arc<Scope>>>>,
 }
 
 impl Image {
@@ -151,6 +155,7 @@ impl Module {
             symbols: OnceLock::new(),
             data_symbols: OnceLock::new(),
             debug_info: OnceLock::new(),
+            scopes: Mutex::default(),
         }
     }
 
@@ -246,7 +251,21 @@ impl Module {
 
     /// The arguments and locals in scope at a file address, innermost inlined function and innermost block first.
     pub fn variables_at(&self, address: u64) -> Vec<LocalVariable> {
-        self.debug_info().map(|info| locals::variables_at(info, address)).unwrap_or_default()
+        self.scope_at(address).map(|scope| scope.variables.clone()).unwrap_or_default()
+    }
+
+    pub fn scope_at(&self, address: u64) -> Option<Arc<Scope>> {
+        let known = lock(&self.scopes).get(&address).cloned();
+        known.unwrap_or_else(|| {
+            let scope = self.debug_info().and_then(|info| Scope::at(info, address)).map(Arc::new);
+            lock(&self.scopes).insert(address, scope.clone());
+            scope
+        })
+    }
+
+    /// What `scope_at` has already given for a file address. This reads no DWARF.
+    pub fn known_scope_at(&self, address: u64) -> Option<Arc<Scope>> {
+        lock(&self.scopes).get(&address)?.clone()
     }
 
     pub fn facts(&self) -> ModuleFacts {

@@ -86,6 +86,11 @@ impl Symbols {
         Some(FunctionSymbol { range: entry.range.clone(), names })
     }
 
+    /// Where the functions with this symbol start.
+    pub fn functions_named(&self, symbol: &str) -> impl Iterator<Item = u64> {
+        self.functions.iter().filter(move |entry| self.name(entry) == symbol.as_bytes()).map(|entry| entry.range.start)
+    }
+
     fn hot_part_of(&self, cold: &Entry) -> Option<&Entry> {
         let name = self.name(cold);
         let hot = &name[..name.windows(5).position(|window| window == b".cold")?];

@@ -3,7 +3,10 @@
 mod history;
 mod instruction;
 mod last_words;
+mod values;
 mod wait;
+
+pub use values::rehearse;
 
 use crate::format::ring::history::Roots;
 use crate::model::facts::{Signal, Wait};
@@ -28,7 +31,12 @@ pub struct Scene<'a> {
 impl Scene<'_> {
     pub fn inspect(&self) -> Inspection {
         let (instruction, last_words) = (self.faulting_instruction(), self.last_words());
-        Inspection { backstory: self.backstory(instruction.as_ref(), last_words.as_ref()), instruction, last_words }
+        Inspection {
+            backstory: self.backstory(instruction.as_ref(), last_words.as_ref()),
+            instruction,
+            last_words,
+            values: self.values(),
+        }
     }
 
     /// One for each of the process's threads. The wait of a thread in the recorder's signal handler is not the program's.

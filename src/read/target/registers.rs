@@ -1,5 +1,7 @@
 //! The supported CPUs and their registers, in DWARF's numbering.
 
+use std::sync::Arc;
+
 use crate::base::bytes::words;
 
 /// It cannot be compared, so that whatever differs by CPU is a `match`, which a new CPU makes the compiler point out.
@@ -26,6 +28,25 @@ impl Arch {
         }
     }
 
+    /// The names that gdb gives the general registers, in DWARF's order, and then that of the program counter.
+    pub fn register_names(self) -> (Vec<String>, &'static str) {
+        match self {
+            Self::X86_64 => {
+                let named = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"].map(String::from);
+                (named.into_iter().chain((8..16).map(|number| format!("r{number}"))).collect(), "rip")
+            }
+            Self::Aarch64 => ((0..31).map(|number| format!("x{number}")).chain(["sp".into()]).collect(), "pc"),
+        }
+    }
+
+    /// DWARF's numbers for xmm0 to xmm15, or v0 to v31.
+    pub fn vector_registers(self) -> std::ops::Range<u16> {
+        match self {
+            Self::X86_64 => 17..33,
+            Self::Aarch64 => 64..96,
+        }
+    }
+
     pub fn frame_pointer(self) -> u16 {
         match self {
             Self::X86_64 => 6,
@@ -43,6 +64,8 @@ pub struct Registers {
     pub system_call: Option<u64>,
     general: [u64; 32],
     known: u32,
+    /// The registers that hold floating-point numbers, where the input has them.
+    vectors: Option<Arc<[[u8; 16]]>>,
 }
 
 impl Registers {
@@ -58,9 +81,23 @@ impl Registers {
         }
     }
 
+    pub fn vector(&self, arch: Arch, number: u16) -> Option<[u8; 16]> {
+        self.vectors.as_ref()?.get(usize::from(number.checked_sub(arch.vector_registers().start)?)).copied()
+    }
+
+    /// From the kernel's floating-point state, as in `NT_PRFPREG`.
+    pub fn set_vectors(&mut self, arch: Arch, state: &[u8]) {
+        let start = match arch {
+            Arch::X86_64 => 160,
+            Arch::Aarch64 => 0,
+        };
+        let vectors = state.get(start..).and_then(|bytes| bytes.as_chunks().0.get(..arch.vector_registers().len()));
+        self.vectors = vectors.map(Arc::from);
+    }
+
     /// These registers as a caller may rely on them: any that its callee was free to overwrite is unknown.
     pub fn after_call(&self, arch: Arch) -> Self {
-        let mut kept = Self { system_call: None, ..self.clone() };
+        let mut kept = Self { system_call: None, vectors: None, ..self.clone() };
         (0..32).filter(|&number| !arch.survives_calls(number)).for_each(|number| kept.set(number, None));
         kept
     }
@@ -89,12 +126,10 @@ impl Registers {
 
     /// From registers by the names that gdb gives them.
     pub fn from_names(arch: Arch, value_of: impl Fn(&str) -> Option<u64>) -> Self {
-        let (names, pc, thread_pointer): (Vec<String>, _, _) = match arch {
-            Arch::X86_64 => {
-                let named = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"].map(String::from);
-                (named.into_iter().chain((8..16).map(|number| format!("r{number}"))).collect(), "rip", "fs_base")
-            }
-            Arch::Aarch64 => ((0..31).map(|number| format!("x{number}")).chain(["sp".into()]).collect(), "pc", "tpidr"),
+        let (names, pc) = arch.register_names();
+        let thread_pointer = match arch {
+            Arch::X86_64 => "fs_base",
+            Arch::Aarch64 => "tpidr",
         };
         let mut registers = Self {
             pc: value_of(pc),

@@ -28,7 +28,10 @@ pub fn read(process: &Process, memory: &dyn Memory, stack_pointer: u64) -> Resul
     };
     let context = memory.read(stack_pointer.wrapping_add(context_offset), context_size)?;
     let info = memory.read(stack_pointer.wrapping_add(info_offset), 24)?;
-    let registers = Registers::from_sigcontext(process.arch, &context);
+    let mut registers = Registers::from_sigcontext(process.arch, &context);
+    if let Some(state) = floating_point_state(process.arch, memory, stack_pointer.wrapping_add(context_offset)) {
+        registers.set_vectors(process.arch, &state);
+    }
     let fault = match process.arch {
         Arch::X86_64 => x86_fault(memory, &context),
         Arch::Aarch64 => {
@@ -36,6 +39,19 @@ pub fn read(process: &Process, memory: &dyn Memory, stack_pointer: u64) -> Resul
         }
     };
     Ok((registers, fault.map(|(number, address)| with_details(process, number, address, &info))))
+}
+
+/// x86-64's `sigcontext` points to it. In aarch64's it is the first of the records that follow the general registers.
+fn floating_point_state(arch: Arch, memory: &dyn Memory, context: u64) -> Option<Vec<u8>> {
+    const FPSIMD_MAGIC: u32 = 0x4650_8001;
+    let address = match arch {
+        Arch::X86_64 => memory.read_u64(context.wrapping_add(184)).ok()?,
+        Arch::Aarch64 => {
+            let record = context.wrapping_add(288);
+            (memory.read_as::<u32>(record).ok()? == FPSIMD_MAGIC).then_some(record.wrapping_add(16))?
+        }
+    };
+    Some(memory.read(address, 512).ok()?.into_owned())
 }
 
 /// The frame names no signal unless the handler asked for `siginfo_t`, but it has the CPU's trap number.

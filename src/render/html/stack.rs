@@ -20,9 +20,11 @@ pub fn describe(timeline: &Timeline, thread: &Lane) -> Option<Value> {
     let culprit = thread
         .blamed_frame()
         .and_then(|frame| runs.iter().position(|(_, run)| run.as_ptr_range().contains(&std::ptr::from_ref(frame))));
+    let registers = stack.registers.iter().map(|each| json!([printable(&each.name), format!("{:#x}", each.value)]));
     Some(json!({
         "frames": runs.iter().map(|&(number, run)| row(timeline, thread, number, run)).collect::<Value>(),
         "culprit": culprit,
+        "registers": registers.collect::<Value>(),
         "cutBecause": (stack.end != StackEnd::Outermost).then(|| printable(&stack.end.to_string()).into_owned()),
     }))
 }
@@ -31,7 +33,10 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame]) -> Valu
     let (frame, place) = (&run[0], timeline.place(&run[0]));
     let name = if frame.is_signal { "<signal handler called>".into() } else { printable(&place.function) };
     let location = words::short_location(place.file.as_ref(), place.line).or(place.module.clone());
+    let variables = thread.stack.iter().flat_map(|stack| stack.variables_of(number));
+    let variables = variables.map(|each| json!([printable(&each.name), printable(&words::variable_text(each))]));
     json!({
+        "variables": variables.collect::<Value>(),
         "number": number,
         "repeats": run.len(),
         "name": name,

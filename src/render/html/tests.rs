@@ -43,7 +43,7 @@ fn waiting_thread(tid: u32, owner_tid: u32) -> Lane {
             last_event: Some(-4 * SECOND),
             ..Coverage::default()
         }),
-        stack: Some(Stack { frames: vec![frame], end: StackEnd::Outermost, blamed: Some(0) }),
+        stack: Some(Stack { blamed: Some(0), ..Stack::new(vec![frame], StackEnd::Outermost) }),
         states: states.map(|(start, end, state)| StateSpan { span: start * SECOND..end * SECOND, state }).into(),
         wait: Some(Wait { system_call: "futex".into(), mutex: Some(MutexWait { address: 0x5a10, owner_tid }) }),
         ..Lane::default()

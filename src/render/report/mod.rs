@@ -6,6 +6,7 @@ mod last_calls;
 mod scheduling;
 mod stack;
 mod threads;
+mod values;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
@@ -59,6 +60,7 @@ impl Display for Report<'_> {
         if let Some((focus, others)) = all.split_first() {
             self.source_line(&focus[0], out)?;
             stack::write(timeline, &focus[0], out)?;
+            values::write(timeline, &focus[0], others, out)?;
             // A ring that belongs to no thread may hold all there is to see.
             let unowned = others.iter().filter(|lanes| lanes[0].tid == 0);
             let unowned = unowned.max_by_key(|lanes| Lane::last_event_of(lanes)).into_iter().copied().flatten();

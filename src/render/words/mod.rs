@@ -2,6 +2,7 @@
 
 mod finding;
 mod signal;
+mod variable;
 mod wait;
 
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 pub use finding::{clue_cells, finding_heading, unusual_cells};
 pub use signal::{signal_meaning, signal_sentence};
+pub use variable::{content_text, variable_text, variable_text_within};
 pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};
 
 pub use crate::base::duration::duration;

@@ -3,6 +3,7 @@
 mod history;
 mod instruction;
 mod last_words;
+mod values;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::stored::{Stores, stored};
 use crate::model::{facts, inspection};
 use instruction::Instruction;
 use last_words::LastWords;
+use values::ThreadValues;
 
 #[derive(Serialize, Deserialize)]
 pub struct Additions {
@@ -23,4 +25,5 @@ stored!(struct Inspection for inspection::Inspection {
     instruction: Option<Instruction>,
     last_words: Option<LastWords>,
     backstory: history::Backstory,
+    values: Vec<ThreadValues>,
 });

@@ -112,11 +112,6 @@ impl Unit {
         Some(Entry { unit: self.clone(), raw: self.parsed.entry(offset).ok()? })
     }
 
-    /// The entry at an offset in the `.debug_info` that holds this unit.
-    pub fn entry_in_file(&self, offset: DebugInfoOffset) -> Option<Entry> {
-        self.file.place_at(offset)?.entry()
-    }
-
     /// The entries with one of these tags, each with its depth. The others are skipped unread, which is quick.
     pub fn entries_tagged<'a>(&'a self, tags: &'a [DwTag]) -> impl Iterator<Item = (isize, Entry)> + 'a {
         self.scan(None, tags)
@@ -233,6 +228,10 @@ impl Entry {
             Some(std::iter::from_fn(next).collect())
         };
         read().unwrap_or_default()
+    }
+
+    pub fn descendants_tagged<'a>(&'a self, tags: &'a [DwTag]) -> impl Iterator<Item = Self> + 'a {
+        self.unit.scan(Some(self.raw.offset()), tags).map(|(_, entry)| entry)
     }
 
     /// The addresses of its code. Code that the linker discarded is left at address zero, and does not count.

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use entry::DwarfFile;
 pub use entry::{Entry, Place, Unit, Value, text_of};
-pub use sections::SectionReader;
+pub use sections::{SectionReader, reader_of};
 
 use super::{Binary, Locator, debug_files, types};
 use crate::base::bytes::Fields;

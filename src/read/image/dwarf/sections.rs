@@ -13,7 +13,7 @@ pub type SectionReader = EndianReader<LittleEndian, SharedBytes>;
 #[derive(Clone)]
 pub enum SharedBytes {
     InFile(Arc<Binary>, Range<usize>),
-    Inflated(Arc<Vec<u8>>),
+    Owned(Arc<Vec<u8>>),
 }
 
 impl Deref for SharedBytes {
@@ -22,7 +22,7 @@ impl Deref for SharedBytes {
     fn deref(&self) -> &[u8] {
         match self {
             Self::InFile(file, range) => &file.bytes()[range.clone()],
-            Self::Inflated(bytes) => bytes,
+            Self::Owned(bytes) => bytes,
         }
     }
 }
@@ -59,16 +59,19 @@ pub const COMMON: &[SectionId] = {
 /// The sections that location lists take. They are large, and only values need them.
 pub const LOCATIONS: &[SectionId] = &[SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugAddr];
 
+pub fn reader_of(bytes: Vec<u8>) -> SectionReader {
+    SectionReader::new(SharedBytes::Owned(Arc::new(bytes)), LittleEndian)
+}
+
 pub fn empty() -> SectionReader {
-    SectionReader::new(SharedBytes::Inflated(Arc::default()), LittleEndian)
+    reader_of(Vec::new())
 }
 
 fn read(file: &Arc<Binary>, name: &str) -> Option<SectionReader> {
-    let bytes = match file.plain_section_range(name) {
-        Some(range) => SharedBytes::InFile(file.clone(), range),
-        None => SharedBytes::Inflated(Arc::new(file.inflated_section(name)?.into_owned())),
-    };
-    Some(SectionReader::new(bytes, LittleEndian))
+    Some(match file.plain_section_range(name) {
+        Some(range) => SectionReader::new(SharedBytes::InFile(file.clone(), range), LittleEndian),
+        None => reader_of(file.inflated_section(name)?.into_owned()),
+    })
 }
 
 /// A loader for gimli that gives the `wanted` sections, and leaves the others empty.

@@ -1,14 +1,35 @@
 //! The arguments and local variables that are in scope at an instruction, and where they are kept.
 
-use std::sync::Arc;
+mod calls;
+mod expression;
 
-use gimli::{Operation, constants as dw};
+use std::sync::{Arc, OnceLock};
 
-use super::Type;
+use gimli::{AttributeValue, Operation, constants as dw};
+
+pub use calls::{Call, Callee, Parameter};
+pub use expression::Expression;
+
 use super::dwarf::{DebugInfo, Entry, SectionReader};
+use super::{SourceFrame, Type, lines};
 
 /// Bounds the nesting of blocks and inlined functions.
 const MAX_SCOPES: usize = 512;
+
+/// What DWARF says about one instruction.
+pub struct Scope {
+    /// The inlined functions at the instruction, innermost first, and then the function itself.
+    pub functions: Vec<SourceFrame>,
+    /// Innermost inlined function first, and in each function the innermost block first.
+    pub variables: Vec<LocalVariable>,
+    /// What `DW_OP_fbreg` counts from.
+    pub frame_base: Option<Expression>,
+    function: Entry,
+    /// A file address.
+    address: u64,
+    call: OnceLock<Option<Call>>,
+    may_be_reentered: OnceLock<bool>,
+}
 
 #[derive(Clone)]
 pub struct LocalVariable {
@@ -18,6 +39,17 @@ pub struct LocalVariable {
     pub location: Location,
     /// Which of the functions at the instruction it belongs to: 0 for the innermost inlined one, and so on outwards.
     pub function: usize,
+    /// The line that declares it.
+    pub line: Option<u64>,
+    pub definition: Definition,
+}
+
+/// How to get a variable's value at one instruction.
+#[derive(Clone)]
+pub enum Definition {
+    Located(Expression),
+    Constant(Vec<u8>),
+    OptimisedOut,
 }
 
 /// Where a variable is at one instruction, as far as that can be told without registers. Registers have DWARF's numbers.
@@ -35,30 +67,57 @@ pub enum Location {
     Other,
 }
 
-/// Innermost inlined function first, and in each function the innermost block first.
-pub fn variables_at(info: &Arc<DebugInfo>, address: u64) -> Vec<LocalVariable> {
-    let Some(function) = info.function_at(address) else { return Vec::new() };
-    let only_operation = |entry: &Entry, name| {
-        let expression = info.expression_at(&entry.unit, entry.value(name)?, address)?;
-        let mut operations = expression.operations(entry.unit.get().encoding());
-        operations.next().ok()?.filter(|_| matches!(operations.next(), Ok(None)))
-    };
-    let frame_base = only_operation(&function, dw::DW_AT_frame_base);
-    let (mut variables, mut inlined) = (Vec::new(), 0);
-    for (scope, children) in scopes_at(function, address).into_iter().rev() {
-        variables.extend(declared_in(&scope, children).into_iter().filter_map(|entry| {
-            let operation = only_operation(&entry, dw::DW_AT_location);
-            Some(LocalVariable {
-                name: entry.holder_of(dw::DW_AT_name)?.name(),
-                of_type: Type::new(info, entry.type_place()),
-                is_parameter: entry.tag() == dw::DW_TAG_formal_parameter,
-                location: operation.map_or(Location::Other, |operation| simple_location(operation, &frame_base)),
-                function: inlined,
-            })
-        }));
-        inlined += usize::from(scope.tag() == dw::DW_TAG_inlined_subroutine);
+impl Scope {
+    pub(super) fn at(info: &Arc<DebugInfo>, address: u64) -> Option<Self> {
+        let function = info.function_at(address)?;
+        let expression = |entry: &Entry, name| {
+            Some(Expression::new(info.expression_at(&entry.unit, entry.value(name)?, address)?, &entry.unit))
+        };
+        let frame_base = expression(&function, dw::DW_AT_frame_base);
+        let base = frame_base.as_ref().and_then(Expression::only_operation);
+        let (mut variables, mut inlined) = (Vec::new(), 0);
+        for (scope, children) in scopes_at(function.clone(), address).into_iter().rev() {
+            variables.extend(declared_in(&scope, children).into_iter().filter_map(|entry| {
+                let located = entry.holder_of(dw::DW_AT_location).and_then(|it| expression(&it, dw::DW_AT_location));
+                let operation = located.as_ref().and_then(Expression::only_operation);
+                let constant = || constant_of(&entry.holder_of(dw::DW_AT_const_value)?).map(Definition::Constant);
+                Some(LocalVariable {
+                    name: entry.holder_of(dw::DW_AT_name)?.name(),
+                    of_type: Type::new(info, entry.type_place()),
+                    is_parameter: entry.tag() == dw::DW_TAG_formal_parameter,
+                    location: operation.map_or(Location::Other, |operation| simple_location(operation, &base)),
+                    function: inlined,
+                    line: entry.holder_of(dw::DW_AT_decl_line).and_then(|it| it.number(dw::DW_AT_decl_line)),
+                    definition: located.map(Definition::Located).or_else(constant).unwrap_or(Definition::OptimisedOut),
+                })
+            }));
+            inlined += usize::from(scope.tag() == dw::DW_TAG_inlined_subroutine);
+        }
+        // Where the line reader sees other inlined functions, a variable could be credited to the wrong one.
+        let functions = lines::source_frames(info, &[address])?.pop().filter(|frames| frames.len() == inlined + 1)?;
+        Some(Self {
+            functions,
+            variables,
+            frame_base,
+            function,
+            address,
+            call: OnceLock::new(),
+            may_be_reentered: OnceLock::new(),
+        })
     }
-    variables
+}
+
+/// Little-endian. A number is as wide as the widest integer type.
+fn constant_of(entry: &Entry) -> Option<Vec<u8>> {
+    Some(match entry.value(dw::DW_AT_const_value)? {
+        AttributeValue::Block(bytes) => bytes.to_vec(),
+        AttributeValue::Sdata(value) => i128::from(value).to_le_bytes().into(),
+        AttributeValue::Data16(value) => value.to_le_bytes().into(),
+        value => match value.udata_value() {
+            Some(number) => u128::from(number).to_le_bytes().into(),
+            None => [entry.string(dw::DW_AT_const_value)?.bytes(), &[0]].concat(),
+        },
+    })
 }
 
 /// The function, and then the blocks and inlined functions within it that hold the address, each with its children.

@@ -103,6 +103,10 @@ impl Definitions {
         index
     }
 
+    pub fn name_of(&self, declaration: &Place) -> Option<String> {
+        self.declared.get(declaration).cloned()
+    }
+
     pub fn definition_of(&self, declaration: &Place) -> Option<Place> {
         Some(self.defined.get(self.declared.get(declaration)?)?.as_ref()?.0.clone())
     }

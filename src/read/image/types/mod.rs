@@ -58,6 +58,8 @@ struct Node {
     kind: TypeKind,
     tag: Option<DwTag>,
     name: String,
+    /// For a struct that no unit defines, its name with its namespaces.
+    declared_as: Option<String>,
     size: Option<u64>,
     /// What it points to, holds, or is another name for.
     target: Option<Place>,
@@ -123,6 +125,18 @@ impl Type {
 
     fn with_type(&self, Member { name, offset, bits, of_type }: &Member<Place>) -> Member {
         Member { name: name.clone(), offset: *offset, bits: *bits, of_type: self.at(of_type) }
+    }
+
+    /// Such as `::std::__cxx11::basic_string<…>`, for a struct that is declared and nowhere defined.
+    pub fn declared_as(&self) -> Option<&str> {
+        self.node.declared_as.as_deref()
+    }
+
+    /// Reads the types that showing a value of this one would ask for.
+    pub fn read_ahead(&self) {
+        for holder in [self.clone()].into_iter().chain(self.target()) {
+            holder.nested_members().for_each(|member| drop((member.of_type.target(), member.of_type.first_argument())));
+        }
     }
 
     pub fn is_union(&self) -> bool {

@@ -12,13 +12,14 @@ pub fn node(info: &DebugInfo, place: &Place) -> Option<Node> {
     let entry = place.entry()?;
     let is_declaration = entry.has(dw::DW_AT_declaration);
     let is_struct = STRUCT_TAGS.contains(&entry.tag());
-    let definition = || info.types.definitions.get_or_init(|| Definitions::of(info)).definition_of(place);
-    let elsewhere = entry.follow(dw::DW_AT_signature).or_else(|| (is_declaration && is_struct).then(definition)?);
+    let index = || (is_declaration && is_struct).then(|| info.types.definitions.get_or_init(|| Definitions::of(info)));
+    let elsewhere = entry.follow(dw::DW_AT_signature).or_else(|| index()?.definition_of(place));
     if elsewhere.is_some() {
         return Some(Node { kind: TypeKind::Alias, target: elsewhere, ..Node::default() });
     }
     let (name, size) = (entry.name(), entry.number(dw::DW_AT_byte_size));
-    let mut node = Node { name, size, tag: Some(entry.tag()), ..Node::default() };
+    let declared_as = index().and_then(|index| index.name_of(place));
+    let mut node = Node { name, size, declared_as, tag: Some(entry.tag()), ..Node::default() };
     node.kind = match entry.tag() {
         dw::DW_TAG_typedef
         | dw::DW_TAG_const_type

@@ -17,6 +17,9 @@ pub fn read(bytes: &[u8], process: &mut Process) {
         // A note that is too short adds nothing.
         let _: Option<()> = match (note.name(), note.n_type(Le)) {
             (b"CORE", elf::NT_PRSTATUS) => read_thread(contents, process),
+            (b"CORE", elf::NT_PRFPREG) => {
+                process.threads.last_mut().map(|thread| thread.registers.set_vectors(process.arch, contents))
+            }
             (b"CORE", elf::NT_PRPSINFO) => read_identity(contents, process),
             (b"CORE", elf::NT_SIGINFO) => read_signal_details(contents, process),
             (b"CORE", elf::NT_FILE) => read_files(contents, process),

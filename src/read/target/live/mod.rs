@@ -126,6 +126,15 @@ impl Live {
         })
     }
 
+    /// The kernel tells these without a stop, as the last number but one in a thread's `syscall` file.
+    pub fn stack_pointers_of_blocked(&self) -> Vec<u64> {
+        let stack_pointer = |tid: u32| {
+            let call = read_text(format!("/proc/{}/task/{tid}/syscall", self.pid)).ok()?;
+            u64::from_str_radix(call.split_whitespace().nth_back(1)?.strip_prefix("0x")?, 16).ok()
+        };
+        tids_of(self.pid).into_iter().filter_map(stack_pointer).collect()
+    }
+
     /// Stops every thread, calls `read`, and lets them go. Also returns how long they were stopped.
     pub fn while_stopped<T: Send>(&self, read: impl FnOnce(&Target) -> T + Send) -> Result<(T, Duration)> {
         let trace = || {

@@ -6,11 +6,26 @@ import { goToCall } from './navigation.js';
 import { showSource } from './source.js';
 import { state, watch } from './state.js';
 
-/** @import { CallRef, Code, Frame, Thread } from './model.js' */
+/** @import { CallRef, Code, Frame, NamedValue, Thread } from './model.js' */
 
 /** @param {Code} code */
 function locationLine({ file, line }) {
   return file ? [element('p', 'faint', line ? `${file}:${line}` : file)] : [];
+}
+
+/** @param {string} id @param {NamedValue[]} values */
+function valueList(id, values) {
+  const list = element('dl', 'values', ...values.flatMap(([name, value]) => [element('dt', '', name), element('dd', '', value)]));
+  list.id = id;
+  return list;
+}
+
+/** A frame's variables, and the registers that its thread stopped with. @param {Thread} thread @param {Frame | undefined} frame */
+function valuesOfFrame(thread, frame) {
+  if (!frame) return [];
+  const registers = thread.stack?.registers ?? [];
+  const folded = element('details', '', element('summary', 'faint', 'Registers of frame #0'), valueList('registers', registers));
+  return [...(frame.variables.length > 0 ? [valueList('variables', frame.variables)] : []), ...(registers.length > 0 ? [folded] : [])];
 }
 
 /** Innermost first. A function that calls itself is listed once, with a count. @param {CallRef} ref */
@@ -33,7 +48,8 @@ function callersLine({ thread, call }) {
 function showCall(ref) {
   const { thread, call } = ref;
   const kind = kindOf(ref);
-  const code = thread.stack?.frames.find((frame) => isFrameOf(frame, ref)) ?? functionOf(ref);
+  const frame = thread.stack?.frames.find((each) => isFrameOf(each, ref));
+  const code = frame ?? functionOf(ref);
   const start = `${kind.looks.includes('inferred') ? 'by' : 'at'} ${formatTime(thread.calls.starts[call])}`;
   const timing = [element('strong', '', formatCallDuration(ref)), `, started ${start} in ${threadTitle(thread)}`];
   byId('about').replaceChildren(
@@ -41,6 +57,7 @@ function showCall(ref) {
     element('p', '', ...timing, ...badges(kind.remarks)),
     ...callersLine(ref),
     ...locationLine(code),
+    ...valuesOfFrame(thread, frame),
   );
   showSource(code);
 }
@@ -51,6 +68,7 @@ export function showFrame(thread, frame) {
     element('h2', '', frame.name),
     element('p', '', `Frame #${frame.number} of ${threadTitle(thread)}`, ...badges(frame.remarks)),
     ...(frame.file ? locationLine(frame) : [element('p', 'faint', frame.location)]),
+    ...valuesOfFrame(thread, frame),
   );
   showSource(frame);
 }

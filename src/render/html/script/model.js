@@ -9,8 +9,9 @@ import { byId } from './dom.js';
  * @typedef {Span & {label: string}} LabelledSpan
  * @typedef {{name: string, shortName: string, file: string | null, line: number | null}} Code
  * @typedef {Code & {number: number, repeats: number, location: string, start: number | null, age: string | null,
- *   remarks: string[]}} Frame
- * @typedef {{frames: Frame[], culprit: number | null, cutBecause: string | null}} Stack
+ *   remarks: string[], variables: NamedValue[]}} Frame
+ * @typedef {[name: string, value: string]} NamedValue
+ * @typedef {{frames: Frame[], culprit: number | null, cutBecause: string | null, registers: NamedValue[]}} Stack
  * @typedef {{time: number, text: string, isCounter: boolean}} Mark
  * @typedef {{name: string, times: number[], values: number[]}} Counter
  * @typedef {{name: string, tid: number, hasCrashed: boolean, status: string | null, coverage: string,

@@ -1,0 +1,33 @@
+//! The values of a frame's variables, and of a thread's registers.
+
+#[derive(Debug, Clone)]
+pub struct Variable {
+    pub name: String,
+    pub is_argument: bool,
+    pub content: Content,
+    /// The first members of the struct that it is or points to.
+    pub fields: Vec<Field>,
+    pub has_more_fields: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Field {
+    pub name: String,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Content {
+    /// Spelled much as source code would, such as `250`, `"tea"` or `Some(3)`. Empty for a struct that has only its fields.
+    Known(String),
+    /// The compiler kept it nowhere at this instruction.
+    OptimisedOut,
+    /// It is in memory or a register that the input lacks, or has a type that coretrace cannot show.
+    Unavailable,
+}
+
+#[derive(Debug, Clone)]
+pub struct Register {
+    pub name: String,
+    pub value: u64,
+}

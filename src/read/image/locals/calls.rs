@@ -1,0 +1,115 @@
+//! Call sites. An optimised function may keep an argument nowhere, while its caller can still tell what it passed.
+
+use gimli::{DwTag, constants as dw};
+
+use super::{Expression, Scope};
+use crate::read::image::Module;
+use crate::read::image::dwarf::{Entry, Place, text_of};
+
+const CALL_SITES: &[DwTag] = &[dw::DW_TAG_call_site, dw::DW_TAG_GNU_call_site];
+/// How many functions are searched for a way back through tail calls.
+const MAX_TAIL_CALLEES: usize = 64;
+
+pub struct Call {
+    pub callee: Callee,
+    /// Each with its value, in terms of the caller's frame.
+    pub arguments: Vec<(Parameter, Expression)>,
+}
+
+pub enum Callee {
+    /// A file address within it.
+    At(u64),
+    /// Its symbol.
+    Named(String),
+    /// Its address, in terms of the caller's frame.
+    Computed(Expression),
+}
+
+#[derive(PartialEq)]
+pub enum Parameter {
+    Register(u16),
+    /// One that gcc no longer passes to its clone of the function.
+    Dropped(Place),
+}
+
+impl Scope {
+    /// The call that this instruction makes. The scope's address is then the return address less one.
+    pub fn call(&self) -> Option<&Call> {
+        let read = || {
+            let return_address =
+                |site: &Entry| site.address(dw::DW_AT_call_return_pc).or_else(|| site.address(dw::DW_AT_low_pc));
+            let mut sites = self.function.descendants_tagged(CALL_SITES);
+            let site = sites.find(|site| return_address(site) == self.address.checked_add(1) && !is_tail_call(site))?;
+            Some(Call { callee: callee_of(&site)?, arguments: site.children().iter().filter_map(argument).collect() })
+        };
+        self.call.get_or_init(read).as_ref()
+    }
+
+    /// Whether tail calls might lead from the function back to itself. Its frame may then have been entered with
+    /// other arguments than those that its caller passed.
+    pub fn may_be_reentered(&self, module: &Module) -> bool {
+        *self.may_be_reentered.get_or_init(|| self.rule_out_reentry(module).is_none())
+    }
+
+    fn rule_out_reentry(&self, module: &Module) -> Option<()> {
+        let complete_lists = [
+            dw::DW_AT_call_all_calls,
+            dw::DW_AT_call_all_tail_calls,
+            dw::DW_AT_GNU_all_call_sites,
+            dw::DW_AT_GNU_all_tail_call_sites,
+        ];
+        let mut reached = vec![self.function.clone()];
+        for index in 0..MAX_TAIL_CALLEES {
+            let Some(function) = reached.get(index).cloned() else { return Some(()) };
+            complete_lists.iter().find(|&&flag| function.has(flag))?;
+            for site in function.descendants_tagged(CALL_SITES).filter(is_tail_call) {
+                let addresses = match callee_of(&site)? {
+                    Callee::At(address) => vec![address],
+                    // A function of another module is taken not to jump back.
+                    Callee::Named(symbol) => module.symbols().functions_named(&symbol).collect(),
+                    Callee::Computed(_) => return None,
+                };
+                for address in addresses {
+                    let callee = module.debug_info()?.function_at(address)?;
+                    match reached.iter().position(|known| known.place() == callee.place()) {
+                        Some(0) => return None,
+                        Some(_) => {}
+                        None => reached.push(callee),
+                    }
+                }
+            }
+        }
+        None
+    }
+}
+
+fn is_tail_call(site: &Entry) -> bool {
+    site.has(dw::DW_AT_call_tail_call) || site.has(dw::DW_AT_GNU_tail_call)
+}
+
+/// The attribute goes by one name in DWARF 5, and by another in gcc's extension of DWARF 4.
+fn expression(entry: &Entry, names: [gimli::DwAt; 2]) -> Option<Expression> {
+    Some(Expression::new(names.into_iter().find_map(|name| entry.value(name))?.exprloc_value()?, &entry.unit))
+}
+
+fn callee_of(site: &Entry) -> Option<Callee> {
+    let Some(origin) = site.follow(dw::DW_AT_call_origin).or_else(|| site.follow(dw::DW_AT_abstract_origin)) else {
+        return expression(site, [dw::DW_AT_call_target, dw::DW_AT_GNU_call_site_target]).map(Callee::Computed);
+    };
+    let origin = origin.entry()?;
+    let symbol = || {
+        let names = [dw::DW_AT_linkage_name, dw::DW_AT_MIPS_linkage_name, dw::DW_AT_name];
+        names.into_iter().find_map(|name| origin.holder_of(name)?.string(name))
+    };
+    origin.ranges().next().map(|range| Callee::At(range.start)).or_else(|| Some(Callee::Named(text_of(&symbol()?))))
+}
+
+fn argument(entry: &Entry) -> Option<(Parameter, Expression)> {
+    let parameter = match expression(entry, [dw::DW_AT_location; 2]).and_then(|location| location.only_operation()) {
+        Some(gimli::Operation::Register { register }) => Parameter::Register(register.0),
+        _ => Parameter::Dropped(
+            entry.follow(dw::DW_AT_call_parameter).or_else(|| entry.follow(dw::DW_AT_abstract_origin))?,
+        ),
+    };
+    Some((parameter, expression(entry, [dw::DW_AT_call_value, dw::DW_AT_GNU_call_site_value])?))
+}

@@ -1,0 +1,175 @@
+//! The arguments and locals of the program's own innermost frames, and the registers of their threads.
+
+mod library;
+mod locate;
+mod object;
+mod spell;
+
+use std::sync::Arc;
+
+use super::Scene;
+use crate::base::bytes::words;
+use crate::base::standard_library::is_standard_library;
+use crate::model::inspection::{FrameValues, ThreadValues};
+use crate::model::values::{Register, Variable};
+use crate::read::image::{Image, LocalVariable, Module, Scope, SourceFrame};
+use crate::read::target::{Memory, PAGE};
+use locate::Frame;
+
+const FRAMES_OF_CRASH: usize = 12;
+/// Without a crash, a live process may be waiting for all this to be read.
+const THREADS_WITHOUT_CRASH: usize = 8;
+const FRAMES_WITHOUT_CRASH: usize = 3;
+const MAX_VARIABLES: usize = 48;
+
+/// How the file names of the languages' own libraries begin. Their DWARF is large, and says nothing about the program.
+const RUNTIME_LIBRARIES: &[&str] = &[
+    "ld-",
+    "libc.so",
+    "libc-",
+    "libc.musl",
+    "libpthread",
+    "libm.so",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libunwind",
+    "libstd-",
+    "libasan",
+    "libtsan",
+    "libubsan",
+    "libclang_rt",
+    "libcoretrace",
+    "linux-vdso",
+    "[vdso]",
+];
+const RECORDER_FUNCTIONS: &[&str] = &["coretrace_", "__wrap_", "__cyg_profile_"];
+
+impl<'a> Scene<'a> {
+    pub(super) fn values(&self) -> Vec<ThreadValues> {
+        if let Some(crashed) = self.crashed {
+            return vec![self.values_of(crashed, FRAMES_OF_CRASH)];
+        }
+        let mut threads: Vec<usize> = (0..self.stacks.len()).collect();
+        threads.sort_by_cached_key(|&thread| {
+            let wait = self.wait(&self.process.threads[thread].registers);
+            std::cmp::Reverse(wait.map(|wait| (wait.mutex.is_some(), wait.system_call == "futex")))
+        });
+        threads
+            .into_iter()
+            .take(THREADS_WITHOUT_CRASH)
+            .map(|thread| self.values_of(thread, FRAMES_WITHOUT_CRASH))
+            .collect()
+    }
+
+    fn values_of(&self, thread: usize, max_frames: usize) -> ThreadValues {
+        let states = &self.stacks[thread].states;
+        let (names, pc) = self.process.arch.register_names();
+        let registers = states.first().into_iter().flat_map(|state| {
+            let general = (0..).zip(names.clone()).map(|(number, name)| (name, state.registers.get(number)));
+            [(pc.into(), state.registers.pc)].into_iter().chain(general)
+        });
+        let frames = (0..states.len()).filter(|&index| !self.overflowed_in(thread, index));
+        let frames = frames.filter_map(|index| self.frame_with_scope(thread, index));
+        ThreadValues {
+            tid: self.process.threads[thread].tid,
+            registers: registers.filter_map(|(name, value)| Some(Register { name, value: value? })).collect(),
+            frames: frames.flat_map(|frame| values_in(&frame)).take(max_frames).collect(),
+        }
+    }
+
+    fn frame_with_scope(&self, thread: usize, index: usize) -> Option<Frame<'_>> {
+        let unwound = &self.stacks[thread];
+        let (state, code_address) = (unwound.states.get(index)?, unwound.stack.frames[index].code_address());
+        let module = self.image.module_at(code_address).filter(|module| is_own(module))?;
+        let address = module.file_address(code_address);
+        // A live process does not wait while DWARF is read. It gets what `rehearse` has read before.
+        let is_paused = self.crashed.is_none() && self.process.stopped.monotonic_ns.is_some();
+        let scope = if is_paused { module.known_scope_at(address) } else { module.scope_at(address) }?;
+        Some(Frame { scene: self, thread, index, state, code_address, module, scope })
+    }
+
+    /// Whether the frame is the one for which the stack had no room. Its variables were never stored.
+    fn overflowed_in(&self, thread: usize, index: usize) -> bool {
+        let unwound = &self.stacks[thread];
+        let state = &unwound.states[index];
+        let fault = unwound.stack.handled_fault.or(self.signal).filter(|fault| fault.number == libc::SIGSEGV);
+        let extent = state.registers.get(self.process.arch.stack_pointer()).zip(state.cfa);
+        let holds = |(address, (low, high)): (u64, (u64, u64))| (low.saturating_sub(PAGE)..high).contains(&address);
+        unwound.stack.frames[index].was_interrupted()
+            && fault.and_then(|fault| fault.address).zip(extent).is_some_and(holds)
+    }
+}
+
+fn is_own(module: &Module) -> bool {
+    let name = module.name();
+    module.identity.is_program || !RUNTIME_LIBRARIES.iter().any(|start| name.starts_with(start))
+}
+
+fn is_own_function(function: &SourceFrame) -> bool {
+    let name = function.function.as_deref().unwrap_or_default();
+    !is_standard_library(name, function.file.as_deref())
+        && !RECORDER_FUNCTIONS.iter().any(|start| name.starts_with(start))
+}
+
+/// For each of the program's own functions in the frame, innermost first.
+fn values_in(frame: &Frame) -> Vec<FrameValues> {
+    let functions = frame.scope.functions.iter().enumerate().filter(|(_, function)| is_own_function(function));
+    let values = functions.map(|(index, _)| FrameValues {
+        code_address: frame.code_address,
+        inlining: (frame.scope.functions.len() - 1 - index) as u32,
+        variables: visible_variables(&frame.scope, index).into_iter().map(|each| value_of(frame, each)).collect(),
+    });
+    values.filter(|values| !values.variables.is_empty()).collect()
+}
+
+/// Arguments first. A local that is declared further down holds only leftovers, and one that is shadowed has no name.
+fn visible_variables(scope: &Scope, function: usize) -> Vec<&LocalVariable> {
+    let line = scope.functions[function].line.map_or(u64::MAX, u64::from);
+    let is_declared = |variable: &&LocalVariable| variable.is_parameter || variable.line.is_none_or(|own| own <= line);
+    let mut visible: Vec<&LocalVariable> = Vec::new();
+    for variable in
+        scope.variables.iter().filter(|each| each.function == function).filter(is_declared).take(8 * MAX_VARIABLES)
+    {
+        if visible.iter().all(|inner| inner.name != variable.name) {
+            visible.push(variable);
+        }
+    }
+    visible.sort_by_key(|variable| !variable.is_parameter);
+    visible.truncate(MAX_VARIABLES);
+    visible
+}
+
+fn value_of(frame: &Frame, variable: &LocalVariable) -> Variable {
+    let object = object::Object::new(frame.storage_of(variable), variable.of_type.clone());
+    let (content, fields, has_more_fields) = frame.scene.describe(&object);
+    Variable { name: variable.name.clone(), is_argument: variable.is_parameter, content, fields, has_more_fields }
+}
+
+/// While a process still runs, reads the DWARF that the values of its blocked threads will need. Their registers are
+/// not known yet, so every word near the tip of a stack that points into the program's code is taken as a return address.
+pub fn rehearse(memory: &dyn Memory, image: &Image, stack_pointers: &[u64]) {
+    const REACH: u64 = 32 << 10;
+    const SCOPES_OF_THREAD: usize = 24;
+    for &start in stack_pointers {
+        let pages = (start..start.saturating_add(REACH)).step_by(PAGE as usize / 8);
+        let bytes = pages.map_while(|address| memory.read(address, PAGE as usize / 8).ok());
+        let scopes = bytes
+            .flat_map(|bytes| words(&bytes).collect::<Vec<_>>())
+            .filter_map(|word| rehearse_scope(image, word.wrapping_sub(1)));
+        scopes.filter(|scope| scope.functions.iter().any(is_own_function)).take(SCOPES_OF_THREAD).for_each(drop);
+    }
+}
+
+fn rehearse_scope(image: &Image, code_address: u64) -> Option<Arc<Scope>> {
+    let module = image.module_at(code_address)?;
+    let address = module.file_address(code_address);
+    (module.binary()?.is_code(address) && is_own(module)).then_some(())?;
+    module.known_scope_at(address).or_else(|| {
+        let scope = module.scope_at(address)?;
+        scope.variables.iter().for_each(|variable| variable.of_type.read_ahead());
+        scope.call();
+        scope.may_be_reentered(module);
+        Some(scope)
+    })
+}
