@@ -13,6 +13,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("calls", recorder::call_cost),
     ("tails", recorder::tail_call_cost),
     ("marks", recorder::mark_cost),
+    ("history", recorder::history_cost),
     ("start", recorder::start_up),
     ("churn", recorder::thread_churn),
     ("lua", overhead::lua),

@@ -16,6 +16,7 @@ fn compare(name: &str, build: Build, inputs: [u32; 2], with_peers: bool) {
             ("coretrace, every function", "./recorded"),
             ("coretrace, sampled clock", "CORETRACE_CLOCK=sampled ./recorded"),
             ("coretrace, tuned", "CORETRACE_SKIP=skip.txt ./recorded"),
+            ("coretrace, tuned, without history", "CORETRACE_HISTORY=0 CORETRACE_SKIP=skip.txt ./recorded"),
             ("coretrace, tuned, with CORETRACE_PERF", "CORETRACE_PERF=1 CORETRACE_SKIP=skip.txt ./recorded"),
         ];
         if with_peers {

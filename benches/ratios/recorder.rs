@@ -58,6 +58,22 @@ pub fn mark_cost() {
     row("a mark", costs[1], "ns", costs[0] / 2.0);
 }
 
+pub fn history_cost() {
+    let sandbox = Sandbox::new();
+    sandbox.run("source=$ROOT/benches/programs/history_cost.c; gcc -O2 $source -o plain; coretrace cc gcc -O2 $source -o recorded");
+    for (pair, arguments) in [
+        ("malloc and free", "heap"),
+        ("the same with two threads", "heap idle"),
+        ("lock and unlock", "lock"),
+        ("the same with two threads", "lock idle"),
+    ] {
+        let commands = ["./plain", "./recorded"].map(|program| format!("{program} {arguments}"));
+        let costs = in_turns(7, median, &commands, |command| sandbox.run(command).trim().parse().unwrap());
+        row(&format!("{pair}: plain build"), costs[0], "ns", costs[0]);
+        row(&format!("{pair}: with history"), costs[1], "ns", costs[0]);
+    }
+}
+
 pub fn start_up() {
     let sandbox = Sandbox::new();
     sandbox.write("empty.c", "int main(void) { return 0; }");
