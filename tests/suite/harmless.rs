@@ -46,6 +46,10 @@ const fn traced(name: &'static str, prefix: &'static str) -> Mode {
     Mode { name, build: "traced", prefix, works_under_qemu: true }
 }
 
+const fn recorded(name: &'static str, prefix: &'static str) -> Mode {
+    Mode { name, build: PLAIN.build, prefix, works_under_qemu: false }
+}
+
 const MODES: &[Mode] = &[
     traced("default", ""),
     traced("sampled", "env CORETRACE_CLOCK=sampled"),
@@ -57,6 +61,9 @@ const MODES: &[Mode] = &[
     Mode { works_under_qemu: false, ..traced("perf", "env CORETRACE_PERF=1") },
     Mode { works_under_qemu: false, ..traced("run", "coretrace run --") },
     Mode { name: "marks-only", build: "marks-only", prefix: "", works_under_qemu: false },
+    recorded("record", "coretrace record --budget none --"),
+    // So small a budget switches functions off in nearly every program.
+    recorded("record-switching", "coretrace run --record --budget 0.01% --"),
 ];
 
 const BUILDS: [(&str, &str); 3] =
@@ -281,7 +288,10 @@ fn aarch64_clang() {
 #[test]
 fn a_difference_is_noticed_in_every_mode() {
     for change in ["puts(\"traced\");", "return 1;"] {
-        let source = format!("#include <stdio.h>\nint main(void) {{\n#ifdef CORETRACE\n{change}\n#endif\n}}");
+        let source = format!(
+            "#include <stdio.h>\n#include <stdlib.h>\n#ifndef CORETRACE\n#define CORETRACE getenv(\"LD_PRELOAD\")\n#endif
+             int main(void) {{ if (CORETRACE) {{ {change} }} }}"
+        );
         assert_eq!(Program { file: "differs.c".into(), source }.differences(&GCC).len(), MODES.len());
     }
 }
