@@ -77,6 +77,7 @@ enum coretrace_problem {
     CORETRACE_BAD_SKIP = 32,
     CORETRACE_BAD_PERF = 64,
     CORETRACE_BAD_HISTORY = 128,
+    CORETRACE_BAD_BUDGET = 256,
     CORETRACE_SKIP_TRIED = 1 << 16,
     CORETRACE_SKIP_NO_SYMBOLS = 1 << 17,
     CORETRACE_SKIP_REFUSED = 1 << 18,
@@ -97,7 +98,8 @@ struct coretrace_frame {
     uint64_t sp;   /* x86-64: the call's frame address less 16. aarch64: its frame pointer. */
     uint64_t word; /* That of its ENTER event, with the kind JUMP once it has made a tail call. */
     uint64_t ticks;
-    /* These two hold after a tail call. The next frame then has the jump's ticks, until a call needs that frame. */
+    /* These two hold after a tail call. The next frame then has the jump's ticks, until a call needs that frame.
+       Before one, the recorder uses them for a call that may return unseen. */
     uint32_t return_address; /* Its low half. */
     int32_t jump_offset;     /* From the address in `word`. */
 };
@@ -192,6 +194,14 @@ struct coretrace_thread {
 
     _Alignas(128) uint32_t history_offset; /* See history/history_layout.h. 0 if the thread keeps none. */
 
+    /* For the budget, and not read from outside. */
+    _Alignas(64) uint64_t earned_ticks; /* The time for which the thread has not been given calls yet. */
+    uint64_t counted_ticks;             /* Up to when that is counted. */
+    int32_t calls_left;
+    uint32_t seen_switches;
+    uint32_t calls_passed_over; /* Entries of functions that are off, and whose code could not change. */
+    uint8_t sample_doublings;
+
     _Alignas(CORETRACE_THREAD_FRAMES) struct coretrace_frame frames[CORETRACE_MAX_DEPTH + 2];
     struct coretrace_slow_call slow_calls[CORETRACE_SLOW_CALLS];
     struct coretrace_mark marks[CORETRACE_MARKS];
@@ -252,6 +262,16 @@ struct coretrace_patching {
     char first_modules[CORETRACE_VERDICTS][28]; /* The file name of the first module with each verdict. */
 };
 
+/* A function that the budget has switched off at some time. It is off while off_ticks is later than on_ticks. */
+struct coretrace_switched {
+    uint64_t address; /* That of its events. */
+    uint64_t first_off_ticks;
+    uint64_t off_ticks; /* The latest switch each way. */
+    uint64_t on_ticks;
+};
+
+#define CORETRACE_MAX_SWITCHED 4096
+
 struct coretrace_process {
     struct coretrace_block_header header;
     struct coretrace_thread *threads;
@@ -272,7 +292,11 @@ struct coretrace_process {
     uint16_t perf_errors[2]; /* Why software and hardware events were refused, as errno values. */
     uint64_t wall_less_monotonic_ns;
     uint32_t rings_shrunk; /* Threads whose rings are smaller than the setting, to stay within a limit. */
-    uint32_t reserved[15];
+    uint32_t budget_ppm;   /* CORETRACE_BUDGET in millionths, or 0 if there is none. */
+    uint32_t switched_offset;
+    uint32_t switched_size;
+    uint32_t switched_count;
+    uint32_t reserved[11];
     struct coretrace_process_history *history; /* Null if none is kept. */
     char command[256];
 
@@ -287,6 +311,7 @@ struct coretrace_process {
     _Alignas(128) struct coretrace_patching patching; /* Read from outside. */
 
     _Alignas(1024) struct coretrace_module modules[CORETRACE_MAX_MODULES];
+    struct coretrace_switched switched[CORETRACE_MAX_SWITCHED];
 };
 
 #define CORETRACE_FIELD_AT(type, field, offset) _Static_assert(offsetof(struct type, field) == (size_t)(offset), #field)

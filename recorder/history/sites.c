@@ -16,7 +16,10 @@ struct coretrace_process_history *coretrace_history;
    so an index stays true. */
 static uint64_t intern_stack(const struct coretrace_thread *thread) {
     uint64_t depth = coretrace_depth(thread);
-    if (depth == 0 || depth > CORETRACE_MAX_DEPTH) return 0;
+    if (depth > CORETRACE_MAX_DEPTH) return 0;
+    /* These may return without an event, and would then be blamed for what their callers do. */
+    while (depth > 0 && coretrace_may_end_unseen(&thread->frames[depth])) depth--;
+    if (depth == 0) return 0;
     const struct coretrace_frame *top = &thread->frames[depth];
     uint64_t count = depth < CORETRACE_STACK_DEPTH ? depth : CORETRACE_STACK_DEPTH, hash = 0;
     for (uint64_t i = 0; i < count; i++) hash = ((hash << 5 | hash >> 59) ^ coretrace_address_in((top - i)->word)) * 0x517cc1b727220a95ULL;
@@ -52,6 +55,7 @@ bool coretrace_follow_thread(struct coretrace_thread *thread) {
     struct coretrace_thread_history *history = coretrace_history_of(thread);
     if (thread->is_ignored) return false;
     if (history->started_ticks != thread->started_ticks) begin(thread, history);
+    coretrace_notice_switches(thread);
     bool has_jumped = coretrace_settle_jumps(thread);
     const struct coretrace_frame *top = &thread->frames[coretrace_depth(thread)];
     history->jump_returns_to = has_jumped ? top->return_address : UINT64_MAX;

@@ -83,10 +83,11 @@ IN_HOOK static inline void enter(struct coretrace_thread *thread, uint64_t addre
 
 IN_HOOK void coretrace_enter(uint64_t address, uint64_t sp) {
     struct coretrace_thread *thread = coretrace_recorded_thread();
-    if (!thread) return;
+    if (!thread || !coretrace_admit(thread, address)) return;
     coretrace_count(address);
     enter(thread, address, sp);
     keep_return_address(thread, sp);
+    coretrace_spend(thread, 1);
 }
 
 IN_HOOK static inline bool is_frame_of(const struct coretrace_frame *frame, uint64_t address, uint64_t sp) {
@@ -103,7 +104,18 @@ IN_HOOK static inline uint64_t return_to(struct coretrace_thread *thread, uint64
     uint64_t depth = coretrace_known_depth(thread);
     while (depth > 0 && !is_frame_of(&thread->frames[depth], address, sp)) depth--;
     if (depth > 0 && depth < coretrace_depth(thread)) coretrace_pop_to(thread, depth, CORETRACE_UNWIND);
-    return depth;
+    if (depth == 0 || !coretrace_was_switched(&thread->frames[depth])) return depth;
+    /* The call may have returned while its function was off, and this be the exit of a later one. */
+    coretrace_pop_to(thread, depth - 1, CORETRACE_UNWIND);
+    return 0;
+}
+
+/* Once the budget has switched a function off, an exit may belong to an entry that was not recorded. */
+IN_HOOK static inline bool may_lack_entry(void) { return coretrace_budget && coretrace_budget->switches; }
+
+/* Tells the common case of that without a search. */
+IN_HOOK static inline bool lacks_entry(struct coretrace_thread *thread, uint64_t sp) {
+    return may_lack_entry() && !thread->excess && !coretrace_is_dead(thread, coretrace_depth(thread), sp);
 }
 
 /* `kind` is EXIT or JUMP. */
@@ -116,7 +128,7 @@ IN_HOOK static inline void leave(struct coretrace_thread *thread, uint64_t addre
     }
     depth = return_to(thread, address, sp);
     if (depth == 0) {
-        coretrace_append(thread, coretrace_word_of(CORETRACE_STRAY_EXIT, CORETRACE_DEPTH_UNKNOWN, address), coretrace_now(thread));
+        if (!may_lack_entry()) coretrace_append(thread, coretrace_word_of(CORETRACE_STRAY_EXIT, CORETRACE_DEPTH_UNKNOWN, address), coretrace_now(thread));
         return;
     }
     uint64_t ticks = coretrace_stamp(thread);
@@ -136,7 +148,9 @@ IN_HOOK static inline void leave(struct coretrace_thread *thread, uint64_t addre
 
 IN_HOOK void coretrace_exit(uint64_t address, uint64_t sp) {
     struct coretrace_thread *thread = coretrace_recorded_thread();
-    if (thread) leave(thread, address, sp, CORETRACE_EXIT);
+    if (!thread || lacks_entry(thread, sp)) return;
+    leave(thread, address, sp, CORETRACE_EXIT);
+    coretrace_spend(thread, 0);
 }
 
 #ifdef __x86_64__
@@ -158,9 +172,10 @@ IN_HOOK void coretrace_enter_call(struct coretrace_thread *thread, uint64_t addr
 
 IN_HOOK void coretrace_enter_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint) {
     struct coretrace_thread *thread = coretrace_recorded_thread();
-    if (!thread) return;
+    if (!thread || !coretrace_admit(thread, address)) return;
     coretrace_count(address);
     coretrace_enter_call(thread, address, sp, fingerprint);
+    coretrace_spend(thread, 1);
 }
 
 IN_HOOK static inline bool is_tail_call(const uint8_t *code) {
@@ -192,11 +207,12 @@ IN_HOOK static inline void jump(struct coretrace_thread *thread, uint64_t addres
 IN_HOOK void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint, bool is_jump) {
     if (is_jump) jump(thread, address, sp, fingerprint);
     else leave(thread, address, sp, CORETRACE_EXIT);
+    coretrace_spend(thread, 0);
 }
 
 IN_HOOK void coretrace_exit_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint) {
     struct coretrace_thread *thread = coretrace_recorded_thread();
-    if (!thread) return;
+    if (!thread || lacks_entry(thread, sp)) return;
     bool is_jump = is_tail_call((const uint8_t *)address);
     if (!is_jump || !is_thunk(thread, (const uint8_t *)address, sp)) coretrace_leave_call(thread, address, sp, fingerprint, is_jump);
 }

@@ -36,12 +36,35 @@ void coretrace_leave_patched(uint64_t address, uint64_t place, uint64_t sp, uint
 /* skip.c */
 void coretrace_skip_functions(const struct coretrace_module *module);
 
+/* switcher.c */
+void coretrace_start_switcher(void);
+void coretrace_stop_switcher(void);
+
+/* The compilers' hooks. */
+__attribute__((visibility("hidden"))) void __cyg_profile_func_enter(void *function, void *call_site);
+__attribute__((visibility("hidden"))) void __cyg_profile_func_exit(void *function, void *call_site);
+#ifdef __x86_64__
+void __fentry__(void);
+void __return__(void);
+#define IS_GCC_HOOK(target, hook) ((target) == (uintptr_t)(hook))
+#else
+#define IS_GCC_HOOK(target, hook) false
+#endif
+
 #pragma GCC visibility pop
+
+static inline bool coretrace_is_entry_hook(uintptr_t target) { return IS_GCC_HOOK(target, __fentry__) || target == (uintptr_t)__cyg_profile_func_enter; }
+
+static inline bool coretrace_is_hook(uintptr_t target) {
+    return coretrace_is_entry_hook(target) || IS_GCC_HOOK(target, __return__) || target == (uintptr_t)__cyg_profile_func_exit;
+}
 
 /* Null if the thread's calls are not recorded. */
 IN_HOOK static inline struct coretrace_thread *coretrace_recorded_thread(void) {
     struct coretrace_thread *thread = coretrace_this_thread();
-    return thread && !thread->is_ignored ? thread : NULL;
+    if (!thread || thread->is_ignored) return NULL;
+    coretrace_notice_switches(thread);
+    return thread;
 }
 
 /* The linker's --wrap sends this module's calls here. Weak, so that a program's own wrapper wins. */

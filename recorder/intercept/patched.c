@@ -15,13 +15,14 @@ IN_HOOK static inline struct coretrace_frame *frame_at(struct coretrace_thread *
 
 IN_HOOK void coretrace_enter_patched(uint64_t address, uint64_t sp, uint64_t fingerprint, bool may_end_unseen, bool may_loop) {
     struct coretrace_thread *thread = coretrace_recorded_thread();
-    if (!thread) return;
+    if (!thread || !coretrace_admit(thread, address)) return;
     if (may_loop) {
         const struct coretrace_frame *frame = frame_at(thread, sp);
         if (is_call_of(frame, address, sp) && coretrace_is_return_address_in_place(frame)) return;
     }
     coretrace_enter_call(thread, address, sp, fingerprint);
-    if (may_end_unseen && !thread->excess) coretrace_expect_unseen_end(&thread->frames[coretrace_depth(thread)]);
+    if (may_end_unseen && !thread->excess) coretrace_expect_unseen_end(&thread->frames[coretrace_depth(thread)], CORETRACE_HAS_SILENT_EXIT);
+    coretrace_spend(thread, 1);
 }
 
 IN_HOOK void coretrace_leave_patched(uint64_t address, uint64_t place, uint64_t sp, uint64_t fingerprint, bool is_jump) {

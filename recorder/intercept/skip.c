@@ -68,18 +68,7 @@ static bool is_listed(const struct list *list, const char *symbol, size_t length
     return false;
 }
 
-__attribute__((visibility("hidden"))) void __cyg_profile_func_enter(void *function, void *call_site);
-__attribute__((visibility("hidden"))) void __cyg_profile_func_exit(void *function, void *call_site);
-
 #ifdef __x86_64__
-__attribute__((visibility("hidden"))) void __fentry__(void);
-__attribute__((visibility("hidden"))) void __return__(void);
-
-static bool is_hook(uintptr_t target) {
-    return target == (uintptr_t)__fentry__ || target == (uintptr_t)__return__ ||
-           target == (uintptr_t)__cyg_profile_func_enter || target == (uintptr_t)__cyg_profile_func_exit;
-}
-
 /* The code is searched, not decoded: four bytes after an opcode that lead exactly to a hook are a call of it. */
 static void silence(uint8_t *code, size_t size, const struct coretrace_module *module) {
     static const uint8_t nop5[] = {0x0f, 0x1f, 0x44, 0, 0}, nop6[] = {0x66, 0x0f, 0x1f, 0x44, 0, 0}, ret5[] = {0xc3, 0xcc, 0xcc, 0xcc, 0xcc};
@@ -90,9 +79,9 @@ static void silence(uint8_t *code, size_t size, const struct coretrace_module *m
         bool is_through_table = at > 0 && code[at - 1] == 0xff && code[at] == 0x15 && target % 8 == 0 &&
                                 target >= module->start && target < module->end && coretrace_is_readable((void *)target);
         /* A linker leaves `addr32` before a call that it made direct. It is as harmless before a no-op. */
-        if (code[at] == 0xe8 && is_hook(target)) memcpy(code + at, nop5, sizeof nop5);
-        else if (code[at] == 0xe9 && is_hook(target)) memcpy(code + at, ret5, sizeof ret5);
-        else if (is_through_table && is_hook(*(const uintptr_t *)target)) memcpy(code + at - 1, nop6, sizeof nop6);
+        if (code[at] == 0xe8 && coretrace_is_hook(target)) memcpy(code + at, nop5, sizeof nop5);
+        else if (code[at] == 0xe9 && coretrace_is_hook(target)) memcpy(code + at, ret5, sizeof ret5);
+        else if (is_through_table && coretrace_is_hook(*(const uintptr_t *)target)) memcpy(code + at - 1, nop6, sizeof nop6);
     }
 }
 #else
@@ -101,8 +90,7 @@ static void silence(uint8_t *code, size_t size, const struct coretrace_module *m
     const uint32_t nop = 0xd503201f, ret = 0xd65f03c0;
     for (uint32_t *word = (uint32_t *)code; word < (uint32_t *)(code + size); word++) {
         uintptr_t target = (uintptr_t)(word + ((int32_t)(*word << 6) >> 6));
-        bool is_hook = target == (uintptr_t)__cyg_profile_func_enter || target == (uintptr_t)__cyg_profile_func_exit;
-        if (is_hook && (*word >> 26 & 31) == 5) *word = *word >> 31 ? nop : ret; /* bl, or b */
+        if (coretrace_is_hook(target) && (*word >> 26 & 31) == 5) *word = *word >> 31 ? nop : ret; /* bl, or b */
     }
     __builtin___clear_cache((char *)code, (char *)code + size);
 }

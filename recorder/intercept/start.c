@@ -24,6 +24,7 @@ static void start(int count, char **arguments, char **environment) {
         coretrace_learn_jump_buffers();
         coretrace_start_counting(&own);
         coretrace_skip_functions(&own);
+        coretrace_start_switcher();
         coretrace_expect_unseen_filters();
     }
     errno = saved;
@@ -37,5 +38,10 @@ static void start(int count, char **arguments, char **environment) {
 __attribute__((used, section(FIRST_CONSTRUCTOR))) static void (*run_first)(int, char **, char **) = start;
 
 #ifdef IN_SHARED_LIBRARY
-__attribute__((used, section(".fini_array.00000"))) static void (*run_last)(void) = coretrace_retire_module;
+static void stop(void) {
+    coretrace_stop_switcher();
+    coretrace_retire_module();
+}
+
+__attribute__((used, section(".fini_array.00000"))) static void (*run_last)(void) = stop;
 #endif

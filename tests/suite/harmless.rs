@@ -58,6 +58,8 @@ const MODES: &[Mode] = &[
     traced("skip", "env CORETRACE_SKIP=../skip.txt"),
     // `coretrace tune` sets this, and every hook then takes its slow path.
     traced("counting", "env CORETRACE_COUNTS=../rings"),
+    // So small a budget that any busy program has its code switched while it runs.
+    traced("budget", "env CORETRACE_BUDGET=0.01%"),
     Mode { works_under_qemu: false, ..traced("perf", "env CORETRACE_PERF=1") },
     Mode { works_under_qemu: false, ..traced("run", "coretrace run --") },
     Mode { name: "marks-only", build: "marks-only", prefix: "", works_under_qemu: false },

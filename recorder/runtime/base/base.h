@@ -93,6 +93,25 @@ struct coretrace_switcher {
     uint64_t start, end_address;
 };
 
+struct coretrace_hot_function {
+    struct coretrace_switched times;
+    uint32_t off_at_switch; /* The value of `switches` that last switched it off. */
+    bool is_off;
+    bool is_code_changed;
+};
+
+#define HOT_INDEX_BITS 13
+
+/* The owner changes this under the lock, and every copy's hooks read it without. */
+struct coretrace_budget {
+    uint64_t ticks_per_call; /* How long a thread takes to earn one. */
+    uint64_t probe_ticks;    /* When the functions that are off go on again. */
+    uint32_t switches;       /* How often some were switched off. */
+    uint32_t count;
+    uint16_t index[1 << HOT_INDEX_BITS]; /* Places in `functions`, from 1, by a hash of the address. */
+    struct coretrace_hot_function functions[CORETRACE_MAX_SWITCHED];
+};
+
 /* Copies of different releases meet in one process, so this table and the settings only grow at their ends.
    Use CORETRACE_OWNER_HAS or CORETRACE_SETTINGS_HAVE before a field that the first release lacked. */
 struct coretrace_owner {
@@ -112,6 +131,7 @@ struct coretrace_owner {
     int (*lock_memory)(int flags, int (*real)(int));
     int (*set_signal_stack)(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *));
     void (*list_switcher)(struct coretrace_switcher *switcher, bool is_listed);
+    void (*keep_budget)(struct coretrace_thread *thread);
 };
 
 struct coretrace_settings {
@@ -127,6 +147,8 @@ struct coretrace_settings {
     char counts[PATH_ROOM];
     bool keeps_history;
     const struct coretrace_sandbox *sandbox;
+    uint32_t budget_ppm;
+    struct coretrace_budget *budget;
 };
 
 typedef int coretrace_sigaction_function(int signo, const struct sigaction *action, struct sigaction *old);
@@ -136,6 +158,7 @@ typedef int coretrace_sigaction_function(int signo, const struct sigaction *acti
 #define ANCHOR_SIZE 16
 extern struct coretrace_process *coretrace_process; /* Null until this copy has started. */
 extern coretrace_sigaction_function *coretrace_libc_sigaction;
+extern struct coretrace_budget *coretrace_budget; /* The owner's, or null without CORETRACE_BUDGET. */
 
 /* The first release stored no sizes, so 0 stands for what it had. */
 #define FIRST_OWNER_SIZE (12 * sizeof(void (*)(void)))
@@ -184,6 +207,10 @@ void coretrace_unmap_block(void *block, size_t size);
 bool coretrace_is_block(const void *address, uint64_t magic);
 size_t coretrace_thread_size(uint64_t ring_size);
 void coretrace_wipe_on_fork(void *pages);
+
+/* code.c. The range starts at a page. Opening fails if the system forbids it, or the program has protected it anew. */
+bool coretrace_open_code(uint64_t start, uint64_t size);
+void coretrace_close_code(uint64_t start, uint64_t size);
 
 /* copies.c */
 struct coretrace_part {
@@ -255,6 +282,8 @@ static inline uint32_t coretrace_history_size(void) { return coretrace_settings.
 
 static inline bool coretrace_may_read_counter(void) { return !coretrace_sandbox || !coretrace_sandbox->bans_on_counter; }
 
-static inline uint64_t coretrace_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+IN_HOOK static inline uint64_t coretrace_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+IN_HOOK static inline uint64_t coretrace_hash(uint64_t key, unsigned bits) { return key * 0x9e3779b97f4a7c15ULL >> (64 - bits); }
 
 #endif

@@ -20,3 +20,5 @@ coretrace_sigaction_function *coretrace_libc_sigaction;
 #ifdef __x86_64__
 bool coretrace_has_xsave;
 #endif
+
+struct coretrace_budget *coretrace_budget;

@@ -55,6 +55,22 @@ static bool set_number(uint64_t *setting, const char *text) {
     return true;
 }
 
+/* A percentage such as `3%`, `0.5%` or `3`, or `none`. */
+static bool set_budget(const char *text) {
+    enum { PPM_PER_PERCENT = 10000, MOST_PERCENT = 1000 };
+    if (strcmp(text, "none") == 0) return true;
+    uint64_t percent = 0;
+    const char *rest = parse_number(text, &percent);
+    if (!rest || percent > MOST_PERCENT) return false;
+    uint64_t ppm = percent * PPM_PER_PERCENT;
+    if (*rest == '.') {
+        for (uint64_t unit = PPM_PER_PERCENT / 10; *++rest >= '0' && *rest <= '9'; unit /= 10) ppm += unit * (uint64_t)(*rest - '0');
+    }
+    if (rest[*rest == '%'] || !ppm) return false;
+    coretrace_settings.budget_ppm = (uint32_t)ppm;
+    return true;
+}
+
 /* The program may change its working folder. */
 static bool set_path(char *path, const char *text) {
     if (text[0] != '/' && SYSTEM_CALL(SYS_getcwd, path, PATH_ROOM) < 0) return false;
@@ -92,5 +108,7 @@ uint32_t coretrace_read_settings(char **environment) {
     text = value_of(environment, "CORETRACE_HISTORY");
     coretrace_settings.keeps_history = strcmp(text, "0") != 0;
     if (*text && coretrace_settings.keeps_history && strcmp(text, "1") != 0) problems |= CORETRACE_BAD_HISTORY;
+    text = value_of(environment, "CORETRACE_BUDGET");
+    if (*text && !set_budget(text)) problems |= CORETRACE_BAD_BUDGET;
     return problems;
 }

@@ -32,6 +32,11 @@ void coretrace_end_finished_jumps(struct coretrace_thread *thread, uint64_t sp);
 /* Ends the innermost calls that may return unseen, unless the code that now runs at `sp` is under them. */
 void coretrace_end_unseen_calls(struct coretrace_thread *thread, uint64_t sp);
 
+/* allowance.c */
+void coretrace_catch_up_with_switches(struct coretrace_thread *thread);
+/* Gives the thread the calls that it has earned, and lets the owner switch functions off or on if that is due. */
+void coretrace_settle_budget(struct coretrace_thread *thread);
+
 /* records.c */
 bool coretrace_write_record(struct coretrace_thread *thread, unsigned type, const void *bytes, size_t length, uint64_t ticks);
 
@@ -158,17 +163,67 @@ IN_HOOK static inline bool coretrace_is_return_address_in_place(const struct cor
     return *(const uint32_t *)((frame->sp + 15) & ~7ULL) == frame->return_address;
 }
 
-/* The assembly hooks leave `jump_offset` as an earlier call had it, so the sign of an unseen end is unique to its call. */
-IN_HOOK static inline int32_t coretrace_unseen_end_sign(const struct coretrace_frame *frame) {
-    return (int32_t)(uint32_t)(frame->word ^ frame->ticks ^ CORETRACE_THREAD_MAGIC);
+/* Why a call may return unseen. */
+enum coretrace_unseen_end { CORETRACE_HAS_SILENT_EXIT, CORETRACE_WAS_SWITCHED };
+
+/* The reason is kept in `jump_offset`. The assembly hooks leave that as an earlier call had it, so it is masked with
+   what is unique to the call. */
+IN_HOOK static inline uint32_t coretrace_mask_of(const struct coretrace_frame *frame) {
+    return (uint32_t)(frame->word ^ frame->ticks ^ CORETRACE_THREAD_MAGIC);
+}
+
+IN_HOOK static inline void coretrace_expect_unseen_end(struct coretrace_frame *frame, enum coretrace_unseen_end reason) {
+    if (!coretrace_has_jumped(frame)) frame->jump_offset = (int32_t)(coretrace_mask_of(frame) ^ reason);
 }
 
 IN_HOOK static inline bool coretrace_may_end_unseen(const struct coretrace_frame *frame) {
-    return frame->jump_offset == coretrace_unseen_end_sign(frame) && !coretrace_has_jumped(frame);
+    return ((uint32_t)frame->jump_offset ^ coretrace_mask_of(frame)) <= CORETRACE_WAS_SWITCHED && !coretrace_has_jumped(frame);
 }
 
-IN_HOOK static inline void coretrace_expect_unseen_end(struct coretrace_frame *frame) {
-    if (!coretrace_has_jumped(frame)) frame->jump_offset = coretrace_unseen_end_sign(frame);
+IN_HOOK static inline bool coretrace_was_switched(const struct coretrace_frame *frame) {
+    return ((uint32_t)frame->jump_offset ^ coretrace_mask_of(frame)) == CORETRACE_WAS_SWITCHED;
+}
+
+/* Null if the budget has never switched the function off. */
+IN_HOOK static inline struct coretrace_hot_function *coretrace_find_hot_function(uint64_t address) {
+    for (uint64_t slot = coretrace_hash(address, HOT_INDEX_BITS);; slot = (slot + 1) % (1 << HOT_INDEX_BITS)) {
+        uint16_t place = __atomic_load_n(&coretrace_budget->index[slot], __ATOMIC_ACQUIRE);
+        if (!place) return NULL;
+        if (coretrace_budget->functions[place - 1].times.address == address) return &coretrace_budget->functions[place - 1];
+    }
+}
+
+IN_HOOK static inline bool coretrace_is_switched_off(uint64_t address) {
+    const struct coretrace_hot_function *function = coretrace_find_hot_function(address);
+    return function && __atomic_load_n(&function->is_off, __ATOMIC_ACQUIRE);
+}
+
+/* Comes before anything that relies on the open calls. */
+IN_HOOK static inline void coretrace_notice_switches(struct coretrace_thread *thread) {
+    if (coretrace_budget && thread->seen_switches != __atomic_load_n(&coretrace_budget->switches, __ATOMIC_RELAXED)) coretrace_catch_up_with_switches(thread);
+}
+
+/* How much of the time between two events earns calls. In a gap of some milliseconds the thread has probably waited
+   for a CPU, and would overspend by as much as the machine is overloaded. A longer gap means that it was idle. */
+IN_HOOK static inline uint64_t coretrace_earning_ticks(const struct coretrace_thread *thread, uint64_t from, uint64_t to) {
+    uint64_t gap = to > from ? to - from : 0, millisecond = thread->ticks_per_second >> 10;
+    return gap > millisecond && gap < 100 * millisecond ? millisecond : gap;
+}
+
+/* Comes after a hook has written its events, and takes the time from the last. */
+IN_HOOK static inline void coretrace_spend(struct coretrace_thread *thread, int32_t calls) {
+    if (!coretrace_budget || thread->is_paused) return;
+    uint64_t ticks = thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
+    thread->earned_ticks += coretrace_earning_ticks(thread, thread->counted_ticks, ticks);
+    thread->counted_ticks = ticks;
+    if ((thread->calls_left -= calls) < 0 || ticks >= __atomic_load_n(&coretrace_budget->probe_ticks, __ATOMIC_RELAXED)) coretrace_settle_budget(thread);
+}
+
+/* Whether to record an entry. A thread that calls only what is off writes no event, so it reads the clock now and then. */
+IN_HOOK static inline bool coretrace_admit(struct coretrace_thread *thread, uint64_t address) {
+    if (!coretrace_budget || !coretrace_is_switched_off(address)) return true;
+    if (++thread->calls_passed_over % 64 == 0) coretrace_settle_budget(thread);
+    return false;
 }
 
 /* Comes before anything that is charged to the open calls. Returns whether the innermost is still one that has jumped. */

@@ -21,6 +21,7 @@ bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_fu
         coretrace_pin_module();
     }
     if (CORETRACE_SETTINGS_HAVE(sandbox)) coretrace_sandbox = coretrace_process->settings->sandbox;
+    if (CORETRACE_SETTINGS_HAVE(budget)) coretrace_budget = coretrace_process->settings->budget;
     if (coretrace_process->settings->folder[0]) coretrace_wipe_on_fork(&coretrace_exact_offset);
     coretrace_use_fixed_offset();
     return true;

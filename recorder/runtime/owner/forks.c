@@ -95,6 +95,7 @@ static void adopt_child(struct coretrace_entry *own) {
     coretrace_forget_file();
     if (is_apart) reset_registry();
     if (!is_apart || !sort_out_threads(own)) cut_off();
+    coretrace_adopt_switches();
     coretrace_read_time_namespace();
     coretrace_set_new_child(false);
 }

@@ -43,6 +43,7 @@ static const struct coretrace_owner owner = {
     .lock_memory = coretrace_lock_memory,
     .set_signal_stack = coretrace_set_signal_stack,
     .list_switcher = coretrace_list_switcher,
+    .keep_budget = coretrace_keep_budget,
 };
 
 static void keep_command(char **arguments) {
@@ -78,6 +79,7 @@ void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_lock(&saved);
     coretrace_process = process;
     coretrace_start_clock();
+    coretrace_start_budget();
     keep_command(arguments);
     coretrace_start_threads();
     coretrace_want_file();

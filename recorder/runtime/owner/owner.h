@@ -154,7 +154,14 @@ int coretrace_lock_memory(int flags, int (*real)(int));
 
 /* switchers.c */
 void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed);
-struct coretrace_switcher *coretrace_switcher_of(uint64_t address);
+bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks);
+void coretrace_switch_off_as_planned(void);
+bool coretrace_switch_on(struct coretrace_switcher *only); /* Null for every module. Returns whether none stays off. */
+void coretrace_adopt_switches(void);
+
+/* budget.c */
+void coretrace_start_budget(void);
+void coretrace_keep_budget(struct coretrace_thread *thread);
 
 /* snapshot.c */
 int coretrace_write_snapshot(const char *path, unsigned milliseconds);

@@ -1,22 +1,145 @@
-/* The modules whose functions the budget can switch off. */
+/* Switches functions off and on for the budget, through their modules' switchers. All of it runs under the lock.
+
+   A function counts as off before its code changes and until all of it is back, and its entry hook records nothing
+   meanwhile. So no call is recorded whose exit is already silent, and code that cannot change is off all the same. */
 #include "owner.h"
 
+#include "../../history/history_layout.h"
+
 static struct coretrace_switcher *switchers[CORETRACE_MAX_MODULES];
-static uint32_t count;
+static uint32_t switcher_count;
+static struct coretrace_switcher *begun;
+
+#define FOR_EACH_HOT_FUNCTION(function)                                         \
+    for (struct coretrace_hot_function *(function) = coretrace_budget->functions; \
+         (function) < coretrace_budget->functions + coretrace_budget->count; (function)++)
+
+static bool covers(const struct coretrace_switcher *switcher, uint64_t address) {
+    return address >= switcher->start && address < switcher->end_address;
+}
+
+static bool has_switcher(uint64_t address) {
+    for (uint32_t at = 0; at < switcher_count; at++) {
+        if (covers(switchers[at], address)) return true;
+    }
+    return false;
+}
+
+/* The registry has a copy for readers. Nothing is read back from it, since a child may have another moment's. */
+static void publish(const struct coretrace_hot_function *function) {
+    if (coretrace_is_cut_off) return;
+    coretrace_process->switched[function - coretrace_budget->functions] = function->times;
+    __atomic_store_n(&coretrace_process->switched_count, coretrace_budget->count, __ATOMIC_RELEASE);
+}
+
+/* Null if the table is full. */
+static struct coretrace_hot_function *add_function(uint64_t address, uint64_t ticks) {
+    struct coretrace_budget *budget = coretrace_budget;
+    if (budget->count == CORETRACE_MAX_SWITCHED) return NULL;
+    struct coretrace_hot_function *function = &budget->functions[budget->count++];
+    function->times = (struct coretrace_switched){.address = address, .first_off_ticks = ticks};
+    uint64_t slot = coretrace_hash(address, HOT_INDEX_BITS);
+    while (budget->index[slot]) slot = (slot + 1) % (1 << HOT_INDEX_BITS);
+    __atomic_store_n(&budget->index[slot], (uint16_t)budget->count, __ATOMIC_RELEASE);
+    return function;
+}
+
+bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks) {
+    if (!has_switcher(address)) return false;
+    struct coretrace_hot_function *function = coretrace_find_hot_function(address);
+    if (!function && !(function = add_function(address, ticks))) return false;
+    function->times.off_ticks = ticks;
+    function->off_at_switch = coretrace_budget->switches + 1;
+    function->is_off = true;
+    publish(function);
+    return true;
+}
+
+/* A filter that the recorder has not seen may kill for making code writable. */
+static bool begin(struct coretrace_switcher *switcher) {
+    if (!begun && !coretrace_own_sandbox.has_unseen_filter && switcher->begin(switcher)) begun = switcher;
+    return begun;
+}
+
+static void end(void) {
+    if (begun) begun->end(begun);
+    begun = NULL;
+}
+
+/* The thread's history names the open calls, and some of those may now return unseen. */
+static void forget_open_calls(struct coretrace_entry *entry, void *unused) {
+    (void)unused;
+    struct coretrace_thread_history *history = (void *)((char *)entry->block + CORETRACE_THREAD_RING + entry->ring_size);
+    if (coretrace_history_size() && history->written) history->written = 0;
+}
+
+void coretrace_switch_off_as_planned(void) {
+    uint32_t now = __atomic_add_fetch(&coretrace_budget->switches, 1, __ATOMIC_SEQ_CST);
+    coretrace_for_each_thread(forget_open_calls, NULL);
+    for (struct coretrace_switcher **switcher = switchers; switcher < switchers + switcher_count; switcher++) {
+        FOR_EACH_HOT_FUNCTION(function) {
+            if (function->off_at_switch != now || !covers(*switcher, function->times.address)) continue;
+            if (!begin(*switcher)) break;
+            function->is_code_changed = true; /* First, in case another thread forks. */
+            function->is_code_changed = (*switcher)->set(*switcher, function->times.address, false);
+        }
+        end();
+    }
+}
+
+static bool switch_on_in(struct coretrace_switcher *switcher) {
+    bool are_all_on = true, is_refused = false;
+    FOR_EACH_HOT_FUNCTION(function) {
+        if (!function->is_off || !covers(switcher, function->times.address)) continue;
+        if (function->is_code_changed && !is_refused) {
+            is_refused = !begin(switcher);
+            if (!is_refused && switcher->set(switcher, function->times.address, true)) function->is_code_changed = false;
+        }
+        are_all_on &= !function->is_code_changed;
+        if (function->is_code_changed) continue;
+        function->times.on_ticks = coretrace_may_read_counter() ? coretrace_ticks() : function->times.off_ticks + 1;
+        __atomic_store_n(&function->is_off, false, __ATOMIC_RELEASE);
+        publish(function);
+    }
+    end();
+    return are_all_on;
+}
+
+bool coretrace_switch_on(struct coretrace_switcher *only) {
+    bool are_all_on = true;
+    for (uint32_t at = 0; coretrace_budget && at < switcher_count; at++) {
+        if (!only || switchers[at] == only) are_all_on &= switch_on_in(switchers[at]);
+    }
+    return are_all_on;
+}
+
+/* The module's code may run on until the process ends, or another module may take its place. */
+static void remove_switcher(uint32_t at) {
+    if (!coretrace_switch_on(switchers[at])) {
+        FOR_EACH_HOT_FUNCTION(function) {
+            if (covers(switchers[at], function->times.address)) function->is_off = function->is_code_changed = false;
+        }
+    }
+    switchers[at] = switchers[--switcher_count];
+}
 
 void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed) {
+    if (!coretrace_budget) return;
     sigset_t saved;
     coretrace_lock_process(&saved);
     uint32_t at = 0;
-    while (at < count && switchers[at] != switcher) at++;
-    if (is_listed && at == count && count < CORETRACE_MAX_MODULES) switchers[count++] = switcher;
-    if (!is_listed && at < count) switchers[at] = switchers[--count];
+    while (at < switcher_count && switchers[at] != switcher) at++;
+    if (is_listed && at == switcher_count && at < CORETRACE_MAX_MODULES) switchers[switcher_count++] = switcher;
+    if (!is_listed && at < switcher_count) remove_switcher(at);
     coretrace_unlock(&saved);
 }
 
-struct coretrace_switcher *coretrace_switcher_of(uint64_t address) {
-    for (uint32_t at = 0; at < count; at++) {
-        if (address >= switchers[at]->start && address < switchers[at]->end_address) return switchers[at];
+/* Another thread may have been switching at the fork. */
+void coretrace_adopt_switches(void) {
+    if (!coretrace_budget) return;
+    end();
+    FOR_EACH_HOT_FUNCTION(function) {
+        publish(function);
+        if (function->is_off && coretrace_budget->probe_ticks == UINT64_MAX) coretrace_budget->probe_ticks = 0;
     }
-    return NULL;
 }

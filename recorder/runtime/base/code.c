@@ -1,0 +1,24 @@
+/* Makes code writable for a moment. It stays executable, since other threads may be running it. */
+#include "base.h"
+
+#include <sys/mman.h>
+
+#define FUTEX_WAKE_OP_PRIVATE 133
+#define FUTEX_ADD_NOTHING (1 << 28)
+
+/* A program that changes its own code would not expect to find it read-only again. The kernel tells without a change:
+   it refuses to grow a range for one reason if that is several mappings, and for another if there is no room. And it
+   refuses to add zero to a word that cannot be written. */
+static bool is_as_loaded(uint64_t start, uint64_t size) {
+    long growth = SYSTEM_CALL(SYS_mremap, start, size, 1ULL << 46, 0);
+    bool is_one_mapping = growth == -ENOMEM || growth == -EAGAIN;
+    uint32_t nobody_waits = 0;
+    return is_one_mapping && SYSTEM_CALL(SYS_futex, &nobody_waits, FUTEX_WAKE_OP_PRIVATE, 0, 0, start, FUTEX_ADD_NOTHING) == -EFAULT;
+}
+
+bool coretrace_open_code(uint64_t start, uint64_t size) {
+    return MAY_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC) && is_as_loaded(start, size) &&
+           SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_WRITE | PROT_EXEC) == 0;
+}
+
+void coretrace_close_code(uint64_t start, uint64_t size) { SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC); }
