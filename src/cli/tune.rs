@@ -3,17 +3,15 @@ use std::io::{Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
-use std::time::Duration;
 
 use clap::Args;
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 
 use super::console;
 use crate::base::error::{Error, Result};
 use crate::base::files::write_atomically;
+use crate::launch::stopwatch::{Run, Stopwatch};
 use crate::launch::supervise::command_of;
-use crate::launch::tune::{self, Function};
+use crate::launch::tune::{self, Counts, Function};
 use crate::read::image::{Locator, Search};
 
 const ROWS: usize = 20;
@@ -43,18 +41,17 @@ fn parse_percent(text: &str) -> std::result::Result<f64, &'static str> {
         .ok_or("write it as 10%")
 }
 
-fn children_cpu_time() -> Duration {
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN);
-    Duration::from_micros(usage.map_or(0, |usage| (usage.user_time() + usage.system_time()).num_microseconds() as u64))
-}
-
 impl Tune {
     pub fn run(self) -> Result<ExitCode> {
         let scratch = tempfile::tempdir().map_err(|error| Error::writing(&std::env::temp_dir(), &error))?;
         let mut input = std::io::stdin().as_fd().try_clone_to_owned().map(std::fs::File::from).ok();
         let input_start = input.as_mut().and_then(|input| input.stream_position().ok());
-        self.execute(command_of(&self.command).env("CORETRACE_COUNTS", scratch.path()).env_remove("CORETRACE_SKIP"))?;
-        let (functions, nameless) = tune::counted_functions(scratch.path(), &Locator::new(Search::default())?)?;
+        let stopwatch = Stopwatch::new()
+            .map_err(|error| Error::new(format!("cannot take signals: {error}"), "raise `ulimit -n`"))?;
+        let mut counting = command_of(&self.command);
+        counting.env("CORETRACE_COUNTS", scratch.path()).env_remove("CORETRACE_SKIP");
+        let counted = self.execute(&stopwatch, &mut counting, &[scratch.path().into()])?;
+        let Counts { functions, nameless, modules } = tune::counts(scratch.path(), &Locator::new(Search::default())?)?;
         if functions.is_empty() {
             return Err(Error::new(
                 "the command called no traced function that has a symbol",
@@ -62,14 +59,25 @@ impl Tune {
             ));
         }
 
-        console::say("counted the calls; running it again with none traced, for its own time");
-        if let Some((input, start)) = input.as_mut().zip(input_start) {
-            input.seek(SeekFrom::Start(start)).ok();
+        let mut timed = None;
+        if !counted.is_interrupted {
+            console::say("counted the calls; running it again with none traced, for its own time");
+            if let Some((input, start)) = input.as_mut().zip(input_start) {
+                input.seek(SeekFrom::Start(start)).ok();
+            }
+            let everything = scratch.path().join("everything");
+            write(&everything, &functions)?;
+            let mut untraced = command_of(&self.command);
+            untraced.env("CORETRACE_SKIP", everything).env_remove("CORETRACE_BUDGET").stdout(Stdio::null());
+            timed = Some(self.execute(&stopwatch, &mut untraced, &modules)?).filter(|run| !run.is_interrupted);
         }
-        let everything = scratch.path().join("everything");
-        write(&everything, &functions)?;
-        let own_time =
-            self.execute(command_of(&self.command).env("CORETRACE_SKIP", everything).stdout(Stdio::null()))?;
+        let own_time = timed.map(|run| run.traced_time).unwrap_or_else(|| {
+            console::say("interrupted; its own time is a rough estimate from the run that counted");
+            tune::time_without_counting(
+                counted.traced_time,
+                nameless + functions.iter().map(|each| each.calls).sum::<u64>(),
+            )
+        });
 
         let percent_per_call = 100.0 * tune::call_cost().as_secs_f64() / own_time.as_secs_f64().max(1e-6);
         let skipped = tune::fewest_to_skip(&functions, nameless, (self.budget / percent_per_call) as u64);
@@ -78,21 +86,22 @@ impl Tune {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Returns the CPU time that it took. A command that fails still made its calls.
-    fn execute(&self, command: &mut Command) -> Result<Duration> {
-        let (name, before) = (self.command[0].display(), children_cpu_time());
-        let status =
-            command.status().map_err(|error| Error::new(format!("cannot run {name}: {error}"), "check its path"))?;
-        if !status.success() {
-            console::say(format!("{name} ended with {status}"));
+    /// A command that fails still made its calls.
+    fn execute(&self, stopwatch: &Stopwatch, command: &mut Command, traced: &[PathBuf]) -> Result<Run> {
+        let name = self.command[0].display();
+        let run = stopwatch
+            .run(command, traced)
+            .map_err(|error| Error::new(format!("cannot run {name}: {error}"), "check its path"))?;
+        if !run.status.success() && !run.is_interrupted {
+            console::say(format!("{name} ended with {}", run.status));
         }
-        Ok(children_cpu_time() - before)
+        Ok(run)
     }
 
     fn table(&self, functions: &[Function], nameless: u64, skipped: usize, percent_per_call: f64) -> String {
         let calls_in =
             |functions: &[Function]| (nameless + functions.iter().map(|function| function.calls).sum::<u64>()) as f64;
-        let mut table = format!("{:>14} {:>9}  {:<6} function\n", "calls", "overhead", "");
+        let mut table = format!("{:>14} {:>9}  {:<6} function\n", "calls", "share", "");
         for (index, function) in functions.iter().take(ROWS).enumerate() {
             let (share, fate) =
                 (100.0 * function.calls as f64 / calls_in(functions), if index < skipped { "skip" } else { "trace" });

@@ -1,6 +1,7 @@
 //! What builds or starts other programs.
 
 pub mod record;
+pub mod stopwatch;
 pub mod supervise;
 pub mod toolchain;
 pub mod tune;

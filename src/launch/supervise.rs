@@ -173,7 +173,7 @@ fn reap() -> Option<(u32, ExitStatus)> {
 }
 
 /// Those that have not exited.
-fn descendants() -> Vec<u32> {
+pub(super) fn descendants() -> Vec<u32> {
     let all: Vec<_> = procfs::process::all_processes()
         .into_iter()
         .flatten()

@@ -1,7 +1,7 @@
 //! Chooses the functions that are too hot to trace, from the exact counts that the recorder keeps for `tune`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,12 +24,21 @@ impl Function {
     }
 }
 
-/// The hottest first. Also returns the calls of functions that have no name, and so cannot be skipped.
-pub fn counted_functions(folder: &Path, locator: &Arc<Locator>) -> Result<(Vec<Function>, u64)> {
-    let (mut by_symbol, mut nameless) = (BTreeMap::<String, u64>::new(), 0);
+pub struct Counts {
+    /// The hottest first.
+    pub functions: Vec<Function>,
+    /// The calls of functions that have no name, and so cannot be skipped.
+    pub nameless: u64,
+    /// The traced executables and libraries.
+    pub modules: Vec<PathBuf>,
+}
+
+pub fn counts(folder: &Path, locator: &Arc<Locator>) -> Result<Counts> {
+    let (mut by_symbol, mut nameless, mut modules) = (BTreeMap::<String, u64>::new(), 0, Vec::new());
     for entry in folder.read_dir().map_err(|error| Error::reading(folder, &error))?.flatten() {
         let bytes = std::fs::read(entry.path()).map_err(|error| Error::reading(&entry.path(), &error))?;
         let Some((identity, counts)) = read_counts(&bytes) else { continue };
+        modules.push(identity.path.clone());
         let image = Image::of_identities(vec![identity], locator.clone())?;
         for (address, calls) in counts {
             let symbol = image.modules()[0]
@@ -43,7 +52,7 @@ pub fn counted_functions(folder: &Path, locator: &Arc<Locator>) -> Result<(Vec<F
     }
     let mut functions: Vec<_> = by_symbol.into_iter().map(|(symbol, calls)| Function { symbol, calls }).collect();
     functions.sort_by_key(|function| std::cmp::Reverse(function.calls));
-    Ok((functions, nameless))
+    Ok(Counts { functions, nameless, modules })
 }
 
 fn is_listable(symbol: &str) -> bool {
@@ -61,6 +70,12 @@ pub fn call_cost() -> Duration {
         start.elapsed()
     };
     ((0..20).map(round).min().unwrap_or_default() * 3 / READINGS).max(Duration::from_nanos(5))
+}
+
+/// A program's own time, from what it took while its calls were counted, which costs about twice what tracing does.
+/// The error can be as large as the result, so the result is at least a tenth of the whole.
+pub fn time_without_counting(time: Duration, calls: u64) -> Duration {
+    time.saturating_sub(call_cost().mul_f64(2.0 * calls as f64)).max(time / 10)
 }
 
 /// How many of the hottest functions must go for at most `allowed` calls to be left.

@@ -109,6 +109,27 @@ fn tune_counts_exactly_and_its_list_outlives_a_rebuild() {
 }
 
 #[test]
+fn tune_leaves_out_a_load_generator_and_outlasts_ctrl_c() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "p.c",
+        "#include \"scenario.h\"
+        FN static void hot(void) { WORK(); }
+        int main(int count, char **words) {
+            for (int i = 0; i < 500000; i++) hot();
+            if (count > 1) kill(0, SIGINT), pause();
+        }",
+    );
+    sandbox.write("load.c", "#include <time.h>\nint main(void) { while (clock() < CLOCKS_PER_SEC); }");
+    sandbox.run("coretrace cc gcc -O2 p.c -o program; gcc load.c -o load");
+    for command in ["sh -c './program; ./load'", "./program daemon"] {
+        let table = sandbox.run(&format!("setsid -w env --default-signal coretrace tune -o skip.txt -- {command}"));
+        assert_mentions(&table, &["calls     share"]);
+        assert_eq!(sandbox.run("grep -v '^#' skip.txt; rm skip.txt"), "hot\n", "{command}");
+    }
+}
+
+#[test]
 fn where_code_cannot_be_patched_it_runs_fully_traced() {
     let sandbox = Sandbox::with_program("gcc", "scenarios/null_write.c");
     // Forbids writable code, as systemd's MemoryDenyWriteExecute does.
