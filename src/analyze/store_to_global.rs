@@ -34,15 +34,35 @@ fn finding(case: &Case) -> Option<Finding> {
     let latest = lanes
         .filter_map(|lane| Some((lane, last_call(lane, &writers)?)))
         .max_by_key(|&(lane, index)| time_of(&lane.calls[index]));
-    let (message, evidence) = match latest {
+    let (mut message, evidence) = match latest {
         Some((lane, index)) => that_ran(case, &global, lane, index, writers[&lane.calls[index].function]),
         None => unseen(case, &global, &stores)?,
     };
+    message.extend(caveat(case, &writers, latest.map(|(lane, index)| time_of(&lane.calls[index]))));
     let title = match latest {
         Some(_) => format!("{} stored to {global}", evidence[0].function()),
         None => format!("the code that sets {global}"),
     };
     Some(Finding { kind: FindingKind::StoreToGlobal, certainty: Certainty::Suspect, title, message, evidence })
+}
+
+/// A function that the budget had switched off may have stored after the last call on record.
+fn caveat(case: &Case, writers: &FxHashMap<FunctionId, Store>, last_call: Option<Nanos>) -> Option<String> {
+    let since = last_call.unwrap_or(Nanos::MIN);
+    let off = case
+        .timeline
+        .switched
+        .iter()
+        .filter(|each| writers.contains_key(&each.function) && each.off_from(since).is_some());
+    let names: Vec<_> = off.map(|each| short_name(&case.timeline.function(each.function).name).to_string()).collect();
+    let (has, it) = if names.len() == 1 { ("has", "it") } else { ("have", "they") };
+    let when = if last_call.is_some() { "later, " } else { "" };
+    (!names.is_empty()).then(|| {
+        format!(
+            " The budget had switched off {}, which {has} such code, so {it} may have run {when}unseen.",
+            names.join(", ")
+        )
+    })
 }
 
 /// A call that is still open may have stored at any time, so it counts from its start.

@@ -25,6 +25,8 @@ pub fn find(case: &Case, has_findings: bool) -> Vec<UnusualCall> {
     let lanes: Vec<&Lane> = timeline.lanes.iter().filter(|lane| !lane.has_own_clock()).collect();
     let mut counts = vec![0u32; timeline.functions.len()];
     lanes.iter().flat_map(|lane| &lane.calls).for_each(|call| counts[call.function.index()] += 1);
+    // A function that the budget switched off has calls that the record lacks.
+    timeline.switched.iter().for_each(|each| counts[each.function.index()] += MAX_CALLS + 1);
     let is_rare = |call: &Call| {
         let function = timeline.function(call.function);
         counts[call.function.index()] <= MAX_CALLS

@@ -113,6 +113,10 @@ pub const THREADS_OUTSIDE_FILE: Problem = problem(
 );
 pub const FUNCTIONS_SKIPPED: Problem =
     problem("functions-skipped", "Their time counts towards their callers. To trace one, take it out of the file.");
+pub const FUNCTIONS_SWITCHED: Problem = problem(
+    "functions-switched",
+    "While one is off, its time and its callees count as its caller's. --json lists them all. A higher budget keeps more.",
+);
 pub const SKIP_FAILED: Problem = problem(
     "skip-failed",
     "Keep the symbol table (`strip -g` does), and allow writable code at start-up, or mark the functions CORETRACE_UNTRACED.",

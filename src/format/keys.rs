@@ -26,6 +26,7 @@ impl Key for End {
         match self {
             Self::Observed => "observed",
             Self::Unwound => "unwound",
+            Self::Unseen => "unseen",
             Self::TailCall => "tail_call",
             Self::Suspended => "suspended",
             Self::Lost => "lost",

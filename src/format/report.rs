@@ -34,9 +34,19 @@ pub struct Report<'a> {
     pub attach_pause_ns: Option<u64>,
     pub deadlocks: &'a [Vec<u32>],
     pub threads: Vec<Thread<'a>>,
+    pub switched_functions: Vec<SwitchedFunction<'a>>,
     pub modules: Vec<Module<'a>>,
     pub diagnostics: Vec<Diagnostic<'a>>,
     pub files: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct SwitchedFunction<'a> {
+    pub function: &'a str,
+    pub off_at_end: bool,
+    pub first_off_ns: i64,
+    pub last_off_ns: i64,
+    pub last_on_ns: Option<i64>,
 }
 
 #[derive(Serialize)]

@@ -17,6 +17,7 @@ pub const KIND_SHIFT: u32 = 60;
 pub const DEPTH_SHIFT: u32 = 48;
 pub const MAX_DEPTH: u64 = 4094;
 pub const MAX_MODULES: u32 = 1024;
+pub const MAX_SWITCHED: u32 = 4096;
 
 /// The kinds below this one are calls, returns and pauses. This one and the next three are marks.
 pub const FIRST_MARK_KIND: u64 = 8;
@@ -68,7 +69,11 @@ layouts! {
         perf_errors: [u16; 2],
         wall_less_monotonic_ns: u64,
         rings_shrunk: u32,
-        _reserved: [u32; 15],
+        budget_ppm: u32,
+        switched_offset: u32,
+        switched_size: u32,
+        switched_count: u32,
+        _reserved: [u32; 11],
         history: u64,
         command: [u8; 256],
     }
@@ -99,6 +104,14 @@ layouts! {
         build_id: [u8; 38],
         is_program: u8,
         path: [u8; 432],
+    }
+
+    /// A function that the budget has switched off at some time.
+    struct Switched is "coretrace_switched" {
+        address: u64,
+        first_off_ticks: u64,
+        off_ticks: u64,
+        on_ticks: u64,
     }
 
     /// The header of a thread's block. Its offsets lead to the shadow stack and the rings.
@@ -193,6 +206,7 @@ mod tests {
             ("CORETRACE_DEPTH_SHIFT", DEPTH_SHIFT.into()),
             ("CORETRACE_MAX_DEPTH", MAX_DEPTH),
             ("CORETRACE_MAX_MODULES", MAX_MODULES.into()),
+            ("CORETRACE_MAX_SWITCHED", MAX_SWITCHED.into()),
             ("CORETRACE_UNPAUSE + 1", FIRST_MARK_KIND),
             ("CORETRACE_VALUE", VALUE_KIND),
             ("CORETRACE_RECORD", RECORD_KIND),

@@ -11,11 +11,14 @@
 //! | Entry overwritten | no | instrumented | A call is restored, with an unknown start |
 //! | Smashed or unreadable stack | yes | stack ends | The call stays open |
 //! | Left by an unrecorded jump | yes | no | The call is unwound, and a diagnostic says so |
+//! | Returned by a silent exit, or while switched off | yes | no | The call's end is unseen |
+//! | Switched off since its entry | yes | yes | The frame may be a later call's, and has no start |
 
 use super::frames::JoinableFrame;
 use super::jumps::end_abandoned;
 use super::matching::{Matcher, Matching, Sought};
 use super::replay::Replay;
+use super::unseen::Unseen;
 use crate::model::capture::Shadow;
 use crate::model::facts::StackEnd;
 use crate::model::timeline::{Call, End, FunctionId, Stack, Start};
@@ -29,6 +32,7 @@ enum Home {
 
 pub struct Join<'a, 'b> {
     replay: &'a mut Replay<'b>,
+    unseen: &'a Unseen,
     /// The calls that were open at the end, outermost first.
     open: Vec<Sought>,
     /// One for each open call.
@@ -37,7 +41,7 @@ pub struct Join<'a, 'b> {
 
 impl<'a, 'b> Join<'a, 'b> {
     /// Gathers the open calls, and adds to the replay those that only the shadow stack knows.
-    pub fn new(replay: &'a mut Replay<'b>) -> Self {
+    pub fn new(replay: &'a mut Replay<'b>, unseen: &'a Unseen) -> Self {
         let mut open = Vec::new();
         for (shadow, call) in replay.shadow_only() {
             let (depth, frame_address) = (Some(shadow.depth), Some(shadow.frame_address));
@@ -54,7 +58,7 @@ impl<'a, 'b> Join<'a, 'b> {
         }));
         open.sort_by_key(|(sought, _)| sought.depth.unwrap_or(u16::MAX));
         let (open, homes) = open.into_iter().unzip();
-        Self { replay, open, homes }
+        Self { replay, unseen, open, homes }
     }
 
     fn call(&mut self, position: usize) -> &mut Call {
@@ -90,7 +94,9 @@ impl<'a, 'b> Join<'a, 'b> {
             stack_is_whole,
             has_lost_entries: started != Start::Unrecorded,
         };
-        let Matching { frame_of_call, frames_without_entry } = matcher.run(&self.open);
+        let Matching { frame_of_call, mut frames_without_entry } = matcher.run(&self.open);
+        frames_without_entry
+            .retain(|&frame| !frames[frame].function.is_some_and(|each| self.unseen.was_switched(each)));
 
         for &frame in &frames_without_entry {
             stack.frames[frame].running = Some((floor, started));
@@ -98,8 +104,9 @@ impl<'a, 'b> Join<'a, 'b> {
         }
         for (position, frame) in frame_of_call.iter().enumerate() {
             if let Some(frame) = *frame {
-                let call = self.call(position);
-                stack.frames[frame].running = Some((call.start, call.started));
+                let call = *self.call(position);
+                stack.frames[frame].running =
+                    self.unseen.switch_during(&call).is_none().then_some((call.start, call.started));
             }
         }
         // Only a whole stack, with no guessed frame, can prove that a call is over.
@@ -134,9 +141,19 @@ impl<'a, 'b> Join<'a, 'b> {
             let next = run[0] + run.len();
             let noticed = if next < self.open.len() { self.call(next).start } else { 0 };
             let mut in_ring = Vec::new();
-            for &position in run {
+            let (unseen, mut is_unseen) = (self.unseen, false);
+            for &position in run.iter().rev() {
+                // A call that has jumped ends as its target does.
+                is_unseen =
+                    is_unseen && self.open[position].has_jumped || unseen.may_have_returned(self.call(position));
                 let call = self.call(position);
-                (call.end, call.ended) = (noticed.max(call.start + 1), End::Unwound);
+                (call.end, call.ended) =
+                    (noticed.max(call.start + 1), if is_unseen { End::Unseen } else { End::Unwound });
+            }
+            for &position in run {
+                if self.call(position).ended == End::Unseen {
+                    continue;
+                }
                 if let Home::Ring(index) = self.homes[position] {
                     in_ring.push(index);
                 }

@@ -5,6 +5,7 @@ use super::frames::JoinableFrame;
 use super::join::Join;
 use super::marks::Marked;
 use super::replay::Replay;
+use super::unseen::Unseen;
 use super::{frames, marks, nest, slow};
 use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
 use crate::model::capture;
@@ -29,6 +30,7 @@ pub struct Recorded<'a> {
     pub recorder: &'a str,
     pub history: &'a capture::History,
     pub scale: Scale,
+    pub unseen: &'a Unseen,
 }
 
 impl LaneSources<'_> {
@@ -91,7 +93,7 @@ impl LaneSources<'_> {
     fn add_calls(
         &self,
         thread: &mut Lane,
-        Recorded { recorder, history, scale }: Recorded,
+        Recorded { recorder, history, scale, unseen }: Recorded,
         stack: Option<&mut (Stack, Vec<JoinableFrame>)>,
         names: &Names,
         diagnostics: &mut Vec<Diagnostic>,
@@ -99,7 +101,8 @@ impl LaneSources<'_> {
         let tid = thread.tid;
         let mut replay = Replay::run(history, names, scale);
         let marked = marks::rebuild(history, &replay.marks, &replay.gaps, names, scale);
-        let join = Join::new(&mut replay);
+        let has_whole_stack = stack.as_ref().is_some_and(|(stack, _)| stack.end == StackEnd::Outermost);
+        let join = Join::new(&mut replay, unseen);
         if let Some((stack, joinable)) =
             stack.filter(|_| !history.has_only_marks() && (history.shadow.is_some() || !history.events.is_empty()))
         {
@@ -121,6 +124,7 @@ impl LaneSources<'_> {
         }
         slow::add_older(history, names, scale, &mut inferred, &mut gaps);
         nest::merge(&mut calls, inferred);
+        unseen.mark(&mut calls, has_whole_stack);
         if stray_returns > 0 {
             let message =
                 format!("Thread {tid} has {stray_returns} returns without a call. It probably switches stacks.");

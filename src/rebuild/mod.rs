@@ -17,6 +17,7 @@ mod slow;
 #[cfg(test)]
 mod tests;
 mod thin;
+mod unseen;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -27,6 +28,7 @@ use crate::model::names::Names;
 use crate::model::timeline::{Nanos, Timeline};
 use clock::Scale;
 pub use narrow::{Selection, narrow};
+use unseen::Unseen;
 
 /// Every thread, as far back as its ring goes. `narrow` then keeps what the user asked for.
 pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
@@ -51,7 +53,12 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
     let scales = clock::relate(&capture.recordings);
     set_end(&mut timeline, &capture.recordings, &scales);
 
-    let sources = pairing::pair(capture, &scales, timeline.is_stack_overflow);
+    let unseen: Vec<_> =
+        capture.recordings.iter().zip(&scales).map(|(each, &scale)| Unseen::of(each, names, scale)).collect();
+    timeline.switched = unseen.iter().flat_map(|each| each.switched.iter().copied()).collect();
+    timeline.diagnostics.extend(unseen.iter().filter_map(|each| each.diagnostic(names)));
+
+    let sources = pairing::pair(capture, &scales, &unseen, timeline.is_stack_overflow);
     let outer_tids: FxHashMap<u32, u32> =
         sources.iter().rev().map(|sources| (sources.inner_tid(), sources.tid())).collect();
     let outer_tid = |inner: u32| outer_tids.get(&inner).copied().unwrap_or(inner);

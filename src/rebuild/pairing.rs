@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Scale;
 use super::lane::{LaneSources, Recorded};
+use super::unseen::Unseen;
 use crate::model::capture::{Capture, CapturedThread, History};
 
 struct Living<'a> {
@@ -29,14 +30,19 @@ impl<'a> Living<'a> {
 }
 
 /// The crashed thread comes first, and a thread's histories follow one another.
-pub fn pair<'a>(capture: &'a Capture, scales: &[Scale], is_stack_overflow: bool) -> Vec<LaneSources<'a>> {
+pub fn pair<'a>(
+    capture: &'a Capture,
+    scales: &[Scale],
+    unseen: &'a [Unseen],
+    is_stack_overflow: bool,
+) -> Vec<LaneSources<'a>> {
     let living = Living {
         by_pointer: capture.threads.iter().filter_map(|thread| Some((thread.thread_pointer?, thread))).collect(),
         by_tid: capture.threads.iter().map(|thread| (thread.inner_tid.unwrap_or(thread.tid), thread)).collect(),
     };
     let mut all = Vec::new();
     let mut with_history = FxHashSet::default();
-    for (recording, &scale) in capture.recordings.iter().zip(scales) {
+    for ((recording, &scale), unseen) in capture.recordings.iter().zip(scales).zip(unseen) {
         let has_same_tids = recording.histories.iter().any(|history| living.by_tid.contains_key(&history.tid));
         let mut taken = FxHashSet::default();
         for history in recording.histories.iter().rev() {
@@ -45,7 +51,7 @@ pub fn pair<'a>(capture: &'a Capture, scales: &[Scale], is_stack_overflow: bool)
             let is_gone = history.thread_pointer.is_none() && history.tid != 0 && has_same_tids;
             all.push(LaneSources {
                 live,
-                recorded: Some(Recorded { recorder: &recording.recorder, history, scale }),
+                recorded: Some(Recorded { recorder: &recording.recorder, history, scale, unseen }),
                 is_extra: live.is_some_and(|thread| !with_history.insert(thread.tid)),
                 has_exited: live.is_none() && (history.has_exited || is_gone),
                 ..LaneSources::default()

@@ -63,7 +63,8 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
         Ok(())
     })?;
     let findings: Vec<_> = timeline.findings.iter().map(super::json::finding).collect();
-    let notes = json!({"findings": findings, "diagnostics": super::json::diagnostics(timeline), "end_time": words::wall_time(timeline)});
+    let switched = super::json::switched_functions(timeline);
+    let notes = json!({"findings": findings, "switched_functions": switched, "diagnostics": super::json::diagnostics(timeline), "end_time": words::wall_time(timeline)});
     write!(out, "\n],\n\"coretrace\":{notes},\n\"viztracer_metadata\":{{\"version\":\"1.0.0\",\"overflow\":false}}")?;
     let ftrace = timeline.ftrace.iter().filter(|&&(time, _)| time >= timeline.start);
     let ftrace: String = ftrace

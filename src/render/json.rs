@@ -10,7 +10,7 @@ use crate::format::keys::Key;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
 use crate::model::findings::{Clue, Finding, UnusualCall};
-use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, Timeline};
+use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, SwitchedFunction, Timeline};
 use crate::model::values::{Content, Variable};
 
 /// A deeper stack keeps this many frames at each end.
@@ -35,6 +35,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         attach_pause_ns: timeline.paused_ns,
         deadlocks: &timeline.deadlocks,
         threads: timeline.lanes_by_thread().map(|lanes| thread(timeline, lanes)).collect(),
+        switched_functions: switched_functions(timeline),
         modules: timeline.modules.iter().map(module).collect(),
         diagnostics: diagnostics(timeline),
         files: files.iter().map(|file| path(file)).collect(),
@@ -69,6 +70,17 @@ pub fn path(path: &Path) -> String {
 pub fn diagnostics(timeline: &Timeline) -> Vec<report::Diagnostic<'_>> {
     let all = timeline.diagnostics.iter();
     all.map(|each| report::Diagnostic { code: &each.code, message: &each.message, remedy: &each.remedy }).collect()
+}
+
+pub fn switched_functions(timeline: &Timeline) -> Vec<report::SwitchedFunction<'_>> {
+    let describe = |each: &SwitchedFunction| report::SwitchedFunction {
+        function: &timeline.function(each.function).name,
+        off_at_end: each.is_off_at_end(),
+        first_off_ns: each.first_off,
+        last_off_ns: each.last_off,
+        last_on_ns: each.last_on,
+    };
+    timeline.switched.iter().map(describe).collect()
 }
 
 pub fn finding(finding: &Finding) -> report::Finding<'_> {

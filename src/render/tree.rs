@@ -115,5 +115,8 @@ pub fn write_notes(timeline: &Timeline, out: &mut dyn Write) -> io::Result<()> {
     for diagnostic in &timeline.diagnostics {
         writeln!(out, "\nNote: {} {}", printable(&diagnostic.message), printable(&diagnostic.remedy))?;
     }
+    for sentence in words::switch_sentences(timeline) {
+        writeln!(out, "  {}", printable(&sentence))?;
+    }
     Ok(())
 }

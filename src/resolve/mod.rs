@@ -53,7 +53,10 @@ pub enum Lines {
 
 pub fn resolve(capture: &Capture, image: &Image, lines: Lines) -> Names {
     let histories: Vec<&History> = capture.recordings.iter().flat_map(|recording| &recording.histories).collect();
-    let recorded: BTreeSet<(u64, bool)> = histories.par_iter().flat_map_iter(|history| addresses_in(history)).collect();
+    let mut recorded: BTreeSet<(u64, bool)> =
+        histories.par_iter().flat_map_iter(|history| addresses_in(history)).collect();
+    recorded
+        .extend(capture.recordings.iter().flat_map(|recording| &recording.switches).map(|each| (each.address, true)));
     let frames = capture.threads.iter().flat_map(|thread| &thread.stack.frames);
     let on_stacks: FxHashSet<u64> =
         frames.map(|frame| frame.code_address()).chain(capture.inspection.code_addresses()).collect();

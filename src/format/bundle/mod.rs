@@ -29,7 +29,9 @@ pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut
     encoder.include_checksum(true)?;
     let mut inspection = capture.inspection.clone();
     inspection.limit_to(disclosure);
-    let additions = v2::Additions { ending: Stores::store(&capture.ending), inspection: Stores::store(&inspection) };
+    let switches = capture.recordings.iter().map(|recording| Stores::store(&recording.switches)).collect();
+    let additions =
+        v2::Additions { ending: Stores::store(&capture.ending), inspection: Stores::store(&inspection), switches };
     let stored = (v1::Capture::store(capture), v1::Names::store(names), additions);
     encoder.write_all(&rmp_serde::to_vec_named(&stored).map_err(io::Error::other)?)?;
     encoder.finish().map(drop)
@@ -65,8 +67,10 @@ fn load(version: u32, unpacked: impl Read) -> std::result::Result<(Capture, Name
         return Ok((Capture { ending: capture.ending(), ..capture.load() }, names.load()));
     }
     let (capture, names, additions): (v1::Capture, v1::Names, v2::Additions) = rmp_serde::from_read(unpacked)?;
-    Ok((
-        Capture { ending: additions.ending.load(), inspection: additions.inspection.load(), ..capture.load() },
-        names.load(),
-    ))
+    let mut capture =
+        Capture { ending: additions.ending.load(), inspection: additions.inspection.load(), ..capture.load() };
+    for (recording, switches) in capture.recordings.iter_mut().zip(additions.switches) {
+        recording.switches = switches.load();
+    }
+    Ok((capture, names.load()))
 }

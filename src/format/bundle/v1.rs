@@ -106,7 +106,7 @@ stored!(struct Recording for capture::Recording {
     ended_ticks: Option<u64>,
     histories: Vec<History>,
     ftrace: Vec<(u64, FtraceLine)>,
-});
+} unstored { switches });
 
 stored!(struct Clock for capture::Clock { ticks_per_second: Option<u64>, wall: Option<(u64, u64)>, base: ClockBase });
 

@@ -13,6 +13,17 @@ pub struct Recording {
     pub histories: Vec<History>,
     /// The kernel's scheduler events, in order.
     pub ftrace: Vec<(u64, FtraceLine)>,
+    pub switches: Vec<Switch>,
+}
+
+/// A function that the recorder's budget switched off at least once.
+#[derive(Debug, Clone, Copy)]
+pub struct Switch {
+    /// The address that its events have.
+    pub address: u64,
+    pub first_off_ticks: u64,
+    pub last_off_ticks: u64,
+    pub last_on_ticks: Option<u64>,
 }
 
 impl Recording {

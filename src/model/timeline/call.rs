@@ -38,6 +38,8 @@ pub enum End {
     Observed,
     /// An exception, a longjmp or the thread's exit left it, no later than its `end`.
     Unwound,
+    /// Its return was not recorded, since its function was switched off or has a silent exit. It ran no longer than shown.
+    Unseen,
     /// It jumped to a function that may be untraced, and ran at least until its `end`.
     TailCall,
     /// Its fiber stops running here.

@@ -4,6 +4,7 @@ mod call;
 mod lane;
 mod scale;
 mod stack;
+mod switched;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ pub use call::{Call, End, Start};
 pub use lane::{Coverage, Gap, GapKind, Lane, Mark, StateSpan, Tally};
 pub use scale::{DAWN, Scale};
 pub use stack::{Frame, Place, Stack};
+pub use switched::SwitchedFunction;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::standard_library::is_standard_library;
@@ -54,6 +56,8 @@ pub struct Timeline {
     /// Where the window starts. Nothing that ended before it is shown, save in a thread's last calls.
     pub start: Nanos,
     pub functions: Vec<Function>,
+    /// The functions that the budget switched off at some time, so that some of their calls are missing.
+    pub switched: Vec<SwitchedFunction>,
     pub places: Vec<Place>,
     /// The crashed thread comes first. A thread with several rings has an entry for each, in a row.
     pub lanes: Vec<Lane>,

@@ -51,6 +51,7 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
         "endLabel": words::end_label(timeline),
         "start": timeline.start,
         "diagnostics": diagnostics.collect::<Value>(),
+        "switches": words::switch_sentences(timeline).map(|each| printable(&each).into_owned()).collect::<Value>(),
         "kinds": calls.kinds,
         "functions": functions.collect::<Value>(),
         "sources": sources.collect::<Map<_, _>>(),

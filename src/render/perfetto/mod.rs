@@ -201,6 +201,8 @@ impl Writer<'_> {
         notes.extend(
             (1..).zip(&timeline.diagnostics).map(|(number, each)| text(&format!("note {number}"), &each.message)),
         );
+        let switches = (1..).zip(words::switch_sentences(timeline));
+        notes.extend(switches.map(|(number, sentence)| text(&format!("switched {number}"), &sentence)));
         let findings = timeline.findings.iter().enumerate();
         notes.extend(findings.map(|(rank, each)| {
             text(&format!("finding {}", rank + 1), &format!("{}. {}", words::finding_heading(each, rank), each.message))

@@ -28,7 +28,7 @@ fn may_be_longer(timeline: &Timeline, call: &Call) -> bool {
 
 /// What stands before a call's duration as it is drawn: `≥` or `≤` for a bound, `~` for an estimate.
 pub fn call_bound(timeline: &Timeline, call: &Call) -> &'static str {
-    match (may_be_longer(timeline, call), call.ended == End::Unwound) {
+    match (may_be_longer(timeline, call), matches!(call.ended, End::Unwound | End::Unseen)) {
         _ if call.is_estimated => "~",
         (true, true) => "~",
         (true, false) => "≥",
@@ -67,6 +67,7 @@ pub fn remarks(call: &Call) -> impl Iterator<Item = &'static str> {
     let end = match call.ended {
         End::Observed => None,
         End::Unwound => Some("unwound"),
+        End::Unseen => Some("return not recorded"),
         End::TailCall => Some("tail call"),
         End::Suspended => Some("suspended"),
         End::Lost => Some("end not recorded"),
@@ -75,6 +76,19 @@ pub fn remarks(call: &Call) -> impl Iterator<Item = &'static str> {
     [start, end, call.caller_is_uncertain.then_some("caller uncertain"), call.is_estimated.then_some("estimated")]
         .into_iter()
         .flatten()
+}
+
+/// One for each function that the budget switched off, such as `hash was off from -12.0 ms to the end`.
+pub fn switch_sentences(timeline: &Timeline) -> impl Iterator<Item = String> {
+    let time = |time: Nanos| format!("-{}", duration(time.unsigned_abs()));
+    timeline.switched.iter().map(move |each| {
+        let until = each.last_on.filter(|_| !each.is_off_at_end()).map_or("the end".into(), time);
+        let earlier = match each.first_off < each.last_off {
+            true => format!(", and at times since {}", time(each.first_off)),
+            false => String::new(),
+        };
+        format!("{} was off from {} to {until}{earlier}", timeline.function(each.function).name, time(each.last_off))
+    })
 }
 
 pub fn wall_time(timeline: &Timeline) -> Option<String> {

@@ -8,7 +8,7 @@ mod values;
 use serde::{Deserialize, Serialize};
 
 use super::stored::{Stores, stored};
-use crate::model::{facts, inspection};
+use crate::model::{capture, facts, inspection};
 use instruction::Instruction;
 use last_words::LastWords;
 use values::ThreadValues;
@@ -17,7 +17,16 @@ use values::ThreadValues;
 pub struct Additions {
     pub ending: Ending,
     pub inspection: Inspection,
+    /// One list for each recording.
+    pub switches: Vec<Vec<Switch>>,
 }
+
+stored!(struct Switch for capture::Switch {
+    address: u64,
+    first_off_ticks: u64,
+    last_off_ticks: u64,
+    last_on_ticks: Option<u64>,
+});
 
 stored!(enum Ending for facts::Ending { Evident as Evident, Unexplained as Unexplained, TimedOut as TimedOut });
 

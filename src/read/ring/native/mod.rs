@@ -186,7 +186,8 @@ pub fn read(source: &Source) -> Rings {
         if let Some(registry) = registries.get(index) {
             recording.clock = registry.clock().unwrap_or(recording.clock);
             rings.diagnostics.extend(registry.diagnostics());
-            unloaded::separate(&registry.modules, &mut recording.histories, &mut rings.unloaded);
+            recording.switches = registry.switches(source.memory);
+            unloaded::separate(&registry.modules, &mut recording, &mut rings.unloaded);
         }
         rings.recordings.push(recording);
     }

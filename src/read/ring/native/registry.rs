@@ -6,15 +6,15 @@ use super::{BlockError, read_block};
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::{Diagnostic, FUNCTIONS_SKIPPED, RECORDER_SETTING, SKIP_FAILED};
 use crate::format::patching::{self, Patching};
-use crate::format::ring::{self, MAX_MODULES, PROCESS_MAGIC};
-use crate::model::capture::Clock;
+use crate::format::ring::{self, MAX_MODULES, MAX_SWITCHED, PROCESS_MAGIC};
+use crate::model::capture::{Clock, Switch};
 use crate::model::facts::Signal;
 use crate::read::image::Identity;
 use crate::read::ring::{Crash, Snapshot, plausible_rate};
 use crate::read::target::{Memory, Moment};
 
 /// In the order of their bits in `problems`.
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 9] = [
     "CORETRACE_RING_SIZE",
     "CORETRACE_EXITED_THREADS",
     "CORETRACE_DIR",
@@ -23,6 +23,7 @@ const SETTINGS: [&str; 8] = [
     "CORETRACE_SKIP",
     "CORETRACE_PERF",
     "CORETRACE_HISTORY",
+    "CORETRACE_BUDGET",
 ];
 
 const SKIP_TRIED: u32 = 1 << 16;
@@ -66,6 +67,23 @@ impl Registry {
             threads: threads.iter().map(|thread| thread.header).collect(),
             has_forgotten_threads: self.block.threads_forgotten != 0,
         })
+    }
+
+    /// The functions that the budget has switched off.
+    pub fn switches(&self, memory: &dyn Memory) -> Vec<Switch> {
+        let ring::Process { header, switched_offset, switched_size, switched_count, .. } = self.block;
+        let table = header.address.wrapping_add(switched_offset.into());
+        let switch_at = |index: u32| {
+            let slot: ring::Switched =
+                memory.read_as(table.wrapping_add(u64::from(index) * u64::from(switched_size))).ok()?;
+            (slot.address != 0).then_some(Switch {
+                address: slot.address,
+                first_off_ticks: slot.first_off_ticks,
+                last_off_ticks: slot.off_ticks,
+                last_on_ticks: (slot.on_ticks != 0).then_some(slot.on_ticks),
+            })
+        };
+        (0..switched_count.min(MAX_SWITCHED)).filter_map(switch_at).collect()
     }
 
     pub fn command(&self) -> Option<String> {

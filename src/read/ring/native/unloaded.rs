@@ -4,19 +4,22 @@
 use std::ops::RangeInclusive;
 
 use super::registry::LoadedModule;
-use crate::model::capture::{History, Label};
+use crate::model::capture::{Label, Recording};
 use crate::read::image::Identity;
 
 const UNUSED_ADDRESSES: u64 = 0x8000_0000_0000;
 const ROOM_PER_MODULE: u64 = 1 << 32;
 
 /// Adds the unloaded libraries that have events to `moved`, at their new addresses.
-pub fn separate(modules: &[LoadedModule], histories: &mut [History], moved: &mut Vec<Identity>) {
+pub fn separate(modules: &[LoadedModule], recording: &mut Recording, moved: &mut Vec<Identity>) {
     if modules.iter().all(|module| module.unloaded_ticks.is_none()) {
         return;
     }
     let mut mover = Mover { modules, moved, latest: None };
-    for history in histories {
+    for switch in &mut recording.switches {
+        switch.address = mover.address_of(switch.address, switch.last_off_ticks..=switch.last_off_ticks);
+    }
+    for history in &mut recording.histories {
         // The sampled clock repeats its last reading with the lowest bit set, so such an event lies before the next one.
         let is_sampled = history.is_sampled;
         let readings: Vec<u64> = history

@@ -34,6 +34,7 @@ import { byId } from './dom.js';
  * @property {string} endLabel
  * @property {number} start
  * @property {{message: string, remedy: string}[]} diagnostics
+ * @property {string[]} switches One sentence for each function that the budget switched off.
  * @property {Kind[]} kinds
  * @property {Code[]} functions
  * @property {Record<string, {text: string, isNewer: boolean}>} sources

@@ -30,6 +30,10 @@ function showHeadline() {
   for (const { message, remedy } of model.diagnostics) {
     byId('diagnostics').append(element('li', '', element('span', 'note', message), ' ', element('span', 'faint', remedy)));
   }
+  if (model.switches.length) {
+    const lines = model.switches.map((sentence) => element('div', 'faint', sentence));
+    byId('diagnostics').append(element('li', '', element('details', '', element('summary', '', 'Functions that were off'), ...lines)));
+  }
   const culprit = culpritOf(crashedThread);
   if (!culprit) return;
   const text = sourceLines(culprit.file)?.[(culprit.line ?? 0) - 1];

@@ -1,0 +1,26 @@
+//! The functions that the recorder's budget switched off, and when.
+
+use super::{FunctionId, Nanos};
+
+/// The recorder keeps the first switch and the latest each way. Between those, the function may have been off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SwitchedFunction {
+    pub function: FunctionId,
+    pub first_off: Nanos,
+    pub last_off: Nanos,
+    pub last_on: Option<Nanos>,
+}
+
+impl SwitchedFunction {
+    pub fn is_off_at_end(&self) -> bool {
+        self.last_on.is_none_or(|on| on < self.last_off)
+    }
+
+    /// The earliest time from `start` on at which it may have been off.
+    pub fn off_from(&self, start: Nanos) -> Option<Nanos> {
+        match self.last_on {
+            Some(on) if start >= on => self.is_off_at_end().then_some(start.max(self.last_off)),
+            _ => Some(start.max(self.first_off)),
+        }
+    }
+}

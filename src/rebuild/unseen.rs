@@ -1,0 +1,114 @@
+//! Calls whose return the recorder may have missed: the budget switched their function off, or the function has an
+//! exit that could not be patched. The recorder notices later that such a call is gone, and logs that as an unwinding.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::clock::Scale;
+use super::nest;
+use crate::base::diagnostic::{Diagnostic, FUNCTIONS_SWITCHED};
+use crate::base::duration::duration;
+use crate::base::short_name::short_name;
+use crate::model::capture::{Recording, Switch};
+use crate::model::names::Names;
+use crate::model::timeline::{Call, End, FunctionId, Nanos, SwitchedFunction};
+
+const MAX_NAMED: usize = 5;
+
+#[derive(Default)]
+pub struct Unseen {
+    /// In the order in which they first went off.
+    pub switched: Vec<SwitchedFunction>,
+    positions: FxHashMap<FunctionId, usize>,
+    with_silent_exits: FxHashSet<FunctionId>,
+}
+
+impl Unseen {
+    pub fn of(recording: &Recording, names: &Names, scale: Scale) -> Self {
+        if recording.recorder != "coretrace" {
+            return Self::default();
+        }
+        let time_of = |ticks| scale.time_of(ticks).min(0);
+        let describe = |switch: &Switch| {
+            Some(SwitchedFunction {
+                function: *names.function_at.get(&switch.address)?,
+                first_off: time_of(switch.first_off_ticks),
+                last_off: time_of(switch.last_off_ticks),
+                // A thread may go on for a moment after another's crash.
+                last_on: switch.last_on_ticks.map(|ticks| scale.time_of(ticks)).filter(|&time| time <= 0),
+            })
+        };
+        let switched: Vec<_> = recording.switches.iter().filter_map(describe).collect();
+        // The events of a patched function have its second byte as their address if some of its exits are silent.
+        let is_second_byte =
+            |address: u64, id: FunctionId| address.wrapping_sub(names.functions[id.index()].code.start) == 1;
+        let silent = names.function_at.iter().filter(|&(&address, &id)| is_second_byte(address, id));
+        Self {
+            positions: switched.iter().map(|each| each.function).zip(0..).collect(),
+            with_silent_exits: silent.map(|(_, &id)| id).collect(),
+            switched,
+        }
+    }
+
+    pub fn was_switched(&self, function: FunctionId) -> bool {
+        self.positions.contains_key(&function)
+    }
+
+    /// The earliest time within the call at which its function may have been off.
+    pub fn switch_during(&self, call: &Call) -> Option<Nanos> {
+        let function = &self.switched[*self.positions.get(&call.function)?];
+        function.off_from(call.start).filter(|&time| time <= call.end)
+    }
+
+    pub fn may_have_returned(&self, call: &Call) -> bool {
+        self.with_silent_exits.contains(&call.function) || self.switch_during(call).is_some()
+    }
+
+    /// Corrects the ends of a thread's calls. `has_whole_stack` says that the open ones were found on its stack.
+    pub fn mark(&self, calls: &mut [Call], has_whole_stack: bool) {
+        if self.switched.is_empty() && self.with_silent_exits.is_empty() {
+            return;
+        }
+        nest::set_depths(calls);
+        // A callee that is surely open vouches for a caller with silent exits, since every entry of that is recorded.
+        let last_sure = calls.iter().rposition(|call| call.ended == End::Open && !self.may_have_returned(call));
+        // For each depth, since when the call there may have been over.
+        let mut doubts: Vec<Option<Nanos>> = Vec::new();
+        for (index, call) in calls.iter_mut().enumerate() {
+            doubts.resize(call.depth as usize, None);
+            call.caller_is_uncertain |= doubts.last().copied().flatten().is_some_and(|since| call.start >= since);
+            let switch = self.switch_during(call);
+            let is_unseen = match call.ended {
+                End::Unwound | End::Unseen => self.may_have_returned(call) || call.ended == End::Unseen,
+                // A frame of a switched function may be that of a later call, whose entry was not recorded.
+                End::Open if switch.is_some() => true,
+                End::Open => !has_whole_stack && Some(index) > last_sure && self.may_have_returned(call),
+                _ => false,
+            };
+            call.ended = if is_unseen { End::Unseen } else { call.ended };
+            doubts.push(switch.filter(|_| is_unseen));
+        }
+    }
+
+    pub fn diagnostic(&self, names: &Names) -> Option<Diagnostic> {
+        let age = |time: Nanos| duration(time.unsigned_abs());
+        let list = |functions: &[&SwitchedFunction]| {
+            let name_of =
+                |each: &&SwitchedFunction| short_name(&names.functions[each.function.index()].name).to_string();
+            let named: Vec<_> = functions.iter().take(MAX_NAMED).map(name_of).collect();
+            match functions.len() - named.len() {
+                0 => named.join(", "),
+                more => format!("{} and {more} more", named.join(", ")),
+            }
+        };
+        let first = self.switched.iter().map(|each| each.first_off).min()?;
+        let (off, on): (Vec<&SwitchedFunction>, Vec<_>) = self.switched.iter().partition(|each| each.is_off_at_end());
+        let mut message = format!("The budget switched hot functions off, first {} before the end.", age(first));
+        if let Some(since) = off.iter().map(|each| each.last_off).max() {
+            message += &format!(" Off for the last {} or more: {}.", age(since), list(&off));
+        }
+        if let Some(since) = on.iter().filter_map(|each| each.last_on).max() {
+            message += &format!(" On again for the last {} or more: {}.", age(since), list(&on));
+        }
+        Some(FUNCTIONS_SWITCHED.because(message))
+    }
+}
