@@ -1,5 +1,6 @@
 //! Prints the ratios in docs/performance.md. `cargo bench -- NAME...` runs only those sections.
 
+mod budget;
 mod extract;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/harness/mod.rs"]
@@ -18,6 +19,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("churn", recorder::thread_churn),
     ("lua", overhead::lua),
     ("sqlite", overhead::sqlite),
+    ("budget", budget::all),
     ("extract", extract::million_events),
     ("page", page::half_million_calls),
     ("threads", extract::many_threads),

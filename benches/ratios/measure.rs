@@ -25,14 +25,18 @@ pub fn wall_ms(sandbox: &Sandbox, rounds: usize, commands: &[impl AsRef<str>]) -
     in_turns(rounds, median, commands, |command| one_run_ms(sandbox, command.as_ref()))
 }
 
-/// It runs without a shell, and files named `out*` are removed before.
-pub fn one_run_ms(sandbox: &Sandbox, command: &str) -> f64 {
-    sandbox.run("rm -f out*");
+/// It runs without a shell. Returns whether it succeeded.
+pub fn run_once(sandbox: &Sandbox, command: &str) -> bool {
     let words = shlex::split(command).unwrap();
     let mut command = sandbox.command(&words[0]);
-    command.args(&words[1..]).stdout(Stdio::null()).stderr(Stdio::null());
+    command.args(&words[1..]).stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success()
+}
+
+/// Files named `out*` are removed before.
+pub fn one_run_ms(sandbox: &Sandbox, command: &str) -> f64 {
+    sandbox.run("rm -f out*");
     let start = Instant::now();
-    assert!(command.status().unwrap().success(), "{words:?}");
+    assert!(run_once(sandbox, command), "{command}");
     start.elapsed().as_secs_f64() * 1e3
 }
 
