@@ -11,12 +11,17 @@ use crate::model::timeline::Timeline;
 const MAX_SIDES_TOLD: usize = 6;
 
 pub fn find(case: &Case) -> Vec<Finding> {
-    let mut waits: BTreeMap<u32, &LockWait> =
-        case.inspection.backstory.lock_waits.iter().map(|wait| (wait.tid, wait)).collect();
+    let mut waits: BTreeMap<u32, &LockWait> = case
+        .inspection
+        .backstory
+        .lock_waits
+        .iter()
+        .filter_map(|wait| Some((case.waiter(wait)?.inner_tid, wait)))
+        .collect();
     // A writer waits for several readers, and only one that is itself stuck can close a cycle.
     loop {
-        let is_free = |wait: &&&LockWait| !wait.holdings.iter().any(|holding| waits.contains_key(&holding.tid));
-        let free: Vec<u32> = waits.values().filter(is_free).map(|wait| wait.tid).collect();
+        let is_free = |wait: &LockWait| !wait.holdings.iter().any(|holding| waits.contains_key(&holding.tid));
+        let free: Vec<u32> = waits.iter().filter(|(_, wait)| is_free(wait)).map(|(&tid, _)| tid).collect();
         if free.is_empty() {
             break;
         }
@@ -33,9 +38,9 @@ pub fn find(case: &Case) -> Vec<Finding> {
 
 /// A sentence on one thread's wait. It adds where that thread waits, and where the other took the lock, to `evidence`.
 fn tell_side(case: &Case, wait: &LockWait, holding: &Holding, evidence: &mut Vec<Clue>) -> Option<String> {
-    let waits = case.final_clue("waits", case.lane_of(wait.tid)?);
+    let waits = case.final_clue("waits", case.waiter(wait)?);
     let taken = holding.taken.as_ref().map(|deed| case.clue_of("locked", deed));
-    let other = match holding.tid == wait.tid {
+    let other = match holding.tid == case.waiter(wait)?.inner_tid {
         true => "that same thread".into(),
         false => case.final_clue("", case.lane_of(holding.tid)?).thread(),
     };
@@ -52,7 +57,7 @@ fn tell_side(case: &Case, wait: &LockWait, holding: &Holding, evidence: &mut Vec
 fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
     // Threads that back off after a timeout pass through such cycles by design.
     let has_timeout = sides.iter().any(|(wait, _)| wait.has_timeout);
-    let is_overdue = |(wait, _): &(&LockWait, _)| case.is_overdue(case.lane_of(wait.tid).and_then(silent_since));
+    let is_overdue = |(wait, _): &(&LockWait, _)| case.is_overdue(case.waiter(wait).and_then(silent_since));
     if has_timeout && !sides.iter().all(is_overdue) {
         return None;
     }

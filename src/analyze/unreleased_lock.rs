@@ -58,7 +58,7 @@ fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
         }
     };
     let waits = case.inspection.backstory.lock_waits.iter().filter(|each| each.lock.address == wait.lock.address);
-    let waiters: Vec<Clue> = waits.filter_map(|each| Some(case.final_clue("waits", case.lane_of(each.tid)?))).collect();
+    let waiters: Vec<Clue> = waits.filter_map(|each| Some(case.final_clue("waits", case.waiter(each)?))).collect();
     let first = waiters.first()?;
     let others = match waiters.len() - 1 {
         0 => String::new(),
@@ -77,8 +77,11 @@ fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
 /// A thread that waits for a lock that it holds itself is in a deadlock, and reported as that.
 pub fn find(case: &Case) -> Vec<Finding> {
     let waits = &case.inspection.backstory.lock_waits;
-    let waiting: FxHashSet<u32> =
-        waits.iter().filter(|wait| wait.awaited != Awaited::Exit).map(|wait| wait.tid).collect();
+    let waiting: FxHashSet<u32> = waits
+        .iter()
+        .filter(|wait| wait.awaited != Awaited::Exit)
+        .filter_map(|wait| Some(case.waiter(wait)?.inner_tid))
+        .collect();
     let mut seen = FxHashSet::default();
     let for_locks = waits.iter().filter(|wait| wait.awaited != Awaited::Exit && seen.insert(wait.lock.address));
     let first_finding = |wait: &LockWait| {

@@ -8,6 +8,10 @@ use crate::model::timeline::{Lane, Nanos};
 const PATIENCE: Nanos = 1_000_000_000;
 
 impl Case<'_> {
+    pub(super) fn waiter(&self, wait: &LockWait) -> Option<&Lane> {
+        self.timeline.lanes.iter().find(|lane| lane.tid == wait.tid && !lane.has_exited)
+    }
+
     /// Whether what began at `time` has gone on for too long, or can no longer end since no thread can run.
     pub(super) fn is_overdue(&self, time: Option<Nanos>) -> bool {
         self.inspection.backstory.is_standstill || time.is_some_and(|time| time <= -PATIENCE)

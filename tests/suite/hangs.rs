@@ -59,6 +59,17 @@ fn hangs_and_healthy_waits() {
 }
 
 #[test]
+fn a_deadlock_in_a_pid_namespace() {
+    let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
+    let (running, _) = sandbox.start("unshare -Urpf --kill-child ./program on_heap", "ready");
+    let pid = sandbox.run(&format!(
+        "pid=$(pgrep -P {}); until grep -q ') S ' /proc/$pid/stat; do :; done; echo -n $pid",
+        running.pid()
+    ));
+    assert_eq!(complaint(&sandbox, &format!("attach {pid}"), &CASES[1]), None);
+}
+
+#[test]
 fn a_deadlock_needs_no_recorder() {
     let sandbox = Sandbox::new();
     sandbox.run("gcc -O2 -g $DATA/history/hangs.c -o program");

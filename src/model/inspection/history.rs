@@ -114,6 +114,7 @@ pub enum Loss {
 /// A thread that is blocked until other threads let go.
 #[derive(Debug, Clone)]
 pub struct LockWait {
+    /// As the capture's threads have it. A holder's tid is the one that the process knows.
     pub tid: u32,
     pub awaited: Awaited,
     pub lock: Variable,

@@ -17,10 +17,6 @@ use crate::read::target::{PAGE, StoppedThread};
 const LOCK_BYTES: u64 = 56;
 const MAX_HOLDERS: usize = 16;
 
-fn inner_tid(thread: &StoppedThread) -> u32 {
-    thread.inner_tid.unwrap_or(thread.tid)
-}
-
 fn blocked_threads<'a>(scene: &'a Scene) -> impl Iterator<Item = (&'a StoppedThread, Futex)> {
     scene.process.threads.iter().filter_map(|thread| Some((thread, scene.futex(&thread.registers)?)))
 }
@@ -42,7 +38,7 @@ fn without_insides(expression: &str) -> String {
 /// A global has a name of its own. Anything else is named through a pointer of the thread that waits for it.
 fn variable(scene: &Scene, waiter: u32, address: u64) -> Variable {
     let through_pointer = || {
-        let thread = scene.process.threads.iter().position(|thread| inner_tid(thread) == waiter)?;
+        let thread = scene.process.threads.iter().position(|thread| thread.tid == waiter)?;
         let members = pointers::of_thread(scene, thread).into_iter().filter_map(|pointer| pointer.member_at(address));
         members.into_iter().find(|member| !member.starts_with('_') && !member.contains("->_"))
     };
@@ -94,14 +90,18 @@ impl Locks<'_> {
     fn joined(&self, futex: Futex) -> Option<Holding> {
         let is_its_tid = |thread: &&StoppedThread| {
             let pointer = thread.registers.thread_pointer;
-            inner_tid(thread) == futex.expected && pointer.is_some_and(|each| each.abs_diff(futex.address) < PAGE)
+            self.scene.inner_tid(thread) == futex.expected
+                && pointer.is_some_and(|each| each.abs_diff(futex.address) < PAGE)
         };
         self.scene.process.threads.iter().find(is_its_tid).map(|_| self.holding(futex.expected, None, true))
     }
 
     fn wait_of(&mut self, thread: &StoppedThread, futex: Futex) -> Option<LockWait> {
-        let tid = inner_tid(thread);
-        let noted = self.record.and_then(|record| record.thread(tid)).map_or(0, |each| each.history.awaited);
+        let tid = thread.tid;
+        let noted = self
+            .record
+            .and_then(|record| record.thread(self.scene.inner_tid(thread)))
+            .map_or(0, |each| each.history.awaited);
         let (lock, kind) = (address_in(noted), noted >> TAG_SHIFT);
         let is_noted = futex.address.wrapping_sub(lock) < LOCK_BYTES;
         let (awaited, address, holdings) = match (self.scene.wait(&thread.registers)?.mutex, kind) {
@@ -132,7 +132,8 @@ pub fn lock_waits(scene: &Scene, record: Option<&Record>) -> Vec<LockWait> {
     blocked_threads(scene).filter_map(|(thread, futex)| locks.wait_of(thread, futex)).collect()
 }
 
-fn missed_signal(record: &Record, waiter: &ThreadRecord, futex: Futex) -> Option<MissedSignal> {
+fn missed_signal(record: &Record, thread: &StoppedThread, futex: Futex) -> Option<MissedSignal> {
+    let waiter = record.thread(record.scene.inner_tid(thread))?;
     let history = &waiter.history;
     let condition = address_in(history.awaited);
     // musl's waiters sleep on their own stacks, so the futex's address says nothing.
@@ -149,7 +150,7 @@ fn missed_signal(record: &Record, waiter: &ThreadRecord, futex: Futex) -> Option
         return None;
     }
     Some(MissedSignal {
-        condition: variable(record.scene, waiter.block.tid, condition),
+        condition: variable(record.scene, thread.tid, condition),
         is_in_loop: code::tests_at_once(record.scene, address_in(history.wait_site.callers)),
         signaller_locks: record.thread(signal.tid).is_none_or(|thread| last_release(thread) != 0),
         signal,
@@ -158,6 +159,6 @@ fn missed_signal(record: &Record, waiter: &ThreadRecord, futex: Futex) -> Option
 }
 
 pub fn missed_signals(record: &Record) -> Vec<MissedSignal> {
-    let missed = |(thread, futex)| missed_signal(record, record.thread(inner_tid(thread))?, futex);
+    let missed = |(thread, futex)| missed_signal(record, thread, futex);
     blocked_threads(record.scene).filter_map(missed).collect()
 }

@@ -13,7 +13,7 @@ use super::Scene;
 use crate::model::capture::UnwoundFrame;
 use crate::model::inspection::history::{Backstory, Usage};
 use crate::model::inspection::{FaultingInstruction, LastWords};
-use crate::read::target::Registers;
+use crate::read::target::{Registers, StoppedThread};
 use record::Record;
 
 /// The crashed thread, from the frame that faulted or aborted outwards.
@@ -56,6 +56,15 @@ impl<'a> Scene<'a> {
         story
     }
 
+    /// The tid by which the process knows a thread. In a PID namespace only the recorder can tell that at this stage.
+    fn inner_tid(&self, thread: &StoppedThread) -> u32 {
+        let blocks = self.history.iter().flat_map(|roots| &roots.threads);
+        let own = blocks
+            .filter(|block| block.exited_ticks == 0 && Some(block.thread_pointer) == thread.registers.thread_pointer);
+        let recorded = own.max_by_key(|block| block.started_ticks).map(|block| block.tid);
+        thread.inner_tid.or(recorded).unwrap_or(thread.tid)
+    }
+
     fn crash_for_history<'b>(&self, instruction: Option<&'b FaultingInstruction>) -> Option<Crash<'b>>
     where
         'a: 'b,
@@ -70,7 +79,7 @@ impl<'a> Scene<'a> {
         let is_own_handler = unwound.stack.handled_fault.is_some();
         let first = handler.filter(|_| is_own_handler).map_or(0, |index| index + 1);
         Some(Crash {
-            tid: thread.inner_tid.unwrap_or(thread.tid),
+            tid: self.inner_tid(thread),
             frames: frames.skip(first).take(MAX_FRAMES).collect(),
             signal: signal.number,
             is_fault,
