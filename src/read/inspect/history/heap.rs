@@ -187,7 +187,7 @@ impl<'a> Heap<'a> {
     /// The string that a block is from its first byte to the word at `address`, if it is one.
     fn text_over(&self, block: u64, size: u64, address: u64) -> Option<String> {
         let scene = self.record.scene;
-        let bytes = scene.memory.read(block, size.min(address - block + MAX_TEXT as u64) as usize).ok()?;
+        let bytes = scene.memory.read(block, size.min(PAGE) as usize).ok()?;
         let text = bytes.until_nul();
         let is_text = text.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
         let text = str::from_utf8(text).ok().filter(|_| is_text && text.len() as u64 >= address - block + 4)?;
