@@ -41,12 +41,19 @@ void coretrace_note_failure(const char *function, const char *name, uint64_t len
 /* untraced.c. These alone may make system calls and take the lock, as the wrappers of the same functions do. */
 extern const struct coretrace_import coretrace_runtime_imports[];
 
+/* static_calls.c. The list ends with a null name, and is empty in a program that has a loader. */
+extern const struct coretrace_static_call {
+    const char *name;
+    void (**slot)(void);
+} coretrace_static_calls[];
+bool coretrace_has_static_glibc_allocator(void);
+
 /* redirect.c */
 void coretrace_start_history(bool in_every_module);
 
 /* For the preloaded library, which meets modules one by one and has calls of its own to intercept. */
 struct coretrace_redirection {
-    const struct coretrace_import *more_imports[2]; /* These go before the history's, and hold without it too. */
+    const struct coretrace_import *more_imports[3]; /* These go before the history's, and hold without it too. */
     bool is_from_start_up;
     const uint32_t *called_slots; /* Slots for a function's address that the module only ever calls through. */
     uint32_t called_slot_count;

@@ -27,7 +27,7 @@ struct plan {
     bool in_every_module;
     bool is_from_start_up; /* Then the module searches for definitions in the program's order. */
     const struct coretrace_redirection *how; /* Null in a rebuilt program. */
-    const struct coretrace_import *lists[7];
+    const struct coretrace_import *lists[8];
     size_t list_count;
     const Elf64_Phdr *libc, *cxx_runtime, *allocator;
     uint64_t prefixes[16]; /* A bit for each hash of a watched name's first letters. Most names are rejected by it. */
@@ -182,14 +182,13 @@ static int redirect_module(struct dl_phdr_info *info, size_t size, void *context
 }
 
 /* Copies start one at a time, under the loader's lock. */
-static bool share_block(const struct plan *plan) {
+static bool share_block(bool has_glibc_allocator, bool sees_every_module) {
     coretrace_history = coretrace_process->history;
     if (coretrace_history) return true;
     coretrace_history = coretrace_map_block(CORETRACE_HISTORY_MAGIC, sizeof *coretrace_history);
     if (!coretrace_history) return false;
-    bool is_glibcs = plan->allocator == coretrace_find_definition("gnu_get_libc_version", 0).module;
-    coretrace_history->allocator = is_glibcs ? CORETRACE_GLIBC_ALLOCATOR : CORETRACE_OTHER_ALLOCATOR;
-    coretrace_history->misses_allocations = !plan->in_every_module;
+    coretrace_history->allocator = has_glibc_allocator ? CORETRACE_GLIBC_ALLOCATOR : CORETRACE_OTHER_ALLOCATOR;
+    coretrace_history->misses_allocations = !sees_every_module;
     coretrace_process->history = coretrace_history;
     return true;
 }
@@ -197,6 +196,11 @@ static bool share_block(const struct plan *plan) {
 static void add_imports(struct plan *plan, const struct coretrace_import *list) {
     plan->lists[plan->list_count++] = list;
     for (; list->name; list++) plan->prefixes[prefix_of(list->name) / 64] |= 1ULL << prefix_of(list->name) % 64;
+}
+
+static void add_history_imports(struct plan *plan) {
+    const struct coretrace_import *const lists[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) add_imports(plan, lists[i]);
 }
 
 static bool keeps_history(void) { return CORETRACE_SETTINGS_HAVE(keeps_history) && coretrace_process->settings->keeps_history; }
@@ -207,17 +211,30 @@ static bool make_plan(struct plan *plan) {
     plan->cxx_runtime = coretrace_find_definition("__cxa_vec_new", 0).module;
     plan->allocator = coretrace_find_definition("malloc", 0).module;
     if (!plan->libc || coretrace_find_definition("__sanitizer_set_report_path", 0).module) return false;
-    const struct coretrace_import *const of_history[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports};
-    bool has_history = keeps_history() && share_block(plan);
-    for (size_t i = 0; has_history && i < sizeof of_history / sizeof *of_history; i++) add_imports(plan, of_history[i]);
+    bool has_glibc_allocator = plan->allocator == coretrace_find_definition("gnu_get_libc_version", 0).module;
+    bool has_history = keeps_history() && share_block(has_glibc_allocator, plan->in_every_module);
+    if (has_history) add_history_imports(plan);
     add_imports(plan, coretrace_runtime_imports);
     return has_history || plan->how;
+}
+
+/* Calls within the allocator's own object file, and those of its other functions, are not seen. */
+static void redirect_static_calls(struct plan *plan) {
+    if (!share_block(coretrace_has_static_glibc_allocator(), false)) return;
+    add_history_imports(plan);
+    for (const struct coretrace_static_call *call = coretrace_static_calls; call->name; call++) {
+        const struct coretrace_import *import = import_named(plan, call->name);
+        *import->real = *call->slot;
+        *call->slot = import->watcher;
+    }
 }
 
 /* `in_every_module` is for a copy that is never unloaded and starts before any dlopen. */
 void coretrace_start_history(bool in_every_module) {
     struct plan plan = {.in_every_module = in_every_module, .is_from_start_up = in_every_module};
-    if (keeps_history() && make_plan(&plan)) dl_iterate_phdr(redirect_module, &plan);
+    if (!keeps_history()) return;
+    if (coretrace_static_calls[0].name) redirect_static_calls(&plan);
+    else if (make_plan(&plan)) dl_iterate_phdr(redirect_module, &plan);
 }
 
 void coretrace_redirect_module(const struct dl_phdr_info *info, const struct coretrace_redirection *how) {

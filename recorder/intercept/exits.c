@@ -48,8 +48,12 @@ int coretrace_become_daemon(int keep_folder, int keep_files) {
     if (child > 0) __wrap__exit(0);
     if (child < 0 || setsid() < 0 || (!keep_folder && chdir("/") != 0)) return -1;
     if (keep_files) return 0;
-    int null = open("/dev/null", O_RDWR);
-    if (null < 0) return -1;
+    /* Naming `open` here would take away its PLT slot, which history needs. */
+    int null = (int)SYSTEM_CALL(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR);
+    if (null < 0) {
+        errno = -null;
+        return -1;
+    }
     for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++) dup2(null, file);
     if (null > STDERR_FILENO) close(null);
     return 0;

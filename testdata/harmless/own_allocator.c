@@ -1,6 +1,7 @@
 // The program replaces malloc, wraps a function itself, and counts both. The recorder must add no call and lose none.
 // flags: -Wl,--wrap=pthread_mutex_lock
 // flags: -Wl,--wrap=pthread_mutex_lock -static
+// flags: -static -D__real_pthread_mutex_lock=pthread_mutex_lock -D__wrap_pthread_mutex_lock=unused_wrapper
 #include "scenario.h"
 
 static _Alignas(16) char arena[1 << 20];

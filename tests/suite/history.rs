@@ -145,6 +145,8 @@ fn library_calls() {
 fn every_way_of_linking() {
     let ways = [
         "gcc -Wl,-z,now",
+        "gcc -static",
+        "gcc -static-pie",
         "gcc -no-pie -DTAKES_ADDRESS",
         "gcc -DTAKES_ADDRESS",
         "gcc -DTAKES_ADDRESS -fcf-protection -Wl,-z,ibtplt",
@@ -190,6 +192,12 @@ fn evidence_has_the_thread_line_and_time_and_a_bundle_keeps_it() {
         let message = findings(&sandbox, command)[0]["message"].to_string();
         assert!(message.contains("sell_out") && !message.contains("Acre"), "{message}");
     }
+}
+
+#[test]
+fn a_static_program() {
+    let cases = pick(HEAP, &["other_thread", "reused", "handed_out_by_libc", "read_before_free"]);
+    check(&Sandbox::with_program("gcc -static", "history/heap.c"), "", &cases);
 }
 
 #[test]

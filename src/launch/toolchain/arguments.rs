@@ -76,6 +76,9 @@ pub struct Job {
     pub has_default_libraries: bool,
     pub has_libc: bool,
     pub splits_stack: bool,
+    pub is_static: bool,
+    /// It wraps functions itself, or optimises at link time, which GNU ld's `--wrap` does not always survive.
+    pub clashes_with_wrapping: bool,
 }
 
 pub fn is_launcher(program: &Path) -> bool {
@@ -105,6 +108,8 @@ impl Job {
             has_default_libraries: true,
             has_libc: true,
             splits_stack: false,
+            is_static: false,
+            clashes_with_wrapping: false,
         };
         let (mut has_input, mut has_linkable, mut stops, mut is_shared, mut is_header) =
             (false, false, false, false, false);
@@ -122,6 +127,11 @@ impl Job {
                 || for_linker.iter().any(|&flag| flag == "-r" || flag == "--relocatable");
             is_shared |= word == "-shared" || word == "--shared" || for_linker.contains(&"-shared");
             job.has_default_libraries &= word != "-nodefaultlibs" && word != "-nostdlib++";
+            job.is_static |= ["-static", "--static", "-static-pie"].contains(&word.as_str());
+            job.clashes_with_wrapping |= word.starts_with("-flto")
+                || for_linker
+                    .iter()
+                    .any(|flag| flag.starts_with('@') || flag.trim_start_matches('-').starts_with("wrap"));
             job.has_libc &= word != "-nostdlib" && word != "-nolibc";
             job.splits_stack = word == "-fsplit-stack" || job.splits_stack && word != "-fno-split-stack";
             if let Some(language) = word.strip_prefix("-x") {

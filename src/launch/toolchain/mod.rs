@@ -51,6 +51,7 @@ pub fn instrument(words: &[OsString], traces_calls: bool, prebuilt: Option<PathB
         let variant = recorder::Variant {
             is_shared: job.product == Product::Library,
             is_cxx: compiler.is_cxx() && job.has_default_libraries,
+            wraps_for_history: job.product == Product::Program && job.is_static && !job.clashes_with_wrapping,
         };
         command.arg(recorder::object(&store, &compiler, variant)?).args(recorder::link_flags(variant));
     }

@@ -70,6 +70,7 @@ const SOURCES: &[(&str, &str)] = embed![
     "history/locks.c",
     "history/redirect.c",
     "history/sites.c",
+    "history/static_calls.c",
     "history/symbols.c",
     "history/symbols.h",
     "history/throws.c",
@@ -90,10 +91,25 @@ const SOURCES: &[(&str, &str)] = embed![
     "intercept/wrappers.c",
 ];
 
+/// Those of `history/static_calls.c`.
+const WRAPPED_IF_STATIC: &[&str] = &[
+    "malloc",
+    "calloc",
+    "realloc",
+    "free",
+    "fopen",
+    "getenv",
+    "pthread_mutex_lock",
+    "pthread_mutex_trylock",
+    "pthread_mutex_unlock",
+];
+
 #[derive(Debug, Clone, Copy, Hash)]
 pub struct Variant {
     pub is_shared: bool,
     pub is_cxx: bool,
+    /// Whether history sees calls through the linker's `--wrap`, for want of a PLT.
+    pub wraps_for_history: bool,
 }
 
 pub fn compile_flags(family: Family, is_x86: bool) -> &'static [&'static str] {
@@ -115,6 +131,7 @@ pub fn compile_flags(family: Family, is_x86: bool) -> &'static [&'static str] {
 
 pub fn link_flags(variant: Variant) -> Vec<String> {
     let wrapped = WRAPPED.iter().chain(variant.is_cxx.then_some(&"__cxa_begin_catch"));
+    let wrapped = wrapped.chain(WRAPPED_IF_STATIC.iter().filter(|_| variant.wraps_for_history));
     let wraps: String = wrapped.map(|name| format!(",--wrap={name}")).collect();
     let mut flags = vec![format!("-Wl,--build-id{wraps}"), "-pthread".into()];
     flags.extend(variant.is_shared.then(|| "-ldl".into()));
@@ -132,6 +149,7 @@ fn own_flags(variant: Variant) -> Vec<&'static str> {
         if variant.is_shared { "-fPIC" } else { "-fPIE" },
     ];
     flags.extend(variant.is_cxx.then_some("-DCORETRACE_CXX"));
+    flags.extend(variant.wraps_for_history.then_some("-DCORETRACE_STATIC"));
     flags
 }
 
@@ -161,7 +179,7 @@ fn write_sources(folder: &Path) -> Result<()> {
 pub fn export(folder: &Path) -> Result<()> {
     create_folder(folder)?;
     write_sources(folder)?;
-    let program = Variant { is_shared: false, is_cxx: false };
+    let program = Variant { is_shared: false, is_cxx: false, wraps_for_history: false };
     let (library, cxx) = (Variant { is_shared: true, ..program }, Variant { is_cxx: true, ..program });
     let instrument = |family, is_x86| format!("-DCORETRACE {}", compile_flags(family, is_x86).join(" "));
     let flags = format!(

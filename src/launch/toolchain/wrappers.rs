@@ -64,7 +64,11 @@ fn prebuild(compilers: &[Compiler], folder: &Path) -> Result<PathBuf> {
     create_folder(folder)?;
     let store = Store::open(None)?;
     for (compiler, is_shared) in compilers.iter().flat_map(|compiler| [(compiler, false), (compiler, true)]) {
-        let object = recorder::object(&store, compiler, Variant { is_shared, is_cxx: compiler.is_cxx() })?;
+        let object = recorder::object(
+            &store,
+            compiler,
+            Variant { is_shared, is_cxx: compiler.is_cxx(), wraps_for_history: false },
+        )?;
         write_atomically(&folder.join(name_of(&object)), |out| out.write_all(&fs::read(&object)?))?;
     }
     recorder::include_folder(&Store::at(folder))
