@@ -30,7 +30,12 @@ static bool matches(const char *pattern, const char *name) {
 
 /* Patterns are parted by slashes, which no file name holds. A later one overrules an earlier one. */
 static bool is_chosen(const struct dl_phdr_info *info) {
-    static const char *const runtime[] = {"libc.so*", "libm.so*", "libmvec.so*", "libpthread.so*", "libdl.so*", "librt.so*", "libgcc_s.so*", "libstdc++.so*", "libc++.so*", "libc++abi.so*", "libunwind*"};
+    static const char *const runtime[] = {"libm.so*", "libmvec.so*", "libgcc_s.so*", "libstdc++.so*", "libc++.so*", "libc++abi.so*", "libunwind*"};
+    /* The hooks call these themselves, and these run code in threads that are not yet whole or no longer so. */
+    static const char *const never[] = {"libc.so*", "libpthread.so*", "libdl.so*", "librt.so*"};
+    for (size_t i = 0; i < sizeof never / sizeof *never; i++) {
+        if (matches(never[i], name_of(info))) return false;
+    }
     bool chosen = !wanted[0] || wanted[0] == '!';
     for (size_t i = 0; i < sizeof runtime / sizeof *runtime; i++) chosen &= !matches(runtime[i], name_of(info));
     for (const char *pattern = wanted; *pattern; pattern += *pattern == '/') {

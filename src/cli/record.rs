@@ -50,6 +50,9 @@ fn parse_budget(text: &str) -> std::result::Result<String, &'static str> {
 }
 
 fn parse_pattern(text: &str) -> std::result::Result<String, &'static str> {
+    if text.starts_with("libc.so") {
+        return Err("the recorder itself runs on libc, so libc is never patched; its frames still show in stacks");
+    }
     let is_name = !text.trim_start_matches('!').is_empty() && !text.contains('/');
     is_name.then(|| text.into()).ok_or("give a file name without its folder, in which * and ? may stand for any text")
 }
