@@ -3,8 +3,9 @@
 use crate::base::short_name::outline;
 
 /// Parts of the paths of the headers and sources that come with a compiler.
-const FOLDERS: [&str; 6] = ["/include/c++/", "/usr/include/", "/lib/gcc/", "/lib/clang/", "/rustc/", "/rustlib/"];
-const NAMESPACES: [&str; 4] = ["std::", "__gnu_cxx::", "__cxxabiv1::", "__gthread_"];
+const FOLDERS: [&str; 7] =
+    ["/include/c++/", "/usr/include/", "/lib/gcc/", "/lib/clang/", "/rustc/", "/rustlib/", "/rust/deps/"];
+const NAMESPACES: [&str; 6] = ["std::", "__gnu_cxx::", "__cxxabiv1::", "__gthread_", "__rust", "__rdl_"];
 /// These could be a C++ program's own, so they count only where no file tells.
 const RUST_CRATES: [&str; 2] = ["core::", "alloc::"];
 
@@ -26,6 +27,8 @@ fn a_function_is_known_by_its_file_or_else_by_its_namespace() {
         ("std::vector<int> Pool::drain<int>() const", None, false),
         ("Registry::expire(std::string const&)", None, false),
         ("<alloc::vec::Vec<T> as core::ops::drop::Drop>::drop", None, true),
+        ("__rustc::__rust_dealloc", None, true),
+        ("addr2line::line::path_push", Some("/rust/deps/addr2line-0.25.1/src/line.rs"), true),
         ("core::Engine::step()", Some("/src/core/engine.cpp"), false),
         ("operator[]", Some("/usr/include/c++/12/bits/stl_vector.h"), true),
     ] {
