@@ -218,7 +218,7 @@ struct coretrace_crash {
     uint64_t ticks; /* 0 until a fatal signal arrives. */
     uint64_t address;
     uint32_t tid;
-    int32_t signal;
+    int32_t signal; /* 0 while the process is being read at a Rust panic. */
     int32_t code;
     uint32_t sender;
     uint64_t context; /* The ucontext_t of the signal, while its handler runs. */

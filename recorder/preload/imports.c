@@ -63,7 +63,7 @@ static const struct coretrace_import wrapper_imports[] = {
 static uint64_t island_to(const void *module, uint64_t watcher) { return coretrace_island_to(module, watcher); }
 
 void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info, bool is_from_start_up) {
-    struct coretrace_redirection how = {{wrapper_imports, coretrace_child_imports}, is_from_start_up, NULL, 0, island_to, module};
+    struct coretrace_redirection how = {{wrapper_imports, coretrace_child_imports, coretrace_panic_imports}, is_from_start_up, NULL, 0, island_to, module};
     if (module->plan) {
         how.called_slots = PLAN_TABLE(module->plan, slots, uint32_t);
         how.called_slot_count = module->plan->slots.count;

@@ -73,6 +73,9 @@ uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t tar
 /* children.c */
 extern const struct coretrace_import coretrace_child_imports[];
 
+/* panics.c */
+extern const struct coretrace_import coretrace_panic_imports[];
+
 /* imports.c */
 void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info, bool is_from_start_up);
 

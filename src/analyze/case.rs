@@ -59,7 +59,7 @@ impl<'a> Case<'a> {
         let is_in_own_module = place.module.as_ref().is_none_or(|module| self.own_modules.contains(module));
         let has_source = self.timeline.source_of(place.file.as_ref()).is_some();
         let is_recorder = ["coretrace_", "__wrap_"].iter().any(|prefix| place.function.starts_with(prefix));
-        (is_in_own_module || has_source) && !is_recorder && !place.is_standard_library()
+        (is_in_own_module || has_source) && !is_recorder && &*place.function != "_start" && !place.is_standard_library()
     }
 
     /// The first few of `places` that are the program's own. If none is, the first stands in.
@@ -91,12 +91,7 @@ impl<'a> Case<'a> {
 
     /// Such as `73 µs before the crash`.
     pub fn before_end(&self, time: Nanos) -> String {
-        let end = match (self.timeline.end_is_stamped, self.timeline.signal) {
-            (false, _) => "the newest event",
-            (true, Some(_)) => "the crash",
-            (true, None) => "the snapshot",
-        };
-        format!("{} before {end}", duration(time.unsigned_abs()))
+        format!("{} before {}", duration(time.unsigned_abs()), self.timeline.end_name())
     }
 }
 

@@ -1,15 +1,16 @@
 //! When a process that hangs went silent. The last 100 ms of a hang hold nothing, so its window must reach further.
 
 use crate::base::limits::DEFAULT_WINDOW;
+use crate::model::facts::{Ending, Signal};
 use crate::model::findings::Finding;
 use crate::model::timeline::{Lane, Nanos, Timeline};
 
 /// The earliest last event among the threads that hang. `None` for a crash, and for a process that is at work.
 pub fn silent_since(timeline: &Timeline, findings: &[Finding]) -> Option<Nanos> {
     // A watchdog ends a hang with a signal, which then comes from another process.
-    let has_crashed = timeline
-        .signal
-        .is_some_and(|signal| signal.code.is_some() && signal.sender.is_none_or(|sender| Some(sender) == timeline.pid));
+    let is_own =
+        |signal: Signal| signal.code.is_some() && signal.sender.is_none_or(|sender| Some(sender) == timeline.pid);
+    let has_crashed = timeline.signal.is_some_and(is_own) || timeline.ending == Ending::Panicked;
     let last_event = |lanes: &[Lane]| Lane::last_event_of(lanes).filter(|_| !lanes[0].has_exited);
     let is_in_finding = |lanes: &&[Lane]| {
         findings.iter().flat_map(|finding| &finding.evidence).any(|clue| clue.tid == Some(lanes[0].tid))

@@ -26,6 +26,10 @@ use crate::pipeline::{Evidence, Input, Occasion, Origin, ReadOptions, left_ring_
 const PASSED_ON: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
 
+/// What a process says in place of its ring file's path: `recorder/preload/panics.c` has the reasons.
+const PANICKING: &[u8] = b"panicking\0";
+const ENDED_BY_PANIC: &[u8] = b"ended by its panic\0";
+
 pub enum Outcome {
     Ended(ExitStatus),
     TimedOut,
@@ -57,6 +61,7 @@ impl Supervisor<'_> {
 
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut statuses = BTreeMap::new();
+        let mut panics = BTreeMap::new();
         let outcome = loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let wait = left.map_or(PollTimeout::NONE, |left| {
@@ -65,7 +70,7 @@ impl Supervisor<'_> {
             let mut sources = [listener.as_fd(), signals.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
             poll(&mut sources, wait).ok();
             if sources[0].any() == Some(true) {
-                listener.accept().into_iter().for_each(|(line, _)| self.read_crash(&line, &folder));
+                listener.accept().into_iter().for_each(|(line, _)| self.answer(&line, &folder, &mut panics));
                 continue;
             }
             while let Ok(Some(info)) = signals.read_signal() {
@@ -76,6 +81,7 @@ impl Supervisor<'_> {
                 signal.map(|signal| kill(Pid::from_raw(child as i32), signal));
             }
             statuses.extend(std::iter::from_fn(reap));
+            panics.retain(|&pid, _| kill(Pid::from_raw(pid as i32), None) != Err(nix::Error::ESRCH));
             if let Some(&status) = statuses.get(&child) {
                 break Outcome::Ended(status);
             }
@@ -89,19 +95,30 @@ impl Supervisor<'_> {
         Ok(outcome)
     }
 
-    /// If the process may not be traced, its ring file stays and is read later.
-    fn read_crash(&mut self, line: &UnixStream, folder: &TempDir) {
-        let mut path = Vec::new();
+    /// The process waits until the line is closed. `panics` holds, by pid, what was read at a panic that may yet be caught.
+    fn answer(&mut self, line: &UnixStream, folder: &TempDir, panics: &mut BTreeMap<u32, Result<Evidence>>) {
+        let mut message = Vec::new();
         line.set_read_timeout(Some(Duration::from_secs(5))).ok();
-        BufReader::new(line.take(libc::PATH_MAX as u64)).read_until(0, &mut path).ok();
-        let Ok(peer) = getsockopt(line, PeerCredentials) else { return };
-        let evidence =
-            (self.read_options)().and_then(|options| read_process(peer.pid() as u32, options, Occasion::Crash));
-        if let Some(name) = path.c_path().file_name().filter(|_| evidence.is_ok()) {
-            std::fs::remove_file(folder.path().join(name)).ok();
-        }
+        BufReader::new(line.take(libc::PATH_MAX as u64)).read_until(0, &mut message).ok();
+        let Ok(pid) = getsockopt(line, PeerCredentials).map(|peer| peer.pid() as u32) else { return };
+        let read = |occasion| (self.read_options)().and_then(|options| read_process(pid, options, occasion));
+        let death = match &message[..] {
+            PANICKING => {
+                panics.insert(pid, read(Occasion::Panic));
+                None
+            }
+            ENDED_BY_PANIC => panics.remove(&pid),
+            ring_file => {
+                let evidence = read(Occasion::Crash);
+                // If the process may not be traced, its ring file stays and is read later.
+                if let Some(name) = ring_file.c_path().file_name().filter(|_| evidence.is_ok()) {
+                    std::fs::remove_file(folder.path().join(name)).ok();
+                }
+                Some(evidence)
+            }
+        };
         line.shutdown(std::net::Shutdown::Both).ok();
-        (self.found)(evidence);
+        death.into_iter().for_each(&mut self.found);
     }
 
     fn read_deaths(&mut self, folder: &TempDir, statuses: &BTreeMap<u32, ExitStatus>) {

@@ -41,6 +41,8 @@ pub enum Ending {
     Unexplained,
     /// The process outlived the timeout of `coretrace run`, which then killed it.
     TimedOut,
+    /// A Rust panic unwound the main thread, and the process exited. It was read as the unwinding began.
+    Panicked,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -105,5 +105,5 @@ fn thread_that_crashed(process: &Process, rings: &Rings, crash: Crash) -> Option
 fn fatal_signal(process: &Process, crash: Option<Crash>) -> Option<Signal> {
     let adds_details =
         |signal: &Signal| process.signal.is_none_or(|known| known.code.is_none() && known.number == signal.number);
-    crash.map(|crash| crash.signal).filter(adds_details).or(process.signal)
+    crash.and_then(|crash| crash.signal).filter(adds_details).or(process.signal)
 }

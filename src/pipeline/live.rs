@@ -19,6 +19,8 @@ pub enum Occasion {
     Attach,
     /// The process waits in the recorder's handler for a fatal signal.
     Crash,
+    /// The process waits in the recorder at the start of a Rust panic that is likely to end it.
+    Panic,
     /// The process has outlived this timeout, and is about to be killed.
     Timeout(Duration),
 }
@@ -46,6 +48,7 @@ pub fn read_process(
     let (ending, paused_ns, note) = match occasion {
         Occasion::Attach => (Ending::Evident, paused_ns, None),
         Occasion::Crash => (Ending::Evident, None, None),
+        Occasion::Panic => (Ending::Panicked, None, None),
         Occasion::Timeout(timeout) => {
             let message =
                 format!("It was still running after {}, and was killed.", humantime::format_duration(timeout));

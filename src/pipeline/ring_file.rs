@@ -72,7 +72,7 @@ pub fn read_ring_file(target: &Target, input: &Input, search: Search) -> Result<
     let image = Image::of_identities(notes.loaded.into_iter().chain(rings.unloaded).collect(), locator)?;
     let (signal, ending, note) = match notes.crash {
         None if notes.snapshot.is_none() => unrecorded_end(input, notes.pid),
-        crash => (crash.map(|crash| crash.signal), Ending::Evident, None),
+        crash => (crash.and_then(|crash| crash.signal), Ending::Evident, None),
     };
     ring::tail_calls::reconcile(&mut rings.recordings, &mut []);
     let capture = Capture {

@@ -1,5 +1,6 @@
 //! What makes two crashes the same: the signal and the top frames, with no address and no line in it.
 
+use crate::model::facts::Ending;
 use crate::model::timeline::{Place, Timeline};
 
 const FRAMES: usize = 4;
@@ -18,7 +19,8 @@ fn stable_name(place: &Place) -> &str {
 
 /// Such as `SIGSEGV in store < save < main`.
 pub fn describe(timeline: &Timeline) -> String {
-    let signal = timeline.fault.or(timeline.signal).map_or("no signal".into(), |signal| signal.name());
+    let without_signal = if timeline.ending == Ending::Panicked { "panic" } else { "no signal" };
+    let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
     let thread = timeline.crashed_thread().or(timeline.lanes.first());
     let frames = thread.and_then(|thread| {
         let stack = thread.stack.as_ref()?;

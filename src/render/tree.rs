@@ -62,7 +62,7 @@ fn write_aside(
 
 pub fn write_heading(timeline: &Timeline, columns: &str, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}: {}", printable(&words::program_name(timeline)), words::end_label(timeline))?;
-    writeln!(out, "Columns: µs before {}, {columns}.", words::end_name(timeline))
+    writeln!(out, "Columns: µs before {}, {columns}.", timeline.end_name())
 }
 
 pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()> {

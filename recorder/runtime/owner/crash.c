@@ -90,9 +90,17 @@ static void handle_crash(int signo, const siginfo_t *info, void *context) {
         coretrace_wait_for_death();
         return;
     }
-    coretrace_call_supervisor();
+    coretrace_call_supervisor(coretrace_file_path());
     if (coretrace_registry_is_shared()) move_into_core();
     __atomic_store_n(&coretrace_process->crash.context, 0, __ATOMIC_RELAXED);
+}
+
+/* Holds the process as a crash would while the supervisor reads it, and then lets it carry on. */
+void coretrace_be_read_at_panic(ucontext_t *context) {
+    if (!has_own_registry() || !record_crash(0, &(siginfo_t){.si_code = 1}, context)) return;
+    coretrace_call_supervisor(CORETRACE_PANICKING);
+    __atomic_store_n(&coretrace_process->crash.context, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&coretrace_process->crash.ticks, 0, __ATOMIC_SEQ_CST);
 }
 
 static bool is_fault_signal(int signo) { return signo == SIGSEGV || signo == SIGBUS || signo == SIGILL || signo == SIGFPE; }

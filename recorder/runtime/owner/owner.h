@@ -120,8 +120,10 @@ void coretrace_watch_forks(void);
 void coretrace_read_name(const struct coretrace_entry *entry);
 void coretrace_rename(pthread_t thread, const char *name);
 
-/* supervisor.c */
-void coretrace_call_supervisor(void);
+/* supervisor.c. A crash sends the path of the ring file as its message, and a Rust panic these. */
+#define CORETRACE_PANICKING "panicking"
+#define CORETRACE_ENDED_BY_PANIC "ended by its panic"
+void coretrace_call_supervisor(const char *message);
 
 /* signals.c. Any copy may call the last two. */
 typedef void coretrace_handler(int signo, siginfo_t *info, void *context);
@@ -137,6 +139,7 @@ bool coretrace_is_handling_fault(int signo, bool if_unknown);
 extern void (*coretrace_before_death)(ucontext_t *context); /* If set, it may change where the thread resumes to die. */
 coretrace_handler coretrace_on_fatal_signal;
 void coretrace_wait_for_death(void);
+void coretrace_be_read_at_panic(ucontext_t *context);
 
 /* threads.c */
 extern bool coretrace_threads_must_wait;

@@ -219,6 +219,16 @@ impl Timeline {
         self.window_less(thread, |kind| kind != GapKind::Unattributed)
     }
 
+    /// What time counts back from.
+    pub fn end_name(&self) -> &'static str {
+        match (self.end_is_stamped, self.signal, self.ending) {
+            (false, ..) => "the newest event",
+            (true, Some(_), _) => "the crash",
+            (true, None, Ending::Panicked) => "the panic",
+            (true, None, _) => "the snapshot",
+        }
+    }
+
     pub fn crashed_thread(&self) -> Option<&Lane> {
         self.lanes.iter().find(|thread| thread.has_crashed)
     }

@@ -78,7 +78,8 @@ pub struct Snapshot {
 pub struct Crash {
     pub ticks: u64,
     pub tid: u32,
-    pub signal: Signal,
+    /// `None` for a Rust panic.
+    pub signal: Option<Signal>,
     /// The address of its `ucontext_t`, if the thread is still in the recorder's handler.
     pub context: Option<u64>,
 }

@@ -32,7 +32,7 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
     });
     let unusual = (!timeline.unusual_calls.is_empty()).then(|| {
         json!({
-            "heading": format!("Unusual before {}", words::end_name(timeline)),
+            "heading": format!("Unusual before {}", timeline.end_name()),
             "isCertain": false,
             "message": "These calls are rare as far back as the rings go. That alone does not make them a cause.",
             "evidence": timeline.unusual_calls.iter().map(words::unusual_cells).collect::<Vec<_>>(),
@@ -47,7 +47,7 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
         "signal": timeline.signal.map(|signal| words::signal_sentence(timeline, signal)),
         "withoutSignal": words::without_signal(timeline),
         "alarms": fault.into_iter().chain(deadlocks).collect::<Value>(),
-        "endName": words::end_name(timeline),
+        "endName": timeline.end_name(),
         "endLabel": words::end_label(timeline),
         "start": timeline.start,
         "diagnostics": diagnostics.collect::<Value>(),

@@ -42,7 +42,7 @@ fn write_evidence(finding: &Finding, out: &mut Formatter<'_>) -> fmt::Result {
 
 pub fn write_unusual(timeline: &Timeline, out: &mut Formatter<'_>) -> fmt::Result {
     if !timeline.unusual_calls.is_empty() {
-        let end = words::end_name(timeline);
+        let end = timeline.end_name();
         writeln!(out, "\n{HEADING}Unusual before {end}{HEADING:#} {FAINT}(as far back as the rings go){FAINT:#}")?;
     }
     write_rows(timeline.unusual_calls.iter().map(words::unusual_cells), out)

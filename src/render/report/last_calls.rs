@@ -80,7 +80,7 @@ fn write_heading(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) ->
     let coverage = thread.coverage.as_ref();
     let what = if coverage.is_some_and(|coverage| coverage.has_spans) { "events" } else { "calls" };
     let owner = if thread.tid == 0 { format!(" of {}", words::thread_title(thread)) } else { String::new() };
-    let end = if thread.has_own_clock() { "its own newest event" } else { words::end_name(timeline) };
+    let end = if thread.has_own_clock() { "its own newest event" } else { timeline.end_name() };
     let tag = words::ring_tag(thread);
     let gap =
         words::shortfall(timeline, thread).map_or(String::new(), |text| format!(" {FAINT}(the ring {text}){FAINT:#}"));

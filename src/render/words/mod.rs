@@ -131,19 +131,11 @@ pub fn exit_sentence(thread: &Lane) -> Option<String> {
     thread.has_exited.then(|| format!("exited{when}"))
 }
 
-/// What time counts back from.
-pub fn end_name(timeline: &Timeline) -> &'static str {
-    match (timeline.end_is_stamped, timeline.signal) {
-        (false, _) => "the newest event",
-        (true, Some(_)) => "the crash",
-        (true, None) => "the snapshot",
-    }
-}
-
 /// The headline where no signal is known.
 pub fn without_signal(timeline: &Timeline) -> &'static str {
     match timeline.ending {
         Ending::Unexplained => "Ended for a reason that was not recorded",
+        Ending::Panicked => "Ended by a panic, with exit status 101",
         Ending::Evident | Ending::TimedOut => "No fatal signal",
     }
 }
@@ -210,7 +202,7 @@ pub fn end_label(timeline: &Timeline) -> String {
     match timeline.signal {
         Some(signal) if timeline.end_is_stamped => format!("crash: {}", signal.name()),
         Some(signal) => format!("crash: {}, at an unknown time after this", signal.name()),
-        None => format!("end: {}", end_name(timeline)),
+        None => format!("end: {}", timeline.end_name()),
     }
 }
 

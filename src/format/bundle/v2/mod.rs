@@ -28,7 +28,12 @@ stored!(struct Switch for capture::Switch {
     last_on_ticks: Option<u64>,
 });
 
-stored!(enum Ending for facts::Ending { Evident as Evident, Unexplained as Unexplained, TimedOut as TimedOut });
+stored!(enum Ending for facts::Ending {
+    Evident as Evident,
+    Unexplained as Unexplained,
+    TimedOut as TimedOut,
+    Panicked as Panicked,
+});
 
 stored!(struct Inspection for inspection::Inspection {
     instruction: Option<Instruction>,

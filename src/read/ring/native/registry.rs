@@ -106,11 +106,12 @@ impl Registry {
 
     pub fn crash(&self) -> Option<Crash> {
         let crash = self.block.crash;
-        (crash.ticks != 0 && (1..=64).contains(&crash.signal)).then(|| Crash {
+        let (has_signal, is_panic) = ((1..=64).contains(&crash.signal), crash.signal == 0 && crash.context != 0);
+        (crash.ticks != 0 && (has_signal || is_panic)).then(|| Crash {
             ticks: crash.ticks,
             tid: crash.tid,
             context: (crash.context != 0).then_some(crash.context),
-            signal: Signal::with_details(crash.signal, crash.code, crash.address, crash.sender),
+            signal: has_signal.then(|| Signal::with_details(crash.signal, crash.code, crash.address, crash.sender)),
         })
     }
 
