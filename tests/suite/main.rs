@@ -25,6 +25,7 @@ mod live;
 mod manual;
 mod marks;
 mod page;
+mod record;
 mod recorder;
 mod recorder_layers;
 mod released;

@@ -79,6 +79,7 @@ impl Sandbox {
             "GITHUB_WORKSPACE",
             "CLICOLOR_FORCE",
             "NO_COLOR",
+            "RUST_BACKTRACE",
             "DEBUGINFOD_CACHE_PATH",
             "http_proxy",
             "HTTP_PROXY",
