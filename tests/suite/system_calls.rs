@@ -62,7 +62,11 @@ fn strace_sees_only_the_listed_calls_and_none_in_a_running_thread() {
 
 #[test]
 fn the_list_has_every_call_in_the_sources_and_no_other() {
-    let listed: BTreeSet<_> = documented().into_values().flatten().flatten().collect();
+    let under_record = Sandbox::new().run(
+        r"sed -n '/^Under .`record/,/^## /p' $ROOT/docs/recorder.md | grep '^|' | grep -oP '`\K\w+(?=`(?! through))'",
+    );
+    let listed: BTreeSet<_> =
+        documented().into_values().flatten().flatten().chain(under_record.lines().map(String::from)).collect();
     let found = Sandbox::new().run(r"grep -rhoP '(CALL\(|call_unchecked, )SYS_\K(?!rt_sigreturn)\w+' $ROOT/recorder");
     let through_handler = ["rt_sigreturn"];
     assert_eq!(listed, found.lines().chain(through_handler).map(String::from).collect());
