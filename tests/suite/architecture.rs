@@ -50,6 +50,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("launch::toolchain", &[]),
     ("launch::record", &["format::patch_plan", "format::patching"]),
     ("launch::supervise", &["pipeline"]),
+    ("launch::stopwatch", &["launch::supervise"]),
     ("launch::tune", &["read"]),
     ("library", &["model", "format::ring", "read::target", "read::image", "resolve", "rebuild", "render", "pipeline"]),
     ("cli", &["model", "read::image", "resolve", "rebuild", "render", "pipeline", "launch", "library"]),

@@ -128,3 +128,11 @@ void coretrace_keep_budget(struct coretrace_thread *thread) {
     }
     coretrace_unlock(&saved);
 }
+
+void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed) {
+    if (!coretrace_budget) return;
+    sigset_t saved;
+    coretrace_lock_process(&saved);
+    coretrace_set_listed(switcher, is_listed);
+    coretrace_unlock(&saved);
+}

@@ -15,9 +15,6 @@
 /* The registry has the count too, but a child of a raw fork may find a later one of its parent's there. */
 int32_t coretrace_pauses;
 
-/* This child could not stop sharing its parent's blocks, so it records nothing. */
-bool coretrace_is_cut_off;
-
 static bool has_inherited_threads;
 
 bool coretrace_has_inherited_threads(void) { return __atomic_load_n(&has_inherited_threads, __ATOMIC_RELAXED); }

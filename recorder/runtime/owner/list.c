@@ -4,6 +4,9 @@
 #define TABLE_MAGIC 0x6c6261746374c0deULL
 #define MAX_ENTRIES 32768
 
+/* This child could not stop sharing its parent's blocks, so it records nothing. */
+bool coretrace_is_cut_off;
+
 struct coretrace_table *coretrace_table;
 static struct coretrace_entry *newest, *first_free;
 

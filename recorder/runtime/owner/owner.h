@@ -51,6 +51,7 @@ struct coretrace_table {
     struct coretrace_entry entries[];
 };
 
+extern bool coretrace_is_cut_off;
 extern struct coretrace_table *coretrace_table;
 #define FOR_EACH_ENTRY(entry) \
     for (struct coretrace_entry *(entry) = coretrace_table->entries; (entry) < coretrace_table->entries + coretrace_table->used; (entry)++)
@@ -110,7 +111,6 @@ void coretrace_forget_rings(void);
 
 /* forks.c */
 extern int32_t coretrace_pauses;
-extern bool coretrace_is_cut_off;
 bool coretrace_has_inherited_threads(void);
 void coretrace_lock_process(sigset_t *saved);
 pid_t coretrace_fork_with(pid_t (*real)(void));
@@ -156,7 +156,7 @@ long coretrace_confine(enum coretrace_confinement how, const void *filter, long 
 int coretrace_lock_memory(int flags, int (*real)(int));
 
 /* switchers.c */
-void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed);
+void coretrace_set_listed(struct coretrace_switcher *switcher, bool is_listed);
 bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks);
 void coretrace_switch_off_as_planned(void);
 bool coretrace_switch_on(struct coretrace_switcher *only); /* Null for every module. Returns whether none stays off. */
@@ -164,6 +164,7 @@ void coretrace_adopt_switches(void);
 
 /* budget.c */
 void coretrace_start_budget(void);
+void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed);
 void coretrace_keep_budget(struct coretrace_thread *thread);
 
 /* snapshot.c */

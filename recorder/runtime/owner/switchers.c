@@ -57,7 +57,7 @@ bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks) {
 
 /* A filter that the recorder has not seen may kill for making code writable. */
 static bool begin(struct coretrace_switcher *switcher) {
-    if (!begun && !coretrace_own_sandbox.has_unseen_filter && switcher->begin(switcher)) begun = switcher;
+    if (!begun && !coretrace_sandbox->has_unseen_filter && switcher->begin(switcher)) begun = switcher;
     return begun;
 }
 
@@ -123,15 +123,11 @@ static void remove_switcher(uint32_t at) {
     switchers[at] = switchers[--switcher_count];
 }
 
-void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed) {
-    if (!coretrace_budget) return;
-    sigset_t saved;
-    coretrace_lock_process(&saved);
+void coretrace_set_listed(struct coretrace_switcher *switcher, bool is_listed) {
     uint32_t at = 0;
     while (at < switcher_count && switchers[at] != switcher) at++;
     if (is_listed && at == switcher_count && at < CORETRACE_MAX_MODULES) switchers[switcher_count++] = switcher;
     if (!is_listed && at < switcher_count) remove_switcher(at);
-    coretrace_unlock(&saved);
 }
 
 /* Another thread may have been switching at the fork. */
