@@ -230,7 +230,8 @@ __attribute__((visibility("hidden"))) void __cyg_profile_func_enter(void *functi
 }
 
 __attribute__((visibility("hidden"))) void __cyg_profile_func_exit(void *function, void *call_site) {
-    (void)call_site;
-    coretrace_exit((uintptr_t)function, CALLERS_FRAME());
+    /* After link-time optimization a function may jump here, with its frame gone. */
+    struct coretrace_thread *thread = __builtin_return_address(0) == call_site ? coretrace_known_thread() : NULL;
+    coretrace_exit((uintptr_t)function, thread ? innermost(thread)->sp : CALLERS_FRAME());
 }
 #endif

@@ -95,7 +95,11 @@ function __cyg_profile_func_enter
     jmp coretrace_enter
 end __cyg_profile_func_enter
 
+/* After link-time optimization a function may jump here, with its frame gone. The hook's return address is then the
+   function's own, which clang passes in rsi. */
 function __cyg_profile_func_exit
+    cmp (%rsp), %rsi
+    je 8f
     load_thread sampled, 7f
     if_reading_is_due 6f
     record_estimated_exit %rbp, 9f
@@ -106,6 +110,8 @@ function __cyg_profile_func_exit
 6:  record_exit %rbp, 9f, read_and_share_clock
     ret
 9:  mov %rbp, %rsi
+    jmp coretrace_exit
+8:  lea -8(%rsp), %rsi
     jmp coretrace_exit
 end __cyg_profile_func_exit
 
