@@ -69,8 +69,12 @@ static void note_unmapping(const char *function, const char *name, uint64_t addr
 
 static struct coretrace_descriptor *slot_of(int descriptor) { return &coretrace_history->descriptors[(unsigned)descriptor % CORETRACE_DESCRIPTORS]; }
 
-/* Closing is not watched, so the path is that of an earlier file if this one was opened by some other call. */
 static const char *path_of(int descriptor) { return slot_of(descriptor)->number == descriptor ? slot_of(descriptor)->path : NULL; }
+
+/* The number may next belong to a file that some other call opens. */
+static void forget_path(int descriptor) {
+    if (slot_of(descriptor)->number == descriptor) slot_of(descriptor)->path[0] = 0;
+}
 
 OUT_OF_LINE void note_file_change(const char *function, const char *path, int descriptor, uint64_t address, uint64_t length, uint64_t caller) {
     struct call call = {function, caller, path, address, length, descriptor, 0};
@@ -144,7 +148,6 @@ WATCH_OPENAT(openat)
 WATCH_OPENAT(openat64)
 WATCH_FOPEN(fopen)
 WATCH_FOPEN(fopen64)
-WATCH_LOOKUP(fdopen, NULL, errno)
 WATCH_LOOKUP(popen, first, errno)
 WATCH_LOOKUP(opendir, first, errno)
 WATCH_LOOKUP(realpath, first, errno)
@@ -160,6 +163,18 @@ WATCH_FTRUNCATE(ftruncate)
 WATCH_FTRUNCATE(ftruncate64)
 WATCH_TRUNCATE(truncate)
 WATCH_TRUNCATE(truncate64)
+
+WATCH(int, close, (int descriptor)) { return forget_path(descriptor), REAL(close)(descriptor); }
+
+WATCH(int, dup2, (int from, int to)) { return forget_path(to), REAL(dup2)(from, to); }
+
+/* The stream will close the descriptor unseen. */
+WATCH(void *, fdopen, (int descriptor, const char *mode)) {
+    void *stream = REAL(fdopen)(descriptor, mode);
+    if (stream) forget_path(descriptor);
+    else coretrace_note_failure("fdopen", NULL, 0, errno, RETURN_ADDRESS());
+    return stream;
+}
 
 /* Noted first: another thread may fault as soon as the pages are gone. The call fails only if it is misaligned. */
 WATCH(int, munmap, (void *start, size_t length)) {
@@ -211,7 +226,7 @@ const struct coretrace_import coretrace_library_imports[] = {
     FROM_LIBC(popen), FROM_LIBC(opendir), FROM_LIBC(realpath), FROM_LIBC(getenv), FROM_LIBC(getpwnam),
     FROM_LIBC(getgrnam), FROM_LIBC(gethostbyname), FROM_LIBC(mmap), FROM_LIBC(mmap64), FROM_LIBC(munmap),
     FROM_LIBC(mremap), FROM_LIBC(ftruncate), FROM_LIBC(ftruncate64), FROM_LIBC(truncate), FROM_LIBC(truncate64),
-    IMPORT(dlopen, CORETRACE_OWN_CALLS_ONLY), IMPORT(dlsym, CORETRACE_OWN_CALLS_ONLY),
+    FROM_LIBC(close), FROM_LIBC(dup2), IMPORT(dlopen, CORETRACE_OWN_CALLS_ONLY), IMPORT(dlsym, CORETRACE_OWN_CALLS_ONLY),
 #ifdef __GLIBC__
     FROM_LIBC(dlclose),
 #endif

@@ -2,7 +2,6 @@
 #include "intercept.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
 
 static bool leave(void) {
     int saved = errno;
@@ -48,14 +47,14 @@ int coretrace_become_daemon(int keep_folder, int keep_files) {
     if (child > 0) __wrap__exit(0);
     if (child < 0 || setsid() < 0 || (!keep_folder && chdir("/") != 0)) return -1;
     if (keep_files) return 0;
-    /* Naming `open` here would take away its PLT slot, which history needs. */
+    /* Naming `open`, `dup2` or `close` here would take away their PLT slots, which history needs. */
     int null = (int)SYSTEM_CALL(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR);
     if (null < 0) {
         errno = -null;
         return -1;
     }
-    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++) dup2(null, file);
-    if (null > STDERR_FILENO) close(null);
+    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++) SYSTEM_CALL(SYS_dup3, null, file, 0);
+    if (null > STDERR_FILENO) SYSTEM_CALL(SYS_close, null);
     return 0;
 }
 
@@ -63,18 +62,6 @@ int coretrace_become_daemon(int keep_folder, int keep_files) {
 /* Replaced, since --wrap would also take a variable of this name. */
 __asm__(".weak daemon\n.hidden daemon\n.set daemon, coretrace_become_daemon");
 #endif
-
-/* Declares `words` and `list`, which is left after the words' closing null. */
-#define GATHER_WORDS(first)                                            \
-    va_list list;                                                      \
-    size_t count = 0;                                                  \
-    va_start(list, first);                                             \
-    for (const char *word = (first); word; word = va_arg(list, char *)) count++; \
-    va_end(list);                                                      \
-    char *words[count + 1];                                            \
-    words[0] = (char *)(first);                                        \
-    va_start(list, first);                                             \
-    for (size_t i = 1; i <= count; i++) words[i] = va_arg(list, char *)
 
 WRAPPER int __wrap_execl(const char *path, const char *first, ...) {
     GATHER_WORDS(first);

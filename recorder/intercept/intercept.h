@@ -5,6 +5,8 @@
 
 #include "../runtime/module/module.h"
 
+#include <stdarg.h>
+
 #pragma GCC visibility push(hidden)
 
 /* calls.c */
@@ -76,6 +78,18 @@ IN_HOOK static inline struct coretrace_thread *coretrace_recorded_thread(void) {
    wrapper, and refuses to link if that is hidden. */
 #define WRAPPER __attribute__((weak))
 #endif
+
+/* For the `execl` family: declares `words` and `list`, which is left after the words' closing null. */
+#define GATHER_WORDS(first)                                            \
+    va_list list;                                                      \
+    size_t count = 0;                                                  \
+    va_start(list, first);                                             \
+    for (const char *word = (first); word; word = va_arg(list, char *)) count++; \
+    va_end(list);                                                      \
+    char *words[count + 1];                                            \
+    words[0] = (char *)(first);                                        \
+    va_start(list, first);                                             \
+    for (size_t i = 1; i <= count; i++) words[i] = va_arg(list, char *)
 
 int __real_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 

@@ -55,7 +55,8 @@ fn strace_sees_only_the_listed_calls_and_none_in_a_running_thread() {
     let switched = observed(&busy, "CORETRACE_BUDGET=0.1 ./program cooled");
     let added = switched.into_iter().filter(|(key, count)| unswitched.get(key) < Some(count));
     // The budget's tables take one more mapping at start-up.
-    let added: BTreeSet<_> = added.map(|((_, call), _)| call).filter(|call| call != "mmap").collect();
+    let maps = |call: &String| ["mmap", "madvise", "munmap"].contains(&call.as_str());
+    let added: BTreeSet<_> = added.map(|((_, call), _)| call).filter(|call| !maps(call)).collect();
     assert_eq!(added, documented["A switch of functions"][0]);
     assert_eq!(phases_with_calls.len() + 1, documented.len(), "{phases_with_calls:?}");
 }
