@@ -42,11 +42,15 @@ ALWAYS_INLINE void unlocking(const void *lock) {
     if (!history) return;
     *release_ticks_of(history, lock) = coretrace_paced_site(history, &history->lock_pace, 0).ticks;
     uint32_t count = __atomic_load_n(&history->hold_count, __ATOMIC_RELAXED);
+    /* Of a recursive lock's holds, that of the same calls goes, so that one which a callee has leaked stays. */
+    uint32_t released = CORETRACE_HOLDS;
     for (uint32_t index = count - 1; index < CORETRACE_HOLDS; index--) {
         if (coretrace_address_in(history->holds[index].lock) != coretrace_tagged(lock, 0)) continue;
-        drop_hold(history, index, count);
-        return;
+        bool is_of_same_calls = (history->holds[index].site.callers ^ history->stack) >> CORETRACE_TAG_SHIFT == 0;
+        if (is_of_same_calls || released == CORETRACE_HOLDS) released = index;
+        if (is_of_same_calls) break;
     }
+    if (released < CORETRACE_HOLDS) drop_hold(history, released, count);
 }
 
 #define WATCH_LOCK(name, kind)                                          \
