@@ -19,14 +19,18 @@ static size_t room_for_copy(char *const *variables) {
     return count;
 }
 
-/* `coretrace record` puts this library first, so the rest of the variable names the program's own. */
-static char *const *without_library(char *const *variables, char **copy, char *others) {
+/* `coretrace record` puts this library first, so the rest of the variable names the program's own. Null for any other variable. */
+static const char *after_library(const char *variable) {
     const char *name = strrchr(coretrace_own_path, '/');
+    const char *own = name && !strncmp(variable, VARIABLE, strlen(VARIABLE)) ? strstr(variable, name) : NULL;
+    return own && strcspn(variable, ": ") >= (size_t)(own - variable) ? own + strlen(name) : NULL;
+}
+
+static char *const *without_library(char *const *variables, char **copy, char *others) {
     size_t count = 0;
     for (; *variables; variables++) {
-        const char *own = name && !strncmp(*variables, VARIABLE, strlen(VARIABLE)) ? strstr(*variables, name) : NULL;
-        const char *rest = own ? own + strlen(name) : NULL;
-        if (!own || strlen(rest) + sizeof VARIABLE > PATH_ROOM || strcspn(*variables, ": ") < (size_t)(own - *variables)) {
+        const char *rest = after_library(*variables);
+        if (!rest || strlen(rest) + sizeof VARIABLE > PATH_ROOM) {
             copy[count++] = *variables;
         } else if (*rest) {
             stpcpy(stpcpy(others, VARIABLE), rest + 1);
@@ -62,6 +66,38 @@ WATCH(int, execv, (const char *path, char *const *words)) { return WATCHER(execv
 
 WATCH(int, execvp, (const char *path, char *const *words)) { return WATCHER(execvpe)(path, words, environ); }
 
+#define WATCH_LIST(name, variables, vector_form)                        \
+    WATCH(int, name, (const char *path, const char *first, ...)) {      \
+        GATHER_WORDS(first);                                            \
+        char *const *chosen = (variables);                              \
+        va_end(list);                                                   \
+        return WATCHER(vector_form)(path, words, chosen);               \
+    }
+
+WATCH_LIST(execl, environ, execve)
+WATCH_LIST(execlp, environ, execvpe)
+WATCH_LIST(execle, va_arg(list, char *const *), execve)
+
+/* `system` and `popen` take no environment, so the process's own has to change. The variable only gets shorter. */
+static void drop_from_own_environment(void) {
+    for (size_t at = 0, room = room_for_copy(environ); at + 1 < room; at++) {
+        const char *rest = after_library(environ[at]);
+        if (rest) memmove(environ[at] + strlen(VARIABLE), rest + !!*rest, strlen(rest + !!*rest) + 1);
+    }
+}
+
+WATCH(int, system, (const char *command)) {
+    drop_from_own_environment();
+    return REAL(system)(command);
+}
+
+WATCH(void *, popen, (const char *command, const char *mode)) {
+    drop_from_own_environment();
+    void *stream = REAL(popen)(command, mode);
+    if (!stream && coretrace_history) coretrace_note_failure("popen", command, 0, errno, RETURN_ADDRESS());
+    return stream;
+}
+
 #define WATCH_SPAWN(name)                                                                                                   \
     WATCH(int, name, (pid_t *child, const char *path, const void *actions, const void *attributes, char *const *words, char *const *variables)) { \
         KEEP_IN_REACH(variables);                                                                                           \
@@ -73,5 +109,7 @@ WATCH_SPAWN(posix_spawnp)
 
 const struct coretrace_import coretrace_child_imports[] = {
     IMPORT(execve, CORETRACE_LIBC_ONLY), IMPORT(execvpe, CORETRACE_LIBC_ONLY),     IMPORT(fexecve, CORETRACE_LIBC_ONLY),      IMPORT(execv, CORETRACE_LIBC_ONLY),
-    IMPORT(execvp, CORETRACE_LIBC_ONLY), IMPORT(posix_spawn, CORETRACE_LIBC_ONLY), IMPORT(posix_spawnp, CORETRACE_LIBC_ONLY), {0},
+    IMPORT(execvp, CORETRACE_LIBC_ONLY), IMPORT(posix_spawn, CORETRACE_LIBC_ONLY), IMPORT(posix_spawnp, CORETRACE_LIBC_ONLY), IMPORT(execl, CORETRACE_LIBC_ONLY),
+    IMPORT(execlp, CORETRACE_LIBC_ONLY), IMPORT(execle, CORETRACE_LIBC_ONLY),      IMPORT(system, CORETRACE_LIBC_ONLY),       IMPORT(popen, CORETRACE_LIBC_ONLY),
+    {0},
 };
