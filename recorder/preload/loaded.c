@@ -8,15 +8,35 @@ struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
 uint32_t coretrace_loaded_count;
 bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_have_unseen_filter;
 
+static bool is_code(const Elf64_Phdr *segment) { return segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X; }
+
+static uint64_t first_page_of(const struct coretrace_loaded *module, const Elf64_Phdr *segment) {
+    return (module->bias + segment->p_vaddr) & ~(getauxval(AT_PAGESZ) - 1);
+}
+
+static uint64_t size_from(const struct coretrace_loaded *module, const Elf64_Phdr *segment) {
+    return module->bias + segment->p_vaddr + segment->p_memsz - first_page_of(module, segment);
+}
+
 /* The code stays executable throughout. Other threads may be running it, and a system that forbids writable code
    would let the right to execute be given up and never taken back. */
 bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable) {
     bool is_done = true;
     for (const Elf64_Phdr *segment = module->headers; segment < module->headers + module->header_count; segment++) {
-        if (segment->p_type != PT_LOAD || (segment->p_flags & (PF_X | PF_W)) != PF_X) continue;
-        uint64_t start = (module->bias + segment->p_vaddr) & ~(getauxval(AT_PAGESZ) - 1), size = module->bias + segment->p_vaddr + segment->p_memsz - start;
+        if (!is_code(segment)) continue;
+        uint64_t start = first_page_of(module, segment), size = size_from(module, segment);
         is_done &= MAY_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC) &&
                    SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC | (is_writable ? PROT_WRITE : 0)) == 0;
     }
     return is_done;
+}
+
+/* Makes the code writable, unless the program has changed its protection. */
+bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module) {
+    const Elf64_Phdr *segment = module->headers, *end = segment + module->header_count;
+    while (segment < end && (!is_code(segment) || coretrace_open_code(first_page_of(module, segment), size_from(module, segment)))) segment++;
+    for (const Elf64_Phdr *opened = module->headers; segment < end && opened < segment; opened++) {
+        if (is_code(opened)) coretrace_close_code(first_page_of(module, opened), size_from(module, opened));
+    }
+    return segment == end;
 }

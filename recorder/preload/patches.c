@@ -72,6 +72,19 @@ static void write_jump(const struct coretrace_loaded *module, const struct coret
     first[0] = SHORT_JUMP;
 }
 
+/* Whether the function's code is as the last switch left it. The program may have put a mock or a breakpoint there. */
+static bool is_untouched(const struct coretrace_loaded *module, uint32_t index) {
+    const struct coretrace_plan_function *function = PLAN_TABLE(module->plan, functions, struct coretrace_plan_function) + index;
+    if (module->states[index] == PATCH_REMOVED) return is_as_planned(module, module->plan, function);
+    FOR_EACH_SITE(site, module->plan, function) {
+        const uint8_t *near = (const uint8_t *)(module->bias + site->jump_address), *first = (const uint8_t *)(module->bias + site->address);
+        uint32_t distance = 0;
+        __builtin_memcpy(&distance, near + 1, sizeof distance);
+        if (near[0] != NEAR_JUMP || (near != first && first[0] != SHORT_JUMP) || distance != distance_of(module, site, module->states[index] == PATCH_ON)) return false;
+    }
+    return true;
+}
+
 static void set_state(struct coretrace_loaded *module, uint32_t index, enum coretrace_patch_state state) {
     const struct coretrace_plan_function *function = PLAN_TABLE(module->plan, functions, struct coretrace_plan_function) + index;
     bool has_jumps = module->states[index] == PATCH_ON || module->states[index] == PATCH_BYPASSED;
@@ -96,9 +109,7 @@ static bool is_alone(void) { return &__libc_single_threaded && __libc_single_thr
 static bool begin_switching(struct coretrace_switcher *switcher) {
     if (coretrace_is_unloading || coretrace_may_have_unseen_filter) return false;
     may_replace_bytes = is_alone();
-    if (coretrace_protect_code((struct coretrace_loaded *)switcher, true)) return true;
-    coretrace_protect_code((struct coretrace_loaded *)switcher, false);
-    return false;
+    return coretrace_open_if_as_loaded((struct coretrace_loaded *)switcher);
 }
 
 static bool switch_function(struct coretrace_switcher *switcher, uint64_t address, bool is_on) {
@@ -111,7 +122,8 @@ static bool switch_function(struct coretrace_switcher *switcher, uint64_t addres
         else high = middle;
     }
     if (low == module->plan->functions.count || module->bias + functions[low].address != address || module->states[low] == PATCH_ABSENT) return false;
-    if (module->states[low] == PATCH_REMOVED && (!is_on || !may_replace_bytes || !is_as_planned(module, module->plan, &functions[low]))) return !is_on;
+    if (module->states[low] == PATCH_REMOVED && (!is_on || !may_replace_bytes)) return !is_on;
+    if (!is_untouched(module, low)) return false;
     set_state(module, low, is_on ? PATCH_ON : may_replace_bytes ? PATCH_REMOVED : PATCH_BYPASSED);
     return true;
 }
@@ -127,7 +139,7 @@ void coretrace_expect_threads(void) {
     FOR_EACH_LOADED(module) {
         if (!module->plan || !memchr(module->states, PATCH_REMOVED, module->plan->functions.count) || !begin_switching(&module->switcher)) continue;
         for (uint32_t index = 0; may_replace_bytes && index < module->plan->functions.count; index++) {
-            if (module->states[index] == PATCH_REMOVED) set_state(module, index, PATCH_BYPASSED);
+            if (module->states[index] == PATCH_REMOVED && is_untouched(module, index)) set_state(module, index, PATCH_BYPASSED);
         }
         end_switching(&module->switcher);
     }

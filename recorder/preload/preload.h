@@ -16,6 +16,7 @@
 /* A module that the loader has mapped. The slot is free while `headers` is null. */
 struct coretrace_loaded {
     struct coretrace_switcher switcher; /* First, so that a switcher leads to its module. */
+    const char *path;
     const Elf64_Phdr *headers;
     uint16_t header_count;
     uint64_t bias, start, end;
@@ -42,6 +43,7 @@ extern bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_ha
 #define FOR_EACH_LOADED(module) \
     for (struct coretrace_loaded *(module) = coretrace_loaded; (module) < coretrace_loaded + coretrace_loaded_count; (module)++)
 bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable);
+bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module);
 
 /* plans.c */
 extern char coretrace_own_path[PATH_ROOM];
