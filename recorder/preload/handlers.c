@@ -1,15 +1,46 @@
 /* Shows the program's signal handlers the code as it would be without patches.
 
-   Each handler is installed behind a shim. Nearly always the shim jumps straight on. Where the signal has struck in a
-   trampoline, the handler gets the true address, so that its backtrace works and it can throw. */
+   Each handler is installed behind a shim of its own, which stands for it for good, since unwatched code may save a
+   shim and call it later. Nearly always the shim jumps straight on. Where the signal has struck in a trampoline, the
+   handler gets the true address, so that its backtrace works and it can throw. */
 #include "preload.h"
 
 int __wrap_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 
 #ifdef __x86_64__
-/* The shim reads this too. An entry outlives its handler, since a vfork child that resets a signal shares it. */
-__attribute__((visibility("hidden"))) coretrace_handler *coretrace_program_handlers[NSIG];
-__attribute__((visibility("hidden"))) coretrace_handler coretrace_signal_shim;
+#define SHIMS 128
+#define SHIM_SIZE 16
+
+/* The shims read this too. Once it is full, further handlers go without. */
+__attribute__((visibility("hidden"))) coretrace_handler *coretrace_program_handlers[SHIMS];
+__attribute__((visibility("hidden"))) extern const char coretrace_signal_shim[];
+
+/* Gives the site that holds `address` its own bytes back. They go in one store, since other threads may be running. */
+static bool unpatch(const struct coretrace_loaded *module, uint64_t address) {
+    enum { CACHE_LINE = 64 };
+    const struct coretrace_plan_site *site = coretrace_site_at(module, address);
+    if (!site || !site->span || !coretrace_open_if_as_loaded(module)) return false;
+    uint64_t start = module->bias + site->address, size = site->jump_address == site->address ? 5 : 2;
+    uint64_t word_start = start % CACHE_LINE + 8 <= CACHE_LINE ? start : start + size - 8;
+    uint64_t word = 0;
+    __builtin_memcpy(&word, (const void *)word_start, sizeof word);
+    memcpy((char *)&word + (start - word_start), site->original, size);
+    __asm__ volatile("mov %1, (%0)" : : "r"(word_start), "r"(word) : "memory");
+    coretrace_protect_code(module, false);
+    return true;
+}
+
+/* A handler that sends the thread elsewhere may have kept the address that it was shown, to come back to it. */
+static void allow_return_to(const struct coretrace_place *place) {
+    const struct coretrace_plan_site *site = coretrace_site_at(place->module, place->address);
+    if (!site || place->address == place->module->bias + site->address || coretrace_holds_lock()) return;
+    int saved = errno;
+    sigset_t mask;
+    coretrace_process->owner->lock(&mask);
+    unpatch(place->module, place->address);
+    coretrace_process->owner->unlock(&mask);
+    errno = saved;
+}
 
 __attribute__((used, visibility("hidden"))) bool coretrace_struck_a_patch(const ucontext_t *context) {
     struct coretrace_place place;
@@ -17,7 +48,7 @@ __attribute__((used, visibility("hidden"))) bool coretrace_struck_a_patch(const 
     return coretrace_find_place(pc, &place) || coretrace_copy_of(pc);
 }
 
-__attribute__((used, visibility("hidden"))) void coretrace_handle_in_true_place(int signo, siginfo_t *info, ucontext_t *context) {
+__attribute__((used, visibility("hidden"))) void coretrace_handle_in_true_place(int signo, siginfo_t *info, ucontext_t *context, coretrace_handler *handler) {
     greg_t *pc = &context->uc_mcontext.gregs[REG_RIP], *sp = &context->uc_mcontext.gregs[REG_RSP];
     const greg_t struck_pc = *pc, struck_sp = *sp;
     struct coretrace_place place;
@@ -29,64 +60,77 @@ __attribute__((used, visibility("hidden"))) void coretrace_handle_in_true_place(
         if ((signo == SIGFPE || signo == SIGILL) && info->si_addr == (void *)struck_pc) info->si_addr = (void *)place.address;
     }
     const greg_t shown_pc = *pc, shown_sp = *sp;
-    coretrace_program_handlers[signo](signo, info, context);
+    handler(signo, info, context);
     if (is_in_trampoline && *pc == shown_pc && *sp == shown_sp) {
         *pc = struck_pc;
         *sp = struck_sp;
     } else if (coretrace_copy_of((uint64_t)*pc)) {
         /* The handler has skipped an instruction, or a patch may have been put back while it ran. */
         *pc = (greg_t)coretrace_copy_of((uint64_t)*pc);
+    } else if (is_in_trampoline) {
+        allow_return_to(&place);
     }
 }
 
 /* The kernel passes the context to every handler, and puts it just above the return address. A caller that does not
    is a handler that chains to this one, and its arguments may be anything. */
 __asm__(".pushsection .text\n"
+        ".balign 16\n"
         ".type coretrace_signal_shim, @function\n"
         "coretrace_signal_shim:\n"
         ".cfi_startproc\n"
+        ".set shim, 0\n"
+        ".rept " EXPANDED_STRING(SHIMS) "\n"
+        ".balign " EXPANDED_STRING(SHIM_SIZE) "\n"
         "endbr64\n"
-        "lea 8(%rsp), %rax\n"
+        "mov coretrace_program_handlers + 8 * shim(%rip), %rcx\n"
+        "jmp 2f\n"
+        ".set shim, shim + 1\n"
+        ".endr\n"
+        "2: lea 8(%rsp), %rax\n"
         "cmp %rax, %rdx\n"
         "jne 1f\n"
-        "push %rdi\n .cfi_adjust_cfa_offset 8\n"
-        "push %rsi\n .cfi_adjust_cfa_offset 8\n"
-        "push %rdx\n .cfi_adjust_cfa_offset 8\n"
+        ".irp register, rdi, rsi, rdx, rcx, rax\n"
+        "push %\\register\n .cfi_adjust_cfa_offset 8\n"
+        ".endr\n"
         "mov %rdx, %rdi\n"
         "call coretrace_struck_a_patch\n"
-        "pop %rdx\n .cfi_adjust_cfa_offset -8\n"
-        "pop %rsi\n .cfi_adjust_cfa_offset -8\n"
-        "pop %rdi\n .cfi_adjust_cfa_offset -8\n"
+        ".irp register, rcx, rcx, rdx, rsi, rdi\n"
+        "pop %\\register\n .cfi_adjust_cfa_offset -8\n"
+        ".endr\n"
         "test %al, %al\n"
         "jnz coretrace_handle_in_true_place\n"
-        "1: mov %edi, %ecx\n"
-        "lea coretrace_program_handlers(%rip), %r11\n"
-        "xor %eax, %eax\n"
-        "jmp *(%r11, %rcx, 8)\n"
+        "1: xor %eax, %eax\n"
+        "jmp *%rcx\n"
         ".cfi_endproc\n"
         ".size coretrace_signal_shim, . - coretrace_signal_shim\n"
         ".popsection");
 
-static bool needs_shim(int signo, sighandler_t handler) {
-    bool is_own = (uintptr_t)handler == (uintptr_t)coretrace_signal_shim || (uintptr_t)handler == (uintptr_t)coretrace_process->owner->on_fatal_signal;
-    return signo > 0 && signo < NSIG && handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && handler != SIG_HOLD && !is_own;
+static uint64_t number_of(sighandler_t shim) { return ((uintptr_t)shim - (uintptr_t)coretrace_signal_shim) / SHIM_SIZE; }
+
+static bool needs_shim(sighandler_t handler) {
+    bool is_own = number_of(handler) < SHIMS || (uintptr_t)handler == (uintptr_t)coretrace_process->owner->on_fatal_signal;
+    return handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && handler != SIG_HOLD && !is_own;
 }
 
 /* Returns what to install in its place. */
-static sighandler_t behind_shim(int signo, sighandler_t handler, sighandler_t *previous) {
-    *previous = signo > 0 && signo < NSIG ? (sighandler_t)(uintptr_t)coretrace_program_handlers[signo] : SIG_DFL;
-    if (!needs_shim(signo, handler)) return handler;
-    __atomic_store_n(&coretrace_program_handlers[signo], (coretrace_handler *)(uintptr_t)handler, __ATOMIC_RELEASE);
-    return (sighandler_t)(uintptr_t)coretrace_signal_shim;
+static sighandler_t behind_shim(sighandler_t handler) {
+    for (uint64_t number = 0; number < SHIMS && needs_shim(handler); number++) {
+        coretrace_handler *wanted = (coretrace_handler *)(uintptr_t)handler, *found = NULL;
+        if (__atomic_compare_exchange_n(&coretrace_program_handlers[number], &found, wanted, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) || found == wanted) {
+            return (sighandler_t)((uintptr_t)coretrace_signal_shim + number * SHIM_SIZE);
+        }
+    }
+    return handler;
 }
 
-static sighandler_t without_shim(sighandler_t old, sighandler_t previous) { return (uintptr_t)old == (uintptr_t)coretrace_signal_shim ? previous : old; }
+static sighandler_t without_shim(sighandler_t old) { return number_of(old) < SHIMS ? (sighandler_t)(uintptr_t)coretrace_program_handlers[number_of(old)] : old; }
 
 /* Whether no handler can have interrupted a run of original instructions without the shim's knowledge. */
 bool coretrace_sees_every_handler(void) {
     for (int signo = 1; signo < NSIG; signo++) {
         struct { sighandler_t handler; uint64_t flags, restorer, mask; } action = {0};
-        if (SYSTEM_CALL(SYS_rt_sigaction, signo, NULL, &action, sizeof action.mask) != 0 || needs_shim(signo, action.handler)) return false;
+        if (SYSTEM_CALL(SYS_rt_sigaction, signo, NULL, &action, sizeof action.mask) != 0 || needs_shim(action.handler)) return false;
     }
     return true;
 }
@@ -96,31 +140,24 @@ bool coretrace_sees_every_handler(void) {
 void coretrace_fault_in_true_place(ucontext_t *context) {
     struct coretrace_place place;
     if (!coretrace_find_place((uint64_t)context->uc_mcontext.gregs[REG_RIP], &place) || place.lowered) return;
-    const struct coretrace_plan_site *site = coretrace_site_at(place.module, place.address);
-    if (!site || !coretrace_protect_code(place.module, true)) return;
-    memcpy((void *)(place.module->bias + site->address), site->original, site->jump_address == site->address ? 5 : 2);
-    coretrace_protect_code(place.module, false);
-    context->uc_mcontext.gregs[REG_RIP] = (greg_t)place.address;
+    if (unpatch(place.module, place.address)) context->uc_mcontext.gregs[REG_RIP] = (greg_t)place.address;
 }
 #else
-static sighandler_t behind_shim(int signo, sighandler_t handler, sighandler_t *previous) { return (void)signo, *previous = handler; }
+static sighandler_t behind_shim(sighandler_t handler) { return handler; }
 
-static sighandler_t without_shim(sighandler_t old, sighandler_t previous) { return (void)previous, old; }
+static sighandler_t without_shim(sighandler_t old) { return old; }
 
 void coretrace_fault_in_true_place(ucontext_t *context) { (void)context; }
 #endif
 
 int coretrace_shimmed_sigaction(int signo, const struct sigaction *action, struct sigaction *old) {
     struct sigaction shimmed = action ? *action : (struct sigaction){.sa_handler = SIG_DFL};
-    sighandler_t previous = SIG_DFL;
-    shimmed.sa_handler = behind_shim(signo, shimmed.sa_handler, &previous);
+    shimmed.sa_handler = behind_shim(shimmed.sa_handler);
     int result = __wrap_sigaction(signo, action ? &shimmed : NULL, old);
-    if (result == 0 && old) old->sa_handler = without_shim(old->sa_handler, previous);
+    if (result == 0 && old) old->sa_handler = without_shim(old->sa_handler);
     return result;
 }
 
 sighandler_t coretrace_shimmed_signal(int signo, sighandler_t handler, sighandler_t (*install)(int, sighandler_t)) {
-    sighandler_t previous = SIG_DFL;
-    sighandler_t old = install(signo, behind_shim(signo, handler, &previous));
-    return without_shim(old, previous);
+    return without_shim(install(signo, behind_shim(handler)));
 }

@@ -5,7 +5,7 @@
 
 #define WRAPPERS(each)                                                                                                    \
     each(longjmp) each(_longjmp) each(siglongjmp) each(__longjmp_chk) each(swapcontext) each(sigaltstack) each(_exit) each(_Exit) \
-    each(quick_exit) each(execl) each(execle) each(execlp)
+    each(quick_exit)
 
 /* Only their addresses are needed here. */
 #define DECLARE(name) void __wrap_##name(void); static void (*real_##name)(void);
@@ -21,6 +21,11 @@ WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigacti
 WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, __wrap_signal); }
 
 WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, __wrap___sysv_signal); }
+
+#define OLDER_SETTERS(each) each(sysv_signal) each(bsd_signal) each(ssignal) each(sigset)
+#define WATCH_SETTER(name) WATCH(sighandler_t, name, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, REAL(name)); }
+#define LIST_SETTER(name) IMPORT(name, CORETRACE_LIBC_ONLY),
+OLDER_SETTERS(WATCH_SETTER)
 
 WATCH(pid_t, _Fork, (void)) { return coretrace_process->owner->fork_with(REAL(_Fork)); }
 
@@ -48,7 +53,7 @@ WATCH(int, clone, (int (*start)(void *), void *stack, int flags, void *argument,
 }
 
 static const struct coretrace_import wrapper_imports[] = {
-    WRAPPERS(LIST) IMPORT(sigaction, CORETRACE_LIBC_ONLY),
+    WRAPPERS(LIST) OLDER_SETTERS(LIST_SETTER) IMPORT(sigaction, CORETRACE_LIBC_ONLY),
     IMPORT(signal, CORETRACE_LIBC_ONLY),
     IMPORT(__sysv_signal, CORETRACE_LIBC_ONLY),
     IMPORT(_Fork, CORETRACE_LIBC_ONLY),
