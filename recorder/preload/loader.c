@@ -68,28 +68,31 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
     coretrace_redirect_imports(module, info, !has_started);
 }
 
-static struct coretrace_loaded *slot_of(const struct dl_phdr_info *info) {
+static int list_if_new(struct dl_phdr_info *info, size_t size, void *unused) {
+    (void)size, (void)unused;
     struct coretrace_loaded *vacant = coretrace_loaded_count < CORETRACE_MAX_MODULES ? &coretrace_loaded[coretrace_loaded_count] : NULL;
     FOR_EACH_LOADED(module) {
-        if (module->headers == info->dlpi_phdr) return module;
+        if (module->headers == info->dlpi_phdr) return 0;
         if (!module->headers) vacant = module;
     }
-    if (!vacant) return NULL;
-    *vacant = (struct coretrace_loaded){.headers = info->dlpi_phdr, .header_count = info->dlpi_phnum, .bias = info->dlpi_addr, .start = UINT64_MAX};
+    if (!vacant) return 0;
+    *vacant = (struct coretrace_loaded){.path = info->dlpi_name, .headers = info->dlpi_phdr, .header_count = info->dlpi_phnum, .bias = info->dlpi_addr, .start = UINT64_MAX};
     for (const Elf64_Phdr *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
         if (segment->p_type != PT_LOAD) continue;
         vacant->start = coretrace_least(vacant->start, info->dlpi_addr + segment->p_vaddr);
         vacant->end = info->dlpi_addr + segment->p_vaddr + segment->p_memsz;
     }
     if (vacant == coretrace_loaded + coretrace_loaded_count) __atomic_fetch_add(&coretrace_loaded_count, 1, __ATOMIC_RELEASE);
-    return vacant;
+    return 0;
 }
 
-static int prepare_if_new(struct dl_phdr_info *info, size_t size, void *unused) {
-    (void)size, (void)unused;
-    struct coretrace_loaded *module = slot_of(info);
-    if (module && !module->is_prepared) prepare(module, info);
-    return 0;
+/* Not within dl_iterate_phdr, whose lock a child that another thread forks meanwhile would inherit. */
+static void prepare_new_modules(void) {
+    dl_iterate_phdr(list_if_new, NULL);
+    FOR_EACH_LOADED(module) {
+        struct dl_phdr_info info = {.dlpi_addr = module->bias, .dlpi_name = module->path, .dlpi_phdr = module->headers, .dlpi_phnum = module->header_count};
+        if (module->headers && !module->is_prepared) prepare(module, &info);
+    }
 }
 
 #ifdef __x86_64__
@@ -125,7 +128,7 @@ __attribute__((used)) static void initialize(int count, char **arguments, char *
         each->map = NULL;
     }
     int saved = errno;
-    dl_iterate_phdr(prepare_if_new, NULL);
+    prepare_new_modules();
     errno = saved;
     if (own.own_entry) ((void (*)(int, char **, char **))(own.map->l_addr + own.own_entry->d_un.d_ptr))(count, arguments, environment);
 }
@@ -227,7 +230,7 @@ static bool watch_loader(void) { return false; }
 /* `patterns` say which modules to patch. */
 void coretrace_prepare_modules(const char *patterns) {
     if (strlen(patterns) < sizeof wanted) stpcpy(wanted, patterns);
-    dl_iterate_phdr(prepare_if_new, NULL);
+    prepare_new_modules();
     has_started = true;
     coretrace_process->patching.misses_later_modules = !watch_loader();
 }
