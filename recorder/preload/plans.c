@@ -73,12 +73,20 @@ static int wait_for_planner(void *context) {
     return planner > 0 && SYSTEM_CALL(SYS_wait4, planner, NULL, __WALL, NULL) < 0;
 }
 
+/* After unshare(CLONE_NEWPID) the first child is the namespace's init, and no other can start once that has exited. */
+static bool has_own_pid_namespace_for_children(void) {
+    struct stat own, childrens;
+    if (SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid", &own, 0) != 0) return true;
+    return SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid_for_children", &childrens, 0) == 0 && own.st_ino == childrens.st_ino;
+}
+
 /* A child that runs a program sends SIGCHLD, and shows in the program's own waits. So a go-between, which does neither,
    starts the planner. Under a sandbox, nothing is started. */
 static void run_planner(long module_file, char *plan_path) {
     static struct errand errand; /* Modules are prepared one at a time, under the loader's lock. */
     const struct coretrace_sandbox *sandbox = coretrace_sandbox;
     if (coretrace_may_have_unseen_filter || (sandbox && (sandbox->used || sandbox->bans_on_all_calls || sandbox->has_unseen_filter))) return;
+    if (!has_own_pid_namespace_for_children()) return;
     char planner[PATH_ROOM];
     in_folder(planner, "/planner");
     errand.module_file = module_file;
