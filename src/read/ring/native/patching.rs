@@ -9,7 +9,10 @@ const MODULE_REASONS: [(Verdict, &str); 9] = [
     (Verdict::HasOwnRecorder, "`coretrace cc` built it, and its own recorder is used"),
     (Verdict::Go, "Go runs on stacks of its own"),
     (Verdict::Sanitizer, "it is built with a sanitizer"),
-    (Verdict::FragileCode, "it rewrites or checks its own code, or depends on its exact addresses"),
+    (
+        Verdict::FragileCode,
+        "it rewrites or checks its own code, depends on its exact addresses, or may cancel threads asynchronously",
+    ),
     (Verdict::OtherCpu, "only x86-64 code is patched"),
     (Verdict::NoPlan, "no plan was cached, and none could be made as this user, in this sandbox or from this file"),
     (Verdict::Forbidden, "the system forbids writable code, or has a shadow stack"),
