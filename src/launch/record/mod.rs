@@ -3,18 +3,18 @@
 
 mod cache;
 mod exceptions;
+mod inherited;
 mod plan;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::unistd::{AccessFlags, access};
 
 pub use cache::add_plan;
+pub use inherited::become_command;
 
 pub struct Recording<'a> {
     /// As `CORETRACE_BUDGET` has it.
@@ -76,36 +76,4 @@ fn find_program(name: &OsStr) -> Option<PathBuf> {
 
 fn may_write_code() -> bool {
     memmap2::MmapMut::map_anon(1).and_then(memmap2::MmapMut::make_exec).is_ok()
-}
-
-static PIPE_SIGNAL_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
-
-/// Rust's runtime ignores SIGPIPE before `main`, so only a constructor can see what this process inherited.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static NOTE_PIPE_SIGNAL: extern "C" fn() = {
-    extern "C" fn note() {
-        // SAFETY: all zeros are a valid `sigaction`, and a null new action changes nothing.
-        let action = unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action);
-            action
-        };
-        PIPE_SIGNAL_WAS_IGNORED.store(action.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
-    }
-    note
-};
-
-/// Replaces this process, which then has the signal dispositions that it was started with. systemd ignores SIGPIPE.
-pub fn become_command(mut command: Command) -> std::io::Error {
-    if PIPE_SIGNAL_WAS_IGNORED.load(Ordering::Relaxed) {
-        let ignore = || {
-            // SAFETY: no handler is installed.
-            unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-            Ok(())
-        };
-        // SAFETY: `signal` is async-signal-safe.
-        unsafe { command.pre_exec(ignore) };
-    }
-    command.exec()
 }
