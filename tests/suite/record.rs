@@ -250,3 +250,31 @@ fn attach_and_ring_files_work_as_for_a_rebuilt_program() {
     assert!(names(&live).contains(&"main".into()));
     assert_eq!(names(&sandbox.report("extract rings/*")), names(&live));
 }
+
+#[test]
+fn closed_descriptors_stay_closed() {
+    let script =
+        "coretrace record -- sh -c 'ls /proc/$$/fd >listed' <&- 2>&-; ! grep -x '[02]' listed; grep -x 1 listed";
+    assert_eq!(Sandbox::new().run(script), "1\n");
+}
+
+#[test]
+fn the_planner_leaves_a_new_pid_namespace_to_the_program() {
+    let script = "cp /bin/sh new; echo >>new; XDG_CACHE_HOME=$PWD coretrace record -- unshare -Urp ./new -c '/bin/echo forked; :'";
+    assert_eq!(Sandbox::new().run(script), "forked\n");
+}
+
+#[test]
+fn children_that_cannot_reach_the_library_start_without_it() {
+    let sandbox = plain("gcc", "record/out_of_reach.c");
+    for way in ["execv", "execl", "execlp", "system", "popen"] {
+        let script = format!("XDG_CACHE_HOME=$PWD/cache coretrace record -- ./program {way} 2>&1; rm -r gone");
+        assert_eq!(sandbox.run(&script), "started\n", "{way}");
+    }
+}
+
+#[test]
+fn a_function_that_only_a_conditional_jump_reaches_is_recorded() {
+    let found = crash(&plain("clang", "-Os record/conditional_tail_call.c"), "");
+    assert_eq!(tree_of(found, &["serve", "prepare"]), "serve(prepare)");
+}

@@ -1,7 +1,10 @@
 //! Puts pieces together into functions. A compiler moves a function's unlikely code to a `.cold` part, which has
 //! unwind information of its own and, in a stripped module, no name to tell it by.
 
-use super::survey::Survey;
+use goblin::elf::Elf;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::survey::{Crossing, Survey};
 use super::unwind_info::Piece;
 
 pub struct Function<'a> {
@@ -10,7 +13,15 @@ pub struct Function<'a> {
     pub is_decodable: bool,
 }
 
-pub fn functions<'a>(pieces: &'a [Piece], survey: &Survey) -> Vec<Function<'a>> {
+/// Where the symbol table, if there is one, says that a whole function starts.
+fn listed_entries(elf: &Elf) -> FxHashSet<u64> {
+    let is_part = |name: &str| [".cold", ".__part.", ".eh"].iter().any(|suffix| name.contains(suffix));
+    let is_whole =
+        |symbol: &goblin::elf::Sym| symbol.is_function() && !elf.strtab.get_at(symbol.st_name).is_none_or(is_part);
+    elf.syms.iter().filter(is_whole).map(|symbol| symbol.st_value).collect()
+}
+
+pub fn functions<'a>(elf: &Elf, pieces: &'a [Piece], survey: &Survey) -> Vec<Function<'a>> {
     let piece_at = |address: u64| {
         let index = pieces.partition_point(|piece| piece.range.start <= address).checked_sub(1)?;
         pieces[index].range.contains(&address).then_some(index)
@@ -18,6 +29,12 @@ pub fn functions<'a>(pieces: &'a [Piece], survey: &Survey) -> Vec<Function<'a>> 
     let crossings: Vec<_> =
         survey.crossings.iter().filter_map(|crossing| Some((crossing, piece_at(crossing.target)?))).collect();
     let mut is_part: Vec<bool> = pieces.iter().map(|piece| !piece.is_frameless_at(piece.range.start)).collect();
+    // clang reaches whole functions by conditional jumps too. A part has one parent, and no function's name.
+    let (mut entries, mut first_jumpers) = (listed_entries(elf), FxHashMap::default());
+    let has_second_jumper =
+        |crossing: &&Crossing| *first_jumpers.entry(crossing.target).or_insert(crossing.from) != crossing.from;
+    entries.extend(survey.crossings.iter().filter(has_second_jumper).map(|crossing| crossing.target));
+    let is_entry = |address: u64| survey.is_named(address) || entries.contains(&address);
     // The part of a function that has no frame starts as a function does. But nothing calls it, and it is reached
     // by a conditional jump, or jumps back into the middle of its function.
     for &(crossing, to) in &crossings {
@@ -25,7 +42,7 @@ pub fn functions<'a>(pieces: &'a [Piece], survey: &Survey) -> Vec<Function<'a>> 
         let suspect =
             if is_to_start { (!crossing.is_plain_jump).then_some(to) } else { (!is_part[to]).then_some(crossing.from) };
         suspect
-            .filter(|&index| !survey.is_named(pieces[index].range.start) && (is_to_start || index < to))
+            .filter(|&index| !is_entry(pieces[index].range.start) && (is_to_start || index < to))
             .into_iter()
             .for_each(|index| is_part[index] = true);
     }
