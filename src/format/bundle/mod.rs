@@ -32,7 +32,12 @@ pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut
     let switches = capture.recordings.iter().map(|recording| Stores::store(&recording.switches)).collect();
     let additions =
         v2::Additions { ending: Stores::store(&capture.ending), inspection: Stores::store(&inspection), switches };
-    let stored = (v1::Capture::store(capture), v1::Names::store(names), additions);
+    let mut first_version = v1::Capture::store(capture);
+    if disclosure < Disclosure::Everything && capture.fault_address_is_data() {
+        let faults = first_version.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
+        faults.chain([&mut first_version.signal]).flatten().for_each(|signal| signal.address = None);
+    }
+    let stored = (first_version, v1::Names::store(names), additions);
     encoder.write_all(&rmp_serde::to_vec_named(&stored).map_err(io::Error::other)?)?;
     encoder.finish().map(drop)
 }

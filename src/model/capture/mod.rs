@@ -12,7 +12,7 @@ pub use recording::{
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};
-use crate::model::inspection::{Disclosure, Inspection};
+use crate::model::inspection::{Disclosure, FaultingInstruction, Inspection};
 
 #[derive(Debug, Default)]
 pub struct Capture {
@@ -34,8 +34,17 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// Whether the signal's address spells out bytes of the process's memory.
+    pub fn fault_address_is_data(&self) -> bool {
+        self.inspection.instruction.as_ref().is_some_and(FaultingInstruction::address_is_data)
+    }
+
     /// Drops every value and message that came from the process, those of its marks too.
     pub fn forget_values(&mut self) {
+        if self.fault_address_is_data() {
+            let faults = self.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
+            faults.chain([&mut self.signal]).flatten().for_each(|signal| signal.address = None);
+        }
         self.inspection.limit_to(Disclosure::Nothing);
         for history in self.recordings.iter_mut().flat_map(|recording| &mut recording.histories) {
             history.marks.in_events.iter_mut().chain(&mut history.marks.older).for_each(|mark| mark.values.clear());

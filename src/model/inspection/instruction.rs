@@ -44,6 +44,8 @@ pub struct Operand {
     /// `None` where values are withheld.
     pub value: Option<u64>,
     pub look: Look,
+    /// For an index: the good pointer that it was added to.
+    pub base: Option<u64>,
     /// Where the value was kept on its way to the instruction, the latest place first.
     pub holders: Vec<Holder>,
     /// An address in the function that returned the value, if that is where it came from.
@@ -98,9 +100,15 @@ impl FaultingInstruction {
         holders.chain(stores).chain(*returned_by).chain([self.pc]).collect()
     }
 
-    /// An impossible address goes too. The kernel does not report it, and it is usually data that overwrote a pointer.
+    /// Whether the address is itself data that overwrote a pointer, as an impossible one usually is.
+    pub fn address_is_data(&self) -> bool {
+        self.obstacle == Obstacle::Impossible || self.operand.as_ref().is_some_and(|operand| operand.look == Look::Text)
+    }
+
     pub(super) fn forget_values(&mut self) {
-        self.operand.iter_mut().for_each(|operand| operand.value = None);
-        self.address.take_if(|_| self.obstacle == Obstacle::Impossible);
+        self.operand.iter_mut().for_each(|operand| (operand.value, operand.base) = (None, None));
+        if self.address_is_data() {
+            self.address = None;
+        }
     }
 }
