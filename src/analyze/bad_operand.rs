@@ -3,6 +3,7 @@
 use super::case::{Case, clue};
 use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::inspection::history::Usage;
 use crate::model::inspection::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation};
 use crate::model::timeline::{Lane, Place};
 
@@ -61,7 +62,12 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
         evidence.dedup_by_key(|clue| clue.function());
     }
     evidence.insert(0, crash);
-    let (kind, title) = heading(instruction, holders.iter().map(|&(holder, _)| holder));
+    // Where the memory was taken away, the index may have been right for it.
+    let is_taken = case.inspection.backstory.freed_memory.as_ref().is_some_and(|memory| memory.usage == Usage::Access);
+    let (kind, title) = match is_taken {
+        true => (FindingKind::BadPointer, "bad address".into()),
+        false => heading(instruction, holders.iter().map(|&(holder, _)| holder)),
+    };
     Finding { kind, certainty: Certainty::Certain, title, message, evidence }
 }
 
@@ -86,7 +92,10 @@ fn called_name(place: &Place) -> String {
     const CPU_VARIANTS: [&str; 5] = ["_sse", "_ssse", "_avx", "_evex", "_erms"];
     let name = short_name(&place.function);
     let variant = CPU_VARIANTS.iter().filter_map(|suffix| name.find(suffix)).min().filter(|_| name.starts_with("__"));
-    variant.and_then(|end| name.get(2..end)).unwrap_or(name.trim_start_matches("__wrap_")).into()
+    variant
+        .and_then(|end| name.get(2..end))
+        .unwrap_or(name.trim_start_matches("__wrap_").trim_start_matches("coretrace_watch_"))
+        .into()
 }
 
 fn actor(case: &Case, instruction: &FaultingInstruction, own_function: &str) -> String {
@@ -172,6 +181,7 @@ fn state(instruction: &FaultingInstruction, operand: &Operand, name: Option<Stri
             "The return address on the stack was overwritten".into()
         }
         (Look::Ordinary, Some(value)) if name.is_some() => format!("{subject} is {value:#x}"),
+        (Look::Index, _) if name.is_none() => "An index or an offset led there from a good pointer".into(),
         (Look::Index, _) => format!("{subject} led there from a good pointer"),
         (Look::Ordinary, _) => format!("{noun} is {}", name?),
     })

@@ -20,6 +20,9 @@ FN long id_of(struct account *account) { return account->id + sink; }
 FN long zip_of(struct account *account) { return account->home->zip + sink; }
 FN void move(struct address *place) { place->city = "Oslo"; }
 FN int limit_of(struct account *account, long kind) { return account->limits[kind] + sink; }
+FN int element(const int *numbers, long position) { return numbers[position] + sink; }
+long total_bytes = 1L << 32;
+FN int narrowed(int amount) { return amount / (int)total_bytes + sink; }
 FN long head_id(void) { return bank.head->id + sink; }
 FN int audit(struct account *account) { return account->audit(7) + sink; }
 FN int audit_last(struct account *account) { return account->audit(7); }
@@ -54,6 +57,9 @@ int main(int count, char **words) {
     CASE("field") sink = zip_of(account);
     CASE("write") move(account->home);
     CASE("index") sink = limit_of(account, far);
+    CASE("element") sink = element(account->limits, far);
+    CASE("narrowed") sink = narrowed(10);
+    CASE("short_text") { memcpy(&account->home, "secret", 6); sink = zip_of(account); }
     CASE("global") sink = head_id();
     CASE("call") sink = audit(account);
     CASE("tail_call") sink = audit_last(account);

@@ -10,6 +10,8 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("field", "null_pointer", &["zip_of read account->home->zip at 0x0", "`account->home` is null"]),
     ("write", "null_pointer", &["move wrote to place->city at 0x8", "`place` is null", "`account->home` in main"]),
     ("index", "bad_pointer", &["limit_of read account->limits[kind]", "index `kind` is 8589934592"]),
+    ("element", "bad_pointer", &["element read numbers[", "index `position` is 8589934592"]),
+    ("narrowed", "bad_division", &["the global `(int32_t)total_bytes`"]),
     ("global", "null_pointer", &["head_id read bank.head->id", "the global `bank.head`, is null"]),
     ("call", "null_pointer", &["audit jumped to 0x0", "`account->audit` is null"]),
     ("tail_call", "null_pointer", &["audit_last jumped to 0x0", "`account->audit` is null"]),
@@ -106,6 +108,15 @@ fn a_pointer_s_bytes_stay_out_of_bundles_and_of_no_values() {
             "{input}"
         );
     }
+}
+
+#[test]
+fn a_fault_address_that_is_text_is_withheld_too() {
+    let sandbox = Sandbox::with_program("gcc", "programs/bad_operands.c");
+    sandbox.crash("./program short_text");
+    let shows =
+        |input: &str| sandbox.run(&format!("coretrace extract {input} --json -o saved.ctb")).contains("746572636573");
+    assert_eq!(["core", "saved.ctb", "core --no-values"].map(shows), [true, false, false]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::format::ring::history::{
     ALLOCATED, DELETED, GLIBC_ALLOCATOR, HEAP_EVENTS, HeapEvent, REALLOCATED, ThreadHistory, address_in,
 };
 use crate::model::inspection::history::{Block, FreedMemory, Release, Releaser, Usage};
-use crate::model::inspection::{Holder, Look};
+use crate::model::inspection::{AbortMessage, Holder, LastWords, Look};
 use crate::read::target::PAGE;
 
 /// How many of the blocks that occupied an address are reported.
@@ -269,12 +269,17 @@ impl<'a> Heap<'a> {
         releases.iter().copied().find(is_on_stack).or(releases.first().copied().filter(has_no_frame))
     }
 
-    fn double_free(&self, release: HeapEvent) -> Option<FreedMemory> {
+    fn double_free(&self, release: HeapEvent, last_words: Option<&LastWords>) -> Option<FreedMemory> {
         let mut lives = self.lives(release.address());
         let last = lives.pop()?;
         let is_second = last.allocated.is_none() && last.released?.entry.site.callers == release.site.callers;
         let is_same_block = lives.last()?.address == release.address();
-        self.still_free(Usage::Release, release.address(), &lives).filter(|_| is_second && is_same_block)
+        // A second `fclose` writes over the bookkeeping in the block, but glibc has already found it among the free ones.
+        let is_in_cache = matches!(last_words, Some(LastWords::Abort(AbortMessage { text: Some(text), .. })) if text.contains("double free detected"));
+        let confirmed =
+            || FreedMemory { is_confirmed: true, ..self.described(Usage::Release, release.address(), &lives) };
+        let freed = is_in_cache.then(confirmed).or_else(|| self.still_free(Usage::Release, release.address(), &lives));
+        freed.filter(|_| is_second && is_same_block)
     }
 
     /// Whether nothing between the load and the fault can have been the block's release.
@@ -333,21 +338,27 @@ impl<'a> Heap<'a> {
             .or_else(|| only_match(self.recent_releases()).filter(|memory| memory.blocks[0].released.is_some()))
     }
 
-    pub fn freed_memory(&self, crash: &Crash) -> Option<FreedMemory> {
+    pub fn freed_memory(&self, crash: &Crash, last_words: Option<&LastWords>) -> Option<FreedMemory> {
         if let Some(release) = self.unfinished_release(crash) {
-            return self.double_free(release);
+            return self.double_free(release, last_words);
         }
         // The allocator reads freed blocks by right.
         if code::is_inside_allocator(self.record.scene, crash) {
             return None;
         }
+        let operand = crash.instruction.and_then(|each| each.operand.as_ref());
         let accessed = crash.address.and_then(|address| {
-            self.still_free(Usage::Access, address, &self.lives(address)).filter(|_| !self.is_overrun(address))
+            let lives = self.lives(address);
+            let block = lives.last()?.address..=address;
+            // A wild index into another object may land on any freed block by chance.
+            let is_by_chance = operand.and_then(|operand| operand.base).is_some_and(|base| !block.contains(&base));
+            self.still_free(Usage::Access, address, &lives).filter(|_| !is_by_chance && !self.is_overrun(address))
         });
-        let holders = crash.instruction.and_then(|each| each.operand.as_ref()).map_or(&[][..], |each| &each.holders);
+        let holders = operand.map_or(&[][..], |each| &each.holders);
         let loaded =
             || holders.iter().filter(|holder| !holder.is_global).find_map(|each| self.loaded_from(crash, each));
         let is_traced = crash.instruction.is_some_and(|instruction| instruction.loaded_from().is_some());
-        accessed.or_else(loaded).or_else(|| (crash.is_fault && !is_traced).then(|| self.holding_the_pointer(crash))?)
+        let is_stray = crash.is_fault && !is_traced && operand.is_none_or(|operand| operand.look != Look::Zero);
+        accessed.or_else(loaded).or_else(|| is_stray.then(|| self.holding_the_pointer(crash))?)
     }
 }

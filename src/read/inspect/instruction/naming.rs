@@ -37,6 +37,17 @@ impl Named {
         }
     }
 
+    /// Where only the low `size` bytes of an integer were used, what holds for them may not hold for the whole.
+    pub fn cut_to(self, size: usize) -> Self {
+        let is_wider = |of_type: &Type| {
+            matches!(of_type.kind(), TypeKind::Integer { .. }) && of_type.size().is_some_and(|own| own > size as u64)
+        };
+        match self.of_type.as_ref().is_some_and(is_wider) {
+            true => Self { expression: format!("(int{}_t){}", 8 * size, self.expression), ..self },
+            false => self,
+        }
+    }
+
     pub fn is_pointer(&self) -> bool {
         self.of_type.as_ref().is_some_and(|of_type| *of_type.kind() == TypeKind::Pointer)
     }

@@ -19,7 +19,9 @@ impl Tracer<'_> {
         };
         let leads_somewhere = |trail: &Trail| trail.value.is_some_and(is_mapped);
         let (pointer, index) = match (trail_of(used.base()), trail_of(used.index())) {
-            (None, Some(index)) if is_mapped(used.displacement()) => return self.index_operand(index),
+            (None, Some(index)) if is_mapped(used.displacement()) => {
+                return self.index_operand(index, used.displacement());
+            }
             // Unscaled, the two registers are interchangeable, so either may be the pointer.
             (Some(base), Some(index)) if used.scale() == 1 => {
                 let rank = |trail: &Trail| {
@@ -35,12 +37,12 @@ impl Tracer<'_> {
         };
         let is_astray = matches!(obstacle, Obstacle::Unmapped | Obstacle::Impossible);
         match index {
-            Some(index) if is_astray && leads_somewhere(&pointer) => self.index_operand(index),
+            Some(index) if is_astray && leads_somewhere(&pointer) => self.index_operand(index, pointer.value?),
             _ => self.pointer_operand(pointer, obstacle),
         }
     }
 
-    pub(super) fn pointer_operand(&self, trail: Trail, obstacle: &Obstacle) -> Option<Operand> {
+    pub(super) fn pointer_operand(&self, mut trail: Trail, obstacle: &Obstacle) -> Option<Operand> {
         let value = trail.value?;
         // A pointer to a member of a null object is small, but the variable to name is the one that is null.
         let sums =
@@ -51,12 +53,16 @@ impl Tracer<'_> {
         let added = sums.iter().find(is_telling).filter(|_| is_astray).or(sums.first()).copied().unwrap_or(0);
         let pointer = value.wrapping_sub(added);
         let is_bad = is_astray && self.scene.process.region_at(pointer).is_none();
+        if is_astray && !is_bad && added != 0 {
+            let unnamed = || Trail { value: Some(added), ..Trail::default() };
+            return self.index_operand(trail.index.take().map_or_else(unnamed, |index| *index), pointer);
+        }
         self.operand(trail, added, if is_bad { look_of(pointer) } else { Look::Ordinary }, is_bad)
     }
 
-    fn index_operand(&self, trail: Trail) -> Option<Operand> {
+    fn index_operand(&self, trail: Trail, base: u64) -> Option<Operand> {
         let added = trail.stops.iter().find(|stop| stop.named.is_some()).map_or(0, |stop| stop.added);
-        self.operand(trail, added, Look::Index, false)
+        Some(Operand { base: Some(base), ..self.operand(trail, added, Look::Index, false)? })
     }
 
     pub(super) fn divisor_operand(&self, trail: Trail) -> Option<Operand> {
@@ -88,6 +94,7 @@ impl Tracer<'_> {
         Some(Operand {
             value: Some(value),
             look,
+            base: None,
             returned_by: trail.returned_by.filter(|&(_, since)| since == added).map(|(function, _)| function),
             stores: global.and_then(|holder| self.stores_behind(holder, value)).unwrap_or_default(),
             holders,

@@ -50,6 +50,8 @@ pub struct Trail {
     pub value: Option<u64>,
     /// The function that returned the value, and what has been added to it since.
     pub returned_by: Option<(u64, u64)>,
+    /// The trail of an index that was added to the value on its way.
+    pub index: Option<Box<Trail>>,
 }
 
 pub struct Tracer<'a> {
@@ -78,9 +80,9 @@ impl Trail {
     }
 
     /// The trail of the same value, with the places that come before these.
-    fn continued(mut self, earlier: Self) -> Self {
-        self.stops.extend(earlier.stops);
-        Self { stops: self.stops, value: self.value.or(earlier.value), returned_by: earlier.returned_by }
+    fn continued(mut self, mut earlier: Self) -> Self {
+        self.stops.append(&mut earlier.stops);
+        Self { stops: self.stops, value: self.value.or(earlier.value), ..earlier }
     }
 
     pub fn is_of_pointer(&self) -> bool {
@@ -115,7 +117,7 @@ impl Tracer<'_> {
     fn register(&self, point: &Point, register: Register, known: Option<u64>, steps: u32) -> Trail {
         let (value, code_address) = (value_of(&point.registers, register).or(known), point.instruction().ip());
         let stop_at = |code_address| {
-            let named = self.scene.variable_in_register(code_address, register)?;
+            let named = self.scene.variable_in_register(code_address, register)?.cut_to(register.size());
             Some(Stop { named: Some(named), code_address, address: None, added: 0, is_in_caller: false })
         };
         let reach = point.code.setter_of(Slot::Register(register.full_register()), point.index).filter(|_| steps > 0);
@@ -125,7 +127,7 @@ impl Tracer<'_> {
             Setter::Caller => point.code.entry,
         });
         let stop = stop_at(code_address).or_else(|| stop_at(when_set?));
-        let here = Trail { stops: stop.into_iter().collect(), value, returned_by: None };
+        let here = Trail { stops: stop.into_iter().collect(), value, ..Trail::default() };
         let earlier = match reach {
             Some(Reach { setter: Setter::Instruction(index), changed }) => {
                 self.result_of(&point.back_to(index, changed), register, value, steps - 1)
@@ -182,11 +184,31 @@ impl Tracer<'_> {
     }
 
     /// Of a pointer and an offset that were added, the trail of the pointer.
-    fn sum(&self, point: &Point, terms: [Register; 2], sum: u64, steps: u32) -> Option<Trail> {
-        let pointer =
-            terms.into_iter().map(|term| self.register(point, term, None, steps / 2)).find(Trail::is_of_pointer)?;
+    fn sum(&self, point: &Point, [first, second]: [Register; 2], sum: u64, steps: u32) -> Option<Trail> {
+        let trails = [(first, second), (second, first)].into_iter();
+        let (pointer, other) = trails
+            .map(|(term, other)| (self.register(point, term, None, steps / 2), other))
+            .find(|(trail, _)| trail.is_of_pointer())?;
         let added = sum.wrapping_sub(pointer.value?);
-        Some(pointer.plus(added))
+        Some(Trail { index: Some(self.unscaled(point, other, added, steps / 2).into()), ..pointer.plus(added) })
+    }
+
+    /// The trail of the index behind an offset in bytes. Unoptimized code scales it by an instruction of its own.
+    fn unscaled(&self, point: &Point, register: Register, offset: u64, steps: u32) -> Trail {
+        let scaled = || {
+            let reach = point.code.setter_of(Slot::Register(register), point.index)?;
+            let Setter::Instruction(index) = reach.setter else { return None };
+            let (earlier, scaling) = (point.back_to(index, reach.changed), &point.code.instructions[index]);
+            let (source, scale) = match scaling.mnemonic() {
+                Mnemonic::Lea if scaling.memory_base() == Register::None && scaling.memory_displacement64() == 0 => {
+                    (scaling.memory_index(), i64::from(scaling.memory_index_scale()))
+                }
+                Mnemonic::Shl => (register, 1 << immediate(scaling, 1).filter(|&bits| bits < 32)?),
+                _ => return None,
+            };
+            Some(self.register(&earlier, source, Some((offset as i64 / scale) as u64), steps))
+        };
+        scaled().unwrap_or_else(|| self.register(point, register, Some(offset), steps))
     }
 
     fn argument(&self, point: &Point, register: Register, known: Option<u64>, steps: u32) -> Option<Trail> {
@@ -214,11 +236,11 @@ impl Tracer<'_> {
         let still_holds_it = known.is_none_or(|known| value == Some(low_bytes(known, size)));
         let is_true_address = still_holds_it || operand_address(&point.registers, instruction).is_some();
         let address = address.filter(|_| is_true_address && !is_in_frame);
-        let named = named.filter(|named| is_true_address || !named.is_global);
+        let named = named.filter(|named| is_true_address || !named.is_global).map(|named| named.cut_to(size));
         let here = Trail {
             stops: vec![Stop { named, code_address: instruction.ip(), address, added: 0, is_in_caller: false }],
             value,
-            returned_by: None,
+            ..Trail::default()
         };
         let spilled = (is_in_frame && still_holds_it && steps > 0).then(|| self.spilled(point, value, steps - 1));
         here.continued(spilled.flatten().unwrap_or_default())
