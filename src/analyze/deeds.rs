@@ -3,7 +3,7 @@
 use super::case::{Case, clue};
 use crate::model::findings::Clue;
 use crate::model::inspection::history::{Deed, Variable};
-use crate::model::timeline::{Lane, Place};
+use crate::model::timeline::{Call, Lane, Place};
 
 impl Case<'_> {
     /// The function that made the call, and its callers, whether they are the program's own or not.
@@ -15,7 +15,17 @@ impl Case<'_> {
         // The functions at the return address are usually the innermost open calls too.
         let is_listed = |call: &&Place| places.iter().any(|place| place.function == call.function);
         let listed = open.iter().take(places.len()).take_while(|call| is_listed(call)).count();
-        places.into_iter().chain(open.into_iter().skip(listed)).cloned().collect()
+        let outer = open.last().and_then(|outermost| self.callers_in_timeline(deed, outermost));
+        places.into_iter().chain(open.into_iter().skip(listed)).cloned().chain(outer.unwrap_or_default()).collect()
+    }
+
+    /// The recorder keeps only a few callers, which in unoptimized C++ may all be the library's.
+    fn callers_in_timeline(&self, deed: &Deed, outermost: &Place) -> Option<Vec<Place>> {
+        let (lane, time) = (self.lane_of(deed.tid)?, self.time_of(deed.ticks)?);
+        let begun = &lane.calls[..lane.calls.partition_point(|call| call.start <= time)];
+        let is_outermost =
+            |call: &Call| call.end >= time && self.timeline.function(call.function).name == outermost.function;
+        Some(self.places_of_call(lane, begun.iter().rposition(is_outermost)?).split_off(1))
     }
 
     pub(super) fn clue_of(&self, role: &str, deed: &Deed) -> Clue {

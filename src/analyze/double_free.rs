@@ -1,27 +1,48 @@
 //! The thread died releasing a heap block that had already been released.
 
 use super::case::Case;
-use super::freed_block::{UNCONFIRMED, tell};
-use crate::model::findings::{Certainty, Finding, FindingKind};
-use crate::model::inspection::history::Usage;
+use super::freed_block::{UNCONFIRMED, tell, tell_earlier};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::inspection::history::{Block, Usage};
 
 pub fn find(case: &Case) -> Vec<Finding> {
-    let finding = || {
-        let memory = case.inspection.backstory.freed_memory.as_ref().filter(|each| each.usage == Usage::Release)?;
-        let (story, again) = (tell(case, memory.blocks.first()?), case.final_clue("freed again", case.crashed_lane()?));
-        let doubt = if memory.is_confirmed { "" } else { UNCONFIRMED };
-        Some(Finding {
-            kind: FindingKind::DoubleFree,
-            certainty: if memory.is_confirmed { Certainty::Certain } else { Certainty::Suspect },
-            title: "double free".into(),
-            message: format!(
-                "{} made a double free of {}. {}{doubt}",
-                again.function_and_caller(),
-                story.block,
-                story.sentences
-            ),
-            evidence: [again].into_iter().chain(story.evidence).collect(),
-        })
+    finding(case).into_iter().collect()
+}
+
+fn finding(case: &Case) -> Option<Finding> {
+    let memory = case.inspection.backstory.freed_memory.as_ref().filter(|each| each.usage == Usage::Release)?;
+    let (latest, earlier) = memory.blocks.split_first()?;
+    let (story, again) = (tell(case, latest), case.final_clue("freed again", case.crashed_lane()?));
+    let (releasers, doubt) = ([&again, story.evidence.first()?], if memory.is_confirmed { "" } else { UNCONFIRMED });
+    let repeat = earlier.iter().find_map(|block| repeated_release(case, block, latest, releasers));
+    let actor = again.function_and_caller();
+    let mut evidence: Vec<Clue> = [again].into_iter().chain(story.evidence).collect();
+    let (deed, others) = match repeat {
+        // Once memory is reused, a stale pointer frees the new block, and its true owner is the one who dies.
+        Some(block) => {
+            let stale = tell(case, block);
+            let others = format!(
+                " One of the two may have had a stale pointer to {} that was there before. {}",
+                stale.block, stale.sentences
+            );
+            evidence
+                .extend(stale.evidence.into_iter().map(|clue| Clue { role: format!("earlier {}", clue.role), ..clue }));
+            ("met a double free as it released", others)
+        }
+        None => ("made a double free of", tell_earlier(case, earlier, &mut evidence)),
     };
-    finding().into_iter().collect()
+    Some(Finding {
+        kind: FindingKind::DoubleFree,
+        certainty: if memory.is_confirmed { Certainty::Certain } else { Certainty::Suspect },
+        title: "double free".into(),
+        message: format!("{actor} {deed} {}. {}{doubt}{others}", story.block, story.sentences),
+        evidence,
+    })
+}
+
+/// An earlier block in the same memory, if other code allocated it and one of the two releasers freed it too.
+fn repeated_release<'a>(case: &Case, block: &'a Block, latest: &Block, releasers: [&Clue; 2]) -> Option<&'a Block> {
+    let allocator = |block: &Block| block.allocated.as_ref().map(|deed| case.clue_of("", deed).function_and_caller());
+    let releaser = case.clue_of("", &block.released.as_ref()?.deed).function();
+    (allocator(block) != allocator(latest) && releasers.iter().any(|clue| clue.function() == releaser)).then_some(block)
 }

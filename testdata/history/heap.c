@@ -97,6 +97,9 @@ static FILE *volatile stream;
 FN static void close_log(void) { fclose(stream); WORK(); }
 FN static void closed_twice(void) { stream = fopen("/dev/null", "w"); close_log(); fclose(stream); WORK(); }
 
+FN static void discard_note(void) { free(text); WORK(); }
+FN static void twice_after_reuse(void) { item = stock_item(); sell_out(); note_address(); sell_out(); discard_note(); WORK(); }
+
 /* The rest are innocent of using freed memory. */
 
 FN static void handed_out_unseen(void) {
@@ -137,8 +140,24 @@ FN static void bad_first_free(void) { item = stock_item(); item = (struct item *
 
 FN static void stale_bystander(void) { others[0] = stock_item(); item = stock_item(); recall(0); sink = next_cents(item); }
 
+FN static int entry_at(const int *table, long index) { return table[index] + sink; }
+FN static void wild_index(void) {
+    load_atlas();
+    int *table = calloc(1, 1 << 20);
+    long index = (int *)(text + (1 << 20)) - table;
+    drop_atlas();
+    sink = entry_at(table, index);
+}
+
+FN static long wait_and_read(struct price *discount) { in_thread("closer", sell_out); return discount->cents + sink; }
+FN static void freed_after_the_load(void) { item = stock_item(); item->discount = NULL; sink = wait_and_read(item->discount); }
+
+FN static long drop_and_read(struct price *discount) { drop_last(); return discount->cents + sink; }
+FN static void null_after_a_free(void) { item = stock_item(); sink = drop_and_read((struct price *)nowhere); }
+
 MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleared_field), CASE(tail_call), CASE(moved),
      CASE(large), CASE(reused), CASE(reused_by_struct), CASE(twice), CASE(twice_in_a_row), CASE(twice_by_jump),
      CASE(twice_merged), CASE(closed_twice),
      CASE(handed_out_unseen), CASE(handed_out_by_libc), CASE(read_before_free), CASE(overrun_in_recycled_block),
-     CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander))
+     CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander),
+     CASE(twice_after_reuse), CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free))
