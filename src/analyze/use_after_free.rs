@@ -2,21 +2,39 @@
 
 use super::case::Case;
 use super::freed_block::{UNCONFIRMED, tell, tell_earlier};
+use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
-use crate::model::inspection::Operation;
 use crate::model::inspection::history::{FreedMemory, Usage};
+use crate::model::inspection::{Holder, Operation};
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let memory = case.inspection.backstory.freed_memory.as_ref().filter(|memory| memory.usage != Usage::Release);
+    let memory = memory.filter(|memory| was_freed_after_load(case, memory) != Some(true));
     memory.and_then(|memory| finding(case, memory)).into_iter().collect()
+}
+
+/// The variable or field that was loaded from the block.
+fn holder_in<'a>(case: &Case<'a>, memory: &FreedMemory) -> Option<&'a Holder> {
+    let operand = case.inspection.instruction.as_ref()?.operand.as_ref().filter(|_| memory.usage == Usage::Load)?;
+    operand.holders.iter().find(|holder| holder.address == Some(memory.address))
+}
+
+/// In `work(job->settings)` the load comes before `work` starts, and another thread may free the job while that runs.
+fn was_freed_after_load(case: &Case, memory: &FreedMemory) -> Option<bool> {
+    let loader = &case.places_at(holder_in(case, memory)?.code_address).last()?.function;
+    let frames = &case.crashed_lane()?.stack.as_ref()?.frames;
+    let callees = &frames[..frames.iter().position(|frame| case.timeline.place(frame).function == *loader)?];
+    let (called, _) =
+        callees.iter().rev().filter(|frame| !case.timeline.place(frame).is_inlined).find_map(|frame| frame.running)?;
+    Some(case.time_of(memory.blocks[0].released.as_ref()?.deed.ticks)? > called)
 }
 
 /// Such as ``port_of read `session->peer` from``, which the block follows.
 fn what_it_did(case: &Case, memory: &FreedMemory, used: &Clue) -> String {
-    let (instruction, function) = (case.inspection.instruction.as_ref(), used.function());
+    let (instruction, holder) = (case.inspection.instruction.as_ref(), holder_in(case, memory));
+    let reader = holder.and_then(|holder| case.places_at(holder.code_address).iter().find(|place| case.is_own(place)));
+    let function = reader.map_or_else(|| used.function(), |place| short_name(&place.function));
     let offset = memory.address.wrapping_sub(memory.blocks[0].address);
-    let holders = instruction.and_then(|each| each.operand.as_ref()).map_or(&[][..], |operand| &operand.holders);
-    let holder = holders.iter().find(|holder| holder.address == Some(memory.address));
     match (memory.usage, holder.and_then(|holder| holder.expression.as_ref())) {
         (Usage::Load, Some(expression)) => format!("{function} read `{expression}` from"),
         (Usage::Load, None) => format!("{function} read its bad operand from offset {offset} of"),

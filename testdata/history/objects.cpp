@@ -2,6 +2,7 @@
 #include "cases.h"
 #include <exception>
 #include <future>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -57,4 +58,13 @@ FN static void never_thrown() { give_up(); std::rethrow_exception(pending); }
 
 FN static void thrown_here() { retry(); sink = parse_width(); }
 
-MAIN(CASE(deleted), CASE(deleted_twice), CASE(invalidated), CASE(through_future), CASE(from_library), CASE(never_thrown), CASE(thrown_here))
+FN static void terminated_in_handler() {
+    try { sink = parse_width(); } catch (...) { std::terminate(); }
+}
+
+static std::map<int, std::shared_ptr<Shape>> registry;
+FN static void expire() { registry.clear(); WORK(); }
+FN static void deleted_deep_in_library() { shape = new Square; registry[1].reset(shape); expire(); sink = count_corners(shape); }
+
+MAIN(CASE(terminated_in_handler), CASE(deleted_deep_in_library),
+     CASE(deleted), CASE(deleted_twice), CASE(invalidated), CASE(through_future), CASE(from_library), CASE(never_thrown), CASE(thrown_here))
