@@ -34,12 +34,17 @@ pub fn find(case: &Case) -> Vec<Finding> {
             (FindingKind::TruncatedFile, "a mapped file was truncated", message)
         }
     };
+    let doubt = match withdrawal.loss {
+        _ if withdrawal.is_sure => "",
+        Loss::Truncated(_) => " The record does not prove that this call made this file shorter.",
+        Loss::Unmapped(_) | Loss::Unloaded => " An overrun of other memory may have led there by chance.",
+    };
     let mapped = withdrawal.mapped.iter().map(|deed| case.clue_of("mapped", deed));
     vec![Finding {
         kind,
         certainty: if withdrawal.is_sure { Certainty::Certain } else { Certainty::Suspect },
         title: title.into(),
-        message,
+        message: message + doubt,
         evidence: [used, taken].into_iter().chain(mapped).collect(),
     }]
 }

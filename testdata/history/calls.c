@@ -55,6 +55,21 @@ FN static void truncated(void) { map_segment(); trim(); trim_other(); sink = byt
 FN static void rewrite(void) { kept = fopen("segment.dat", "w"); }
 FN static void reopened(void) { map_segment(); rewrite(); sink = byte_at(pages, 70000); }
 
+FN static void unmapped_after_reuse_of_number(void) {
+    close(open("/dev/null", O_RDONLY));
+    pages = mmap(NULL, 1 << 18, PROT_READ, MAP_PRIVATE, fileno(fopen("program", "r")), 0);
+    release_segment();
+    sink = byte_at(pages, 70000);
+}
+
+FN static int line_length(const char *start) { int length = 0; while (((const volatile char *)start)[length] != '\n') length++; return length; }
+FN static void ran_into_hole(void) {
+    char *both = mmap(NULL, 1 << 19, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pages = both + (1 << 18);
+    release_segment();
+    sink = line_length(both);
+}
+
 static void *plugin;
 FN static void unload(void) { dlclose(plugin); WORK(); }
 FN static void unloaded(void) {
@@ -81,6 +96,18 @@ FN static void truncated_by_another_process(void) {
     sink = byte_at(pages, 70000);
 }
 
+FN static void only_grown(void) {
+    file = open("growing.dat", O_RDWR | O_CREAT, 0600);
+    pages = mmap(NULL, 1 << 18, PROT_READ, MAP_SHARED, file, 0);
+    trim();
+    sink = ftruncate(file, 8192);
+    sink = byte_at(pages, 70000);
+}
+
+FILE *optional, *never_opened;
+FN static void open_optional(void) { optional = fopen("missing/optional.conf", "r"); WORK(); }
+FN static void other_stream(void) { open_optional(); fprintf(never_opened, "%d\n", sink); WORK(); }
+
 MAIN(CASE(stream), CASE(warned_only), CASE(variable), CASE(memory), CASE(mapping), CASE(symbol), CASE(unmapped), CASE(truncated),
      CASE(reopened), CASE(unloaded), CASE(handled), CASE(unrelated_variable), CASE(unrelated_stream), CASE(unrelated_mapping),
-     CASE(truncated_by_another_process))
+     CASE(truncated_by_another_process), CASE(unmapped_after_reuse_of_number), CASE(ran_into_hole), CASE(only_grown), CASE(other_stream))

@@ -48,6 +48,14 @@ const HEAP: &[Expected] = &[
     ("twice_by_jump", "double_free certain", &["twice_by_jump", "made a double free", "by sell_out"]),
     ("twice_merged", "double_free certain", &["write_off", "a block of 5000 bytes", "by sell_out"]),
     ("closed_twice", "double_free certain", &["closed_twice", "by close_log"]),
+    (
+        "twice_after_reuse",
+        "double_free certain",
+        &["discard_note (called by twice_after_reuse) met", "a stale pointer to a block of 48 bytes", "stock_item"],
+    ),
+    ("wild_index", "", &[]),
+    ("freed_after_the_load", "", &[]),
+    ("null_after_a_free", "", &[]),
     ("handed_out_unseen", "", &[]),
     ("handed_out_by_libc", "", &[]),
     ("read_before_free", "", &[]),
@@ -64,6 +72,7 @@ const OBJECTS: &[Expected] = &[
     ("through_future", "throw_site certain", &["in through_future", "first thrown by parse_width"]),
     ("from_library", "throw_site certain", &["first thrown by pick_square"]),
     ("never_thrown", "throw_site certain", &["first thrown by give_up"]),
+    ("terminated_in_handler", "throw_site suspect", &["that was being handled", "first thrown by parse_width"]),
     ("thrown_here", "", &[]),
 ];
 
@@ -82,6 +91,10 @@ const CALLS: &[Expected] = &[
     ("truncated", "truncated_file certain", &["segment.dat", "to 100 bytes with ftruncate by trim ("]),
     ("reopened", "truncated_file certain", &["segment.dat", "to 0 bytes with fopen by rewrite"]),
     ("unloaded", "unloaded_library certain", &["codec.so", "with dlclose by unload ("]),
+    ("unmapped_after_reuse_of_number", "unmapped_memory certain", &["262144 bytes that were unmapped"]),
+    ("ran_into_hole", "unmapped_memory suspect", &["An overrun of other memory"]),
+    ("only_grown", "", &[]),
+    ("other_stream", "", &[]),
     ("handled", "", &[]),
     ("unrelated_variable", "", &[]),
     ("unrelated_stream", "", &[]),
@@ -130,6 +143,13 @@ fn objects_and_exceptions() {
     for compiler in ["g++", "clang++"] {
         check(&Sandbox::with_program(compiler, "history/objects.cpp"), "", OBJECTS);
     }
+}
+
+#[test]
+fn the_timeline_supplies_callers_beyond_the_recorded_ones() {
+    let sandbox = Sandbox::new();
+    sandbox.run("coretrace cc g++ -O0 -g $DATA/history/objects.cpp -o program");
+    check(&sandbox, "", &[("deleted_deep_in_library", "use_after_free certain", &["(called by expire)"])]);
 }
 
 #[test]
@@ -196,7 +216,7 @@ fn evidence_has_the_thread_line_and_time_and_a_bundle_keeps_it() {
 
 #[test]
 fn a_static_program() {
-    let cases = pick(HEAP, &["other_thread", "reused", "handed_out_by_libc", "read_before_free"]);
+    let cases = pick(HEAP, &["other_thread", "reused_by_struct", "handed_out_by_libc", "read_before_free"]);
     check(&Sandbox::with_program("gcc -static", "history/heap.c"), "", &cases);
 }
 

@@ -75,7 +75,9 @@ fn fits(record: &Record, crash: &Crash, call: &LibraryCall) -> bool {
                 // Unlike a missing file or variable, a lack of memory is not routine.
                 _ => call.error == libc::ENOMEM && call.length > 0,
             };
-            fate.reaches_crash && call.tid == crash.tid || is_traced_here || is_of_its_type && !fate.is_tested
+            let is_from_global = operand.is_some_and(|operand| operand.holders.iter().any(|holder| holder.is_global));
+            let went_elsewhere = fate.is_tested || is_from_global && !fate.globals.is_empty();
+            fate.reaches_crash && call.tid == crash.tid || is_traced_here || is_of_its_type && !went_elsewhere
         }
     }
 }

@@ -10,6 +10,9 @@ use crate::model::inspection::Look;
 use crate::model::inspection::history::{Loss, Withdrawal};
 use crate::read::target::{FileMapping, PAGE};
 
+/// The widest load of a loop over memory.
+const LONGEST_STEP: u64 = 64;
+
 pub fn find(record: &Record, heap: &Heap, crash: &Crash) -> Option<Withdrawal> {
     let (process, address) = (record.scene.process, crash.address?);
     match process.region_at(address) {
@@ -46,6 +49,8 @@ fn unmapping(record: &Record, crash: &Crash, address: u64) -> Option<Withdrawal>
     let mapping =
         mapping_of(&changes, address, call.site.ticks).filter(|map| !is_library && map.site.ticks > previous_ticks);
     let operand = crash.instruction.and_then(|instruction| instruction.operand.as_ref());
+    // A scan that runs off the mapping before it faults at the very start of the hole.
+    let may_be_overrun = scene.process.region_at(address.wrapping_sub(LONGEST_STEP)).is_some();
     Some(Withdrawal {
         deed: record.deed(call.tid, call.site),
         function,
@@ -57,7 +62,7 @@ fn unmapping(record: &Record, crash: &Crash, address: u64) -> Option<Withdrawal>
         path: Some(mapping.unwrap_or(call).name.c_text()).filter(|name| !name.is_empty()),
         address,
         mapped: mapping.map(|map| record.deed(map.tid, map.site)),
-        is_sure: operand.is_none_or(|operand| operand.look != Look::Index),
+        is_sure: !may_be_overrun && operand.is_none_or(|operand| operand.look != Look::Index),
     })
 }
 
@@ -69,19 +74,26 @@ fn truncation(record: &Record, file: &FileMapping, address: u64) -> Option<Withd
     let is_same_descriptor =
         |call: &LibraryCall| is_same_path(call) && mapping.is_some_and(|map| map.descriptor == call.descriptor);
     let has_its_name = |call: &LibraryCall| name_of(&call.name.c_path()) == name_of(&file.path);
-    let mut resizings = changes.iter().filter(|call| call.function.c_text() != "mmap");
-    let call = resizings.find(|call| has_its_name(call) || is_same_descriptor(call))?;
-    // A file that was emptied by opening it, and mapped later, has usually been written in between.
-    let is_before_mapping = mapping.is_some_and(|map| call.site.ticks < map.site.ticks);
     let page = file.offset.wrapping_add(address - file.range.start) / PAGE * PAGE;
+    let is_its_resizing =
+        |call: &&LibraryCall| call.function.c_text() != "mmap" && (has_its_name(call) || is_same_descriptor(call));
+    let resizings: Vec<&LibraryCall> = changes.iter().filter(is_its_resizing).collect();
+    // The cause is the call that left the page outside the file. Later ones may have grown the file again.
+    let too_short = resizings.iter().take_while(|call| call.length <= page).count();
+    let (call, had_the_page) = (*resizings[..too_short].last()?, too_short < resizings.len());
+    // A file that was emptied by opening it, and mapped later, has usually been written in between.
+    let is_before_mapping = |call: &LibraryCall| mapping.is_some_and(|map| call.site.ticks < map.site.ticks);
+    let is_first_opening = |call: &LibraryCall| is_before_mapping(call) && call.function.c_text().contains("open");
+    let call = if is_first_opening(call) { *resizings[..too_short - 1].last()? } else { call };
     let is_whole_path = call.name.c_path() == file.path || is_same_path(call) && has_its_name(call);
-    (call.length <= page && !(is_before_mapping && call.function.c_text().contains("open"))).then(|| Withdrawal {
+    let has_only_grown = !had_the_page && resizings[0].length > call.length;
+    (!has_only_grown).then(|| Withdrawal {
         deed: record.deed(call.tid, call.site),
         function: call.function.c_text(),
         loss: Loss::Truncated(call.length),
         path: Some(file.path.display().to_string()),
         address,
         mapped: mapping.map(|map| record.deed(map.tid, map.site)),
-        is_sure: is_whole_path && !is_before_mapping,
+        is_sure: is_whole_path && !is_before_mapping(call) && (had_the_page || call.length == 0),
     })
 }
