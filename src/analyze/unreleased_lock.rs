@@ -15,7 +15,9 @@ const TAKING_WORDS: [&str; 10] =
 
 fn is_meant_to_hold(place: &Place) -> bool {
     let name = short_name(&place.function).to_lowercase().replace("block", "").replace("clock", "");
-    TAKING_WORDS.iter().any(|word| name.contains(word))
+    // An object that takes a lock as it is made usually keeps it until it is destroyed.
+    let is_constructor = name.split_once("::").is_some_and(|(class, method)| class == method);
+    is_constructor || TAKING_WORDS.iter().any(|word| name.contains(word))
 }
 
 /// The function that took the lock, if it has returned and had no business keeping it.

@@ -50,6 +50,11 @@ FN static void open_doors(void) { pthread_mutex_lock(&ledger); is_closed = 0; pt
 FN static void wait_for_doors(void) { pthread_mutex_lock(&ledger); pthread_cond_wait(&opened, &ledger); pthread_mutex_unlock(&ledger); WORK(); }
 FN static void signal_too_early(void) { in_thread("porter", open_doors); announce(); wait_for_doors(); WORK(); }
 
+static pthread_mutex_t nested = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+FN static void look_up(void) { pthread_mutex_lock(&nested); if (!is_closed) pthread_mutex_unlock(&nested); WORK(); }
+FN static void refresh(void) { pthread_mutex_lock(&nested); look_up(); pthread_mutex_unlock(&nested); WORK(); }
+FN static void leaked_by_callee(void) { pthread_join(start_job("refresher", refresh, 0), NULL); announce(); pthread_mutex_lock(&nested); WORK(); }
+
 /* The rest are healthy, although no thread runs. */
 
 FN static void place_order(void) { pthread_mutex_lock(&ledger); orders++; pthread_cond_signal(&opened); pthread_mutex_unlock(&ledger); WORK(); }
@@ -64,6 +69,17 @@ FN static void serve(void) {
 FN static void idle_worker(void) { in_thread("customer", place_order); announce(); serve(); }
 FN static void nothing_to_do(void) { in_thread("porter", open_doors); announce(); serve(); }
 
+FN static int has_orders(void) { return orders + sink - sink; }
+FN static void await_order(void) { sink = pthread_cond_wait(&opened, &ledger); }
+FN static void idle_through_helpers(void) {
+    in_thread("customer", place_order);
+    announce();
+    pthread_mutex_lock(&ledger);
+    for (;; orders--) {
+        while (!has_orders()) await_order();
+    }
+}
+
 FN static void stocktake(void) { pthread_mutex_lock(&ledger); meet(); pause(); pthread_mutex_unlock(&ledger); WORK(); }
 FN static void long_hold(void) { against("counter", stocktake); meet(); post_entry(); WORK(); }
 
@@ -72,4 +88,5 @@ FN static void back_up(void) { lock_ledger(); meet(); pause(); pthread_mutex_unl
 FN static void hold_through_helper(void) { against("backup", back_up); meet(); post_entry(); WORK(); }
 
 MAIN(CASE(two_mutexes), CASE(on_heap), CASE(reader_and_writer), CASE(joining), CASE(early_return), CASE(owner_exited), CASE(reader_left),
-     CASE(signal_too_early), CASE(idle_worker), CASE(nothing_to_do), CASE(long_hold), CASE(hold_through_helper))
+     CASE(signal_too_early), CASE(idle_worker), CASE(nothing_to_do), CASE(long_hold), CASE(hold_through_helper),
+     CASE(leaked_by_callee), CASE(idle_through_helpers))

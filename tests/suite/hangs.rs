@@ -34,6 +34,8 @@ const CASES: &[Expected] = &[
     ("owner_exited", "unreleased_lock certain", &["`ledger`", "taken by close_day", "exited without releasing"]),
     ("reader_left", "unreleased_lock suspect", &["`catalogue`", "peek has returned without"]),
     ("signal_too_early", "lost_wake_up suspect", &["wait_for_doors", "`opened`", "open_doors", "\"porter\""]),
+    ("leaked_by_callee", "unreleased_lock certain", &["taken by look_up (called by refresh)"]),
+    ("idle_through_helpers", "", &[]),
     ("idle_worker", "", &[]),
     ("nothing_to_do", "", &[]),
     ("long_hold", "", &[]),

@@ -98,11 +98,30 @@ pub fn can_unlock(scene: &Scene, address: u64) -> bool {
     leaving.any(|each| callee(scene, &each).is_some_and(|name| name.to_lowercase().contains("unlock")))
 }
 
-/// Whether the code that a call returns to comes to a conditional branch before it calls anything. True if unknown.
-pub fn tests_at_once(scene: &Scene, return_address: u64) -> bool {
-    let mut flows = instructions(scene, return_address).take(32).map(|each| each.flow_control());
-    is_tail_call(scene, return_address)
-        || !matches!(flows.find(|&flow| flow != FlowControl::Next), Some(FlowControl::Call | FlowControl::Return))
+/// Whether a wait is in a loop, or is followed at once by a test. True if unknown. `callers` are the return addresses
+/// from the wait's own outwards, since a function that only waits leaves the loop to its caller.
+pub fn waits_in_loop(scene: &Scene, callers: impl Iterator<Item = u64>) -> bool {
+    let is_hook = |each: &Instruction| {
+        callee(scene, each).is_some_and(|name| KEEPS_REGISTERS.contains(&&*name) || name.starts_with("__cyg_profile"))
+    };
+    for return_address in callers {
+        let Some((function, _)) = symbol_at(scene, return_address.wrapping_sub(1)) else { break };
+        let rest = || instructions(scene, return_address).take(1 << 14).take_while(|each| each.ip() < function.end);
+        let leads_back = |each: Instruction| {
+            !each.is_call_near() && (function.start..return_address).contains(&each.near_branch_target())
+        };
+        if is_tail_call(scene, return_address) || rest().any(leads_back) {
+            return true;
+        }
+        match rest()
+            .find(|each| each.flow_control() != FlowControl::Next && !is_hook(each))
+            .map(|each| each.flow_control())
+        {
+            Some(FlowControl::Return) => {}
+            flow => return flow != Some(FlowControl::Call),
+        }
+    }
+    true
 }
 
 /// What became of a call's null result, on the path that the code takes for null.

@@ -149,9 +149,12 @@ fn missed_signal(record: &Record, thread: &StoppedThread, futex: Futex) -> Optio
     if record.lacks_threads || record.threads.iter().any(may_have_heard) {
         return None;
     }
+    let (scene, returns_to) = (record.scene, address_in(history.wait_site.callers));
+    let frames = &scene.stacks[scene.process.threads.iter().position(|each| each.tid == thread.tid)?].stack.frames;
+    let callers = frames.iter().map(|frame| frame.pc).skip_while(|&pc| pc != returns_to).take(4);
     Some(MissedSignal {
         condition: variable(record.scene, thread.tid, condition),
-        is_in_loop: code::tests_at_once(record.scene, address_in(history.wait_site.callers)),
+        is_in_loop: code::waits_in_loop(scene, callers),
         signaller_locks: record.thread(signal.tid).is_none_or(|thread| last_release(thread) != 0),
         signal,
         wait: record.deed(waiter.block.tid, history.wait_site),
