@@ -72,7 +72,12 @@ impl<'a> Case<'a> {
 
     /// Where a thread was at the end, from its blamed frame outwards.
     pub fn final_clue(&self, role: &str, lane: &Lane) -> Clue {
-        let frames = lane.stack.as_ref().map_or(&[][..], |stack| &stack.frames[stack.blamed.unwrap_or(0)..]);
+        self.clue_from(role, lane, lane.stack.as_ref().and_then(|stack| stack.blamed).unwrap_or(0))
+    }
+
+    /// The same, from the frame with the index `first`.
+    pub fn clue_from(&self, role: &str, lane: &Lane, first: usize) -> Clue {
+        let frames = lane.stack.as_ref().map_or(&[][..], |stack| &stack.frames[first..]);
         let places = self.own_places(frames.iter().take(256).map(|frame| self.timeline.place(frame)));
         clue(role, lane, lane.has_crashed.then_some(0), places)
     }

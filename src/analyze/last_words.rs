@@ -8,11 +8,16 @@ pub fn find(case: &Case) -> Vec<Finding> {
     let (Some(words), Some(lane)) = (&case.inspection.last_words, case.timeline.crashed_thread()) else {
         return Vec::new();
     };
+    // The blamed frame is that of a fault, and these words come from the handler that ran after it.
+    let clue = |role| match case.timeline.fault.filter(|fault| fault.number != libc::SIGABRT) {
+        Some(_) => case.clue_from(role, lane, 0),
+        None => case.final_clue(role, lane),
+    };
     vec![match words {
-        LastWords::Abort(message) => aborted(message, case.final_clue("aborted", lane)),
-        LastWords::Exception(exception) => terminated(exception, case.final_clue("terminated", lane)),
+        LastWords::Abort(message) => aborted(message, clue("aborted")),
+        LastWords::Exception(exception) => terminated(exception, clue("terminated")),
         LastWords::Panic(text) => {
-            let clue = case.final_clue("panicked", lane);
+            let clue = clue("panicked");
             let message = format!("{} panicked in {}{}", clue.function(), clue.thread(), quoting(text));
             Finding {
                 kind: FindingKind::Panic,

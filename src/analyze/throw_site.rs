@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::inspection::LastWords;
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let finding = || {
@@ -9,12 +10,16 @@ pub fn find(case: &Case) -> Vec<Finding> {
         let lane = case.crashed_lane()?;
         let ended = case.final_clue("ended", lane);
         let is_on_stack = thrown.tid == ended.tid && thrown.function() == ended.function();
+        let (certainty, exception) = match &case.inspection.last_words {
+            Some(LastWords::Exception(exception)) if exception.was_caught => (Certainty::Suspect, "was being handled"),
+            _ => (Certainty::Certain, "ended the program"),
+        };
         (!is_on_stack).then(|| Finding {
             kind: FindingKind::ThrowSite,
-            certainty: Certainty::Certain,
+            certainty,
             title: "where the exception was thrown".into(),
             message: format!(
-                "The exception that ended the program in {} was first thrown by {}.",
+                "The exception that {exception} in {} was first thrown by {}.",
                 ended.function(),
                 case.account(&thrown)
             ),
