@@ -49,7 +49,7 @@ fn example(compiler: &str, file: &str) -> (Sandbox, Extracted) {
     let sandbox = crashed(&format!("{compiler} -g $ROOT/docs/examples/{file}"));
     let stem = file.split('.').next().unwrap();
     let found = sandbox.report(&format!(
-        "extract core --layout $ROOT/docs/examples/{stem}.toml -o trace.pftrace -o t.html -o t.txt -o t.raw -o t.ctb"
+        "extract core --layout $ROOT/docs/examples/{stem}.toml -o trace.pftrace -o t.html -o t.txt -o t.raw -o t.ctb --bundle-values"
     ));
     assert_eq!(found.notes(), [""; 0]);
     assert_eq!(sandbox.report("extract t.ctb").events, found.events);
