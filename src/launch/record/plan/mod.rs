@@ -1,6 +1,7 @@
 //! Works out how to patch one x86-64 module: which instructions give way to jumps, and the trampolines that run them.
 
 mod code;
+mod computed_jumps;
 mod imports;
 mod pieces;
 mod sites;
@@ -44,7 +45,7 @@ fn patches(elf: &Elf, bytes: &[u8]) -> Result<Vec<u8>, Verdict> {
         return Err(Verdict::NoUnwindInfo);
     }
     let survey = survey::Survey::of(elf, &code, &pieces);
-    let functions = pieces::functions(&pieces, &survey);
+    let functions = pieces::functions(elf, &pieces, &survey);
     let mut drafts: Vec<Result<Draft, Fate>> =
         functions.par_iter().map(|function| sites::draft(function, &code, &survey)).collect();
     sites::finish(&mut drafts, &survey);

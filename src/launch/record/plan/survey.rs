@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use goblin::elf::Elf;
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 
 use super::code::{Code, direct_target, falls_through, is_call, is_computed_jump, is_filler};
+use super::computed_jumps::{computed_targets, thunk_register};
 use super::unwind_info::Piece;
 use crate::base::bytes::words;
 
@@ -51,6 +52,9 @@ struct Notes {
     crossings: Vec<Crossing>,
     padding: Vec<Range<u64>>,
     references: Vec<(u64, Use)>,
+    /// The addresses in code that an instruction takes or reads by their distance.
+    pointed_at: Vec<u64>,
+    has_computed_jump: bool,
     is_decodable: bool,
     may_confine_itself: bool,
 }
@@ -59,7 +63,14 @@ impl Survey {
     pub fn of(elf: &Elf, code: &Code, pieces: &[Piece]) -> Self {
         let described: Vec<Notes> =
             (0..pieces.len()).into_par_iter().map(|index| survey_piece(code, pieces, index)).collect();
-        let is_decodable = described.iter().map(|notes| notes.is_decodable).collect();
+        let mut pointed_at: Vec<u64> = described.iter().flat_map(|notes| notes.pointed_at.iter().copied()).collect();
+        pointed_at.par_sort_unstable();
+        // An address in the middle of a piece that never jumps to one is that of data, however well it decodes.
+        let holds_data = |(notes, piece): (&Notes, &Piece)| {
+            let next = pointed_at.get(pointed_at.partition_point(|&address| address <= piece.range.start));
+            !notes.has_computed_jump && next.is_some_and(|&address| address < piece.range.end)
+        };
+        let is_decodable = described.iter().zip(pieces).map(|each| each.0.is_decodable && !holds_data(each)).collect();
         let mut all = Notes::default();
         for notes in described.into_iter().chain(gaps(code, pieces).iter().map(|gap| survey_gap(code, gap))) {
             all.targets.extend(notes.targets);
@@ -152,8 +163,10 @@ fn survey_piece(code: &Code, pieces: &[Piece], index: usize) -> Notes {
         }
     }
     notes.targets.extend(piece.landing_pads.iter().flatten());
-    if instructions.iter().any(is_computed_jump) {
-        notes.note_tables(code, piece, &instructions);
+    notes.has_computed_jump =
+        instructions.iter().any(|each| is_computed_jump(each) || thunk_register(code, each).is_some());
+    if notes.has_computed_jump {
+        notes.targets.extend(computed_targets(code, piece, &instructions));
     }
     notes.may_confine_itself = installs_filter(&instructions);
     if notes.is_decodable {
@@ -205,7 +218,10 @@ impl Notes {
                 Register::RBX | Register::RBP | Register::R12 | Register::R13 | Register::R14 | Register::R15
             );
             match instruction.mnemonic() {
-                _ if code.is_code(address) => self.named.push(address),
+                _ if code.is_code(address) => {
+                    self.named.push(address);
+                    self.pointed_at.push(address);
+                }
                 Mnemonic::Call | Mnemonic::Jmp => self.references.push((address, Use::Called)),
                 Mnemonic::Mov if is_kept => self.references.push((address, Use::Kept)),
                 _ => self.references.push((address, Use::Other)),
@@ -214,33 +230,6 @@ impl Notes {
         if code.is_at_fixed_address && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Push) {
             let constants = (0..instruction.op_count()).filter_map(|operand| instruction.try_immediate(operand).ok());
             self.named.extend(constants.filter(|&constant| code.is_code(constant)));
-        }
-    }
-
-    /// A `switch` in position-independent code has a table of distances from the table itself. Its length is not known,
-    /// so it is read for as long as its entries lead to code.
-    fn note_tables(&mut self, code: &Code, piece: &Piece, instructions: &[Instruction]) {
-        const MAX_ENTRIES: usize = 1 << 16;
-        let loads =
-            instructions.iter().filter(|each| each.mnemonic() == Mnemonic::Lea && each.is_ip_rel_memory_operand());
-        let constants =
-            instructions.iter().filter(|each| code.is_at_fixed_address && each.op1_kind() == OpKind::Immediate32);
-        let mut tables: Vec<u64> = loads
-            .map(Instruction::ip_rel_memory_address)
-            .chain(constants.map(|each| each.immediate32().into()))
-            .collect();
-        tables.sort_unstable();
-        tables.dedup();
-        for (index, &table) in tables.iter().enumerate() {
-            // Labels that count from another label can be anywhere in the function.
-            if piece.range.contains(&table) && table != piece.range.start {
-                self.targets.extend(instructions.iter().filter(|each| !is_filler(each)).map(Instruction::ip));
-            }
-            // The next table's entries would seem to lead somewhere too.
-            let room = tables.get(index + 1).map_or(MAX_ENTRIES, |next| ((next - table) / 4) as usize);
-            let entries = code.bytes_from(table).as_chunks().0.iter().take(room.min(MAX_ENTRIES));
-            let targets = entries.map(|&entry| table.wrapping_add_signed(i32::from_le_bytes(entry).into()));
-            self.targets.extend(targets.take_while(|&target| code.is_code(target)));
         }
     }
 }
