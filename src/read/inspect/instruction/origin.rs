@@ -117,7 +117,7 @@ impl Tracer<'_> {
     fn register(&self, point: &Point, register: Register, known: Option<u64>, steps: u32) -> Trail {
         let (value, code_address) = (value_of(&point.registers, register).or(known), point.instruction().ip());
         let stop_at = |code_address| {
-            let named = self.scene.variable_in_register(code_address, register)?.cut_to(register.size());
+            let named = self.scene.variable_in_register(code_address, register)?;
             Some(Stop { named: Some(named), code_address, address: None, added: 0, is_in_caller: false })
         };
         let reach = point.code.setter_of(Slot::Register(register.full_register()), point.index).filter(|_| steps > 0);
@@ -137,7 +137,11 @@ impl Tracer<'_> {
         };
         // Where a jump table hides some paths, only the value itself can vouch for the step.
         let is_vouched = |earlier: &Trail| point.code.is_exact || value.is_some() && earlier.value == value;
-        here.continued(earlier.filter(is_vouched).unwrap_or_default())
+        let mut trail = here.continued(earlier.filter(is_vouched).unwrap_or_default());
+        for stop in &mut trail.stops {
+            stop.named = stop.named.take().map(|named| named.cut_to(register.size()));
+        }
+        trail
     }
 
     /// The trail of what the point's instruction put in `register`. The result's value is the one worked out anew.
