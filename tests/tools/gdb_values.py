@@ -109,6 +109,7 @@ for function in os.environ["STOPS"].split():
     stop = gdb.Breakpoint(function, internal=True)
     stop.ignore_count = random.randrange(6)
     gdb.execute("continue")
+    assert stop.hit_count > 0 and stop.ignore_count == 0, f"{function} was not reached"
     stop.delete()
     gdb.execute(f"stepi {random.randrange(1, 40)}")
     compare_stop()
