@@ -224,6 +224,28 @@ struct coretrace_crash {
     uint64_t context; /* The ucontext_t of the signal, while its handler runs. */
 };
 
+enum coretrace_sanitizer { CORETRACE_SOME_SANITIZER, CORETRACE_ADDRESS_SANITIZER, CORETRACE_THREAD_SANITIZER };
+
+/* The error for which a sanitizer ends the process. Whatever its interface does not tell is 0. */
+struct coretrace_sanitizer_error {
+    uint64_t return_address; /* That of the check which failed. */
+    uint32_t tid;            /* 0 until there is an error. */
+    uint32_t sanitizer;
+    char kind[48];
+};
+
+#define CORETRACE_MAX_LATER_CRASHES 7
+
+/* What is known of a death besides its first fatal signal. */
+struct coretrace_death {
+    uint64_t crash_pc;
+    struct coretrace_sanitizer_error sanitizer_error;
+    struct coretrace_crash later_crashes[CORETRACE_MAX_LATER_CRASHES]; /* Of other threads, while the first was handled. */
+};
+
+/* Why the process's end is no incident, unless it has crashed. `coretrace recover --stopping` writes the second. */
+enum coretrace_stop { CORETRACE_NO_STOP, CORETRACE_STOPPED_BY_SIGTERM, CORETRACE_STOP_ANNOUNCED };
+
 /* An executable or library that links the recorder. The slot is free while loaded_ticks is 0. */
 struct coretrace_module {
     uint64_t loaded_ticks;
@@ -296,7 +318,9 @@ struct coretrace_process {
     uint32_t switched_offset;
     uint32_t switched_size;
     uint32_t switched_count;
-    uint32_t reserved[11];
+    uint32_t death_offset;
+    uint32_t stop;
+    uint32_t reserved[9];
     struct coretrace_process_history *history; /* Null if none is kept. */
     char command[256];
 
@@ -312,6 +336,7 @@ struct coretrace_process {
 
     _Alignas(1024) struct coretrace_module modules[CORETRACE_MAX_MODULES];
     struct coretrace_switched switched[CORETRACE_MAX_SWITCHED];
+    struct coretrace_death death;
 };
 
 #define CORETRACE_FIELD_AT(type, field, offset) _Static_assert(offsetof(struct type, field) == (size_t)(offset), #field)

@@ -4,7 +4,7 @@ jobs:
   test:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: cargo install --locked --path third_party/coretrace
       - run: make CC="coretrace cc gcc"
       - name: Test

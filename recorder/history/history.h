@@ -19,6 +19,8 @@ enum coretrace_import_rule {
     CORETRACE_ALLOCATOR_ONLY, /* It allocates if it is defined beside malloc. Elsewhere the name may mean anything. */
     CORETRACE_LIBC_ONLY,      /* Outside the C library, the name may mean anything. */
     CORETRACE_OWN_CALLS_ONLY, /* The same, and the function acts on the module that its return address is in. */
+    CORETRACE_UNWRAPPED_ONLY, /* As CORETRACE_LIBC_ONLY, and this copy's own module has a wrapper for it. */
+    CORETRACE_SETS_HANDLERS,  /* The same, and a slot for its address is redirected too, since Rust calls through those. */
 };
 
 /* A list of these ends with a null name. */
@@ -49,11 +51,12 @@ extern const struct coretrace_static_call {
 bool coretrace_has_static_glibc_allocator(void);
 
 /* redirect.c */
-void coretrace_start_history(bool in_every_module);
+bool coretrace_start_history(bool in_every_module);
 
 /* For the preloaded library, which meets modules one by one and has calls of its own to intercept. */
 struct coretrace_redirection {
-    const struct coretrace_import *more_imports[3]; /* These go before the history's, and hold without it too. */
+    const struct coretrace_import *more_imports[4]; /* These go before the history's, and hold without it too. */
+    bool only_first_imports;                        /* For a module with a recorder: only the first two lists apply. */
     bool is_from_start_up;
     const uint32_t *called_slots; /* Slots for a function's address that the module only ever calls through. */
     uint32_t called_slot_count;

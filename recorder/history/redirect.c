@@ -20,15 +20,16 @@
 #endif
 
 #define EACH_IMPORT(import, plan)                             \
-    for (size_t list = 0; list < (plan)->list_count; list++) \
+    for (size_t list = 0; list < ((plan)->how && (plan)->how->only_first_imports ? 2 : (plan)->list_count); list++) \
         for (const struct coretrace_import *(import) = (plan)->lists[list]; (import)->name; (import)++)
 
 struct plan {
     bool in_every_module;
     bool is_from_start_up; /* Then the module searches for definitions in the program's order. */
     const struct coretrace_redirection *how; /* Null in a rebuilt program. */
-    const struct coretrace_import *lists[8];
+    const struct coretrace_import *lists[9];
     size_t list_count;
+    bool may_see_handlers;
     const Elf64_Phdr *libc, *cxx_runtime, *allocator;
     uint64_t prefixes[16]; /* A bit for each hash of a watched name's first letters. Most names are rejected by it. */
 };
@@ -39,6 +40,7 @@ struct module {
     bool is_own;
     uint64_t relro_start, relro_end;
     bool is_relro_open;
+    bool may_see_handlers; /* Whether it, or a library that it loads, may ask for a signal's handler unseen. */
 };
 
 static unsigned prefix_of(const char *name) {
@@ -124,6 +126,7 @@ static void redirect_stub(const struct plan *plan, const struct module *module, 
 static bool fits_rule(const struct plan *plan, const struct module *module, enum coretrace_import_rule rule, const Elf64_Phdr *definer) {
     if (rule == CORETRACE_ALLOCATOR_ONLY) return definer == plan->allocator;
     if (rule == CORETRACE_OWN_CALLS_ONLY) return definer == plan->libc && module->is_own;
+    if (rule == CORETRACE_UNWRAPPED_ONLY || rule == CORETRACE_SETS_HANDLERS) return definer == plan->libc && !module->is_own;
     return rule != CORETRACE_LIBC_ONLY || definer == plan->libc;
 }
 
@@ -139,6 +142,8 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     if ((type != CALL_SLOT && type != ADDRESS_SLOT && type != POINTER) || relocation->r_addend) return;
     const struct coretrace_import *import = import_named(plan, module->dynamic.names + module->dynamic.symbols[symbol].st_name);
     if (!import) return;
+    bool could_see_handlers = module->may_see_handlers;
+    module->may_see_handlers |= coretrace_same_name(import->name, "dlopen") || (import->rule == CORETRACE_SETS_HANDLERS && !module->is_own);
     struct coretrace_definition real = coretrace_find_definition(import->name, coretrace_version_of(&module->dynamic, symbol));
     if (!real.module || !fits_rule(plan, module, import->rule, real.module)) return;
     uint64_t *slot = (uint64_t *)(module->info->dlpi_addr + relocation->r_offset);
@@ -149,13 +154,14 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     bool is_certain = real.address && (!is_unbound || plan->is_from_start_up || !real.has_rival);
     /* The C and C++ libraries call the allocator through its functions' addresses, and show those to nobody. */
     bool is_runtime = module->info->dlpi_phdr == plan->libc || (module->info->dlpi_phdr == plan->cxx_runtime && !module->is_own && import->name[1] == 'Z');
-    bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && (is_runtime || is_called_slot(plan->how, relocation->r_offset)));
+    bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && (is_runtime || import->rule == CORETRACE_SETS_HANDLERS || is_called_slot(plan->how, relocation->r_offset)));
     bool sees_every_call = false;
     if (is_certain && type != POINTER && (!*import->real || (uintptr_t)*import->real == real.address)) {
         *import->real = (void (*)(void))real.address;
         if (is_only_called) sees_every_call = write_slot(module, slot, (uintptr_t)import->watcher);
         else redirect_stub(plan, module, slot, (uintptr_t)import->watcher);
     }
+    if (sees_every_call && import->rule == CORETRACE_SETS_HANDLERS) module->may_see_handlers = could_see_handlers;
     /* An allocator keeps its own functions' addresses for its own ends. */
     bool may_allocate_unseen = !sees_every_call && import->rule == CORETRACE_ALLOCATES && module->info->dlpi_phdr != real.module;
     if (may_allocate_unseen) coretrace_history->misses_allocations = true;
@@ -163,7 +169,7 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
 
 static int redirect_module(struct dl_phdr_info *info, size_t size, void *context) {
     (void)size;
-    const struct plan *plan = context;
+    struct plan *plan = context;
     struct module module = {.info = info, .is_own = segment_at(info, (uintptr_t)&coretrace_history)};
     if (!module.is_own && !plan->in_every_module) return 0;
     coretrace_read_dynamic(info, &module.dynamic);
@@ -176,6 +182,7 @@ static int redirect_module(struct dl_phdr_info *info, size_t size, void *context
     for (size_t i = 0; i < module.dynamic.calls.count; i++) redirect(plan, &module, &module.dynamic.calls.first[i]);
     for (size_t i = 0; i < module.dynamic.data.count; i++) redirect(plan, &module, &module.dynamic.data.first[i]);
     if (module.is_relro_open) protect(module.relro_start, module.relro_end, PROT_READ);
+    plan->may_see_handlers |= module.may_see_handlers;
     /* An allocator that is part of the program is called directly. */
     if (coretrace_history && (module.is_own || (plan->how && !info->dlpi_name[0])) && info->dlpi_phdr == plan->allocator) coretrace_history->misses_allocations = true;
     return 0;
@@ -212,7 +219,7 @@ static bool make_plan(struct plan *plan) {
     plan->allocator = coretrace_find_definition("malloc", 0).module;
     if (!plan->libc || coretrace_find_definition("__sanitizer_set_report_path", 0).module) return false;
     bool has_glibc_allocator = plan->allocator == coretrace_find_definition("gnu_get_libc_version", 0).module;
-    bool has_history = keeps_history() && share_block(has_glibc_allocator, plan->in_every_module);
+    bool has_history = keeps_history() && !(plan->how && coretrace_settings.only_watches) && share_block(has_glibc_allocator, plan->in_every_module);
     if (has_history) add_history_imports(plan);
     add_imports(plan, coretrace_runtime_imports);
     return has_history || plan->how;
@@ -229,12 +236,18 @@ static void redirect_static_calls(struct plan *plan) {
     }
 }
 
-/* `in_every_module` is for a copy that is never unloaded and starts before any dlopen. */
-void coretrace_start_history(bool in_every_module) {
+/* `in_every_module` is for a copy that is never unloaded and starts before any dlopen. Returns whether every call
+   that asks for a signal's handler now passes through the recorder. */
+bool coretrace_start_history(bool in_every_module) {
     struct plan plan = {.in_every_module = in_every_module, .is_from_start_up = in_every_module};
-    if (!keeps_history()) return;
-    if (coretrace_static_calls[0].name) redirect_static_calls(&plan);
-    else if (make_plan(&plan)) dl_iterate_phdr(redirect_module, &plan);
+    if (!keeps_history()) return false;
+    if (coretrace_static_calls[0].name) {
+        redirect_static_calls(&plan);
+        return true;
+    }
+    if (!make_plan(&plan)) return false;
+    dl_iterate_phdr(redirect_module, &plan);
+    return in_every_module && !plan.may_see_handlers;
 }
 
 void coretrace_redirect_module(const struct dl_phdr_info *info, const struct coretrace_redirection *how) {

@@ -33,7 +33,40 @@ WATCH(int, pthread_setname_np, (pthread_t thread, const char *name)) {
     return error;
 }
 
+/* A library's crash handler ends by putting SIG_DFL back, and the recorder's handler must come back with it. */
+WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigaction *old)) { return coretrace_sigaction(signo, action, old); }
+
+WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) { return coretrace_signal(signo, handler, REAL(signal)); }
+
+WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) { return coretrace_signal(signo, handler, REAL(__sysv_signal)); }
+
+#define WATCH_EXIT(name)                         \
+    WATCH(void, name, (int status)) {            \
+        coretrace_process->owner->remove_file(); \
+        REAL(name)(status);                      \
+    }
+
+WATCH_EXIT(_exit)
+WATCH_EXIT(_Exit)
+
+/* A forked child gets its ring file at its first traced call, and after one of these calls that may be too late.
+   None has more than four arguments, and passing on whatever is in the other places does no harm. */
+#define BEFORE_FILE_IS_OUT_OF_REACH(each) each(setuid) each(seteuid) each(setreuid) each(setresuid) each(chroot) each(pthread_create)
+#define WATCH_FOR_FILE(name)                                                                     \
+    WATCH(int, name, (uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth)) {   \
+        if (CORETRACE_OWNER_HAS(make_wanted_file)) coretrace_process->owner->make_wanted_file(); \
+        return REAL(name)(first, second, third, fourth);                                         \
+    }
+#define IMPORT_FOR_FILE(name) IMPORT(name, CORETRACE_LIBC_ONLY),
+
+BEFORE_FILE_IS_OUT_OF_REACH(WATCH_FOR_FILE)
+
 const struct coretrace_import coretrace_runtime_imports[] = {
+    BEFORE_FILE_IS_OUT_OF_REACH(IMPORT_FOR_FILE) IMPORT(sigaction, CORETRACE_SETS_HANDLERS),
+    IMPORT(signal, CORETRACE_SETS_HANDLERS),
+    IMPORT(__sysv_signal, CORETRACE_SETS_HANDLERS),
+    IMPORT(_exit, CORETRACE_UNWRAPPED_ONLY),
+    IMPORT(_Exit, CORETRACE_UNWRAPPED_ONLY),
     IMPORT(prctl, CORETRACE_LIBC_ONLY),
     {"syscall", WATCHER(syscall), &coretrace_watched_syscall, CORETRACE_LIBC_ONLY},
     IMPORT(mlockall, CORETRACE_LIBC_ONLY),

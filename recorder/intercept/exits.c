@@ -3,9 +3,10 @@
 
 #include <fcntl.h>
 
-static bool leave(void) {
+static bool leave_by_exec(void) {
+    if (!coretrace_process) return false;
     int saved = errno;
-    bool had_file = coretrace_process && coretrace_process->owner->remove_file();
+    bool had_file = CORETRACE_OWNER_HAS(prepare_for_exec) ? coretrace_process->owner->prepare_for_exec() : coretrace_process->owner->remove_file();
     errno = saved;
     return had_file;
 }
@@ -18,7 +19,7 @@ static int stay(bool had_file, int result) {
 #define WRAP_EXIT(name)                                             \
     __attribute__((noreturn)) void __real_##name(int status);       \
     WRAPPER __attribute__((noreturn)) void __wrap_##name(int status) { \
-        leave();                                                    \
+        if (coretrace_process) coretrace_process->owner->remove_file(); \
         __real_##name(status);                                      \
     }
 
@@ -30,7 +31,7 @@ WRAP_EXIT(quick_exit)
 #define WRAP_EXEC(name, parameters, arguments)                 \
     int __real_##name parameters;                              \
     WRAPPER int __wrap_##name parameters {                     \
-        bool had_file = leave();                               \
+        bool had_file = leave_by_exec();                       \
         return stay(had_file, __real_##name arguments);        \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */

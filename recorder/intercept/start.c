@@ -19,7 +19,7 @@ static void start(int count, char **arguments, char **environment) {
     int saved = errno;
     struct coretrace_module own;
     if (coretrace_join(arguments, environment, __real_sigaction) && coretrace_add_module(&own)) {
-        coretrace_start_history(WATCHES_EVERY_MODULE);
+        if (coretrace_start_history(WATCHES_EVERY_MODULE)) coretrace_watch_termination();
         coretrace_prepare_for_tail_calls();
         coretrace_learn_jump_buffers();
         coretrace_start_counting(&own);

@@ -78,12 +78,17 @@ WATCH_LIST(execl, environ, execve)
 WATCH_LIST(execlp, environ, execvpe)
 WATCH_LIST(execle, va_arg(list, char *const *), execve)
 
-/* `system` and `popen` take no environment, so the process's own has to change. The variable only gets shorter. */
-static void drop_from_own_environment(void) {
-    for (size_t at = 0, room = room_for_copy(environ); at + 1 < room; at++) {
-        const char *rest = after_library(environ[at]);
-        if (rest) memmove(environ[at] + strlen(VARIABLE), rest + !!*rest, strlen(rest + !!*rest) + 1);
+/* In place, since the variable only gets shorter. */
+void coretrace_drop_from_environment(char **variables) {
+    for (; *variables; variables++) {
+        const char *rest = after_library(*variables);
+        if (rest) memmove(*variables + strlen(VARIABLE), rest + !!*rest, strlen(rest + !!*rest) + 1);
     }
+}
+
+/* `system` and `popen` take no environment, so the process's own has to change. */
+static void drop_from_own_environment(void) {
+    if (room_for_copy(environ)) coretrace_drop_from_environment(environ);
 }
 
 WATCH(int, system, (const char *command)) {

@@ -38,6 +38,7 @@ WATCH(void *, __cxa_begin_catch, (void *exception)) {
 
 WATCH(int, pthread_create, (pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *), void *argument)) {
     coretrace_expect_threads();
+    coretrace_make_wanted_file();
     return REAL(pthread_create)(thread, attributes, start, argument);
 }
 
@@ -65,10 +66,22 @@ static const struct coretrace_import wrapper_imports[] = {
     {0},
 };
 
+/* What a process that is only watched needs besides the calls that history/untraced.c lists. */
+static const struct coretrace_import watching_imports[] = {LIST(sigaltstack) LIST(quick_exit){0}};
+static const struct coretrace_import no_imports[] = {{0}};
+
 static uint64_t island_to(const void *module, uint64_t watcher) { return coretrace_island_to(module, watcher); }
 
 void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info, bool is_from_start_up) {
-    struct coretrace_redirection how = {{wrapper_imports, coretrace_child_imports, coretrace_panic_imports}, is_from_start_up, NULL, 0, island_to, module};
+    bool only_watches = coretrace_settings.only_watches;
+    struct coretrace_redirection how = {
+        .more_imports = {coretrace_child_imports, coretrace_settings.supervisor[0] ? coretrace_kill_imports : no_imports,
+                         only_watches ? watching_imports : wrapper_imports, only_watches ? no_imports : coretrace_panic_imports},
+        .only_first_imports = coretrace_has_recorder(info),
+        .is_from_start_up = is_from_start_up,
+        .near = island_to,
+        .context = module,
+    };
     if (module->plan) {
         how.called_slots = PLAN_TABLE(module->plan, slots, uint32_t);
         how.called_slot_count = module->plan->slots.count;

@@ -55,7 +55,10 @@ static void note_left_alone(const struct dl_phdr_info *info, enum coretrace_verd
 static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *info) {
     module->is_prepared = true;
     if (coretrace_is_own_module(info) || holds(module, getauxval(AT_SYSINFO_EHDR)) || holds(module, _r_debug.r_brk)) return;
-    if (coretrace_has_recorder(info)) return note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
+    if (coretrace_settings.only_watches || coretrace_has_recorder(info)) {
+        if (!coretrace_settings.only_watches) note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
+        return coretrace_redirect_imports(module, info, !has_started);
+    }
     struct coretrace_plan header = {.verdict = CORETRACE_NO_PLAN};
     long file = is_chosen(info) ? coretrace_open_plan(info, &header) : -1;
     enum coretrace_verdict verdict = file < 0 ? CORETRACE_NO_PLAN : header.verdict;
@@ -232,5 +235,5 @@ void coretrace_prepare_modules(const char *patterns) {
     if (strlen(patterns) < sizeof wanted) stpcpy(wanted, patterns);
     prepare_new_modules();
     has_started = true;
-    coretrace_process->patching.misses_later_modules = !watch_loader();
+    coretrace_process->patching.misses_later_modules = !watch_loader() && !coretrace_settings.only_watches;
 }

@@ -66,7 +66,7 @@ static bool is_caught_around_main(void) {
 
 static void confirm_at_exit(int status, void *unused) {
     (void)unused;
-    if (status == PANIC_STATUS) coretrace_call_supervisor(CORETRACE_ENDED_BY_PANIC);
+    if (status == PANIC_STATUS) coretrace_call_supervisor(CORETRACE_ENDED_BY_PANIC, NULL, 0);
 }
 
 /* What the watcher has pushed. */

@@ -74,6 +74,10 @@ uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t tar
 
 /* children.c */
 extern const struct coretrace_import coretrace_child_imports[];
+void coretrace_drop_from_environment(char **variables);
+
+/* kills.c */
+extern const struct coretrace_import coretrace_kill_imports[];
 
 /* panics.c */
 extern const struct coretrace_import coretrace_panic_imports[];

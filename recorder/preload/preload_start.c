@@ -1,6 +1,8 @@
 /* Starts the preloaded library. It is linked to be initialized first, before even the C library has its environment. */
 #include "preload.h"
 
+#include <sys/auxv.h>
+
 #define VARIABLE "CORETRACE_MODULES="
 
 /* Every sanitizer's runtime has this. They intercept the same functions, and take over the fatal signals. */
@@ -21,27 +23,63 @@ static int judge_program(struct dl_phdr_info *program, size_t size, void *is_go)
     return 1;
 }
 
+/* The same without a plan. Go's linker leaves a note with its own build id. */
+static int look_for_go(struct dl_phdr_info *program, size_t size, void *is_go) {
+    enum { GO_BUILD_ID = 4 };
+    *(bool *)is_go = coretrace_find_note(program, "Go", GO_BUILD_ID, &size);
+    return 1;
+}
+
 static const char *module_patterns(char **environment) {
     while (*environment && strncmp(*environment, VARIABLE, strlen(VARIABLE)) != 0) environment++;
     return *environment ? *environment + strlen(VARIABLE) : "";
 }
 
+/* qemu-user hands its environment to a loader for another CPU, which would complain of this library. */
+static bool is_emulator(void) {
+    const char *path = (const char *)getauxval(AT_EXECFN), *slash = path ? strrchr(path, '/') : NULL;
+    return slash && strncmp(slash, "/qemu-", strlen("/qemu-")) == 0;
+}
+
+/* A call, since the function's address may be a stub of the program's, which is about to lead back to this library. */
+static int libc_sigaction(int signo, const struct sigaction *action, struct sigaction *old) { return __real_sigaction(signo, action, old); }
+
+static void start_watching(void) {
+    coretrace_expect_unseen_filters();
+    coretrace_prepare_modules("");
+    bool has_recorder = false;
+    FOR_EACH_LOADED(module) {
+        const struct dl_phdr_info info = {.dlpi_addr = module->bias, .dlpi_phdr = module->headers, .dlpi_phnum = module->header_count};
+        has_recorder |= coretrace_has_recorder(&info) && !coretrace_is_own_module(&info);
+    }
+    if (!has_recorder) coretrace_offer_signal_stack_without_ring();
+}
+
+static void start_recording(char **environment) {
+    struct coretrace_module own;
+    if (!coretrace_add_module(&own)) return;
+    coretrace_before_death = coretrace_fault_in_true_place;
+    coretrace_prepare_for_tail_calls();
+    coretrace_learn_jump_buffers();
+    coretrace_expect_unseen_filters();
+    coretrace_prepare_modules(module_patterns(environment));
+    if (!coretrace_process->patching.misses_later_modules) coretrace_watch_termination();
+    /* Where no function is patched, nothing else would give the first thread its block. */
+    coretrace_this_thread();
+}
+
 static void start(int count, char **arguments, char **environment) {
     (void)count;
-    if (__sanitizer_set_report_path) return;
+    if (__sanitizer_set_report_path) return coretrace_watch_sanitizer();
     int saved = errno;
-    bool is_go = false;
     coretrace_find_own_folder();
-    dl_iterate_phdr(judge_program, &is_go);
-    struct coretrace_module own;
-    if (!is_go && coretrace_join(arguments, environment, __real_sigaction) && coretrace_add_module(&own)) {
-        coretrace_before_death = coretrace_fault_in_true_place;
-        coretrace_prepare_for_tail_calls();
-        coretrace_learn_jump_buffers();
-        coretrace_expect_unseen_filters();
-        coretrace_prepare_modules(module_patterns(environment));
-        /* Where no function is patched, nothing else would give the first thread its block. */
-        coretrace_this_thread();
+    coretrace_read_settings(environment);
+    bool is_left_alone = is_emulator();
+    if (is_left_alone) coretrace_drop_from_environment(environment);
+    else dl_iterate_phdr(coretrace_settings.only_watches ? look_for_go : judge_program, &is_left_alone);
+    if (!is_left_alone && coretrace_join(arguments, environment, libc_sigaction)) {
+        if (coretrace_settings.only_watches) start_watching();
+        else start_recording(environment);
     }
     errno = saved;
 }

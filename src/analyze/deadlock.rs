@@ -58,7 +58,9 @@ fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
     // Threads that back off after a timeout pass through such cycles by design.
     let has_timeout = sides.iter().any(|(wait, _)| wait.has_timeout);
     let is_overdue = |(wait, _): &(&LockWait, _)| case.is_overdue(case.waiter(wait).and_then(silent_since));
-    if has_timeout && !sides.iter().all(is_overdue) {
+    // Without the lock's own memory, taking a recursive mutex again looks like waiting for oneself.
+    let may_be_recursive = matches!(sides, [(_, holding)] if !holding.is_confirmed);
+    if (has_timeout || may_be_recursive) && !sides.iter().all(is_overdue) {
         return None;
     }
     let mut evidence = Vec::new();

@@ -9,7 +9,9 @@ mod double_free;
 mod failed_call;
 mod freed_block;
 mod last_words;
+mod later_fault;
 mod lost_wake_up;
+mod sanitizer_error;
 mod silence;
 mod store_to_global;
 mod throw_site;
@@ -28,6 +30,7 @@ use case::Case;
 
 /// Adding a kind of finding takes a file and a line here.
 const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
+    sanitizer_error::find,
     last_words::find,
     bad_operand::find,
     store_to_global::find,
@@ -39,9 +42,11 @@ const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
     lost_wake_up::find,
     failed_call::find,
     throw_site::find,
+    later_fault::find,
 ];
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
+    waits::attach_noted(&mut timeline, &capture.inspection.backstory.lock_waits);
     timeline.deadlocks = deadlock::mutex_cycles(&timeline);
     let blamed: Vec<_> = timeline.lanes.iter().map(|lane| blame::blamed_frame(&timeline, lane)).collect();
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {

@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::case::Case;
 use crate::base::short_name::short_name;
+use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::history::{Awaited, Holding, LockWait};
 use crate::model::timeline::{Lane, Place};
@@ -24,7 +25,8 @@ fn is_meant_to_hold(place: &Place) -> bool {
 fn deserter(case: &Case, holding: &Holding, owner: &Lane) -> Option<Place> {
     let places = case.places_of_deed(holding.taken.as_ref()?);
     let taker = places.iter().find(|place| case.is_own(place) && !is_meant_to_hold(place))?;
-    let stack = owner.stack.as_ref()?;
+    // A ring's open calls lack the functions that are inlined or untraced, so they cannot show that one has returned.
+    let stack = owner.stack.as_ref().filter(|stack| stack.end != StackEnd::NoRegisters)?;
     let is_running = stack.frames.iter().any(|frame| case.timeline.place(frame).function == taker.function);
     // An owner that runs or sleeps may be in the middle of a long job.
     let is_idle = owner

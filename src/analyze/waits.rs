@@ -1,8 +1,9 @@
 //! What the findings about hangs share.
 
 use super::case::Case;
+use crate::model::facts::{MutexWait, Wait};
 use crate::model::inspection::history::{Awaited, LockWait};
-use crate::model::timeline::{Lane, Nanos};
+use crate::model::timeline::{Lane, Nanos, Timeline};
 
 /// A wait that could still end is not called a hang before it has lasted this long.
 const PATIENCE: Nanos = 1_000_000_000;
@@ -15,6 +16,19 @@ impl Case<'_> {
     /// Whether what began at `time` has gone on for too long, or can no longer end since no thread can run.
     pub(super) fn is_overdue(&self, time: Option<Nanos>) -> bool {
         self.inspection.backstory.is_standstill || time.is_some_and(|time| time <= -PATIENCE)
+    }
+}
+
+/// Gives a thread whose registers are unknown the wait that the recorder's history has for it.
+pub fn attach_noted(timeline: &mut Timeline, lock_waits: &[LockWait]) {
+    for wait in lock_waits {
+        let Some(lane) = timeline.lanes.iter_mut().find(|lane| lane.tid == wait.tid && !lane.has_exited) else {
+            continue;
+        };
+        // A thread that takes a recursive mutex again passes through the same state without waiting.
+        let owner = wait.holdings.last().filter(|owner| wait.awaited == Awaited::Mutex && owner.tid != wait.tid);
+        let mutex = owner.map(|owner| MutexWait { address: wait.lock.address, owner_tid: owner.tid });
+        lane.wait.get_or_insert(Wait { system_call: "futex".into(), mutex });
     }
 }
 

@@ -110,6 +110,8 @@ impl Key for Certainty {
 impl Key for FindingKind {
     fn key(&self) -> &'static str {
         match self {
+            Self::SanitizerError => "sanitizer_error",
+            Self::LaterFault => "later_fault",
             Self::FailedAssertion => "failed_assertion",
             Self::UncaughtException => "uncaught_exception",
             Self::Panic => "panic",

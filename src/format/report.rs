@@ -22,6 +22,7 @@ pub struct Report<'a> {
     pub program: Option<&'a str>,
     pub pid: Option<u32>,
     pub command: Option<&'a str>,
+    pub test: Option<String>,
     pub signal: Option<Signal>,
     pub fault: Option<Signal>,
     pub findings: Vec<Finding<'a>>,

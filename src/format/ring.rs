@@ -37,6 +37,13 @@ pub const ENDED: u32 = 1 << 26;
 pub const PAST_IS_LOST: u32 = 1 << 27;
 pub const NO_ROOM_FOR_HISTORY: u32 = 1 << 28;
 
+/// Values of the registry's `stop`.
+pub const STOPPED_BY_SIGTERM: u32 = 1;
+pub const STOP_ANNOUNCED: u32 = 2;
+
+pub const ADDRESS_SANITIZER: u32 = 1;
+pub const THREAD_SANITIZER: u32 = 2;
+
 pub mod history;
 
 layouts! {
@@ -73,7 +80,9 @@ layouts! {
         switched_offset: u32,
         switched_size: u32,
         switched_count: u32,
-        _reserved: [u32; 11],
+        death_offset: u32,
+        stop: u32,
+        _reserved: [u32; 9],
         history: u64,
         command: [u8; 256],
     }
@@ -92,6 +101,20 @@ layouts! {
         code: i32,
         sender: u32,
         context: u64,
+    }
+
+    /// What is known of a death besides its first fatal signal.
+    struct Death is "coretrace_death" {
+        crash_pc: u64,
+        sanitizer_error: SanitizerError,
+        later_crashes: [Crash; 7],
+    }
+
+    struct SanitizerError is "coretrace_sanitizer_error" {
+        return_address: u64,
+        tid: u32,
+        sanitizer: u32,
+        kind: [u8; 48],
     }
 
     struct Module is "coretrace_module" {
@@ -212,6 +235,10 @@ mod tests {
             ("CORETRACE_RECORD", RECORD_KIND),
             ("CORETRACE_PAYLOAD", PAYLOAD_KIND),
             ("CORETRACE_JUMP", JUMP_KIND),
+            ("CORETRACE_STOPPED_BY_SIGTERM", STOPPED_BY_SIGTERM.into()),
+            ("CORETRACE_STOP_ANNOUNCED", STOP_ANNOUNCED.into()),
+            ("CORETRACE_ADDRESS_SANITIZER", ADDRESS_SANITIZER.into()),
+            ("CORETRACE_THREAD_SANITIZER", THREAD_SANITIZER.into()),
             ("sizeof(struct coretrace_module)", size_of::<Module>() as u64),
             ("sizeof(struct coretrace_slow_call)", size_of::<SlowCall>() as u64),
             ("sizeof(struct coretrace_mark)", size_of::<Mark>() as u64),

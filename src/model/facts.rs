@@ -43,6 +43,8 @@ pub enum Ending {
     TimedOut,
     /// A Rust panic unwound the main thread, and the process exited. It was read as the unwinding began.
     Panicked,
+    /// A sanitizer found an error, and made the process exit.
+    Sanitized,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -17,6 +17,7 @@ pub struct Finding {
 /// Among findings of equal certainty, a kind that comes earlier here says more about the cause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
+    SanitizerError,
     FailedAssertion,
     UncaughtException,
     Panic,
@@ -35,6 +36,7 @@ pub enum FindingKind {
     BadPointer,
     BadDivision,
     StoreToGlobal,
+    LaterFault,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

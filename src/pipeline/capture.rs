@@ -5,47 +5,59 @@ use rayon::prelude::*;
 use super::{Evidence, ReadOptions};
 use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
+use crate::format::ring::SanitizerError;
 use crate::model::capture::{Capture, CapturedThread};
 use crate::model::facts::{Signal, Wait};
+use crate::model::inspection::{Inspection, LaterFault};
 use crate::read::image::{Image, Locator, Module};
-use crate::read::inspect::Scene;
+use crate::read::inspect::{Scene, sanitizer};
 use crate::read::ring::{self, Crash, LayoutFile, Rings};
 use crate::read::target::{Memory, Process, StoppedThread, Target};
 use crate::read::unwind::{Unwinder, Unwound};
 
 pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Evidence> {
     let mut image = Image::of_target(target, Locator::new(search)?)?;
-    let capture = capture(target, &mut image, &layouts);
+    let capture = capture(target, &mut image, &layouts, None);
     Ok(Evidence::new(capture, image))
 }
 
-/// Libraries that the process had unloaded join `image`, so that their events get names.
-pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile]) -> Capture {
+/// Libraries that the process had unloaded join `image`, so that their events get names. `told` is a sanitizer's
+/// error that the process sent to `coretrace run`, which it may have had no registry to keep in.
+pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told: Option<SanitizerError>) -> Capture {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
     let (mut rings, mut stacks) = rayon::join(
         || ring::read(&ring::Source { process, memory: &memory, image, layouts }),
         || unwind_all(process, &memory, image),
     );
-    let crash = rings.crash();
-    let recorded = crash.and_then(|crash| thread_that_crashed(process, &rings, crash));
-    let mut in_handler = None;
     // The recorder's handler is no part of the program's stack, so start again from what the signal interrupted.
-    if let Some((index, context)) = recorded.zip(crash.and_then(|crash| crash.context))
-        && let Some(stack) = Unwinder::new(process, &memory, image).interrupted_stack(
-            &process.threads[index].registers,
-            context,
-            MAX_FRAMES,
-        )
+    let mut leave_handler = |crash: Crash| {
+        let index = thread_with_tid(process, &rings, crash.tid)?;
+        let (registers, mut unwinder) = (&process.threads[index].registers, Unwinder::new(process, &memory, image));
+        stacks[index] = unwinder.interrupted_stack(registers, crash.context?, MAX_FRAMES)?;
+        Some(index)
+    };
+    let (crash, later_crashes) = (rings.crash(), rings.notes.as_ref().map_or(&[][..], |notes| &notes.later_crashes));
+    let mut in_recorder = crash.and_then(&mut leave_handler);
+    later_crashes.iter().for_each(|&later| _ = leave_handler(later));
+
+    let noted_error = told.or(rings.notes.as_ref().and_then(|notes| notes.sanitizer_error));
+    let mut sanitizer_error = noted_error.as_ref().map(sanitizer::noted);
+    if let Some(error) = sanitizer_error.as_mut().filter(|error| !error.is_earlier)
+        && let Some(index) = thread_with_tid(process, &rings, error.tid)
     {
-        (stacks[index], in_handler) = (stack, Some(index));
+        sanitizer::take_off_stack(error, &mut stacks[index], image);
+        in_recorder = Some(index);
     }
-    let recorded_tid = recorded.map(|index| process.threads[index].tid).or(crash.map(|crash| crash.tid));
+    let failed_tid = sanitizer_error.as_ref().filter(|error| !error.is_earlier).map(|error| error.tid);
+    let outer_tid = |tid| thread_with_tid(process, &rings, tid).map_or(tid, |index| process.threads[index].tid);
+    let recorded_tid = crash.map(|crash| crash.tid).or(failed_tid).map(outer_tid);
     let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
     let crashed = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
     let scene =
         Scene { process, memory: &memory, image, stacks: &stacks, signal, crashed, history: rings.history.as_ref() };
-    let (inspection, waits) = (scene.inspect(), scene.waits(in_handler));
+    let inspection = Inspection { sanitizer_error, later_faults: later_faults(later_crashes), ..scene.inspect() };
+    let waits = scene.waits(in_recorder);
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
     let mut threads: Vec<_> = process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect();
@@ -72,6 +84,10 @@ pub fn capture_of_image(image: &Image) -> Capture {
     }
 }
 
+pub fn later_faults(crashes: &[Crash]) -> Vec<LaterFault> {
+    crashes.iter().filter_map(|crash| Some(LaterFault { tid: crash.tid, signal: crash.signal? })).collect()
+}
+
 fn captured_thread(((thread, unwound), wait): ((&StoppedThread, Unwound), Option<Wait>)) -> CapturedThread {
     CapturedThread {
         tid: thread.tid,
@@ -91,14 +107,15 @@ fn unwind_all(process: &Process, memory: &dyn Memory, image: &Image) -> Vec<Unwo
     process.threads.par_iter().map_init(|| Unwinder::new(process, memory, image), unwind).collect()
 }
 
-/// The index among the process's threads of the one in which the recorder saw the fatal signal.
-fn thread_that_crashed(process: &Process, rings: &Rings, crash: Crash) -> Option<usize> {
-    // The recorder stored the tid inside the PID namespace, so match the crashed thread by its thread pointer.
+/// The index among the process's threads of the one for which the recorder stored this tid.
+fn thread_with_tid(process: &Process, rings: &Rings, tid: u32) -> Option<usize> {
+    // The recorder stored the tid inside the PID namespace, so match the thread by its thread pointer.
     let mut histories = rings.recordings.iter().flat_map(|recording| &recording.histories);
-    let history = histories.find(|history| history.tid == crash.tid && !history.has_exited);
+    let history = histories.find(|history| history.tid == tid && !history.has_exited);
     let pointer = history.and_then(|history| history.thread_pointer);
     let has_pointer = |thread: &StoppedThread| pointer.is_some() && thread.registers.thread_pointer == pointer;
-    process.threads.iter().position(has_pointer).or(process.threads.iter().position(|thread| thread.tid == crash.tid))
+    let has_tid = |thread: &StoppedThread| thread.inner_tid.unwrap_or(thread.tid) == tid;
+    process.threads.iter().position(has_pointer).or(process.threads.iter().position(has_tid))
 }
 
 /// The input's own signal, unless the recorder saw details of it that the input leaves out.

@@ -28,9 +28,12 @@ pub struct Explanation {
 }
 
 pub fn explain(
-    Evidence { mut capture, image, stored_names }: Evidence,
+    Evidence { mut capture, mut image, stored_names }: Evidence,
     options: &ExplainOptions,
 ) -> Result<Explanation> {
+    if image.catch_up() {
+        capture.modules = image.modules().iter().map(Module::facts).collect();
+    }
     capture.command.take_if(|_| options.without_command_line);
     if options.without_values {
         capture.forget_values();

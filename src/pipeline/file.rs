@@ -26,7 +26,7 @@ use crate::read::target::{container, core, ring_file};
 pub struct Input<'a> {
     /// `-` is standard input.
     pub path: &'a Path,
-    pub origin: Origin<'a>,
+    pub origin: Origin,
     /// Which of the snapshots in a funtrace.raw to read. `None` reads the last.
     pub snapshot: Option<usize>,
     pub max_unpacked_size: u64,
@@ -136,7 +136,7 @@ pub fn read_bytes(
     let mut evidence = if raw::is_raw(&bytes) {
         read_funtrace_raw(&bytes, name, options.search, input.snapshot)
     } else if ring_file::is_ring_file(&bytes) {
-        read_ring_file(&ring_file::open(bytes), input, options.search)
+        read_ring_file(ring_file::open(bytes), input, options.search)
     } else if bundle::is_bundle(&bytes) {
         read_bundle(&bytes, name, options.search)
     } else {

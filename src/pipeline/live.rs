@@ -6,8 +6,9 @@ use super::capture::capture;
 use super::{Evidence, ReadOptions};
 use crate::base::diagnostic::TIMED_OUT;
 use crate::base::error::Result;
+use crate::format::ring::SanitizerError;
 use crate::model::capture::{Capture, CapturedThread};
-use crate::model::facts::Ending;
+use crate::model::facts::{Ending, Signal};
 use crate::read::image::{Image, Locator};
 use crate::read::inspect::rehearse;
 use crate::read::target::live::Live;
@@ -21,6 +22,10 @@ pub enum Occasion {
     Crash,
     /// The process waits in the recorder at the start of a Rust panic that is likely to end it.
     Panic,
+    /// The process waits in the recorder, and a sanitizer will then end it for this error.
+    Sanitizer(SanitizerError),
+    /// Another process waits in the recorder, and will then send this one the signal.
+    Kill(Signal),
     /// The process has outlived this timeout, and is about to be killed.
     Timeout(Duration),
 }
@@ -33,11 +38,17 @@ pub fn read_process(
     let live = Live::open(pid)?;
     let running = live.running()?;
     search.fallbacks = live.file_handles(&running.process);
+    let is_attach = matches!(occasion, Occasion::Attach);
+    search.defers_downloads = !is_attach;
     let mut image = Image::of_target(&running, Locator::new(search)?)?;
     // A rehearsal while the process still runs loads the symbols, and the memory that the copies will need.
-    capture(&running, &mut image, &layouts);
-    rehearse(&*running.memory, &image, &live.stack_pointers_of_blocked());
-    let (stopped, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts))?;
+    // A process that is about to die is better stopped at once, before its other threads change more.
+    if is_attach {
+        capture(&running, &mut image, &layouts, None);
+        rehearse(&*running.memory, &image, &live.stack_pointers_of_blocked());
+    }
+    let told = if let Occasion::Sanitizer(error) = occasion { Some(error) } else { None };
+    let (mut stopped, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts, told))?;
 
     // Names are read only now, since they do not need the process stopped.
     let with_name = |thread: CapturedThread| {
@@ -49,6 +60,11 @@ pub fn read_process(
         Occasion::Attach => (Ending::Evident, paused_ns, None),
         Occasion::Crash => (Ending::Evident, None, None),
         Occasion::Panic => (Ending::Panicked, None, None),
+        Occasion::Sanitizer(_) => (Ending::Sanitized, None, None),
+        Occasion::Kill(signal) => {
+            stopped.signal.get_or_insert(signal);
+            (Ending::Evident, None, None)
+        }
         Occasion::Timeout(timeout) => {
             let message =
                 format!("It was still running after {}, and was killed.", humantime::format_duration(timeout));

@@ -9,7 +9,8 @@ mod file;
 mod live;
 pub mod output;
 mod ring_file;
-mod search_cores;
+pub mod ring_folder;
+mod search_deaths;
 
 pub use debugged::read_gdb;
 pub use evidence::{Evidence, ReadOptions};
@@ -18,7 +19,7 @@ pub use explain::{ExplainOptions, Explanation, explain};
 pub use file::read_bytes;
 pub use file::{Input, read_file};
 pub use live::{Occasion, read_process};
-pub use ring_file::{Origin, left_ring_files};
-pub use search_cores::{explain_no_cores, find_cores};
+pub use ring_file::{Origin, Witness};
+pub use search_deaths::{Form, Found, explain_no_cores, find_deaths};
 
 pub use crate::read::ring::LayoutFile;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::capture;
 use crate::model::facts::{FoundBy, Signal, StackEnd};
-use crate::model::names::Names;
+use crate::model::names::{Names, Site};
 use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Place, Stack};
 
 /// What the join needs to know about a frame.
@@ -84,6 +84,24 @@ pub fn of_open_calls(calls: &[Call], functions: &[Function], places: &mut Vec<Pl
     };
     let frames: Vec<Frame> = calls.iter().rev().filter(|call| call.ended == End::Open).map(frame).collect();
     (!frames.is_empty()).then_some(Stack::new(frames, StackEnd::NoRegisters))
+}
+
+/// Puts the place at which a thread stopped on top of a stack that was made from its open calls.
+pub fn add_final_place(stack: &mut Option<Stack>, address: u64, names: &Names) {
+    let has_line = |site: &&Site| site.places.clone().any(|place| names.places[place as usize].line.is_some());
+    let Some(site) = names.sites.get(&address).filter(has_line).filter(|site| !site.is_hook) else { return };
+    let stack = stack.get_or_insert_with(|| Stack::new(Vec::new(), StackEnd::NoRegisters));
+    let function = site.functions.last().copied().flatten().map(|function| &names.functions[function.index()]);
+    let is_same_call = stack.frames.first().zip(function).is_some_and(|(top, function)| top.pc == function.code.start);
+    let running = is_same_call.then(|| stack.frames.remove(0).running).flatten();
+    let frame = |place: u32| Frame {
+        pc: address,
+        place,
+        found_by: FoundBy::Registers,
+        is_signal: false,
+        running: running.filter(|_| place + 1 == site.places.end),
+    };
+    stack.frames.splice(..0, site.places.clone().map(frame));
 }
 
 /// Whether the fault is at the tip of the stack that was running.

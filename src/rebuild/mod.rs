@@ -67,6 +67,9 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
         let has_calls = lane.coverage.as_ref().is_some_and(|coverage| !coverage.has_spans);
         if has_calls && lane.stack.is_none() && !lane.has_exited && !lane.is_extra {
             lane.stack = frames::of_open_calls(&lane.calls, &timeline.functions, &mut timeline.places);
+            if let Some(address) = capture.inspection.final_address.filter(|_| lane.has_crashed) {
+                frames::add_final_place(&mut lane.stack, address, names);
+            }
         }
         if is_too_deep {
             let count = nest::fold_recursion(&mut lane.calls, &mut timeline.functions);

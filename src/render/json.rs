@@ -23,6 +23,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         program: timeline.program.as_deref(),
         pid: timeline.pid,
         command: timeline.command.as_deref(),
+        test: super::test_name::test_name(timeline),
         signal: timeline.signal.map(|each| signal(timeline, each)),
         fault: timeline.fault.map(|each| signal(timeline, each)),
         findings: timeline.findings.iter().map(finding).collect(),

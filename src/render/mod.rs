@@ -9,7 +9,8 @@ pub mod json;
 mod perfetto;
 mod pipe;
 pub mod report;
-mod signature;
+pub mod signature;
+pub mod test_name;
 mod tree;
 mod words;
 

@@ -1,6 +1,7 @@
 //! What makes two crashes the same: the signal and the top frames, with no address and no line in it.
 
 use crate::model::facts::Ending;
+use crate::model::findings::FindingKind;
 use crate::model::timeline::{Place, Timeline};
 
 const FRAMES: usize = 4;
@@ -19,6 +20,10 @@ fn stable_name(place: &Place) -> &str {
 
 /// Such as `SIGSEGV in store < save < main`.
 pub fn describe(timeline: &Timeline) -> String {
+    if let Some(error) = timeline.findings.iter().find(|finding| finding.kind == FindingKind::SanitizerError) {
+        let places = error.evidence.iter().flat_map(|clue| &clue.places);
+        return with_innermost(&error.title, places.map(stable_name).collect());
+    }
     let without_signal = if timeline.ending == Ending::Panicked { "panic" } else { "no signal" };
     let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
     let thread = timeline.crashed_thread().or(timeline.lanes.first());
@@ -40,10 +45,14 @@ pub fn describe(timeline: &Timeline) -> String {
             return format!("stack overflow in {}", repeated.join(", "));
         }
     }
+    with_innermost(&signal, names)
+}
+
+fn with_innermost(what: &str, mut names: Vec<&str>) -> String {
     names.dedup();
     let own = names.iter().position(|&name| name == "main").map_or(names.len(), |main| main + 1);
     names.truncate(own.min(FRAMES));
-    if names.is_empty() { signal } else { format!("{signal} in {}", names.join(" < ")) }
+    if names.is_empty() { what.into() } else { format!("{what} in {}", names.join(" < ")) }
 }
 
 pub fn hash(description: &str) -> String {

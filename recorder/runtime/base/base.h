@@ -132,6 +132,8 @@ struct coretrace_owner {
     int (*set_signal_stack)(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *));
     void (*list_switcher)(struct coretrace_switcher *switcher, bool is_listed);
     void (*keep_budget)(struct coretrace_thread *thread);
+    bool (*prepare_for_exec)(void);
+    void (*make_wanted_file)(void);
 };
 
 struct coretrace_settings {
@@ -149,6 +151,9 @@ struct coretrace_settings {
     const struct coretrace_sandbox *sandbox;
     uint32_t budget_ppm;
     struct coretrace_budget *budget;
+    bool only_watches;        /* The preloaded library records nothing itself, and only tells `coretrace run` of deaths. */
+    bool watches_termination; /* Whether the handler stands in for SIG_DFL on SIGTERM too. */
+    char supervisor[64];      /* The abstract name of `coretrace run`'s socket, or empty. */
 };
 
 typedef int coretrace_sigaction_function(int signo, const struct sigaction *action, struct sigaction *old);

@@ -43,6 +43,7 @@ static size_t list_parts(const struct coretrace_block_header *head, const void *
         const struct coretrace_process *process = (const void *)head;
         parts[0] = (struct coretrace_part){0, offsetof(struct coretrace_process, modules) + process->module_count * sizeof *process->modules};
         parts[count++] = (struct coretrace_part){offsetof(struct coretrace_process, switched), process->switched_count * sizeof *process->switched};
+        parts[count++] = (struct coretrace_part){offsetof(struct coretrace_process, death), sizeof process->death};
     }
     for (struct coretrace_part *part = parts; part < parts + count; part++) {
         part->start = coretrace_least(part->start, head->size);

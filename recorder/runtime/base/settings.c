@@ -73,6 +73,7 @@ static bool set_budget(const char *text) {
 
 /* The program may change its working folder. */
 static bool set_path(char *path, const char *text) {
+    path[0] = 0; /* The preloaded library reads the settings twice. */
     if (text[0] != '/' && SYSTEM_CALL(SYS_getcwd, path, PATH_ROOM) < 0) return false;
     size_t used = strlen(path);
     if (used + strlen(text) + 2 > PATH_ROOM) {
@@ -110,5 +111,9 @@ uint32_t coretrace_read_settings(char **environment) {
     if (*text && coretrace_settings.keeps_history && strcmp(text, "1") != 0) problems |= CORETRACE_BAD_HISTORY;
     text = value_of(environment, "CORETRACE_BUDGET");
     if (*text && !set_budget(text)) problems |= CORETRACE_BAD_BUDGET;
+    /* `coretrace run` sets these two. */
+    coretrace_settings.only_watches = *value_of(environment, "CORETRACE_ONLY_WATCH");
+    text = value_of(environment, "CORETRACE_SUPERVISOR");
+    if (strlen(text) < sizeof coretrace_settings.supervisor) memcpy(coretrace_settings.supervisor, text, strlen(text) + 1);
     return problems;
 }

@@ -61,7 +61,7 @@ const char *coretrace_find_note(const struct dl_phdr_info *module, const char *n
             size_t contents = padded(at + sizeof *note + note->n_namesz, alignment);
             if (contents + note->n_descsz > segment->p_memsz) break;
             at = padded(contents + note->n_descsz, alignment);
-            if (note->n_type != type || note->n_namesz != strlen(name) + 1 || memcmp(note + 1, name, note->n_namesz) != 0) continue;
+            if (note->n_type != type || note->n_namesz <= strlen(name) || memcmp(note + 1, name, strlen(name) + 1) != 0) continue;
             *size = note->n_descsz;
             return notes + contents;
         }

@@ -10,6 +10,9 @@
 
 void (*coretrace_before_death)(ucontext_t *context);
 
+static uint32_t running_handlers;
+static bool is_lock_usable; /* As the first crash found it. */
+
 static void complete_thread(struct coretrace_entry *entry, void *unused) {
     (void)unused;
     coretrace_copy_perf(entry->block);
@@ -32,23 +35,46 @@ static void move_into_core(void) {
     coretrace_unlock(&saved);
 }
 
+static void stamp(struct coretrace_crash *crash, int signo, const siginfo_t *info, const ucontext_t *context) {
+    bool sent = info->si_code <= 0;
+    *crash = (struct coretrace_crash){
+        .address = sent ? 0 : (uintptr_t)info->si_addr,
+        .tid = coretrace_tid(),
+        .signal = signo,
+        .code = info->si_code,
+        .sender = sent ? (uint32_t)info->si_pid : 0,
+        .context = (uintptr_t)context,
+    };
+    __atomic_store_n(&crash->ticks, coretrace_ticks(), __ATOMIC_SEQ_CST);
+}
+
+static void stamp_later_crash(int signo, const siginfo_t *info, const ucontext_t *context) {
+    struct coretrace_crash *slot = coretrace_process->death.later_crashes, *end = slot + CORETRACE_MAX_LATER_CRASHES;
+    while (slot < end && slot->ticks && slot->tid != coretrace_tid()) slot++;
+    if (slot < end && signo && coretrace_process->crash.tid != coretrace_tid()) stamp(slot, signo, info, context);
+}
+
+static uint64_t pc_of(const ucontext_t *context) {
+#ifdef __x86_64__
+    return (uint64_t)context->uc_mcontext.gregs[REG_RIP];
+#else
+    return context->uc_mcontext.pc;
+#endif
+}
+
 /* Returns whether this is the first thread to crash. */
-static bool record_crash(int signo, const siginfo_t *info, void *context) {
+static bool record_crash(int signo, const siginfo_t *info, const ucontext_t *context) {
     sigset_t saved;
     bool is_locked = lock_if_possible(&saved);
     struct coretrace_crash *crash = &coretrace_process->crash;
     bool is_first = !crash->ticks;
     if (is_first) {
-        bool sent = info->si_code <= 0;
-        *crash = (struct coretrace_crash){
-            .address = sent ? 0 : (uintptr_t)info->si_addr,
-            .tid = coretrace_tid(),
-            .signal = signo,
-            .code = info->si_code,
-            .sender = sent ? (uint32_t)info->si_pid : 0,
-            .context = (uintptr_t)context,
-        };
-        __atomic_store_n(&crash->ticks, coretrace_ticks(), __ATOMIC_SEQ_CST);
+        is_lock_usable = is_locked;
+        coretrace_process->death.crash_pc = pc_of(context);
+        stamp(crash, signo, info, context);
+        __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)CORETRACE_ENDED, __ATOMIC_RELAXED);
+    } else {
+        stamp_later_crash(signo, info, context);
     }
     if (is_first && is_locked) {
         coretrace_close_fast_paths(); /* Each thread waits in its next hook, so its stack stays true to its ring. */
@@ -73,6 +99,18 @@ void coretrace_wait_for_death(void) {
     __atomic_store_n(&crash->ticks, 0, __ATOMIC_SEQ_CST);
 }
 
+/* For a thread that is about to exit or exec. Without the recorder, another thread's crash would have killed it by now. */
+void coretrace_yield_to_crash(void) {
+    const uint64_t *ticks = &coretrace_process->crash.ticks;
+    bool is_crashing = __atomic_load_n(&running_handlers, __ATOMIC_SEQ_CST) || __atomic_load_n(ticks, __ATOMIC_SEQ_CST);
+    if (!is_crashing || coretrace_is_new_child() || coretrace_process->pid != coretrace_pid() || !coretrace_may_read_counter()) return;
+    for (int waited_ms = 0; waited_ms < 1000 * DEATH_WAIT_SECONDS && !__atomic_load_n(ticks, __ATOMIC_SEQ_CST); waited_ms++) {
+        if (!__atomic_load_n(&running_handlers, __ATOMIC_SEQ_CST)) break;
+        coretrace_sleep(1000000);
+    }
+    coretrace_wait_for_death();
+}
+
 /* A vfork child shares the registry with a parent that lives on. */
 static bool has_own_registry(void) {
     if (!coretrace_is_block(coretrace_process, CORETRACE_PROCESS_MAGIC)) return false;
@@ -85,12 +123,19 @@ static bool has_own_registry(void) {
 }
 
 static void handle_crash(int signo, const siginfo_t *info, void *context) {
+    if (signo == SIGTERM) {
+        coretrace_process->stop = CORETRACE_STOPPED_BY_SIGTERM;
+        if (coretrace_process->crash.ticks) coretrace_wait_for_death();
+        return;
+    }
     if (!record_crash(signo, info, context)) {
         /* The first crash is the one to die of. */
         coretrace_wait_for_death();
         return;
     }
-    coretrace_call_supervisor(coretrace_file_path());
+    /* A child that crashes before its first call has no file yet. Through the table, since threads.c calls this file. */
+    if (!coretrace_settings.supervisor[0] && is_lock_usable) coretrace_process->owner->make_wanted_file();
+    coretrace_call_supervisor(coretrace_file_path(), NULL, 0);
     if (coretrace_registry_is_shared()) move_into_core();
     __atomic_store_n(&coretrace_process->crash.context, 0, __ATOMIC_RELAXED);
 }
@@ -98,7 +143,7 @@ static void handle_crash(int signo, const siginfo_t *info, void *context) {
 /* Holds the process as a crash would while the supervisor reads it, and then lets it carry on. */
 void coretrace_be_read_at_panic(ucontext_t *context) {
     if (!has_own_registry() || !record_crash(0, &(siginfo_t){.si_code = 1}, context)) return;
-    coretrace_call_supervisor(CORETRACE_PANICKING);
+    coretrace_call_supervisor(CORETRACE_PANICKING, NULL, 0);
     __atomic_store_n(&coretrace_process->crash.context, 0, __ATOMIC_RELAXED);
     __atomic_store_n(&coretrace_process->crash.ticks, 0, __ATOMIC_SEQ_CST);
 }
@@ -139,14 +184,20 @@ static void die(int signo, siginfo_t *info, ucontext_t *context) {
            Where SIG_DFL is not back, the fault kills because it is blocked. The kernel's mask is one word. */
         uint64_t blocked = is_default ? ~(1ULL << (signo - 1)) : UINT64_MAX;
         memcpy(&context->uc_sigmask, &blocked, sizeof blocked);
-    } else if (!is_default || !send_again(signo, info)) {
-        die_of_own_fault(signo);
+    } else {
+        /* A wait such as ppoll may have let the signal in, and the mask that comes back would hold it again. */
+        uint64_t blocked = 0;
+        memcpy(&blocked, &context->uc_sigmask, sizeof blocked);
+        blocked &= ~(1ULL << (signo - 1));
+        memcpy(&context->uc_sigmask, &blocked, sizeof blocked);
+        if (!is_default || !send_again(signo, info)) die_of_own_fault(signo);
     }
 }
 
 /* Untraced code sees this function where it would have seen SIG_DFL. It may call it from a handler of its own, or
    put it back with `signal`, and in both cases the last two arguments can be anything. */
 void coretrace_on_fatal_signal(int signo, siginfo_t *info, void *context) {
+    __atomic_fetch_add(&running_handlers, 1, __ATOMIC_SEQ_CST);
     int saved = errno;
     struct sigaction installed = {.sa_handler = SIG_DFL};
     coretrace_libc_sigaction(signo, NULL, &installed);
@@ -163,4 +214,5 @@ void coretrace_on_fatal_signal(int signo, siginfo_t *info, void *context) {
         if (!is_fault && !is_chained) send_again(signo, NULL);
     }
     errno = saved;
+    __atomic_fetch_sub(&running_handlers, 1, __ATOMIC_SEQ_CST);
 }

@@ -112,17 +112,16 @@ static void forget_slots(void) {
 
 /* The file is made at the thread's next call. */
 void coretrace_want_file(void) {
-    if (coretrace_process->problems & CORETRACE_ENDED) { /* An exec has failed, and the file is still there. */
-        __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)CORETRACE_ENDED, __ATOMIC_RELAXED);
-        return;
-    }
+    __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)CORETRACE_ENDED, __ATOMIC_RELAXED);
+    if (path[0]) return; /* An exec has failed, and the file is still there. */
     coretrace_wants_file = coretrace_settings.folder[0];
     if (coretrace_wants_file && coretrace_local()->thread) coretrace_close_fast_path(coretrace_local()->thread);
 }
 
-/* Call with the lock held, when no other thread is recording. */
+/* Call with the lock held. The ring of every other live thread must be marked to be filed late. */
 void coretrace_open_file(void) {
     forget_slots();
+    coretrace_remove_ended_files();
     if (create() && move_to_file(&coretrace_process->header, sizeof *coretrace_process, 0)) {
         registry_is_shared = true;
         coretrace_for_each_thread(file_thread, NULL);
@@ -133,11 +132,17 @@ void coretrace_open_file(void) {
     coretrace_process->problems |= CORETRACE_BAD_DIR;
 }
 
-/* A child may share this memory, or the registry, with a parent whose file must stay. */
-bool coretrace_remove_file(void) {
+/* Returns false if there is no file. A child may share this memory, or the registry, with a parent whose file must stay. */
+bool coretrace_mark_file_ended(void) {
     if (!path[0] || coretrace_is_new_child() || coretrace_process->pid != coretrace_pid()) return false;
+    __atomic_fetch_or(&coretrace_process->problems, CORETRACE_ENDED, __ATOMIC_RELAXED);
+    return true;
+}
+
+/* The mark comes first, and stays where the process may no longer remove the file. */
+bool coretrace_remove_file(void) {
+    if (!coretrace_mark_file_ended()) return false;
     if (SYSTEM_CALL(SYS_unlinkat, AT_FDCWD, path, 0) == 0) path[0] = 0;
-    else __atomic_fetch_or(&coretrace_process->problems, CORETRACE_ENDED, __ATOMIC_RELAXED);
     return true;
 }
 

@@ -15,6 +15,7 @@
 /* The registry has the count too, but a child of a raw fork may find a later one of its parent's there. */
 int32_t coretrace_pauses;
 
+bool coretrace_has_forked;
 static bool has_inherited_threads;
 
 bool coretrace_has_inherited_threads(void) { return __atomic_load_n(&has_inherited_threads, __ATOMIC_RELAXED); }
@@ -84,12 +85,17 @@ static void reset_registry(void) {
     process->threads_forgotten = process->threads_outside_file = process->threads_without_ring = process->rings_shrunk = 0;
     process->problems &= ~(uint32_t)CORETRACE_ENDED;
     process->crash = (struct coretrace_crash){0};
+    if (process->death.crash_pc) process->death = (struct coretrace_death){0};
+    process->stop = CORETRACE_NO_STOP;
     process->pauses = coretrace_pauses;
 }
 
 static void adopt_child(struct coretrace_entry *own) {
     bool is_apart = !coretrace_is_cut_off && unshare_registry(own);
+    bool was_only_watched = coretrace_settings.only_watches && coretrace_table->used == 0;
     coretrace_forget_file();
+    coretrace_wants_file = was_only_watched && coretrace_settings.folder[0];
+    coretrace_has_forked = false;
     if (is_apart) reset_registry();
     if (!is_apart || !sort_out_threads(own)) cut_off();
     coretrace_adopt_switches();
@@ -111,7 +117,8 @@ void coretrace_lock_process(sigset_t *saved) {
 }
 
 static void prepare(void) {
-    if (!coretrace_settings.folder[0]) return;
+    if (!coretrace_settings.folder[0] || coretrace_is_only_watched()) return;
+    coretrace_has_forked = true;
     int saved = errno;
     struct coretrace_entry *own = coretrace_this_thread() ? coretrace_own_entry() : NULL;
     if (own && coretrace_registry_is_shared()) own->process_copy = coretrace_copy_block(&coretrace_process->header, 0);
@@ -127,6 +134,8 @@ static void in_parent(void) {
 }
 
 static void in_child(void) {
+    /* A process that is only watched makes no system call of ours until it dies. */
+    if (coretrace_is_only_watched()) return coretrace_set_new_child(true);
     int saved = errno;
     /* A traced handler of the program's may have come first, and the child is then adopted already. */
     if (coretrace_is_new_child() || coretrace_process->pid != coretrace_tid()) {

@@ -16,14 +16,24 @@ static void add_pause(int change) {
 
 int __cxa_atexit(void (*function)(void *), void *argument, void *module);
 
-static void remove_file(void *unused) {
-    (void)unused;
-    coretrace_remove_file();
+/* Returns whether there was a file. */
+static bool prepare_for_exit(void) {
+    coretrace_yield_to_crash();
+    bool had_file = coretrace_remove_file();
+    if (had_file && coretrace_has_forked) coretrace_remove_ended_files();
+    return had_file;
+}
+
+/* If the exec fails, the rings of other threads could not move to a new file. With such threads the file stays. */
+static bool prepare_for_exec(void) {
+    coretrace_yield_to_crash();
+    return coretrace_live_threads > 1 ? coretrace_mark_file_ended() : coretrace_remove_file();
 }
 
 /* Registered first and for no module, it runs after every destructor. */
-static void watch_exit(void) {
-    if (coretrace_settings.folder[0]) __cxa_atexit(remove_file, NULL, NULL);
+static void on_exit_of_process(void *unused) {
+    (void)unused;
+    prepare_for_exit();
 }
 
 static const struct coretrace_owner owner = {
@@ -34,7 +44,7 @@ static const struct coretrace_owner owner = {
     .on_fatal_signal = coretrace_on_fatal_signal,
     .lock = coretrace_lock_process,
     .unlock = coretrace_unlock,
-    .remove_file = coretrace_remove_file,
+    .remove_file = prepare_for_exit,
     .want_file = coretrace_want_file,
     .add_pause = add_pause,
     .resize = coretrace_resize,
@@ -44,6 +54,8 @@ static const struct coretrace_owner owner = {
     .set_signal_stack = coretrace_set_signal_stack,
     .list_switcher = coretrace_list_switcher,
     .keep_budget = coretrace_keep_budget,
+    .prepare_for_exec = prepare_for_exec,
+    .make_wanted_file = coretrace_make_wanted_file,
 };
 
 static void keep_command(char **arguments) {
@@ -67,6 +79,7 @@ void coretrace_become_owner(char **arguments, char **environment) {
     }
     process->modules_offset = offsetof(struct coretrace_process, modules);
     process->module_size = sizeof(struct coretrace_module);
+    process->death_offset = offsetof(struct coretrace_process, death);
     process->owner = &owner;
     process->owner_size = sizeof owner;
     process->settings = &coretrace_settings;
@@ -85,6 +98,7 @@ void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_want_file();
     coretrace_unlock(&saved);
     coretrace_watch_forks();
-    watch_exit();
+    __cxa_atexit(on_exit_of_process, NULL, NULL);
+    coretrace_watch_sanitizer();
     coretrace_watch_signals();
 }

@@ -7,6 +7,10 @@
 
 #pragma GCC visibility push(hidden)
 
+/* Whether `coretrace run` only watches the process, and no module with a recorder of its own has joined. Such a
+   process gets no rings and no file. */
+static inline bool coretrace_is_only_watched(void) { return coretrace_settings.only_watches && !coretrace_process->module_count; }
+
 /* shares.c. A block takes three of the process's mappings, and a signal stack two. */
 struct coretrace_room {
     uint64_t bytes;
@@ -67,6 +71,9 @@ bool coretrace_is_gone(uint32_t tid);
 void coretrace_for_each_thread(void (*visit)(struct coretrace_entry *entry, void *context), void *context);
 void coretrace_close_fast_paths(void);
 
+/* leftovers.c */
+void coretrace_remove_ended_files(void);
+
 /* file.c */
 extern bool coretrace_wants_file;
 void coretrace_want_file(void);
@@ -75,6 +82,7 @@ bool coretrace_registry_is_shared(void);
 const char *coretrace_file_path(void);
 void coretrace_file_thread(struct coretrace_entry *entry);
 void coretrace_unfile_thread(struct coretrace_entry *entry);
+bool coretrace_mark_file_ended(void);
 bool coretrace_remove_file(void);
 void coretrace_forget_file(void);
 
@@ -95,6 +103,7 @@ struct coretrace_signal_stack {
 #define MAX_SIGNAL_STACKS 1024
 extern struct coretrace_signal_stack coretrace_signal_stacks[MAX_SIGNAL_STACKS];
 void coretrace_offer_signal_stack(struct coretrace_entry *entry);
+void coretrace_offer_signal_stack_without_ring(void);
 void coretrace_take_back_signal_stack(struct coretrace_entry *entry);
 void coretrace_drop_unused_signal_stacks(void);
 int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *));
@@ -111,6 +120,7 @@ void coretrace_forget_rings(void);
 
 /* forks.c */
 extern int32_t coretrace_pauses;
+extern bool coretrace_has_forked;
 bool coretrace_has_inherited_threads(void);
 void coretrace_lock_process(sigset_t *saved);
 pid_t coretrace_fork_with(pid_t (*real)(void));
@@ -120,15 +130,22 @@ void coretrace_watch_forks(void);
 void coretrace_read_name(const struct coretrace_entry *entry);
 void coretrace_rename(pthread_t thread, const char *name);
 
-/* supervisor.c. A crash sends the path of the ring file as its message, and a Rust panic these. */
+/* supervisor.c. A message is a word, and for some words details. A crash sends the path of its ring file as the word. */
 #define CORETRACE_PANICKING "panicking"
 #define CORETRACE_ENDED_BY_PANIC "ended by its panic"
-void coretrace_call_supervisor(const char *message);
+#define CORETRACE_SANITIZER_FAILED "sanitizer" /* With a struct coretrace_sanitizer_error. */
+#define CORETRACE_KILLING "killing"            /* With the two arguments of `kill`. */
+#define CORETRACE_REAPED "reaped"              /* With a child's pid, and the signal that ended it. */
+void coretrace_call_supervisor(const char *word, const void *details, size_t size);
+
+/* sanitizers.c */
+void coretrace_watch_sanitizer(void);
 
 /* signals.c. Any copy may call the last two. */
 typedef void coretrace_handler(int signo, siginfo_t *info, void *context);
 bool coretrace_set_disposition(int signo, coretrace_handler *stand_in);
 void coretrace_watch_signals(void);
+void coretrace_watch_termination(void);
 int coretrace_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 sighandler_t coretrace_signal(int signo, sighandler_t handler, sighandler_t (*real)(int, sighandler_t));
 
@@ -139,6 +156,7 @@ bool coretrace_is_handling_fault(int signo, bool if_unknown);
 extern void (*coretrace_before_death)(ucontext_t *context); /* If set, it may change where the thread resumes to die. */
 coretrace_handler coretrace_on_fatal_signal;
 void coretrace_wait_for_death(void);
+void coretrace_yield_to_crash(void);
 void coretrace_be_read_at_panic(ucontext_t *context);
 
 /* threads.c */
@@ -146,6 +164,7 @@ extern bool coretrace_threads_must_wait;
 void coretrace_start_threads(void);
 struct coretrace_thread *coretrace_current_thread(void);
 void coretrace_attend(struct coretrace_thread *thread);
+void coretrace_make_wanted_file(void);
 bool coretrace_resize(uint64_t ring_size);
 
 /* sandbox.c */

@@ -50,7 +50,7 @@ static struct note note_filter(const struct program *program) {
 static bool handler_can_finish(void) {
     uint32_t pid = coretrace_process->pid;
     bool can = coretrace_may_read_counter() && MAY_CALL(SYS_rt_sigreturn) && MAY_CALL(SYS_getpid);
-    static const int signals[] = {SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
+    static const int signals[] = {SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS, SIGTERM};
     for (const int *signo = signals; can && signo < signals + sizeof signals / sizeof *signals; signo++) {
         can = MAY_CALL(SYS_rt_sigaction, *signo, signals, NULL, sizeof(uint64_t)) && MAY_CALL(SYS_rt_sigaction, *signo, NULL, signals, sizeof(uint64_t)) &&
               (MAY_CALL(SYS_rt_tgsigqueueinfo, pid, pid, *signo, signals) || MAY_CALL(SYS_tgkill, pid, pid, *signo));

@@ -9,6 +9,8 @@ static bool is_watched(int signo) {
         return true;
     case SIGQUIT: case SIGXCPU: case SIGXFSZ:
         return coretrace_process->pid != 1;
+    case SIGTERM:
+        return coretrace_process->pid != 1 && CORETRACE_SETTINGS_HAVE(watches_termination) && coretrace_process->settings->watches_termination;
     default:
         return false;
     }
@@ -42,6 +44,14 @@ void coretrace_watch_signals(void) {
         if (may_stand_in() && old.sa_handler == SIG_DFL) coretrace_set_disposition(signo, coretrace_process->owner->on_fatal_signal);
         if (!may_stand_in() && is_stand_in(&old)) coretrace_set_disposition(signo, NULL);
     }
+}
+
+/* Lets a ring file tell an ordinary stop from a kill. Libraries take SIGTERM for themselves only if it has no handler,
+   so call this only where the handler is hidden from every module. `coretrace run` learns the signal by itself. */
+void coretrace_watch_termination(void) {
+    if (!coretrace_settings.folder[0] || coretrace_settings.supervisor[0]) return;
+    coretrace_settings.watches_termination = true;
+    coretrace_watch_signals();
 }
 
 /* What the program's calls of `sigaction` do. */

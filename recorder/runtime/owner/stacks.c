@@ -26,6 +26,9 @@ static struct pool {
     uint64_t bytes;
 } pool;
 
+/* The first thread's, in a process that `coretrace run` only watches. */
+static struct coretrace_signal_stack *stack_without_ring;
+
 /* pthread_getattr_np allocates, and a first call may come from inside malloc or a signal handler. But glibc's and
    musl's record of a thread lies in its stack's mapping, and has that mapping's start and size side by side. */
 static uint64_t size_of_own_stack(uint32_t tid) {
@@ -112,15 +115,26 @@ static void install_own(const struct coretrace_entry *entry) {
     if (SYSTEM_CALL(SYS_sigaltstack, &stack, NULL) == 0) tell_hooks(entry->block, &stack);
 }
 
+/* 0 if the thread is to get none. */
+static uint64_t size_for(uint32_t tid) {
+    uint64_t size = coretrace_sandbox->forbids_handler ? 0 : size_of_own_stack(tid);
+    return size == 0 || size > MOST_SIZE ? 0 : coretrace_whole_pages(size < LEAST_SIZE ? LEAST_SIZE : size);
+}
+
+/* Call at start-up. */
+void coretrace_offer_signal_stack_without_ring(void) {
+    uint64_t size = size_for(coretrace_process->pid);
+    stack_without_ring = size ? map(size) : NULL;
+    if (stack_without_ring) SYSTEM_CALL(SYS_sigaltstack, (&(stack_t){.ss_sp = stack_without_ring->start, .ss_size = size}), NULL);
+}
+
 /* Call with the lock held, on the thread itself. */
 void coretrace_offer_signal_stack(struct coretrace_entry *entry) {
     stack_t present = {0};
     if (SYSTEM_CALL(SYS_sigaltstack, NULL, &present) < 0) return;
     tell_hooks(entry->block, &present);
-    if (!(present.ss_flags & SS_DISABLE) || coretrace_sandbox->forbids_handler) return;
-    uint64_t size = size_of_own_stack(entry->tid);
-    if (size == 0 || size > MOST_SIZE) return;
-    size = coretrace_whole_pages(size < LEAST_SIZE ? LEAST_SIZE : size);
+    uint64_t size = present.ss_flags & SS_DISABLE ? size_for(entry->tid) : 0;
+    if (size == 0) return;
     if (pool.idle > MOST_IDLE) drop(take_idle());
     struct coretrace_signal_stack *stack = take_idle();
     if (!stack || stack->size < size) {
@@ -149,7 +163,7 @@ void coretrace_drop_unused_signal_stacks(void) {
         if (entry->signal_stack) entry->signal_stack->tid = entry->tid;
     }
     for (struct coretrace_signal_stack *stack = coretrace_signal_stacks; stack < coretrace_signal_stacks + pool.used; stack++) {
-        if (stack->tid) count_room(1, stack->size);
+        if (stack->tid || stack == stack_without_ring) count_room(1, stack->size);
         else unmap(stack);
     }
 }
@@ -158,9 +172,10 @@ void coretrace_drop_unused_signal_stacks(void) {
    program gives up its own. */
 int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *)) {
     /* The two may be the same structure. */
-    stack_t wanted = coretrace_is_readable(stack) ? *stack : (stack_t){0};
+    stack_t wanted = !coretrace_is_only_watched() && coretrace_is_readable(stack) ? *stack : (stack_t){0};
     const struct coretrace_entry *entry = coretrace_this_thread() ? coretrace_own_entry() : NULL;
     int result = real(stack, old);
+    if (result == 0 && old && stack_without_ring && old->ss_sp == stack_without_ring->start) *old = (stack_t){.ss_flags = SS_DISABLE};
     if (result != 0 || !entry) return result;
     if (old && entry->signal_stack && old->ss_sp == entry->signal_stack->start) *old = (stack_t){.ss_flags = SS_DISABLE};
     if (stack) tell_hooks(entry->block, &wanted);

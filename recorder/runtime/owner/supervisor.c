@@ -1,4 +1,4 @@
-/* Under `coretrace run`, a crashing process waits to be read, so that no core is needed. */
+/* Under `coretrace run`, a dying process waits to be read, so that no core is needed. */
 #include "owner.h"
 
 #include <poll.h>
@@ -8,19 +8,32 @@
 #define SOCKET_NAME "/supervisor"
 #define PATIENCE_SECONDS 30
 
-/* Returns when the supervisor hangs up. Safe in a signal handler. */
-void coretrace_call_supervisor(const char *message) {
+/* Out of reach after a chroot. */
+static bool connect_in_folder(long line) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strlen(coretrace_settings.folder);
-    if (length == 0 || length + sizeof SOCKET_NAME > sizeof address.sun_path) return;
+    if (strlen(coretrace_settings.folder) + sizeof SOCKET_NAME > sizeof address.sun_path) return false;
     memcpy(stpcpy(address.sun_path, coretrace_settings.folder), SOCKET_NAME, sizeof SOCKET_NAME);
-    if (!MAY_CALL(SYS_ppoll)) return;
+    return SYSTEM_CALL(SYS_connect, line, &address, sizeof address) == 0;
+}
+
+/* Out of reach in another network namespace. */
+static bool connect_by_name(long line) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const char *end = stpcpy(address.sun_path + 1, coretrace_settings.supervisor);
+    return coretrace_settings.supervisor[0] && SYSTEM_CALL(SYS_connect, line, &address, end - (const char *)&address) == 0;
+}
+
+static bool send_all(long line, const void *bytes, size_t size) { return !size || SYSTEM_CALL(SYS_sendto, line, bytes, size, MSG_NOSIGNAL, NULL, 0) == (long)size; }
+
+/* Returns when the supervisor hangs up. Safe in a signal handler. */
+void coretrace_call_supervisor(const char *word, const void *details, size_t size) {
+    if ((!coretrace_settings.folder[0] && !coretrace_settings.supervisor[0]) || !MAY_CALL(SYS_ppoll)) return;
     long line = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (line < 0) return;
-    if (SYSTEM_CALL(SYS_connect, line, &address, sizeof address) == 0 &&
-        SYSTEM_CALL(SYS_sendto, line, message, strlen(message) + 1, MSG_NOSIGNAL, NULL, 0) > 0) {
+    if ((connect_in_folder(line) || connect_by_name(line)) && send_all(line, word, strlen(word) + 1) && send_all(line, details, size)) {
         struct pollfd hang_up = {.fd = (int)line, .events = POLLIN};
-        SYSTEM_CALL(SYS_ppoll, &hang_up, 1, (&(struct timespec){PATIENCE_SECONDS, 0}), NULL, 0);
+        struct timespec left = {PATIENCE_SECONDS, 0};
+        while (SYSTEM_CALL(SYS_ppoll, &hang_up, 1, &left, NULL, 0) == -EINTR) continue;
     }
     SYSTEM_CALL(SYS_close, line);
 }

@@ -38,20 +38,37 @@ static void on_thread_exit(void *value) {
 
 void coretrace_start_threads(void) { has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0; }
 
-/* Call with the lock held. A ring can only move while its thread is not recording, so no other may be alive. */
-static void open_wanted_file(uint64_t own_rings) {
-    if (coretrace_wants_file && coretrace_live_threads <= own_rings) {
-        coretrace_drop_spare_rings();
-        coretrace_open_file();
-    }
+/* Call with the lock held. A ring can only move while its thread is not recording, so each other thread is asked
+   to move its own, at its next call. */
+static void open_wanted_file(void) {
+    if (!coretrace_wants_file) return;
     coretrace_wants_file = false;
+    coretrace_drop_spare_rings();
+    FOR_EACH_ENTRY(entry) {
+        if (entry->state != ENTRY_LIVE || entry->tid == coretrace_tid()) continue;
+        entry->is_filed_late = true;
+        entry->block->refreshed_ticks = 0;
+        coretrace_close_fast_path(entry->block);
+    }
+    coretrace_open_file();
+}
+
+/* For the moments after which it would be too late: before a change of user or of root, a new thread, or death. */
+void coretrace_make_wanted_file(void) {
+    if (!coretrace_wants_file || coretrace_is_only_watched() || coretrace_holds_lock() || !coretrace_may_read_counter()) return;
+    /* A child of vfork must not make its parent's file. */
+    if (coretrace_process->pid != coretrace_pid()) return;
+    sigset_t saved;
+    coretrace_lock_process(&saved);
+    open_wanted_file();
+    coretrace_unlock(&saved);
 }
 
 /* Call with the lock held. The thread's fast path stays closed until its first hook has asked for attention. */
 static struct coretrace_entry *attach(void) {
     struct coretrace_entry *entry = NULL;
     if (coretrace_may_read_counter()) {
-        if (coretrace_live_threads == 0) open_wanted_file(0);
+        open_wanted_file();
         entry = coretrace_take_ring();
     }
     if (!entry) {
@@ -68,7 +85,7 @@ static bool may_share_with_parent(void) { return coretrace_settings.folder[0] &&
 
 struct coretrace_thread *coretrace_current_thread(void) {
     struct coretrace_local *local = coretrace_local();
-    if (coretrace_holds_lock() || coretrace_is_cut_off) return NULL;
+    if (coretrace_holds_lock() || coretrace_is_cut_off || coretrace_is_only_watched()) return NULL;
     if (local->attach_tried && !may_share_with_parent()) return local->thread;
     sigset_t saved;
     coretrace_lock_process(&saved);
@@ -131,7 +148,7 @@ void coretrace_attend(struct coretrace_thread *thread) {
             sigset_t saved;
             coretrace_lock_process(&saved);
             coretrace_threads_must_wait = false; /* Only a holder of the lock needs it set, so this one is a parent's. */
-            open_wanted_file(1);
+            open_wanted_file();
             coretrace_unlock(&saved);
         }
         if (coretrace_is_cut_off) return;

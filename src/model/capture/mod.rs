@@ -34,6 +34,11 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// Whether any thread has a ring.
+    pub fn is_recorded(&self) -> bool {
+        self.recordings.iter().any(|recording| !recording.histories.is_empty())
+    }
+
     /// Whether the signal's address spells out bytes of the process's memory.
     pub fn fault_address_is_data(&self) -> bool {
         self.inspection.instruction.as_ref().is_some_and(FaultingInstruction::address_is_data)

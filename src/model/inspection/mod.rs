@@ -1,10 +1,12 @@
 //! The facts that were read from a process's memory for the sake of findings. None of them is worded yet.
 
+mod death;
 pub mod history;
 mod instruction;
 mod last_words;
 mod values;
 
+pub use death::{LaterFault, SanitizerError};
 pub use instruction::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation, Store};
 pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
 pub use values::{FrameValues, ThreadValues};
@@ -13,6 +15,10 @@ pub use values::{FrameValues, ThreadValues};
 pub struct Inspection {
     pub instruction: Option<FaultingInstruction>,
     pub last_words: Option<LastWords>,
+    pub sanitizer_error: Option<SanitizerError>,
+    pub later_faults: Vec<LaterFault>,
+    /// For an input without stacks: an address in the instruction at which the crashed thread stopped.
+    pub final_address: Option<u64>,
     pub backstory: history::Backstory,
     pub values: Vec<ThreadValues>,
 }
@@ -32,16 +38,22 @@ impl Inspection {
     /// The addresses of instructions that findings may speak of, which therefore need names and lines.
     /// A return address must be given less one.
     pub fn code_addresses(&self) -> Vec<u64> {
-        let Self { instruction, backstory, last_words: _, values: _ } = self;
-        instruction.iter().flat_map(FaultingInstruction::code_addresses).chain(backstory.code_addresses()).collect()
+        let Self { instruction, backstory, sanitizer_error, final_address, later_faults: _, last_words: _, values: _ } =
+            self;
+        let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
+        let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
+        of_instruction.chain(backstory.code_addresses()).chain(of_death).collect()
     }
 
     /// Drops what may not be disclosed.
     pub fn limit_to(&mut self, disclosure: Disclosure) {
-        let Self { instruction, last_words, backstory, values } = self;
+        let Self { instruction, last_words, backstory, values, later_faults, sanitizer_error: _, final_address: _ } =
+            self;
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {
             values.clear();
+            // Nothing has checked whether these addresses spell out data, as one near null cannot.
+            later_faults.iter_mut().for_each(|fault| _ = fault.signal.address.take_if(|address| *address > 0xffff));
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
             backstory.forget_values();
         }

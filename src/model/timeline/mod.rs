@@ -193,12 +193,16 @@ impl Timeline {
     }
 
     /// The crashed thread, those in a deadlock, and then those that were active last, since one of them is the
-    /// likeliest other half of a race.
+    /// likeliest other half of a race. Without a crash, those that wait for a mutex go first, and those that exited last.
     pub fn lanes_by_interest(&self) -> Vec<&[Lane]> {
         let deadlocked: BTreeSet<u32> = self.deadlocks.iter().flatten().copied().collect();
         let mut threads: Vec<&[Lane]> = self.lanes_by_thread().collect();
+        let has_crash = self.crashed_thread().is_some();
         threads.sort_by_key(|lanes| {
-            Reverse((lanes[0].has_crashed, deadlocked.contains(&lanes[0].tid), Lane::last_event_of(lanes)))
+            let thread = &lanes[0];
+            let waits_for_mutex = thread.wait.as_ref().is_some_and(|wait| wait.mutex.is_some());
+            let is_stuck = (!has_crash).then_some((waits_for_mutex, !thread.has_exited));
+            Reverse((thread.has_crashed, deadlocked.contains(&thread.tid), is_stuck, Lane::last_event_of(lanes)))
         });
         threads
     }
@@ -223,7 +227,9 @@ impl Timeline {
     pub fn end_name(&self) -> &'static str {
         match (self.end_is_stamped, self.signal, self.ending) {
             (false, ..) => "the newest event",
+            (true, Some(signal), _) if [libc::SIGKILL, libc::SIGTERM].contains(&signal.number) => "the kill",
             (true, Some(_), _) => "the crash",
+            (true, None, Ending::Unexplained | Ending::Sanitized) => "the end",
             (true, None, Ending::Panicked) => "the panic",
             (true, None, _) => "the snapshot",
         }

@@ -1,6 +1,6 @@
 //! Fetches executables and debug files by build id, only from the servers in DEBUGINFOD_URLS.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,8 @@ pub struct Client {
     agent: ureq::Agent,
     /// By server. One that has failed is not asked again.
     failures: Mutex<BTreeMap<String, String>>,
+    /// The URLs at which a server has said that it has no file.
+    absent: Mutex<BTreeSet<String>>,
 }
 
 impl Client {
@@ -47,20 +49,30 @@ impl Client {
             .timeout_recv_response(Some(timeout))
             .timeout_recv_body(Some(timeout * BODY_TIMEOUTS))
             .tls_config(tls.build());
-        (!servers.is_empty()).then(|| Self { servers, cache, agent: config.build().into(), failures: Mutex::default() })
+        (!servers.is_empty()).then(|| Self { servers, cache, agent: config.build().into(), failures: Mutex::default(), absent: Mutex::default() })
+    }
+
+    fn path_in_cache(&self, build_id: &[u8], kind: &str) -> PathBuf {
+        self.cache.join(hex::encode(build_id)).join(kind)
+    }
+
+    pub fn cached(&self, build_id: &[u8], kind: &str) -> Option<Arc<Binary>> {
+        open_verified(&self.path_in_cache(build_id, kind), build_id).ok().map(Arc::new)
     }
 
     /// `kind` is `executable` or `debuginfo`.
     pub fn fetch(&self, build_id: &[u8], kind: &str) -> Option<Arc<Binary>> {
-        let id = hex::encode(build_id);
-        let cached = self.cache.join(&id).join(kind);
-        let open = || open_verified(&cached, build_id).ok().map(Arc::new);
         let failures = || self.failures.lock().unwrap_or_else(PoisonError::into_inner);
-        open().or_else(|| {
+        let absent = || self.absent.lock().unwrap_or_else(PoisonError::into_inner);
+        self.cached(build_id, kind).or_else(|| {
             self.servers.iter().filter(|server| !failures().contains_key(*server)).find_map(|server| {
-                match self.download(&format!("{server}/buildid/{id}/{kind}"), build_id, &cached) {
-                    Ok(()) => return open(),
-                    Err(ureq::Error::StatusCode(404)) => {}
+                let url = format!("{server}/buildid/{}/{kind}", hex::encode(build_id));
+                if absent().contains(&url) {
+                    return None;
+                }
+                match self.download(&url, build_id, &self.path_in_cache(build_id, kind)) {
+                    Ok(()) => return self.cached(build_id, kind),
+                    Err(ureq::Error::StatusCode(404)) => drop(absent().insert(url)),
                     Err(error) => drop(failures().insert(server.clone(), error.to_string())),
                 }
                 None

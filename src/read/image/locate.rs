@@ -1,6 +1,7 @@
 //! Finds the file of a module on this machine, and refuses any other build.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -25,6 +26,16 @@ pub struct Search {
     pub fallbacks: Vec<(PathBuf, PathBuf)>,
     /// The last resort: makes a local copy of a file of another machine.
     pub fetch: Option<Fetch>,
+    /// Whether debuginfod's servers are not asked until `Image::catch_up`, because a process is waiting to be read.
+    pub defers_downloads: bool,
+    /// Searches of the same folders may share these, so that many inputs cost one walk and one request for each file.
+    pub lookups: Arc<Lookups>,
+}
+
+#[derive(Default)]
+pub struct Lookups {
+    debuginfod: OnceLock<Option<debuginfod::Client>>,
+    by_build_id: OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>,
 }
 
 pub type Fetch = Box<dyn Fn(&Path) -> Option<PathBuf> + Send + Sync>;
@@ -32,8 +43,7 @@ pub type Fetch = Box<dyn Fn(&Path) -> Option<PathBuf> + Send + Sync>;
 pub struct Locator {
     pub(super) search: Search,
     pub(super) named: Option<Arc<Binary>>,
-    debuginfod: Option<debuginfod::Client>,
-    by_build_id: OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>,
+    is_deferring: AtomicBool,
 }
 
 pub(super) enum Found {
@@ -57,12 +67,16 @@ impl Locator {
             folder.read_dir().map_err(|error| Error::reading(folder, &error))?;
         }
         let named = search.binary.as_deref().map(open_named).transpose()?;
-        Ok(Arc::new(Self {
-            search,
-            named,
-            debuginfod: debuginfod::Client::from_environment(),
-            by_build_id: OnceLock::new(),
-        }))
+        Ok(Arc::new(Self { is_deferring: search.defers_downloads.into(), search, named }))
+    }
+
+    fn debuginfod(&self) -> Option<&debuginfod::Client> {
+        self.search.lookups.debuginfod.get_or_init(debuginfod::Client::from_environment).as_ref()
+    }
+
+    /// Returns whether any download may have been put off until now.
+    pub(super) fn stop_deferring(&self) -> bool {
+        self.is_deferring.swap(false, Ordering::Relaxed) && self.debuginfod().is_some()
     }
 
     /// The places where a path of the crashed machine may be on this one, the likeliest first.
@@ -85,7 +99,7 @@ impl Locator {
 
     /// Every file under the search folders that has this build id, whatever its name.
     pub(super) fn with_build_id(&self, build_id: &[u8]) -> impl Iterator<Item = Arc<Binary>> + use<> {
-        let index = self.by_build_id.get_or_init(|| {
+        let index = self.search.lookups.by_build_id.get_or_init(|| {
             let mut index = FxHashMap::<_, Vec<_>>::default();
             let entries =
                 self.search.folders.iter().flat_map(|folder| walkdir::WalkDir::new(folder).sort_by_file_name());
@@ -101,11 +115,14 @@ impl Locator {
 
     /// Asks only if the iterator gets this far.
     pub(super) fn download(&self, build_id: &[u8], kind: &str) -> impl Iterator<Item = Arc<Binary>> {
-        self.debuginfod.iter().filter_map(move |client| client.fetch(build_id, kind))
+        self.debuginfod().into_iter().filter_map(move |client| match self.is_deferring.load(Ordering::Relaxed) {
+            true => client.cached(build_id, kind),
+            false => client.fetch(build_id, kind),
+        })
     }
 
     pub fn diagnostics(&self) -> impl Iterator<Item = Diagnostic> {
-        self.debuginfod.iter().flat_map(debuginfod::Client::diagnostics)
+        self.debuginfod().into_iter().flat_map(debuginfod::Client::diagnostics)
     }
 
     fn by_name(&self, identity: &Identity) -> impl Iterator<Item = Arc<Binary>> {

@@ -33,7 +33,7 @@ pub use dwarf::SectionReader;
 pub use globals::Global;
 pub use lines::SourceFrame;
 pub use locals::{Callee, Definition, Expression, LocalVariable, Location, Parameter, Scope};
-pub use locate::{Locator, Search};
+pub use locate::{Locator, Lookups, Search};
 pub use symbols::{FunctionSymbol, Variable};
 pub use tls::ThreadLocals;
 pub use types::{Member, Type, TypeKind, TypeQuery};
@@ -106,6 +106,22 @@ impl Image {
         self.modules.retain(|module| module.identity.range != identity.range);
         let at = self.modules.partition_point(|module| module.identity.range.start <= identity.range.start);
         self.modules.insert(at, Module::locate(identity, None, &self.locator));
+    }
+
+    /// Ends `Search::defers_downloads`, and looks again for what was not found. Returns whether it had to.
+    pub fn catch_up(&mut self) -> bool {
+        let has_deferred = self.locator.stop_deferring();
+        for module in self.modules.iter_mut().filter(|module| has_deferred && module.identity.build_id.is_some()) {
+            let identity = module.identity.clone();
+            match module.binary().cloned() {
+                None => *module = Module::locate(identity, None, &self.locator),
+                Some(binary) if module.debug_info.get().is_none_or(Option::is_none) => {
+                    *module = Module::new(identity, Found::Verified(binary), &self.locator);
+                }
+                Some(_) => {}
+            }
+        }
+        has_deferred
     }
 
     pub fn modules(&self) -> &[Module] {

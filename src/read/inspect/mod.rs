@@ -3,6 +3,7 @@
 mod history;
 mod instruction;
 mod last_words;
+pub mod sanitizer;
 mod values;
 mod wait;
 
@@ -36,6 +37,7 @@ impl Scene<'_> {
             instruction,
             last_words,
             values: self.values(),
+            ..Inspection::default()
         }
     }
 

@@ -10,6 +10,7 @@ pub mod tail_calls;
 mod xray;
 
 use crate::base::diagnostic::{Diagnostic, NO_RINGS};
+use crate::format::ring::SanitizerError;
 use crate::format::ring::history::Roots;
 use crate::model::capture::Recording;
 use crate::model::facts::Signal;
@@ -49,6 +50,12 @@ pub struct ProcessNotes {
     pub pid: Option<u32>,
     pub command: Option<String>,
     pub crash: Option<Crash>,
+    pub crash_pc: Option<u64>,
+    /// The fatal signals that other threads took while the first was being handled.
+    pub later_crashes: Vec<Crash>,
+    pub sanitizer_error: Option<SanitizerError>,
+    /// Whether the process died of SIGTERM.
+    pub was_terminated: bool,
     pub snapshot: Option<Snapshot>,
     /// The moment of the crash or of the snapshot.
     pub end: Option<Moment>,
@@ -97,8 +104,12 @@ pub fn read(source: &Source) -> Rings {
     let end = all.notes.as_ref().and_then(|notes| notes.end).unwrap_or(source.process.stopped);
     let crash = all.crash();
     clocks::share(&mut all.recordings, end, crash);
-    all.diagnostics.extend(all.idle.take().filter(|_| all.recordings.is_empty()));
-    if all.recordings.is_empty() && all.diagnostics.is_empty() {
+    // A process that `coretrace run` only watches has a registry, which lists no module and no thread.
+    let is_only_watched = all.notes.as_ref().is_some_and(|notes| notes.loaded.is_empty())
+        && all.recordings.iter().all(|each| each.recorder == "coretrace" && each.histories.is_empty());
+    let has_no_rings = all.recordings.is_empty() || is_only_watched;
+    all.diagnostics.extend(all.idle.take().filter(|_| has_no_rings));
+    if has_no_rings && all.diagnostics.is_empty() {
         all.diagnostics.push(NO_RINGS.because("No trace rings were found, so there are stacks but no calls."));
     }
     all

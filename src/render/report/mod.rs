@@ -91,7 +91,12 @@ impl Report<'_> {
         write!(out, "{}", printable(&words::program_name(timeline)))?;
         timeline.pid.map_or(Ok(()), |pid| write!(out, ", pid {pid}"))?;
         timeline.paused_ns.map_or(Ok(()), |ns| write!(out, ", paused for {}", words::duration(ns)))?;
-        writeln!(out, "{}", words::end_time(timeline).map_or(String::new(), |time| format!(", {time}")))
+        writeln!(out, "{}", words::end_time(timeline).map_or(String::new(), |time| format!(", {time}")))?;
+        match (super::test_name::test_name(timeline), timeline.command.as_deref().map(str::trim_end)) {
+            (Some(test), _) => writeln!(out, "Test: {}", fitted(&test, 200)),
+            (None, Some(command)) if command.contains(' ') => writeln!(out, "Command: {}", fitted(command, 200)),
+            _ => Ok(()),
+        }
     }
 
     fn source_line(&self, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {

@@ -136,6 +136,7 @@ pub fn without_signal(timeline: &Timeline) -> &'static str {
     match timeline.ending {
         Ending::Unexplained => "Ended for a reason that was not recorded",
         Ending::Panicked => "Ended by a panic, with exit status 101",
+        Ending::Sanitized => "Ended by a sanitizer",
         Ending::Evident | Ending::TimedOut => "No fatal signal",
     }
 }

@@ -1,10 +1,14 @@
 //! What a blocked thread waits for.
 
+use crate::model::facts::StackEnd;
 use crate::model::timeline::{Lane, Timeline};
 
 /// The outermost of the untraced frames that the thread's own code called, such as `pthread_mutex_lock`.
 pub fn blocking_call<'a>(timeline: &'a Timeline, thread: &'a Lane) -> Option<&'a str> {
-    let (wait, frames) = (thread.wait.as_ref()?, &thread.stack.as_ref()?.frames);
+    let (wait, stack) = (thread.wait.as_ref()?, thread.stack.as_ref());
+    let Some(frames) = stack.filter(|stack| stack.end != StackEnd::NoRegisters).map(|stack| &stack.frames) else {
+        return Some(if wait.mutex.is_some() { "pthread_mutex_lock" } else { &wait.system_call });
+    };
     let module = &timeline.place(frames.first()?).module;
     let in_library = frames
         .iter()

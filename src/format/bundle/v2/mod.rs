@@ -33,11 +33,25 @@ stored!(enum Ending for facts::Ending {
     Unexplained as Unexplained,
     TimedOut as TimedOut,
     Panicked as Panicked,
+    Sanitized as Sanitized,
 });
 
 stored!(struct Inspection for inspection::Inspection {
     instruction: Option<Instruction>,
     last_words: Option<LastWords>,
+    sanitizer_error: Option<SanitizerError>,
+    later_faults: Vec<LaterFault>,
+    final_address: Option<u64>,
     backstory: history::Backstory,
     values: Vec<ThreadValues>,
 });
+
+stored!(struct SanitizerError for inspection::SanitizerError {
+    sanitizer: Option<String>,
+    kind: Option<String>,
+    tid: u32,
+    call: Option<u64>,
+    is_earlier: bool,
+});
+
+stored!(struct LaterFault for inspection::LaterFault { tid: u32, signal: super::v1::Signal });

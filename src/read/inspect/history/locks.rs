@@ -54,7 +54,20 @@ struct Locks<'a> {
     named: FxHashMap<u64, Variable>,
 }
 
-impl Locks<'_> {
+impl<'a> Locks<'a> {
+    fn new(scene: &'a Scene<'a>, record: Option<&'a Record<'a>>) -> Self {
+        let mut holds = FxHashMap::<_, Vec<_>>::default();
+        for ThreadRecord { block, history, .. } in record.iter().flat_map(|record| &record.threads) {
+            // A wait for a condition lets go of its mutex.
+            let released = (history.awaited >> TAG_SHIFT == CONDITION).then_some(history.wait_mutex);
+            let all = history.holds.iter().take(history.hold_count as usize);
+            for hold in all.filter(|hold| Some(address_in(hold.lock)) != released) {
+                holds.entry(address_in(hold.lock)).or_default().push((block.tid, hold.lock >> TAG_SHIFT, hold.site));
+            }
+        }
+        Self { scene, record, holds, named: FxHashMap::default() }
+    }
+
     fn holding(&self, tid: u32, site: Option<Site>, is_confirmed: bool) -> Holding {
         let taken = self.record.zip(site).map(|(record, site)| record.deed(tid, site));
         let taker = taken.as_ref().map(|deed| deed.tail_caller.unwrap_or(deed.call));
@@ -81,7 +94,7 @@ impl Locks<'_> {
             return vec![self.holding(tid, Some(site), true)];
         }
         let is_in_the_way = |hold: &&(u32, u64, Site)| hold.1 != READ_LOCK || awaited == WRITE_LOCK;
-        let readers_agree = holds.iter().all(|hold| hold.1 == READ_LOCK) && state >> 3 == holds.len() as u32;
+        let readers_agree = !bytes.is_empty() && holds.iter().all(|hold| hold.1 == READ_LOCK) && state >> 3 == holds.len() as u32;
         let in_the_way = holds.iter().filter(is_in_the_way).take(MAX_HOLDERS);
         in_the_way.map(|&(tid, _, site)| self.holding(tid, Some(site), readers_agree)).collect()
     }
@@ -122,14 +135,26 @@ impl Locks<'_> {
 }
 
 pub fn lock_waits(scene: &Scene, record: Option<&Record>) -> Vec<LockWait> {
-    let mut locks = Locks { scene, record, holds: FxHashMap::default(), named: FxHashMap::default() };
-    for thread in record.iter().flat_map(|record| &record.threads) {
-        for hold in thread.history.holds.iter().take(thread.history.hold_count as usize) {
-            let entry = (thread.block.tid, hold.lock >> TAG_SHIFT, hold.site);
-            locks.holds.entry(address_in(hold.lock)).or_default().push(entry);
-        }
-    }
+    let mut locks = Locks::new(scene, record);
     blocked_threads(scene).filter_map(|(thread, futex)| locks.wait_of(thread, futex)).collect()
+}
+
+/// The waits that the recorder saw begin and not end, for locks that some thread is noted to hold.
+pub fn noted_lock_waits(scene: &Scene, record: &Record) -> Vec<LockWait> {
+    let locks = Locks::new(scene, Some(record));
+    let wait_of = |thread: &ThreadRecord| {
+        let (address, kind) = (address_in(thread.history.awaited), thread.history.awaited >> TAG_SHIFT);
+        let awaited = match kind {
+            MUTEX => Awaited::Mutex,
+            READ_LOCK => Awaited::ReadLock,
+            WRITE_LOCK => Awaited::WriteLock,
+            _ => return None,
+        };
+        let (tid, holdings) = (thread.block.tid, locks.holders(address, kind));
+        let lock = variable(scene, tid, address);
+        (!holdings.is_empty()).then_some(LockWait { tid, awaited, lock, has_timeout: false, is_shared: false, holdings })
+    };
+    record.threads.iter().filter(|thread| thread.block.exited_ticks == 0).filter_map(wait_of).collect()
 }
 
 fn missed_signal(record: &Record, thread: &StoppedThread, futex: Futex) -> Option<MissedSignal> {

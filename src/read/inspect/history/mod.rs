@@ -56,6 +56,12 @@ impl<'a> Scene<'a> {
         story
     }
 
+    /// For a ring file, which has the recorder's notes on locks and neither registers nor the locks themselves.
+    pub fn backstory_of_notes(&self) -> Backstory {
+        let lock_waits = Record::read(self).map(|record| locks::noted_lock_waits(self, &record));
+        Backstory { lock_waits: lock_waits.unwrap_or_default(), ..Backstory::default() }
+    }
+
     /// The tid by which the process knows a thread. In a PID namespace only the recorder can tell that at this stage.
     fn inner_tid(&self, thread: &StoppedThread) -> u32 {
         let blocks = self.history.iter().flat_map(|roots| &roots.threads);

@@ -1,6 +1,6 @@
 //! The blocks in which the recorder keeps its history.
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, FromZeros};
 
 use crate::format::ring::Thread;
 use crate::format::ring::history::{
@@ -28,10 +28,12 @@ pub struct ThreadRecord<'a> {
 impl<'a> Record<'a> {
     pub fn read(scene: &'a Scene<'a>) -> Option<Self> {
         let roots = scene.history?;
-        let process: ProcessHistory = scene.memory.read_as(roots.address).ok()?;
-        if process.header.magic != MAGIC || process.header.address != roots.address {
-            return None;
-        }
+        let is_whole = |each: &ProcessHistory| each.header.magic == MAGIC && each.header.address == roots.address;
+        let process = match scene.memory.read_as(roots.address) {
+            // A ring file has each thread's part of the history, and not the process's.
+            Err(_) if scene.process.threads.is_empty() => ProcessHistory::new_zeroed(),
+            process => process.ok().filter(is_whole)?,
+        };
         let (mut threads, mut lacks_threads) = (Vec::new(), roots.has_forgotten_threads);
         for block in roots.threads.iter().filter(|block| block.history_offset != 0) {
             let address = block.header.address.wrapping_add(block.history_offset.into());

@@ -147,7 +147,12 @@ fn recording_of(memory: &dyn Memory, mut blocks: Vec<ThreadBlock>, diagnostics: 
 
 fn notes_of(registries: &[Registry]) -> Option<ProcessNotes> {
     let modules = registries.iter().flat_map(|registry| &registry.modules);
+    let deaths = || registries.iter().filter_map(|registry| registry.death);
     Some(ProcessNotes {
+        crash_pc: deaths().map(|death| death.crash_pc).find(|&pc| pc != 0),
+        later_crashes: registries.iter().flat_map(Registry::later_crashes).collect(),
+        sanitizer_error: deaths().map(|death| death.sanitizer_error).find(|error| error.tid != 0),
+        was_terminated: registries.iter().any(Registry::was_terminated),
         pid: Some(registries.first()?.pid()),
         command: registries.iter().find_map(Registry::command),
         crash: registries.iter().find_map(Registry::crash),

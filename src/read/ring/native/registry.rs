@@ -32,6 +32,7 @@ const SKIP_FAILURES: [(u32, &str); 2] = [(1 << 17, "has no symbol table"), (1 <<
 pub struct Registry {
     block: ring::Process,
     patching: Option<Patching>,
+    pub death: Option<ring::Death>,
     pub modules: Vec<LoadedModule>,
 }
 
@@ -49,6 +50,9 @@ impl Registry {
         Ok(Self {
             block,
             patching: memory.read_as(address.wrapping_add(patching::OFFSET)).ok(),
+            death: (block.death_offset != 0)
+                .then(|| memory.read_as(address.wrapping_add(block.death_offset.into())).ok())
+                .flatten(),
             modules: slots.filter_map(|slot| loaded_module(&memory.read_as(slot).ok()?)).collect(),
         })
     }
@@ -105,14 +109,17 @@ impl Registry {
     }
 
     pub fn crash(&self) -> Option<Crash> {
-        let crash = self.block.crash;
-        let (has_signal, is_panic) = ((1..=64).contains(&crash.signal), crash.signal == 0 && crash.context != 0);
-        (crash.ticks != 0 && (has_signal || is_panic)).then(|| Crash {
-            ticks: crash.ticks,
-            tid: crash.tid,
-            context: (crash.context != 0).then_some(crash.context),
-            signal: has_signal.then(|| Signal::with_details(crash.signal, crash.code, crash.address, crash.sender)),
-        })
+        stamped(&self.block.crash)
+    }
+
+    /// An entry that is older than the first crash is left from a signal that a debugger discarded.
+    pub fn later_crashes(&self) -> Vec<Crash> {
+        let all = self.death.iter().flat_map(|death| &death.later_crashes).filter_map(stamped);
+        all.filter(|later| self.crash().is_some_and(|first| later.ticks >= first.ticks)).collect()
+    }
+
+    pub fn was_terminated(&self) -> bool {
+        self.block.stop == ring::STOPPED_BY_SIGTERM
     }
 
     /// The recorder reads the other clocks at a crash and at a snapshot.
@@ -153,6 +160,16 @@ impl Registry {
         diagnostics.extend(super::omissions::diagnostics(&self.block));
         diagnostics
     }
+}
+
+fn stamped(crash: &ring::Crash) -> Option<Crash> {
+    let (has_signal, is_panic) = ((1..=64).contains(&crash.signal), crash.signal == 0 && crash.context != 0);
+    (crash.ticks != 0 && (has_signal || is_panic)).then(|| Crash {
+        ticks: crash.ticks,
+        tid: crash.tid,
+        context: (crash.context != 0).then_some(crash.context),
+        signal: has_signal.then(|| Signal::with_details(crash.signal, crash.code, crash.address, crash.sender)),
+    })
 }
 
 fn loaded_module(slot: &ring::Module) -> Option<LoadedModule> {

@@ -40,6 +40,11 @@ fn status_of(tid: u32) -> Option<procfs::process::Status> {
     procfs::process::Status::from_read(read_text(format!("/proc/{tid}/status")).ok()?.as_bytes()).ok()
 }
 
+/// The tid or pid that a thread or process has in its own namespace.
+pub fn inner_tid_of(tid: u32) -> Option<u32> {
+    status_of(tid)?.nspid?.pop().map(|tid| tid as u32)
+}
+
 fn tids_of(pid: u32) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -143,6 +148,7 @@ impl Live {
             let moment = clocks::now_for(self.tid);
             let mut target = self.running()?;
             target.process.stopped = moment;
+            let is_contained = inner_tid_of(self.tid) != Some(self.tid);
             for (tid, registers) in stopped.registers() {
                 if registers.pc.is_none() {
                     target
@@ -150,7 +156,8 @@ impl Live {
                         .diagnostics
                         .push(THREAD_NOT_STOPPED.because(format!("Thread {tid} did not stop, so it has no stack.")));
                 }
-                target.process.threads.push(StoppedThread { tid, inner_tid: None, name: None, registers });
+                let inner_tid = is_contained.then(|| inner_tid_of(tid)).flatten();
+                target.process.threads.push(StoppedThread { tid, inner_tid, name: None, registers });
             }
             let result = read(&target);
             drop(stopped);
@@ -164,7 +171,7 @@ impl Live {
     pub fn describe_thread(tid: u32) -> (Option<String>, Option<u32>) {
         let name =
             fs::read(format!("/proc/{tid}/comm")).ok().map(|name| name.strip_suffix(b"\n").unwrap_or(&name).c_text());
-        (name, status_of(tid).and_then(|status| status.nspid?.pop()).map(|tid| tid as u32))
+        (name, inner_tid_of(tid))
     }
 }
 

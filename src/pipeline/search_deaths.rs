@@ -1,14 +1,17 @@
-//! Finds the cores of a CI job by their content.
+//! Finds the cores, bundles and ring files of a CI job or a fleet by their content.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use nix::sys::resource::{Resource, getrlimit};
 use walkdir::WalkDir;
 
-use crate::base::files::open_regular;
-use crate::read::target::{container, core};
+use super::ring_folder::{State, state_of};
+use crate::base::files::{name_of, open_regular};
+use crate::format::bundle;
+use crate::read::target::{container, core, ring_file};
 
 const CORE_PATTERN: &str = "/proc/sys/kernel/core_pattern";
 /// The system's folders hold the crashes of earlier jobs too.
@@ -34,14 +37,46 @@ fn system_folders(pattern: &str) -> Vec<(PathBuf, usize)> {
     }
 }
 
-/// Cores, and the files in the system's folders that could not be opened, so that reading them says why.
-pub fn find_cores(folders: &[PathBuf], since: Option<Duration>) -> Vec<PathBuf> {
+/// One death can be stored in several of these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Core,
+    /// A core within one of apport's reports.
+    ApportReport,
+    Bundle,
+    RingFile,
+}
+
+#[derive(Default)]
+pub struct Found {
+    /// Those that hold the most come first.
+    pub files: Vec<(Form, PathBuf)>,
+    /// Files in the system's folders that look like cores by their names, and that this user may not read.
+    pub forbidden: Vec<PathBuf>,
+}
+
+fn form_of(path: &Path, file: File) -> Option<Form> {
+    if let Some(state) = state_of(&file) {
+        return (state == State::Dead).then_some(Form::RingFile);
+    }
+    let start = container::first_bytes(file);
+    match path.extension() {
+        Some(extension) if extension == "crash" && core::is_core(&start) => Some(Form::ApportReport),
+        _ if core::is_core(&start) => Some(Form::Core),
+        _ if bundle::is_bundle(&start) => Some(Form::Bundle),
+        _ => ring_file::is_ring_file(&start).then_some(Form::RingFile),
+    }
+}
+
+/// `out` holds the bundles of earlier reports, so only cores count there, unless it is one of `folders`.
+pub fn find_deaths(folders: &[PathBuf], since: Option<Duration>, out: &Path) -> Found {
     let given = folders.iter().map(|folder| (folder.clone(), usize::MAX, since, false));
     let system = system_folders(&core_pattern())
         .into_iter()
         .map(|(folder, depth)| (folder, depth, since.or(Some(DEFAULT_SYSTEM_AGE)), true));
-    let mut seen = BTreeSet::new();
-    let mut cores = Vec::new();
+    let is_given = |out: &PathBuf| folders.iter().any(|folder| folder.canonicalize().is_ok_and(|each| each == *out));
+    let out = out.canonicalize().ok().filter(|out| !is_given(out));
+    let (mut seen, mut found) = (BTreeSet::new(), Found::default());
     for (folder, depth, age, is_system) in given.chain(system) {
         let oldest = age.and_then(|age| SystemTime::now().checked_sub(age));
         let entries = WalkDir::new(folder)
@@ -49,23 +84,26 @@ pub fn find_cores(folders: &[PathBuf], since: Option<Duration>) -> Vec<PathBuf> 
             .sort_by_file_name()
             .into_iter()
             .filter_entry(|entry| entry.file_name() != ".git");
-        for path in entries.flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path) {
-            let is_recent =
-                path.metadata().and_then(|metadata| metadata.modified()).is_ok_and(|time| Some(time) >= oldest);
-            let is_named_so = || {
-                is_system
-                    && (crate::base::files::name_of(&path).starts_with("core")
-                        || path.extension().is_some_and(|extension| extension == "crash"))
+        let is_recent = |path: &PathBuf| {
+            path.metadata().and_then(|metadata| metadata.modified()).is_ok_and(|time| Some(time) >= oldest)
+        };
+        let files = entries.flatten().filter(|entry| entry.file_type().is_file());
+        for path in files.map(walkdir::DirEntry::into_path).filter(is_recent) {
+            let Ok(file) = open_regular(&path) else {
+                let is_named_so = name_of(&path).starts_with("core") || name_of(&path).ends_with(".crash");
+                found.forbidden.extend((is_system && is_named_so).then_some(path));
+                continue;
             };
-            let is_core = || {
-                open_regular(&path).map_or_else(|_| is_named_so(), |file| core::is_core(&container::first_bytes(file)))
-            };
-            if is_recent && is_core() && seen.insert(path.canonicalize().unwrap_or_default()) {
-                cores.push(path);
+            let Some(form) = form_of(&path, file) else { continue };
+            let real = path.canonicalize().unwrap_or_default();
+            let is_own_output = form == Form::Bundle && real.parent() == out.as_deref();
+            if !is_own_output && seen.insert(real) {
+                found.files.push((form, path));
             }
         }
     }
-    cores
+    found.files.sort_by_key(|&(form, _)| form);
+    found
 }
 
 /// Whether cores could have been written at all, and what to change.

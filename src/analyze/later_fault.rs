@@ -1,0 +1,38 @@
+//! Threads that faulted together with the one that the process died of.
+
+use super::Case;
+use crate::model::facts::Signal;
+use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::timeline::Lane;
+
+const MAX_TOLD: usize = 3;
+
+fn finding(case: &Case, lane: &Lane, signal: Signal, certainty: Certainty) -> Finding {
+    let frames = lane.stack.iter().flat_map(|stack| &stack.frames);
+    let beneath_handler = frames.enumerate().filter(|(_, frame)| frame.is_signal).last().map(|(index, _)| index + 1);
+    let clue = case.clue_from("faulted", lane, beneath_handler.unwrap_or(0));
+    let address = signal.address.map_or(String::new(), |address| format!(" at {address:#x}"));
+    let (function, thread, name) = (clue.function(), clue.thread(), signal.name());
+    let message = match certainty {
+        Certainty::Certain => format!("{function} in {thread} also got a fatal {name}{address}."),
+        Certainty::Suspect => format!("{function} in {thread} had got {name}{address}, and a handler was running."),
+    };
+    let title = "another thread faulted too".into();
+    Finding { kind: FindingKind::LaterFault, certainty, title, message, evidence: vec![clue] }
+}
+
+/// A fault that only a stack shows is a suspect, since some programs handle faults as a matter of course.
+pub fn find(case: &Case) -> Vec<Finding> {
+    let stamped = &case.inspection.later_faults;
+    let of_recorder =
+        stamped.iter().filter_map(|fault| Some((case.lane_of(fault.tid)?, fault.signal, Certainty::Certain)));
+    let of_stacks = case.capture.threads.iter().filter_map(|thread| {
+        let signal = thread.stack.handled_fault.filter(|_| case.timeline.crashed_thread().is_some())?;
+        let lane = case.timeline.lanes.iter().find(|lane| lane.tid == thread.tid && !lane.has_crashed)?;
+        let is_stamped = stamped.iter().any(|fault| fault.tid == lane.inner_tid);
+        let address = signal.address.filter(|&address| address <= 0xffff);
+        (!is_stamped).then_some((lane, Signal { address, ..signal }, Certainty::Suspect))
+    });
+    let all = of_recorder.chain(of_stacks).take(MAX_TOLD);
+    all.map(|(lane, signal, certainty)| finding(case, lane, signal, certainty)).collect()
+}

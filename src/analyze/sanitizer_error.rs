@@ -1,0 +1,37 @@
+//! The error for which a sanitizer ended the process.
+
+use super::Case;
+use super::case::clue;
+use crate::base::files::name_of;
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::inspection::SanitizerError;
+
+/// Where the error happened, if that is known.
+fn place_of(case: &Case, error: &SanitizerError) -> Option<Clue> {
+    let lane = case.lane_of(error.tid);
+    if let Some(lane) = lane.filter(|lane| lane.has_crashed && !error.is_earlier) {
+        return Some(case.final_clue("failed", lane));
+    }
+    let places = case.own_places(case.places_at(error.call?).iter().filter(|place| place.line.is_some()));
+    let of_unknown_thread = || Clue { role: "failed".into(), tid: Some(error.tid), ..Clue::default() };
+    let of_thread = lane.map_or_else(of_unknown_thread, |lane| clue("failed", lane, None, Vec::new()));
+    (!places.is_empty()).then_some(Clue { places, ..of_thread })
+}
+
+pub fn find(case: &Case) -> Vec<Finding> {
+    let Some(error) = &case.inspection.sanitizer_error else { return Vec::new() };
+    let (sanitizer, clue) = (error.sanitizer.as_deref().unwrap_or("A sanitizer"), place_of(case, error));
+    let place = clue.as_ref().map_or(String::new(), |clue| {
+        let line = clue.places.first().and_then(|place| place.file.as_ref().zip(place.line));
+        let line = line.map_or(String::new(), |(file, line)| format!(" at {}:{line}", name_of(file.as_ref())));
+        format!(" in {}{line}, in {}", clue.function(), clue.thread())
+    });
+    let kind = error.kind.as_deref().unwrap_or("an error");
+    vec![Finding {
+        kind: FindingKind::SanitizerError,
+        certainty: Certainty::Certain,
+        title: error.kind.clone().unwrap_or("sanitizer's error".into()),
+        message: format!("{sanitizer} reported {kind}{place}. Its own output has the details."),
+        evidence: clue.into_iter().collect(),
+    }]
+}

@@ -1,0 +1,26 @@
+//! What is known of a death besides its fatal signal.
+
+use crate::model::facts::Signal;
+
+/// The error for which a sanitizer ended the process.
+#[derive(Debug, Clone)]
+pub struct SanitizerError {
+    /// Such as `AddressSanitizer`.
+    pub sanitizer: Option<String>,
+    /// In the sanitizer's own words, such as `heap-use-after-free`.
+    pub kind: Option<String>,
+    /// As the process knows it.
+    pub tid: u32,
+    /// An address in the call of the check that failed.
+    pub call: Option<u64>,
+    /// Whether the sanitizer let the process run on, so that the final stack does not show the error.
+    pub is_earlier: bool,
+}
+
+/// A fatal signal that another thread took while the first was being handled.
+#[derive(Debug, Clone)]
+pub struct LaterFault {
+    /// As the process knows it.
+    pub tid: u32,
+    pub signal: Signal,
+}
