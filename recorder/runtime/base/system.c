@@ -75,8 +75,9 @@ uint32_t coretrace_pid(void) {
     return pid > 0 ? (uint32_t)pid : coretrace_process->pid;
 }
 
-/* A wait of no length reads its word, and does nothing else. */
+/* A wait reads its word, and returns at once unless that has the value given. So that value must be a rare one, and
+   not the start of a magic number: even a wait of no length sleeps for 50 µs. */
 bool coretrace_is_readable(const void *address) {
     uintptr_t word = (uintptr_t)address & ~(uintptr_t)3;
-    return word && SYSTEM_CALL(SYS_futex, word, FUTEX_WAIT_PRIVATE, CORETRACE_SLEEP_MAGIC, (&(struct timespec){0, 0})) != -EFAULT;
+    return word && SYSTEM_CALL(SYS_futex, word, FUTEX_WAIT_PRIVATE, ~(uint32_t)CORETRACE_SLEEP_MAGIC, (&(struct timespec){0, 0})) != -EFAULT;
 }
