@@ -49,7 +49,13 @@ impl Client {
             .timeout_recv_response(Some(timeout))
             .timeout_recv_body(Some(timeout * BODY_TIMEOUTS))
             .tls_config(tls.build());
-        (!servers.is_empty()).then(|| Self { servers, cache, agent: config.build().into(), failures: Mutex::default(), absent: Mutex::default() })
+        (!servers.is_empty()).then(|| Self {
+            servers,
+            cache,
+            agent: config.build().into(),
+            failures: Mutex::default(),
+            absent: Mutex::default(),
+        })
     }
 
     fn path_in_cache(&self, build_id: &[u8], kind: &str) -> PathBuf {
