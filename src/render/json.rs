@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{signature, words};
@@ -43,8 +44,8 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
     })
 }
 
-pub fn to_text(value: &Value) -> String {
-    harmless(&format!("{value:#}\n"))
+pub fn to_text(value: &impl Serialize) -> String {
+    harmless(&(serde_json::to_string_pretty(value).expect("every key is a string") + "\n"))
 }
 
 /// For a stream of reports.

@@ -12,7 +12,8 @@ fn running_case<'a>(timeline: &'a Timeline, thread: &Lane) -> Option<&'a str> {
 
 /// The one case that the command line selects, as ctest does for each of a program's cases.
 fn selected_case(timeline: &Timeline) -> Option<&str> {
-    let filter = timeline.command.as_ref()?.split(' ').filter_map(|word| word.strip_prefix("--gtest_filter=")).next_back()?;
+    let filter =
+        timeline.command.as_ref()?.split(' ').filter_map(|word| word.strip_prefix("--gtest_filter=")).next_back()?;
     (filter.contains('.') && !filter.contains(['*', '?', ':', '-'])).then_some(filter)
 }
 
