@@ -19,7 +19,7 @@ enum coretrace_import_rule {
     CORETRACE_ALLOCATOR_ONLY, /* It allocates if it is defined beside malloc. Elsewhere the name may mean anything. */
     CORETRACE_LIBC_ONLY,      /* Outside the C library, the name may mean anything. */
     CORETRACE_OWN_CALLS_ONLY, /* The same, and the function acts on the module that its return address is in. */
-    CORETRACE_UNWRAPPED_ONLY, /* As CORETRACE_LIBC_ONLY, and this copy's own module has a wrapper for it. */
+    CORETRACE_UNWRAPPED_ONLY, /* As CORETRACE_LIBC_ONLY, and only in a module that has no wrapper for it. */
     CORETRACE_SETS_HANDLERS,  /* The same, and a slot for its address is redirected too, since Rust calls through those. */
 };
 

@@ -6,6 +6,8 @@
 #include "history.h"
 #include "symbols.h"
 
+#include "../runtime/module/module.h"
+
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
@@ -38,6 +40,7 @@ struct module {
     const struct dl_phdr_info *info;
     struct coretrace_dynamic dynamic;
     bool is_own;
+    bool has_wrappers; /* Whether it links a copy of the recorder, whose own calls must reach the C library. */
     uint64_t relro_start, relro_end;
     bool is_relro_open;
     bool may_see_handlers; /* Whether it, or a library that it loads, may ask for a signal's handler unseen. */
@@ -126,7 +129,7 @@ static void redirect_stub(const struct plan *plan, const struct module *module, 
 static bool fits_rule(const struct plan *plan, const struct module *module, enum coretrace_import_rule rule, const Elf64_Phdr *definer) {
     if (rule == CORETRACE_ALLOCATOR_ONLY) return definer == plan->allocator;
     if (rule == CORETRACE_OWN_CALLS_ONLY) return definer == plan->libc && module->is_own;
-    if (rule == CORETRACE_UNWRAPPED_ONLY || rule == CORETRACE_SETS_HANDLERS) return definer == plan->libc && !module->is_own;
+    if (rule == CORETRACE_UNWRAPPED_ONLY || rule == CORETRACE_SETS_HANDLERS) return definer == plan->libc && !module->has_wrappers;
     return rule != CORETRACE_LIBC_ONLY || definer == plan->libc;
 }
 
@@ -143,7 +146,7 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     const struct coretrace_import *import = import_named(plan, module->dynamic.names + module->dynamic.symbols[symbol].st_name);
     if (!import) return;
     bool could_see_handlers = module->may_see_handlers;
-    module->may_see_handlers |= coretrace_same_name(import->name, "dlopen") || (import->rule == CORETRACE_SETS_HANDLERS && !module->is_own);
+    module->may_see_handlers |= coretrace_same_name(import->name, "dlopen") || (import->rule == CORETRACE_SETS_HANDLERS && !module->has_wrappers);
     struct coretrace_definition real = coretrace_find_definition(import->name, coretrace_version_of(&module->dynamic, symbol));
     if (!real.module || !fits_rule(plan, module, import->rule, real.module)) return;
     uint64_t *slot = (uint64_t *)(module->info->dlpi_addr + relocation->r_offset);
@@ -172,6 +175,7 @@ static int redirect_module(struct dl_phdr_info *info, size_t size, void *context
     struct plan *plan = context;
     struct module module = {.info = info, .is_own = segment_at(info, (uintptr_t)&coretrace_history)};
     if (!module.is_own && !plan->in_every_module) return 0;
+    module.has_wrappers = module.is_own || coretrace_has_recorder(info);
     coretrace_read_dynamic(info, &module.dynamic);
     if (!module.dynamic.symbols) return 0;
     for (const Elf64_Phdr *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
