@@ -1,8 +1,6 @@
 // A sanitizer has watchers of its own for the allocator and for locks.
 // flags: -fsanitize=address
 // cpus: x86-64
-// except: run
-// LeakSanitizer traces its own process at exit, which it cannot do under another tracer.
 #include "scenario.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;

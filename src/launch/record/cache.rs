@@ -29,11 +29,19 @@ const PLATFORMS_OF_32_BITS: [&str; 2] = ["i686", "i586"];
 /// Beyond this, the plans that were made longest ago are removed.
 const MAX_PLAN_BYTES: u64 = 1 << 30;
 
+fn prepare_in_temporary() -> io::Result<PathBuf> {
+    prepare_in(&std::env::temp_dir().join(format!("coretrace-{}", geteuid())))
+}
+
 /// The first of the user's cache and a folder in `/tmp` that is safe and allows running code.
 pub fn prepare() -> io::Result<PathBuf> {
-    let in_temporary = std::env::temp_dir().join(format!("coretrace-{}", geteuid()));
     let in_cache = dirs::cache_dir().and_then(|cache| prepare_in(&cache.join("coretrace")).ok());
-    in_cache.map_or_else(|| prepare_in(&in_temporary), Ok)
+    in_cache.map_or_else(prepare_in_temporary, Ok)
+}
+
+/// The other way round, since a program that is started as another user can seldom read this user's home.
+pub fn prepare_for_any_user() -> io::Result<PathBuf> {
+    prepare_in_temporary().or_else(|_| prepare())
 }
 
 fn make_own_folder(path: &Path) -> io::Result<()> {

@@ -8,13 +8,15 @@ mod plan;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::unistd::{AccessFlags, access};
 
 pub use cache::add_plan;
 pub use inherited::become_command;
+
+const ONLY_WATCH: &str = "CORETRACE_ONLY_WATCH";
 
 pub struct Recording<'a> {
     /// As `CORETRACE_BUDGET` has it.
@@ -35,8 +37,8 @@ impl Recording<'_> {
             }
         };
         // The programs that it starts may be recordable even where it is not.
-        command.env("LD_PRELOAD", preload_list(folder.join("$PLATFORM").join(cache::LIBRARY_NAME)));
-        command.env("CORETRACE_BUDGET", self.budget).env_remove("CORETRACE_MODULES");
+        preload(command, &folder);
+        command.env("CORETRACE_BUDGET", self.budget).env_remove("CORETRACE_MODULES").env_remove(ONLY_WATCH);
         command.envs((!self.modules.is_empty()).then(|| ("CORETRACE_MODULES", self.modules.join("/"))));
         match obstacle {
             Some(obstacle) => {
@@ -51,6 +53,28 @@ impl Recording<'_> {
             None => None,
         }
     }
+}
+
+/// Makes `command` preload the recorder only to hear of deaths, for `coretrace run`. Returns a note if it cannot.
+pub fn watch(command: &mut Command) -> Option<String> {
+    let preloads = env::var_os("LD_PRELOAD").unwrap_or_default();
+    // Under an outer `record`, the library is there already, and does more.
+    if preloads.to_string_lossy().contains(cache::LIBRARY_NAME) {
+        return None;
+    }
+    let outcome = cache::prepare_for_any_user().map(|folder| preload(command.env(ONLY_WATCH, "1"), &folder));
+    let note =
+        |error| format!("only programs with a recorder are watched: {error}; set TMPDIR to a folder of your own");
+    outcome.err().map(note)
+}
+
+fn preload(command: &mut Command, folder: &Path) {
+    command.env("LD_PRELOAD", preload_list(folder.join("$PLATFORM").join(cache::LIBRARY_NAME)));
+    // gcc's AddressSanitizer refuses to start behind another library. The library has this as its default option too,
+    // but a program's own defaults replace those.
+    let mut options = env::var_os("ASAN_OPTIONS").unwrap_or_default();
+    options.push(if options.is_empty() { "verify_asan_link_order=0" } else { ":verify_asan_link_order=0" });
+    command.env("ASAN_OPTIONS", options);
 }
 
 /// Ours comes first, where the library looks for it. One from an outer `record` makes way.
