@@ -54,10 +54,11 @@ fn meaning_of(symbol: &str) -> Option<(&'static str, String, bool)> {
 }
 
 /// Takes the frames of the sanitizer off the stack of the thread that it ended, and completes the error from them.
-pub fn take_off_stack(error: &mut SanitizerError, unwound: &mut Unwound, image: &Image) {
+/// Returns whether there were any.
+pub fn take_off_stack(error: &mut SanitizerError, unwound: &mut Unwound, image: &Image) -> bool {
     let frames = &unwound.stack.frames;
     let is_runtime = |frame: &UnwoundFrame| runtime_symbols(image, frame).is_some();
-    let Some(first) = frames.iter().take(MAX_FRAMES_ABOVE).position(is_runtime) else { return };
+    let Some(first) = frames.iter().take(MAX_FRAMES_ABOVE).position(is_runtime) else { return false };
     let own: Vec<Vec<&str>> = frames[first..].iter().map_while(|frame| runtime_symbols(image, frame)).collect();
     if error.kind.is_none()
         && let Some((sanitizer, kind, is_earlier)) = own.iter().flatten().find_map(|symbol| meaning_of(symbol))
@@ -67,4 +68,5 @@ pub fn take_off_stack(error: &mut SanitizerError, unwound: &mut Unwound, image: 
     let count = (first + own.len()).min(frames.len() - 1);
     unwound.stack.frames.drain(..count);
     unwound.states.drain(..count.min(unwound.states.len()));
+    true
 }

@@ -94,7 +94,8 @@ impl<'a> Locks<'a> {
             return vec![self.holding(tid, Some(site), true)];
         }
         let is_in_the_way = |hold: &&(u32, u64, Site)| hold.1 != READ_LOCK || awaited == WRITE_LOCK;
-        let readers_agree = !bytes.is_empty() && holds.iter().all(|hold| hold.1 == READ_LOCK) && state >> 3 == holds.len() as u32;
+        let readers_agree =
+            !bytes.is_empty() && holds.iter().all(|hold| hold.1 == READ_LOCK) && state >> 3 == holds.len() as u32;
         let in_the_way = holds.iter().filter(is_in_the_way).take(MAX_HOLDERS);
         in_the_way.map(|&(tid, _, site)| self.holding(tid, Some(site), readers_agree)).collect()
     }
@@ -152,7 +153,14 @@ pub fn noted_lock_waits(scene: &Scene, record: &Record) -> Vec<LockWait> {
         };
         let (tid, holdings) = (thread.block.tid, locks.holders(address, kind));
         let lock = variable(scene, tid, address);
-        (!holdings.is_empty()).then_some(LockWait { tid, awaited, lock, has_timeout: false, is_shared: false, holdings })
+        (!holdings.is_empty()).then_some(LockWait {
+            tid,
+            awaited,
+            lock,
+            has_timeout: false,
+            is_shared: false,
+            holdings,
+        })
     };
     record.threads.iter().filter(|thread| thread.block.exited_ticks == 0).filter_map(wait_of).collect()
 }
