@@ -3,33 +3,38 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 
 use super::console;
-use super::deliver::Filing;
+use super::deliver::{Explained, Filing};
+use super::expected::{Expectations, Expecting};
 use super::options::{Reading, parse_duration};
 use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
-use crate::base::text::without_commands;
-use crate::pipeline::{Input, explain_no_cores, find_cores, read_file};
-use crate::render::job::{Crash, Job, github, junit, markdown};
-use crate::render::json;
+use crate::base::text::{printable, without_commands};
+use crate::model::facts::Ending;
+use crate::pipeline::{Copies, Form, Found, Input, explain_no_cores, find_deaths, read_file};
+use crate::read::image::Lookups;
+use crate::render::job::{Job, github, junit, markdown};
 
-/// Find every crash of a CI job and report on it
+/// Find every crash of a CI job or a fleet, and sum them up by signature
 #[derive(Args)]
 #[command(after_help = "Example:\n  coretrace ci build --out crashes --since 1h")]
 pub struct Ci {
-    /// Folders with cores and binaries. The folder that kernel.core_pattern leads to is searched too
+    /// Folders with cores, bundles, ring files and binaries. The folder that kernel.core_pattern leads to is searched too
     #[arg(default_value = ".")]
     dirs: Vec<PathBuf>,
-    /// Ignore cores older than this. A bare number is seconds [default: any age in DIRS, 6h elsewhere]
+    /// Ignore files older than this. A bare number is seconds [default: any age in DIRS, 6h elsewhere]
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, "s"))]
     since: Option<Duration>,
-    /// Exit with 3 if there is a core
+    /// Exit with 3 if there is a crash that was not expected, or a core that is unreadable
     #[arg(long)]
     fail_on_crash: bool,
+    #[command(flatten)]
+    expecting: Expecting,
     #[command(flatten)]
     filing: Filing,
     #[command(flatten)]
@@ -41,47 +46,73 @@ impl Ci {
         // A failed build may not have made its folder, and that must not hide what else there is.
         let (folders, absent): (Vec<_>, Vec<_>) = self.dirs.iter().cloned().partition(|folder| folder.exists());
         absent.iter().for_each(|folder| console::say(format!("{} does not exist", folder.display())));
-        let mut job = Job::default();
-        for core in find_cores(&folders, self.since) {
-            match self.report(&core, &folders) {
-                Ok(crash) => job.crashes.push(crash),
-                Err(error) => {
-                    console::say(&error);
-                    job.unreadable.push((core, error.to_string()));
+        let expectations = self.expecting.load()?;
+        let Found { files, forbidden } = find_deaths(&folders, self.since, &self.filing.out);
+        let (mut job, mut copies, lookups) = (Job::default(), Copies::default(), Arc::<Lookups>::default());
+        for (form, path) in files {
+            let mut take = || {
+                let mut options = self.reading.read_options(None)?;
+                options.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
+                options.search.lookups = lookups.clone();
+                let evidence = read_file(&Input::new(&path), options)?;
+                // A snapshot, or a bundle of a process that was only attached to.
+                let is_alive = evidence.capture().signal.is_none() && evidence.capture().ending == Ending::Evident;
+                if (is_alive && !form.is_core()) || copies.is_copy(form, evidence.capture()) {
+                    return Ok(());
                 }
+                self.add(&mut job, &path, form, self.filing.explain(evidence, &self.reading)?, &expectations)
+            };
+            if let Err(error) = take() {
+                console::say(&error);
+                job.unreadable.push((path, error.to_string()));
             }
         }
-        let has_cores = !job.crashes.is_empty() || !job.unreadable.is_empty();
-        if !has_cores {
+        let has_cores = job.has_crashes() || !job.unreadable.is_empty();
+        if !has_cores && job.expected.is_empty() {
             job.notes = explain_no_cores();
         }
+        let note = |path: &PathBuf| format!("{} was passed over: this user may not read it.", path.display());
+        job.notes.extend(forbidden.iter().map(note));
         self.print_summary(&job)?;
         self.write_summaries(&job)?;
         Ok(ExitCode::from(if has_cores && self.fail_on_crash { 3 } else { 0 }))
     }
 
-    fn report(&self, core: &Path, folders: &[PathBuf]) -> Result<Crash> {
-        let mut read_options = self.reading.read_options(None)?;
-        read_options.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
-        let delivered = self.filing.file(read_file(&Input::new(core), read_options)?, &self.reading, "")?;
+    /// A bundle or a ring file can be opened again at any time, so only the first of a signature gets a report.
+    fn add(&self, job: &mut Job, path: &Path, form: Form, death: Explained, expectations: &Expectations) -> Result<()> {
+        let timeline = &death.explanation.timeline;
+        if let Some(rule) = expectations.rule_for(&death) {
+            *job.expected.entry(rule.into()).or_default() += 1;
+            return Ok(());
+        } else if !form.is_core() && job.knows_signature_of(timeline) {
+            job.add(path, timeline, None);
+            return Ok(());
+        }
+        let delivered = self.filing.file(death, "");
         if !self.filing.content.json {
-            console::print(without_commands(&format!(
-                "==== {}\n",
-                crate::base::text::printable(&core.to_string_lossy())
-            )))?;
-            self.filing.print(&delivered)?;
-            console::print("\n")?;
+            let heading = without_commands(&format!(
+                "==== {}
+",
+                printable(&path.to_string_lossy())
+            ));
+            console::print(format!(
+                "{heading}{}
+",
+                self.filing.spell(&delivered)
+            ))?;
         }
         delivered.failure.into_iter().for_each(console::say);
-        Ok(Crash::new(core, &delivered.timeline, delivered.files))
+        job.add(path, &delivered.timeline, Some(delivered.files));
+        Ok(())
     }
 
     fn print_summary(&self, job: &Job) -> Result<()> {
         if self.filing.content.json {
-            return console::print(json::to_text(&job.to_json()));
+            return console::print(job.to_json());
         }
-        let notes = job.notes.iter().map(|note| crate::base::text::printable(note).into_owned());
-        let lines: Vec<String> = [job.tally()].into_iter().chain(job.group_lines()).chain(notes).collect();
+        let notes = job.notes.iter().map(|note| printable(note).into_owned());
+        let lines: Vec<String> =
+            [job.tally()].into_iter().chain(job.group_lines()).chain(job.expected_lines()).chain(notes).collect();
         console::print(without_commands(&(lines.join("\n") + "\n")))?;
         match env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
             true => {
@@ -97,7 +128,7 @@ impl Ci {
         write_atomically(&out.join("summary.md"), |file| {
             file.write_all(markdown::summary(job, usize::MAX).as_bytes())
         })?;
-        write_atomically(&out.join("summary.json"), |file| file.write_all(json::to_text(&job.to_json()).as_bytes()))?;
+        write_atomically(&out.join("summary.json"), |file| file.write_all(job.to_json().as_bytes()))?;
         write_atomically(&out.join("junit.xml"), |file| junit::write(job, file))?;
         let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return Ok(()) };
         let append = || {

@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output::{self, BUNDLE, WriteOptions, is_bundle};
-use crate::pipeline::{Evidence, ExplainOptions, explain};
+use crate::pipeline::{Evidence, ExplainOptions, Explanation, explain};
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
 
@@ -61,6 +61,14 @@ pub struct Filing {
     pub content: Content,
 }
 
+/// A death whose files have not been written yet.
+pub struct Explained {
+    name: String,
+    /// The process's command line, even if the outputs leave it out.
+    pub command: Option<String>,
+    pub explanation: Explanation,
+}
+
 pub struct Delivered {
     pub timeline: Timeline,
     pub files: Vec<PathBuf>,
@@ -77,16 +85,19 @@ fn with_extensions<'a>(stem: &Path, extensions: impl IntoIterator<Item = &'a &'a
 }
 
 impl Content {
-    fn write(&self, evidence: Evidence, reading: &Reading, outputs: &[PathBuf]) -> Result<Delivered> {
-        let is_thorough = self.json || outputs.iter().any(|path| is_bundle(path));
+    /// A bundle and the JSON report need the line of every function.
+    fn explain(&self, evidence: Evidence, reading: &Reading, has_bundle: bool) -> Result<Explanation> {
         let options = ExplainOptions {
             selection: reading.selection(),
-            lines: if is_thorough { Lines::Everywhere } else { Lines::AroundCrash },
+            lines: if self.json || has_bundle { Lines::Everywhere } else { Lines::AroundCrash },
             without_source: self.no_source,
             without_command_line: self.no_command_line,
             without_values: self.no_values,
         };
-        let explanation = explain(evidence, &options)?;
+        explain(evidence, &options)
+    }
+
+    fn write(&self, explanation: Explanation, outputs: &[PathBuf]) -> Delivered {
         let write_options = WriteOptions { interleave: self.interleave, bundle_values: self.bundle_values };
         let (mut files, mut failure) = (Vec::new(), None);
         for path in outputs {
@@ -95,13 +106,13 @@ impl Content {
                 Err(error) => failure.replace(error).into_iter().for_each(console::say),
             }
         }
-        Ok(Delivered { timeline: explanation.timeline, files, failure })
+        Delivered { timeline: explanation.timeline, files, failure }
     }
 
-    fn print(&self, Delivered { timeline, files, .. }: &Delivered, spell_json: fn(&Value) -> String) -> Result<()> {
+    fn spell(&self, Delivered { timeline, files, .. }: &Delivered, spell_json: fn(&Value) -> String) -> String {
         match self.json {
-            true => console::print(spell_json(&render::json::report(timeline, files))),
-            false => console::print(crate::base::text::without_commands(&Report { timeline, files }.to_string())),
+            true => spell_json(&render::json::report(timeline, files)),
+            false => crate::base::text::without_commands(&Report { timeline, files }.to_string()),
         }
     }
 }
@@ -110,15 +121,22 @@ impl Writing {
     /// Default files are `stem` with an extension added.
     pub fn deliver(&self, evidence: Evidence, reading: &Reading, stem: &Path) -> Result<()> {
         let outputs = if self.outputs.is_empty() { &with_extensions(stem, DEFAULT_OUTPUTS) } else { &self.outputs };
-        let delivered = self.content.write(evidence, reading, outputs)?;
-        self.content.print(&delivered, render::json::to_text)?;
+        let explanation = self.content.explain(evidence, reading, outputs.iter().any(|path| is_bundle(path)))?;
+        let delivered = self.content.write(explanation, outputs);
+        console::print(self.content.spell(&delivered, render::json::to_text))?;
         delivered.failure.map_or(Ok(()), Err)
     }
 }
 
 impl Filing {
-    pub fn print(&self, delivered: &Delivered) -> Result<()> {
-        self.content.print(delivered, render::json::to_line)
+    /// The report as it is to be printed.
+    pub fn spell(&self, delivered: &Delivered) -> String {
+        self.content.spell(delivered, render::json::to_line)
+    }
+
+    pub fn explain(&self, evidence: Evidence, reading: &Reading) -> Result<Explained> {
+        let (name, command) = (evidence.process_name(), evidence.capture().command.clone());
+        Ok(Explained { name, command, explanation: self.content.explain(evidence, reading, true)? })
     }
 
     /// The files of one crash.
@@ -127,14 +145,12 @@ impl Filing {
     }
 
     /// Writes a crash's files without replacing those of another crash. Pids repeat, above all in containers.
-    pub fn file(&self, evidence: Evidence, reading: &Reading, prefix: &str) -> Result<Delivered> {
-        let name = format!("{prefix}{}", evidence.process_name());
+    pub fn file(&self, Explained { name, explanation, .. }: Explained, prefix: &str) -> Delivered {
+        let name = format!("{prefix}{name}");
         let stems = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
         let files = stems.map(|stem| self.files_of(&stem)).find(|files| !files.iter().any(|file| file.exists()));
         let unwritable = create_folder(&self.out).err();
-        let mut delivered =
-            self.content.write(evidence, reading, &files.filter(|_| unwritable.is_none()).unwrap_or_default())?;
-        delivered.failure = unwritable.or(delivered.failure);
-        Ok(delivered)
+        let delivered = self.content.write(explanation, &files.filter(|_| unwritable.is_none()).unwrap_or_default());
+        Delivered { failure: unwritable.or(delivered.failure), ..delivered }
     }
 }

@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,10 +10,14 @@ use super::deliver::Filing;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
-use crate::pipeline::{Input, Origin, left_ring_files, read_file};
+use crate::model::facts::Ending;
+use crate::pipeline::ring_folder::{State, announce_stop, left_ring_files};
+use crate::pipeline::{Input, Origin, Witness, read_file};
 
 /// Marks the reports that `--keep` may remove. The time after it sorts them.
 const PREFIX: &str = "recovered-";
+/// Follows that time in the name of a report that knows no cause of death. These are removed first.
+const UNEXPLAINED: &str = "Z_unexplained";
 
 /// Report on the ring files that dead processes left in their CORETRACE_DIR, and remove them
 #[derive(Args)]
@@ -22,7 +25,10 @@ const PREFIX: &str = "recovered-";
 pub struct Recover {
     /// The folder that was their CORETRACE_DIR
     dir: PathBuf,
-    /// How many recovered reports to keep in the output folder
+    /// The processes that still run are about to be stopped on purpose, so their ends will be no incident
+    #[arg(long)]
+    stopping: bool,
+    /// How many recovered reports to keep in the output folder. Crashes go before kills
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     keep: u32,
     #[command(flatten)]
@@ -37,10 +43,22 @@ impl Recover {
         if let Some(error) = self.dir.read_dir().err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {
             return Err(Error::reading(&self.dir, &error));
         }
-        let outcomes =
-            left_ring_files(&self.dir).map(|(path, _lock)| self.recover(&path).map_err(console::say).is_ok());
-        let outcomes: Vec<bool> = outcomes.collect();
-        if outcomes.is_empty() {
+        if self.stopping {
+            announce_stop(&self.dir)?;
+        }
+        // systemd tells ExecStopPost so when the service did not stop in time, and was killed.
+        let has_stop_hung = std::env::var_os("SERVICE_RESULT").is_some_and(|result| result == "timeout");
+        let (mut outcomes, mut stopped) = (Vec::new(), 0);
+        for left in left_ring_files(&self.dir) {
+            if left.state == State::Terminated || left.state == State::Stopping && !has_stop_hung {
+                stopped += usize::from(fs::remove_file(&left.path).is_ok());
+            } else {
+                outcomes.push(self.recover(&left.path).map_err(console::say).is_ok());
+            }
+        }
+        if stopped > 0 {
+            console::say(format!("ring files of an ordinary stop, removed without a report: {stopped}"));
+        } else if outcomes.is_empty() {
             console::say(format!("no dead process left a ring file in {}", self.dir.display()));
         }
         self.remove_oldest_reports();
@@ -48,11 +66,12 @@ impl Recover {
     }
 
     fn recover(&self, path: &Path) -> Result<()> {
-        let input = Input { origin: Origin::Left(&BTreeMap::new()), ..Input::new(path) };
+        let input = Input { origin: Origin::Left(Witness::default()), ..Input::new(path) };
         let evidence = read_file(&input, self.reading.read_options(None)?)?;
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string().replace([':', '-', '.'], "");
-        let delivered = self.filing.file(evidence, &self.reading, &format!("{PREFIX}{now}-"))?;
-        self.filing.print(&delivered)?;
+        let now = if evidence.capture().ending == Ending::Unexplained { now.replace('Z', UNEXPLAINED) } else { now };
+        let delivered = self.filing.file(self.filing.explain(evidence, &self.reading)?, &format!("{PREFIX}{now}-"));
+        console::print(self.filing.spell(&delivered))?;
         delivered.failure.map_or(Ok(()), Err)?;
         for written in delivered.files.iter().chain([&self.filing.out]) {
             File::open(written).and_then(|file| file.sync_all()).map_err(|error| Error::writing(written, &error))?;
@@ -66,7 +85,8 @@ impl Recover {
             .filter(|name| name.starts_with(PREFIX))
             .filter_map(|name| Some(name.rsplit_once('.')?.0.into()))
             .collect();
-        stems.sort_unstable();
+        let is_crash = |stem: &str| !stem.split('-').nth(1).is_some_and(|time| time.ends_with(UNEXPLAINED));
+        stems.sort_by_cached_key(|stem| (is_crash(stem), stem.clone()));
         stems.dedup();
         for file in stems.iter().rev().skip(self.keep as usize).flat_map(|stem| self.filing.files_of(stem)) {
             fs::remove_file(file).ok();

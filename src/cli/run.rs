@@ -1,19 +1,25 @@
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
 
 use super::console;
-use super::deliver::Filing;
+use super::deliver::{Explained, Filing};
+use super::expected::{Expectations, Expecting};
 use super::options::{Reading, parse_duration};
 use super::record::Patching;
 use crate::base::error::{Error, Result};
+use crate::base::text::{printable, without_commands};
+use crate::launch::record::watch;
 use crate::launch::supervise::{Outcome, Supervisor, command_of};
 use crate::pipeline::Evidence;
+use crate::render::signature;
 
-/// Run a command, and report on each recorded process that crashes, is killed or hangs. Needs no core file
+/// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
 #[derive(Args)]
 #[command(after_help = "Example:\n  coretrace run --timeout 10m -- make check")]
 pub struct Run {
@@ -23,6 +29,17 @@ pub struct Run {
     /// Record the programs with no rebuild, as `coretrace record` does
     #[arg(long)]
     record: bool,
+    /// Preload nothing, and so see only the programs that have a recorder
+    #[arg(long, conflicts_with = "record")]
+    no_preload: bool,
+    /// If the command succeeds, only count the deaths
+    #[arg(long)]
+    only_on_failure: bool,
+    /// Print each report as soon as it is ready, and not when the command has ended. It may land in mid-line
+    #[arg(long, conflicts_with = "only_on_failure")]
+    at_once: bool,
+    #[command(flatten)]
+    expecting: Expecting,
     #[command(flatten)]
     patching: Patching,
     #[command(flatten)]
@@ -38,6 +55,7 @@ impl Run {
     pub fn run(self) -> Result<ExitCode> {
         // A mistake in a layout should not wait for a crash to be found.
         self.reading.read_options(None)?;
+        let expectations = self.expecting.load()?;
         let mut command = command_of(&self.command);
         if self.record {
             self.patching.apply_to(&mut command);
@@ -46,15 +64,31 @@ impl Run {
                 "--budget and --module are options of --record",
                 "add --record, or set CORETRACE_BUDGET for a rebuilt program",
             ));
+        } else if !self.no_preload {
+            watch(&mut command).into_iter().for_each(console::say);
         }
-        let report = |evidence: Result<Evidence>| {
-            let delivered = self.filing.file(evidence?, &self.reading, "")?;
-            self.filing.print(&delivered)?;
-            delivered.failure.map_or(Ok(()), Err)
+        let had_folder = self.filing.out.exists();
+        let mut backlog = Backlog::default();
+        let mut found = |evidence: Result<Evidence>| {
+            match evidence.and_then(|evidence| self.filing.explain(evidence, &self.reading)) {
+                Ok(death) => self.take(death, &expectations, &mut backlog),
+                Err(error) => backlog.notes.push(error),
+            }
+            if self.at_once {
+                backlog.print();
+            }
         };
-        let mut found = |evidence| report(evidence).unwrap_or_else(console::say);
         let mut supervisor = Supervisor { read_options: &|| self.reading.read_options(None), found: &mut found };
-        Ok(match supervisor.run(command, self.timeout)? {
+        let outcome = supervisor.run(command, self.timeout)?;
+        if self.only_on_failure && matches!(outcome, Outcome::Ended(status) if status.success()) {
+            backlog.discard();
+            _ = had_folder || std::fs::remove_dir(&self.filing.out).is_ok();
+        }
+        backlog.print();
+        for (rule, count) in backlog.expected {
+            console::say(format!("{} as expected by `{rule}`", deaths(count)));
+        }
+        Ok(match outcome {
             Outcome::Ended(status) => super::exit_code_of(status),
             Outcome::TimedOut => {
                 console::say("the command timed out, and was killed");
@@ -62,6 +96,57 @@ impl Run {
             }
             Outcome::NotStarted(error) => not_started(&self.command[0], &error),
         })
+    }
+
+    /// The files are written at once, in case this process is killed with the command.
+    fn take<'a>(&self, death: Explained, expectations: &'a Expectations, backlog: &mut Backlog<'a>) {
+        if let Some(rule) = expectations.rule_for(&death) {
+            *backlog.expected.entry(rule).or_default() += 1;
+            return;
+        }
+        let delivered = self.filing.file(death, "");
+        let description = signature::describe(&delivered.timeline);
+        // The first line break ends a line that the command has left unfinished.
+        let heading = format!(
+            "
+==== signature {}: {}
+",
+            signature::hash(&description),
+            printable(&description)
+        );
+        let heading = if self.filing.content.json { String::new() } else { without_commands(&heading) };
+        backlog.reports.push(heading + &self.filing.spell(&delivered));
+        backlog.files.extend(delivered.files);
+        backlog.notes.extend(delivered.failure);
+    }
+}
+
+/// What waits to be printed. The command shares standard output, and may be in the middle of a line at any moment.
+#[derive(Default)]
+struct Backlog<'a> {
+    reports: Vec<String>,
+    notes: Vec<Error>,
+    files: Vec<PathBuf>,
+    /// How many deaths each rule has expected.
+    expected: BTreeMap<&'a str, usize>,
+}
+
+fn deaths(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "death" } else { "deaths" })
+}
+
+impl Backlog<'_> {
+    fn print(&mut self) {
+        self.reports.drain(..).try_for_each(console::print).unwrap_or_else(console::say);
+        self.notes.drain(..).for_each(console::say);
+    }
+
+    fn discard(&mut self) {
+        self.files.drain(..).for_each(|file| _ = std::fs::remove_file(file));
+        match std::mem::take(&mut self.reports).len() + std::mem::take(&mut self.notes).len() {
+            0 => {}
+            count => console::say(format!("{} left unreported, since the command succeeded", deaths(count))),
+        }
     }
 }
 

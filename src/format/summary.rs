@@ -9,6 +9,7 @@ pub struct Summary<'a> {
     pub version: u32,
     pub crashes: Vec<Crash<'a>>,
     pub groups: Vec<Group<'a>>,
+    pub expected: Vec<Expected<'a>>,
     pub unreadable: Vec<Unreadable<'a>>,
     pub notes: &'a [String],
 }
@@ -18,6 +19,9 @@ pub struct Crash<'a> {
     pub core: String,
     pub program: &'a str,
     pub pid: Option<u32>,
+    pub test: Option<&'a str>,
+    pub build_id: Option<&'a str>,
+    pub time: Option<&'a str>,
     pub signal: Option<&'a str>,
     pub cause: Option<&'a str>,
     pub signature: String,
@@ -30,6 +34,22 @@ pub struct Crash<'a> {
 pub struct Group<'a> {
     pub signature: String,
     pub description: &'a str,
+    pub count: usize,
+    pub builds: Vec<Build<'a>>,
+    pub first_time: Option<&'a str>,
+    pub last_time: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Build<'a> {
+    pub program: &'a str,
+    pub build_id: Option<&'a str>,
+    pub count: usize,
+}
+
+#[derive(Serialize)]
+pub struct Expected<'a> {
+    pub rule: &'a str,
     pub count: usize,
 }
 

@@ -43,10 +43,11 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told:
 
     let noted_error = told.or(rings.notes.as_ref().and_then(|notes| notes.sanitizer_error));
     let mut sanitizer_error = noted_error.as_ref().map(sanitizer::noted);
-    if let Some(error) = sanitizer_error.as_mut().filter(|error| !error.is_earlier)
-        && let Some(index) = thread_with_tid(process, &rings, error.tid)
+    // An earlier error ends the process at its exit, which the first thread usually makes.
+    if let Some(error) = sanitizer_error.as_mut()
+        && let Some(index) = if error.is_earlier { Some(0) } else { thread_with_tid(process, &rings, error.tid) }
+        && stacks.get_mut(index).is_some_and(|stack| sanitizer::take_off_stack(error, stack, image))
     {
-        sanitizer::take_off_stack(error, &mut stacks[index], image);
         in_recorder = Some(index);
     }
     let failed_tid = sanitizer_error.as_ref().filter(|error| !error.is_earlier).map(|error| error.tid);

@@ -2,6 +2,7 @@
 //! into the `Explanation` from which every output is written.
 
 mod capture;
+mod copies;
 mod debugged;
 mod evidence;
 mod explain;
@@ -12,6 +13,7 @@ mod ring_file;
 pub mod ring_folder;
 mod search_deaths;
 
+pub use copies::Copies;
 pub use debugged::read_gdb;
 pub use evidence::{Evidence, ReadOptions};
 pub use explain::{ExplainOptions, Explanation, explain};

@@ -47,6 +47,12 @@ pub enum Form {
     RingFile,
 }
 
+impl Form {
+    pub fn is_core(self) -> bool {
+        matches!(self, Self::Core | Self::ApportReport)
+    }
+}
+
 #[derive(Default)]
 pub struct Found {
     /// Those that hold the most come first.

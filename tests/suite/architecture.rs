@@ -49,7 +49,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("pipeline", &["model", "format", "read", "resolve", "rebuild", "analyze", "render"]),
     ("launch::toolchain", &[]),
     ("launch::record", &["format::patch_plan", "format::patching"]),
-    ("launch::supervise", &["pipeline"]),
+    ("launch::supervise", &["model::capture", "model::facts", "format::ring", "read::target", "pipeline"]),
     ("launch::stopwatch", &["launch::supervise"]),
     ("launch::tune", &["read"]),
     ("library", &["model", "format::ring", "read::target", "read::image", "resolve", "rebuild", "render", "pipeline"]),

@@ -6,7 +6,7 @@ use crate::building::NULL_WRITE;
 use crate::harness::{Sandbox, assert_mentions, text};
 
 /// The exit status and the reports.
-fn run(sandbox: &Sandbox, arguments: &str) -> (Option<i32>, Vec<Value>) {
+pub fn run(sandbox: &Sandbox, arguments: &str) -> (Option<i32>, Vec<Value>) {
     let output =
         sandbox.attempt(&format!("rm -rf out; ulimit -c 0; coretrace run --json --last all --out out {arguments}"));
     let printed = text(&output.stdout);
@@ -61,8 +61,7 @@ fn kills_anywhere_in_the_tree() {
     let (code, reports) = run(&sandbox, "./program fork");
     let mut signals: Vec<_> = reports.iter().map(|report| report["signal"]["name"].as_str()).collect();
     signals.sort();
-    // The parent reaped the child, so only the parent's signal is known.
-    assert_eq!((code, signals), (Some(137), vec![None, Some("SIGKILL")]));
+    assert_eq!((code, signals), (Some(137), vec![Some("SIGKILL"); 2]));
     assert_eq!(sandbox.run("ls out | wc -l"), "6\n");
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Job;
+use super::{Group, Job};
 use crate::base::text::printable;
 
 /// For one step. A larger summary is dropped whole.
@@ -18,7 +18,7 @@ fn property(text: &str) -> String {
 
 /// An error on the crashing line of each group. GitHub wants paths relative to the repository.
 pub fn annotations(job: &Job, workspace: &Path) -> String {
-    let annotate = |group: Vec<&super::Crash>| {
+    let annotate = |Group(group): Group| {
         let crash = group[0];
         let place = crash.place.as_ref().map_or(String::new(), |(file, line)| {
             let file = Path::new(file).canonicalize().unwrap_or_else(|_| file.into());

@@ -42,9 +42,10 @@ fn cases(job: &Job, writer: &mut Writer<&mut dyn Write>) -> io::Result<()> {
         .map(drop)
     };
     for crash in &job.crashes {
+        let test = crash.test.as_ref().map_or(String::new(), |test| format!("{test}: "));
         case(
             &crash.program,
-            &format!("{} ({})", crash.signature, shown(&crash.core)),
+            &format!("{test}{} ({})", crash.signature, shown(&crash.core)),
             "failure",
             &crash.message(),
             &crash.report,

@@ -17,18 +17,22 @@ pub fn summary(job: &Job, room: usize) -> String {
     if !job.notes.is_empty() {
         sections.push(block(&job.notes.iter().map(|note| printable(note)).collect::<Vec<_>>().join("\n")));
     }
+    if !job.expected.is_empty() {
+        sections.push(block(&job.expected_lines().join("\n")));
+    }
     if job.groups().len() > 1 {
-        let causes = job.groups().into_iter().map(|group| group[0].cause.as_deref().map(printable));
+        let causes = job.groups().into_iter().map(|group| group.0[0].cause.as_deref().map(printable));
         let with_cause =
             |(line, cause): (String, Option<_>)| cause.map_or(line.clone(), |cause| format!("{line}\n       {cause}"));
         let lines: Vec<String> = job.group_lines().into_iter().zip(causes).map(with_cause).collect();
         sections.push(block(&lines.join("\n")));
     }
     for group in job.groups() {
+        let (spread, group) = (group.spread(), group.0);
         let signal = group[0].signal.as_deref().unwrap_or("No signal");
         let cores: Vec<String> = group.iter().take(10).map(|crash| shown(&crash.core)).collect();
         let text = format!(
-            "{}\nCores: {}{}",
+            "{}\nSeen {spread}\nFiles: {}{}",
             group[0].report,
             cores.join(", "),
             if group.len() > cores.len() { ", ..." } else { "" }

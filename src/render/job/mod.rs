@@ -1,14 +1,14 @@
-//! The summaries of all the crashes of a CI job.
+//! The summaries of all the crashes of a CI job or a fleet.
 
 pub mod github;
 pub mod junit;
 pub mod markdown;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
-
 use super::report::Report;
+use super::test_name::test_name;
 use super::{json, signature, words};
 use crate::base::text::printable;
 use crate::format::summary;
@@ -17,35 +17,106 @@ use crate::model::timeline::{Lane, Timeline};
 
 #[derive(Default)]
 pub struct Job {
-    pub crashes: Vec<Crash>,
-    /// Each core that gave no result, with why.
+    crashes: Vec<Crash>,
+    /// The indices of the crashes, by the description of their signature.
+    by_signature: BTreeMap<String, Vec<usize>>,
+    /// How many deaths each rule has expected.
+    pub expected: BTreeMap<String, usize>,
+    /// Each file that gave no result, with why.
     pub unreadable: Vec<(PathBuf, String)>,
-    /// Why there may be no cores.
+    /// Why there may be no cores, and which were passed over.
     pub notes: Vec<String>,
 }
 
 /// What the summaries need, so that timelines need not be kept.
-pub struct Crash {
+struct Crash {
     core: PathBuf,
     program: String,
     pid: Option<u32>,
+    test: Option<String>,
+    build_id: Option<String>,
+    /// In RFC 3339, so that the order of the text is that of the time.
+    time: Option<String>,
     signal: Option<String>,
     headline: String,
     /// The message of the strongest finding, marked if that is only a suspect.
     cause: Option<String>,
     signature: String,
     place: Option<(String, u32)>,
+    /// Empty if it is only counted.
     report: String,
     files: Vec<PathBuf>,
 }
 
+/// The crashes of one signature. The first has a report.
+struct Group<'a>(Vec<&'a Crash>);
+
 impl Crash {
-    pub fn new(core: &Path, timeline: &Timeline, files: Vec<PathBuf>) -> Self {
+    /// The cause if one was found, and then the signal.
+    fn message(&self) -> String {
+        self.cause.as_ref().map_or(self.headline.clone(), |cause| format!("{cause} ({})", self.headline))
+    }
+}
+
+impl<'a> Group<'a> {
+    /// The first and the last, among the times that are known.
+    fn times(&self) -> Option<(&'a str, &'a str)> {
+        let times = self.0.iter().filter_map(|crash| crash.time.as_deref());
+        times.clone().min().zip(times.max())
+    }
+
+    /// The most frequent first.
+    fn builds(&self) -> Vec<summary::Build<'a>> {
+        let mut counts = BTreeMap::new();
+        for crash in &self.0 {
+            *counts.entry((crash.program.as_str(), crash.build_id.as_deref())).or_default() += 1;
+        }
+        let build = |((program, build_id), count)| summary::Build { program, build_id, count };
+        let mut builds: Vec<_> = counts.into_iter().map(build).collect();
+        builds.sort_by_key(|build| std::cmp::Reverse(build.count));
+        builds
+    }
+
+    /// Such as `from … to …, in server 1a2b3c4d (7×), server 5e6f7a8b (2×)`. Safe for a terminal.
+    fn spread(&self) -> String {
+        const MAX_BUILDS: usize = 4;
+        let (builds, times) = (self.builds(), self.times());
+        let word = |build: &summary::Build| {
+            format!("{} {:.12} ({}×)", build.program, build.build_id.unwrap_or("without a build id"), build.count)
+        };
+        let more = builds.len().checked_sub(MAX_BUILDS + 1).map(|more| format!("{} more", more + 1));
+        let builds: Vec<String> = builds.iter().take(MAX_BUILDS).map(word).chain(more).collect();
+        let times = times.map_or(String::new(), |(first, last)| format!("from {first} to {last}, "));
+        printable(&format!("{times}in {}", builds.join(", "))).into()
+    }
+
+    /// One or two lines, safe for a terminal.
+    fn lines(&self) -> String {
+        let (count, description) = (self.0.len(), &self.0[0].signature);
+        let line = format!("{count:>4} × {} [{}]", printable(description), signature::hash(description));
+        if count > 1 { format!("{line}\n       {}", self.spread()) } else { line }
+    }
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into()
+}
+
+impl Job {
+    /// Without `files` the crash is only counted, which is right only for a signature that the job knows.
+    pub fn add(&mut self, core: &Path, timeline: &Timeline, files: Option<Vec<PathBuf>>) {
         let place = timeline.crashed_thread().and_then(Lane::blamed_frame).map(|frame| timeline.place(frame));
-        Self {
+        let program = timeline.modules.iter().find(|module| Some(&module.path) == timeline.program.as_ref());
+        let report = files.as_ref().map_or(String::new(), |files| Report { timeline, files }.to_string());
+        let signature = signature::describe(timeline);
+        self.by_signature.entry(signature.clone()).or_default().push(self.crashes.len());
+        self.crashes.push(Crash {
             core: core.into(),
             program: words::program_name(timeline),
             pid: timeline.pid,
+            test: test_name(timeline),
+            build_id: program.and_then(|program| program.build_id.clone()),
+            time: words::wall_time(timeline),
             signal: timeline.signal.map(|signal| signal.name()),
             headline: timeline
                 .fault
@@ -55,30 +126,26 @@ impl Crash {
                 Certainty::Certain => finding.message.clone(),
                 Certainty::Suspect => format!("Suspect: {}", finding.message),
             }),
-            signature: signature::describe(timeline),
+            signature,
             place: place.and_then(|place| place.file.clone().zip(place.line)),
-            report: anstream::adapter::strip_str(&Report { timeline, files: &files }.to_string()).to_string(),
-            files,
-        }
+            report: anstream::adapter::strip_str(&report).to_string(),
+            files: files.unwrap_or_default(),
+        });
     }
 
-    /// The cause if one was found, and then the signal.
-    fn message(&self) -> String {
-        self.cause.as_ref().map_or(self.headline.clone(), |cause| format!("{cause} ({})", self.headline))
+    pub fn has_crashes(&self) -> bool {
+        !self.crashes.is_empty()
     }
-}
 
-fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy()).into()
-}
+    pub fn knows_signature_of(&self, timeline: &Timeline) -> bool {
+        self.by_signature.contains_key(&signature::describe(timeline))
+    }
 
-impl Job {
-    /// By signature, the most frequent first.
-    fn groups(&self) -> Vec<Vec<&Crash>> {
-        let mut crashes: Vec<&Crash> = self.crashes.iter().collect();
-        crashes.sort_by_key(|crash| &crash.signature);
-        let mut groups: Vec<_> = crashes.chunk_by(|a, b| a.signature == b.signature).map(<[_]>::to_vec).collect();
-        groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+    /// The most frequent first.
+    fn groups(&self) -> Vec<Group<'_>> {
+        let group = |indices: &Vec<usize>| Group(indices.iter().map(|&index| &self.crashes[index]).collect());
+        let mut groups: Vec<Group> = self.by_signature.values().map(group).collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.0.len()));
         groups
     }
 
@@ -89,25 +156,36 @@ impl Job {
             crashes => format!(
                 "{} with {}",
                 count(crashes, "crash", "crashes"),
-                count(self.groups().len(), "signature", "signatures")
+                count(self.by_signature.len(), "signature", "signatures")
             ),
         };
         if !self.unreadable.is_empty() {
             tally += &format!(", and {}", count(self.unreadable.len(), "unreadable core", "unreadable cores"));
         }
+        if !self.expected.is_empty() {
+            tally += &format!(", besides {}", count(self.expected.values().sum(), "expected death", "expected deaths"));
+        }
         tally
     }
 
-    /// One line for each group, safe for a terminal.
+    /// Safe for a terminal.
     pub fn group_lines(&self) -> Vec<String> {
-        self.groups().iter().map(|group| format!("{:>4} × {}", group.len(), printable(&group[0].signature))).collect()
+        self.groups().iter().map(Group::lines).collect()
     }
 
-    pub fn to_json(&self) -> Value {
+    /// Safe for a terminal.
+    pub fn expected_lines(&self) -> Vec<String> {
+        self.expected.iter().map(|(rule, count)| format!("{count:>4} × expected by `{}`", printable(rule))).collect()
+    }
+
+    pub fn to_json(&self) -> String {
         let crashes = self.crashes.iter().map(|crash| summary::Crash {
             core: json::path(&crash.core),
             program: &crash.program,
             pid: crash.pid,
+            test: crash.test.as_deref(),
+            build_id: crash.build_id.as_deref(),
+            time: crash.time.as_deref(),
             signal: crash.signal.as_deref(),
             cause: crash.cause.as_deref(),
             signature: signature::hash(&crash.signature),
@@ -116,16 +194,20 @@ impl Job {
             files: crash.files.iter().map(|file| json::path(file)).collect(),
         });
         let groups = self.groups().into_iter().map(|group| summary::Group {
-            signature: signature::hash(&group[0].signature),
-            description: &group[0].signature,
-            count: group.len(),
+            signature: signature::hash(&group.0[0].signature),
+            description: &group.0[0].signature,
+            count: group.0.len(),
+            builds: group.builds(),
+            first_time: group.times().map(|(first, _)| first),
+            last_time: group.times().map(|(_, last)| last),
         });
         let unreadable =
             self.unreadable.iter().map(|(core, error)| summary::Unreadable { core: json::path(core), error });
-        json!(summary::Summary {
+        json::to_text(&summary::Summary {
             version: summary::VERSION,
             crashes: crashes.collect(),
             groups: groups.collect(),
+            expected: self.expected.iter().map(|(rule, &count)| summary::Expected { rule, count }).collect(),
             unreadable: unreadable.collect(),
             notes: &self.notes,
         })

@@ -1,0 +1,99 @@
+//! The deaths that a project expects, such as those of its death tests. docs/ci.md describes the file.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use wildmatch::WildMatch;
+
+use super::deliver::Explained;
+use crate::base::error::{Error, Result};
+use crate::render::{signature, test_name::test_name};
+
+#[derive(Args)]
+pub struct Expecting {
+    /// A file that lists expected deaths by signature or by pattern. They are counted, and get no report. Repeatable
+    #[arg(long = "expect", value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+enum Subject {
+    Signature,
+    Crash,
+    Test,
+    Command,
+}
+
+struct Rule {
+    subject: Subject,
+    pattern: WildMatch,
+    /// As the file has it.
+    text: String,
+}
+
+pub struct Expectations(Vec<Rule>);
+
+/// The error is what the line should have been.
+fn parse_rule(text: &str) -> std::result::Result<Rule, &'static str> {
+    let (word, pattern) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    let subject = match &*word.to_ascii_lowercase() {
+        "signature" => Subject::Signature,
+        "crash" => Subject::Crash,
+        "test" => Subject::Test,
+        "command" => Subject::Command,
+        _ => return Err("start it with `signature`, `crash`, `test` or `command`, or with # for a comment"),
+    };
+    let pattern = pattern.split_whitespace().collect::<Vec<_>>().join(" ");
+    let pattern = match subject {
+        _ if pattern.is_empty() => return Err("put a signature or a pattern after the first word"),
+        Subject::Signature if pattern.len() != 8 || !pattern.chars().all(|digit| digit.is_ascii_hexdigit()) => {
+            return Err("a signature is the eight hex digits that a report gives");
+        }
+        Subject::Signature => pattern.to_ascii_lowercase(),
+        _ => pattern,
+    };
+    Ok(Rule { subject, pattern: WildMatch::new(&pattern), text: text.into() })
+}
+
+fn without_comment(line: &str) -> &str {
+    let starts_comment = |&(at, _): &(usize, &str)| line[..at].chars().next_back().is_none_or(char::is_whitespace);
+    line.match_indices('#').find(starts_comment).map_or(line, |(at, _)| &line[..at]).trim()
+}
+
+impl Expecting {
+    pub fn load(&self) -> Result<Expectations> {
+        let mut rules = Vec::new();
+        for path in &self.files {
+            let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+                std::io::ErrorKind::InvalidData => {
+                    Error::new(format!("{}: {error}", path.display()), "save it as UTF-8")
+                }
+                _ => Error::reading(path, &error),
+            })?;
+            let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(without_comment));
+            for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
+                let refusal = |remedy| Error::new(format!("{}:{number}: `{line}` is no rule", path.display()), remedy);
+                rules.push(parse_rule(line).map_err(refusal)?);
+            }
+        }
+        Ok(Expectations(rules))
+    }
+}
+
+impl Expectations {
+    /// The first rule that expects this death.
+    pub fn rule_for(&self, death: &Explained) -> Option<&str> {
+        let timeline = &death.explanation.timeline;
+        let description = signature::describe(timeline);
+        let (hash, test) = (signature::hash(&description), test_name(timeline));
+        let fits = |rule: &&Rule| {
+            let text = match rule.subject {
+                Subject::Signature => Some(&hash),
+                Subject::Crash => Some(&description),
+                Subject::Test => test.as_ref(),
+                Subject::Command => death.command.as_ref(),
+            };
+            text.is_some_and(|text| rule.pattern.matches(text.trim_end()))
+        };
+        self.0.iter().find(fits).map(|rule| rule.text.as_str())
+    }
+}

@@ -1,0 +1,262 @@
+//! Makes one report of each death, whichever ways the supervisor hears of it: from the dying process, from its
+//! killer, from its parent, or from the ring file that it left.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGPIPE, SIGSEGV, SIGSYS, SIGTERM, SIGTRAP};
+
+use super::closings::Closings;
+use super::switchboard::{Call, Message};
+use super::tree;
+use crate::base::error::{Error, Result};
+use crate::base::files::name_of;
+use crate::model::capture::Capture;
+use crate::model::facts::{Ending, Signal};
+use crate::pipeline::ring_folder::left_ring_files;
+use crate::pipeline::{Evidence, Input, Occasion, Origin, ReadOptions, Witness, read_file, read_process};
+
+const CRASH_SIGNALS: [i32; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS];
+/// Pipelines and test harnesses end their helpers with these all the time.
+const ROUTINE_SIGNALS: [i32; 4] = [SIGTERM, SIGPIPE, SIGINT, SIGHUP];
+/// No timeout kills a process that is younger, so its killer need not wait for it to be read.
+const LEAST_AGE_OF_HANG: Duration = Duration::from_millis(250);
+/// These bound the time and the memory that a command which kills many processes can cost.
+const MAX_READINGS_BEFORE_KILLS: usize = 64;
+const MAX_ROUTINE_DEATHS: usize = 16;
+
+/// What was read of a process that may not die after all.
+struct Early {
+    evidence: Result<Evidence>,
+    ring_files: Vec<OsString>,
+}
+
+pub struct Deaths<'a> {
+    command: u32,
+    folder: &'a Path,
+    closings: Option<Arc<Closings>>,
+    read_options: &'a dyn Fn() -> Result<ReadOptions>,
+    found: Sender<Result<Evidence>>,
+    status_of_command: Option<ExitStatus>,
+    crash_of_command: Option<i32>,
+    /// The processes that need no further reading, each with its start time, since pids come again.
+    settled: BTreeSet<(u32, u64)>,
+    /// The same by every pid that their parents may know them by, until a parent has told of the death.
+    accounted_for: BTreeSet<u32>,
+    panicking: BTreeMap<u32, Early>,
+    terminating: BTreeMap<u32, Early>,
+    readings_before_kills: usize,
+    /// The latest deaths of the kind that only matters if the command fails.
+    routine: VecDeque<Result<Evidence>>,
+}
+
+fn has_lock_waits(capture: &Capture) -> bool {
+    !capture.inspection.backstory.lock_waits.is_empty()
+}
+
+/// Whether the process is a shell or a runner that only waits for the one that hangs.
+fn is_bystander(capture: &Capture, has_children: bool) -> bool {
+    let waits_for_child = capture.threads.iter().all(|thread| {
+        thread.wait.as_ref().is_some_and(|wait| ["wait4", "waitid", "rt_sigsuspend"].contains(&&*wait.system_call))
+    });
+    !has_lock_waits(capture) && (waits_for_child || has_children && !capture.is_recorded())
+}
+
+impl<'a> Deaths<'a> {
+    pub fn new(
+        command: u32,
+        folder: &'a Path,
+        closings: Option<Arc<Closings>>,
+        read_options: &'a dyn Fn() -> Result<ReadOptions>,
+        found: Sender<Result<Evidence>>,
+    ) -> Self {
+        Self {
+            command,
+            folder,
+            closings,
+            read_options,
+            found,
+            status_of_command: None,
+            crash_of_command: None,
+            settled: BTreeSet::new(),
+            accounted_for: BTreeSet::new(),
+            panicking: BTreeMap::new(),
+            terminating: BTreeMap::new(),
+            readings_before_kills: 0,
+            routine: VecDeque::new(),
+        }
+    }
+
+    /// A crash wins over an exit that another thread made, by a bare system call, while the crash was being read.
+    pub fn status_of_command(&self) -> Option<ExitStatus> {
+        let status = self.status_of_command?;
+        Some(self.crash_of_command.filter(|_| status.success()).map_or(status, ExitStatus::from_raw))
+    }
+
+    fn read(&self, pid: u32, occasion: Occasion) -> Early {
+        let ring_files = tree::ring_files_of(pid);
+        Early { evidence: (self.read_options)().and_then(|options| read_process(pid, options, occasion)), ring_files }
+    }
+
+    /// Returns false if the process had been settled already, as when a sanitizer goes on to abort.
+    fn settle(&mut self, pid: u32) -> bool {
+        self.accounted_for.extend(tree::pids_of(pid));
+        tree::stat_of(pid).is_none_or(|stat| self.settled.insert((pid, stat.starttime)))
+    }
+
+    /// If the process could not be read, its ring file stays and is read later.
+    fn retire_files(&self, Early { evidence, ring_files }: Early) -> Result<Evidence> {
+        ring_files
+            .iter()
+            .filter(|_| evidence.is_ok())
+            .for_each(|name| _ = std::fs::remove_file(self.folder.join(name)));
+        evidence
+    }
+
+    fn report(&mut self, death: Result<Evidence>) {
+        let capture = death.as_ref().ok().map(Evidence::capture);
+        let signal = capture.and_then(|capture| capture.signal).map(|signal| signal.number);
+        let is_unrecorded = capture.is_some_and(|capture| !capture.is_recorded());
+        if capture.is_some_and(|capture| capture.pid == Some(self.command)) {
+            self.crash_of_command = signal.filter(|signal| CRASH_SIGNALS.contains(signal));
+        }
+        match signal {
+            Some(signal) if ROUTINE_SIGNALS.contains(&signal) || signal == SIGKILL && is_unrecorded => self.hold(death),
+            _ => _ = self.found.send(death),
+        }
+    }
+
+    fn hold(&mut self, death: Result<Evidence>) {
+        self.routine.push_back(death);
+        if self.routine.len() > MAX_ROUTINE_DEATHS {
+            self.routine.pop_front();
+        }
+    }
+
+    pub fn answer(&mut self, call: Call) {
+        let pid = call.pid;
+        let death = match &call.message {
+            Message::Crash(ring_file) => self.settle(pid).then(|| {
+                let mut early = self.read(pid, Occasion::Crash);
+                early.ring_files.extend(ring_file.clone());
+                early
+            }),
+            Message::SanitizerFailed(error) => self.settle(pid).then(|| self.read(pid, Occasion::Sanitizer(*error))),
+            Message::Panicking => {
+                self.panicking.retain(|&pid, _| tree::stat_of(pid).is_some());
+                self.panicking.insert(pid, self.read(pid, Occasion::Panic));
+                None
+            }
+            Message::EndedByPanic => self.panicking.remove(&pid),
+            &Message::Killing { target, signal } => {
+                return self.before_signal(pid, tree::targets_of(pid, target), signal);
+            }
+            &Message::Reaped { pid: child, signal } => {
+                let parent = tree::stat_of(pid).map_or(format!("process {pid}"), |stat| stat.comm);
+                drop(call);
+                return self.after_wait(child, ExitStatus::from_raw(signal), &format!(", a child of {parent},"));
+            }
+        };
+        if let Some(death) = death.map(|early| self.retire_files(early)) {
+            self.report(death);
+        }
+    }
+
+    /// Reads the processes that a signal is about to end, since this is the last chance to get their stacks.
+    pub fn before_signal(&mut self, sender: u32, victims: Vec<u32>, signal: i32) {
+        let stats: Vec<_> = victims.into_iter().filter_map(tree::stat_of).collect();
+        for stat in stats.iter().filter(|stat| [SIGKILL, SIGTERM].contains(&signal) && !tree::handles(stat, signal)) {
+            let pid = stat.pid as u32;
+            // Blocking the signal or waiting for it would keep the process alive, and only SIGKILL is beyond that.
+            let is_new = if signal == SIGKILL { self.settle(pid) } else { !self.terminating.contains_key(&pid) };
+            let may_hang = pid != sender && stat.state != 'Z' && tree::age_of(stat) >= LEAST_AGE_OF_HANG;
+            if !is_new || !may_hang || self.readings_before_kills == MAX_READINGS_BEFORE_KILLS {
+                continue;
+            }
+            self.readings_before_kills += 1;
+            let early = self.read(pid, Occasion::Kill(Signal::plain(signal)));
+            let has_children = stats.iter().any(|other| other.ppid == stat.pid);
+            match early.evidence.as_ref().map(|evidence| is_bystander(evidence.capture(), has_children)) {
+                Ok(true) if signal == SIGKILL => drop(self.retire_files(early)),
+                Ok(false) if signal == SIGKILL => {
+                    let death = self.retire_files(early);
+                    self.report(death);
+                }
+                Ok(false) => _ = self.terminating.insert(pid, early),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn after_own_wait(&mut self, pid: u32, status: ExitStatus) {
+        if pid == self.command {
+            self.status_of_command = Some(status);
+        }
+        self.after_wait(pid, status, "");
+    }
+
+    fn after_wait(&mut self, pid: u32, status: ExitStatus, relation: &str) {
+        if let Some(early) = self.terminating.remove(&pid).filter(|_| status.signal() == Some(SIGTERM)) {
+            let death = self.retire_files(early);
+            return self.report(death);
+        }
+        let was_read = self.read_left_files(Some((pid, status)));
+        let is_accounted_for = self.accounted_for.remove(&pid) || was_read;
+        let Some(signal) = status.signal().filter(|_| !is_accounted_for) else { return };
+        let cause = format!("process {pid}{relation} died of {}, and could not be read", Signal::plain(signal).name());
+        if CRASH_SIGNALS.contains(&signal) {
+            let remedy = "docs/ci.md lists the deaths that `run` cannot see, and `coretrace extract` reads their cores";
+            self.report(Err(Error::new(cause, remedy)));
+        } else if signal == SIGKILL {
+            self.hold(Err(Error::new(cause, "with --record it would have left its last calls")));
+        }
+    }
+
+    /// Reports and removes the file of one process whose status is known, or else all. Returns whether there was one.
+    pub fn read_left_files(&mut self, only: Option<(u32, ExitStatus)>) -> bool {
+        let (prefix, status) = (only.map_or(String::new(), |(pid, _)| format!("{pid}-")), only.map(|only| only.1));
+        let mut was_any = false;
+        for left in left_ring_files(self.folder).filter(|left| name_of(&left.path).starts_with(&prefix)) {
+            let ticks = self.closings.as_ref().and_then(|closings| closings.ticks_of(&left.path));
+            let input = Input { origin: Origin::Left(Witness { status, ticks }), ..Input::new(&left.path) };
+            let death = (self.read_options)().and_then(|mut options| {
+                options.search.defers_downloads = true;
+                read_file(&input, options)
+            });
+            std::fs::remove_file(&left.path).ok();
+            was_any = true;
+            // A process that succeeded and still left its file ended by a bare system call, which is no death.
+            let is_unexplained = death.as_ref().is_ok_and(|death| death.capture().ending == Ending::Unexplained);
+            if !(is_unexplained && status.is_some_and(|status| status.success())) {
+                self.report(death);
+            }
+        }
+        was_any
+    }
+
+    /// Reads every process that is still alive. Call it before any is killed, since one's death may wake another.
+    pub fn read_hangs(&mut self, timeout: Duration) {
+        let stats = tree::stats_of_descendants();
+        let mut hangs = Vec::new();
+        for stat in &stats {
+            let death = self.read(stat.pid as u32, Occasion::Timeout(timeout)).evidence;
+            let has_children = stats.iter().any(|other| other.ppid == stat.pid);
+            let is_bystander = death.as_ref().is_ok_and(|death| has_children && is_bystander(death.capture(), true));
+            hangs.extend((!is_bystander).then_some(death));
+        }
+        // Where some process is stuck on a lock, the others of its pipeline are only waiting for it.
+        let is_explained = hangs.iter().flatten().any(|hang| has_lock_waits(hang.capture()));
+        let matters = |hang: &Evidence| !is_explained || has_lock_waits(hang.capture()) || hang.capture().is_recorded();
+        hangs.into_iter().filter(|hang| hang.as_ref().map_or(true, matters)).for_each(|hang| _ = self.found.send(hang));
+    }
+
+    pub fn finish(self, has_succeeded: bool) {
+        self.routine.into_iter().filter(|_| !has_succeeded).for_each(|death| _ = self.found.send(death));
+    }
+}

@@ -1,0 +1,123 @@
+//! The folder and the sockets through which recorders reach the supervisor. `recorder/runtime/owner/owner.h` has
+//! the other side of each message.
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use tempfile::TempDir;
+use zerocopy::FromBytes;
+
+use super::tree;
+use crate::base::bytes::Fields;
+use crate::format::ring::SanitizerError;
+
+pub enum Message {
+    /// With the name of the caller's ring file, if it has one.
+    Crash(Option<OsString>),
+    /// A Rust panic has begun that may yet be caught.
+    Panicking,
+    EndedByPanic,
+    SanitizerFailed(SanitizerError),
+    /// The caller is about to call `kill` with these arguments.
+    Killing {
+        target: i32,
+        signal: i32,
+    },
+    /// The caller has learned that this child died of this signal.
+    Reaped {
+        pid: u32,
+        signal: i32,
+    },
+}
+
+/// The caller waits until this is dropped.
+pub struct Call {
+    pub pid: u32,
+    pub message: Message,
+    _line: UnixStream,
+}
+
+/// A process of the tree may have changed its user, so anyone may write to the folder. It lies in one that cannot be
+/// listed, and so only those who were given its name can find it.
+pub struct Switchboard {
+    _hiding_place: TempDir,
+    folder: PathBuf,
+    in_folder: UnixListener,
+    /// For a process that has changed its root. Anyone can find this name, so only the tree's calls are taken.
+    by_name: UnixListener,
+}
+
+/// In memory where possible, so that rings are never written back to a disk.
+fn hiding_place() -> io::Result<TempDir> {
+    const ROOM: u64 = 256 << 20;
+    let has_room =
+        nix::sys::statvfs::statvfs("/dev/shm").is_ok_and(|shm| shm.blocks_available() * shm.fragment_size() >= ROOM);
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("coretrace-").permissions(Permissions::from_mode(0o700));
+    has_room.then(|| builder.tempdir_in("/dev/shm").ok()).flatten().map_or_else(|| builder.tempdir(), Ok)
+}
+
+impl Switchboard {
+    /// Also tells `command` where to call.
+    pub fn open(command: &mut Command) -> io::Result<Self> {
+        let hiding_place = hiding_place()?;
+        let folder = tempfile::Builder::new().prefix("").rand_bytes(12).tempdir_in(&hiding_place)?.keep();
+        // /proc/net/unix shows everyone the path that a socket was bound to, so it moves to the folder afterwards.
+        let (first_path, path) = (hiding_place.path().join("socket"), folder.join("supervisor"));
+        let in_folder = UnixListener::bind(&first_path)?;
+        fs::rename(&first_path, &path)?;
+        for (path, mode) in [(&*path, 0o666), (&folder, 0o1733), (hiding_place.path(), 0o711)] {
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
+        }
+        let name = format!("{}-{}", crate::base::files::name_of(hiding_place.path()), std::process::id());
+        let by_name = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        [&in_folder, &by_name].into_iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+        command.env("CORETRACE_DIR", &folder).env("CORETRACE_SUPERVISOR", name);
+        Ok(Self { _hiding_place: hiding_place, folder, in_folder, by_name })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// These become readable when a process calls.
+    pub fn lines(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [self.in_folder.as_fd(), self.by_name.as_fd()].into_iter()
+    }
+
+    /// `None` if no process is calling.
+    pub fn next_call(&self) -> Option<Call> {
+        let accept = |listener: &UnixListener| {
+            let (line, _) = listener.accept().ok()?;
+            Some((getsockopt(&line, PeerCredentials).ok()?.pid() as u32, line))
+        };
+        let of_tree = || accept(&self.by_name).filter(|&(pid, _)| tree::is_descendant(pid));
+        let (pid, line) = accept(&self.in_folder).or_else(of_tree)?;
+        Some(Call { pid, message: read_message(&line).ok()?, _line: line })
+    }
+}
+
+fn read_message(line: &UnixStream) -> io::Result<Message> {
+    line.set_read_timeout(Some(Duration::from_secs(5)))?;
+    let (mut reader, mut word) = (BufReader::new(line.take(libc::PATH_MAX as u64)), Vec::new());
+    reader.read_until(0, &mut word)?;
+    Ok(match word.strip_suffix(b"\0").ok_or(io::ErrorKind::UnexpectedEof)? {
+        b"panicking" => Message::Panicking,
+        b"ended by its panic" => Message::EndedByPanic,
+        b"sanitizer" => Message::SanitizerFailed(SanitizerError::read_from_io(reader)?),
+        b"killing" => <[i32; 2]>::read_from_io(reader).map(|[target, signal]| Message::Killing { target, signal })?,
+        b"reaped" => {
+            <[i32; 2]>::read_from_io(reader).map(|[pid, signal]| Message::Reaped { pid: pid as u32, signal })?
+        }
+        ring_file => Message::Crash(ring_file.c_path().file_name().map(OsString::from)),
+    })
+}

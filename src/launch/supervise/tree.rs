@@ -1,0 +1,104 @@
+//! What /proc says of the processes under this one.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use procfs::process::{MMapPath, Process, Stat, StatFlags};
+
+fn process(pid: u32) -> Option<Process> {
+    Process::new(pid as i32).ok()
+}
+
+pub fn stat_of(pid: u32) -> Option<Stat> {
+    process(pid)?.stat().ok()
+}
+
+/// Those that have not exited, parents first.
+pub fn stats_of_descendants() -> Vec<Stat> {
+    let all = procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
+    let mut others: Vec<Stat> = all.filter(|stat| stat.state != 'Z' || stat.num_threads > 1).collect();
+    let mut tree: Vec<Stat> = others.extract_if(.., |stat| stat.ppid as u32 == std::process::id()).collect();
+    let mut next = 0;
+    while let Some(parent) = tree.get(next).map(|stat| stat.pid) {
+        tree.extend(others.extract_if(.., |stat| stat.ppid == parent));
+        next += 1;
+    }
+    tree
+}
+
+pub fn descendants() -> Vec<u32> {
+    stats_of_descendants().into_iter().map(|stat| stat.pid as u32).collect()
+}
+
+pub fn is_descendant(pid: u32) -> bool {
+    const MAX_DEPTH: usize = 4096;
+    let ancestors = std::iter::successors(Some(pid), |&pid| Some(stat_of(pid)?.ppid as u32));
+    ancestors.take(MAX_DEPTH).any(|ancestor| ancestor == std::process::id())
+}
+
+/// The descendants that `kill(target, …)` in `sender` reaches. None if its pids are those of another namespace.
+pub fn targets_of(sender: u32, target: i32) -> Vec<u32> {
+    if pids_of(sender).len() > 1 {
+        return Vec::new();
+    } else if target > 0 {
+        return is_descendant(target as u32).then_some(target as u32).into_iter().collect();
+    }
+    let group = if target == 0 { stat_of(sender).map(|stat| stat.pgrp) } else { target.checked_neg() };
+    stats_of_descendants().into_iter().filter(|stat| Some(stat.pgrp) == group).map(|stat| stat.pid as u32).collect()
+}
+
+/// A process has a pid here, and one in each PID namespace below this one that it is in.
+pub fn pids_of(pid: u32) -> Vec<u32> {
+    let all = process(pid).and_then(|process| process.status().ok()?.nspid);
+    all.map_or(vec![pid], |all| all.into_iter().map(|pid| pid as u32).collect())
+}
+
+pub fn age_of(stat: &Stat) -> Duration {
+    let start = Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second());
+    ClockId::CLOCK_BOOTTIME.now().map_or(Duration::ZERO, |now| Duration::from(now).saturating_sub(start))
+}
+
+fn has_signal(set: u64, signal: i32) -> bool {
+    set >> (signal - 1) & 1 == 1
+}
+
+pub fn handles(stat: &Stat, signal: i32) -> bool {
+    has_signal(stat.sigcatch | stat.sigignore, signal)
+}
+
+/// Whether every thread is exiting, or has the SIGKILL pending that the kernel gives them all at a fatal signal.
+pub fn is_dying(pid: u32) -> bool {
+    let is_doomed = |stat: Stat| {
+        stat.flags & (StatFlags::PF_EXITING | StatFlags::PF_SIGNALED).bits() != 0
+            || has_signal(stat.signal, libc::SIGKILL)
+    };
+    let Some(process) = process(pid) else { return false };
+    let mut threads = process.tasks().into_iter().flatten().filter_map(|task| task.ok()?.stat().ok());
+    process.status().is_ok_and(|status| has_signal(status.shdpnd, libc::SIGKILL)) || threads.all(is_doomed)
+}
+
+/// The names of the ring files that the process has mapped.
+pub fn ring_files_of(pid: u32) -> Vec<OsString> {
+    let maps = process(pid).and_then(|process| process.maps().ok()).into_iter().flatten();
+    let name = |pathname| match pathname {
+        MMapPath::Path(path) if path.extension()? == "ctr" => path.file_name().map(OsString::from),
+        _ => None,
+    };
+    let mut names: Vec<OsString> = maps.filter_map(|map| name(map.pathname)).collect();
+    names.dedup();
+    names
+}
+
+pub fn kill_all() {
+    // A dying process can still leave a child behind.
+    for _ in 0..500 {
+        let alive = descendants();
+        if alive.iter().filter(|&&pid| kill(Pid::from_raw(pid as i32), Signal::SIGKILL).is_ok()).count() == 0 {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
