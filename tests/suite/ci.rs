@@ -57,6 +57,39 @@ fn a_job_with_several_crashes() {
     );
 }
 
+#[test]
+fn a_fleet_s_cores_bundles_and_ring_files_give_one_summary() {
+    let sandbox = Sandbox::new();
+    sandbox.run("mkdir -p fleet/{a,b,c}");
+    for (machine, flags) in [("a", "-O1"), ("b", "-O2")] {
+        sandbox.run(&format!("coretrace cc gcc {flags} -g $DATA/scenarios/null_write.c -o program"));
+        // One death in three forms.
+        sandbox.crash(&format!("env CORETRACE_DIR=fleet/{machine} ./program"));
+        sandbox.run(&format!("coretrace extract core -o fleet/{machine}/crash.ctb; cp program core fleet/{machine}"));
+    }
+    sandbox.run(
+        "ulimit -c 0; for _ in 1 2 3; do CORETRACE_DIR=fleet/c ./program || coretrace run --out fleet/c ./program || true; done
+         coretrace cc gcc -O2 -g $DATA/programs/endings.c -o fleet/c/endings; CORETRACE_DIR=fleet/c fleet/c/endings kill || true",
+    );
+    let (living, _) = sandbox.start("env CORETRACE_DIR=fleet/c fleet/c/endings linger", "ready");
+    sandbox.run(&format!("coretrace attach {} -o fleet/c/alive.ctb", living.pid()));
+    for _ in 0..2 {
+        let printed = sandbox.run("rm -f core; coretrace ci . --out out");
+        assert_mentions(&printed, &["with 2 signatures", "8 × SIGSEGV in store < save < main", "(7×), program "]);
+        // Each core has a report, and of the other files only the one with a signature of its own.
+        assert_eq!(printed.matches("==== ").count(), 3, "{printed}");
+    }
+    let (group, crashes) = (&summary(&sandbox)["groups"][0], summary(&sandbox)["crashes"].clone());
+    assert_eq!((&group["first_time"], &group["builds"][1]["build_id"]), (&crashes[0]["time"], &crashes[0]["build_id"]));
+    assert!(group["last_time"].as_str() > crashes[1]["time"].as_str());
+
+    sandbox.write("expected", format!("signature {}\ncommand *endings kill", group["signature"].as_str().unwrap()));
+    assert_mentions(
+        &sandbox.run("coretrace ci fleet --out out --expect expected --fail-on-crash"),
+        &["9 expected deaths"],
+    );
+}
+
 /// The pattern is only covered over, in a mount namespace of the test's own.
 #[test]
 fn cores_are_found_where_the_system_puts_them_or_their_absence_is_explained() {
@@ -73,7 +106,7 @@ fn cores_are_found_where_the_system_puts_them_or_their_absence_is_explained() {
         ),
         (
             "|/usr/share/apport/apport -p%p",
-            "mkdir /var/crash; printf 'ProblemType: Crash\\nCoreDump: base64\\n %s\\n' $(gzip <core | base64 -w0) >/var/crash/p.crash",
+            "mkdir -p /var/crash /var/lib/apport/coredump; cp core /var/lib/apport/coredump; printf 'ProblemType: Crash\\nCoreDump: base64\\n %s\\n' $(gzip <core | base64 -w0) >/var/crash/p.crash",
         ),
     ] {
         assert_mentions(&with_pattern(pattern, setup), &["1 crash with 1 signature", "#0 store"]);
@@ -86,6 +119,9 @@ fn cores_are_found_where_the_system_puts_them_or_their_absence_is_explained() {
         &with_pattern("|/bin/false", "true"),
         &["hands cores to `|/bin/false`", "sysctl kernel.core_pattern"],
     );
+    let without_rights = "mkdir /var/crash; touch /var/crash/other.crash; chmod 0 /var/crash/*
+        setpriv --bounding-set -all coretrace ci empty --out out --fail-on-crash; exit";
+    assert_mentions(&with_pattern("|apport", without_rights), &["No crash found\n", "other.crash was passed over"]);
     assert_mentions(&with_pattern("|/usr/share/apport/apport", "true"), &["/var/crash cannot be read"]);
     assert_eq!(junit_outcomes(&sandbox), "\n");
 }
@@ -121,7 +157,8 @@ fn text_from_a_crash_is_no_command_no_markdown_and_no_xml() {
 fn the_action_passes_actionlint_and_its_script_works() {
     let sandbox = Sandbox::with_core("gcc", "scenarios/null_write.c");
     sandbox.run(
-        "PYTHONPATH=$ROOT/target/test-tools python3 $ROOT/tests/tools/action_step.py $ROOT/action.yml >step.sh
+        "PYTHONPATH=$ROOT/target/test-tools python3 $ROOT/tests/tools/action_step.py $ROOT/action.yml Report >step.sh
+         PYTHONPATH=$ROOT/target/test-tools python3 $ROOT/tests/tools/action_step.py $ROOT/action.yml 'Find coretrace' >find.sh
          git init -q; mkdir -p .github/workflows third_party/coretrace; cp $ROOT/action.yml third_party/coretrace
          cp action_steps.yml $ROOT/docs/examples/github.yml .github/workflows
          PATH=$PATH:$ROOT/target/actionlint/bin actionlint",
@@ -130,4 +167,10 @@ fn the_action_passes_actionlint_and_its_script_works() {
         "mkdir 'a b'; mv core 'a b'; DIRS=$'a b\\n' OUT=out SINCE=1h FAIL_ON_CRASH=true bash -eo pipefail step.sh",
     );
     assert_eq!((step.status.code(), &summary(&sandbox)["crashes"][0]["line"]), (Some(3), &7.into()));
+    let outputs_with = |variables: &str| {
+        let runner = "GITHUB_ACTION_PATH=$ROOT GITHUB_OUTPUT=$PWD/outputs GITHUB_PATH=$PWD/path";
+        sandbox.run(&format!(": >outputs; {runner} {variables} bash -eo pipefail find.sh; cat outputs"))
+    };
+    assert_eq!([outputs_with(""), outputs_with("BINARY=$(command -v coretrace) PATH=/usr/bin")], ["", ""]);
+    assert!(outputs_with("PATH=/usr/bin").starts_with("key=coretrace-"));
 }
