@@ -64,6 +64,7 @@ const MODES: &[Mode] = &[
     Mode { works_under_qemu: false, ..traced("run", "coretrace run --") },
     Mode { name: "marks-only", build: "marks-only", prefix: "", works_under_qemu: false },
     recorded("record", "coretrace record --budget none --"),
+    recorded("watched", "coretrace run --"),
     // So small a budget switches functions off in nearly every program.
     recorded("record-switching", "coretrace run --record --budget 0.01% --"),
 ];
