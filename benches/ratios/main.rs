@@ -1,6 +1,7 @@
 //! Prints the ratios in docs/performance.md. `cargo bench -- NAME...` runs only those sections.
 
 mod budget;
+mod deaths;
 mod extract;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/harness/mod.rs"]
@@ -24,6 +25,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("page", page::half_million_calls),
     ("threads", extract::many_threads),
     ("attach", extract::attach_pause),
+    ("run", deaths::watching),
+    ("fleet", deaths::fleet),
     ("funtrace", extract::against_funtrace),
 ];
 
