@@ -1,4 +1,4 @@
-/* The untraced library of deaths.c. Its crash handler ends as Abseil's and Python's do. */
+/* The untraced library of fates.c. Its crash handler ends as Abseil's and Python's do. */
 #include <signal.h>
 #include <unistd.h>
 static void on_fault(int signo) { signal(signo, SIG_DFL); raise(signo); }
