@@ -110,8 +110,9 @@ IN_HOOK static inline uint64_t return_to(struct coretrace_thread *thread, uint64
     return 0;
 }
 
-/* Once the budget has switched a function off, an exit may belong to an entry that was not recorded. */
-IN_HOOK static inline bool may_lack_entry(void) { return coretrace_budget && coretrace_budget->switches; }
+/* Once the budget has switched a function off, an exit may belong to an entry that was not recorded. Entries are
+   passed over from when the function is listed, which is before the switch is counted. */
+IN_HOOK static inline bool may_lack_entry(void) { return coretrace_budget && coretrace_budget->count; }
 
 /* Tells the common case of that without a search. */
 IN_HOOK static inline bool lacks_entry(struct coretrace_thread *thread, uint64_t sp) {
