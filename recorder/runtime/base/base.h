@@ -190,6 +190,7 @@ long coretrace_call(long number, const long *arguments);
 #define SYSTEM_CALL(...) WITH_ARGUMENTS(coretrace_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 long coretrace_open(const char *path, int flags);
 size_t coretrace_read_file(const char *path, char *text, size_t room);
+uint32_t coretrace_tid_from_libc(void);
 uint32_t coretrace_tid(void);
 uint32_t coretrace_pid(void);
 bool coretrace_is_readable(const void *address);

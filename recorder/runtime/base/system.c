@@ -62,12 +62,15 @@ size_t coretrace_read_file(const char *path, char *text, size_t room) {
     return (size_t)length;
 }
 
-/* Where the kernel may not be asked, libc knows: the id of a thread's CPU clock is made from its tid. */
+/* With no system call: the id of a thread's CPU clock is made from its tid. A raw fork leaves it stale. */
+uint32_t coretrace_tid_from_libc(void) {
+    clockid_t clock = 0;
+    return pthread_getcpuclockid(pthread_self(), &clock) == 0 ? (uint32_t)(~clock >> 3) : 0;
+}
+
 uint32_t coretrace_tid(void) {
     long tid = SYSTEM_CALL(SYS_gettid);
-    clockid_t clock = 0;
-    if (tid <= 0 && pthread_getcpuclockid(pthread_self(), &clock) == 0) tid = ~clock >> 3;
-    return (uint32_t)tid;
+    return tid > 0 ? (uint32_t)tid : coretrace_tid_from_libc();
 }
 
 uint32_t coretrace_pid(void) {

@@ -174,6 +174,8 @@ static void die_of_own_fault(int signo) {
 /* A filter that the recorder has not seen may refuse any of the calls here. */
 static void die(int signo, siginfo_t *info, ucontext_t *context) {
     bool may_record = !coretrace_own_sandbox.forbids_handler;
+    /* The child of a raw clone has kept the handler. The kernel has put SIG_DFL back, and the process lives on. */
+    if (coretrace_spares_first_process(signo) && SYSTEM_CALL(SYS_getpid) == 1) return;
     /* The kernel has put SIG_DFL back, and another thread's signal would kill at once. */
     if (signo != SIGSEGV && may_record) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
     if (may_record && has_own_registry()) handle_crash(signo, info, context);

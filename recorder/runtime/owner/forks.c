@@ -134,6 +134,7 @@ static void in_parent(void) {
 }
 
 static void in_child(void) {
+    if (coretrace_tid_from_libc() == 1) coretrace_unwatch_spared_signals();
     /* A process that is only watched makes no system call of ours until it dies. */
     if (coretrace_is_only_watched()) return coretrace_set_new_child(true);
     int saved = errno;

@@ -146,6 +146,8 @@ typedef void coretrace_handler(int signo, siginfo_t *info, void *context);
 bool coretrace_set_disposition(int signo, coretrace_handler *stand_in);
 void coretrace_watch_signals(void);
 void coretrace_watch_termination(void);
+bool coretrace_spares_first_process(int signo);
+void coretrace_unwatch_spared_signals(void);
 int coretrace_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 sighandler_t coretrace_signal(int signo, sighandler_t handler, sighandler_t (*real)(int, sighandler_t));
 

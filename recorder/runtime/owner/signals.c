@@ -3,6 +3,8 @@
 #include "owner.h"
 
 /* Process 1 survives the signals that it does not bring on itself, so there they are left alone. */
+bool coretrace_spares_first_process(int signo) { return signo == SIGQUIT || signo == SIGXCPU || signo == SIGXFSZ || signo == SIGTERM; }
+
 static bool is_watched(int signo) {
     switch (signo) {
     case SIGSEGV: case SIGBUS: case SIGILL: case SIGFPE: case SIGABRT: case SIGTRAP: case SIGSYS:
@@ -43,6 +45,14 @@ void coretrace_watch_signals(void) {
         if (!is_watched(signo) || coretrace_libc_sigaction(signo, NULL, &old) != 0) continue;
         if (may_stand_in() && old.sa_handler == SIG_DFL) coretrace_set_disposition(signo, coretrace_process->owner->on_fatal_signal);
         if (!may_stand_in() && is_stand_in(&old)) coretrace_set_disposition(signo, NULL);
+    }
+}
+
+/* For a child that is process 1 of a new namespace. A handler would interrupt its waits. */
+void coretrace_unwatch_spared_signals(void) {
+    for (int signo = 1; signo <= SIGSYS; signo++) {
+        struct sigaction old;
+        if (coretrace_spares_first_process(signo) && coretrace_libc_sigaction(signo, NULL, &old) == 0 && is_stand_in(&old)) coretrace_set_disposition(signo, NULL);
     }
 }
 
