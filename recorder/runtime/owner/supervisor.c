@@ -29,6 +29,11 @@ static bool send_all(long line, const void *bytes, size_t size) { return !size |
 void coretrace_call_supervisor(const char *word, const void *details, size_t size) {
     if ((!coretrace_settings.folder[0] && !coretrace_settings.supervisor[0]) || !MAY_CALL(SYS_ppoll)) return;
     long line = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    /* A leak of descriptors is a common cause of a crash, and a process that is dying needs no input. */
+    bool is_dying = coretrace_process && coretrace_process->crash.ticks && coretrace_process->crash.signal;
+    if (line == -EMFILE && is_dying && coretrace_settings.supervisor[0] && SYSTEM_CALL(SYS_close, STDIN_FILENO) == 0) {
+        line = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    }
     if (line < 0) return;
     if ((connect_in_folder(line) || connect_by_name(line)) && send_all(line, word, strlen(word) + 1) && send_all(line, details, size)) {
         struct pollfd hang_up = {.fd = (int)line, .events = POLLIN};
