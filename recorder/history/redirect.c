@@ -158,10 +158,12 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     /* The C and C++ libraries call the allocator through its functions' addresses, and show those to nobody. */
     bool is_runtime = module->info->dlpi_phdr == plan->libc || (module->info->dlpi_phdr == plan->cxx_runtime && !module->is_own && import->name[1] == 'Z');
     bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && (is_runtime || import->rule == CORETRACE_SETS_HANDLERS || is_called_slot(plan->how, relocation->r_offset)));
+    /* With no plan to tell which slots are only called, every one that holds the address changes, so they still agree. */
+    bool takes_every_slot = plan->how && coretrace_settings.only_watches;
     bool sees_every_call = false;
-    if (is_certain && type != POINTER && (!*import->real || (uintptr_t)*import->real == real.address)) {
+    if (is_certain && (type != POINTER || takes_every_slot) && (!*import->real || (uintptr_t)*import->real == real.address)) {
         *import->real = (void (*)(void))real.address;
-        if (is_only_called) sees_every_call = write_slot(module, slot, (uintptr_t)import->watcher);
+        if (is_only_called || takes_every_slot) sees_every_call = write_slot(module, slot, (uintptr_t)import->watcher);
         else redirect_stub(plan, module, slot, (uintptr_t)import->watcher);
     }
     if (sees_every_call && import->rule == CORETRACE_SETS_HANDLERS) module->may_see_handlers = could_see_handlers;

@@ -35,10 +35,17 @@ static const char *module_patterns(char **environment) {
     return *environment ? *environment + strlen(VARIABLE) : "";
 }
 
-/* qemu-user hands its environment to a loader for another CPU, which would complain of this library. */
-static bool is_emulator(void) {
+static bool is_program(const char *start) {
     const char *path = (const char *)getauxval(AT_EXECFN), *slash = path ? strrchr(path, '/') : NULL;
-    return slash && strncmp(slash, "/qemu-", strlen("/qemu-")) == 0;
+    return slash && strncmp(slash + 1, start, strlen(start)) == 0;
+}
+
+/* These hand their environment to a loader of their own, which would complain of this library. */
+static bool is_emulator(void) { return is_program("qemu-") || (coretrace_settings.only_watches && is_program("valgrind")); }
+
+static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unused) {
+    (void)size, (void)unused;
+    return coretrace_has_recorder(module) && !coretrace_is_own_module(module);
 }
 
 /* A call, since the function's address may be a stub of the program's, which is about to lead back to this library. */
@@ -47,12 +54,7 @@ static int libc_sigaction(int signo, const struct sigaction *action, struct siga
 static void start_watching(void) {
     coretrace_expect_unseen_filters();
     coretrace_prepare_modules("");
-    bool has_recorder = false;
-    FOR_EACH_LOADED(module) {
-        const struct dl_phdr_info info = {.dlpi_addr = module->bias, .dlpi_phdr = module->headers, .dlpi_phnum = module->header_count};
-        has_recorder |= coretrace_has_recorder(&info) && !coretrace_is_own_module(&info);
-    }
-    if (!has_recorder) coretrace_offer_signal_stack_without_ring();
+    if (!dl_iterate_phdr(look_for_recorder, NULL)) coretrace_offer_signal_stack_without_ring();
 }
 
 static void start_recording(char **environment) {
@@ -68,9 +70,18 @@ static void start_recording(char **environment) {
     coretrace_this_thread();
 }
 
+/* No call is intercepted. Under `coretrace run` the handler still stands in, for the signals that the sanitizer leaves alone. */
+static void start_beside_sanitizer(char **arguments, char **environment) {
+    coretrace_watch_sanitizer();
+    coretrace_read_settings(environment);
+    if (!coretrace_settings.supervisor[0] || dl_iterate_phdr(look_for_recorder, NULL)) return;
+    coretrace_settings.only_watches = true;
+    coretrace_join(arguments, environment, libc_sigaction);
+}
+
 static void start(int count, char **arguments, char **environment) {
     (void)count;
-    if (__sanitizer_set_report_path) return coretrace_watch_sanitizer();
+    if (__sanitizer_set_report_path) return start_beside_sanitizer(arguments, environment);
     int saved = errno;
     coretrace_find_own_folder();
     coretrace_read_settings(environment);

@@ -148,10 +148,9 @@ fn an_untraced_handler_may_chain_to_the_recorders() {
         int main(void) { watch(SIGQUIT); raise(SIGQUIT); watch(SIGSEGV); FAULT(); }",
     );
     sandbox.run("gcc -shared -fPIC chain.c -o libchain.so; coretrace cc gcc -g main.c ./libchain.so -o program");
-    assert_mentions(
-        &text(&sandbox.attempt("ulimit -c 0; env --default-signal coretrace run ./program").stdout),
-        &["SIGSEGV at 0x8"],
-    );
+    // Only without history and the preloaded library does the library see the recorder's handler.
+    let command = "ulimit -c 0 -t 20; env --default-signal CORETRACE_HISTORY=0 coretrace run --no-preload ./program";
+    assert_mentions(&text(&sandbox.attempt(command).stdout), &["SIGSEGV at 0x8"]);
 }
 
 #[test]

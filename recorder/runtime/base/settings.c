@@ -112,7 +112,7 @@ uint32_t coretrace_read_settings(char **environment) {
     text = value_of(environment, "CORETRACE_BUDGET");
     if (*text && !set_budget(text)) problems |= CORETRACE_BAD_BUDGET;
     /* `coretrace run` sets these two. */
-    coretrace_settings.only_watches = *value_of(environment, "CORETRACE_ONLY_WATCH");
+    if (*value_of(environment, "CORETRACE_ONLY_WATCH")) coretrace_settings.only_watches = true;
     text = value_of(environment, "CORETRACE_SUPERVISOR");
     if (strlen(text) < sizeof coretrace_settings.supervisor) memcpy(coretrace_settings.supervisor, text, strlen(text) + 1);
     return problems;

@@ -1,8 +1,6 @@
 /* A sanitizer ends a process by a bare system call. It calls a function of our choice first, and that notes the error. */
 #include "owner.h"
 
-extern char **environ;
-
 __attribute__((weak)) void __sanitizer_set_death_callback(void (*callback)(void));
 __attribute__((weak)) int __asan_report_present(void);
 __attribute__((weak)) const char *__asan_get_report_description(void);
@@ -41,8 +39,6 @@ __attribute__((weak, visibility("default"))) void __tsan_on_report(void *report)
 static void on_death(void) {
     if (__asan_report_present && __asan_report_present()) note(CORETRACE_ADDRESS_SANITIZER, __asan_get_report_description(), __asan_get_report_pc());
     if (!error.tid) note(__tsan_acquire ? CORETRACE_THREAD_SANITIZER : CORETRACE_SOME_SANITIZER, NULL, NULL);
-    /* The preloaded library does not start beside a sanitizer, so it has no registry and has read no settings. */
-    if (!coretrace_process) coretrace_read_settings(environ);
     if (coretrace_process && !coretrace_is_new_child()) {
         coretrace_process->death.sanitizer_error = error;
         coretrace_process->stop = CORETRACE_NO_STOP;
