@@ -43,12 +43,16 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told:
 
     let noted_error = told.or(rings.notes.as_ref().and_then(|notes| notes.sanitizer_error));
     let mut sanitizer_error = noted_error.as_ref().map(sanitizer::noted);
-    // An earlier error ends the process at its exit, which the first thread usually makes.
-    if let Some(error) = sanitizer_error.as_mut()
-        && let Some(index) = if error.is_earlier { Some(0) } else { thread_with_tid(process, &rings, error.tid) }
-        && stacks.get_mut(index).is_some_and(|stack| sanitizer::take_off_stack(error, stack, image))
-    {
-        in_recorder = Some(index);
+    if let Some(error) = &mut sanitizer_error {
+        // An earlier error ends the process at its exit, which the first thread usually makes, unless a fault comes first.
+        let faulted = stacks.iter().position(|unwound| unwound.stack.handled_fault.is_some());
+        let dying = if error.is_earlier { faulted.or(Some(0)) } else { thread_with_tid(process, &rings, error.tid) };
+        if let Some((index, thread)) = dying.and_then(|index| Some((index, process.threads.get(index)?)))
+            && sanitizer::take_off_stack(error, &mut stacks[index], image)
+        {
+            sanitizer::prefer_fault(error, &stacks[index], thread.inner_tid.unwrap_or(thread.tid));
+            in_recorder = Some(index);
+        }
     }
     let failed_tid = sanitizer_error.as_ref().filter(|error| !error.is_earlier).map(|error| error.tid);
     let outer_tid = |tid| thread_with_tid(process, &rings, tid).map_or(tid, |index| process.threads[index].tid);

@@ -16,5 +16,7 @@ int main(int count, char **arguments) {
         race(0);
         pthread_join(thread, 0);
     }
+    if (!strcmp(how, "abort")) abort();
+    if (count > 2) FAULT();
     return 0;
 }

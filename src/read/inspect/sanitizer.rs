@@ -70,3 +70,10 @@ pub fn take_off_stack(error: &mut SanitizerError, unwound: &mut Unwound, image: 
     unwound.states.drain(..count.min(unwound.states.len()));
     true
 }
+
+/// A sanitizer also ends a process for a fault. That is then the error, and not one that it had reported before.
+pub fn prefer_fault(error: &mut SanitizerError, unwound: &Unwound, tid: u32) {
+    if let Some(fault) = unwound.stack.handled_fault.filter(|_| error.is_earlier || error.kind.is_none()) {
+        (error.kind, error.tid, error.call, error.is_earlier) = (Some(fault.name()), tid, None, false);
+    }
+}
