@@ -14,7 +14,7 @@ use super::options::{Reading, parse_duration};
 use super::record::Patching;
 use crate::base::error::{Error, Result};
 use crate::base::text::{printable, without_commands};
-use crate::launch::record::watch;
+use crate::launch::record::{hand_down, watch};
 use crate::launch::supervise::{Outcome, Supervisor, command_of};
 use crate::pipeline::Evidence;
 use crate::render::signature;
@@ -57,6 +57,7 @@ impl Run {
         self.reading.read_options(None)?;
         let expectations = self.expecting.load()?;
         let mut command = command_of(&self.command);
+        hand_down(&mut command);
         if self.record {
             self.patching.apply_to(&mut command);
         } else if self.patching.is_given() {

@@ -23,10 +23,12 @@ fn a_clean_run_passes_everything_through_and_leaves_nothing() {
     assert_eq!((output.status.code(), &*text(&output.stdout), &*text(&output.stderr)), (Some(7), "in\n", "err"));
     assert_eq!(sandbox.run("test ! -e $(cat folder); ls -A"), "folder\nprogram\n");
     assert_eq!(run(&sandbox, "no-such-command"), (Some(127), vec![]));
-    assert_eq!(
-        sandbox.run("coretrace run grep SigBlk /proc/self/status"),
-        sandbox.run("grep SigBlk /proc/self/status")
-    );
+    let inherited = |through: &str| {
+        let state = "env --ignore-signal=CHLD,PIPE --block-signal=USR1";
+        sandbox.run(&format!("{state} {through} grep 'Sig[BI]' /proc/self/status; {through} test ! -e /dev/stdin <&-"))
+    };
+    assert_eq!(inherited("coretrace run"), inherited("env"));
+    assert_eq!(sandbox.run("coretrace run valgrind -q /bin/true 2>&1"), "");
 }
 
 #[test]

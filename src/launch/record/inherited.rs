@@ -39,12 +39,17 @@ fn restore(inherited: &Inherited) {
     }
 }
 
-/// Replaces this process, and returns only if that fails.
-pub fn become_command(mut command: Command) -> std::io::Error {
+/// Makes `command` start with the state that this process was started with.
+pub fn hand_down(command: &mut Command) -> &mut Command {
     let prepare = || {
         INHERITED.get().into_iter().for_each(restore);
         Ok(())
     };
     // SAFETY: `signal` and `fcntl` are async-signal-safe.
-    unsafe { command.pre_exec(prepare) }.exec()
+    unsafe { command.pre_exec(prepare) }
+}
+
+/// Replaces this process, and returns only if that fails.
+pub fn become_command(mut command: Command) -> std::io::Error {
+    hand_down(&mut command).exec()
 }

@@ -14,7 +14,7 @@ use std::process::Command;
 use nix::unistd::{AccessFlags, access};
 
 pub use cache::add_plan;
-pub use inherited::become_command;
+pub use inherited::{become_command, hand_down};
 
 const ONLY_WATCH: &str = "CORETRACE_ONLY_WATCH";
 

@@ -17,7 +17,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
@@ -141,8 +141,11 @@ fn take_signals(command: &mut Command) -> nix::Result<(SignalFd, SigSet)> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let taken: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
     let original = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    // SAFETY: setting the signal mask is async-signal-safe and allocates nothing.
-    unsafe { command.pre_exec(move || Ok(original.thread_set_mask()?)) };
+    // While SIGCHLD is ignored, the kernel keeps no exit status.
+    // SAFETY: no handler is installed.
+    let on_child = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    // SAFETY: setting the signal mask and a disposition is async-signal-safe and allocates nothing.
+    unsafe { command.pre_exec(move || Ok(signal(Signal::SIGCHLD, on_child).and(original.thread_set_mask())?)) };
     Ok((SignalFd::with_flags(&taken, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?, original))
 }
 
