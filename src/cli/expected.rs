@@ -32,6 +32,10 @@ struct Rule {
 
 pub struct Expectations(Vec<Rule>);
 
+fn with_single_spaces(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// The error is what the line should have been.
 fn parse_rule(text: &str) -> std::result::Result<Rule, &'static str> {
     let (word, pattern) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
@@ -42,7 +46,7 @@ fn parse_rule(text: &str) -> std::result::Result<Rule, &'static str> {
         "command" => Subject::Command,
         _ => return Err("start it with `signature`, `crash`, `test` or `command`, or with # for a comment"),
     };
-    let pattern = pattern.split_whitespace().collect::<Vec<_>>().join(" ");
+    let pattern = with_single_spaces(pattern);
     let pattern = match subject {
         _ if pattern.is_empty() => return Err("put a signature or a pattern after the first word"),
         Subject::Signature if pattern.len() != 8 || !pattern.chars().all(|digit| digit.is_ascii_hexdigit()) => {
@@ -92,7 +96,7 @@ impl Expectations {
                 Subject::Test => test.as_ref(),
                 Subject::Command => death.command.as_ref(),
             };
-            text.is_some_and(|text| rule.pattern.matches(text.trim_end()))
+            text.is_some_and(|text| rule.pattern.matches(&with_single_spaces(text)))
         };
         self.0.iter().find(fits).map(|rule| rule.text.as_str())
     }
