@@ -31,6 +31,17 @@ impl Evidence {
         &self.capture
     }
 
+    /// Whether a function with this symbol is among the crashed thread's innermost frames.
+    pub fn has_crashed_in(&self, symbol: &str) -> bool {
+        const MAX_FRAMES: usize = 16;
+        let crashed = self.capture.threads.iter().filter(|thread| Some(thread.tid) == self.capture.crashed_tid);
+        crashed.flat_map(|thread| &thread.stack.frames).take(MAX_FRAMES).any(|frame| {
+            let module = self.image.module_at(frame.code_address());
+            let function = module.and_then(|module| module.function_at(module.file_address(frame.code_address())));
+            function.is_some_and(|function| function.names.contains(&symbol.as_bytes()))
+        })
+    }
+
     /// Such as `server.1234`, and safe as a file name.
     pub fn process_name(&self) -> String {
         let program = self.capture.program.as_ref().map_or("process".into(), |path| name_of(path.as_ref()));

@@ -8,13 +8,14 @@ use serde_json::Value;
 use crate::harness::{Sandbox, assert_mentions, text};
 use crate::run::run;
 
-/// With programs/deaths.c as `program`, which has a recorder, and as `plain`.
+/// With programs/fates.c as `program`, which has a recorder, and as `plain`.
 pub fn with_deaths() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run(
-        "gcc -O2 -shared -fPIC $DATA/programs/deaths_library.c -o libdeaths.so; chmod 755 .
-         coretrace cc gcc -O2 -g $DATA/programs/deaths.c $PWD/libdeaths.so -o program
-         gcc -O2 -g $DATA/programs/deaths.c $PWD/libdeaths.so -o plain",
+        "gcc -O2 -shared -fPIC $DATA/programs/fates_library.c -o libfates.so; chmod 755 .
+         coretrace cc gcc -O2 -g $DATA/programs/fates.c $PWD/libfates.so -o program
+         gcc -O2 -g $DATA/programs/fates.c $PWD/libfates.so -o plain
+         gcc -O2 -g -fno-plt $DATA/programs/fates.c $PWD/libfates.so -o no-plt",
     );
     sandbox
 }
@@ -29,7 +30,7 @@ fn fate(report: &Value, file: &str) -> String {
 }
 
 fn fates(reports: &[Value]) -> Vec<String> {
-    reports.iter().map(|report| fate(report, "deaths.c")).collect()
+    reports.iter().map(|report| fate(report, "fates.c")).collect()
 }
 
 /// What `recover` reports after `command`, which leaves no file behind.
@@ -46,7 +47,7 @@ const FAULT: &str = "SIGSEGV fault:10";
 #[test]
 fn a_crash_wins_over_another_threads_exit() {
     let sandbox = with_deaths();
-    for program in ["./program", "./plain", "--record ./plain"] {
+    for program in ["./program", "./plain", "./no-plt", "--record ./plain"] {
         for how in ["exit", "_exit", "exec"] {
             let (code, reports) = run(&sandbox, &format!("{program} {how}-meanwhile"));
             assert_eq!((code, fates(&reports)), (Some(139), vec![FAULT.into()]), "{program} {how}");
@@ -78,9 +79,13 @@ fn a_program_without_a_recorder_gets_its_stack_and_findings() {
         (&reports[0]["findings"][0]["kind"], &reports[0]["diagnostics"][0]["code"], &reports[0]["command"]),
         (&"bad_pointer".into(), &"no-rings".into(), &"./plain fault".into())
     );
+    for command in ["timeout 60 ./plain fault", "unshare -Urpf ./plain fault", "prlimit -n20 ./plain no-descriptors"] {
+        assert_eq!(fates(&run(&sandbox, &format!("-- {command}")).1), [FAULT], "{command}");
+    }
+    assert_eq!(run(&sandbox, "./plain child-and-parent-abort").1.len(), 2);
     assert_eq!(run(&sandbox, "--no-preload ./plain fault"), (Some(139), vec![]));
 
-    sandbox.run("gcc -O2 -static $DATA/programs/deaths.c $DATA/programs/deaths_library.c -o static");
+    sandbox.run("gcc -O2 -static $DATA/programs/fates.c $DATA/programs/fates_library.c -o static");
     for (command, words) in [("./static fault", "died of SIGSEGV"), ("sh -c './static fault; true'", "a child of sh,")]
     {
         let said = text(&sandbox.attempt(&format!("ulimit -c 0; coretrace run {command}")).stderr);
@@ -159,6 +164,17 @@ fn a_sanitizer_s_error_has_its_kind_and_its_line() {
         let (code, reports) = run(&sandbox, &format!("setarch -R ./program {how}"));
         assert_eq!((code, reports.len()), (sandbox.attempt(&format!("setarch -R ./program {how}")).status.code(), 1));
         assert_mentions(&sandbox.run("coretrace extract out/*.ctb -o calls.txt"), &["Ended by a sanitizer", words]);
+        let (code, aborted) = run(&sandbox, "setarch -R ./program abort");
+        assert_eq!(
+            (code, aborted.len(), &aborted[0]["signal"]["name"]),
+            (Some(134), 1, &"SIGABRT".into()),
+            "{compiler}"
+        );
+        if how == "race" {
+            let message =
+                run(&sandbox, "setarch -R ./program then-fault race").1[0]["findings"][0]["message"].to_string();
+            assert_mentions(&message, &["reported SIGSEGV in main"]);
+        }
         if compiler.starts_with("coretrace") {
             let aborted = run(&sandbox, "env ASAN_OPTIONS=abort_on_error=1 setarch -R ./program stale");
             assert_eq!(
@@ -197,7 +213,7 @@ fn no_crash_waits_for_debuginfod() {
         }
     });
     for _ in 0..2 {
-        running.await_line("deaths.c:10 in fault");
+        running.await_line("fates.c:10 in fault");
     }
 }
 

@@ -52,6 +52,12 @@ fn a_hang_without_a_recorder_is_read_before_the_kill() {
     let (_, reports) = run(&sandbox, "timeout -s KILL 3 sh -c './plain; true'");
     assert_eq!(reports.len(), 1);
     assert_deadlock(&reports[0], "certain");
+    let (_, reports) = run(&sandbox, "unshare -Urpf timeout 3 ./plain");
+    assert_eq!((reports.len(), &reports[0]["findings"][0]["kind"]), (1, &"deadlock".into()));
+    let (_, reports) = run(&sandbox, "--timeout 2 sh -c './plain & while :; do :; done'");
+    assert_eq!(reports.len(), 2);
+    let said = text(&sandbox.attempt("coretrace run sh -c 'kill -ALRM $$'").stderr);
+    assert_mentions(&said, &["died of SIGALRM, and could not be read"]);
     let (code, reports) = run(&sandbox, "--timeout 1 sh -c 'sleep 1000; true'");
     assert_eq!((code, reports.len(), &reports[0]["command"]), (Some(124), 1, &"sleep 1000".into()));
 }

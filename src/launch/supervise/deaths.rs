@@ -47,10 +47,11 @@ pub struct Deaths<'a> {
     crash_of_command: Option<i32>,
     /// The processes that need no further reading, each with its start time, since pids come again.
     settled: BTreeSet<(u32, u64)>,
-    /// The same by every pid that their parents may know them by, until a parent has told of the death.
+    /// The dead that need no note, by every pid that their parents may know them by.
     accounted_for: BTreeSet<u32>,
+    /// For each parent, the signal that ended the last of its children to die of one.
+    signals_of_children: BTreeMap<u32, i32>,
     panicking: BTreeMap<u32, Early>,
-    terminating: BTreeMap<u32, Early>,
     readings_before_kills: usize,
     /// The latest deaths of the kind that only matters if the command fails.
     routine: VecDeque<Result<Evidence>>,
@@ -60,12 +61,16 @@ fn has_lock_waits(capture: &Capture) -> bool {
     !capture.inspection.backstory.lock_waits.is_empty()
 }
 
-/// Whether the process is a shell or a runner that only waits for the one that hangs.
-fn is_bystander(capture: &Capture, has_children: bool) -> bool {
+fn is_blocked(capture: &Capture) -> bool {
+    capture.threads.iter().all(|thread| thread.wait.is_some())
+}
+
+/// Whether a process that has children is a shell or a runner, which only waits for the one that hangs.
+fn is_bystander(capture: &Capture) -> bool {
     let waits_for_child = capture.threads.iter().all(|thread| {
         thread.wait.as_ref().is_some_and(|wait| ["wait4", "waitid", "rt_sigsuspend"].contains(&&*wait.system_call))
     });
-    !has_lock_waits(capture) && (waits_for_child || has_children && !capture.is_recorded())
+    !has_lock_waits(capture) && (waits_for_child || is_blocked(capture) && !capture.is_recorded())
 }
 
 impl<'a> Deaths<'a> {
@@ -87,7 +92,7 @@ impl<'a> Deaths<'a> {
             settled: BTreeSet::new(),
             accounted_for: BTreeSet::new(),
             panicking: BTreeMap::new(),
-            terminating: BTreeMap::new(),
+            signals_of_children: BTreeMap::new(),
             readings_before_kills: 0,
             routine: VecDeque::new(),
         }
@@ -158,38 +163,45 @@ impl<'a> Deaths<'a> {
                 return self.before_signal(pid, tree::targets_of(pid, target), signal);
             }
             &Message::Reaped { pid: child, signal } => {
+                self.signals_of_children.insert(pid, signal);
                 let parent = tree::stat_of(pid).map_or(format!("process {pid}"), |stat| stat.comm);
                 drop(call);
                 return self.after_wait(child, ExitStatus::from_raw(signal), &format!(", a child of {parent},"));
             }
         };
-        if let Some(death) = death.map(|early| self.retire_files(early)) {
+        let death = death.map(|early| self.retire_files(early));
+        if let Some(death) = death.filter(|death| !death.as_ref().is_ok_and(|death| self.is_echo(pid, death))) {
             self.report(death);
         }
     }
 
+    /// Wrappers such as `timeout` pass on the signal that ended their child by raising it, and that is no second death.
+    fn is_echo(&self, pid: u32, death: &Evidence) -> bool {
+        let is_passed_on =
+            |signal: Signal| signal.sender.is_some() && self.signals_of_children.get(&pid) == Some(&signal.number);
+        let capture = death.capture();
+        capture.signal.is_some_and(is_passed_on) && !death.has_crashed_in("abort")
+    }
+
     /// Reads the processes that a signal is about to end, since this is the last chance to get their stacks.
     pub fn before_signal(&mut self, sender: u32, victims: Vec<u32>, signal: i32) {
-        let stats: Vec<_> = victims.into_iter().filter_map(tree::stat_of).collect();
-        for stat in stats.iter().filter(|stat| [SIGKILL, SIGTERM].contains(&signal) && !tree::handles(stat, signal)) {
+        let stats: Vec<_> = victims.into_iter().filter_map(tree::stat_of).filter(tree::is_alive).collect();
+        for stat in stats.iter().filter(|stat| tree::would_die_of(stat, signal)) {
             let pid = stat.pid as u32;
-            // Blocking the signal or waiting for it would keep the process alive, and only SIGKILL is beyond that.
-            let is_new = if signal == SIGKILL { self.settle(pid) } else { !self.terminating.contains_key(&pid) };
-            let may_hang = pid != sender && stat.state != 'Z' && tree::age_of(stat) >= LEAST_AGE_OF_HANG;
-            if !is_new || !may_hang || self.readings_before_kills == MAX_READINGS_BEFORE_KILLS {
+            // A runner that signals its whole group is among the victims.
+            if pid == sender && stats.len() > 1 {
+                self.settle(pid);
+            }
+            let is_settled = self.settled.contains(&(pid, stat.starttime));
+            let may_hang = pid != sender && tree::age_of(stat) >= LEAST_AGE_OF_HANG;
+            if is_settled || !may_hang || self.readings_before_kills == MAX_READINGS_BEFORE_KILLS {
                 continue;
             }
             self.readings_before_kills += 1;
-            let early = self.read(pid, Occasion::Kill(Signal::plain(signal)));
-            let has_children = stats.iter().any(|other| other.ppid == stat.pid);
-            match early.evidence.as_ref().map(|evidence| is_bystander(evidence.capture(), has_children)) {
-                Ok(true) if signal == SIGKILL => drop(self.retire_files(early)),
-                Ok(false) if signal == SIGKILL => {
-                    let death = self.retire_files(early);
-                    self.report(death);
-                }
-                Ok(false) => _ = self.terminating.insert(pid, early),
-                _ => {}
+            let Ok(death) = self.retire_files(self.read(pid, Occasion::Kill(Signal::plain(signal)))) else { continue };
+            self.settle(pid);
+            if !(tree::has_children(pid) && is_bystander(death.capture())) {
+                self.report(Ok(death));
             }
         }
     }
@@ -202,19 +214,18 @@ impl<'a> Deaths<'a> {
     }
 
     fn after_wait(&mut self, pid: u32, status: ExitStatus, relation: &str) {
-        if let Some(early) = self.terminating.remove(&pid).filter(|_| status.signal() == Some(SIGTERM)) {
-            let death = self.retire_files(early);
-            return self.report(death);
-        }
         let was_read = self.read_left_files(Some((pid, status)));
-        let is_accounted_for = self.accounted_for.remove(&pid) || was_read;
-        let Some(signal) = status.signal().filter(|_| !is_accounted_for) else { return };
+        let is_echo = self.signals_of_children.remove(&pid).is_some_and(|signal| status.signal() == Some(signal));
+        // A tracer tells of a death too, before the parent does.
+        let Some(signal) = status.signal().filter(|_| self.accounted_for.insert(pid) && !was_read && !is_echo) else {
+            return;
+        };
         let cause = format!("process {pid}{relation} died of {}, and could not be read", Signal::plain(signal).name());
         if CRASH_SIGNALS.contains(&signal) {
             let remedy = "docs/ci.md lists the deaths that `run` cannot see, and `coretrace extract` reads their cores";
             self.report(Err(Error::new(cause, remedy)));
-        } else if signal == SIGKILL {
-            self.hold(Err(Error::new(cause, "with --record it would have left its last calls")));
+        } else if ![SIGPIPE, SIGINT].contains(&signal) {
+            self.hold(Err(Error::new(cause, "a recorded process leaves its last calls, so try --record")));
         }
     }
 
@@ -247,12 +258,15 @@ impl<'a> Deaths<'a> {
         for stat in &stats {
             let death = self.read(stat.pid as u32, Occasion::Timeout(timeout)).evidence;
             let has_children = stats.iter().any(|other| other.ppid == stat.pid);
-            let is_bystander = death.as_ref().is_ok_and(|death| has_children && is_bystander(death.capture(), true));
+            let is_bystander = death.as_ref().is_ok_and(|death| has_children && is_bystander(death.capture()));
             hangs.extend((!is_bystander).then_some(death));
         }
-        // Where some process is stuck on a lock, the others of its pipeline are only waiting for it.
+        // Where some process is stuck on a lock, the blocked ones of its pipeline are only waiting for it.
         let is_explained = hangs.iter().flatten().any(|hang| has_lock_waits(hang.capture()));
-        let matters = |hang: &Evidence| !is_explained || has_lock_waits(hang.capture()) || hang.capture().is_recorded();
+        let matters = |hang: &Evidence| {
+            let capture = hang.capture();
+            !is_explained || has_lock_waits(capture) || capture.is_recorded() || !is_blocked(capture)
+        };
         hangs.into_iter().filter(|hang| hang.as_ref().map_or(true, matters)).for_each(|hang| _ = self.found.send(hang));
     }
 

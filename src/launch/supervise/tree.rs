@@ -19,7 +19,7 @@ pub fn stat_of(pid: u32) -> Option<Stat> {
 /// Those that have not exited, parents first.
 pub fn stats_of_descendants() -> Vec<Stat> {
     let all = procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
-    let mut others: Vec<Stat> = all.filter(|stat| stat.state != 'Z' || stat.num_threads > 1).collect();
+    let mut others: Vec<Stat> = all.filter(is_alive).collect();
     let mut tree: Vec<Stat> = others.extract_if(.., |stat| stat.ppid as u32 == std::process::id()).collect();
     let mut next = 0;
     while let Some(parent) = tree.get(next).map(|stat| stat.pid) {
@@ -33,21 +33,37 @@ pub fn descendants() -> Vec<u32> {
     stats_of_descendants().into_iter().map(|stat| stat.pid as u32).collect()
 }
 
+/// Also those that are dead and not yet collected, since a runner may kill a tree from its leaves up.
+pub fn has_children(pid: u32) -> bool {
+    let mut all =
+        procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
+    all.any(|stat| stat.ppid as u32 == pid)
+}
+
 pub fn is_descendant(pid: u32) -> bool {
     const MAX_DEPTH: usize = 4096;
     let ancestors = std::iter::successors(Some(pid), |&pid| Some(stat_of(pid)?.ppid as u32));
     ancestors.take(MAX_DEPTH).any(|ancestor| ancestor == std::process::id())
 }
 
-/// The descendants that `kill(target, …)` in `sender` reaches. None if its pids are those of another namespace.
+/// The descendants that `kill(target, …)` in `sender` reaches.
 pub fn targets_of(sender: u32, target: i32) -> Vec<u32> {
-    if pids_of(sender).len() > 1 {
-        return Vec::new();
-    } else if target > 0 {
+    let level = pids_of(sender).len() - 1;
+    if level == 0 && target > 0 {
         return is_descendant(target as u32).then_some(target as u32).into_iter().collect();
     }
-    let group = if target == 0 { stat_of(sender).map(|stat| stat.pgrp) } else { target.checked_neg() };
-    stats_of_descendants().into_iter().filter(|stat| Some(stat.pgrp) == group).map(|stat| stat.pid as u32).collect()
+    // The numbers are those of the sender's PID namespace.
+    let namespace = |pid: u32| std::fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
+    let is_target = |stat: &Stat| match target {
+        0 => stat_of(sender).is_some_and(|own| own.pgrp == stat.pgrp),
+        _ if level == 0 => Some(stat.pgrp) == target.checked_neg(),
+        _ if namespace(stat.pid as u32) != namespace(sender) => false,
+        _ => process(stat.pid as u32).and_then(|process| process.status().ok()).is_some_and(|status| {
+            let numbers = if target > 0 { status.nspid } else { status.nspgid };
+            numbers.and_then(|mut all| all.pop()) == target.checked_abs()
+        }),
+    };
+    stats_of_descendants().into_iter().filter(is_target).map(|stat| stat.pid as u32).collect()
 }
 
 /// A process has a pid here, and one in each PID namespace below this one that it is in.
@@ -65,8 +81,30 @@ fn has_signal(set: u64, signal: i32) -> bool {
     set >> (signal - 1) & 1 == 1
 }
 
-pub fn handles(stat: &Stat, signal: i32) -> bool {
-    has_signal(stat.sigcatch | stat.sigignore, signal)
+/// Whether the process is sure to die of SIGKILL or SIGTERM, whichever `signal` is.
+pub fn would_die_of(stat: &Stat, signal: i32) -> bool {
+    let pid = stat.pid as u32;
+    // While a thread waits for a signal, /proc shows that signal as not blocked.
+    let waits_for_signals = |thread: &Stat| {
+        let call = std::fs::read_to_string(format!("/proc/{pid}/task/{}/syscall", thread.pid));
+        call.map_or(true, |call| call.starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait)))
+    };
+    let lets_it_in = || {
+        let threads: Vec<Stat> = threads_of(pid).filter(|thread| thread.state != 'Z').collect();
+        threads.iter().any(|thread| !has_signal(thread.blocked, signal)) && !threads.iter().any(waits_for_signals)
+    };
+    let is_spared = || has_signal(stat.sigcatch | stat.sigignore, signal) || pids_of(pid).last() == Some(&1);
+    signal == libc::SIGKILL || signal == libc::SIGTERM && !is_spared() && lets_it_in()
+}
+
+fn threads_of(pid: u32) -> impl Iterator<Item = Stat> {
+    let tasks = process(pid).and_then(|process| process.tasks().ok());
+    tasks.into_iter().flatten().filter_map(|task| task.ok()?.stat().ok())
+}
+
+/// The first thread may have exited before the others.
+pub fn is_alive(stat: &Stat) -> bool {
+    stat.state != 'Z' || stat.num_threads > 1
 }
 
 /// Whether every thread is exiting, or has the SIGKILL pending that the kernel gives them all at a fatal signal.
@@ -76,8 +114,7 @@ pub fn is_dying(pid: u32) -> bool {
             || has_signal(stat.signal, libc::SIGKILL)
     };
     let Some(process) = process(pid) else { return false };
-    let mut threads = process.tasks().into_iter().flatten().filter_map(|task| task.ok()?.stat().ok());
-    process.status().is_ok_and(|status| has_signal(status.shdpnd, libc::SIGKILL)) || threads.all(is_doomed)
+    process.status().is_ok_and(|status| has_signal(status.shdpnd, libc::SIGKILL)) || threads_of(pid).all(is_doomed)
 }
 
 /// The names of the ring files that the process has mapped.
