@@ -187,6 +187,21 @@ fn a_bundle_keeps_an_assertion_that_is_made_of_constants() {
     assert!(withheld.contains("An assertion failed in ship") && !withheld.contains("stock' failed"), "{withheld}");
 }
 
+#[test]
+fn an_argument_that_clang_keeps_across_a_call_is_read_from_its_copy() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "kept.c",
+        "#include \"scenario.h\"
+         FN void check(int amount) { if (amount > sink) abort(); }
+         FN void pay(int amount) { check(amount); sink = amount; }
+         int main(void) { pay(sink + 250); WORK(); }",
+    );
+    sandbox.run("clang -O2 -g kept.c -o program");
+    sandbox.crash("./program");
+    assert_mentions(&sandbox.run("coretrace extract core -o calls.txt"), &["amount = 250"]);
+}
+
 /// `program` must come to each of `stops` at least six times, one after the other.
 fn compare_with_gdb(sandbox: &Sandbox, what: &str, stops: &str) {
     let printed =
@@ -195,7 +210,7 @@ fn compare_with_gdb(sandbox: &Sandbox, what: &str, stops: &str) {
     println!("{what}: {tally:#}");
     let count = |key: &str| tally[key].as_u64().unwrap();
     assert_eq!(tally["differences"], Value::Array(Vec::new()), "{what}");
-    // In clang's optimised code gdb shows about 2% more. coretrace calls those optimised out.
+    // In clang's optimised code gdb also shows what a call has left in a variable's register.
     assert!(count("agreed") > 1000 && count("only_gdb") + count("only_ours") < count("agreed") / 25, "{what}");
 }
 

@@ -83,6 +83,21 @@ def by_machine_frame(frames, is_inlined):
     return groups[:-1]
 
 
+def is_overwritten(frame, name):
+    """Whether gdb would take the variable from a register that the frame's call was free to overwrite."""
+    if frame.level() == 0 or all(inner.type() == gdb.INLINE_FRAME for inner in newer_frames(frame)):
+        return False
+    frame.select()
+    places = gdb.execute(f"info address {name}", to_string=True)
+    ranges = re.findall(r"Range (0x\w+)-(0x\w+): a variable in \$(?:r[acd]x|r[sd]i|r[89]|r1[01])\b", places)
+    return any(int(start, 16) < frame.pc() <= int(end, 16) for start, end in ranges)
+
+
+def newer_frames(frame):
+    while frame := frame.newer():
+        yield frame
+
+
 def compare_stop():
     gdb.execute("generate-core-file core", to_string=True)
     command = ["coretrace", "extract", "core", "program", "--json", "-o", "calls.txt"]
@@ -99,6 +114,8 @@ def compare_stop():
         for our_frame, frame in zip(our_group, their_group):
             for variable in our_frame.get("variables", []):
                 name = variable["name"]
+                if variable["argument"] and is_overwritten(frame, name):
+                    continue
                 compare(f"{our_frame['function']}: {name}", variable, lambda name=name, frame=frame: frame.read_var(name))
 
 

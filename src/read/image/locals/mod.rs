@@ -37,6 +37,8 @@ pub struct LocalVariable {
     pub of_type: Type,
     pub is_parameter: bool,
     pub location: Location,
+    /// For a parameter that is in a register: the one that it is in from the next byte of code on.
+    pub next_register: Option<u16>,
     /// Which of the functions at the instruction it belongs to: 0 for the innermost inlined one, and so on outwards.
     pub function: usize,
     /// The line that declares it.
@@ -81,10 +83,21 @@ impl Scope {
                 let located = entry.holder_of(dw::DW_AT_location).and_then(|it| expression(&it, dw::DW_AT_location));
                 let operation = located.as_ref().and_then(Expression::only_operation);
                 let constant = || constant_of(&entry.holder_of(dw::DW_AT_const_value)?).map(Definition::Constant);
+                let is_parameter = entry.tag() == dw::DW_TAG_formal_parameter;
+                let next_register = || {
+                    let holder = entry.holder_of(dw::DW_AT_location)?;
+                    let next = info.expression_at(&holder.unit, holder.value(dw::DW_AT_location)?, address + 1)?;
+                    match Expression::new(next, &holder.unit).only_operation()? {
+                        Operation::Register { register } => Some(register.0),
+                        _ => None,
+                    }
+                };
+                let is_in_register = matches!(operation, Some(Operation::Register { .. }));
                 Some(LocalVariable {
+                    next_register: (is_parameter && is_in_register).then(next_register).flatten(),
                     name: entry.holder_of(dw::DW_AT_name)?.name(),
                     of_type: Type::new(info, entry.type_place()),
-                    is_parameter: entry.tag() == dw::DW_TAG_formal_parameter,
+                    is_parameter,
                     location: operation.map_or(Location::Other, |operation| simple_location(operation, &base)),
                     function: inlined,
                     line: entry.holder_of(dw::DW_AT_decl_line).and_then(|it| it.number(dw::DW_AT_decl_line)),

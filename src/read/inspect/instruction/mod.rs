@@ -1,6 +1,7 @@
 //! What the faulting instruction tried to do, why it could not, and which of its operands was at fault.
 
 mod code;
+mod copies;
 mod look;
 mod naming;
 mod operand;

@@ -9,7 +9,8 @@ use super::object::Absence::{OptimisedOut, Unavailable};
 use super::object::{Known, Storage, little_endian};
 use crate::model::facts::FoundBy;
 use crate::read::image::{
-    Callee, Definition, Expression, LocalVariable, Module, Parameter, Scope, SectionReader, ThreadLocals,
+    Callee, Definition, Expression, LocalVariable, Location as VariableLocation, Module, Parameter, Scope,
+    SectionReader, ThreadLocals,
 };
 use crate::read::unwind::FrameState;
 
@@ -32,7 +33,20 @@ pub struct Frame<'a> {
 type Evaluated = gimli::Evaluation<SectionReader>;
 
 impl Frame<'_> {
+    /// clang says that an argument is in the register that it came in, to the very end of a call that overwrites that.
+    /// The register that clang names from the return on is used, if the code shows that it holds a copy.
+    fn saved_copy_of(&self, variable: &LocalVariable) -> Option<Vec<u8>> {
+        let (VariableLocation::Register(lost), Some(kept)) = (variable.location, variable.next_register) else {
+            return None;
+        };
+        let copy = self.register(kept).ok().filter(|_| matches!(self.register(lost), Err(OptimisedOut)))?;
+        self.scene.is_copy_at_call(self.code_address.wrapping_add(1), kept, lost).then_some(copy)
+    }
+
     pub fn storage_of(&self, variable: &LocalVariable) -> Storage {
+        if let Some(bytes) = self.saved_copy_of(variable) {
+            return Storage::Gathered(bytes.into_iter().map(Ok).collect());
+        }
         let located = |expression| match self.evaluate(expression, &mut { MAX_EXPRESSIONS })?.as_result() {
             [Piece { size_in_bits: None, location: Location::Address { address }, .. }] => {
                 Ok(Storage::Memory(*address))
