@@ -70,8 +70,26 @@ static void start_recording(char **environment) {
     coretrace_this_thread();
 }
 
+__attribute__((weak)) void __asan_init(void);
+__attribute__((weak)) void __tsan_init(void);
+__attribute__((weak)) void __msan_init(void);
+__attribute__((weak)) void __lsan_init(void);
+__attribute__((weak)) void __ubsan_get_current_report_data(void);
+
+/* A sanitizer stands in for libc's functions, and those crash until it has started, which would be just after this
+   library. Returns false for a sanitizer that is not known. */
+static bool start_sanitizer(void) {
+    if (__asan_init) __asan_init();
+    else if (__tsan_init) __tsan_init();
+    else if (__msan_init) __msan_init();
+    else if (__lsan_init) __lsan_init();
+    else return __ubsan_get_current_report_data;
+    return true;
+}
+
 /* No call is intercepted. Under `coretrace run` the handler still stands in, for the signals that the sanitizer leaves alone. */
 static void start_beside_sanitizer(char **arguments, char **environment) {
+    if (!start_sanitizer()) return;
     coretrace_watch_sanitizer();
     coretrace_read_settings(environment);
     if (!coretrace_settings.supervisor[0] || dl_iterate_phdr(look_for_recorder, NULL)) return;

@@ -107,6 +107,10 @@ fn sanitizer_builds() {
     assert_eq!(run(&sandbox, "setarch -R ./program return"), (Some(7), vec![]));
     let (code, reports) = run(&sandbox, "setarch -R ./program overrun");
     assert_eq!((code, &reports[0]["threads"][0]["stack"][0]["function"]), (Some(1), &"overrun".into()));
+    for sanitizer in ["thread", "memory", "leak", "undefined"] {
+        sandbox.run(&format!("clang -fsanitize={sanitizer} $DATA/programs/endings.c -o plain"));
+        assert_eq!(run(&sandbox, "setarch -R ./plain return"), (Some(7), vec![]), "{sanitizer}");
+    }
     let sandbox = Sandbox::with_program("clang -fsanitize=thread", "programs/endings.c");
     assert_eq!(run(&sandbox, "setarch -R ./program return"), (Some(7), vec![]));
 }
