@@ -70,6 +70,7 @@ static void start_recording(char **environment) {
     coretrace_this_thread();
 }
 
+__attribute__((weak)) int __sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 __attribute__((weak)) void __asan_init(void);
 __attribute__((weak)) void __tsan_init(void);
 __attribute__((weak)) void __msan_init(void);
@@ -92,7 +93,9 @@ static void start_beside_sanitizer(char **arguments, char **environment) {
     if (!start_sanitizer()) return;
     coretrace_watch_sanitizer();
     coretrace_read_settings(environment);
-    if (!coretrace_settings.supervisor[0] || dl_iterate_phdr(look_for_recorder, NULL)) return;
+    /* clang's UndefinedBehaviorSanitizer cannot be started from here, and `sigaction` is all that it stands in for. */
+    bool may_set_handlers = __asan_init || __tsan_init || __msan_init || __lsan_init || __real_sigaction == __sigaction;
+    if (!coretrace_settings.supervisor[0] || !may_set_handlers || dl_iterate_phdr(look_for_recorder, NULL)) return;
     coretrace_settings.only_watches = true;
     coretrace_join(arguments, environment, libc_sigaction);
 }

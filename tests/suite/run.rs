@@ -109,7 +109,8 @@ fn sanitizer_builds() {
     assert_eq!((code, &reports[0]["threads"][0]["stack"][0]["function"]), (Some(1), &"overrun".into()));
     for sanitizer in ["thread", "memory", "leak", "undefined"] {
         sandbox.run(&format!("clang -fsanitize={sanitizer} $DATA/programs/endings.c -o plain"));
-        assert_eq!(run(&sandbox, "setarch -R ./plain return"), (Some(7), vec![]), "{sanitizer}");
+        let output = sandbox.attempt("coretrace run setarch -R ./plain return 2>&1");
+        assert_eq!((output.status.code(), &*text(&output.stdout)), (Some(7), ""), "{sanitizer}");
     }
     let sandbox = Sandbox::with_program("clang -fsanitize=thread", "programs/endings.c");
     assert_eq!(run(&sandbox, "setarch -R ./program return"), (Some(7), vec![]));
