@@ -53,10 +53,13 @@ bool coretrace_has_static_glibc_allocator(void);
 /* redirect.c */
 bool coretrace_start_history(bool in_every_module);
 
+#define CORETRACE_MORE_IMPORTS 4
+
 /* For the preloaded library, which meets modules one by one and has calls of its own to intercept. */
 struct coretrace_redirection {
-    const struct coretrace_import *more_imports[4]; /* These go before the history's, and hold without it too. */
-    bool only_first_imports;                        /* For a module with a recorder: only the first two lists apply. */
+    /* These go before the history's, and hold without it too. */
+    const struct coretrace_import *more_imports[CORETRACE_MORE_IMPORTS];
+    bool only_first_imports; /* For a module with a recorder: only the first two lists apply. */
     bool is_from_start_up;
     const uint32_t *called_slots; /* Slots for a function's address that the module only ever calls through. */
     uint32_t called_slot_count;

@@ -212,8 +212,10 @@ static void add_imports(struct plan *plan, const struct coretrace_import *list) 
 }
 
 static void add_history_imports(struct plan *plan) {
-    const struct coretrace_import *const lists[] = {coretrace_heap_imports, coretrace_lock_imports, coretrace_throw_imports, coretrace_library_imports};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) add_imports(plan, lists[i]);
+    add_imports(plan, coretrace_heap_imports);
+    add_imports(plan, coretrace_lock_imports);
+    add_imports(plan, coretrace_throw_imports);
+    add_imports(plan, coretrace_library_imports);
 }
 
 static bool keeps_history(void) { return CORETRACE_SETTINGS_HAVE(keeps_history) && coretrace_process->settings->keeps_history; }
@@ -262,7 +264,7 @@ void coretrace_redirect_module(const struct dl_phdr_info *info, const struct cor
     bool is_first = !plan.list_count;
     plan.how = how;
     plan.is_from_start_up = how->is_from_start_up;
-    for (size_t i = 0; is_first && i < sizeof how->more_imports / sizeof *how->more_imports; i++) add_imports(&plan, how->more_imports[i]);
+    for (size_t i = 0; is_first && i < CORETRACE_MORE_IMPORTS; i++) add_imports(&plan, how->more_imports[i]);
     if (is_first) is_usable = make_plan(&plan);
     if (is_usable) redirect_module((struct dl_phdr_info *)info, sizeof *info, &plan);
     plan.how = NULL;

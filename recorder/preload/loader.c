@@ -23,9 +23,22 @@ static const char *name_of(const struct dl_phdr_info *info) {
 
 /* With `*` and `?`, up to a slash. fnmatch would read the environment and the locale before the C library has them. */
 static bool matches(const char *pattern, const char *name) {
-    if (*pattern == '*') return matches(pattern + 1, name) || (*name && matches(pattern, name + 1));
-    if (!*pattern || *pattern == '/') return !*name;
-    return *name && (*pattern == '?' || *pattern == *name) && matches(pattern + 1, name + 1);
+    const char *after_star = NULL, *star_reaches = NULL;
+    while (*name) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            star_reaches = name;
+        } else if (*pattern == '?' || *pattern == *name) {
+            pattern++, name++;
+        } else if (after_star) {
+            pattern = after_star;
+            name = ++star_reaches;
+        } else {
+            return false;
+        }
+    }
+    while (*pattern == '*') pattern++;
+    return !*pattern || *pattern == '/';
 }
 
 /* Patterns are parted by slashes, which no file name holds. A later one overrules an earlier one. */
@@ -161,7 +174,7 @@ static void lend_initializers(void) {
     memset(pending, 0, sizeof pending);
     /* The last to be loaded are the first to be initialized. */
     struct link_map *map = first_map;
-    while (map->l_next) map = map->l_next;
+    while (map && map->l_next) map = map->l_next;
     for (uint32_t slot = 0; map && slot < MAX_PENDING && !is_known(map) && has_known_layout(map); map = map->l_prev, slot++) {
         uint64_t initializer = (uintptr_t)initializers + (uint64_t)slot * INITIALIZER_SIZE;
         pending[slot] = (struct pending){map, ENTRIES_OF(map)[DT_INIT], {DT_INIT, {initializer - map->l_addr}}};
@@ -214,7 +227,7 @@ static bool watch_loader(void) {
     for (const Elf64_Dyn *entry = first_map ? first_map->l_ld : NULL; entry && entry->d_tag != DT_NULL; entry++) {
         if (entry->d_tag == DT_DEBUG) debugger_state = (const struct r_debug *)entry->d_un.d_ptr;
     }
-    if (!debugger_state || debugger_state->r_brk % 16 != 0 || !has_known_layout(first_map)) return false;
+    if (!first_map || !debugger_state || debugger_state->r_brk % 16 != 0 || !has_known_layout(first_map)) return false;
     uint8_t *code = (uint8_t *)debugger_state->r_brk;
     if (*(const uint32_t *)code == ENDBR) code += 4;
     bool is_padded = code[1] == 0x66 || code[1] == 0x0f || code[1] == 0x90 || code[1] == 0xcc;

@@ -16,7 +16,7 @@ static uid_t folder_owner;
 /* This library is FOLDER/PLATFORM/NAME. */
 void coretrace_find_own_folder(void) {
     Dl_info own;
-    struct stat status;
+    struct stat status = {0};
     if (!dladdr(coretrace_own_path, &own) || strlen(own.dli_fname) >= PATH_ROOM / 2 || SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, own.dli_fname, &status, 0) != 0) return;
     folder_length = (size_t)(stpcpy(coretrace_own_path, own.dli_fname) - coretrace_own_path);
     for (int slashes = 0; folder_length && slashes < 2;) slashes += coretrace_own_path[--folder_length] == '/';
@@ -26,6 +26,7 @@ void coretrace_find_own_folder(void) {
 static char *in_folder(char *path, const char *name) { return stpcpy(mempcpy(path, coretrace_own_path, folder_length), name); }
 
 static char *put_hex(char *end, const void *bytes, size_t size) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the analyzer cannot read a number byte by byte. */
     for (size_t digit = 0; digit < 2 * size; digit++) *end++ = "0123456789abcdef"[((const uint8_t *)bytes)[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
     *end = 0;
     return end;
@@ -100,7 +101,7 @@ static void run_planner(long module_file, char *plan_path) {
 
 /* A plan is code that is about to run, so only the user who owns this library may be able to have written it. */
 static long open_trusted(const char *path, struct coretrace_plan *header) {
-    struct stat status;
+    struct stat status = {0};
     long file = coretrace_open(path, O_RDONLY | O_NOFOLLOW);
     if (file < 0) return file;
     bool is_trusted = SYSTEM_CALL(SYS_fstat, file, &status) == 0 && status.st_uid == folder_owner && !(status.st_mode & (S_IWGRP | S_IWOTH));
@@ -114,7 +115,7 @@ static long open_trusted(const char *path, struct coretrace_plan *header) {
 long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_plan *header) {
     long file = folder_length ? coretrace_open(module->dlpi_name[0] ? module->dlpi_name : "/proc/self/exe", O_RDONLY) : -ENOENT;
     if (file < 0) return file;
-    struct stat status;
+    struct stat status = {0};
     long plan = -EINVAL;
     if (SYSTEM_CALL(SYS_fstat, file, &status) == 0 && is_file_of(file, module)) {
         char path[PATH_ROOM];

@@ -18,12 +18,12 @@ struct coretrace_loaded {
     struct coretrace_switcher switcher; /* First, so that a switcher leads to its module. */
     const char *path;
     const Elf64_Phdr *headers;
-    uint16_t header_count;
     uint64_t bias, start, end;
     struct coretrace_plan *plan; /* Null unless its code has been patched. */
     uint64_t plan_size;
     uint8_t *states;             /* An enum coretrace_patch_state for each of the plan's functions. */
     struct coretrace_module *listed;
+    uint16_t header_count;
     bool is_prepared, is_present;
 };
 

@@ -120,7 +120,7 @@ void coretrace_keep_budget(struct coretrace_thread *thread) {
     coretrace_lock_process(&saved);
     uint64_t ticks = coretrace_ticks();
     if (ticks >= coretrace_budget->probe_ticks) {
-        bool are_all_on = coretrace_switch_on(NULL);
+        bool are_all_on = coretrace_switch_on();
         __atomic_store_n(&coretrace_budget->probe_ticks, are_all_on ? UINT64_MAX : ticks + thread->ticks_per_second / PROBES_PER_SECOND, __ATOMIC_RELAXED);
         if (thread->calls_left < LEAST_SAMPLE / 2) thread->calls_left = LEAST_SAMPLE / 2;
     } else if (thread->calls_left < 0 && !coretrace_is_cut_off) {

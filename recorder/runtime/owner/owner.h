@@ -180,7 +180,7 @@ int coretrace_lock_memory(int flags, int (*real)(int));
 void coretrace_set_listed(struct coretrace_switcher *switcher, bool is_listed);
 bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks);
 void coretrace_switch_off_as_planned(void);
-bool coretrace_switch_on(struct coretrace_switcher *only); /* Null for every module. Returns whether none stays off. */
+bool coretrace_switch_on(void); /* Returns whether none stays off. */
 void coretrace_adopt_switches(void);
 
 /* budget.c */

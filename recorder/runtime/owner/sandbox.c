@@ -87,7 +87,7 @@ long coretrace_confine(enum coretrace_confinement how, const void *filter, long 
     struct coretrace_thread *thread = coretrace_this_thread(); /* It may be the last chance to get a ring. */
     sigset_t mask;
     coretrace_lock_process(&mask);
-    coretrace_switch_on(NULL); /* Code that is switched off now might have to stay so. */
+    coretrace_switch_on(); /* Code that is switched off now might have to stay so. */
     struct note note = {NULL, how == CORETRACE_STRICT_MODE, how == CORETRACE_STRICT_MODE || how == CORETRACE_COUNTER_OFF};
     if (how == CORETRACE_FILTER) note = note_filter(filter);
     if (how == CORETRACE_UNSEEN_FILTER) coretrace_own_sandbox.has_unseen_filter = true;

@@ -105,17 +105,15 @@ static bool switch_on_in(struct coretrace_switcher *switcher) {
     return are_all_on;
 }
 
-bool coretrace_switch_on(struct coretrace_switcher *only) {
+bool coretrace_switch_on(void) {
     bool are_all_on = true;
-    for (uint32_t at = 0; coretrace_budget && at < switcher_count; at++) {
-        if (!only || switchers[at] == only) are_all_on &= switch_on_in(switchers[at]);
-    }
+    for (uint32_t at = 0; coretrace_budget && at < switcher_count; at++) are_all_on &= switch_on_in(switchers[at]);
     return are_all_on;
 }
 
 /* The module's code may run on until the process ends, or another module may take its place. */
 static void remove_switcher(uint32_t at) {
-    if (!coretrace_switch_on(switchers[at])) {
+    if (coretrace_budget && !switch_on_in(switchers[at])) {
         FOR_EACH_HOT_FUNCTION(function) {
             if (covers(switchers[at], function->times.address)) function->is_off = function->is_code_changed = false;
         }

@@ -21,7 +21,7 @@ pub struct DwarfFile {
     /// For split DWARF, the unit in the main file that holds its addresses.
     skeleton: Option<Unit>,
     /// Those of `.debug_info` in their order, then those of `.debug_types`.
-    units: Vec<(UnitHeader<SectionReader>, OnceLock<Option<Arc<ParsedUnit>>>)>,
+    units: Vec<(UnitHeader<SectionReader>, super::OnDemand<ParsedUnit>)>,
     signatures: FxHashMap<DebugTypeSignature, (usize, UnitOffset)>,
 }
 

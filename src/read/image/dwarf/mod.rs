@@ -19,6 +19,9 @@ pub use sections::{SectionReader, reader_of};
 use super::{Binary, Locator, debug_files, types};
 use crate::base::bytes::Fields;
 
+/// Loaded at its first use, and `None` if that failed.
+type OnDemand<T> = OnceLock<Option<Arc<T>>>;
+
 pub struct DebugInfo {
     file: Arc<Binary>,
     locator: Arc<Locator>,
@@ -28,7 +31,7 @@ pub struct DebugInfo {
     context: OnceLock<Option<Mutex<Context<SectionReader>>>>,
     package: OnceLock<Option<DwarfPackage<SectionReader>>>,
     /// For each compilation with split DWARF, its unit in the main file, and the file with the rest.
-    split: OnceLock<FxHashMap<DwoId, (Unit, OnceLock<Option<Arc<DwarfFile>>>)>>,
+    split: OnceLock<FxHashMap<DwoId, (Unit, OnDemand<DwarfFile>)>>,
     functions: Mutex<FxHashMap<Unit, FunctionRanges>>,
     pub(super) types: types::Cache,
 }

@@ -33,7 +33,7 @@ fn has_masked_link(scene: &Scene, block: u64) -> bool {
     let Ok(link) = scene.memory.read_u64(block) else { return false };
     let next = link ^ block >> 12;
     let same_size = |next| capacity(scene, next).is_some_and(|size| Some(size) == capacity(scene, block));
-    next == 0 || next % HEADER == 0 && (same_size(next) || same_size(next.wrapping_add(HEADER)))
+    next == 0 || next.is_multiple_of(HEADER) && (same_size(next) || same_size(next.wrapping_add(HEADER)))
 }
 
 /// The second word of a cached chunk, which is the same in all of them, and which malloc clears.
