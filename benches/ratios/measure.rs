@@ -34,7 +34,7 @@ pub fn run_once(sandbox: &Sandbox, command: &str) -> bool {
 
 /// Files named `out*` are removed before.
 pub fn one_run_ms(sandbox: &Sandbox, command: &str) -> f64 {
-    sandbox.run("rm -f out*");
+    sandbox.run("rm -rf out*");
     let start = Instant::now();
     assert!(run_once(sandbox, command), "{command}");
     start.elapsed().as_secs_f64() * 1e3
