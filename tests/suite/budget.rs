@@ -6,7 +6,7 @@ use crate::harness::trace::{Extracted, Slice};
 use crate::harness::{Sandbox, assert_mentions};
 
 /// So small that the programs are over it however busy the machine is.
-const BUDGET: &str = "CORETRACE_BUDGET=0.1%";
+const BUDGET: &str = "CORETRACE_BUDGET=0.33%";
 
 fn crash(sandbox: &Sandbox, what: &str) -> Extracted {
     sandbox.crash(&format!("env {BUDGET} ./program {what}"));

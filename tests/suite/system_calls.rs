@@ -52,7 +52,7 @@ fn strace_sees_only_the_listed_calls_and_none_in_a_running_thread() {
     }
     let busy = Sandbox::with_program("gcc", "programs/budget.c");
     let unswitched = observed(&busy, "./program cooled");
-    let switched = observed(&busy, "CORETRACE_BUDGET=0.1 ./program cooled");
+    let switched = observed(&busy, "CORETRACE_BUDGET=0.33 ./program cooled");
     let added = switched.into_iter().filter(|(key, count)| unswitched.get(key) < Some(count));
     // The budget's tables take one more mapping at start-up.
     let maps = |call: &String| ["mmap", "madvise", "munmap"].contains(&call.as_str());

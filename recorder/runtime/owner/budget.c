@@ -1,12 +1,15 @@
 /* CORETRACE_BUDGET: chooses the functions to switch off when a thread has spent its calls, and switches them all on
-   again a few times a second, to see whether they have cooled. */
+   again from time to time, to see whether they have cooled. */
 #include "owner.h"
 
 #include <sys/mman.h>
 
-/* What an entry and an exit cost together on the slow path. */
-#define NS_PER_CALL 60
+/* What an entry and an exit cost together on the slow path in a real program, where they find the caches cold. */
+#define NS_PER_CALL 200
 #define PROBES_PER_SECOND 4
+/* Finding a hot function again takes calls and a switch, so each one that goes off puts off the probe. */
+#define PROBE_DELAY_MS_PER_FUNCTION 2
+#define MOST_SECONDS_TO_PROBE 2
 
 /* The choice rests on a thread's newest events. Where no function stands out among them, the next sample is larger. */
 #define LEAST_SAMPLE 4096
@@ -97,20 +100,31 @@ static uint64_t least_calls_to_switch_off(uint64_t allowed, uint64_t events) {
     return low;
 }
 
+static void put_off_probe(uint64_t functions, uint64_t ticks, uint64_t ticks_per_second) {
+    static uint64_t latest;
+    uint64_t probe = coretrace_budget->probe_ticks;
+    if (probe == UINT64_MAX) {
+        probe = ticks + ticks_per_second / PROBES_PER_SECOND;
+        latest = ticks + ticks_per_second * MOST_SECONDS_TO_PROBE;
+    }
+    uint64_t later = coretrace_least(probe + functions * PROBE_DELAY_MS_PER_FUNCTION * ticks_per_second / 1000, latest);
+    __atomic_store_n(&coretrace_budget->probe_ticks, later > probe ? later : probe, __ATOMIC_RELAXED);
+}
+
 /* Leaves what would use half of the budget. The other half pays for bursts, and for finding the hot ones again. */
 static void switch_off_hottest(struct coretrace_thread *thread, uint64_t ticks) {
     uint64_t events = (uint64_t)LEAST_SAMPLE << coretrace_least(thread->sample_doublings, MOST_DOUBLINGS);
     uint64_t span = take_sample(thread, events, ticks);
     uint64_t least = least_calls_to_switch_off(span / coretrace_budget->ticks_per_call / 2, events);
-    bool has_switched = false;
+    uint64_t switched = 0;
     for (uint32_t index = 0; index < tallies->count; index++) {
-        if (tally_at(index)->calls >= least) has_switched |= coretrace_plan_to_switch_off(tally_at(index)->address, ticks);
+        if (tally_at(index)->calls >= least) switched += coretrace_plan_to_switch_off(tally_at(index)->address, ticks);
     }
-    if (has_switched) coretrace_switch_off_as_planned();
-    if (has_switched && coretrace_budget->probe_ticks == UINT64_MAX) {
-        __atomic_store_n(&coretrace_budget->probe_ticks, ticks + thread->ticks_per_second / PROBES_PER_SECOND, __ATOMIC_RELAXED);
+    if (switched) {
+        coretrace_switch_off_as_planned();
+        put_off_probe(switched, ticks, thread->ticks_per_second);
     }
-    thread->sample_doublings = has_switched ? 0 : (uint8_t)coretrace_least(thread->sample_doublings + 1, MOST_DOUBLINGS);
+    thread->sample_doublings = switched ? 0 : (uint8_t)coretrace_least(thread->sample_doublings + 1, MOST_DOUBLINGS);
     thread->calls_left = (LEAST_SAMPLE << thread->sample_doublings) / 4;
 }
 
