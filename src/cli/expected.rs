@@ -73,7 +73,8 @@ impl Expecting {
                 }
                 _ => Error::reading(path, &error),
             })?;
-            let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(without_comment));
+            let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+            let lines = (1..).zip(lines.map(without_comment));
             for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
                 let refusal = |remedy| Error::new(format!("{}:{number}: `{line}` is no rule", path.display()), remedy);
                 rules.push(parse_rule(line).map_err(refusal)?);
