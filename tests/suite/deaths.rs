@@ -229,7 +229,8 @@ fn expected_deaths_are_counted_and_the_rest_are_reported() {
     assert!(printed.starts_with("unfinished line\n==== signature "), "{printed}");
     let signature = &printed["unfinished line\n==== signature ".len()..][..8];
     for rule in [&format!("signature {signature}"), "crash SIGSEGV in fault*", "command */plain f?ult"] {
-        sandbox.write("expected", format!("\u{feff}# Death tests\r\n\r\n# More\r  {rule}  # on purpose\r\ntest Other.*"));
+        sandbox
+            .write("expected", format!("\u{feff}# Death tests\r\n\r\n# More\r  {rule}  # on purpose\r\ntest Other.*"));
         let (printed, said) = outcome("--expect expected");
         assert_eq!((printed.matches("====").count(), printed.contains("SIGABRT")), (1, true), "{printed}");
         assert_mentions(&said, &[&format!("2 deaths as expected by `{rule}`")]);

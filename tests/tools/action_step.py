@@ -1,5 +1,5 @@
-"""usage: action_step.py ACTION_YML STEP. Prints the script of the action's step of that name, and writes action_steps.yml:
-the action's steps as a workflow, since actionlint checks the steps of workflows only."""
+"""usage: action_step.py ACTION_YML STEP. Prints the script of the action's step of that name, and writes
+action_steps.yml: the action's steps as a workflow, since actionlint checks the steps of workflows only."""
 
 import json
 import sys

@@ -45,14 +45,20 @@ def agrees(ours, value):
         items = [item for item in re.findall(r'"(?:[^"\\]|\\.)*"…?|[^\[\], ][^,\]]*', ours) if item != "…"]
         return all(agrees(item, value[index]) is not False for index, item in enumerate(items)) if items else None
     if ours.startswith('"'):
-        return unescaped(ours) == c_string(value, kind.sizeof or MAX_TEXT if kind.code == gdb.TYPE_CODE_ARRAY else MAX_TEXT)
+        return unescaped(ours) == c_string(
+            value, kind.sizeof or MAX_TEXT if kind.code == gdb.TYPE_CODE_ARRAY else MAX_TEXT
+        )
     first = ours.split(" ")[0]
     if kind.code == gdb.TYPE_CODE_PTR:
         pointee = ours.partition(" → ")[2]
         return int(first, 16) == int(value) and (not pointee or agrees(pointee, value.dereference()) is not False)
     if kind.code == gdb.TYPE_CODE_FLT:
         form = "f" if kind.sizeof == 4 else "d"
-        return str(float(value)) == "nan" if first == "NaN" else struct.pack(form, float(first)) == struct.pack(form, float(value))
+        return (
+            str(float(value)) == "nan"
+            if first == "NaN"
+            else struct.pack(form, float(first)) == struct.pack(form, float(value))
+        )
     return first in (str(value), str(int(value)))
 
 
@@ -109,14 +115,16 @@ def compare_stop():
     ours = [group for group in ours if group[0]["found_by"] != "tail_call"]
     theirs = by_machine_frame(frames, lambda frame: frame.type() == gdb.INLINE_FRAME)
     theirs = [group for group in theirs if group[0].type() != gdb.TAILCALL_FRAME]
-    for our_group, their_group in zip(ours, theirs):
+    for our_group, their_group in zip(ours, theirs, strict=False):
         assert int(our_group[0]["address"], 16) == their_group[0].pc(), (our_group, their_group[0].name())
-        for our_frame, frame in zip(our_group, their_group):
+        for our_frame, frame in zip(our_group, their_group, strict=False):
             for variable in our_frame.get("variables", []):
                 name = variable["name"]
                 if variable["argument"] and is_overwritten(frame, name):
                     continue
-                compare(f"{our_frame['function']}: {name}", variable, lambda name=name, frame=frame: frame.read_var(name))
+                compare(
+                    f"{our_frame['function']}: {name}", variable, lambda name=name, frame=frame: frame.read_var(name)
+                )
 
 
 random.seed(1)
