@@ -6,6 +6,6 @@ pub mod duration;
 pub mod error;
 pub mod files;
 pub mod limits;
+pub mod runtime_code;
 pub mod short_name;
-pub mod standard_library;
 pub mod text;

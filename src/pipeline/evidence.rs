@@ -35,11 +35,10 @@ impl Evidence {
     pub fn has_crashed_in(&self, symbol: &str) -> bool {
         const MAX_FRAMES: usize = 16;
         let crashed = self.capture.threads.iter().filter(|thread| Some(thread.tid) == self.capture.crashed_tid);
-        crashed.flat_map(|thread| &thread.stack.frames).take(MAX_FRAMES).any(|frame| {
-            let module = self.image.module_at(frame.code_address());
-            let function = module.and_then(|module| module.function_at(module.file_address(frame.code_address())));
-            function.is_some_and(|function| function.names.contains(&symbol.as_bytes()))
-        })
+        crashed
+            .flat_map(|thread| &thread.stack.frames)
+            .take(MAX_FRAMES)
+            .any(|frame| self.image.symbols_at(frame.code_address()).contains(&symbol))
     }
 
     /// Such as `server.1234`, and safe as a file name.

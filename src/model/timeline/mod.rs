@@ -17,7 +17,7 @@ pub use stack::{Frame, Place, Stack};
 pub use switched::SwitchedFunction;
 
 use crate::base::diagnostic::Diagnostic;
-use crate::base::standard_library::is_standard_library;
+use crate::base::runtime_code::is_standard_library;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState};
 use crate::model::findings::{Clue, Finding, UnusualCall};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Nanos, Start};
-use crate::base::standard_library::is_standard_library;
+use crate::base::runtime_code::is_standard_library;
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::values::{Register, Variable};
 

@@ -41,6 +41,7 @@ pub use types::{Member, Type, TypeKind, TypeQuery};
 use crate::base::diagnostic::{Diagnostic, MODULE_MISMATCHED, MODULE_MISSING, MODULE_UNVERIFIED};
 use crate::base::error::Result;
 use crate::base::files::name_of;
+use crate::base::runtime_code::is_runtime_library;
 use crate::model::facts::{CodeSegment, ModuleFacts, ModuleStatus};
 use crate::read::target::{Fault, FileMapping, Memory, Target, find_range};
 use dwarf::{DebugInfo, lock};
@@ -136,6 +137,12 @@ impl Image {
         find_range(&self.modules, address, |module| &module.identity.range)
     }
 
+    /// The mangled names of the function that holds an address, the most public first.
+    pub fn symbols_at(&self, address: u64) -> Vec<&str> {
+        let function = self.module_at(address).and_then(|module| module.function_at(module.file_address(address)));
+        function.into_iter().flat_map(|function| function.names).filter_map(|name| str::from_utf8(name).ok()).collect()
+    }
+
     /// The runtime address of every variable with this name, the program's first.
     pub fn variables<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Module, u64)> {
         let libraries = self.modules.iter().filter(|module| !module.identity.is_program);
@@ -179,11 +186,9 @@ impl Module {
         name_of(&self.identity.path)
     }
 
-    /// Whether it is the C library, the dynamic loader, or the C++ library.
+    /// Whether it is a library of a language, a sanitizer or the recorder. Its DWARF says nothing about the program.
     pub fn is_language_runtime(&self) -> bool {
-        const STEMS: [&str; 9] =
-            ["libc", "libm", "libpthread", "ld", "libgcc_s", "libstdc++", "libc++", "libc++abi", "libunwind"];
-        !self.identity.is_program && self.name().split(['.', '-']).next().is_some_and(|stem| STEMS.contains(&stem))
+        !self.identity.is_program && is_runtime_library(&self.name())
     }
 
     pub fn binary(&self) -> Option<&Arc<Binary>> {

@@ -2,6 +2,7 @@
 //! names of the sanitizer's frames tell the rest.
 
 use crate::base::bytes::Fields;
+use crate::base::runtime_code::{is_sanitizer_function, is_sanitizer_library};
 use crate::format::ring::{self, ADDRESS_SANITIZER, THREAD_SANITIZER};
 use crate::model::capture::UnwoundFrame;
 use crate::model::inspection::SanitizerError;
@@ -10,9 +11,6 @@ use crate::read::unwind::Unwound;
 
 /// How far from the top of the stack the sanitizer's frames may begin. The recorder's and libc's come first.
 const MAX_FRAMES_ABOVE: usize = 16;
-const SYMBOL_PARTS: [&str; 8] =
-    ["__asan", "__hwasan", "__lsan", "__msan", "__tsan", "__ubsan", "__sanitizer", "__interceptor_"];
-const LIBRARIES: [&str; 6] = ["libasan.", "libhwasan.", "liblsan.", "libtsan.", "libubsan.", "libclang_rt."];
 
 /// The error as far as the recorder knows it.
 pub fn noted(note: &ring::SanitizerError) -> SanitizerError {
@@ -33,11 +31,8 @@ pub fn noted(note: &ring::SanitizerError) -> SanitizerError {
 /// The symbols of a frame's function, if that is part of a sanitizer's runtime.
 fn runtime_symbols<'a>(image: &'a Image, frame: &UnwoundFrame) -> Option<Vec<&'a str>> {
     let module = image.module_at(frame.code_address())?;
-    let function = module.function_at(module.file_address(frame.code_address()));
-    let names = function.into_iter().flat_map(|function| function.names);
-    let symbols: Vec<&str> = names.filter_map(|name| str::from_utf8(name).ok()).collect();
-    let is_runtime = LIBRARIES.iter().any(|start| module.name().starts_with(start))
-        || symbols.iter().any(|symbol| SYMBOL_PARTS.iter().any(|part| symbol.contains(part)));
+    let symbols = image.symbols_at(frame.code_address());
+    let is_runtime = is_sanitizer_library(&module.name()) || symbols.iter().any(|symbol| is_sanitizer_function(symbol));
     is_runtime.then_some(symbols)
 }
 

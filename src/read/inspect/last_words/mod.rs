@@ -51,10 +51,7 @@ impl<'a> Scene<'a> {
     }
 
     fn function_holding(&self, address: u64) -> Function<'a> {
-        let module = self.image.module_at(address);
-        let symbol = module.and_then(|module| module.function_at(module.file_address(address)));
-        let symbols = symbol.into_iter().flat_map(|symbol| symbol.names).filter_map(|name| str::from_utf8(name).ok());
-        Function { module, symbols: symbols.collect() }
+        Function { module: self.image.module_at(address), symbols: self.image.symbols_at(address) }
     }
 
     fn text_at(&self, address: u64) -> Option<String> {

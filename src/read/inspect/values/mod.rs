@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Scene;
 use crate::base::bytes::words;
-use crate::base::standard_library::is_standard_library;
+use crate::base::runtime_code::{is_machinery, is_standard_library};
 use crate::model::inspection::{FrameValues, ThreadValues};
 use crate::model::values::{Register, Variable};
 use crate::read::image::{Image, LocalVariable, Module, Scope, SourceFrame};
@@ -21,29 +21,6 @@ const FRAMES_OF_CRASH: usize = 12;
 const THREADS_WITHOUT_CRASH: usize = 8;
 const FRAMES_WITHOUT_CRASH: usize = 3;
 const MAX_VARIABLES: usize = 48;
-
-/// How the file names of the languages' own libraries begin. Their DWARF is large, and says nothing about the program.
-const RUNTIME_LIBRARIES: &[&str] = &[
-    "ld-",
-    "libc.so",
-    "libc-",
-    "libc.musl",
-    "libpthread",
-    "libm.so",
-    "libgcc_s",
-    "libstdc++",
-    "libc++",
-    "libunwind",
-    "libstd-",
-    "libasan",
-    "libtsan",
-    "libubsan",
-    "libclang_rt",
-    "libcoretrace",
-    "linux-vdso",
-    "[vdso]",
-];
-const RECORDER_FUNCTIONS: &[&str] = &["coretrace_", "__wrap_", "__cyg_profile_"];
 
 impl<'a> Scene<'a> {
     pub(super) fn values(&self) -> Vec<ThreadValues> {
@@ -81,7 +58,7 @@ impl<'a> Scene<'a> {
     fn frame_with_scope(&self, thread: usize, index: usize) -> Option<Frame<'_>> {
         let unwound = &self.stacks[thread];
         let (state, code_address) = (unwound.states.get(index)?, unwound.stack.frames[index].code_address());
-        let module = self.image.module_at(code_address).filter(|module| is_own(module))?;
+        let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime())?;
         let address = module.file_address(code_address);
         // A live process does not wait while DWARF is read. It gets what `rehearse` has read before.
         let is_paused = self.crashed.is_none() && self.process.stopped.monotonic_ns.is_some();
@@ -101,15 +78,9 @@ impl<'a> Scene<'a> {
     }
 }
 
-fn is_own(module: &Module) -> bool {
-    let name = module.name();
-    module.identity.is_program || !RUNTIME_LIBRARIES.iter().any(|start| name.starts_with(start))
-}
-
 fn is_own_function(function: &SourceFrame) -> bool {
     let name = function.function.as_deref().unwrap_or_default();
-    !is_standard_library(name, function.file.as_deref())
-        && !RECORDER_FUNCTIONS.iter().any(|start| name.starts_with(start))
+    !is_standard_library(name, function.file.as_deref()) && !is_machinery(name)
 }
 
 /// For each of the program's own functions in the frame, innermost first.
@@ -164,7 +135,7 @@ pub fn rehearse(memory: &dyn Memory, image: &Image, stack_pointers: &[u64]) {
 fn rehearse_scope(image: &Image, code_address: u64) -> Option<Arc<Scope>> {
     let module = image.module_at(code_address)?;
     let address = module.file_address(code_address);
-    (module.binary()?.is_code(address) && is_own(module)).then_some(())?;
+    (module.binary()?.is_code(address) && !module.is_language_runtime()).then_some(())?;
     module.known_scope_at(address).or_else(|| {
         let scope = module.scope_at(address)?;
         scope.variables.iter().for_each(|variable| variable.of_type.read_ahead());

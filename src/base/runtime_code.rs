@@ -1,0 +1,193 @@
+//! Tells the code that a language, a sanitizer or the recorder put into a process from the code that its authors wrote.
+
+use crate::base::short_name::outline;
+
+/// Parts of the paths of the headers and sources that come with a compiler.
+const FOLDERS: [&str; 7] =
+    ["/include/c++/", "/usr/include/", "/lib/gcc/", "/lib/clang/", "/rustc/", "/rustlib/", "/rust/deps/"];
+const CXX_NAMESPACES: [&str; 4] = ["std::", "__gnu_cxx::", "__cxxabiv1::", "__gthread_"];
+const RUST_NAMESPACES: [&str; 9] = [
+    "std::",
+    "core::",
+    "alloc::",
+    "panic_abort::",
+    "panic_unwind::",
+    "rust_panic",
+    "rust_begin_unwind",
+    "__rust",
+    "__rdl_",
+];
+
+/// How the names begin that belong to C++'s exceptions, to Go's runtime and to the recorder.
+const MACHINERY: [&str; 19] = [
+    "__cxa_",
+    "__gxx_",
+    "_Unwind_",
+    "__clang_call_terminate",
+    "demangling_terminate_handler",
+    "abort_message",
+    "__abort_message",
+    "runtime.",
+    "runtime/",
+    "internal/",
+    "syscall.",
+    "sync.",
+    "_cgo_",
+    "_cgoexp_",
+    "x_cgo_",
+    "crosscall",
+    "coretrace_",
+    "__wrap_",
+    "__cyg_profile_",
+];
+const SANITIZER_SYMBOLS: [&str; 8] =
+    ["__asan", "__hwasan", "__lsan", "__msan", "__tsan", "__ubsan", "__sanitizer", "__interceptor_"];
+
+/// Libraries go by the part of their file's name before the first `.` or `-`.
+const SANITIZER_LIBRARIES: [&str; 6] = ["libasan", "libhwasan", "liblsan", "libtsan", "libubsan", "libclang_rt"];
+const C_LIBRARIES: [&str; 2] = ["libc", "ld"];
+const OTHER_RUNTIME_LIBRARIES: [&str; 14] = [
+    "libm",
+    "libdl",
+    "librt",
+    "libpthread",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libc++abi",
+    "libunwind",
+    "libstd",
+    "libjemalloc",
+    "libtcmalloc",
+    "libcoretrace",
+    "[vdso]",
+];
+
+/// The functions of the C library in which programs die, and which call no code of the program.
+const C_LEAVES: [&str; 33] = [
+    "abort",
+    "raise",
+    "gsignal",
+    "kill",
+    "pthread_kill",
+    "malloc",
+    "calloc",
+    "realloc",
+    "free",
+    "cfree",
+    "memalign",
+    "aligned_alloc",
+    "posix_memalign",
+    "memcpy",
+    "memmove",
+    "memset",
+    "memcmp",
+    "memchr",
+    "strlen",
+    "strnlen",
+    "strcpy",
+    "strncpy",
+    "stpcpy",
+    "strcat",
+    "strcmp",
+    "strncmp",
+    "strchr",
+    "strdup",
+    "puts",
+    "fputs",
+    "fwrite",
+    "fread",
+    "fclose",
+];
+
+fn stem_of(library: &str) -> &str {
+    library.split(['.', '-']).next().unwrap_or_default().trim_end_matches("_minimal")
+}
+
+/// Whether a file of this name is glibc, musl or their dynamic loader.
+pub fn is_c_library(library: &str) -> bool {
+    C_LIBRARIES.contains(&stem_of(library))
+}
+
+pub fn is_sanitizer_library(library: &str) -> bool {
+    SANITIZER_LIBRARIES.contains(&stem_of(library))
+}
+
+/// Whether a file of this name belongs to a language, an allocator, a sanitizer, the kernel or the recorder.
+pub fn is_runtime_library(library: &str) -> bool {
+    is_c_library(library) || is_sanitizer_library(library) || OTHER_RUNTIME_LIBRARIES.contains(&stem_of(library))
+}
+
+/// The name may be mangled.
+pub fn is_sanitizer_function(name: &str) -> bool {
+    SANITIZER_SYMBOLS.iter().any(|part| name.contains(part))
+}
+
+/// Whether the function is one that raises, throws, panics, checks or records on behalf of its caller.
+pub fn is_machinery(name: &str) -> bool {
+    MACHINERY.iter().any(|start| name.starts_with(start)) || is_sanitizer_function(name)
+}
+
+/// For a program that has the C library linked in: whether this function and all that it calls are that library's.
+pub fn is_c_leaf(name: &str) -> bool {
+    let public = name.trim_start_matches("__libc_").trim_start_matches("_IO_");
+    let is_check = name.starts_with("__") && (name.ends_with("_chk") || name.contains("_fail"));
+    let is_printf = public
+        .trim_start_matches('v')
+        .strip_suffix("printf")
+        .is_some_and(|kind| ["", "f", "s", "sn", "d", "as"].contains(&kind));
+    let is_allocation =
+        name.starts_with("_int_") || name.starts_with("operator new") || name.starts_with("operator delete");
+    C_LEAVES.contains(&public) || is_check || is_printf || is_allocation
+}
+
+/// Whether the function comes from the standard library of C++ or Rust.
+pub fn is_standard_library(name: &str, file: Option<&str>) -> bool {
+    if let Some(file) = file {
+        return FOLDERS.iter().any(|folder| file.contains(folder));
+    }
+    // The name of a template's instance starts with its return type.
+    let outline = outline(name);
+    let path = outline.rsplit(' ').find(|word| word.contains("::")).unwrap_or(&outline);
+    // Only C++ names list their parameters, and there `core::` is a namespace like any other.
+    let is_cxx = name.rsplit("::").next().is_some_and(|last| last.contains(')'));
+    let namespaces: &[&str] = if is_cxx { &CXX_NAMESPACES } else { &RUST_NAMESPACES };
+    namespaces.iter().any(|namespace| path.starts_with(namespace)) || is_rusts_impl_for_builtin_type(name)
+}
+
+/// Such as `<usize as core::slice::index::SliceIndex<[T]>>::index`.
+fn is_rusts_impl_for_builtin_type(name: &str) -> bool {
+    name.strip_prefix('<').and_then(|name| name.split_once(" as ")).is_some_and(|(of_type, of_trait)| {
+        !of_type.contains("::") && RUST_NAMESPACES.iter().any(|namespace| of_trait.starts_with(namespace))
+    })
+}
+
+#[test]
+fn a_function_is_known_by_its_file_or_else_by_its_namespace() {
+    for (name, file, expected) in [
+        ("std::_Sp_counted_ptr_inplace<Registry>::_M_destroy()", None, true),
+        ("void std::__invoke_impl<void, void (Pool::*)()>(std::__invoke_memfun_deref)", None, true),
+        ("std::vector<int> Pool::drain<int>() const", None, false),
+        ("Registry::expire(std::string const&)", None, false),
+        ("<alloc::vec::Vec<T> as core::ops::drop::Drop>::drop", None, true),
+        ("<usize as core::slice::index::SliceIndex<[T]>>::index", None, true),
+        ("<app::Table as core::ops::index::Index<usize>>::index", None, false),
+        ("__rustc::__rust_dealloc", None, true),
+        ("addr2line::line::path_push", Some("/rust/deps/addr2line-0.25.1/src/line.rs"), true),
+        ("core::Engine::step()", Some("/src/core/engine.cpp"), false),
+        ("core::Engine::step(std::string const&)", None, false),
+        ("operator[]", Some("/usr/include/c++/12/bits/stl_vector.h"), true),
+    ] {
+        assert_eq!(is_standard_library(name, file), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_library_is_known_by_the_stem_of_its_name() {
+    for name in ["libc.so.6", "libc-2.17.so", "ld-musl-x86_64.so.1", "libstd-0a1b.so", "libtcmalloc_minimal.so.4"] {
+        assert!(is_runtime_library(name), "{name}");
+    }
+    for name in ["libcache.so", "libmagic.so.1", "ldap_module.so", "libstdio_shim.so"] {
+        assert!(!is_runtime_library(name), "{name}");
+    }
+}
