@@ -1,21 +1,103 @@
-//! Chooses the frame of each stack that a reader should look at first.
+//! The one rule for what is the program's own code, and so for the frame that a reader should look at first.
+//!
+//! It goes by what the process itself says: the paths of its modules, its recorded calls and its functions' names.
+//! Whether sources or debug files are on this machine decides nothing, so that a crash is blamed alike everywhere.
 
-use crate::model::timeline::{Frame, Lane, Timeline};
+use rustc_hash::FxHashSet;
 
-/// The index of the innermost frame in the program's own code. Where a signal handler was dealing with a fault, the
-/// search starts beneath the handler, at the code that faulted.
-pub fn blamed_frame(timeline: &Timeline, lane: &Lane) -> Option<usize> {
-    let frames = &lane.stack.as_ref()?.frames;
-    let handler =
-        frames.iter().rposition(|frame| frame.is_signal).filter(|_| lane.has_crashed && timeline.fault.is_some());
-    let first = handler.map_or(0, |signal| signal + 1);
-    let is_own = |frame: &Frame| {
-        let place = timeline.place(frame);
-        (frame.running.is_some() || timeline.source_of(place.file.as_ref()).is_some()) && !place.is_standard_library()
-    };
-    let is_in_program =
-        |frame: &Frame| timeline.place(frame).is_in_program && !timeline.place(frame).is_standard_library();
-    let beneath = &frames[first..];
-    let skipped = beneath.iter().position(is_own).or_else(|| beneath.iter().position(is_in_program));
-    Some(first + skipped.unwrap_or(0)).filter(|&index| index < frames.len())
+use crate::base::files::name_of;
+use crate::base::runtime_code::{is_c_leaf, is_c_library, is_machinery, is_runtime_library, is_sanitizer_function};
+use crate::model::facts::ModuleFacts;
+use crate::model::names::Names;
+use crate::model::timeline::{Frame, Lane, Place, Timeline};
+
+/// Where a distribution installs programs and libraries.
+const SYSTEM_FOLDERS: [&str; 6] = ["/usr/lib", "/lib", "/usr/bin/", "/usr/sbin/", "/bin/", "/sbin/"];
+/// How many frames the C library may put between a call of the program and the death.
+const MAX_LIBRARY_FRAMES: usize = 32;
+
+pub struct Authorship {
+    /// The file names of the modules that count as the program's.
+    own_modules: FxHashSet<String>,
+    /// Whether the C library is linked into the program, where only names can tell it from the rest.
+    is_static: bool,
+}
+
+impl Authorship {
+    /// A distribution's library counts only if the program is the distribution's too, or if its calls were recorded.
+    pub fn new(timeline: &Timeline, names: &Names) -> Self {
+        let functions =
+            names.functions.iter().zip(&names.properties).filter(|(_, properties)| properties.is_instrumented);
+        let mut recorded: Vec<u64> = functions.map(|(function, _)| function.code.start).collect();
+        recorded.sort_unstable();
+        let is_recorded = |module: &ModuleFacts| {
+            recorded.get(recorded.partition_point(|&start| start < module.start)).is_some_and(|&at| at < module.end)
+        };
+        let is_of_system = |path: &str| SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        let program_is_of_system = timeline.program.as_deref().is_some_and(is_of_system);
+        let name = |module: &ModuleFacts| name_of(module.path.as_ref());
+        let is_own = |module: &&ModuleFacts| {
+            Some(&module.path) == timeline.program.as_ref()
+                || !is_runtime_library(&name(module))
+                    && (program_is_of_system || !is_of_system(&module.path) || is_recorded(module))
+        };
+        Self {
+            own_modules: timeline.modules.iter().filter(is_own).map(name).collect(),
+            is_static: !timeline.modules.iter().any(|module| is_c_library(&name(module))),
+        }
+    }
+
+    /// Whether the program's authors wrote it, and not those of a library, a language, a sanitizer or the recorder.
+    pub fn is_own(&self, place: &Place) -> bool {
+        let name = place.function.as_str();
+        let is_in_own_module = match &place.module {
+            Some(module) => self.own_modules.contains(module),
+            // A place from the ring has no module. Any other is a bare address, as in code that was made at run time.
+            None => !name.starts_with("0x"),
+        };
+        // C reserves the names that start with an underscore for its library.
+        let is_c_library = self.is_static && place.module.is_some() && (name.starts_with('_') || is_c_leaf(name));
+        is_in_own_module && !is_c_library && name != "_start" && !is_machinery(name) && !place.is_standard_library()
+    }
+
+    /// The index of the innermost frame in the program's own code. Where a signal handler was dealing with a crash, the
+    /// search starts beneath the handler, at the code that crashed.
+    pub fn blamed_frame(&self, timeline: &Timeline, lane: &Lane) -> Option<usize> {
+        let frames = &lane.stack.as_ref()?.frames;
+        let first = if lane.has_crashed { first_beneath_handler(timeline, frames) } else { 0 };
+        let first = first + self.linked_in_library_frames(timeline, &frames[first..]);
+        let is_own = |frame: &Frame| {
+            let place = timeline.place(frame);
+            let is_recorded_c =
+                frame.running.is_some() && !is_machinery(&place.function) && !place.is_standard_library();
+            !frame.is_signal && (self.is_own(place) || is_recorded_c)
+        };
+        let is_in_library = |frame: &Frame| {
+            let place = timeline.place(frame);
+            !place.is_in_program && place.module.as_ref().is_some_and(|module| !is_runtime_library(module))
+        };
+        let beneath = &frames[first..];
+        let skipped = beneath.iter().position(is_own).or_else(|| beneath.iter().position(is_in_library));
+        Some(first + skipped.unwrap_or(0)).filter(|&index| index < frames.len())
+    }
+
+    /// How many of the innermost frames belong to a C library or a sanitizer that is linked into the program. Their
+    /// helpers have ordinary names, such as `unlink_chunk`, and are known by the public function that called them.
+    fn linked_in_library_frames(&self, timeline: &Timeline, frames: &[Frame]) -> usize {
+        let untraced =
+            frames.iter().take(MAX_LIBRARY_FRAMES).take_while(|frame| !frame.is_signal && frame.running.is_none());
+        let names: Vec<&str> = untraced.map(|frame| timeline.place(frame).function.as_str()).collect();
+        let is_linked_in = self.is_static || names.iter().any(|name| is_sanitizer_function(name));
+        let outermost = names.iter().rposition(|name| is_linked_in && is_c_leaf(name));
+        outermost.map_or(0, |index| index + 1).min(frames.len().saturating_sub(1))
+    }
+}
+
+/// A handler that reports a fault or an abort, and then lets the process die, is no more to blame than `raise` is.
+fn first_beneath_handler(timeline: &Timeline, frames: &[Frame]) -> usize {
+    const FRAMES_OF_ABORT: usize = 6;
+    let Some(signal) = frames.iter().rposition(|frame| frame.is_signal) else { return 0 };
+    let mut interrupted = frames[signal + 1..].iter().take(FRAMES_OF_ABORT);
+    let was_aborting = interrupted.any(|frame| timeline.place(frame).function == "abort");
+    if timeline.fault.is_some() || was_aborting { signal + 1 } else { 0 }
 }

@@ -1,9 +1,7 @@
 //! What every kind of finding works from, and the ways in which they all speak of threads, times and code.
 
-use rustc_hash::FxHashSet;
-
+use super::blame::Authorship;
 use crate::base::duration::duration;
-use crate::base::files::name_of;
 use crate::base::short_name::short_name;
 use crate::model::capture::Capture;
 use crate::model::findings::Clue;
@@ -19,22 +17,12 @@ pub struct Case<'a> {
     pub capture: &'a Capture,
     pub inspection: &'a Inspection,
     pub names: &'a Names,
-    /// The file names of the program, and of the libraries that have recorded functions.
-    own_modules: FxHashSet<String>,
+    authorship: Authorship,
 }
 
 impl<'a> Case<'a> {
-    pub fn new(timeline: &'a Timeline, capture: &'a Capture, names: &'a Names) -> Self {
-        let functions =
-            names.functions.iter().zip(&names.properties).filter(|(_, properties)| properties.is_instrumented);
-        let mut recorded: Vec<u64> = functions.map(|(function, _)| function.code.start).collect();
-        recorded.sort_unstable();
-        let own = timeline.modules.iter().filter(|module| {
-            let first = recorded.get(recorded.partition_point(|&start| start < module.start));
-            first.is_some_and(|&start| start < module.end) || Some(&module.path) == timeline.program.as_ref()
-        });
-        let own_modules = own.map(|module| name_of(module.path.as_ref())).collect();
-        Self { timeline, capture, inspection: &capture.inspection, names, own_modules }
+    pub fn new(timeline: &'a Timeline, capture: &'a Capture, names: &'a Names, authorship: Authorship) -> Self {
+        Self { timeline, capture, inspection: &capture.inspection, names, authorship }
     }
 
     /// The time of a reading of the clock of coretrace's own recorder.
@@ -54,12 +42,8 @@ impl<'a> Case<'a> {
         &self.names.places[places.start as usize..places.end as usize]
     }
 
-    /// Whether the program's authors wrote it, and not those of the C library, a language's library or the recorder.
     pub fn is_own(&self, place: &Place) -> bool {
-        let is_in_own_module = place.module.as_ref().is_none_or(|module| self.own_modules.contains(module));
-        let has_source = self.timeline.source_of(place.file.as_ref()).is_some();
-        let is_recorder = ["coretrace_", "__wrap_"].iter().any(|prefix| place.function.starts_with(prefix));
-        (is_in_own_module || has_source) && !is_recorder && &*place.function != "_start" && !place.is_standard_library()
+        self.authorship.is_own(place)
     }
 
     /// The first few of `places` that are the program's own. If none is, the first stands in.

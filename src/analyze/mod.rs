@@ -48,12 +48,13 @@ const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
     waits::attach_noted(&mut timeline, &capture.inspection.backstory.lock_waits);
     timeline.deadlocks = deadlock::mutex_cycles(&timeline);
-    let blamed: Vec<_> = timeline.lanes.iter().map(|lane| blame::blamed_frame(&timeline, lane)).collect();
+    let authorship = blame::Authorship::new(&timeline, names);
+    let blamed: Vec<_> = timeline.lanes.iter().map(|lane| authorship.blamed_frame(&timeline, lane)).collect();
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
         lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);
     }
     values::attach(&mut timeline, &capture.inspection.values, names);
-    let case = Case::new(&timeline, capture, names);
+    let case = Case::new(&timeline, capture, names, authorship);
     let mut findings: Vec<Finding> = FINDERS.iter().flat_map(|find| find(&case)).collect();
     findings.sort_by_key(|finding| (finding.certainty, finding.kind));
     let unusual_calls = unusual::find(&case, !findings.is_empty());
