@@ -1,28 +1,35 @@
-//! What makes two crashes the same: the signal and the top frames, with no address and no line in it.
+//! What makes two crashes the same: the signal and the names of the top frames, with no line in it.
 
+use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::model::facts::Ending;
 use crate::model::findings::FindingKind;
-use crate::model::timeline::{Place, Timeline};
+use crate::model::timeline::{Frame, Place, Timeline};
 
 const FRAMES: usize = 4;
 const OVERFLOW_FRAMES: usize = 64;
+/// Enough to reach past the frames of a Rust panic, which cannot be told from the program's own without names.
+const NAMELESS_FRAMES: usize = 24;
+/// What compilers put after a dot in the name of a function's clone.
+const CLONE_SUFFIXES: [&str; 6] = ["part", "cold", "constprop", "isra", "lto_priv", "llvm"];
 
-/// Without the suffixes of a compiler's clones, which come and go between builds.
-fn stable_name(place: &Place) -> &str {
+/// Without the suffixes of a compiler's clones, which come and go between builds. In Go a dot follows the package.
+fn stable_name(place: &Place, has_go: bool) -> &str {
     let name = place.function.split(" [").next().unwrap_or_default();
+    let is_clone = || name.split('.').nth(1).is_some_and(|suffix| CLONE_SUFFIXES.contains(&suffix));
     match name.split_once("+0x") {
         Some((module, _)) => module,
         None if name.starts_with("0x") => "?",
-        None if name.contains('(') => name,
+        None if name.contains('(') || has_go && !is_clone() => name,
         None => name.split('.').next().unwrap_or_default(),
     }
 }
 
 /// Such as `SIGSEGV in store < save < main`.
 pub fn describe(timeline: &Timeline) -> String {
+    let has_go = timeline.places.iter().any(|place| place.function.starts_with("runtime."));
     if let Some(error) = timeline.findings.iter().find(|finding| finding.kind == FindingKind::SanitizerError) {
         let places = error.evidence.iter().flat_map(|clue| &clue.places);
-        return with_innermost(&error.title, places.map(stable_name).collect());
+        return with_innermost(&error.title, places.map(|place| stable_name(place, has_go)).collect());
     }
     let without_signal = if timeline.ending == Ending::Panicked { "panic" } else { "no signal" };
     let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
@@ -31,12 +38,16 @@ pub fn describe(timeline: &Timeline) -> String {
         let stack = thread.stack.as_ref()?;
         stack.frames.get(stack.blamed?..)
     });
-    let mut names: Vec<&str> = frames
-        .unwrap_or_default()
-        .iter()
-        .take(OVERFLOW_FRAMES)
-        .map(|frame| stable_name(timeline.place(frame)))
-        .collect();
+    let frames = frames.unwrap_or_default();
+    let stripped = frames.first().and_then(|frame| stripped_module(timeline, frame));
+    let name_of = |frame: &Frame| match timeline.place(frame) {
+        Place { module: Some(module), .. } if frame.is_signal => module.as_str(),
+        place if stripped.is_some() && stripped_module(timeline, frame) == stripped => place.function.as_str(),
+        place => stable_name(place, has_go),
+    };
+    let mut names: Vec<&str> = frames.iter().take(OVERFLOW_FRAMES).map(name_of).collect();
+    // cgo's glue has a hash of the source in its names.
+    names.retain(|name| !(has_go && is_machinery(name)));
     if timeline.is_stack_overflow {
         // A recursion can hit the end of the stack at any of its functions, or in a leaf.
         names.sort_unstable();
@@ -45,7 +56,21 @@ pub fn describe(timeline: &Timeline) -> String {
             return format!("stack overflow in {}", repeated.join(", "));
         }
     }
-    with_innermost(&signal, names)
+    match stripped {
+        Some(module) => {
+            names.retain(|name| name.starts_with(module));
+            names.dedup();
+            names.truncate(NAMELESS_FRAMES);
+            format!("{signal} in {}, called by way of {}", names.first().unwrap_or(&module), hash(&names.join(" ")))
+        }
+        None => with_innermost(&signal, names),
+    }
+}
+
+/// The module of a frame that has only an offset for a name. Offsets tell the crashes of one build apart.
+fn stripped_module<'a>(timeline: &'a Timeline, frame: &Frame) -> Option<&'a str> {
+    let place = timeline.place(frame);
+    place.module.as_deref().filter(|module| place.function.contains("+0x") && !is_runtime_library(module))
 }
 
 fn with_innermost(what: &str, mut names: Vec<&str>) -> String {
