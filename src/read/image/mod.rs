@@ -221,8 +221,10 @@ impl Module {
 
     /// The function that holds a file address. A `.cold` part counts as the function that it was split from.
     pub fn function_at(&self, address: u64) -> Option<FunctionSymbol<'_>> {
-        let unnamed = || Some(FunctionSymbol { range: self.binary()?.function_range(address)?, names: Vec::new() });
-        self.symbols().function_at(address).or_else(unnamed)
+        let described = |address| self.binary()?.function_range(address);
+        let unnamed = || Some(FunctionSymbol { range: described(address)?, names: Vec::new() });
+        let symbols = self.symbols();
+        symbols.function_at(address).or_else(|| symbols.label_at(address, described)).or_else(unnamed)
     }
 
     /// Only the program has its debug file looked up for this, since every module is asked.

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::read::elf::SectionHeader as _;
+use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
 
 use super::Binary;
 
@@ -17,6 +18,8 @@ pub struct FunctionSymbol<'a> {
 pub struct Symbols {
     /// Sorted by address, and then by how public the name is.
     functions: Vec<Entry>,
+    /// The symbols in code that have no size, sorted alike. Each has the range up to the end of its section.
+    labels: Vec<Entry>,
     names: Vec<u8>,
     /// False if only exported functions are listed.
     pub is_complete: bool,
@@ -43,13 +46,15 @@ impl Symbols {
             symbols.add(&mini);
         }
         let names = &symbols.names;
-        symbols.functions.sort_unstable_by(|a, b| {
+        let order = |a: &Entry, b: &Entry| {
             let rank = |entry: &Entry| {
                 let name = &names[entry.name.clone()];
                 (entry.is_local, name.iter().take_while(|&&byte| byte == b'_').count(), name.len(), name)
             };
             a.range.start.cmp(&b.range.start).then_with(|| rank(a).cmp(&rank(b)))
-        });
+        };
+        symbols.functions.sort_unstable_by(order);
+        symbols.labels.sort_unstable_by(order);
         symbols
     }
 
@@ -60,11 +65,30 @@ impl Symbols {
         for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
             file += u32::from(symbol.kind() == SymbolKind::File);
             let Ok(name) = symbol.name_bytes() else { continue };
-            if symbol.kind() == SymbolKind::Text && !symbol.is_undefined() && symbol.size() > 0 {
+            let end_of_code_section = || {
+                let section = elf.section_by_index(symbol.section_index()?).ok()?;
+                let is_code = section.elf_section_header().sh_flags(Le).contains(elf::SHF_EXECINSTR);
+                is_code.then(|| section.address().saturating_add(section.size()))
+            };
+            let (list, end) = match symbol.kind() {
+                _ if symbol.is_undefined() => continue,
+                SymbolKind::Text if symbol.size() > 0 => {
+                    (&mut self.functions, Some(symbol.address().saturating_add(symbol.size())))
+                }
+                // A name that starts with `$` or `.` is a tool's marker, such as aarch64's `$x`.
+                _ if matches!(name.first(), None | Some(b'$' | b'.')) => continue,
+                SymbolKind::Text | SymbolKind::Label | SymbolKind::Unknown => (&mut self.labels, end_of_code_section()),
+                _ => continue,
+            };
+            if let Some(end) = end {
                 let start = self.names.len();
                 self.names.extend(name.iter().take_while(|&&byte| byte != b'@'));
-                let range = symbol.address()..symbol.address().saturating_add(symbol.size());
-                self.functions.push(Entry { range, name: start..self.names.len(), is_local: symbol.is_local(), file });
+                list.push(Entry {
+                    range: symbol.address()..end,
+                    name: start..self.names.len(),
+                    is_local: symbol.is_local(),
+                    file,
+                });
             }
         }
     }
@@ -84,6 +108,34 @@ impl Symbols {
         let entry = self.hot_part_of(entry).unwrap_or(entry);
         let names = self.starting_at(entry.range.start).map(|alias| self.name(alias)).collect();
         Some(FunctionSymbol { range: entry.range.clone(), names })
+    }
+
+    /// For assembly that declares no sizes: the nearest label before an address that no function holds.
+    /// `described` gives the range of the unwind entry at an address. Such an entry is one function, whatever its labels.
+    pub fn label_at(&self, address: u64, described: impl Fn(u64) -> Option<Range<u64>>) -> Option<FunctionSymbol<'_>> {
+        let last_start = |entries: &[Entry], at: u64| {
+            entries[..entries.partition_point(|entry| entry.range.start <= at)].last().map(|entry| entry.range.start)
+        };
+        let next_start = |entries: &[Entry]| {
+            entries.get(entries.partition_point(|entry| entry.range.start <= address)).map(|entry| entry.range.start)
+        };
+        let range = match described(address) {
+            // A signal's trampoline has an unwind entry that starts one byte early.
+            Some(entry) => {
+                let mut starts = [entry.start, entry.start.saturating_add(1)].into_iter();
+                starts.find(|&start| last_start(&self.labels, start) == Some(start))?..entry.end
+            }
+            // Without a whole table, the code after an exported label may be any number of hidden functions.
+            None => {
+                let start = last_start(&self.labels, address)
+                    .filter(|&start| self.is_complete && described(start).is_none())?;
+                (last_start(&self.functions, address) < Some(start)).then_some(())?;
+                start..next_start(&self.labels).into_iter().chain(next_start(&self.functions)).min().unwrap_or(u64::MAX)
+            }
+        };
+        let label = &self.labels[self.labels.partition_point(|entry| entry.range.start < range.start)];
+        let range = range.start..range.end.min(label.range.end);
+        range.contains(&address).then(|| FunctionSymbol { range, names: vec![self.name(label)] })
     }
 
     /// Where the functions with this symbol start.
