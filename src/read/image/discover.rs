@@ -121,13 +121,20 @@ impl Discovery<'_> {
                 };
                 let (module, shape) =
                     self.module_on_disk(file.path.clone(), needs_program && !is_library, bias_of, start);
-                if shape.is_none() {
+                if shape.is_none() && !self.has_code_mapped(&module, is_library) {
                     return;
                 }
                 module
             }
         };
         self.push_unless_overlapping(module);
+    }
+
+    /// For a module that has neither headers nor a file. Where the input omits its pages altogether, its name decides.
+    fn has_code_mapped(&self, module: &Module, is_named_as_library: bool) -> bool {
+        let own = self.process.files.iter().filter(|file| module.identity.range.contains(&file.range.start));
+        own.map(|file| self.process.region_at(file.range.start))
+            .any(|region| region.map_or(is_named_as_library, |region| region.executable))
     }
 
     fn push_unless_overlapping(&mut self, module: Module) {
