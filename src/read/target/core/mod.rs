@@ -63,7 +63,9 @@ pub fn open(bytes: impl Deref<Target = [u8]> + Sync + 'static, name: &str) -> Re
         let (offset, saved) = header.file_range(Le);
 
         if header.p_type(Le) == elf::PT_NOTE {
-            notes::read(present_part(&bytes, offset, saved), &mut process);
+            let notes = present_part(&bytes, offset, saved);
+            refuse_other_systems(&bytes, notes, name)?;
+            notes::read(notes, &mut process);
         } else if header.p_type(Le) == elf::PT_LOAD && header.p_memsz(Le) > 0 {
             let range = header.p_vaddr(Le)..header.p_vaddr(Le).saturating_add(header.p_memsz(Le));
             let has = |flag| header.p_flags(Le).contains(flag);
@@ -86,6 +88,24 @@ pub fn open(bytes: impl Deref<Target = [u8]> + Sync + 'static, name: &str) -> Re
         process.diagnostics.push(CORE_DAMAGED.because("The core holds no registers, so there are no stacks."));
     }
     Ok(Target { process, memory: Box::new(CoreMemory { bytes, segments }) })
+}
+
+/// Other systems lay their notes out differently, so their cores would seem to have no threads.
+fn refuse_other_systems(bytes: &[u8], notes: &[u8], name: &str) -> Result<()> {
+    const OS_ABI: usize = 7;
+    let by_header = match bytes.get(OS_ABI) {
+        Some(2) => Some("a NetBSD process"),
+        Some(6) => Some("a Solaris or illumos process"),
+        Some(9) => Some("a FreeBSD process"),
+        Some(12) => Some("an OpenBSD process"),
+        _ => None,
+    };
+    notes::foreign_owner(notes).or(by_header).map_or(Ok(()), |owner| {
+        Err(Error::new(
+            format!("{name} is the core of {owner}"),
+            "coretrace reads the cores of Linux processes only, so use a debugger of that system",
+        ))
+    })
 }
 
 fn arch_of(bytes: &[u8], name: &str) -> Result<Arch> {

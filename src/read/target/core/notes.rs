@@ -9,6 +9,22 @@ use crate::read::target::{
     FileMapping, Process, Registers, StoppedThread, is_fatal, listed_path, without_deleted_mark,
 };
 
+/// The starts of the note names that no Linux process has, and whose core has them.
+const FOREIGN_NOTES: [(&str, &str); 5] = [
+    ("FreeBSD", "a FreeBSD process"),
+    ("NetBSD", "a NetBSD process"),
+    ("OpenBSD", "an OpenBSD process"),
+    ("QNX", "a QNX process"),
+    ("VMCOREINFO", "a Linux kernel"),
+];
+
+pub fn foreign_owner(bytes: &[u8]) -> Option<&'static str> {
+    let mut notes = NoteIterator::<super::Header>::new(Le, 4, bytes).ok()?;
+    std::iter::from_fn(|| notes.next().ok().flatten()).find_map(|note| {
+        FOREIGN_NOTES.iter().find(|(start, _)| note.name().starts_with(start.as_bytes())).map(|&(_, owner)| owner)
+    })
+}
+
 /// Reads up to the first note that is cut or damaged.
 pub fn read(bytes: &[u8], process: &mut Process) {
     let Ok(mut notes) = NoteIterator::<super::Header>::new(Le, 4, bytes) else { return };
