@@ -109,16 +109,16 @@ impl Display for StackEnd {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Outermost => write!(formatter, "it reached the outermost frame"),
-            Self::Fiber => write!(formatter, "it is a fiber's, and the fiber starts here"),
+            Self::Fiber => write!(formatter, "its last frame returns to the start of a function, as a fiber's does"),
             Self::NoRegisters => {
                 write!(formatter, "the input holds no registers for the thread, so only traced calls can show")
             }
             Self::BadReturnAddress(address) => {
-                write!(formatter, "the return address {address:#x} is not code, so the stack is probably overwritten")
+                write!(formatter, "the return address {address:#x} is not in any code that the input shows")
             }
             Self::Unreadable(fault) => write!(formatter, "{fault}"),
             Self::NoUnwindInfo(address) => write!(formatter, "there is no usable unwind information for {address:#x}"),
-            Self::Loops => write!(formatter, "its frames repeat, so the stack is probably overwritten"),
+            Self::Loops => write!(formatter, "unwinding leads back to a frame that it has passed"),
             Self::TooDeep(limit) => write!(formatter, "it is deeper than the limit of {limit} frames"),
         }
     }

@@ -137,6 +137,13 @@ impl Image {
         find_range(&self.modules, address, |module| &module.identity.range)
     }
 
+    /// The runtime addresses of the function that holds an address.
+    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        let module = self.module_at(address)?;
+        let (range, bias) = (module.function_at(module.file_address(address))?.range, module.identity.bias);
+        Some(range.start.wrapping_add(bias)..range.end.wrapping_add(bias))
+    }
+
     /// The mangled names of the function that holds an address, the most public first.
     pub fn symbols_at(&self, address: u64) -> Vec<&str> {
         let function = self.module_at(address).and_then(|module| module.function_at(module.file_address(address)));

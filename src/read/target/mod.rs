@@ -36,6 +36,8 @@ pub struct Process {
     /// Sorted by address. Empty if the input does not list them.
     pub files: Vec<FileMapping>,
     pub auxv: BTreeMap<u64, u64>,
+    /// On aarch64: the bits in which pointer authentication signs a code address, if the input says.
+    pub signature_mask: Option<u64>,
     pub signal: Option<Signal>,
     pub crashed_tid: Option<u32>,
     /// When a live process was stopped.
@@ -78,6 +80,16 @@ impl Process {
 
     pub fn file_at(&self, address: u64) -> Option<&FileMapping> {
         find_range(&self.files, address, |file| &file.range)
+    }
+
+    /// Pointer authentication signs a return address in the bits above those that addresses use. How many those are
+    /// depends on the kernel, which puts the first stack at the top of them.
+    pub fn without_signature(&self, address: u64) -> u64 {
+        let above_top = || Some(!u64::MAX.checked_shr(self.regions.last()?.range.start.leading_zeros())?);
+        match self.arch {
+            Arch::X86_64 => address,
+            Arch::Aarch64 => address & !self.signature_mask.or_else(above_top).unwrap_or(u64::MAX << 48),
+        }
     }
 }
 

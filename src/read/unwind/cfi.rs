@@ -33,6 +33,8 @@ pub struct Rule {
 
 /// How to compute a value from the registers and the frame address.
 enum Recipe {
+    /// The rules say that there is no such value. For the return address, that marks the outermost frame.
+    Undefined,
     Unknown,
     Register(u16, i64),
     FrameAddressPlus(i64),
@@ -95,6 +97,7 @@ impl Rule {
         };
         let recipe = |(Register(number), rule): &(Register, RegisterRule<usize>)| {
             let recipe = match rule {
+                RegisterRule::Undefined => Recipe::Undefined,
                 RegisterRule::SameValue => Recipe::Register(*number, 0),
                 RegisterRule::Offset(offset) => Recipe::StoredAt(Recipe::FrameAddressPlus(*offset).into()),
                 RegisterRule::ValOffset(offset) => Recipe::FrameAddressPlus(*offset),
@@ -118,6 +121,22 @@ impl Rule {
         })
     }
 
+    fn recipe_of(&self, register: u16) -> Option<&Recipe> {
+        self.registers.iter().find(|(number, _)| *number == register).map(|(_, recipe)| recipe)
+    }
+
+    pub fn is_outermost(&self) -> bool {
+        matches!(self.recipe_of(self.return_register), Some(Recipe::Undefined))
+    }
+
+    /// The frame pointer leads to where the caller's frame pointer is saved, and the rules say where in the frame that is.
+    pub fn frame_address_by_record(&self, registers: &Registers) -> Option<u64> {
+        let frame_pointer = self.arch.frame_pointer();
+        let Recipe::StoredAt(place) = self.recipe_of(frame_pointer)? else { return None };
+        let Recipe::FrameAddressPlus(offset) = **place else { return None };
+        Some(registers.get(frame_pointer)?.wrapping_sub(offset as u64))
+    }
+
     pub fn frame_address(&self, pc: u64, registers: &Registers, memory: &dyn Memory) -> Result<u64, StackEnd> {
         Inputs { rule: self, pc, registers, memory, frame_address: None }.compute(&self.frame_address)
     }
@@ -133,18 +152,16 @@ impl Rule {
         let inputs = Inputs { rule: self, pc, registers, memory, frame_address: Some(frame_address) };
         let mut caller = registers.clone();
         caller.set(self.arch.stack_pointer(), inputs.frame_address);
-        // Where no rule gives the return address, it is still in the link register, on a CPU that has one.
-        caller.pc = match self.arch {
-            Arch::X86_64 => None,
-            Arch::Aarch64 => registers.get(self.return_register),
-        };
         for (number, recipe) in &self.registers {
-            let value = inputs.compute(recipe);
-            caller.set(*number, value.as_ref().ok().copied());
-            if *number == self.return_register {
-                caller.pc = if matches!(recipe, Recipe::Unknown) { None } else { Some(value?) };
-            }
+            caller.set(*number, inputs.compute(recipe).ok());
         }
+        caller.pc = match (self.recipe_of(self.return_register), self.arch) {
+            (Some(Recipe::Undefined), _) => None,
+            (Some(recipe), _) => Some(inputs.compute(recipe)?),
+            // Where no rule gives the return address, it is still in the link register, on a CPU that has one.
+            (None, Arch::Aarch64) => Some(registers.get(self.return_register).ok_or(StackEnd::NoUnwindInfo(pc))?),
+            (None, Arch::X86_64) => return Err(StackEnd::NoUnwindInfo(pc)),
+        };
         Ok(caller)
     }
 }
@@ -160,7 +177,7 @@ struct Inputs<'a> {
 impl Inputs<'_> {
     fn compute(&self, recipe: &Recipe) -> Result<u64, StackEnd> {
         let value = match recipe {
-            Recipe::Unknown => None,
+            Recipe::Undefined | Recipe::Unknown => None,
             Recipe::Register(number, offset) => self.register(*number).map(|value| value.wrapping_add_signed(*offset)),
             Recipe::FrameAddressPlus(offset) => self.frame_address.map(|value| value.wrapping_add_signed(*offset)),
             Recipe::Expression(code) => self.evaluate(code),

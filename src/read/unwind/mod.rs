@@ -1,15 +1,18 @@
 //! Each thread's final stack.
 
+mod call_site;
 mod cfi;
+mod guess;
 mod signal_frame;
 mod trampolines;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::capture::{UnwoundFrame, UnwoundStack};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::read::image::Image;
 use crate::read::target::{Arch, Fault, Memory, Process, Registers};
+use call_site::CallSite;
 
 /// How many of a stack's innermost frames keep their registers. A stack overflow has millions of frames.
 const FRAMES_WITH_STATE: usize = 128;
@@ -33,6 +36,7 @@ pub struct Unwinder<'a> {
     memory: &'a dyn Memory,
     image: &'a Image,
     rules: cfi::Rules<'a>,
+    call_sites: FxHashMap<u64, CallSite>,
 }
 
 impl From<Fault> for StackEnd {
@@ -43,7 +47,7 @@ impl From<Fault> for StackEnd {
 
 impl<'a> Unwinder<'a> {
     pub fn new(process: &'a Process, memory: &'a dyn Memory, image: &'a Image) -> Self {
-        Self { process, memory, image, rules: cfi::Rules::new(process.arch, image) }
+        Self { process, memory, image, rules: cfi::Rules::new(process.arch, image), call_sites: FxHashMap::default() }
     }
 
     /// The stack of what a signal interrupted, given the address of its `ucontext_t`.
@@ -102,7 +106,6 @@ impl<'a> Unwinder<'a> {
         cfa: &mut Option<u64>,
         stack: &mut UnwoundStack,
     ) -> Result<(Registers, FoundBy), StackEnd> {
-        let arch = self.process.arch;
         let rule = self.rules.at(frame.code_address());
         frame.is_signal = rule.as_ref().map_or_else(|| self.is_sigreturn(frame.pc), |rule| rule.is_signal_frame);
         if frame.is_signal {
@@ -111,30 +114,69 @@ impl<'a> Unwinder<'a> {
             stack.handled_fault = fault.or(stack.handled_fault);
             return Ok((interrupted, FoundBy::SignalFrame));
         }
-        let (mut caller, found_by) = match rule {
-            Some(rule) => {
-                let frame_address = *cfa.insert(rule.frame_address(frame.pc, registers, self.memory)?);
-                (rule.caller(frame.pc, registers, frame_address, self.memory)?, FoundBy::Cfi)
+        let step = match rule.and_then(|rule| self.caller_by_rule(&rule, frame, registers, cfa)) {
+            Some(Err(StackEnd::NoUnwindInfo(_))) | None if self.is_code(frame.code_address()) => {
+                self.guess_caller(frame, registers).map(|caller| (caller, FoundBy::FramePointer))
             }
-            None if !self.is_code(frame.code_address()) => {
-                (self.caller_of_bad_call(frame, registers)?, FoundBy::BadCall)
-            }
-            None => (self.caller_by_frame_pointer(frame, registers)?, FoundBy::FramePointer),
+            Some(outcome) => outcome.map(|caller| (caller, FoundBy::Cfi)),
+            // Nothing can have run at an address that is no code.
+            None => self.caller_of_leaf(frame, registers).map(|caller| (caller, FoundBy::BadCall)),
         };
-        let mut pc = caller.pc.ok_or(StackEnd::Outermost)?;
-        if !self.is_code(pc) && self.is_code(without_signature(arch, pc)) {
-            pc = without_signature(arch, pc);
-        }
+        let step = step.and_then(|(caller, found_by)| self.checked(frame, caller, found_by));
+        step.map_err(|end| if self.is_in_entry_function(frame) { StackEnd::Outermost } else { end })
+    }
+
+    /// `None` if the rule needs a stack pointer that the frame has only a bound for.
+    fn caller_by_rule(
+        &self,
+        rule: &cfi::Rule,
+        frame: &UnwoundFrame,
+        registers: &Registers,
+        cfa: &mut Option<u64>,
+    ) -> Option<Result<Registers, StackEnd>> {
+        let frame_address = match (self.process.arch, frame.found_by) {
+            (Arch::Aarch64, FoundBy::FramePointer) if !rule.is_outermost() => {
+                Ok(rule.frame_address_by_record(registers)?)
+            }
+            (Arch::X86_64 | Arch::Aarch64, _) => rule.frame_address(frame.pc, registers, self.memory),
+        };
+        Some(frame_address.and_then(|address| rule.caller(frame.pc, registers, *cfa.insert(address), self.memory)))
+    }
+
+    /// Passes a caller on if its address can be one that `frame` returns to.
+    fn checked(
+        &mut self,
+        frame: &UnwoundFrame,
+        mut caller: Registers,
+        found_by: FoundBy,
+    ) -> Result<(Registers, FoundBy), StackEnd> {
+        let signed = caller.pc.ok_or(StackEnd::Outermost)?;
+        let pc = Some(self.process.without_signature(signed)).filter(|&plain| self.is_code(plain)).unwrap_or(signed);
         caller.pc = Some(pc);
-        // makecontext plants the first byte of a function as a return address. No call comes before it.
-        if self.rules.at(pc.wrapping_sub(1)).is_none() && self.rules.at(pc).is_some() && !self.is_sigreturn(pc) {
-            return Err(StackEnd::Fiber);
+        let is_code = self.is_code(pc.wrapping_sub(1));
+        if is_code && self.call_before(pc) != CallSite::None || self.is_sigreturn(pc) {
+            return Ok((caller, found_by));
         }
+        // Go's handler makes a fault look like a call of this function from the faulting instruction.
+        if is_code
+            && self.image.symbols_at(frame.code_address()).iter().any(|name| name.starts_with("runtime.sigpanic"))
+        {
+            return Ok((caller, FoundBy::SignalFrame));
+        }
+        // makecontext plants the first byte of a function as a return address.
+        let is_planted = self.image.function_around(pc).is_some_and(|function| function.start == pc);
         match found_by {
-            _ if self.is_code(pc.wrapping_sub(1)) || self.is_sigreturn(pc) => Ok((caller, found_by)),
+            _ if is_planted => Err(StackEnd::Fiber),
             FoundBy::FramePointer => Err(StackEnd::NoUnwindInfo(frame.pc)),
+            _ if is_code => Ok((caller, found_by)),
             _ => Err(StackEnd::BadReturnAddress(pc)),
         }
+    }
+
+    /// The function at which the kernel starts a program has no caller, even if it has no rule that says so.
+    fn is_in_entry_function(&self, frame: &UnwoundFrame) -> bool {
+        let function = self.image.function_around(frame.code_address());
+        function.is_some_and(|function| Some(&function.start) == self.process.auxv.get(&libc::AT_ENTRY))
     }
 
     fn is_code(&self, address: u64) -> bool {
@@ -149,42 +191,5 @@ impl<'a> Unwinder<'a> {
         let trampoline = signal_frame::trampoline(self.process.arch);
         self.image.code_at(pc).is_some_and(|code| code.starts_with(trampoline))
             || self.memory.read(pc, trampoline.len()).is_ok_and(|code| *code == *trampoline)
-    }
-
-    /// Nothing ran at the bad address, so the return address is where the call put it.
-    fn caller_of_bad_call(&self, frame: &UnwoundFrame, registers: &Registers) -> Result<Registers, StackEnd> {
-        let unknown = StackEnd::NoUnwindInfo(frame.pc);
-        let mut caller = registers.clone();
-        match self.process.arch {
-            Arch::X86_64 => {
-                let stack_pointer = frame.stack_pointer.ok_or(unknown)?;
-                caller.pc = Some(self.memory.read_u64(stack_pointer)?);
-                caller.set(Arch::X86_64.stack_pointer(), Some(stack_pointer.wrapping_add(8)));
-            }
-            Arch::Aarch64 => caller.pc = Some(registers.get(30).ok_or(unknown)?),
-        }
-        Ok(caller)
-    }
-
-    fn caller_by_frame_pointer(&self, frame: &UnwoundFrame, registers: &Registers) -> Result<Registers, StackEnd> {
-        const MAX_FRAME_SIZE: u64 = 1 << 20;
-        let arch = self.process.arch;
-        let caller = registers.get(arch.frame_pointer()).and_then(|record| {
-            (record % 8 == 0 && record.checked_sub(frame.stack_pointer?)? < MAX_FRAME_SIZE).then_some(())?;
-            let mut caller = Registers::default();
-            caller.set(arch.frame_pointer(), Some(self.memory.read_u64(record).ok()?));
-            caller.set(arch.stack_pointer(), record.checked_add(16));
-            caller.pc = Some(self.memory.read_u64(record.checked_add(8)?).ok()?);
-            Some(caller)
-        });
-        caller.ok_or(StackEnd::NoUnwindInfo(frame.pc))
-    }
-}
-
-/// Pointer authentication signs a return address in the bits above the 48 that a process uses.
-fn without_signature(arch: Arch, address: u64) -> u64 {
-    match arch {
-        Arch::X86_64 => address,
-        Arch::Aarch64 => address & ((1 << 48) - 1),
     }
 }

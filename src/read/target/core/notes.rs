@@ -9,6 +9,8 @@ use crate::read::target::{
     FileMapping, Process, Registers, StoppedThread, is_fatal, listed_path, without_deleted_mark,
 };
 
+const NT_ARM_PAC_MASK: elf::NoteType = elf::NoteType(0x406);
+
 /// The starts of the note names that no Linux process has, and whose core has them.
 const FOREIGN_NOTES: [(&str, &str); 5] = [
     ("FreeBSD", "a FreeBSD process"),
@@ -46,6 +48,8 @@ pub fn read(bytes: &[u8], process: &mut Process) {
             (b"LINUX", elf::NT_ARM_TLS) => {
                 process.threads.last_mut().map(|thread| thread.registers.thread_pointer = contents.u64_at(0))
             }
+            // The mask for data comes first, and then the one for code.
+            (b"LINUX", NT_ARM_PAC_MASK) => contents.u64_at(8).map(|mask| process.signature_mask = Some(mask)),
             _ => None,
         };
     }
