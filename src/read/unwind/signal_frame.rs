@@ -1,5 +1,6 @@
 //! The frame that the kernel pushes for a signal handler: `struct rt_sigframe`.
 
+use super::Unwinder;
 use crate::base::bytes::Fields;
 use crate::model::facts::Signal;
 use crate::read::target::{Arch, Fault, Memory, Process, Registers};
@@ -21,7 +22,8 @@ pub fn frame_of(arch: Arch, context: u64) -> u64 {
 }
 
 /// The interrupted registers, and the signal if it was a fault.
-pub fn read(process: &Process, memory: &dyn Memory, stack_pointer: u64) -> Result<(Registers, Option<Signal>), Fault> {
+pub fn read(unwinder: &Unwinder, stack_pointer: u64) -> Result<(Registers, Option<Signal>), Fault> {
+    let &Unwinder { process, memory, .. } = unwinder;
     let (context_offset, context_size, info_offset) = match process.arch {
         Arch::X86_64 => (40, 184, 304),
         Arch::Aarch64 => (304, 272, 0),
@@ -34,9 +36,7 @@ pub fn read(process: &Process, memory: &dyn Memory, stack_pointer: u64) -> Resul
     }
     let fault = match process.arch {
         Arch::X86_64 => x86_fault(memory, &context),
-        Arch::Aarch64 => {
-            context.u64_at(0).filter(|&address| address != 0).map(|address| (libc::SIGSEGV, Some(address)))
-        }
+        Arch::Aarch64 => aarch64_fault(unwinder, &context, &registers),
     };
     Ok((registers, fault.map(|(number, address)| with_details(process, number, address, &info))))
 }
@@ -66,6 +66,32 @@ fn x86_fault(memory: &dyn Memory, context: &[u8]) -> Option<(i32, Option<u64>)> 
         13 => Some((libc::SIGSEGV, None)),
         14 => Some((libc::SIGSEGV, context.u64_at(176))),
         _ => None,
+    }
+}
+
+/// The frame has the address of the thread's last fault, or 0 if there was none. So it counts only if the interrupted
+/// instruction can have caused it, and for 0 only if that instruction used a null pointer.
+fn aarch64_fault(unwinder: &Unwinder, context: &[u8], registers: &Registers) -> Option<(i32, Option<u64>)> {
+    const SYSTEM_CALL: u32 = 0xd400_0001;
+    let (address, pc) = (context.u64_at(0)?, registers.pc?);
+    let instruction_at = |address: u64| unwinder.code(address, 4)?.u32_at(0);
+    let has_faulted = match instruction_at(pc) {
+        _ if address == pc => true,
+        _ if instruction_at(pc.wrapping_sub(4)) == Some(SYSTEM_CALL) => false,
+        Some(instruction) => {
+            base_register(instruction).is_some_and(|base| address != 0 || registers.get(base) == Some(0))
+        }
+        None => address != 0,
+    };
+    has_faulted.then_some((libc::SIGSEGV, Some(address)))
+}
+
+/// The register that holds the address, if the instruction is a load, a store, one of SVE's, or `dc zva`.
+fn base_register(instruction: u32) -> Option<u16> {
+    let (is_load_or_store, is_vector_access) = (instruction >> 25 & 0b101 == 0b100, instruction >> 25 & 0x4f == 0x42);
+    match instruction & !31 {
+        0xd50b_7420 => Some(instruction as u16 & 31),
+        _ => (is_load_or_store || is_vector_access).then_some((instruction >> 5) as u16 & 31),
     }
 }
 
