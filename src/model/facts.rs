@@ -13,6 +13,10 @@ pub struct Signal {
 }
 
 impl Signal {
+    /// The codes of SIGSEGV for a wrong memory tag on aarch64. The CPU tells of the first late, and with no address.
+    pub const LATE_TAG_FAULT: i32 = 8;
+    pub const TAG_FAULT: i32 = 9;
+
     pub fn plain(number: i32) -> Self {
         Self { number, code: None, address: None, sender: None }
     }
@@ -20,7 +24,8 @@ impl Signal {
     /// `si_addr` and `si_pid` share a place in a `siginfo_t`, and the code says which one is there.
     pub fn with_details(number: i32, code: i32, address: u64, sender: u32) -> Self {
         let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&number);
-        let address = (faults && code > 0 && code != libc::SI_KERNEL).then_some(address);
+        let has_none = code == libc::SI_KERNEL || (number, code) == (libc::SIGSEGV, Self::LATE_TAG_FAULT);
+        let address = (faults && code > 0 && !has_none).then_some(address);
         let sender = [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE].contains(&code).then_some(sender);
         Self { number, code: Some(code), address, sender }
     }

@@ -110,7 +110,9 @@ pub fn is_overflow(stack: &capture::UnwoundStack, fault: Option<Signal>) -> bool
     let beneath_handler =
         stack.frames.iter().rposition(|frame| frame.is_signal).filter(|_| stack.handled_fault.is_some());
     let [frame, caller, ..] = &stack.frames[beneath_handler.map_or(0, |signal| signal + 1)..] else { return false };
-    let address = fault.filter(|fault| fault.number == libc::SIGSEGV).and_then(|fault| fault.address);
+    let address = fault
+        .filter(|fault| fault.number == libc::SIGSEGV && fault.code != Some(Signal::TAG_FAULT))
+        .and_then(|fault| fault.address);
     let tip = frame.stack_pointer.zip(caller.stack_pointer).map(|(low, high)| low.saturating_sub(REACH)..high);
     address.zip(tip).is_some_and(|(address, tip)| address != frame.pc && tip.contains(&address))
 }

@@ -15,10 +15,18 @@ pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
     let meaning = match (signal.number, signal.code, signal.address) {
         (libc::SIGABRT, ..) => "abort() was called, as by a failed assertion, an uncaught exception or a damaged heap",
         _ if signal.sender.is_some() => "raised by the process itself",
+        (libc::SIGSEGV, Some(Signal::TAG_FAULT), _) => {
+            "the pointer's memory tag is not the memory's, as after a free or past the end of a block"
+        }
+        (libc::SIGSEGV, Some(Signal::LATE_TAG_FAULT), _) => {
+            "a memory tag did not match some time earlier; asynchronous checks give neither the address nor the place"
+        }
         (libc::SIGSEGV, _, Some(_)) if timeline.is_stack_overflow => "stack overflow",
         (libc::SIGSEGV, _, Some(0..NULL_PAGE)) => "access through a null pointer",
         (libc::SIGSEGV, Some(1), _) => "access to unmapped memory",
         (libc::SIGSEGV, Some(2), _) => "access that the page's permissions forbid",
+        (libc::SIGSEGV, Some(4), _) => "access that a protection key forbids",
+        (libc::SIGSEGV, Some(10), _) => "a return address differs from the one on the CPU's shadow stack",
         (libc::SIGSEGV | libc::SIGBUS, Some(libc::SI_KERNEL), _) => {
             "a wild pointer or a misaligned vector access; the CPU gives no address"
         }
