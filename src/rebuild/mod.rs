@@ -43,7 +43,8 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
         ending: capture.ending,
         paused_ns: capture.paused_ns,
         crashed_tid: capture.crashed_tid,
-        is_stack_overflow: crashed.is_some_and(|thread| frames::is_overflow(&thread.stack, fault.or(capture.signal))),
+        is_stack_overflow: capture.inspection.has_full_stack
+            || crashed.is_some_and(|thread| frames::is_overflow(&thread.stack, fault.or(capture.signal))),
         functions: names.functions.clone(),
         places: names.places.clone(),
         modules: capture.modules.clone(),

@@ -19,6 +19,8 @@ pub struct Inspection {
     pub later_faults: Vec<LaterFault>,
     /// For an input without stacks: an address in the instruction at which the crashed thread stopped.
     pub final_address: Option<u64>,
+    /// Whether the crashed thread's stack overflowed, where the signal has no address to show that.
+    pub has_full_stack: bool,
     pub backstory: history::Backstory,
     pub values: Vec<ThreadValues>,
 }
@@ -38,8 +40,16 @@ impl Inspection {
     /// The addresses of instructions that findings may speak of, which therefore need names and lines.
     /// A return address must be given less one.
     pub fn code_addresses(&self) -> Vec<u64> {
-        let Self { instruction, backstory, sanitizer_error, final_address, later_faults: _, last_words: _, values: _ } =
-            self;
+        let Self {
+            instruction,
+            backstory,
+            sanitizer_error,
+            final_address,
+            later_faults: _,
+            last_words: _,
+            values: _,
+            has_full_stack: _,
+        } = self;
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
         of_instruction.chain(backstory.code_addresses()).chain(of_death).collect()
@@ -47,8 +57,16 @@ impl Inspection {
 
     /// Drops what may not be disclosed.
     pub fn limit_to(&mut self, disclosure: Disclosure) {
-        let Self { instruction, last_words, backstory, values, later_faults, sanitizer_error: _, final_address: _ } =
-            self;
+        let Self {
+            instruction,
+            last_words,
+            backstory,
+            values,
+            later_faults,
+            sanitizer_error: _,
+            final_address: _,
+            has_full_stack: _,
+        } = self;
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {
             values.clear();

@@ -1,5 +1,6 @@
 //! What can only be learned while the process's memory is at hand. It knows nothing of calls or of wording.
 
+mod full_stack;
 mod history;
 mod instruction;
 mod last_words;
@@ -34,6 +35,7 @@ impl Scene<'_> {
         let (instruction, last_words) = (self.faulting_instruction(), self.last_words());
         Inspection {
             backstory: self.backstory(instruction.as_ref(), last_words.as_ref()),
+            has_full_stack: instruction.is_none() && self.has_full_stack(),
             instruction,
             last_words,
             values: self.values(),

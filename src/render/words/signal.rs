@@ -22,6 +22,9 @@ pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
             "a memory tag did not match some time earlier; asynchronous checks give neither the address nor the place"
         }
         (libc::SIGSEGV, _, Some(_)) if timeline.is_stack_overflow => "stack overflow",
+        (libc::SIGSEGV, _, None) if timeline.is_stack_overflow => {
+            "stack overflow, which left no room to run the program's signal handler"
+        }
         (libc::SIGSEGV, _, Some(0..NULL_PAGE)) => "access through a null pointer",
         (libc::SIGSEGV, Some(1), _) => "access to unmapped memory",
         (libc::SIGSEGV, Some(2), _) => "access that the page's permissions forbid",

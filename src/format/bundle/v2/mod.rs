@@ -42,6 +42,7 @@ stored!(struct Inspection for inspection::Inspection {
     sanitizer_error: Option<SanitizerError>,
     later_faults: Vec<LaterFault>,
     final_address: Option<u64>,
+    has_full_stack: bool,
     backstory: history::Backstory,
     values: Vec<ThreadValues>,
 });

@@ -12,7 +12,7 @@ use crate::base::bytes::words;
 use crate::base::runtime_code::{is_machinery, is_standard_library};
 use crate::model::inspection::{FrameValues, ThreadValues};
 use crate::model::values::{Register, Variable};
-use crate::read::image::{Image, LocalVariable, Module, Scope, SourceFrame};
+use crate::read::image::{Image, LocalVariable, Scope, SourceFrame};
 use crate::read::target::{Memory, PAGE};
 use locate::Frame;
 
@@ -74,7 +74,7 @@ impl<'a> Scene<'a> {
         let extent = state.registers.get(self.process.arch.stack_pointer()).zip(state.cfa);
         let holds = |(address, (low, high)): (u64, (u64, u64))| (low.saturating_sub(PAGE)..high).contains(&address);
         unwound.stack.frames[index].was_interrupted()
-            && fault.and_then(|fault| fault.address).zip(extent).is_some_and(holds)
+            && (fault.and_then(|fault| fault.address).zip(extent).is_some_and(holds) || self.has_full_stack())
     }
 }
 
