@@ -9,7 +9,14 @@ pub struct Diagnostic {
     pub remedy: String,
 }
 
-/// A kind of trouble.
+impl Diagnostic {
+    /// For a case to which its kind's usual remedy does not apply.
+    pub fn with_remedy(self, remedy: impl Display) -> Self {
+        Self { remedy: remedy.to_string(), ..self }
+    }
+}
+
+/// A kind of trouble, with its usual remedy.
 pub struct Problem {
     code: &'static str,
     remedy: &'static str,
@@ -69,7 +76,7 @@ pub const CLOCK_STEPPED: Problem = problem(
 pub const CLOCK_UNKNOWN: Problem = problem("clock-unknown", "Trust the order of the calls, not their durations.");
 pub const STACK_CUT: Problem = problem(
     "stack-cut",
-    "Rely on the ring's open calls for the outer frames. If a file is missing, point --search-dir at it.",
+    "The frames from the ring are the thread's open calls. Functions that were not recorded may be missing among them.",
 );
 pub const STACK_DISAGREES: Problem = problem(
     "stack-disagrees",

@@ -89,7 +89,7 @@ pub enum FoundBy {
     BadCall,
     /// A guess from the frame pointer, where there is no CFI. It can skip a frame.
     FramePointer,
-    /// An open call in the ring of a thread whose stack was not saved. Untraced frames are missing.
+    /// An open call in the ring, where the stack was not saved or could not be unwound. Untraced frames may be missing.
     Ring,
     /// An open call in the ring that has left its frame by a tail call.
     TailCall,
@@ -108,6 +108,20 @@ pub enum StackEnd {
     NoUnwindInfo(u64),
     Loops,
     TooDeep(usize),
+}
+
+impl StackEnd {
+    /// Whether unwinding began, and could not go on.
+    pub fn is_early(&self) -> bool {
+        matches!(self, Self::BadReturnAddress(_) | Self::Unreadable(_) | Self::NoUnwindInfo(_) | Self::Loops)
+    }
+}
+
+impl FoundBy {
+    /// Whether frames may be missing between this one and the one before it.
+    pub fn may_skip_frames(self) -> bool {
+        matches!(self, Self::FramePointer | Self::Ring)
+    }
 }
 
 impl Display for StackEnd {

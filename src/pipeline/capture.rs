@@ -1,12 +1,13 @@
 //! Runs the stages that need the process's memory, and gathers their results in a capture.
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::{Evidence, ReadOptions};
 use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
 use crate::format::ring::SanitizerError;
-use crate::model::capture::{Capture, CapturedThread};
+use crate::model::capture::{Capture, CapturedThread, Shadow};
 use crate::model::facts::{Signal, Wait};
 use crate::model::inspection::{Inspection, LaterFault};
 use crate::read::image::{Image, Locator, Module};
@@ -40,6 +41,7 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told:
     let (crash, later_crashes) = (rings.crash(), rings.notes.as_ref().map_or(&[][..], |notes| &notes.later_crashes));
     let mut in_recorder = crash.and_then(&mut leave_handler);
     later_crashes.iter().for_each(|&later| _ = leave_handler(later));
+    mend_stacks(process, &mut Unwinder::new(process, &memory, image), &rings, &mut stacks);
 
     let noted_error = told.or(rings.notes.as_ref().and_then(|notes| notes.sanitizer_error));
     let mut sanitizer_error = noted_error.as_ref().map(sanitizer::noted);
@@ -105,11 +107,27 @@ fn captured_thread(((thread, unwound), wait): ((&StoppedThread, Unwound), Option
 }
 
 fn unwind_all(process: &Process, memory: &dyn Memory, image: &Image) -> Vec<Unwound> {
-    let share = (MAX_FRAMES_OF_OTHERS / process.threads.len().max(1)).min(MAX_FRAMES);
     let unwind = |unwinder: &mut Unwinder, thread: &StoppedThread| {
-        unwinder.stack(&thread.registers, if Some(thread.tid) == process.crashed_tid { MAX_FRAMES } else { share })
+        unwinder.stack(&thread.registers, max_frames(process, thread))
     };
     process.threads.par_iter().map_init(|| Unwinder::new(process, memory, image), unwind).collect()
+}
+
+/// The rings are read while the stacks are unwound, so a stack that needs its thread's open calls is unwound twice.
+fn mend_stacks(process: &Process, unwinder: &mut Unwinder, rings: &Rings, stacks: &mut [Unwound]) {
+    let living = rings.recordings.iter().flat_map(|recording| &recording.histories).filter(|each| !each.has_exited);
+    let shadows: FxHashMap<u64, &Shadow> =
+        living.filter_map(|history| history.thread_pointer.zip(history.shadow.as_ref())).collect();
+    for (thread, unwound) in process.threads.iter().zip(stacks) {
+        if let Some(shadow) = thread.registers.thread_pointer.and_then(|pointer| shadows.get(&pointer)) {
+            unwinder.mend(unwound, &shadow.calls, max_frames(process, thread));
+        }
+    }
+}
+
+fn max_frames(process: &Process, thread: &StoppedThread) -> usize {
+    let share = (MAX_FRAMES_OF_OTHERS / process.threads.len().max(1)).min(MAX_FRAMES);
+    if Some(thread.tid) == process.crashed_tid { MAX_FRAMES } else { share }
 }
 
 /// The index among the process's threads of the one for which the recorder stored this tid.

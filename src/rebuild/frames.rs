@@ -2,18 +2,16 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use crate::model::capture;
-use crate::model::facts::{FoundBy, Signal, StackEnd};
-use crate::model::names::{Names, Site};
-use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Place, Stack};
+use crate::model::facts::{FoundBy, Signal};
+use crate::model::names::Names;
+use crate::model::timeline::{Frame, FunctionId, Stack};
 
 /// What the join needs to know about a frame.
 pub struct JoinableFrame {
     pub function: Option<FunctionId>,
     pub is_inlined: bool,
-    /// Whether unwind information led to the frame, and not a guess from the frame pointer.
+    /// Whether unwind information led to the frame, and not the frame pointer or the ring.
     pub is_sure: bool,
     memory: Option<Range<u64>>,
 }
@@ -42,7 +40,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
         if index > 0 && function.is_some_and(|name| name.starts_with("coretrace_watch_")) {
             continue;
         }
-        let is_sure = frame.found_by != FoundBy::FramePointer;
+        let is_sure = !frame.found_by.may_skip_frames();
         let caller = shown.get(index + 1).filter(|caller| is_sure && caller.found_by == FoundBy::Cfi);
         let memory =
             frame.stack_pointer.zip(caller.and_then(|caller| caller.stack_pointer)).map(|(low, high)| low..high);
@@ -63,45 +61,6 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
         }
     }
     (Stack::new(frames, stack.end.clone()), joinable)
-}
-
-/// Stands in for a stack that was not saved. It has no lines: a ring does not know where a call has got to.
-pub fn of_open_calls(calls: &[Call], functions: &[Function], places: &mut Vec<Place>) -> Option<Stack> {
-    let mut place_of = FxHashMap::default();
-    let frame = |call: &Call| {
-        let function = &functions[call.function.index()];
-        let place = *place_of.entry(call.function).or_insert_with(|| {
-            places.push(Place { function: function.name.clone(), file: function.file.clone(), ..Place::default() });
-            places.len() as u32 - 1
-        });
-        Frame {
-            pc: function.code.start,
-            place,
-            found_by: FoundBy::Ring,
-            is_signal: false,
-            running: Some((call.start, call.started)),
-        }
-    };
-    let frames: Vec<Frame> = calls.iter().rev().filter(|call| call.ended == End::Open).map(frame).collect();
-    (!frames.is_empty()).then_some(Stack::new(frames, StackEnd::NoRegisters))
-}
-
-/// Puts the place at which a thread stopped on top of a stack that was made from its open calls.
-pub fn add_final_place(stack: &mut Option<Stack>, address: u64, names: &Names) {
-    let has_line = |site: &&Site| site.places.clone().any(|place| names.places[place as usize].line.is_some());
-    let Some(site) = names.sites.get(&address).filter(has_line).filter(|site| !site.is_hook) else { return };
-    let stack = stack.get_or_insert_with(|| Stack::new(Vec::new(), StackEnd::NoRegisters));
-    let function = site.functions.last().copied().flatten().map(|function| &names.functions[function.index()]);
-    let is_same_call = stack.frames.first().zip(function).is_some_and(|(top, function)| top.pc == function.code.start);
-    let running = is_same_call.then(|| stack.frames.remove(0).running).flatten();
-    let frame = |place: u32| Frame {
-        pc: address,
-        place,
-        found_by: FoundBy::Registers,
-        is_signal: false,
-        running: running.filter(|_| place + 1 == site.places.end),
-    };
-    stack.frames.splice(..0, site.places.clone().map(frame));
 }
 
 /// Whether the fault is at the tip of the stack that was running.

@@ -9,7 +9,7 @@
 //! | Instrumented, then inlined | yes | inlined | Paired by name, if plain frames leave calls over |
 //! | Tail call | yes | no | The call stays open |
 //! | Entry overwritten | no | instrumented | A call is restored, with an unknown start |
-//! | Smashed or unreadable stack | yes | stack ends | The call stays open |
+//! | Smashed or unreadable stack | yes | stack ends | The call stays open, and `ring_frames` gives it a frame |
 //! | Left by an unrecorded jump | yes | no | The call is unwound, and a diagnostic says so |
 //! | Returned by a silent exit, or while switched off | yes | no | The call's end is unseen |
 //! | Switched off since its entry | yes | yes | The frame may be a later call's, and has no start |

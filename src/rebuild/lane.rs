@@ -9,7 +9,7 @@ use super::unseen::Unseen;
 use super::{frames, marks, nest, slow};
 use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
 use crate::model::capture;
-use crate::model::facts::StackEnd;
+use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::names::Names;
 use crate::model::timeline::{Coverage, End, Lane, Nanos, Stack, StateSpan, Tally};
 
@@ -69,13 +69,7 @@ impl LaneSources<'_> {
             self.add_marks(&mut lanes, marked);
         }
         if let Some((stack, _)) = stack.filter(|_| !self.is_extra) {
-            if self.has_crashed && !matches!(stack.end, StackEnd::Outermost | StackEnd::Fiber) {
-                diagnostics.push(STACK_CUT.because(format!(
-                    "Thread {}'s stack ends early: {}.",
-                    self.tid(),
-                    stack.end
-                )));
-            }
+            diagnostics.extend(self.has_crashed.then(|| cut_stack(&lanes[0], &stack)).flatten());
             (lanes[0].stack, lanes[0].wait) = (Some(stack), self.live.and_then(|live| live.wait.clone()));
         }
         lanes[0].diagnostics = diagnostics;
@@ -172,6 +166,29 @@ impl LaneSources<'_> {
         let lane = &mut lanes[usize::from(has_calls)];
         (lane.calls, lane.span_values, lane.coverage) = (spans, span_values, Some(history));
     }
+}
+
+/// Why frames are missing from a stack, with what would bring them back.
+fn cut_stack(lane: &Lane, stack: &Stack) -> Option<Diagnostic> {
+    let tid = lane.tid;
+    if matches!(stack.end, StackEnd::Outermost | StackEnd::Fiber) {
+        let has_ring_frames = stack.frames.iter().any(|frame| frame.found_by == FoundBy::Ring);
+        let message =
+            format!("Part of thread {tid}'s stack could not be unwound, and its open calls led past that part.");
+        return has_ring_frames.then(|| STACK_CUT.because(message));
+    }
+    let note = STACK_CUT.because(format!("Thread {tid}'s stack ends early: {}.", stack.end));
+    Some(match &stack.end {
+        _ if lane.calls.iter().any(|call| call.ended == End::Open) => note,
+        StackEnd::NoUnwindInfo(_) => note.with_remedy(
+            "If that module's file is missing, point --search-dir at it. If not, its debug file may have unwind rules.",
+        ),
+        StackEnd::Unreadable(_) | StackEnd::NoRegisters => {
+            note.with_remedy("Use a whole core, with bit 0 of coredump_filter set so that it holds the stacks.")
+        }
+        _ if lane.coverage.is_some() => note.with_remedy("See the thread's last calls for how it got here."),
+        _ => note.with_remedy("Under `coretrace record --`, the open calls supply the rest of the stack."),
+    })
 }
 
 fn add_scheduling(thread: &mut Lane, Recorded { history, scale, .. }: Recorded) {

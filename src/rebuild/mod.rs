@@ -12,6 +12,7 @@ mod narrow;
 mod nest;
 mod pairing;
 mod replay;
+mod ring_frames;
 mod sampled;
 mod slow;
 #[cfg(test)]
@@ -66,11 +67,10 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
     let rebuilt: Vec<_> = sources.par_iter().flat_map_iter(|sources| sources.rebuild(names)).collect();
     for (mut lane, is_too_deep) in rebuilt {
         let has_calls = lane.coverage.as_ref().is_some_and(|coverage| !coverage.has_spans);
-        if has_calls && lane.stack.is_none() && !lane.has_exited && !lane.is_extra {
-            lane.stack = frames::of_open_calls(&lane.calls, &timeline.functions, &mut timeline.places);
-            if let Some(address) = capture.inspection.final_address.filter(|_| lane.has_crashed) {
-                frames::add_final_place(&mut lane.stack, address, names);
-            }
+        if has_calls && !lane.has_exited && !lane.is_extra {
+            let final_address = capture.inspection.final_address.filter(|_| lane.has_crashed && lane.stack.is_none());
+            ring_frames::complete(&mut lane, &timeline.functions, &mut timeline.places);
+            final_address.into_iter().for_each(|address| ring_frames::add_final_place(&mut lane.stack, address, names));
         }
         if is_too_deep {
             let count = nest::fold_recursion(&mut lane.calls, &mut timeline.functions);

@@ -125,6 +125,14 @@ impl Rule {
         self.registers.iter().find(|(number, _)| *number == register).map(|(_, recipe)| recipe)
     }
 
+    /// How far above this register the frame's address is, if the rules reckon it from that register.
+    pub fn frame_address_above(&self, register: u16) -> Option<u64> {
+        match self.frame_address {
+            Recipe::Register(number, offset) if number == register => Some(offset as u64),
+            _ => None,
+        }
+    }
+
     pub fn is_outermost(&self) -> bool {
         matches!(self.recipe_of(self.return_register), Some(Recipe::Undefined))
     }

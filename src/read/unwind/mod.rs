@@ -3,19 +3,26 @@
 mod call_site;
 mod cfi;
 mod guess;
+mod open_calls;
 mod signal_frame;
 mod trampolines;
 
+use std::borrow::Cow;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::capture::{UnwoundFrame, UnwoundStack};
+use crate::model::capture::{OpenCall, UnwoundFrame, UnwoundStack};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::read::image::Image;
 use crate::read::target::{Arch, Fault, Memory, Process, Registers};
 use call_site::CallSite;
+use open_calls::OpenCalls;
 
 /// How many of a stack's innermost frames keep their registers. A stack overflow has millions of frames.
 const FRAMES_WITH_STATE: usize = 128;
+
+/// A frame's caller and how it was found, or why there is none.
+type Step = Result<(Registers, FoundBy), StackEnd>;
 
 pub struct Unwound {
     pub stack: UnwoundStack,
@@ -52,13 +59,24 @@ impl<'a> Unwinder<'a> {
 
     /// The stack of what a signal interrupted, given the address of its `ucontext_t`.
     pub fn interrupted_stack(&mut self, now: &Registers, context: u64, max_frames: usize) -> Option<Unwound> {
-        let (mut registers, _) =
-            signal_frame::read(self.process, self.memory, signal_frame::frame_of(self.process.arch, context)).ok()?;
+        let (mut registers, _) = signal_frame::read(self, signal_frame::frame_of(self.process.arch, context)).ok()?;
         registers.thread_pointer = now.thread_pointer;
         Some(self.stack(&registers, max_frames))
     }
 
+    /// Unwinds a stack again if it ended early or has guessed frames, now with the thread's open calls to fall back on.
+    pub fn mend(&mut self, unwound: &mut Unwound, open_calls: &[OpenCall], max_frames: usize) {
+        let has_guesses = unwound.stack.frames.iter().any(|frame| frame.found_by == FoundBy::FramePointer);
+        if let Some(first) = unwound.states.first().filter(|_| has_guesses || unwound.stack.end.is_early()) {
+            *unwound = self.stack_with(&first.registers.clone(), OpenCalls(open_calls), max_frames);
+        }
+    }
+
     pub fn stack(&mut self, registers: &Registers, max_frames: usize) -> Unwound {
+        self.stack_with(registers, OpenCalls(&[]), max_frames)
+    }
+
+    fn stack_with(&mut self, registers: &Registers, mut open_calls: OpenCalls, max_frames: usize) -> Unwound {
         let mut stack = UnwoundStack { frames: Vec::new(), end: StackEnd::NoRegisters, handled_fault: None };
         let mut next = (registers.clone(), FoundBy::Registers);
         let (mut states, thread_pointer) = (Vec::new(), registers.thread_pointer);
@@ -79,6 +97,7 @@ impl<'a> Unwinder<'a> {
             let mut frame = UnwoundFrame { pc, stack_pointer, found_by, is_signal: false };
             let mut cfa = None;
             let step = self.step(&mut frame, &registers, &mut cfa, &mut stack);
+            let step = self.or_by_open_calls(step, &frame, &mut open_calls);
             if states.len() < FRAMES_WITH_STATE {
                 let mut registers =
                     if frame.was_interrupted() { registers } else { registers.after_call(self.process.arch) };
@@ -99,18 +118,34 @@ impl<'a> Unwinder<'a> {
         Unwound { stack, states }
     }
 
+    fn or_by_open_calls(&mut self, step: Step, frame: &UnwoundFrame, open_calls: &mut OpenCalls) -> Step {
+        let arch = self.process.arch;
+        let has_failed = match &step {
+            Ok((guess, FoundBy::FramePointer)) => !self.leads_to_open_call(guess, open_calls),
+            Ok(_) => false,
+            Err(end) => end.is_early(),
+        };
+        if has_failed && let Some(caller) = self.resume_at_open_call(frame, open_calls) {
+            return Ok((caller, FoundBy::Ring));
+        }
+        if let (Ok((caller, _)), false) = (&step, frame.is_signal) {
+            open_calls.pass(frame.stack_pointer, caller.get(arch.stack_pointer()));
+        }
+        step
+    }
+
     fn step(
         &mut self,
         frame: &mut UnwoundFrame,
         registers: &Registers,
         cfa: &mut Option<u64>,
         stack: &mut UnwoundStack,
-    ) -> Result<(Registers, FoundBy), StackEnd> {
+    ) -> Step {
         let rule = self.rules.at(frame.code_address());
         frame.is_signal = rule.as_ref().map_or_else(|| self.is_sigreturn(frame.pc), |rule| rule.is_signal_frame);
         if frame.is_signal {
             let stack_pointer = frame.stack_pointer.ok_or(StackEnd::NoUnwindInfo(frame.pc))?;
-            let (interrupted, fault) = signal_frame::read(self.process, self.memory, stack_pointer)?;
+            let (interrupted, fault) = signal_frame::read(self, stack_pointer)?;
             stack.handled_fault = fault.or(stack.handled_fault);
             return Ok((interrupted, FoundBy::SignalFrame));
         }
@@ -144,12 +179,7 @@ impl<'a> Unwinder<'a> {
     }
 
     /// Passes a caller on if its address can be one that `frame` returns to.
-    fn checked(
-        &mut self,
-        frame: &UnwoundFrame,
-        mut caller: Registers,
-        found_by: FoundBy,
-    ) -> Result<(Registers, FoundBy), StackEnd> {
+    fn checked(&mut self, frame: &UnwoundFrame, mut caller: Registers, found_by: FoundBy) -> Step {
         let signed = caller.pc.ok_or(StackEnd::Outermost)?;
         let pc = Some(self.process.without_signature(signed)).filter(|&plain| self.is_code(plain)).unwrap_or(signed);
         caller.pc = Some(pc);
@@ -173,10 +203,17 @@ impl<'a> Unwinder<'a> {
         }
     }
 
-    /// The function at which the kernel starts a program has no caller, even if it has no rule that says so.
+    /// The functions in which a program or a goroutine starts have no caller, even if they have no rule that says so.
     fn is_in_entry_function(&self, frame: &UnwoundFrame) -> bool {
         let function = self.image.function_around(frame.code_address());
         function.is_some_and(|function| Some(&function.start) == self.process.auxv.get(&libc::AT_ENTRY))
+            || self.image.symbols_at(frame.code_address()).contains(&"runtime.goexit.abi0")
+    }
+
+    /// The file comes first, since `coretrace record` changes the code in memory.
+    fn code(&self, address: u64, length: usize) -> Option<Cow<'a, [u8]>> {
+        let in_file = self.image.code_at(address).and_then(|code| code.get(..length));
+        in_file.map(Cow::from).or_else(|| self.memory.read(address, length).ok())
     }
 
     fn is_code(&self, address: u64) -> bool {
@@ -189,7 +226,6 @@ impl<'a> Unwinder<'a> {
     /// For signal trampolines that have no CFI, as musl's and the aarch64 kernel's.
     fn is_sigreturn(&self, pc: u64) -> bool {
         let trampoline = signal_frame::trampoline(self.process.arch);
-        self.image.code_at(pc).is_some_and(|code| code.starts_with(trampoline))
-            || self.memory.read(pc, trampoline.len()).is_ok_and(|code| *code == *trampoline)
+        self.code(pc, trampoline.len()).is_some_and(|code| *code == *trampoline)
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, NOTICE, fitted, fitted_symbol};
-use crate::model::facts::StackEnd;
+use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::timeline::{Frame, Lane, Place, Timeline};
 use crate::render::words;
 
@@ -84,6 +84,9 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     }
     match stack.end {
         StackEnd::Outermost => Ok(()),
+        _ if stack.end.is_early() && stack.frames.last().is_some_and(|frame| frame.found_by == FoundBy::Ring) => {
+            writeln!(out, "  {NOTICE}Unwinding stopped early: {}.{NOTICE:#}", fitted(&stack.end.to_string(), 200))
+        }
         _ => writeln!(out, "  {NOTICE}It ends here: {}.{NOTICE:#}", fitted(&stack.end.to_string(), 200)),
     }
 }

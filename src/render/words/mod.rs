@@ -121,6 +121,7 @@ pub fn frame_remarks(timeline: &Timeline, frame: &Frame) -> impl Iterator<Item =
     let remarks = [
         (timeline.place(frame).is_inlined, "inlined"),
         (frame.found_by == FoundBy::FramePointer, "guessed"),
+        (frame.found_by == FoundBy::Ring, "from the ring"),
         (frame.found_by == FoundBy::TailCall, "tail call"),
     ];
     remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
