@@ -57,15 +57,18 @@ pub const RING_NOT_SAVED: Problem = problem(
 pub const RING_DAMAGED: Problem =
     problem("ring-damaged", "The program probably wrote over it. Look for a wild write, with AddressSanitizer.");
 pub const RING_TOO_NEW: Problem = problem("ring-too-new", "Update coretrace to the version that built the program.");
-pub const RECORDER_SETTING: Problem = problem("recorder-setting", "Correct the variable; see docs/recorder.md.");
+pub const RECORDER_SETTING: Problem =
+    problem("recorder-setting", "Correct the variable; `coretrace manual recorder` lists what each takes.");
 pub const THREADS_UNRECORDED: Problem = problem(
     "threads-unrecorded",
     "Lower CORETRACE_RING_SIZE, or raise `ulimit -v`, `ulimit -d` and vm.max_map_count. In a sandbox, allow mmap.",
 );
 pub const RINGS_SHRUNK: Problem =
     problem("rings-shrunk", "Raise `ulimit -v` and `ulimit -d`: the recorder takes a sixteenth of the lower.");
-pub const RECORDER_CONFINED: Problem =
-    problem("recorder-confined", "Take the stacks from a core, or allow what docs/recorder.md lists under Sandboxes.");
+pub const RECORDER_CONFINED: Problem = problem(
+    "recorder-confined",
+    "Take the stacks from a core, or allow what `coretrace manual recorder` lists under Sandboxes.",
+);
 pub const PAST_IN_PARENT: Problem =
     problem("past-in-parent", "Fork through the C library, or run without CORETRACE_DIR and read a core.");
 pub const THREADS_FORGOTTEN: Problem = problem("threads-forgotten", "Raise CORETRACE_EXITED_THREADS to keep more.");
@@ -139,7 +142,7 @@ pub const PERF_REFUSED: Problem = problem(
 pub const PERF_COUNTERS_ABSENT: Problem =
     problem("perf-counters-absent", "Most virtual machines hide the CPU's counters. Use one that passes them through.");
 pub const LAYOUT_MISMATCHED: Problem =
-    problem("layout-mismatched", "Correct the layout file, as docs/layouts.md explains.");
+    problem("layout-mismatched", "Correct the layout file, as `coretrace manual layouts` explains.");
 pub const XRAY_UNREADABLE: Problem =
     problem("xray-unreadable", "Use clang 14 to 19 and its xray-fdr mode, and keep the program's symbol table.");
 pub const XRAY_ERASES_CALLS: Problem =

@@ -12,6 +12,7 @@ mod extract;
 mod gdb;
 mod gdb_script;
 mod man;
+mod manual;
 mod options;
 mod record;
 mod recorder;
@@ -46,6 +47,7 @@ enum Command {
     GdbScript(gdb_script::GdbScript),
     Completions(completions::Completions),
     Man(man::Man),
+    Manual(manual::Manual),
 }
 
 /// Adds what only gdb's script and the preloaded library run, which thus stays out of the manual and the completions.
@@ -76,6 +78,7 @@ impl Command {
             Self::GdbScript(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Man(command) => command.run(),
+            Self::Manual(command) => command.run(),
         }
     }
 }

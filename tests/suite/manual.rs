@@ -10,7 +10,7 @@ fn every_command_has_an_example_and_a_man_page() {
     let listed =
         help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
     let commands: Vec<_> = listed.filter(|&command| command != "help").collect();
-    assert_eq!(commands.len(), 13);
+    assert_eq!(commands.len(), 14);
     for command in commands {
         let help = sandbox.run(&format!("coretrace {command} --help"));
         let example = format!("coretrace {command}");
@@ -35,4 +35,14 @@ fn each_shell_completes() {
     let zsh = "mkdir own; coretrace completions zsh >own/_coretrace; zsh -n own/_coretrace
                zsh -fc 'fpath=(own $fpath); autoload compinit; compinit -uD; echo $_comps[coretrace]'";
     assert_eq!(sandbox.run(zsh), "_coretrace\n");
+}
+
+#[test]
+fn the_binary_holds_every_page_and_no_message_cites_a_file_of_the_checkout() {
+    let sandbox = Sandbox::new();
+    sandbox.run("for page in $ROOT/docs/*.md; do coretrace manual $(basename $page .md) | cmp - $page; done");
+    assert_mentions(&sandbox.run("coretrace manual"), &["symbols        Binaries, symbols and sources"]);
+    sandbox.run("grep -rhoP 'coretrace manual \\K[a-z-]+' $ROOT/src | sort -u | xargs -n1 coretrace manual");
+    let in_code = sandbox.attempt("grep -rn --include=*.rs 'docs/' $ROOT/src | grep -v -e ': *//' -e include_str");
+    assert_eq!(crate::harness::text(&in_code.stdout), "");
 }

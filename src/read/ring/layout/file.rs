@@ -217,7 +217,10 @@ impl LayoutFile {
             Error::new(format!("cannot read {}: {error}", path.display()), "give --layout a TOML file, saved as UTF-8")
         })?;
         let refusal = |mistake: Mistake| {
-            Error::new(locate(&path.display().to_string(), &text, &mistake), "docs/layouts.md lists the keys")
+            Error::new(
+                locate(&path.display().to_string(), &text, &mistake),
+                "`coretrace manual layouts` lists the keys",
+            )
         };
         let spec: Spec = toml::from_str(&text).map_err(|error| {
             refusal(Mistake { at: error.span().map_or(0, |span| span.start), message: error.message().into() })
