@@ -35,25 +35,22 @@ const fn problem(code: &'static str, remedy: &'static str) -> Problem {
 pub const CORE_CUT: Problem =
     problem("core-cut", "Copy the whole file, or raise `ulimit -c` and the disk space where cores are written.");
 pub const CORE_DAMAGED: Problem = problem("core-damaged", "Copy the core again from where it was written.");
-pub const MODULE_MISSING: Problem =
-    problem("module-missing", "Pass it as BINARY, or point --search-dir or --sysroot at a copy.");
-pub const MODULE_MISMATCHED: Problem =
-    problem("module-mismatched", "Pass the build that ran as BINARY, or point --search-dir or --sysroot at it.");
-pub const MODULE_UNVERIFIED: Problem = problem(
-    "module-unverified",
-    "Make sure that this is the file that ran. Link with --build-id, and keep bit 4 of coredump_filter.",
+pub const MODULE_MISSING: Problem = problem(
+    "module-missing",
+    "Point --search-dir at a folder with a copy of it, or --sysroot at a copy of that machine.",
 );
-pub const NO_SYMBOLS: Problem =
-    problem("no-symbols", "Point --search-dir at the unstripped file or its debug file, or set DEBUGINFOD_URLS.");
-pub const NO_LINES: Problem = problem("no-lines", "Build with -g, or point --search-dir at the debug files.");
+pub const MODULE_MISMATCHED: Problem =
+    problem("module-mismatched", "Point --search-dir at a folder with the build that ran.");
+pub const MODULE_UNVERIFIED: Problem = problem("module-unverified", "Make sure that this is the file that ran.");
+pub const NO_SYMBOLS: Problem = problem("no-symbols", "Point --search-dir at the unstripped file or its debug file.");
+pub const NO_LINES: Problem =
+    problem("no-lines", "If it was built with -g, point --search-dir at its debug file. If not, add -g.");
 pub const NO_RINGS: Problem = problem(
     "no-rings",
     "To record calls, start the program with `coretrace record --`, or build it with CC=\"coretrace cc gcc\".",
 );
-pub const RING_NOT_SAVED: Problem = problem(
-    "ring-not-saved",
-    "Use a whole core, keep bit 0 of coredump_filter, and do not apply MADV_DONTDUMP to the rings.",
-);
+pub const RING_NOT_SAVED: Problem =
+    problem("ring-not-saved", "Keep bit 0 of coredump_filter, and do not apply MADV_DONTDUMP to the rings.");
 pub const RING_DAMAGED: Problem =
     problem("ring-damaged", "The program probably wrote over it. Look for a wild write, with AddressSanitizer.");
 pub const RING_TOO_NEW: Problem = problem("ring-too-new", "Update coretrace to the version that built the program.");
@@ -83,7 +80,7 @@ pub const STACK_CUT: Problem = problem(
 );
 pub const STACK_DISAGREES: Problem = problem(
     "stack-disagrees",
-    "Trust the stack for where the thread is. Build the code that jumps or throws with `coretrace cc` too.",
+    "Trust the stack for where the thread is. It left those calls by a jump that the recorder did not see.",
 );
 pub const RETURNS_UNMATCHED: Problem = problem(
     "returns-unmatched",
@@ -127,13 +124,10 @@ pub const FUNCTIONS_SWITCHED: Problem = problem(
     "functions-switched",
     "While one is off, its time and its callees count as its caller's. --json lists them all. A higher budget keeps more.",
 );
-pub const SKIP_FAILED: Problem = problem(
-    "skip-failed",
-    "Keep the symbol table (`strip -g` does), and allow writable code at start-up, or mark the functions CORETRACE_UNTRACED.",
-);
+pub const SKIP_FAILED: Problem = problem("skip-failed", "Mark the functions CORETRACE_UNTRACED.");
 pub const CLOCKS_UNRELATED: Problem = problem(
     "clocks-unrelated",
-    "Compare its times only with one another. Name its clock in the layout, and link the recorder, which reads every clock at the crash.",
+    "Compare its times only with one another. `coretrace manual layouts` says which clocks can be related.",
 );
 pub const PERF_REFUSED: Problem = problem(
     "perf-refused",

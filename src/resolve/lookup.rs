@@ -99,9 +99,17 @@ impl Batch<'_> {
         if module.binary().is_none() || matters && module.trouble().is_some() {
             module.trouble()
         } else if matters && !module.has_symbol_table() && lookups.iter().any(|lookup| !lookup.properties.has_symbol) {
-            Some(NO_SYMBOLS.because(format!("{} is stripped, so its functions show as offsets.", module.name())))
+            let note = NO_SYMBOLS.because(format!("{} is stripped, so its functions show as offsets.", module.name()));
+            let remedy = format!("{} For a distribution's file, set DEBUGINFOD_URLS.", note.remedy);
+            Some(if module.could_use_debuginfod() { note.with_remedy(remedy) } else { note })
         } else if matters && lookups.iter().all(|lookup| lookup.function.line.is_none()) {
-            Some(NO_LINES.because(format!("{} has no usable line information.", module.name())))
+            let note = NO_LINES.because(format!("{} has no usable line information.", module.name()));
+            let has_link = module.binary().is_some_and(|binary| binary.has_section(".gnu_debuglink"));
+            Some(if has_link {
+                note.with_remedy("Its lines are in a debug file. Point --search-dir at that.")
+            } else {
+                note
+            })
         } else {
             None
         }

@@ -74,6 +74,10 @@ impl Locator {
         self.search.lookups.debuginfod.get_or_init(debuginfod::Client::from_environment).as_ref()
     }
 
+    pub(super) fn has_servers(&self) -> bool {
+        self.debuginfod().is_some()
+    }
+
     /// Returns whether any download may have been put off until now.
     pub(super) fn stop_deferring(&self) -> bool {
         self.is_deferring.swap(false, Ordering::Relaxed) && self.debuginfod().is_some()

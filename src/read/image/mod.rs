@@ -271,6 +271,11 @@ impl Module {
         template.map_or(0, |(range, _)| range.end.saturating_sub(range.start))
     }
 
+    /// Whether debuginfod could be asked for its files, and is not.
+    pub fn could_use_debuginfod(&self) -> bool {
+        self.identity.build_id.is_some() && !self.locator.has_servers()
+    }
+
     pub fn built_at(&self) -> Option<SystemTime> {
         self.binary()?.path.metadata().ok()?.modified().ok()
     }
@@ -328,10 +333,15 @@ impl Module {
         let id = locate::describe_build(self.identity.build_id.as_deref());
         match &self.found {
             Found::Verified(_) => None,
-            Found::Unverified(file) => Some(MODULE_UNVERIFIED.because(format!(
-                "{} is used unverified: the input has no build id to compare it with.",
-                file.path.display()
-            ))),
+            Found::Unverified(file) => {
+                let because =
+                    |why| MODULE_UNVERIFIED.because(format!("{} is used unverified: {why}.", file.path.display()));
+                Some(match file.build_id {
+                    Some(_) => because("the input has no build id to compare it with"),
+                    None => because("it has no build id")
+                        .with_remedy("Make sure that this is the file that ran. Link it with --build-id from now on."),
+                })
+            }
             Found::Mismatched(file) => Some(MODULE_MISMATCHED.because(format!(
                 "{} is another build ({}) than the one that ran ({id}), so it is not used.",
                 file.path.display(),

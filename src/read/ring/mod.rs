@@ -9,13 +9,15 @@ mod slots;
 pub mod tail_calls;
 mod xray;
 
-use crate::base::diagnostic::{Diagnostic, NO_RINGS};
+use std::fmt::Display;
+
+use crate::base::diagnostic::{Diagnostic, NO_RINGS, RING_NOT_SAVED};
 use crate::format::ring::SanitizerError;
 use crate::format::ring::history::Roots;
 use crate::model::capture::Recording;
 use crate::model::facts::Signal;
 use crate::read::image::{Identity, Image};
-use crate::read::target::{Memory, Moment, Process};
+use crate::read::target::{Fault, FaultCause, Memory, Moment, Process};
 
 pub use layout::LayoutFile;
 pub use native::read_counts;
@@ -110,9 +112,29 @@ pub fn read(source: &Source) -> Rings {
     let has_no_rings = all.recordings.is_empty() || is_only_watched;
     all.diagnostics.extend(all.idle.take().filter(|_| has_no_rings));
     if has_no_rings && all.diagnostics.is_empty() {
-        all.diagnostics.push(NO_RINGS.because("No trace rings were found, so there are stacks but no calls."));
+        all.diagnostics.push(without_rings(source));
     }
     all
+}
+
+fn without_rings(source: &Source) -> Diagnostic {
+    let note = NO_RINGS.because("No trace rings were found, so there are stacks but no calls.");
+    let has_symbol = |symbol| source.image.variables(symbol).next().is_some();
+    if has_symbol(native::REGISTRY_SYMBOL) || has_symbol(funtrace::STATE_SYMBOL) {
+        note.with_remedy("The program has a recorder, which had not started yet or found no memory. Go by the stacks.")
+    } else if source.image.program().is_some_and(|program| program.binary().is_none()) {
+        let remedy =
+            format!("If the program has a recorder, its missing file would lead to the rings. {}", note.remedy);
+        note.with_remedy(remedy)
+    } else {
+        note
+    }
+}
+
+/// Says that `what` cannot be read, with the remedy for the reason.
+fn not_saved(what: impl Display, fault: Fault) -> Diagnostic {
+    let note = RING_NOT_SAVED.because(format!("{what}: {fault}."));
+    if fault.cause == FaultCause::Cut { note.with_remedy("Use the whole core.") } else { note }
 }
 
 /// Counters run between a megahertz and a hundred gigahertz.

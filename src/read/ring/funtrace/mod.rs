@@ -8,15 +8,15 @@ pub mod raw;
 use rayon::prelude::*;
 
 use super::slots::{self, Ring};
-use super::{Rings, Source, plausible_rate};
+use super::{Rings, Source, not_saved, plausible_rate};
 use crate::base::bytes::{Fields, words};
-use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, TRACING_PAUSED};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, TRACING_PAUSED};
 use crate::base::limits::{MAX_RING_SIZE, MAX_THREADS};
 use crate::model::capture::{Clock, Event, History, Recording};
 use crate::read::target::{Fault, Memory};
 use offsets::Offsets;
 
-const STATE_SYMBOL: &str = "g_p_trace_state";
+pub const STATE_SYMBOL: &str = "g_p_trace_state";
 const FTRACE_SYMBOL: &str = "g_ftrace_handler";
 const NAME: &str = "funtrace";
 
@@ -28,9 +28,7 @@ pub fn read(source: &Source) -> Rings {
             state => read_state(source, state, &Offsets::of(module), &mut rings),
         });
         if let Err(fault) = outcome {
-            rings
-                .diagnostics
-                .push(RING_NOT_SAVED.because(format!("funtrace's list of threads cannot be read: {fault}.")));
+            rings.diagnostics.push(not_saved("funtrace's list of threads cannot be read", fault));
         }
     }
     rings
@@ -49,9 +47,11 @@ fn read_state(source: &Source, state: u64, offsets: &Offsets, rings: &mut Rings)
     let Some((start, count)) =
         list.filter(|&(_, count)| count <= MAX_THREADS as u64 && (count > 0 || offsets.is_from_dwarf))
     else {
-        rings
-            .diagnostics
-            .push(RING_DAMAGED.because("funtrace's list of threads is damaged, or has a layout that needs DWARF."));
+        rings.diagnostics.push(
+            RING_DAMAGED
+                .because("funtrace's list of threads is damaged, or has a layout that needs DWARF.")
+                .with_remedy("If funtrace.cpp has debug information elsewhere, point --search-dir at it."),
+        );
         return Ok(());
     };
     // A thread that left by pthread_exit stays listed, and a later thread may get its memory.
@@ -85,8 +85,7 @@ fn read_state(source: &Source, state: u64, offsets: &Offsets, rings: &mut Rings)
 
 fn read_thread(source: &Source, address: u64, offsets: &Offsets) -> (Option<History>, Option<Diagnostic>) {
     let unreadable = |fault| {
-        let message = format!("The ring of a thread, perhaps one that left by pthread_exit, cannot be read: {fault}.");
-        (None, Some(RING_NOT_SAVED.because(message)))
+        (None, Some(not_saved("The ring of a thread, perhaps one that left by pthread_exit, cannot be read", fault)))
     };
     let data = match source.memory.read(address, offsets.thread_size as usize) {
         Ok(data) => data,
@@ -122,9 +121,8 @@ fn read_thread(source: &Source, address: u64, offsets: &Offsets) -> (Option<Hist
     events::complete(&mut events, source.image, Some(source.memory));
 
     let tid = history.tid;
-    let mut trouble = fault
-        .or(last_ticks.err())
-        .map(|fault| RING_NOT_SAVED.because(format!("Thread {tid}'s ring is incomplete: {fault}.")));
+    let mut trouble =
+        fault.or(last_ticks.err()).map(|fault| not_saved(format!("Thread {tid}'s ring is incomplete"), fault));
     if mask == 0 && !history.has_exited {
         events.push(Event::GAP);
         trouble.get_or_insert(

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 use super::slots::{self, Ring};
 use super::{Rings, Source};
-use crate::base::diagnostic::{Diagnostic, LAYOUT_MISMATCHED, RING_DAMAGED, RING_NOT_SAVED, RINGS_TOO_LARGE};
+use crate::base::diagnostic::{Diagnostic, LAYOUT_MISMATCHED, RING_DAMAGED, RINGS_TOO_LARGE};
 use crate::base::limits::MAX_LAYOUT_ENTRIES;
 use crate::model::capture::{Event, EventKind, History, Marks, Recording};
 use crate::read::image::{Module, Variable};
@@ -111,11 +111,13 @@ impl<'a> Reader<'a> {
     fn note(&self, trouble: Trouble, diagnostics: &mut Vec<Diagnostic>) {
         diagnostics.push(match trouble {
             Trouble::Unreadable(fault) => {
-                RING_NOT_SAVED.because(format!("A ring of {} cannot be read whole: {fault}.", self.name))
+                super::not_saved(format!("A ring of {} cannot be read whole", self.name), fault)
             }
-            Trouble::Impossible(how) => {
-                RING_DAMAGED.because(format!("A ring of {} is damaged, or not as the layout says: {how}.", self.name))
-            }
+            Trouble::Impossible(how) => RING_DAMAGED
+                .because(format!("A ring of {} is damaged, or not as the layout says: {how}.", self.name))
+                .with_remedy(
+                    "Compare the layout with the program's types. If they agree, the program wrote over the ring.",
+                ),
         });
     }
 

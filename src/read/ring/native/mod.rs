@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use zerocopy::FromBytes;
 
-use super::{ProcessNotes, Rings, Source};
-use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, RING_TOO_NEW};
+use super::{ProcessNotes, Rings, Source, not_saved};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_TOO_NEW};
 use crate::base::limits::MAX_THREADS;
 use crate::format::ring::{BlockHeader, PROCESS_MAGIC, THREAD_MAGIC, VERSION};
 use crate::model::capture::{Clock, Recording};
@@ -22,7 +22,7 @@ use registry::Registry;
 pub use registry::read_counts;
 use thread::ThreadBlock;
 
-const REGISTRY_SYMBOL: &str = "coretrace_registry";
+pub const REGISTRY_SYMBOL: &str = "coretrace_registry";
 
 enum BlockError {
     Unreadable(Fault),
@@ -62,7 +62,7 @@ fn scan(source: &Source, magic: u64) -> Vec<u64> {
 impl BlockError {
     fn diagnostic(self, what: &str, address: u64) -> Diagnostic {
         match self {
-            Self::Unreadable(fault) => RING_NOT_SAVED.because(format!("{what} cannot be read: {fault}.")),
+            Self::Unreadable(fault) => not_saved(format!("{what} cannot be read"), fault),
             Self::Damaged => RING_DAMAGED.because(format!("{what} at {address:#x} is damaged.")),
             Self::TooNew(version) => RING_TOO_NEW
                 .because(format!("{what} has format version {version}; this coretrace reads up to {VERSION}.")),

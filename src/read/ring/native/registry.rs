@@ -27,7 +27,11 @@ const SETTINGS: [&str; 9] = [
 ];
 
 const SKIP_TRIED: u32 = 1 << 16;
-const SKIP_FAILURES: [(u32, &str); 2] = [(1 << 17, "has no symbol table"), (1 << 18, "may not be patched")];
+/// Each failure's bit, its reason and its remedy.
+const SKIP_FAILURES: [(u32, &str, &str); 2] = [
+    (1 << 17, "has no symbol table", "Keep the symbol table, as `strip -g` does"),
+    (1 << 18, "may not be patched", "Allow writable code at start-up"),
+];
 
 pub struct Registry {
     block: ring::Process,
@@ -144,10 +148,11 @@ impl Registry {
         let mut diagnostics: Vec<_> = rejected
             .map(|(_, name)| RECORDER_SETTING.because(format!("The recorder could not use {name}, and ignored it.")))
             .collect();
-        let failures = SKIP_FAILURES.iter().filter(|(bit, _)| self.block.problems & bit != 0);
-        diagnostics.extend(failures.map(|(_, why)| {
+        let failures = SKIP_FAILURES.iter().filter(|(bit, ..)| self.block.problems & bit != 0);
+        diagnostics.extend(failures.map(|(_, why, remedy)| {
             SKIP_FAILED
                 .because(format!("CORETRACE_SKIP was not applied to a module that {why}, so it is fully traced."))
+                .with_remedy(format!("{remedy}, or mark the functions CORETRACE_UNTRACED."))
         }));
         if self.block.problems & SKIP_TRIED != 0 && diagnostics.is_empty() || self.block.functions_skipped > 0 {
             diagnostics.push(

@@ -4,7 +4,7 @@ use zerocopy::FromBytes;
 
 use super::{BlockError, marks, perf, read_block, read_side_ring};
 use crate::base::bytes::Fields;
-use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED};
 use crate::base::limits::MAX_RING_SIZE;
 use crate::format::ring::{self, DEPTH_SHIFT, FIRST_MARK_KIND, JUMP_KIND, KIND_SHIFT, MAX_DEPTH, THREAD_MAGIC};
 use crate::model::capture::{Event, EventKind, History, Marks, OpenCall, Shadow, SlowCall, SlowCalls, TailCall};
@@ -78,7 +78,7 @@ impl ThreadBlock {
         }
         self.add_tracks(&mut history, memory);
         let trouble = match fault {
-            Some(fault) => Some(RING_NOT_SAVED.because(format!("Thread {tid}'s ring is incomplete: {fault}."))),
+            Some(fault) => Some(crate::read::ring::not_saved(format!("Thread {tid}'s ring is incomplete"), fault)),
             None if events.contains(&Event::GAP) || history.shadow.is_none() => {
                 Some(RING_DAMAGED.because(format!("Part of thread {tid}'s history holds something else than events.")))
             }

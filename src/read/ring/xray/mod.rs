@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::{Rings, Source, plausible_rate};
-use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_NOT_SAVED, XRAY_ERASES_CALLS, XRAY_UNREADABLE};
+use super::{Rings, Source, not_saved, plausible_rate};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, XRAY_ERASES_CALLS, XRAY_UNREADABLE};
 use crate::base::limits::MAX_EVENT_BYTES;
 use crate::model::capture::{Clock, ClockBase, Recording};
 use crate::read::target::{Fault, Memory};
@@ -45,7 +45,7 @@ pub fn read(source: &Source) -> Rings {
             return Rings::unreadable(RING_DAMAGED.because("XRay's pool of buffers has an impossible size."));
         }
         Some(Err(fault)) => {
-            return Rings::unreadable(RING_NOT_SAVED.because(format!("XRay's buffers cannot be read: {fault}.")));
+            return Rings::unreadable(not_saved("XRay's buffers cannot be read", fault));
         }
         // Other recorders use XRay's sleds too, so this may be as intended.
         _ => {
@@ -103,7 +103,7 @@ impl Pool {
             (0..self.count).into_par_iter().map(|index| self.buffer(memory, index, functions)).collect();
         let lost: Vec<Option<Fault>> = buffers.iter().filter_map(|buffer| buffer.as_ref().err().copied()).collect();
         if let Some(fault) = lost.iter().flatten().next() {
-            diagnostics.push(RING_NOT_SAVED.because(format!("Some of XRay's buffers cannot be read: {fault}.")));
+            diagnostics.push(not_saved("Some of XRay's buffers cannot be read", *fault));
         }
         if lost.contains(&None) || buffers.iter().flatten().flatten().any(|(buffer, _)| buffer.is_damaged) {
             diagnostics.push(RING_DAMAGED.because("Some of XRay's buffers hold something else than records."));
