@@ -1,6 +1,7 @@
 //! What any stage may use: errors, diagnostics, limits, and safe handling of bytes, files and text.
 
 pub mod bytes;
+pub mod count;
 pub mod diagnostic;
 pub mod duration;
 pub mod error;

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use crate::base::count::count_of;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal {
     pub number: i32,
@@ -138,7 +140,7 @@ impl Display for StackEnd {
             Self::Unreadable(fault) => write!(formatter, "{fault}"),
             Self::NoUnwindInfo(address) => write!(formatter, "there is no usable unwind information for {address:#x}"),
             Self::Loops => write!(formatter, "unwinding leads back to a frame that it has passed"),
-            Self::TooDeep(limit) => write!(formatter, "it is deeper than the limit of {limit} frames"),
+            Self::TooDeep(limit) => write!(formatter, "it is deeper than the limit of {}", count_of(*limit, "frame")),
         }
     }
 }

@@ -7,6 +7,7 @@ use super::marks::Marked;
 use super::replay::Replay;
 use super::unseen::Unseen;
 use super::{frames, marks, nest, slow};
+use crate::base::count::count_of;
 use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
 use crate::model::capture;
 use crate::model::facts::{FoundBy, StackEnd};
@@ -103,8 +104,8 @@ impl LaneSources<'_> {
             let absent = join.with_stack(stack, joinable, history.shadow.as_ref());
             diagnostics.extend(absent.first().map(|first| {
                 STACK_DISAGREES.because(format!(
-                    "The ring of thread {tid} has {} open calls that are not on its stack, from {} on; they are shown as unwound.",
-                    absent.len(),
+                    "The ring of thread {tid} has {} that its stack lacks, from {} on. Such calls are shown as unwound.",
+                    count_of(absent.len(), "open call"),
                     names.functions[first.index()].name,
                 ))
             }));
@@ -120,8 +121,10 @@ impl LaneSources<'_> {
         nest::merge(&mut calls, inferred);
         unseen.mark(&mut calls, has_whole_stack);
         if stray_returns > 0 {
-            let message =
-                format!("Thread {tid} has {stray_returns} returns without a call. It probably switches stacks.");
+            let message = format!(
+                "Thread {tid} has {} without a call. It probably switches stacks.",
+                count_of(stray_returns, "return")
+            );
             diagnostics.push(RETURNS_UNMATCHED.because(message));
             nest::set_depths(&mut calls);
             // What looked like a jump out of a call may have been a switch, and any call may be another fiber's.

@@ -23,6 +23,7 @@ mod unseen;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use crate::base::count::count_of;
 use crate::base::diagnostic::{CLOCK_UNKNOWN, CLOCKS_UNRELATED, RECURSION_FOLDED};
 use crate::model::capture::{Capture, Recording};
 use crate::model::names::Names;
@@ -74,7 +75,11 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
         }
         if is_too_deep {
             let count = nest::fold_recursion(&mut lane.calls, &mut timeline.functions);
-            let message = format!("{count} calls in the middle of thread {}'s deep recursion are folded.", lane.tid);
+            let message = format!(
+                "{} in the middle of thread {}'s deep recursion are folded.",
+                count_of(count, "call"),
+                lane.tid
+            );
             lane.diagnostics.push(RECURSION_FOLDED.because(message));
         }
         if let Some(mutex) = lane.wait.as_mut().and_then(|wait| wait.mutex.as_mut()) {

@@ -1,7 +1,9 @@
 //! Keeps a timeline small enough for a viewer. The crashed thread and the most recent calls stay whole,
 //! and of the rest the shortest go first. A caller outlasts its callees, so what stays still nests.
 
+use crate::base::count::count_of;
 use crate::base::diagnostic::CALLS_DROPPED;
+use crate::base::duration::duration;
 use crate::model::timeline::{Call, GapKind, Lane, Nanos, Timeline};
 
 pub fn thin(timeline: &mut Timeline, max_calls: usize) {
@@ -24,7 +26,7 @@ pub fn thin(timeline: &mut Timeline, max_calls: usize) {
     let recent = candidates().count() - old.len();
     let Some(long_above) = nth_greatest(old, room.saturating_sub(recent)) else { return };
 
-    let (start, mut dropped) = (timeline.start, 0);
+    let (start, mut dropped) = (timeline.start, 0_usize);
     for thread in timeline.lanes.iter_mut().filter(|thread| !is_spared(thread)) {
         let is_dropped = |call: &Call| call.end > start && call.end <= recent_after && call.duration() <= long_above;
         let first = thread.calls.iter().find(|call| is_dropped(call)).map(|call| call.start);
@@ -36,8 +38,7 @@ pub fn thin(timeline: &mut Timeline, max_calls: usize) {
         thread.calls.retain(|call| call.end > start && !is_dropped(call));
     }
     timeline.diagnostics.push(CALLS_DROPPED.because(format!(
-        "To keep the trace small enough for a viewer, {dropped} calls are dropped: those of up to {long_above} ns that ended over {} ns before the end.",
-        -recent_after - 1
+        "To keep the trace small enough for a viewer, it leaves out {}: those of up to {} that ended over {} before the end.", count_of(dropped, "call"), duration(long_above), duration(recent_after.unsigned_abs() - 1)
     )));
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::base::bytes::word_pairs;
+use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RINGS_TOO_LARGE};
 use crate::base::limits::MAX_EVENT_BYTES;
 use crate::model::capture::{Event, EventKind};
@@ -30,11 +31,16 @@ pub fn keep_within_limits<T>(
         total <= MAX_EVENT_BYTES
     });
     if overlapping > 0 {
-        diagnostics.push(RING_DAMAGED.because(format!("{overlapping} rings overlap others, and are left out.")));
+        diagnostics.push(
+            RING_DAMAGED.because(format!("Left out: {} that would overlap others.", count_of(overlapping, "ring"))),
+        );
     }
     if excess > 0 {
-        let message =
-            format!("{excess} rings are left out: together they exceed the limit of {} GiB.", MAX_EVENT_BYTES >> 30);
+        let message = format!(
+            "Left out: {} beyond the limit of {} GiB for all together.",
+            count_of(excess, "ring"),
+            MAX_EVENT_BYTES >> 30
+        );
         diagnostics.push(RINGS_TOO_LARGE.because(message));
     }
 }

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 use super::slots::{self, Ring};
 use super::{Rings, Source};
+use crate::base::count::HumanCount;
 use crate::base::diagnostic::{Diagnostic, LAYOUT_MISMATCHED, RING_DAMAGED, RINGS_TOO_LARGE};
 use crate::base::limits::MAX_LAYOUT_ENTRIES;
 use crate::model::capture::{Event, EventKind, History, Marks, Recording};
@@ -38,8 +39,9 @@ pub fn read(source: &Source) -> Rings {
         });
         if entries > MAX_LAYOUT_ENTRIES {
             let message = format!(
-                "Some rings of {} are left out: together they exceed {MAX_LAYOUT_ENTRIES} entries.",
-                layout.name
+                "Some rings of {} are left out: together they exceed {} entries.",
+                layout.name,
+                HumanCount(MAX_LAYOUT_ENTRIES)
             );
             diagnostics.push(RINGS_TOO_LARGE.because(message));
         }

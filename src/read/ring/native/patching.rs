@@ -1,6 +1,7 @@
 //! What `coretrace record` left alone, and why.
 
 use crate::base::bytes::Fields;
+use crate::base::count::HumanCount;
 use crate::base::diagnostic::{Diagnostic, FUNCTIONS_UNPATCHED, MODULES_UNPATCHED};
 use crate::format::patching::{Fate, Patching, Verdict};
 
@@ -44,10 +45,12 @@ fn functions(patching: &Patching) -> Option<Diagnostic> {
     let reasons = FUNCTION_REASONS
         .iter()
         .filter(|&&(fate, _)| count(fate) > 0)
-        .map(|&(fate, why)| format!("{} {why}", count(fate)));
-    let mut message = format!("{} of {total} functions were patched", total.saturating_sub(left));
+        .map(|&(fate, why)| format!("{} {why}", HumanCount(count(fate))));
+    let mut message =
+        format!("{} of {} functions were patched", HumanCount(total.saturating_sub(left)), HumanCount(total));
     message.extend(
-        (count(Fate::EndUnseen) > 0).then(|| format!(", {} of them without every exit", count(Fate::EndUnseen))),
+        (count(Fate::EndUnseen) > 0)
+            .then(|| format!(", {} of them without every exit", HumanCount(count(Fate::EndUnseen)))),
     );
     message.extend((left > 0).then(|| format!(". Left alone: {}", reasons.collect::<Vec<_>>().join(", "))));
     (left + count(Fate::EndUnseen) > 0).then(|| FUNCTIONS_UNPATCHED.because(message + "."))

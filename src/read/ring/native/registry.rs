@@ -4,6 +4,7 @@ use zerocopy::FromBytes;
 
 use super::{BlockError, read_block};
 use crate::base::bytes::{Fields, word_pairs};
+use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, FUNCTIONS_SKIPPED, RECORDER_SETTING, SKIP_FAILED};
 use crate::format::patching::{self, Patching};
 use crate::format::ring::{self, MAX_MODULES, MAX_SWITCHED, PROCESS_MAGIC};
@@ -155,10 +156,10 @@ impl Registry {
                 .with_remedy(format!("{remedy}, or mark the functions CORETRACE_UNTRACED."))
         }));
         if self.block.problems & SKIP_TRIED != 0 && diagnostics.is_empty() || self.block.functions_skipped > 0 {
-            diagnostics.push(
-                FUNCTIONS_SKIPPED
-                    .because(format!("CORETRACE_SKIP left {} functions untraced.", self.block.functions_skipped)),
-            );
+            diagnostics.push(FUNCTIONS_SKIPPED.because(format!(
+                "CORETRACE_SKIP left {} untraced.",
+                count_of(self.block.functions_skipped, "function")
+            )));
         }
         diagnostics.extend(super::perf::refusal(self.block.perf_errors));
         diagnostics.extend(self.patching.iter().flat_map(super::patching::diagnostics));

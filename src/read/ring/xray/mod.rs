@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::{Rings, Source, not_saved, plausible_rate};
 use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, XRAY_ERASES_CALLS, XRAY_UNREADABLE};
+use crate::base::duration::duration;
 use crate::base::limits::MAX_EVENT_BYTES;
 use crate::model::capture::{Clock, ClockBase, Recording};
 use crate::read::target::{Fault, Memory};
@@ -64,7 +65,10 @@ pub fn read(source: &Source) -> Rings {
         Clock { ticks_per_second, wall: None, base: if is_realtime { ClockBase::Realtime } else { ClockBase::Cpu } };
     if let Some(ticks) = words(THRESHOLD_SYMBOL).flatten().find(|&ticks| ticks > 0) {
         let us = ticks.saturating_mul(1_000_000) / ticks_per_second.unwrap_or(1_000_000_000);
-        diagnostics.push(XRAY_ERASES_CALLS.because(format!("XRay erased most calls that took under {us} µs.")));
+        diagnostics.push(
+            XRAY_ERASES_CALLS
+                .because(format!("XRay erased most calls that took under {}.", duration(us.saturating_mul(1000)))),
+        );
     }
     Rings { recordings: vec![recording], diagnostics, ..Rings::default() }
 }

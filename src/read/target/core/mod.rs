@@ -5,6 +5,7 @@ mod notes;
 use std::borrow::Cow;
 use std::ops::{Deref, Range};
 
+use bytesize::ByteSize;
 use object::read::elf::ProgramHeader as _;
 use object::{LittleEndian as Le, elf, pod};
 
@@ -81,7 +82,7 @@ pub fn open(bytes: impl Deref<Target = [u8]> + Sync + 'static, name: &str) -> Re
     process.regions.sort_by_key(|region| region.range.start);
     process.files.sort_by_key(|file| file.range.start);
     if let missing @ 1.. = whole_size.saturating_sub(bytes.len() as u64) {
-        let message = format!("The core is cut short: {missing} of its {whole_size} bytes are missing.");
+        let message = format!("The core is cut short: it lacks {} of its {}.", ByteSize(missing), ByteSize(whole_size));
         process.diagnostics.push(CORE_CUT.because(message));
     }
     if process.threads.is_empty() {
