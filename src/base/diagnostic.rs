@@ -49,6 +49,10 @@ pub const NO_RINGS: Problem = problem(
     "no-rings",
     "To record calls, start the program with `coretrace record --`, or build it with CC=\"coretrace cc gcc\".",
 );
+pub const RINGS_EMPTY: Problem = problem(
+    "rings-empty",
+    "Compile the program's own files through funtrace's compiler wrappers. Linking its runtime is not enough.",
+);
 pub const RING_NOT_SAVED: Problem =
     problem("ring-not-saved", "Keep bit 0 of coredump_filter, and do not apply MADV_DONTDUMP to the rings.");
 pub const RING_DAMAGED: Problem =

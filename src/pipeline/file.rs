@@ -19,7 +19,7 @@ use crate::format::bundle;
 use crate::model::capture::Capture;
 use crate::model::facts::ModuleFacts;
 use crate::read::image::{Identity, Image, Locator, Search};
-use crate::read::ring::funtrace::raw;
+use crate::read::ring::funtrace::{self, raw};
 use crate::read::target::{container, core, ring_file};
 
 /// An input file, and how to read it.
@@ -178,7 +178,9 @@ fn read_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<us
         recordings: vec![snapshot.recording(&image)],
         ..capture_of_image(&image)
     };
-    if !snapshot.is_complete {
+    if snapshot.is_complete {
+        capture.diagnostics.extend(funtrace::explain_if_empty(&capture.recordings[0], &image));
+    } else {
         capture.diagnostics.push(INPUT_CUT.because(format!("{name} ends within this snapshot.")));
     }
     if wanted.is_none() && count > 1 {

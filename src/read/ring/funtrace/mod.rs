@@ -10,9 +10,10 @@ use rayon::prelude::*;
 use super::slots::{self, Ring};
 use super::{Rings, Source, not_saved, plausible_rate};
 use crate::base::bytes::{Fields, words};
-use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, TRACING_PAUSED};
+use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RINGS_EMPTY, TRACING_PAUSED};
 use crate::base::limits::{MAX_RING_SIZE, MAX_THREADS};
 use crate::model::capture::{Clock, Event, History, Recording};
+use crate::read::image::{Image, Module};
 use crate::read::target::{Fault, Memory};
 use offsets::Offsets;
 
@@ -79,8 +80,26 @@ fn read_state(source: &Source, state: u64, offsets: &Offsets, rings: &mut Rings)
     if let Some((_, handler)) = source.image.variables(FTRACE_SYMBOL).next() {
         ftrace::add(&mut recording, &read_ftrace(memory, handler, offsets).unwrap_or_default());
     }
+    if rings.diagnostics.is_empty() {
+        rings.diagnostics.extend(explain_if_empty(&recording, source.image));
+    }
     rings.recordings.push(recording);
     Ok(())
+}
+
+/// Says why no ring has an event, if none has.
+pub fn explain_if_empty(recording: &Recording, image: &Image) -> Option<Diagnostic> {
+    recording.histories.iter().all(|history| history.events.is_empty()).then(|| {
+        let note = RINGS_EMPTY.because("funtrace's rings hold no event.");
+        let has_sleds = image.program().and_then(Module::binary).is_some_and(|file| file.has_section("xray_instr_map"));
+        match has_sleds {
+            true => note.with_remedy(
+                "The program was built for XRay, which calls no hook until it is patched. \
+                 Run it with XRAY_OPTIONS=patch_premain=true.",
+            ),
+            false => note,
+        }
+    })
 }
 
 fn read_thread(source: &Source, address: u64, offsets: &Offsets) -> (Option<History>, Option<Diagnostic>) {
