@@ -9,6 +9,9 @@ use crate::read::image::Image;
 use crate::read::ring::plausible_rate;
 use crate::read::target::FileMapping;
 
+/// A run of fewer bytes than this is not taken for a ring that has wrapped.
+const SMALLEST_RING: usize = 960;
+
 #[derive(Default)]
 pub struct Snapshot<'a> {
     pub command: Option<String>,
@@ -97,8 +100,8 @@ impl Snapshot<'_> {
     }
 }
 
-/// A buffer is a run of events, or a whole ring whose cursor was not saved. Also returns whether it starts at the
-/// thread's first event.
+/// A buffer is a run of events, or a whole ring whose cursor was not saved. Also returns whether none of the
+/// thread's events was overwritten.
 fn in_order(slots: &[u8], image: &Image) -> (Vec<Event>, bool) {
     let is_unwrapped_ring =
         slots.len().is_power_of_two() && word_pairs(slots).last().is_some_and(|(_, ticks)| ticks == 0);
@@ -122,5 +125,8 @@ fn in_order(slots: &[u8], image: &Image) -> (Vec<Event>, bool) {
         // It is the slot at the cursor, which may be half written.
         events.remove(0);
     }
-    (events, false)
+    // A ring holds a power of two of events, and a writer leaves out at most the two slots at its cursor.
+    let could_be_full =
+        (0..=2).any(|left_out| (slots.len() / 16 + left_out).is_power_of_two() && slots.len() >= SMALLEST_RING);
+    (events, !could_be_full)
 }

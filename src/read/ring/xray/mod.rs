@@ -116,8 +116,15 @@ impl Pool {
         let is_whole = lost.is_empty() && memory.read_u64(self.start_of(self.count - 1)) == Ok(0);
         let mut by_tid = BTreeMap::<u32, Vec<Filled>>::new();
         buffers.into_iter().flatten().flatten().for_each(|filled| by_tid.entry(filled.0.tid).or_default().push(filled));
-        let histories =
-            by_tid.into_values().map(|buffers| stitch::stitch(buffers, is_whole, !lost.is_empty())).collect();
+        by_tid.values_mut().for_each(|buffers| buffers.sort_by_key(stitch::start_of));
+        // Buffers are used again in the order in which they were given back, and a thread gives one back as it starts
+        // the next. So a thread has lost none if one that was given back before its oldest began is still here.
+        let first_given_back = by_tid.values().filter_map(|buffers| buffers.get(1)).map(stitch::start_of).min();
+        let history = |buffers: Vec<Filled>| {
+            let started_late = first_given_back.is_some_and(|ticks| ticks < stitch::start_of(&buffers[0]));
+            stitch::stitch(buffers, is_whole || lost.is_empty() && started_late, !lost.is_empty())
+        };
+        let histories = by_tid.into_values().map(history).collect();
         Recording { recorder: "xray".into(), histories, ..Recording::default() }
     }
 }

@@ -9,9 +9,13 @@ pub type Filled = (Buffer, usize);
 /// With less room than this, the next call needs a new buffer.
 const LEAST_ROOM: usize = 24;
 
-/// `lost_any` is whether some buffer of the pool cannot be read: it could be any thread's, at any place.
-pub fn stitch(mut buffers: Vec<Filled>, is_whole: bool, lost_any: bool) -> History {
-    buffers.sort_by_key(|(buffer, _)| buffer.records.first().map_or(u64::MAX, Record::ticks));
+pub fn start_of((buffer, _): &Filled) -> u64 {
+    buffer.records.first().map_or(u64::MAX, Record::ticks)
+}
+
+/// `buffers` come oldest first. `lost_any` is whether some buffer of the pool cannot be read: it could be any
+/// thread's, at any place.
+pub fn stitch(buffers: Vec<Filled>, is_whole: bool, lost_any: bool) -> History {
     let mut history =
         History { tid: buffers.first().map_or(0, |(buffer, _)| buffer.tid), is_whole, ..History::default() };
     let mut open = Vec::new();
