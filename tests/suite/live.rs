@@ -232,6 +232,24 @@ fn gdb_at_a_crash_and_a_remote_program() {
 }
 
 #[test]
+fn a_current_gdb_keeps_the_libraries_of_a_live_target() {
+    let sandbox = Sandbox::with_core("gcc", "scenarios/libc_callback.c");
+    let expected = sandbox.extract();
+    for target in ["-ex run", "core", "-ex 'target remote | gdbserver - ./program' -ex continue"] {
+        let command = "-ex 'echo @@@' -ex 'coretrace --last all --json -o trace.json' -ex 'echo @@@'";
+        let printed = sandbox.run(&format!("$ROOT/target/current-gdb/bin/{GDB} program {target} {command}"));
+        let report = serde_json::from_str(printed.split("@@@").nth(1).unwrap()).unwrap();
+        let found = Extracted::new(report, &sandbox.read("trace.json"));
+        assert_eq!(
+            (found.stack(), found.trees(), found.notes()),
+            (expected.stack(), expected.trees(), vec![]),
+            "{target}"
+        );
+        assert!(!found.report["modules"].to_string().contains(" \""), "{}", found.report["modules"]);
+    }
+}
+
+#[test]
 fn the_script_finds_the_binary_or_says_so() {
     let sandbox = Sandbox::with_core("gcc", "scenarios/null_write.c");
     sandbox.run("coretrace gdb-script >printed.py; cmp printed.py $ROOT/gdb-scripts/funtrace_gdb.py; ln -s $(which coretrace) own");

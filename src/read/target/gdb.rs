@@ -111,7 +111,9 @@ impl Connection {
             let allows = |access| permissions.as_ref().is_none_or(|permissions| permissions.contains(access));
             process.regions.push(Region { range: start..end, writable: allows('w'), executable: allows('x') });
             if path.starts_with('/') {
-                process.files.push(FileMapping { range: start..end, offset, path: listed_path(path.as_bytes()) });
+                // From version 16 on, gdb ends each row of its table with a space.
+                let path = listed_path(path.trim_end_matches(' ').as_bytes());
+                process.files.push(FileMapping { range: start..end, offset, path });
             }
         }
         for ReportedThread { tid, name, registers, signal } in inferior.threads {
