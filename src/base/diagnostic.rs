@@ -105,7 +105,7 @@ pub const THREAD_NOT_STOPPED: Problem =
 pub const UNPACKING_FAILED: Problem =
     problem("unpacking-failed", "Copy the whole file again. If it is damaged and not just cut, so may the result be.");
 pub const DEBUGINFOD_FAILED: Problem =
-    problem("debuginfod-failed", "Check DEBUGINFOD_URLS, or raise DEBUGINFOD_TIMEOUT.");
+    problem("debuginfod-failed", "Check that server's entry in DEBUGINFOD_URLS, and the proxy variables.");
 pub const CALLS_DROPPED: Problem =
     problem("calls-dropped", "Keep them with --max-calls all, or ask for less with --last or --thread.");
 pub const RINGS_TOO_LARGE: Problem = problem("rings-too-large", "Record with smaller rings.");

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
+use super::dwarf::lock;
 use super::headers::Shape;
 use super::{Binary, Identity, debuginfod};
 use crate::base::diagnostic::Diagnostic;
@@ -44,6 +45,8 @@ pub struct Locator {
     pub(super) search: Search,
     pub(super) named: Option<Arc<Binary>>,
     is_deferring: AtomicBool,
+    /// Why files that this input needed could not be downloaded.
+    troubles: Mutex<Vec<Diagnostic>>,
 }
 
 pub(super) enum Found {
@@ -67,7 +70,7 @@ impl Locator {
             folder.read_dir().map_err(|error| Error::reading(folder, &error))?;
         }
         let named = search.binary.as_deref().map(open_named).transpose()?;
-        Ok(Arc::new(Self { is_deferring: search.defers_downloads.into(), search, named }))
+        Ok(Arc::new(Self { is_deferring: search.defers_downloads.into(), search, named, troubles: Mutex::default() }))
     }
 
     fn debuginfod(&self) -> Option<&debuginfod::Client> {
@@ -121,12 +124,15 @@ impl Locator {
     pub(super) fn download(&self, build_id: &[u8], kind: &str) -> impl Iterator<Item = Arc<Binary>> {
         self.debuginfod().into_iter().filter_map(move |client| match self.is_deferring.load(Ordering::Relaxed) {
             true => client.cached(build_id, kind),
-            false => client.fetch(build_id, kind),
+            false => client.fetch(build_id, kind).map_err(|troubles| lock(&self.troubles).extend(troubles)).ok(),
         })
     }
 
-    pub fn diagnostics(&self) -> impl Iterator<Item = Diagnostic> {
-        self.debuginfod().into_iter().flat_map(debuginfod::Client::diagnostics)
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let mut troubles = lock(&self.troubles).clone();
+        troubles.sort_by(|a, b| a.message.cmp(&b.message));
+        troubles.dedup();
+        troubles
     }
 
     fn by_name(&self, identity: &Identity) -> impl Iterator<Item = Arc<Binary>> {
