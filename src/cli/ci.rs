@@ -17,7 +17,7 @@ use crate::base::files::{create_folder, write_atomically};
 use crate::base::text::{printable, without_commands};
 use crate::model::facts::Ending;
 use crate::pipeline::{Copies, Form, Found, Input, explain_no_cores, find_deaths, read_file};
-use crate::read::image::Lookups;
+use crate::read::image::FolderIndex;
 use crate::render::job::{Job, github, junit, markdown};
 
 /// Find every crash of a CI job or a fleet, and sum them up by signature
@@ -48,12 +48,12 @@ impl Ci {
         absent.iter().for_each(|folder| console::say(format!("{} does not exist", folder.display())));
         let expectations = self.expecting.load()?;
         let Found { files, forbidden } = find_deaths(&folders, self.since, &self.filing.out);
-        let (mut job, mut copies, lookups) = (Job::default(), Copies::default(), Arc::<Lookups>::default());
+        let (mut job, mut copies, index) = (Job::default(), Copies::default(), Arc::<FolderIndex>::default());
         for (form, path) in files {
             let mut take = || {
                 let mut options = self.reading.read_options(None)?;
                 options.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
-                options.search.lookups = lookups.clone();
+                options.search.index = index.clone();
                 let evidence = read_file(&Input::new(&path), options)?;
                 // A snapshot, or a bundle of a process that was only attached to.
                 let is_alive = evidence.capture().signal.is_none() && evidence.capture().ending == Ending::Evident;
@@ -90,16 +90,8 @@ impl Ci {
         }
         let delivered = self.filing.file(death, "");
         if !self.filing.content.json {
-            let heading = without_commands(&format!(
-                "==== {}
-",
-                printable(&path.to_string_lossy())
-            ));
-            console::print(format!(
-                "{heading}{}
-",
-                self.filing.spell(&delivered)
-            ))?;
+            let heading = without_commands(&format!("==== {}\n", printable(&path.to_string_lossy())));
+            console::print(format!("{heading}{}\n", self.filing.spell(&delivered)))?;
         }
         delivered.failure.into_iter().for_each(console::say);
         job.add(path, &delivered.timeline, Some(delivered.files));

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
@@ -10,6 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::library::Options;
 use crate::pipeline::ReadOptions;
+use crate::read::image::Servers;
 use crate::rebuild::Selection;
 
 /// What to read, and how much of it to keep.
@@ -37,6 +39,8 @@ pub struct Reading {
     /// Also read the in-house rings that this TOML file describes. Repeatable
     #[arg(long = "layout", value_name = "FILE")]
     layouts: Vec<PathBuf>,
+    #[arg(skip)]
+    servers: Arc<Servers>,
 }
 
 #[derive(Clone, Copy)]
@@ -109,6 +113,7 @@ impl Reading {
     pub fn read_options(&self, binary: Option<&Path>) -> Result<ReadOptions> {
         let mut read_options = Options { binary: binary.map(Path::to_path_buf), ..self.options() }.read_options()?;
         read_options.search.replacements = funtrace_replacements()?;
+        read_options.search.servers = self.servers.clone();
         Ok(read_options)
     }
 

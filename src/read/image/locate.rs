@@ -29,15 +29,18 @@ pub struct Search {
     pub fetch: Option<Fetch>,
     /// Whether debuginfod's servers are not asked until `Image::catch_up`, because a process is waiting to be read.
     pub defers_downloads: bool,
-    /// Searches of the same folders may share these, so that many inputs cost one walk and one request for each file.
-    pub lookups: Arc<Lookups>,
+    /// Searches of the same folders may share this, so that many inputs cost one walk.
+    pub index: Arc<FolderIndex>,
+    /// The searches of one command share this, so that a server which has failed costs them one wait.
+    pub servers: Arc<Servers>,
 }
 
+/// The files under the search folders, by their build ids.
 #[derive(Default)]
-pub struct Lookups {
-    debuginfod: OnceLock<Option<debuginfod::Client>>,
-    by_build_id: OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>,
-}
+pub struct FolderIndex(OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>);
+
+#[derive(Default)]
+pub struct Servers(OnceLock<Option<debuginfod::Client>>);
 
 pub type Fetch = Box<dyn Fn(&Path) -> Option<PathBuf> + Send + Sync>;
 
@@ -74,7 +77,7 @@ impl Locator {
     }
 
     fn debuginfod(&self) -> Option<&debuginfod::Client> {
-        self.search.lookups.debuginfod.get_or_init(debuginfod::Client::from_environment).as_ref()
+        self.search.servers.0.get_or_init(debuginfod::Client::from_environment).as_ref()
     }
 
     pub(super) fn has_servers(&self) -> bool {
@@ -106,7 +109,7 @@ impl Locator {
 
     /// Every file under the search folders that has this build id, whatever its name.
     pub(super) fn with_build_id(&self, build_id: &[u8]) -> impl Iterator<Item = Arc<Binary>> + use<> {
-        let index = self.search.lookups.by_build_id.get_or_init(|| {
+        let index = self.search.index.0.get_or_init(|| {
             let mut index = FxHashMap::<_, Vec<_>>::default();
             let entries =
                 self.search.folders.iter().flat_map(|folder| walkdir::WalkDir::new(folder).sort_by_file_name());

@@ -33,7 +33,7 @@ pub use dwarf::SectionReader;
 pub use globals::Global;
 pub use lines::SourceFrame;
 pub use locals::{Callee, Definition, Expression, LocalVariable, Location, Parameter, Scope};
-pub use locate::{Locator, Lookups, Search};
+pub use locate::{FolderIndex, Locator, Search, Servers};
 pub use symbols::{FunctionSymbol, Variable};
 pub use tls::ThreadLocals;
 pub use types::{Member, Type, TypeKind, TypeQuery};
