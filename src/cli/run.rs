@@ -110,8 +110,7 @@ impl Run {
         // The first line break ends a line that the command has left unfinished.
         let heading = format!(
             "
-==== signature {}: {}
-",
+==== signature {}: {}\n",
             signature::hash(&description),
             printable(&description)
         );
