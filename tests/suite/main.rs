@@ -3,6 +3,7 @@
 mod architecture;
 mod arm64;
 mod bad_operands;
+mod blame;
 mod budget;
 mod build_systems;
 mod building;

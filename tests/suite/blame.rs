@@ -1,0 +1,158 @@
+//! Which frame is blamed, and which crashes share a signature.
+
+use serde_json::Value;
+
+use crate::harness::{Sandbox, assert_mentions};
+
+const SOURCE: &str = "$DATA/programs/two_crashes.c";
+
+/// The text from which the signature is hashed, such as `SIGSEGV in parse < serve < main`.
+fn signature(sandbox: &Sandbox, command: &str) -> String {
+    sandbox.crash(command);
+    signature_of_core(sandbox)
+}
+
+fn signature_of_core(sandbox: &Sandbox) -> String {
+    let printed =
+        sandbox.run("mkdir -p found; mv core found; coretrace ci found --search-dir . --out out; mv found/core .");
+    let line = printed.lines().find_map(|line| line.trim_start().strip_prefix("1 × "));
+    line.unwrap_or_else(|| panic!("{printed}")).rsplit_once(" [").unwrap().0.into()
+}
+
+#[test]
+fn a_library_is_blamed_with_or_without_its_sources_and_debug_information() {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.c", "void serve(char **); int main(int count, char **words) { serve(words); return count; }");
+    sandbox.run(&format!(
+        "cp {SOURCE} lib.c; gcc -O2 -g -DLIBRARY -shared -fPIC lib.c -o libapp.so; gcc -O2 -g main.c ./libapp.so -o program"
+    ));
+    for (step, has_line) in [("true", true), ("rm lib.c", true), ("strip -g libapp.so", false)] {
+        sandbox.run(step);
+        assert_eq!(signature(&sandbox, "./program parse fault"), "SIGSEGV in parse < serve < main", "{step}");
+        assert_eq!(signature(&sandbox, "./program commit abort"), "SIGABRT in commit < serve < main", "{step}");
+        assert_eq!(sandbox.run("coretrace extract core -o tree.txt").contains("lib.c:18 in commit"), has_line);
+        let annotated = sandbox.run("GITHUB_ACTIONS=true GITHUB_WORKSPACE=$PWD coretrace ci --out out");
+        assert!(!annotated.contains("file=main.c"), "{annotated}");
+    }
+}
+
+#[test]
+fn a_distributions_library_passes_the_blame_to_its_caller() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("main.c", "long adler32(long, char *, int); int main(void) { return adler32(1, (char *)8, 99) + 1; }");
+    sandbox.run("gcc -O2 -g main.c -l:libz.so.1 -o program");
+    assert_eq!(signature(&sandbox, "./program"), "SIGSEGV in main");
+}
+
+#[test]
+fn a_c_library_or_a_sanitizer_is_passed_over_however_it_is_linked() {
+    let in_glibc = [("abort", "SIGABRT"), ("assert", "SIGABRT"), ("strlen", "SIGSEGV"), ("free", "SIGABRT")];
+    for (compiler, deaths) in [
+        ("gcc", &in_glibc[..]),
+        ("gcc -static", &in_glibc),
+        ("coretrace cc musl-gcc", &in_glibc[..3]),
+        ("coretrace cc musl-gcc -static", &in_glibc[..3]),
+        ("gcc -fsanitize=address", &in_glibc[3..]),
+        ("clang -fsanitize=address", &in_glibc[3..]),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!("{compiler} -O2 {SOURCE} -o program"));
+        for (how, signal) in deaths {
+            let command =
+                format!("env ASAN_OPTIONS=abort_on_error=1:disable_coredump=0:symbolize=0 ./program commit {how}");
+            assert_eq!(
+                signature(&sandbox, &command),
+                format!("{signal} in commit < serve < main"),
+                "{compiler}: {how}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_cxx_runtimes_are_passed_over() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.cpp",
+        "#include <vector>
+         namespace core { __attribute__((noinline)) int pick(std::vector<int> &all) { return all.at(7) + 1; } }
+         int main() { std::vector<int> all; return core::pick(all) + 1; }",
+    );
+    for compiler in
+        ["g++", "g++ -static", "g++ -static-libstdc++", "clang++ -stdlib=libc++", "clang++ -stdlib=libc++ -static"]
+    {
+        sandbox.run(&format!("{compiler} -O1 main.cpp -o program"));
+        let found = signature(&sandbox, "./program");
+        assert!(found.starts_with("SIGABRT in core::pick(") && found.ends_with(" < main"), "{compiler}: {found}");
+    }
+}
+
+#[test]
+fn rust_panics_differ_without_debug_information_and_without_symbols() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.rs",
+        "#[inline(never)] fn pick(all: &[u32], index: usize) -> u32 { all[index] }
+         #[inline(never)] fn head(all: &[u32], index: usize) -> u32 { all[..index].len() as u32 + 7 }
+         fn main() { let n = std::env::args().count(); let all = vec![1; n];
+                     println!(\"{}\", if n > 1 { pick(&all, n + 5) } else { head(&all, n + 5) }); }",
+    );
+    for options in ["-O", "-C opt-level=0"] {
+        sandbox.run(&format!("rustc {options} -C panic=abort -C strip=debuginfo main.rs -o program"));
+        assert!(signature(&sandbox, "./program pick").starts_with("SIGABRT in main::pick < main::main"), "{options}");
+        assert!(signature(&sandbox, "./program").starts_with("SIGABRT in main::head < main::main"), "{options}");
+    }
+    sandbox.run("strip program");
+    let [first, again, other] = ["pick", "pick", ""].map(|which| signature(&sandbox, &format!("./program {which}")));
+    assert!(first == again && first != other, "{first}\n{again}\n{other}");
+}
+
+#[test]
+fn gos_runtime_is_passed_over() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "inner.c",
+        "#include \"scenario.h\"\nFN void poke(void) { FAULT(); }\nvoid crash_in_c(void) { poke(); WORK(); }",
+    );
+    sandbox.run(
+        "cp $DATA/programs/under_go.go .; echo 'module app' >go.mod
+         CC='coretrace cc gcc' GOCACHE=$XDG_CACHE_HOME/go GOFLAGS=-buildvcs=false GOPROXY=off go build -o program",
+    );
+    let of = |arguments: &str| signature(&sandbox, &format!("env GOTRACEBACK=crash ./program {arguments}"));
+    assert_eq!(of(""), "SIGABRT in poke < crash_in_c");
+    assert_mentions(&sandbox.run("coretrace extract core -o tree.txt"), &["inner.c:2 in poke"]);
+    assert_mentions(&of("load"), &[" in main.load < main.main"]);
+    assert_mentions(&of("and store"), &[" in main.store < main.main"]);
+}
+
+#[test]
+fn a_handler_that_reports_an_abort_is_not_blamed() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "#include \"scenario.h\"
+         FN void report(int number) { signal(number, SIG_DFL); raise(number); WORK(); }
+         FN void give_up(void) { abort(); }
+         int main(void) { sigaction(SIGABRT, &(struct sigaction){.sa_handler = report, .sa_flags = SA_NODEFER}, 0); give_up(); }",
+    );
+    sandbox.run("gcc -O2 -g main.c -o program");
+    assert_eq!(signature(&sandbox, "./program"), "SIGABRT in give_up < main");
+}
+
+/// A user's list of expected crashes holds these.
+#[test]
+fn signatures_of_the_first_release_stay() {
+    for (scenario, text) in [
+        ("null_write.c", "SIGSEGV in store < save < main"),
+        ("named_thread.c", "SIGSEGV in flush < flusher < start_thread < clone3"),
+    ] {
+        let sandbox = Sandbox::with_core("gcc", &format!("scenarios/{scenario}"));
+        let found = signature_of_core(&sandbox);
+        assert_eq!(found.trim_end_matches('3').replace("__clone", "clone"), text.trim_end_matches('3'));
+        assert_eq!(
+            sandbox.extract().report["signature"],
+            Value::from(format!("{:08x}", crc32fast::hash(found.as_bytes())))
+        );
+    }
+}
