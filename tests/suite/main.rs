@@ -13,6 +13,7 @@ mod containers;
 mod controls;
 mod cores;
 mod corrupt;
+mod cut_stacks;
 mod deaths;
 mod extract;
 mod findings;
