@@ -15,6 +15,7 @@ mod cores;
 mod corrupt;
 mod cut_stacks;
 mod deaths;
+mod debuginfod;
 mod extract;
 mod findings;
 mod funtrace;

@@ -1,16 +1,13 @@
 //! Finding binaries and debug information on another machine.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-
 use serde_json::Value;
 
 use crate::building::NULL_WRITE;
 use crate::harness::trace::Extracted;
 use crate::harness::{Sandbox, assert_mentions};
 
-const SPLIT: &str = "objcopy --only-keep-debug program program.debug; strip program";
-const ID: &str = "$(readelf -n program | awk '/Build ID/ { print $3 }')";
+pub const SPLIT: &str = "objcopy --only-keep-debug program program.debug; strip program";
+pub const ID: &str = "$(readelf -n program | awk '/Build ID/ { print $3 }')";
 
 fn status(found: &Extracted) -> &Value {
     &found.report["modules"]
@@ -22,13 +19,13 @@ fn status(found: &Extracted) -> &Value {
 }
 
 #[track_caller]
-fn assert_named(found: &Extracted) {
+pub fn assert_named(found: &Extracted) {
     assert_eq!((found.trees(), &found.report["threads"][0]["stack"][0]["line"]), (vec![NULL_WRITE.into()], &7.into()));
     assert_eq!((status(found), found.notes()), (&"verified".into(), vec![]));
 }
 
 #[track_caller]
-fn assert_offsets_only(found: &Extracted, note: &str) {
+pub fn assert_offsets_only(found: &Extracted, note: &str) {
     let names: Vec<_> = found.slices().map(|slice| slice.name.as_str()).collect();
     assert!(
         names.len() == 6 && names.iter().all(|name| name.starts_with("program+0x")) && names[2] == names[3],
@@ -174,54 +171,4 @@ fn clones_and_folded_functions_still_pair() {
     );
     assert_mentions(&found.report["threads"][0]["last_calls"][1]["function"].to_string(), &["left [same code as r"]);
     assert_eq!((found.stack()[0], &found.report["threads"][0]["stack"][0]["start"]), ("split", &"observed".into()));
-}
-
-/// Answers every request with `body`, or never.
-fn serve(body: Option<Vec<u8>>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        let mut held = Vec::new();
-        for mut stream in listener.incoming().flatten() {
-            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-            if let Some(body) = &body {
-                let head = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len());
-                stream.write_all(&[head.as_bytes(), body].concat()).ok();
-            }
-            held.push(stream);
-        }
-    });
-    url
-}
-
-#[test]
-fn debuginfod() {
-    let sandbox = Sandbox::with_core("gcc", "scenarios/null_write.c");
-    let id = sandbox.run(&format!("echo -n {ID}; {SPLIT}; mkdir served; mv program program.debug served"));
-    // elfutils' server listens on every address, so it gets a network that has only loopback.
-    sandbox.write("with_server", format!(
-        "ip link set lo up; debuginfod -d :memory: -p 8002 -F served >log 2>&1 & trap 'kill -9 $!' EXIT
-         export DEBUGINFOD_URLS=http://127.0.0.1:8002 DEBUGINFOD_CACHE_PATH=$PWD/cache
-         for kind in executable debuginfo; do until curl -sf $DEBUGINFOD_URLS/buildid/{id}/$kind >/dev/null; do kill -0 $! || exit; done; done
-         coretrace extract core --last all --json -o trace.json"
-    ));
-    let report = serde_json::from_str(&sandbox.run("unshare -Urn bash with_server")).unwrap();
-    assert_named(&Extracted::new(report, &sandbox.read("trace.json")));
-    assert_eq!(sandbox.run(&format!("ls cache/{id}")), "debuginfo\nexecutable\n");
-
-    let with = |variables: String| {
-        let report = sandbox
-            .run(&format!("{variables} DEBUGINFOD_TIMEOUT=1 coretrace extract core --last all --json -o trace.json"));
-        Extracted::new(serde_json::from_str(&report).unwrap(), &sandbox.read("trace.json"))
-    };
-    assert_named(&with(format!("DEBUGINFOD_CACHE_PATH=cache DEBUGINFOD_URLS={}", serve(None))));
-    assert_offsets_only(&with("DEBUGINFOD_CACHE_PATH=cache".into()), "module-missing");
-    for (server, cause) in
-        [(serve(None), "timeout"), (serve(Some(std::fs::read("/bin/ls").unwrap())), "another build id")]
-    {
-        let found = with(format!("DEBUGINFOD_CACHE_PATH=empty DEBUGINFOD_URLS={server}"));
-        assert_offsets_only(&found, "debuginfod-failed");
-        assert_mentions(&found.report["diagnostics"].to_string(), &[cause]);
-    }
-    assert_eq!(sandbox.run("find empty -type f"), "");
 }
