@@ -213,3 +213,20 @@ fn raw_files_from_our_recorder_read_back_and_follow_substitutions() {
         assert_mentions(&sandbox.refusal("coretrace extract out.raw"), &["substitute-path.json", "line 1"]);
     }
 }
+
+#[test]
+fn empty_rings_are_explained() {
+    let sandbox = Sandbox::with_stand_in("-g");
+    sandbox.build_for_funtrace("gcc", "scenarios/null_write.c");
+    sandbox.crash("./program");
+    assert_eq!(sandbox.extract().notes(), ["rings-empty"]);
+    sandbox.run("echo sleds >map; objcopy --add-section xray_instr_map=map program");
+    assert_mentions(&sandbox.extract().report["diagnostics"].to_string(), &["patch_premain=true"]);
+}
+
+#[test]
+fn a_thread_that_started_late_has_lost_no_history() {
+    let sandbox = Sandbox::with_core("gcc", "scenarios/named_thread.c");
+    sandbox.run("coretrace extract core --last all -o saved.raw");
+    assert_eq!(sandbox.report("extract saved.raw").gaps(), [""; 0]);
+}
