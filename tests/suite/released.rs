@@ -9,6 +9,10 @@ use crate::harness::{ROOT, Sandbox};
 /// The keys of the JSON report whose wording is not promised.
 const PROSE: [&str; 3] = ["message", "remedy", "meaning"];
 
+/// The release blamed an inlined function only where its source was at hand, and it was not for these. Each signature
+/// is paired with the one that the release gave beside the sources, which is now given everywhere.
+const CORRECTED_SIGNATURES: [(&str, &str); 2] = [("4ca6bf36", "8621f1f2"), ("5c2f634f", "f64f2d0b")];
+
 fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{ROOT}/testdata/formats/{name}")).unwrap()
 }
@@ -16,7 +20,10 @@ fn fixture(name: &str) -> Vec<u8> {
 /// The report and the trace that the release gave.
 fn expected(name: &str) -> (Extracted, Value) {
     let unpack = |kind| zstd::decode_all(&*fixture(&format!("v1/expected/{name}.{kind}.json.zst"))).unwrap();
-    let (report, trace) = (serde_json::from_slice(&unpack("report")).unwrap(), unpack("trace"));
+    let (mut report, trace): (Value, _) = (serde_json::from_slice(&unpack("report")).unwrap(), unpack("trace"));
+    if let Some((_, corrected)) = CORRECTED_SIGNATURES.iter().find(|(old, _)| report["signature"] == *old) {
+        report["signature"] = json!(corrected);
+    }
     (Extracted::new(report, &trace), serde_json::from_slice(&trace).unwrap())
 }
 
