@@ -91,6 +91,6 @@ fn a_live_process_erased_calls_and_a_recorder_that_never_started() {
     );
 
     let found = crash(&sandbox, "./program short func_duration_threshold_us=5");
-    assert_mentions(&found.report["diagnostics"].to_string(), &["xray-erases-calls", "under 5 µs"]);
+    assert_mentions(&found.report["diagnostics"].to_string(), &["xray-erases-calls", "under 5.00 µs"]);
     assert_eq!(crash(&sandbox, "./program unstarted").notes(), ["xray-unreadable"]);
 }
