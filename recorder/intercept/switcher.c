@@ -31,7 +31,7 @@ static const struct frame_index {
 /* The writable data that the loader protects, which has the table of addresses. */
 static uint64_t table_start, table_size;
 
-static bool begin(struct coretrace_switcher *own) { return coretrace_open_code(own->start, own->end_address - own->start); }
+static bool begin(struct coretrace_switcher *own) { return coretrace_open_code(own->start, own->end_address - own->start, &own->may_be_open); }
 
 static void end(struct coretrace_switcher *own) { coretrace_close_code(own->start, own->end_address - own->start); }
 
@@ -105,7 +105,7 @@ static int describe_if_own(struct dl_phdr_info *module, size_t size, void *unuse
         uint64_t start = module->dlpi_addr + segment->p_vaddr;
         note_segment(segment, start);
         if (segment->p_type != PT_LOAD || (uintptr_t)describe_if_own - start >= segment->p_memsz) continue;
-        switcher = (struct coretrace_switcher){begin, set, end, start & ~(getauxval(AT_PAGESZ) - 1), start + segment->p_memsz};
+        switcher = (struct coretrace_switcher){begin, set, end, start & ~(getauxval(AT_PAGESZ) - 1), start + segment->p_memsz, false};
     }
     return 1;
 }

@@ -16,10 +16,10 @@ __attribute__((visibility("hidden"))) coretrace_handler *coretrace_program_handl
 __attribute__((visibility("hidden"))) extern const char coretrace_signal_shim[];
 
 /* Gives the site that holds `address` its own bytes back. They go in one store, since other threads may be running. */
-static bool unpatch(const struct coretrace_loaded *module, uint64_t address) {
+static bool unpatch(struct coretrace_loaded *module, uint64_t address) {
     enum { CACHE_LINE = 64 };
     const struct coretrace_plan_site *site = coretrace_site_at(module, address);
-    if (!site || !site->span || !coretrace_open_if_as_loaded(module)) return false;
+    if (!site || !site->span || !coretrace_open_if_as_loaded(module, &module->switcher.may_be_open)) return false;
     uint64_t start = module->bias + site->address, size = site->jump_address == site->address ? 5 : 2;
     uint64_t word_start = start % CACHE_LINE + 8 <= CACHE_LINE ? start : start + size - 8;
     uint64_t word = 0;
@@ -27,6 +27,7 @@ static bool unpatch(const struct coretrace_loaded *module, uint64_t address) {
     memcpy((char *)&word + (start - word_start), site->original, size);
     __asm__ volatile("mov %1, (%0)" : : "r"(word_start), "r"(word) : "memory");
     coretrace_protect_code(module, false);
+    module->switcher.may_be_open = false;
     return true;
 }
 

@@ -32,9 +32,9 @@ bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writa
 }
 
 /* Makes the code writable, unless the program has changed its protection. */
-bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module) {
+bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open) {
     const Elf64_Phdr *segment = module->headers, *end = segment + module->header_count;
-    while (segment < end && (!is_code(segment) || coretrace_open_code(first_page_of(module, segment), size_from(module, segment)))) segment++;
+    while (segment < end && (!is_code(segment) || coretrace_open_code(first_page_of(module, segment), size_from(module, segment), may_be_open))) segment++;
     for (const Elf64_Phdr *opened = module->headers; segment < end && opened < segment; opened++) {
         if (is_code(opened)) coretrace_close_code(first_page_of(module, opened), size_from(module, opened));
     }

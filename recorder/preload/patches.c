@@ -109,7 +109,7 @@ static bool is_alone(void) { return &__libc_single_threaded && __libc_single_thr
 static bool begin_switching(struct coretrace_switcher *switcher) {
     if (coretrace_is_unloading || coretrace_may_have_unseen_filter) return false;
     may_replace_bytes = is_alone();
-    return coretrace_open_if_as_loaded((struct coretrace_loaded *)switcher);
+    return coretrace_open_if_as_loaded((struct coretrace_loaded *)switcher, &switcher->may_be_open);
 }
 
 static bool switch_function(struct coretrace_switcher *switcher, uint64_t address, bool is_on) {

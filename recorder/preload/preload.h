@@ -43,7 +43,7 @@ extern bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_ha
 #define FOR_EACH_LOADED(module) \
     for (struct coretrace_loaded *(module) = coretrace_loaded; (module) < coretrace_loaded + coretrace_loaded_count; (module)++)
 bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable);
-bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module);
+bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open);
 
 /* plans.c */
 extern char coretrace_own_path[PATH_ROOM];
@@ -52,7 +52,7 @@ long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_pla
 
 /* places.c */
 struct coretrace_place {
-    const struct coretrace_loaded *module;
+    struct coretrace_loaded *module;
     uint64_t address; /* Of the instruction in the module. */
     uint64_t lowered; /* By how much the stack pointer is below what it would be there. */
 };

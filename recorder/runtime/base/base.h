@@ -91,6 +91,7 @@ struct coretrace_switcher {
     bool (*set)(struct coretrace_switcher *, uint64_t address, bool is_on); /* The address is that of the function's events. */
     void (*end)(struct coretrace_switcher *);
     uint64_t start, end_address;
+    bool may_be_open; /* Set before the code becomes writable, so that a child that is forked meanwhile closes it. */
 };
 
 struct coretrace_hot_function {
@@ -215,7 +216,7 @@ size_t coretrace_thread_size(uint64_t ring_size);
 void coretrace_wipe_on_fork(void *pages);
 
 /* code.c. The range starts at a page. Opening fails if the system forbids it, or the program has protected it anew. */
-bool coretrace_open_code(uint64_t start, uint64_t size);
+bool coretrace_open_code(uint64_t start, uint64_t size, bool *may_be_open);
 void coretrace_close_code(uint64_t start, uint64_t size);
 
 /* copies.c */

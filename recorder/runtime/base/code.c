@@ -16,9 +16,10 @@ static bool is_as_loaded(uint64_t start, uint64_t size) {
     return is_one_mapping && SYSTEM_CALL(SYS_futex, &nobody_waits, FUTEX_WAKE_OP_PRIVATE, 0, 0, start, FUTEX_ADD_NOTHING) == -EFAULT;
 }
 
-bool coretrace_open_code(uint64_t start, uint64_t size) {
-    return MAY_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC) && is_as_loaded(start, size) &&
-           SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_WRITE | PROT_EXEC) == 0;
+bool coretrace_open_code(uint64_t start, uint64_t size, bool *may_be_open) {
+    if (!MAY_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC) || !is_as_loaded(start, size)) return false;
+    __atomic_store_n(may_be_open, true, __ATOMIC_SEQ_CST);
+    return SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_WRITE | PROT_EXEC) == 0;
 }
 
 void coretrace_close_code(uint64_t start, uint64_t size) { SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC); }

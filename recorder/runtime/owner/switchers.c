@@ -58,11 +58,14 @@ bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks) {
 /* A filter that the recorder has not seen may kill for making code writable. */
 static bool begin(struct coretrace_switcher *switcher) {
     if (!begun && !coretrace_sandbox->has_unseen_filter && switcher->begin(switcher)) begun = switcher;
+    if (!begun) switcher->may_be_open = false;
     return begun;
 }
 
 static void end(void) {
-    if (begun) begun->end(begun);
+    if (!begun) return;
+    begun->end(begun);
+    begun->may_be_open = false;
     begun = NULL;
 }
 
@@ -131,6 +134,9 @@ void coretrace_set_listed(struct coretrace_switcher *switcher, bool is_listed) {
 /* Another thread may have been switching at the fork. */
 void coretrace_adopt_switches(void) {
     if (!coretrace_budget) return;
+    for (uint32_t at = 0; at < switcher_count; at++) {
+        if (switchers[at]->may_be_open) begun = switchers[at];
+    }
     end();
     FOR_EACH_HOT_FUNCTION(function) {
         publish(function);
