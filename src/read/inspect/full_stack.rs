@@ -7,8 +7,6 @@ use super::Scene;
 
 /// Code may use this many bytes below its stack pointer.
 const RED_ZONE: u64 = 128;
-/// The largest frame that the kernel pushes for a handler, with the state of the widest vector registers.
-const SIGNAL_FRAME: u64 = 12 << 10;
 /// How many of the innermost frames may lie beyond the end of the stack.
 const MAX_FRAMES_BEYOND: usize = 3;
 
@@ -25,10 +23,7 @@ impl Scene<'_> {
         else {
             return false;
         };
-        // The first thread's stack grows on demand, so being near its end proves nothing. One with a guard cannot grow.
-        match self.process.region_at(stack.range.start.wrapping_sub(1)) {
-            Some(below) => !below.writable && tip < stack.range.start.saturating_add(SIGNAL_FRAME),
-            None => tip < stack.range.start.saturating_add(RED_ZONE),
-        }
+        let is_at_edge = tip < stack.range.start.saturating_add(RED_ZONE);
+        is_at_edge && self.process.region_at(stack.range.start.wrapping_sub(1)).is_none_or(|below| !below.writable)
     }
 }
