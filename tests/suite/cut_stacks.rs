@@ -65,6 +65,16 @@ fn a_handler_on_such_a_stack_gives_no_stale_line() {
 }
 
 #[test]
+fn a_frame_pointer_does_not_leap_over_a_recursions_last_call() {
+    let source = "FN void dive(int n) {
+            if (n) dive(n - 1);
+            else sink = strlen((char *)nowhere); }
+        int main(void) { dive(1); return 1; }";
+    let found = crash_in("coretrace cc musl-gcc -O0 -g", source).extract();
+    assert_eq!(frames(&found, &["dive"]), ["dive:4 by frame_pointer", "dive:3 by cfi"]);
+}
+
+#[test]
 fn the_open_calls_outlast_a_smashed_stack() {
     let found = Sandbox::with_core("gcc", "scenarios/smashed_stack.c").extract();
     assert!(found.stack().contains(&"main") && found.notes().contains(&"stack-cut"), "{:#}", found.report);
@@ -118,6 +128,10 @@ fn an_overflow_is_one_where_no_handler_could_run() {
     // Each of these frames is the first to touch its page, so the wild access comes at the very end of the stack.
     let wild = crash_in("gcc -O2 -g -DHANDLE= -DSIZE=4080 -DSTOP=100 -DSTART='run(0)'", source).extract();
     assert_mentions(wild.report["signal"]["meaning"].as_str().unwrap(), &["wild pointer"]);
+    let source = "FN void *halt(void *unused) { __asm__(\"hlt\"); return unused; }
+        int main(void) { pthread_t other; pthread_attr_t small; pthread_attr_init(&small);
+                         pthread_attr_setstacksize(&small, 16384); pthread_create(&other, &small, halt, 0); pause(); }";
+    assert!(!crash_in("gcc -O2", source).extract().report["signal"].to_string().contains("overflow"));
 }
 
 #[test]

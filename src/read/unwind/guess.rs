@@ -1,5 +1,7 @@
 //! Finds a frame's caller where no unwind rules describe the frame.
 
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+
 use super::Unwinder;
 use super::call_site::CallSite;
 use crate::model::capture::UnwoundFrame;
@@ -43,7 +45,12 @@ impl Unwinder<'_> {
         let return_address = self.process.without_signature(return_address);
         let (function, site) = (self.image.function_around(pc), self.call_before(return_address));
         match self.process.arch {
-            Arch::X86_64 => function.is_some_and(|function| site == CallSite::Direct { target: function.start }),
+            Arch::X86_64 => match site {
+                CallSite::Direct { target } => {
+                    function.is_some_and(|function| self.past_plt(target).unwrap_or(target) == function.start)
+                }
+                _ => false,
+            },
             // Once a function has made a call of its own, the link register leads back into that function.
             Arch::Aarch64 => {
                 let function = function.unwrap_or(pc.saturating_sub(LIKELY_FUNCTION_SIZE)..pc);
@@ -51,6 +58,16 @@ impl Unwinder<'_> {
                 site != CallSite::None && self.is_code(call) && !function.contains(&call)
             }
         }
+    }
+
+    /// Where an entry of x86-64's procedure linkage table leads, if one is at this address.
+    fn past_plt(&self, address: u64) -> Option<u64> {
+        const LONGEST_ENTRY: usize = 11;
+        let code = self.code(address, LONGEST_ENTRY)?;
+        let mut instructions = Decoder::with_ip(64, &code, address, DecoderOptions::NONE).into_iter();
+        let jump = instructions.find(|each| each.mnemonic() != Mnemonic::Endbr64)?;
+        (jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand()).then_some(())?;
+        self.memory.read_u64(jump.ip_rel_memory_address()).ok()
     }
 
     /// On aarch64 a record may lie anywhere in its frame, so the caller's stack pointer is only a lower bound.

@@ -38,7 +38,7 @@ impl Unwinder<'_> {
     /// lead nowhere, the guess was made from a register that held something else.
     pub(super) fn leads_to_open_call(&self, guess: &Registers, calls: &OpenCalls) -> bool {
         const MAX_FRAMES: usize = 256;
-        let Some(call) = calls.0.last() else { return true };
+        let Some((call, outer)) = calls.0.split_last() else { return true };
         let (arch, function) = (self.process.arch, self.image.function_around(call.address).unwrap_or_default());
         let next = |&(_, _, record): &(u64, u64, u64)| {
             let word = |offset| self.memory.read_u64(record.wrapping_add(offset)).ok();
@@ -46,8 +46,10 @@ impl Unwinder<'_> {
         };
         let first = || Some((guess.pc?, guess.get(arch.stack_pointer())?, guess.get(arch.frame_pointer())?));
         let frames = std::iter::successors(first(), next).take(MAX_FRAMES);
-        let mut beneath_call =
-            frames.take_while(|&(_, stack_pointer, _)| stack_pointer <= slot_of(call).wrapping_add(8));
+        // In a recursion, the call's own return address leads into the same function, but not into this call.
+        let is_recursive = outer.last().is_some_and(|caller| function.contains(&caller.address));
+        let highest = slot_of(call).wrapping_add(if is_recursive { 0 } else { 8 });
+        let mut beneath_call = frames.take_while(|&(_, stack_pointer, _)| stack_pointer <= highest);
         beneath_call.any(|(pc, ..)| function.contains(&pc.wrapping_sub(1)))
     }
 

@@ -15,6 +15,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::words;
 use crate::base::text::printable;
+use crate::model::facts::FoundBy;
 use crate::model::timeline::{Function, Lane, Timeline};
 
 const ALARM: Style = AnsiColor::Red.on_default().bold();
@@ -106,6 +107,12 @@ impl Report<'_> {
         };
         let (Some(file), Some(line)) = (&place.file, place.line) else { return Ok(()) };
         writeln!(out, "\n{}:{line} in {}", printable(file), fitted_symbol(&place.function, 80))?;
+        if thread.blamed_frame().is_some_and(|frame| frame.found_by == FoundBy::FramePointer) {
+            writeln!(
+                out,
+                "{NOTICE}         This frame is a guess. The crash may be in a function that it called.{NOTICE:#}"
+            )?;
+        }
         let Some(source) = self.timeline.source_of(Some(file)) else { return Ok(()) };
         if let Some(text) = source.text.lines().nth((line as usize).wrapping_sub(1)) {
             writeln!(
