@@ -47,7 +47,7 @@ pub const NO_LINES: Problem =
     problem("no-lines", "If it was built with -g, point --search-dir at its debug file. If not, add -g.");
 pub const NO_RINGS: Problem = problem(
     "no-rings",
-    "To record calls, start the program with `coretrace record --`, or build it with CC=\"coretrace cc gcc\".",
+    "To record C, C++ or Rust, start the program with `coretrace record --`. The first two can also be built with `coretrace cc`.",
 );
 pub const RINGS_EMPTY: Problem = problem(
     "rings-empty",
@@ -80,7 +80,7 @@ pub const CLOCK_STEPPED: Problem = problem(
 pub const CLOCK_UNKNOWN: Problem = problem("clock-unknown", "Trust the order of the calls, not their durations.");
 pub const STACK_CUT: Problem = problem(
     "stack-cut",
-    "The frames from the ring are the thread's open calls. Functions that were not recorded may be missing among them.",
+    "The stack has all of the thread's recorded calls. Only functions that were not recorded may be missing.",
 );
 pub const STACK_DISAGREES: Problem = problem(
     "stack-disagrees",

@@ -1,5 +1,6 @@
 //! Cores as they really come.
 
+use bytesize::ByteSize;
 use serde_json::Value;
 
 use crate::building::NULL_WRITE;
@@ -28,7 +29,7 @@ fn cut_before_inside_and_after_a_ring() {
         let found = sandbox.report("extract cut program");
         assert_mentions(
             &found.report["diagnostics"].to_string(),
-            &[&format!("{} of its {} bytes are missing", bytes.len() - length, bytes.len())],
+            &[&format!("it lacks {} of its {}", ByteSize((bytes.len() - length) as u64), ByteSize(bytes.len() as u64))],
         );
         assert_eq!((found.stack()[0], &found.report["signal"]["address"]), ("reply", &"0x8".into()));
         found

@@ -119,9 +119,12 @@ pub fn read(source: &Source) -> Rings {
 
 fn without_rings(source: &Source) -> Diagnostic {
     let note = NO_RINGS.because("No trace rings were found, so there are stacks but no calls.");
-    let has_symbol = |symbol| source.image.variables(symbol).next().is_some();
-    if has_symbol(native::REGISTRY_SYMBOL) || has_symbol(funtrace::STATE_SYMBOL) {
-        note.with_remedy("The program has a recorder, which had not started yet or found no memory. Go by the stacks.")
+    let symbols = [native::REGISTRY_SYMBOL, funtrace::STATE_SYMBOL];
+    if let Some((module, _)) = symbols.iter().find_map(|symbol| source.image.variables(symbol).next()) {
+        note.with_remedy(match module.identity.is_program {
+            true => "The program has a recorder, which had not started yet or found no memory. Go by the stacks.",
+            false => "A library has a recorder that did not start. If dlmopen loads it, build the program with `coretrace cc` too.",
+        })
     } else if source.image.program().is_some_and(|program| program.binary().is_none()) {
         let remedy =
             format!("If the program has a recorder, its missing file would lead to the rings. {}", note.remedy);
