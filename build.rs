@@ -1,6 +1,6 @@
 //! Builds the library that `coretrace record` preloads, so that the machine which runs it needs no compiler.
 
-#[path = "src/launch/toolchain/wrapped.rs"]
+#[path = "src/base/wrapped.rs"]
 mod wrapped;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -6,7 +6,9 @@
 use rustc_hash::FxHashSet;
 
 use crate::base::files::name_of;
-use crate::base::runtime_code::{is_c_leaf, is_c_library, is_machinery, is_runtime_library, is_sanitizer_function};
+use crate::base::runtime_code::{
+    is_c_leaf, is_c_library, is_gos_library, is_machinery, is_runtime_library, is_sanitizer_function,
+};
 use crate::model::facts::ModuleFacts;
 use crate::model::names::Names;
 use crate::model::timeline::{Frame, Lane, Place, Timeline};
@@ -21,6 +23,9 @@ pub struct Authorship {
     own_modules: FxHashSet<String>,
     /// Whether the C library is linked into the program, where only names can tell it from the rest.
     is_static: bool,
+    /// Those of its functions that their place in the program gives away.
+    linked_in: FxHashSet<String>,
+    has_go: bool,
 }
 
 impl Authorship {
@@ -41,9 +46,12 @@ impl Authorship {
                 || !is_runtime_library(&name(module))
                     && (program_is_of_system || !is_of_system(&module.path) || is_recorded(module))
         };
+        let is_static = !timeline.modules.iter().any(|module| is_c_library(&name(module)));
         Self {
             own_modules: timeline.modules.iter().filter(is_own).map(name).collect(),
-            is_static: !timeline.modules.iter().any(|module| is_c_library(&name(module))),
+            is_static,
+            linked_in: is_static.then(|| after_own_code(names)).flatten().unwrap_or_default(),
+            has_go: timeline.has_go(),
         }
     }
 
@@ -55,9 +63,13 @@ impl Authorship {
             // A place from the ring has no module. Any other is a bare address, as in code that was made at run time.
             None => !name.starts_with("0x"),
         };
-        // C reserves the names that start with an underscore for its library.
-        let is_c_library = self.is_static && place.module.is_some() && (name.starts_with('_') || is_c_leaf(name));
-        is_in_own_module && !is_c_library && name != "_start" && !is_machinery(name) && !place.is_standard_library()
+        // C reserves the names that start with an underscore for its library, which usually comes without lines.
+        let is_reserved = name.starts_with('_') && place.file.is_none() && self.linked_in.is_empty();
+        let is_c_library = self.is_static
+            && place.module.is_some()
+            && (is_reserved || is_c_leaf(name) || self.linked_in.contains(name));
+        let is_of_language = place.is_standard_library() || self.has_go && is_gos_library(name);
+        is_in_own_module && !is_c_library && name != "_start" && !is_machinery(name) && !is_of_language
     }
 
     /// The index of the innermost frame in the program's own code. Where a signal handler was dealing with a crash, the
@@ -89,8 +101,24 @@ impl Authorship {
         let names: Vec<&str> = untraced.map(|frame| timeline.place(frame).function.as_str()).collect();
         let is_linked_in = self.is_static || names.iter().any(|name| is_sanitizer_function(name));
         let outermost = names.iter().rposition(|name| is_linked_in && is_c_leaf(name));
-        outermost.map_or(0, |index| index + 1).min(frames.len().saturating_sub(1))
+        // Only a sanitizer's own stand-ins for the C library's functions call into its namespaces.
+        let in_sanitizer = names.iter().rposition(|name| is_sanitizer_function(name));
+        let stand_in = in_sanitizer.filter(|&index| names[index].contains("::")).map(|index| index + 1);
+        outermost.max(stand_in).map_or(0, |index| index + 1).min(frames.len().saturating_sub(1))
     }
+}
+
+/// A linker takes the C library's members after the program's own objects, beginning with the one that calls `main`.
+/// `None` if that one is on no stack, or this program was linked in another order.
+fn after_own_code(names: &Names) -> Option<FxHashSet<String>> {
+    let start_of = |is_wanted: fn(&str) -> bool| {
+        names.functions.iter().filter(|function| is_wanted(&function.name)).map(|function| function.code.start).min()
+    };
+    let boundary = start_of(|name| name.trim_start_matches('_').starts_with("libc_start_"))?;
+    let later = names.functions.iter().filter(|function| function.code.start >= boundary);
+    start_of(|name| name == "main")
+        .is_none_or(|main| main < boundary)
+        .then(|| later.map(|function| function.name.clone()).collect())
 }
 
 /// A handler that reports a fault or an abort, and then lets the process die, is no more to blame than `raise` is.
@@ -98,6 +126,7 @@ fn first_beneath_handler(timeline: &Timeline, frames: &[Frame]) -> usize {
     const FRAMES_OF_ABORT: usize = 6;
     let Some(signal) = frames.iter().rposition(|frame| frame.is_signal) else { return 0 };
     let mut interrupted = frames[signal + 1..].iter().take(FRAMES_OF_ABORT);
-    let was_aborting = interrupted.any(|frame| timeline.place(frame).function == "abort");
+    let was_aborting = timeline.signal.is_some_and(|signal| signal.number == libc::SIGABRT)
+        && interrupted.any(|frame| timeline.place(frame).function == "abort");
     if timeline.fault.is_some() || was_aborting { signal + 1 } else { 0 }
 }

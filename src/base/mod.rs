@@ -10,3 +10,4 @@ pub mod limits;
 pub mod runtime_code;
 pub mod short_name;
 pub mod text;
+pub mod wrapped;

@@ -1,6 +1,7 @@
 //! Tells the code that a language, a sanitizer or the recorder put into a process from the code that its authors wrote.
 
-use crate::base::short_name::outline;
+use crate::base::short_name::{outline, path_and_operator};
+use crate::base::wrapped::WRAPPED;
 
 /// Parts of the paths of the headers and sources that come with a compiler.
 const FOLDERS: [&str; 7] =
@@ -18,8 +19,8 @@ const RUST_NAMESPACES: [&str; 9] = [
     "__rdl_",
 ];
 
-/// How the names begin that belong to C++'s exceptions, to Go's runtime and to the recorder.
-const MACHINERY: [&str; 19] = [
+/// How the names begin that belong to C++'s exceptions, to cgo and to the recorder.
+const MACHINERY: [&str; 13] = [
     "__cxa_",
     "__gxx_",
     "_Unwind_",
@@ -27,23 +28,21 @@ const MACHINERY: [&str; 19] = [
     "demangling_terminate_handler",
     "abort_message",
     "__abort_message",
-    "runtime.",
-    "runtime/",
-    "internal/",
-    "syscall.",
-    "sync.",
     "_cgo_",
     "_cgoexp_",
     "x_cgo_",
     "crosscall",
     "coretrace_",
-    "__wrap_",
     "__cyg_profile_",
 ];
+/// The outermost packages of Go's standard library.
+const GO_PACKAGES: &str = "archive bufio bytes cmp compress container context crypto database debug embed encoding errors \
+    expvar flag fmt go hash html image index internal io iter log maps math mime net os path plugin reflect regexp runtime \
+    slices sort strconv strings sync syscall testing text time unicode unique vendor weak";
 const SANITIZER_SYMBOLS: [&str; 8] =
     ["__asan", "__hwasan", "__lsan", "__msan", "__tsan", "__ubsan", "__sanitizer", "__interceptor_"];
 
-/// Libraries go by the part of their file's name before the first `.` or `-`.
+/// Libraries go by their file's name, less its extensions and any version or platform after a `-`.
 const SANITIZER_LIBRARIES: [&str; 6] = ["libasan", "libhwasan", "liblsan", "libtsan", "libubsan", "libclang_rt"];
 const C_LIBRARIES: [&str; 2] = ["libc", "ld"];
 const OTHER_RUNTIME_LIBRARIES: [&str; 14] = [
@@ -101,7 +100,12 @@ const C_LEAVES: [&str; 33] = [
 ];
 
 fn stem_of(library: &str) -> &str {
-    library.split(['.', '-']).next().unwrap_or_default().trim_end_matches("_minimal")
+    let name = library.split('.').next().unwrap_or_default().trim_end_matches("_minimal");
+    let is_variant = |&(_, rest): &(&str, &str)| {
+        rest.chars().all(|each| each.is_ascii_hexdigit())
+            || ["linux", "musl", "record"].iter().any(|start| rest.starts_with(start))
+    };
+    name.split_once('-').filter(is_variant).map_or(name, |(stem, _)| stem)
 }
 
 /// Whether a file of this name is glibc, musl or their dynamic loader.
@@ -125,13 +129,20 @@ pub fn is_sanitizer_function(name: &str) -> bool {
 
 /// Whether the function is one that raises, throws, panics, checks or records on behalf of its caller.
 pub fn is_machinery(name: &str) -> bool {
-    MACHINERY.iter().any(|start| name.starts_with(start)) || is_sanitizer_function(name)
+    let is_wrapper = name.strip_prefix("__wrap_").is_some_and(|wrapped| WRAPPED.contains(&wrapped));
+    is_wrapper || MACHINERY.iter().any(|start| name.starts_with(start)) || is_sanitizer_function(name)
+}
+
+/// Ask this only of a process that has Go in it, since a C compiler may call a clone `sort.part.0`.
+pub fn is_gos_library(name: &str) -> bool {
+    name.split_once(['.', '/']).is_some_and(|(package, _)| GO_PACKAGES.split(' ').any(|known| known == package))
 }
 
 /// For a program that has the C library linked in: whether this function and all that it calls are that library's.
 pub fn is_c_leaf(name: &str) -> bool {
     let public = name.trim_start_matches("__libc_").trim_start_matches("_IO_");
-    let is_check = name.starts_with("__") && (name.ends_with("_chk") || name.contains("_fail"));
+    let is_check =
+        name.starts_with("__") && (name.ends_with("_chk") || name.ends_with("_chk_fail") || name == "__assert_fail");
     let is_printf = public
         .trim_start_matches('v')
         .strip_suffix("printf")
@@ -146,20 +157,16 @@ pub fn is_standard_library(name: &str, file: Option<&str>) -> bool {
     if let Some(file) = file {
         return FOLDERS.iter().any(|folder| file.contains(folder));
     }
-    // The name of a template's instance starts with its return type.
+    let is_rusts = |path: &str| RUST_NAMESPACES.iter().any(|namespace| path.starts_with(namespace));
+    // Rust's `<Type as Trait>::method` may be the program's if either is. A built-in type has no path.
+    if let Some((of_type, of_trait)) = name.strip_prefix('<').and_then(|name| name.split_once(" as ")) {
+        return is_rusts(of_trait) && (is_rusts(of_type.trim_start_matches('&')) || !of_type.contains("::"));
+    }
     let outline = outline(name);
-    let path = outline.rsplit(' ').find(|word| word.contains("::")).unwrap_or(&outline);
+    let (path, _) = path_and_operator(&outline);
     // Only C++ names list their parameters, and there `core::` is a namespace like any other.
     let is_cxx = name.rsplit("::").next().is_some_and(|last| last.contains(')'));
-    let namespaces: &[&str] = if is_cxx { &CXX_NAMESPACES } else { &RUST_NAMESPACES };
-    namespaces.iter().any(|namespace| path.starts_with(namespace)) || is_rusts_impl_for_builtin_type(name)
-}
-
-/// Such as `<usize as core::slice::index::SliceIndex<[T]>>::index`.
-fn is_rusts_impl_for_builtin_type(name: &str) -> bool {
-    name.strip_prefix('<').and_then(|name| name.split_once(" as ")).is_some_and(|(of_type, of_trait)| {
-        !of_type.contains("::") && RUST_NAMESPACES.iter().any(|namespace| of_trait.starts_with(namespace))
-    })
+    if is_cxx { CXX_NAMESPACES.iter().any(|namespace| path.starts_with(namespace)) } else { is_rusts(path) }
 }
 
 #[test]
@@ -172,6 +179,8 @@ fn a_function_is_known_by_its_file_or_else_by_its_namespace() {
         ("<alloc::vec::Vec<T> as core::ops::drop::Drop>::drop", None, true),
         ("<usize as core::slice::index::SliceIndex<[T]>>::index", None, true),
         ("<app::Table as core::ops::index::Index<usize>>::index", None, false),
+        ("<alloc::string::String as app::Greet>::greet", None, false),
+        ("std::vector<int> load<int>(int)", None, false),
         ("__rustc::__rust_dealloc", None, true),
         ("addr2line::line::path_push", Some("/rust/deps/addr2line-0.25.1/src/line.rs"), true),
         ("core::Engine::step()", Some("/src/core/engine.cpp"), false),
@@ -187,7 +196,8 @@ fn a_library_is_known_by_the_stem_of_its_name() {
     for name in ["libc.so.6", "libc-2.17.so", "ld-musl-x86_64.so.1", "libstd-0a1b.so", "libtcmalloc_minimal.so.4"] {
         assert!(is_runtime_library(name), "{name}");
     }
-    for name in ["libcache.so", "libmagic.so.1", "ldap_module.so", "libstdio_shim.so"] {
+    for name in ["libcache.so", "libmagic.so.1", "ldap_module.so", "libstdio_shim.so", "libc-client.so", "ld-plugin.so"]
+    {
         assert!(!is_runtime_library(name), "{name}");
     }
 }

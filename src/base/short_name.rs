@@ -6,15 +6,20 @@ pub fn short_name(name: &str) -> String {
         return name.into();
     }
     let outline = outline(name);
-    let (path, operator) = outline.split_at(operator_position(&outline).unwrap_or(outline.len()));
-    let is_qualifier = |word: &&str| ["const", "volatile", "&", "&&"].contains(word);
-    let path = path.rsplit(' ').find(|word| !is_qualifier(word)).unwrap_or_default();
+    let (path, operator) = path_and_operator(&outline);
     let mut scopes: Vec<&str> = path.split("::").filter(|scope| !scope.is_empty()).collect();
     scopes.extend(Some(operator.trim_end_matches([' ', '&']).trim_end_matches(" const")).filter(|it| !it.is_empty()));
     match scopes[scopes.len().saturating_sub(2)..].join("::") {
         short if short.is_empty() => name.into(),
         short => short,
     }
+}
+
+/// The scopes and the name in an outline, without its return type. An operator's name is given apart.
+pub fn path_and_operator(outline: &str) -> (&str, &str) {
+    let (path, operator) = outline.split_at(operator_position(outline).unwrap_or(outline.len()));
+    let is_qualifier = |word: &&str| ["const", "volatile", "&", "&&"].contains(word);
+    (path.rsplit(' ').find(|word| !is_qualifier(word)).unwrap_or_default(), operator)
 }
 
 /// Every scope and the return type, without template arguments or parameters.

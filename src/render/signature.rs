@@ -26,7 +26,7 @@ fn stable_name(place: &Place, has_go: bool) -> &str {
 
 /// Such as `SIGSEGV in store < save < main`.
 pub fn describe(timeline: &Timeline) -> String {
-    let has_go = timeline.places.iter().any(|place| place.function.starts_with("runtime."));
+    let has_go = timeline.has_go();
     if let Some(error) = timeline.findings.iter().find(|finding| finding.kind == FindingKind::SanitizerError) {
         let places = error.evidence.iter().flat_map(|clue| &clue.places);
         return with_innermost(&error.title, places.map(|place| stable_name(place, has_go)).collect());
@@ -47,11 +47,12 @@ pub fn describe(timeline: &Timeline) -> String {
     };
     let mut names: Vec<&str> = frames.iter().take(OVERFLOW_FRAMES).map(name_of).collect();
     // cgo's glue has a hash of the source in its names.
-    names.retain(|name| !(has_go && is_machinery(name)));
+    names.retain(|name| !(has_go && (is_machinery(name) || name.starts_with("runtime."))));
     if timeline.is_stack_overflow {
         // A recursion can hit the end of the stack at any of its functions, or in a leaf.
-        names.sort_unstable();
-        let repeated = names.chunk_by(|a, b| a == b).filter(|run| run.len() > 1).map(|run| run[0]).collect::<Vec<_>>();
+        let mut sorted = names.clone();
+        sorted.sort_unstable();
+        let repeated = sorted.chunk_by(|a, b| a == b).filter(|run| run.len() > 1).map(|run| run[0]).collect::<Vec<_>>();
         if !repeated.is_empty() {
             return format!("stack overflow in {}", repeated.join(", "));
         }

@@ -3,7 +3,10 @@ package main
 
 // void crash_in_c(void);
 import "C"
-import "os"
+import (
+	"os"
+	"strings"
+)
 
 var nowhere *int
 
@@ -11,7 +14,7 @@ var nowhere *int
 func load() int { return *nowhere }
 
 //go:noinline
-func store() { *nowhere = 1 }
+func store() { *nowhere = len(strings.Repeat("-", -len(os.Args))) }
 
 func main() {
 	switch len(os.Args) {

@@ -140,6 +140,37 @@ fn a_handler_that_reports_an_abort_is_not_blamed() {
     assert_eq!(signature(&sandbox, "./program"), "SIGABRT in give_up < main");
 }
 
+#[test]
+fn look_alikes_of_runtime_code_are_the_programs_own() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "#include \"scenario.h\"
+         FN void _parse(void) { FAULT(); }
+         FN void __wrap_open(void) { FAULT(); }
+         FN void number(void) { sink = atoi((char *)nowhere); }
+         FN void log_crash(int signal) { FAULT(); }
+         FN void huge(void) { volatile char frame[1 << 24]; frame[0] = 1; }
+         int main(int count, char **words) {
+             if (count == 1) _parse();
+             if (count == 2) __wrap_open();
+             if (count == 3) number();
+             if (count == 4) signal(SIGABRT, log_crash), abort();
+             huge();
+             return 1;
+         }",
+    );
+    for options in ["-g", "-g -static", "-static"] {
+        sandbox.run(&format!("gcc -O2 -w {options} main.c -o program"));
+        for (count, name) in
+            ["_parse < main", "__wrap_open < main", "number < main", "log_crash <", "huge < main"].iter().enumerate()
+        {
+            let found = signature(&sandbox, &format!("prlimit --stack=1000000 ./program {}", "x ".repeat(count)));
+            assert!(found.starts_with(&format!("SIGSEGV in {name}")), "{options}: {found}");
+        }
+    }
+}
+
 /// A user's list of expected crashes holds these.
 #[test]
 fn signatures_of_the_first_release_stay() {

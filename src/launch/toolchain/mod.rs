@@ -4,7 +4,6 @@ mod arguments;
 mod compiler;
 pub mod recorder;
 mod store;
-mod wrapped;
 pub mod wrappers;
 
 use std::ffi::OsString;

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::compiler::{Compiler, Family};
 use super::store::{Store, digest, scratch_folder};
-use super::wrapped::WRAPPED;
 use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
+use crate::base::wrapped::WRAPPED;
 
 macro_rules! embed {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../../recorder/", $name)))),*] };

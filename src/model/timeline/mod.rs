@@ -239,6 +239,13 @@ impl Timeline {
         self.lanes.iter().find(|thread| thread.has_crashed)
     }
 
+    /// Whether Go's runtime is on any stack.
+    pub fn has_go(&self) -> bool {
+        self.places.iter().any(|place| {
+            ["runtime.sig", "runtime.go", "runtime.mstart"].iter().any(|start| place.function.starts_with(start))
+        })
+    }
+
     pub fn source_of(&self, file: Option<&String>) -> Option<&Source> {
         self.sources.get(file?)
     }

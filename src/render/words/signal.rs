@@ -13,6 +13,9 @@ pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
         };
     }
     let meaning = match (signal.number, signal.code, signal.address) {
+        (libc::SIGABRT, ..) if timeline.has_go() => {
+            "the Go runtime gave up, as after a panic, a fault or an abort in C"
+        }
         (libc::SIGABRT, ..) => "abort() was called, as by a failed assertion, an uncaught exception or a damaged heap",
         _ if signal.sender.is_some() => "raised by the process itself",
         (libc::SIGSEGV, Some(Signal::TAG_FAULT), _) => {
