@@ -85,7 +85,14 @@ impl<'a> Case<'a> {
 }
 
 pub fn clue(role: &str, lane: &Lane, time: Option<Nanos>, places: Vec<Place>) -> Clue {
-    Clue { role: role.into(), tid: (lane.tid != 0).then_some(lane.tid), thread_name: lane.name.clone(), time, places }
+    Clue {
+        role: role.into(),
+        tid: (lane.tid != 0).then_some(lane.tid),
+        thread_name: lane.name.clone(),
+        time,
+        places,
+        aim: None,
+    }
 }
 
 impl Clue {

@@ -50,7 +50,8 @@ fn tell_side(case: &Case, wait: &LockWait, holding: &Holding, evidence: &mut Vec
         (_, None) => format!(", which {other} holds"),
     };
     let sentence = format!("{} in {} waits {}{obstacle}.", waits.function_and_caller(), waits.thread(), wait.aim());
-    evidence.extend([waits].into_iter().chain(taken));
+    let aim = if wait.awaited == Awaited::Exit { format!("{} {other}", wait.aim()) } else { wait.aim() };
+    evidence.extend([Clue { aim: Some(aim), ..waits }].into_iter().chain(taken));
     Some(sentence)
 }
 
