@@ -1,0 +1,81 @@
+// The top right of the page: the final stack of the selected thread.
+import { copyButton } from './copy.js';
+import { badges, byId, element } from './dom.js';
+import { formatCount, threadTitle } from './format.js';
+import { culpritOf, focusThread, isFrameOf, threads } from './model.js';
+import { goTo, goToThread, selectionOfFrame } from './navigation.js';
+import { state, watch } from './state.js';
+import { followSelection, pickableRow } from './tables.js';
+
+/** @import { Frame, Thread } from './model.js' */
+
+const threadPicker = /** @type {HTMLSelectElement} */ (byId('stack-thread'));
+
+/** @type {Thread | undefined} */
+let stackThread;
+
+/** @param {Frame} frame */
+function repeatsOf({ repeats }) {
+  return repeats > 1 ? ` ×${formatCount(repeats)}` : '';
+}
+
+/** @param {Frame} frame */
+function variablesOf({ variables }) {
+  return variables.map(([name, value]) => `${name} = ${value}`).join(', ');
+}
+
+/** @param {Thread} thread @param {Frame} frame */
+function frameRow(thread, frame) {
+  const label = element(frame === culpritOf(thread) ? 'strong' : 'span', '', frame.shortName + repeatsOf(frame));
+  const values = frame.variables.length > 0 ? [element('span', 'inline-values', ` ${frame.briefValues}`)] : [];
+  const name = element('td', 'name', element('div', 'two-lines', label, ...badges(frame.remarks), ...values));
+  name.title = frame.name;
+  const cells = [element('td', 'faint', `#${frame.number}`), name, element('td', 'faint capped', frame.location), element('td', 'number', frame.age ?? '')];
+  return pickableRow(cells, () => goTo(selectionOfFrame(thread, frame)), (selection) => (
+    selection.frame ? selection.frame === frame : selection.call !== undefined && isFrameOf(frame, { thread, call: selection.call })));
+}
+
+/** How many frames are left out before this one. @param {Frame} frame @param {number} index @param {Frame[]} frames */
+function framesBefore(frame, index, frames) {
+  return index && frame.number - frames[index - 1].number - frames[index - 1].repeats;
+}
+
+/** @param {Thread} thread */
+function stackNote({ stack, status }) {
+  const cut = stack?.cutBecause && `Unwinding ended because ${stack.cutBecause}.`;
+  return [status && `The thread ${status}.`, stack ? cut : 'It has no stack.'].filter(Boolean).join(' ');
+}
+
+/** With whole names. @param {Thread} thread */
+function stackText(thread) {
+  const lines = (thread.stack?.frames ?? []).flatMap((frame, index, frames) => {
+    const omitted = framesBefore(frame, index, frames);
+    const parts = [`#${frame.number}`, frame.name + repeatsOf(frame), frame.location, ...frame.remarks.map((remark) => `[${remark}]`), variablesOf(frame)];
+    return [omitted ? `… ${formatCount(omitted)} more frames` : '', parts.filter(Boolean).join('  ')];
+  });
+  return [`Stack of ${threadTitle(thread)}`, ...lines, stackNote(thread)].filter(Boolean).map((line) => `${line}\n`).join('');
+}
+
+function showStack() {
+  const thread = state.selected?.thread ?? stackThread ?? focusThread;
+  if (!thread || thread === stackThread) return;
+  stackThread = thread;
+  threadPicker.selectedIndex = thread.index;
+  const frames = thread.stack?.frames ?? [];
+  byId('frames').replaceChildren(...frames.flatMap((frame, index) => {
+    const omitted = framesBefore(frame, index, frames);
+    const ellipsis = element('tr', 'faint', element('td', '', '…'), element('td', '', `${formatCount(omitted)} more frames`));
+    return omitted ? [ellipsis, frameRow(thread, frame)] : [frameRow(thread, frame)];
+  }));
+  byId('stack-note').textContent = stackNote(thread);
+  byId('stack-hint').hidden = !frames.some((frame) => frame.age);
+}
+
+export function setUpStack() {
+  byId('stack').hidden = !focusThread;
+  for (const thread of threads) threadPicker.add(new Option(threadTitle(thread) + (thread.hasCrashed ? ', crashed' : '')));
+  threadPicker.addEventListener('change', () => goToThread(threads[threadPicker.selectedIndex]));
+  byId('stack-hint').before(copyButton('the stack', () => (stackThread ? stackText(stackThread) : '')));
+  watch(['selected'], showStack);
+  followSelection(byId('frames'));
+}
