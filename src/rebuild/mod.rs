@@ -74,7 +74,8 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
             final_address.into_iter().for_each(|address| ring_frames::add_final_place(&mut lane.stack, address, names));
         }
         if is_too_deep {
-            let count = nest::fold_recursion(&mut lane.calls, &mut timeline.functions);
+            lane.folds = nest::fold_recursion(&mut lane.calls, &mut timeline.functions);
+            let count: usize = lane.folds.iter().map(|fold| fold.calls.len()).sum();
             let message = format!(
                 "{} in the middle of thread {}'s deep recursion are folded.",
                 count_of(count, "call"),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::model::timeline::{Call, End, Function, FunctionId};
+use crate::model::timeline::{Call, End, Fold, Function, FunctionId};
 
 /// Perfetto drops whatever is nested 512 deep.
 const MAX_DEPTH: u32 = 500;
@@ -43,8 +43,8 @@ pub fn set_depths(calls: &mut [Call]) -> bool {
     deepest >= MAX_DEPTH
 }
 
-/// Replaces the middle of each deep recursion with one call of a made-up function. Returns how many it folded.
-pub fn fold_recursion(calls: &mut Vec<Call>, functions: &mut Vec<Function>) -> usize {
+/// Replaces the middle of each deep recursion with one call of a made-up function.
+pub fn fold_recursion(calls: &mut Vec<Call>, functions: &mut Vec<Function>) -> Vec<Fold> {
     // The greatest depth under each call. Going backwards, a call's callees have all been seen.
     let mut reach = vec![0; calls.len()];
     let mut pending: Vec<(u32, u32)> = Vec::new();
@@ -57,24 +57,26 @@ pub fn fold_recursion(calls: &mut Vec<Call>, functions: &mut Vec<Function>) -> u
     }
 
     let mut kept: Vec<Call> = Vec::new();
-    let mut folds: Vec<(usize, usize)> = Vec::new();
+    let mut middles = Vec::new();
     for (call, reach) in calls.iter().zip(reach) {
         let is_middle = call.depth >= KEPT_LEVELS && reach - call.depth >= KEPT_LEVELS;
         if is_middle && call.depth == KEPT_LEVELS {
-            folds.push((kept.len(), 0));
+            middles.push((kept.len(), Vec::new()));
         }
-        if let Some((_, count)) = folds.last_mut().filter(|_| is_middle) {
-            *count += 1;
+        if let Some((_, middle)) = middles.last_mut().filter(|_| is_middle) {
+            middle.push((call.function, call.end));
         }
         if !is_middle || call.depth == KEPT_LEVELS {
             kept.push(*call);
         }
     }
-    for &(index, count) in folds.iter().filter(|&&(_, count)| count > 1) {
+    let mut folds = Vec::new();
+    for (index, middle) in middles.into_iter().filter(|(_, middle)| middle.len() > 1) {
         kept[index].function = FunctionId(functions.len() as u32);
-        functions.push(Function { name: format!("[{count} nested calls folded]"), ..Function::default() });
+        functions.push(Function { name: format!("[{} nested calls folded]", middle.len()), ..Function::default() });
+        folds.push(Fold { stand_in: kept[index].function, calls: middle });
     }
     set_depths(&mut kept);
     *calls = kept;
-    folds.iter().map(|&(_, count)| count).sum()
+    folds
 }

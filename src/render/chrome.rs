@@ -134,7 +134,7 @@ fn marks<'a>(timeline: &'a Timeline, thread: &'a Lane, pid: u32) -> impl Iterato
     // The format's counters belong to the process, so the name has the thread.
     let counters = timeline.counters_in_window(thread).into_iter().flat_map(move |(name, samples)| {
         let name = format!("{name}: {} {}", words::thread_name(thread), thread.tid);
-        samples.into_iter().map(move |(time, value)| json!({"ph": "C", "pid": pid, "tid": tid, "ts": at(time), "name": name, "args": {"value": value}}))
+        samples.into_iter().map(move |(time, value)| json!({"ph": "C", "pid": pid, "tid": tid, "ts": at(time), "name": name, "args": {"value": value.number()}}))
     });
     instants.chain(counters)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Call, Frame, FunctionId, Nanos, Stack};
 use crate::base::diagnostic::Diagnostic;
-use crate::model::facts::{NamedValue, TallyKind, ThreadState, Wait};
+use crate::model::facts::{NamedValue, TallyKind, ThreadState, Value, Wait};
 
 #[derive(Debug, Default)]
 pub struct Lane {
@@ -21,6 +21,7 @@ pub struct Lane {
     pub exited_at: Option<Nanos>,
     /// By start, callers first. They nest, and each ends after it starts.
     pub calls: Vec<Call>,
+    pub folds: Vec<Fold>,
     /// `None` for a thread without a ring.
     pub coverage: Option<Coverage>,
     pub stack: Option<Stack>,
@@ -36,6 +37,15 @@ pub struct Lane {
     pub diagnostics: Vec<Diagnostic>,
 }
 
+/// The middle of a deep recursion, for which one call stands.
+#[derive(Debug)]
+pub struct Fold {
+    /// The function of that call, which is made up.
+    pub stand_in: FunctionId,
+    /// The function and the end of each call that it stands for.
+    pub calls: Vec<(FunctionId, Nanos)>,
+}
+
 /// A moment that the program logged.
 #[derive(Debug, Clone)]
 pub struct Mark {
@@ -47,8 +57,8 @@ pub struct Mark {
 
 impl Mark {
     /// A counter's value from now on.
-    pub fn level(&self) -> Option<f64> {
-        self.values.first().filter(|_| self.is_counter)?.value.number()
+    pub fn level(&self) -> Option<&Value> {
+        self.values.first().map(|first| &first.value).filter(|value| self.is_counter && value.number().is_some())
     }
 }
 

@@ -11,14 +11,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 pub use call::{Call, End, Start};
-pub use lane::{Coverage, Gap, GapKind, Lane, Mark, StateSpan, Tally};
+pub use lane::{Coverage, Fold, Gap, GapKind, Lane, Mark, StateSpan, Tally};
 pub use scale::{DAWN, Scale};
 pub use stack::{Frame, Place, Stack};
 pub use switched::SwitchedFunction;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::runtime_code::is_standard_library;
-use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState};
+use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, Value};
 use crate::model::findings::{Clue, Finding, UnusualCall};
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
@@ -167,15 +167,14 @@ impl Timeline {
     }
 
     /// The thread's counters and tallies by name. Each starts with the value that it had when the window began.
-    pub fn counters_in_window<'a>(&'a self, thread: &'a Lane) -> BTreeMap<&'a str, Vec<(Nanos, f64)>> {
+    pub fn counters_in_window<'a>(&'a self, thread: &'a Lane) -> BTreeMap<&'a str, Vec<(Nanos, Value)>> {
         let of_marks = thread
             .marks
             .iter()
-            .filter_map(|mark| Some((self.function(mark.name).name.as_str(), mark.time, mark.level()?)));
-        let of_tallies = thread
-            .tallies
-            .iter()
-            .flat_map(|tally| tally.samples.iter().map(|&(time, count)| (tally.kind.label(), time, count as f64)));
+            .filter_map(|mark| Some((self.function(mark.name).name.as_str(), mark.time, mark.level()?.clone())));
+        let of_tallies = thread.tallies.iter().flat_map(|tally| {
+            tally.samples.iter().map(|&(time, count)| (tally.kind.label(), time, Value::Unsigned(count)))
+        });
         let mut counters = BTreeMap::<_, Vec<_>>::new();
         for (name, time, value) in of_marks.chain(of_tallies) {
             let samples = counters.entry(name).or_default();
@@ -233,6 +232,20 @@ impl Timeline {
             (true, None, Ending::Panicked) => "the panic",
             (true, None, _) => "the snapshot",
         }
+    }
+
+    /// The time in which the crashed thread stopped, and the kernel delivered its signal. The recorder reads the clock
+    /// only after that, which takes some tens of microseconds and so usually outlasts the call that faulted.
+    /// Where the thread had been silent for far longer than that, the time is mostly the call's own, and this is `None`.
+    pub fn delivery(&self, thread: &Lane) -> Option<Range<Nanos>> {
+        const LONGEST: Nanos = 1_000_000;
+        let is_own = self.signal.is_some_and(|signal| match signal.sender {
+            Some(sender) => Some(sender) == self.pid,
+            None => signal.code.is_some(),
+        });
+        let last_event = thread.coverage.as_ref().filter(|_| !thread.has_own_clock())?.last_event?;
+        (thread.has_crashed && is_own && self.end_is_stamped && (-LONGEST..-1).contains(&last_event))
+            .then(|| last_event + 1..0)
     }
 
     pub fn crashed_thread(&self) -> Option<&Lane> {

@@ -18,9 +18,12 @@ pub struct PackedCalls {
 
 /// How much is known of a call, in words and in how it is drawn.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Kind {
     /// What stands before its duration, such as `≥`.
     bound: &'static str,
+    /// The same for the part of it that lies in fully recorded time, which neither an unknown start nor an open end affects.
+    counted_bound: &'static str,
     remarks: Vec<&'static str>,
     looks: Vec<Look>,
 }
@@ -35,7 +38,7 @@ enum Look {
 }
 
 impl Kind {
-    fn of(timeline: &Timeline, call: &Call) -> Self {
+    fn of(timeline: &Timeline, thread: &Lane, call: &Call) -> Self {
         let (mut looks, mut unexplained) = (Vec::new(), *call);
         if !call.started.is_known() {
             looks.push(Look::Inferred);
@@ -48,17 +51,23 @@ impl Kind {
             }
         }
         looks.extend((!unexplained.is_plain()).then_some(Look::Uncertain));
-        let bound = words::call_bound(timeline, call);
-        Self { bound, remarks: words::remarks(call).collect(), looks }
+        let bound = match words::call_bound(timeline, call) {
+            "" if call.ended == End::Open && timeline.delivery(thread).is_some() => "≤",
+            bound => bound,
+        };
+        let started = if call.started == Start::Unrecorded { call.started } else { Start::Observed };
+        let ended = if call.ended == End::Open { End::Observed } else { call.ended };
+        let counted_bound = words::call_bound(timeline, &Call { started, ended, ..*call });
+        Self { bound, counted_bound, remarks: words::remarks(call).collect(), looks }
     }
 }
 
 pub fn pack(timeline: &Timeline, threads: &[&Lane]) -> PackedCalls {
     let (mut bytes, mut counts, mut kinds) = (Vec::new(), Vec::new(), vec![Kind::default()]);
     let mut numbers = FxHashMap::default();
-    let mut kind_number = |call: &Call| match call.is_plain() {
+    let mut kind_number = |thread: &Lane, call: &Call| match call.is_plain() {
         true => 0,
-        false => *numbers.entry(Kind::of(timeline, call)).or_insert_with_key(|kind| {
+        false => *numbers.entry(Kind::of(timeline, thread, call)).or_insert_with_key(|kind| {
             kinds.push(kind.clone());
             kinds.len() as u64 - 1
         }),
@@ -71,7 +80,7 @@ pub fn pack(timeline: &Timeline, threads: &[&Lane]) -> PackedCalls {
             .chain(calls.iter().map(|call| call.duration()))
             .chain(calls.iter().map(|call| call.depth.into()))
             .chain(calls.iter().map(|call| call.function.0.into()))
-            .chain(calls.iter().map(|call| kind_number(call)))
+            .chain(calls.iter().map(|call| kind_number(thread, call)))
             .for_each(|value| encode_varint(value, &mut bytes));
         counts.push(calls.len());
     }

@@ -1,73 +1,72 @@
 //! Everything but the calls, as the JSON whose types script/model.js gives.
 
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
 
 use super::calls::PackedCalls;
-use super::stack;
+use super::{findings, labels, stack};
 use crate::base::text::printable;
-use crate::model::findings::Certainty;
-use crate::model::timeline::{Lane, Timeline};
+use crate::model::timeline::{GapKind, Lane, Timeline};
 use crate::render::words;
 
 pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> Value {
-    let functions = timeline.functions.iter().map(|function| {
-        let name = printable(&function.name);
-        let short = if function.is_label() { name.to_string() } else { words::short_name(&name) };
-        json!({"name": name, "shortName": short, "file": function.file, "line": function.line})
+    let labels = labels::of_functions(timeline);
+    let label_of: FxHashMap<&str, &str> =
+        timeline.functions.iter().zip(&labels).map(|(function, label)| (&*function.name, &**label)).collect();
+    let functions = timeline.functions.iter().zip(&labels).map(|(function, label)| {
+        json!({"name": printable(&function.name), "shortName": label, "file": function.file, "line": function.line})
+    });
+    let switches = timeline.switched.iter().zip(words::switch_sentences(timeline)).map(|(each, sentence)| {
+        let end = each.last_on.filter(|_| !each.is_off_at_end()).unwrap_or(0);
+        json!({"id": each.function.0, "start": each.first_off, "end": end, "label": printable(&sentence)})
     });
     let sources = (timeline.sources.iter())
         .map(|(path, source)| (path.clone(), json!({"text": source.text, "isNewer": source.is_newer_than_binary})));
-    let threads = threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count));
+    let described = threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count, &label_of));
     let diagnostics = (timeline.diagnostics.iter())
         .map(|diagnostic| json!({"message": printable(&diagnostic.message), "remedy": printable(&diagnostic.remedy)}));
-    let fault = timeline.fault.map(|fault| format!("while handling {}", words::signal_sentence(timeline, fault)));
-    let deadlocks = timeline.deadlocks.iter().map(|cycle| words::deadlock_sentence(cycle));
-    let findings = timeline.findings.iter().enumerate().map(|(rank, finding)| {
-        json!({
-            "heading": words::finding_heading(finding, rank),
-            "isCertain": finding.certainty == Certainty::Certain,
-            "message": printable(&finding.message),
-            "evidence": finding.evidence.iter().map(words::clue_cells).collect::<Vec<_>>(),
-        })
-    });
-    let unusual = (!timeline.unusual_calls.is_empty()).then(|| {
-        json!({
-            "heading": format!("Unusual before {}", timeline.end_name()),
-            "isCertain": false,
-            "message": "These calls are rare as far back as the rings go. That alone does not make them a cause.",
-            "evidence": timeline.unusual_calls.iter().map(words::unusual_cells).collect::<Vec<_>>(),
-        })
-    });
     json!({
-        "findings": findings.chain(unusual).collect::<Value>(),
+        "findings": findings::describe(timeline, threads),
         "program": printable(&words::program_name(timeline)),
         "pid": timeline.pid,
         "command": timeline.command.as_deref().map(printable),
         "time": words::end_time(timeline),
-        "signal": timeline.signal.map(|signal| words::signal_sentence(timeline, signal)),
-        "withoutSignal": words::without_signal(timeline),
-        "alarms": fault.into_iter().chain(deadlocks).collect::<Value>(),
+        "headline": findings::headline(timeline),
+        "hasSignal": timeline.signal.is_some(),
+        "isStackOverflow": timeline.is_stack_overflow,
+        "alarms": findings::alarms(timeline),
         "endName": timeline.end_name(),
         "endLabel": words::end_label(timeline),
         "start": timeline.start,
         "diagnostics": diagnostics.collect::<Value>(),
-        "switches": words::switch_sentences(timeline).map(|each| printable(&each).into_owned()).collect::<Value>(),
+        "switches": switches.collect::<Value>(),
         "kinds": calls.kinds,
         "functions": functions.collect::<Value>(),
         "sources": sources.collect::<Map<_, _>>(),
-        "threads": threads.collect::<Value>(),
+        "threads": described.collect::<Value>(),
     })
 }
 
-fn thread(timeline: &Timeline, thread: &Lane, call_count: usize) -> Value {
+fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, label_of: &FxHashMap<&str, &str>) -> Value {
     let gaps = (timeline.gaps_in_window(thread))
-        .map(|gap| json!({"start": gap.span.start, "end": gap.span.end, "label": gap.kind.label()}));
+        .map(|gap| json!({"start": gap.span.start, "end": gap.span.end, "label": gap.kind.label(), "lacksEvents": gap.kind != GapKind::Unattributed}));
     let states = (thread.states.iter().filter(|each| each.span.end > timeline.start))
         .map(|each| json!({"start": each.span.start, "end": each.span.end, "label": each.state.label()}));
     let marks = (timeline.marks_in_window(thread).iter()).map(|mark| json!({"time": mark.time, "text": words::mark_text(timeline, mark), "isCounter": mark.level().is_some()}));
     let counters = timeline.counters_in_window(thread).into_iter().map(|(name, samples)| {
         let (times, values): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
-        json!({"name": printable(name), "times": times, "values": values})
+        // As text, since JavaScript's numbers do not hold 64 bits.
+        json!({"name": printable(name), "times": times, "values": values.iter().map(ToString::to_string).collect::<Value>()})
+    });
+    let folds = thread.folds.iter().map(|fold| {
+        let mut counts = BTreeMap::<u32, usize>::new();
+        fold.calls
+            .iter()
+            .filter(|&&(_, end)| end > timeline.start)
+            .for_each(|(function, _)| *counts.entry(function.0).or_default() += 1);
+        json!({"standIn": fold.stand_in.0, "counts": counts.into_iter().collect::<Vec<_>>()})
     });
     let spans = timeline.calls_in_window(thread).enumerate().filter(|(_, call)| call.values.is_some());
     let values = spans.map(|(index, call)| (index.to_string(), words::values(thread.values_of(call)).into()));
@@ -82,9 +81,11 @@ fn thread(timeline: &Timeline, thread: &Lane, call_count: usize) -> Value {
         "status": status(timeline, thread),
         "coverage": words::coverage(timeline, thread),
         "callCount": call_count,
+        "delivery": timeline.delivery(thread).map(|span| json!({"start": span.start, "end": span.end})),
+        "folds": folds.collect::<Value>(),
         "gaps": gaps.collect::<Value>(),
         "states": states.collect::<Value>(),
-        "stack": stack::describe(timeline, thread),
+        "stack": stack::describe(timeline, thread, label_of),
     })
 }
 

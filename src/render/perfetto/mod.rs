@@ -146,7 +146,7 @@ impl Writer<'_> {
                 let event = TrackEvent {
                     kind: proto::COUNTER,
                     track_uuid,
-                    counter_value: Some(value),
+                    counter_value: value.number(),
                     ..TrackEvent::default()
                 };
                 self.event(timeline.offset_of(time), &untimed(event));

@@ -1,0 +1,121 @@
+//! The top of the page: the headline, and the findings with the places of their evidence on the chart.
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use crate::base::count::count_of;
+use crate::base::text::printable;
+use crate::model::findings::{Certainty, Clue, FindingKind};
+use crate::model::timeline::{Call, End, Lane, Timeline};
+use crate::render::words;
+
+const MAX_WAITS_IN_HEADLINE: usize = 3;
+
+/// The signal, or for a hang what the threads wait for.
+pub fn headline(timeline: &Timeline) -> String {
+    let hang = || {
+        let finding = timeline.findings.first()?;
+        matches!(finding.kind, FindingKind::UnreleasedLock | FindingKind::LostWakeUp)
+            .then(|| format!("Hang: {}", finding.title))
+    };
+    let signal = timeline.signal.map(|signal| words::signal_sentence(timeline, signal));
+    printable(&signal.or_else(|| deadlock(timeline)).or_else(hang).unwrap_or(words::without_signal(timeline).into()))
+        .into()
+}
+
+/// Such as ``Deadlock: "debit" waits for the mutex `left`, and "credit" waits for the mutex `right` ``.
+fn deadlock(timeline: &Timeline) -> Option<String> {
+    let wait = |tid: Option<u32>, aim: &str| {
+        let thread = timeline.lanes.iter().find(|lane| Some(lane.tid) == tid)?;
+        Some(format!("thread {} waits {aim}", words::thread_title(thread)))
+    };
+    let of_mutex = |&tid: &u32| {
+        let mutex = timeline.lanes.iter().find(|lane| lane.tid == tid)?.wait.as_ref()?.mutex?;
+        wait(Some(tid), &format!("for the mutex at {:#x}", mutex.address))
+    };
+    let mut waits: Vec<String> = match timeline.findings.iter().find(|finding| finding.kind == FindingKind::Deadlock) {
+        Some(finding) => finding.evidence.iter().filter_map(|clue| wait(clue.tid, clue.aim.as_ref()?)).collect(),
+        None => timeline.deadlocks.first()?.iter().filter_map(of_mutex).collect(),
+    };
+    if waits.len() > MAX_WAITS_IN_HEADLINE {
+        let others = count_of(waits.split_off(MAX_WAITS_IN_HEADLINE - 1).len(), "more thread");
+        waits.push(format!("{others} close the cycle"));
+    }
+    Some(format!("Deadlock: {}", waits.join("; ")))
+}
+
+/// What stands under the headline: a fault that was being handled, a deadlock beside a crash, and a recursion's start.
+pub fn alarms(timeline: &Timeline) -> Vec<String> {
+    let fault = timeline.fault.map(|fault| format!("while handling {}", words::signal_sentence(timeline, fault)));
+    let deadlock = timeline.signal.and_then(|_| deadlock(timeline));
+    let recursion = timeline.is_stack_overflow.then(|| recursion(timeline)).flatten();
+    [fault, deadlock, recursion].iter().flatten().map(|alarm| printable(alarm).into()).collect()
+}
+
+fn recursion(timeline: &Timeline) -> Option<String> {
+    const LEAST_REPEATS: usize = 10;
+    let frames = &timeline.crashed_thread()?.stack.as_ref()?.frames;
+    let name = |index: usize| timeline.place(&frames[index]).function.as_str();
+    let mut repeats = FxHashMap::<&str, usize>::default();
+    (0..frames.len()).for_each(|index| *repeats.entry(name(index)).or_default() += 1);
+    let first = (0..frames.len()).rfind(|&index| repeats[name(index)] >= LEAST_REPEATS)?;
+    let (function, depth) = (words::short_name(name(first)), count_of(first + 1, "frame"));
+    Some(match first + 1 < frames.len() {
+        true => format!(
+            "The recursion began where `{}` called `{function}`, and went {depth} deep.",
+            words::short_name(name(first + 1))
+        ),
+        false => format!("The recursion of `{function}` went at least {depth} deep."),
+    })
+}
+
+/// The findings, and last the unusual calls in the same form.
+pub fn describe(timeline: &Timeline, threads: &[&Lane]) -> Vec<Value> {
+    let findings = timeline.findings.iter().enumerate().map(|(rank, finding)| {
+        let evidence = finding.evidence.iter().map(|clue| place(timeline, threads, clue, words::clue_cells(clue)));
+        json!({
+            "heading": words::finding_heading(finding, rank),
+            "weight": if finding.certainty == Certainty::Certain { "certain" } else { "suspect" },
+            "message": printable(&finding.message),
+            "evidence": evidence.collect::<Value>(),
+        })
+    });
+    let unusual = (!timeline.unusual_calls.is_empty()).then(|| {
+        let calls =
+            timeline.unusual_calls.iter().map(|each| place(timeline, threads, &each.call, words::unusual_cells(each)));
+        json!({
+            "heading": format!("Unusual before {}", timeline.end_name()),
+            "weight": "unusual",
+            "message": "These calls are rare as far back as the rings go. That alone does not make them a cause.",
+            "evidence": calls.collect::<Value>(),
+        })
+    });
+    findings.chain(unusual).collect()
+}
+
+/// A clue without a time is about where its thread was at the end.
+fn place(timeline: &Timeline, threads: &[&Lane], clue: &Clue, cells: [String; 5]) -> Value {
+    let thread = threads.iter().position(|thread| Some(thread.tid) == clue.tid && !thread.is_extra);
+    let time = clue.time.unwrap_or(0);
+    let code = clue.places.first().cloned().unwrap_or_default();
+    let call = thread.and_then(|thread| {
+        let calls: Vec<&Call> =
+            timeline.calls_in_window(threads[thread]).take_while(|call| call.start <= time).collect();
+        // A call that jumped to a library function is drawn only up to its jump, which is just before the clue.
+        let holds =
+            |index: usize| calls[index].end >= time || index + 1 == calls.len() && calls[index].ended == End::TailCall;
+        let of_function = |name: &String| {
+            (0..calls.len()).rfind(|&index| holds(index) && timeline.function(calls[index].function).name == *name)
+        };
+        clue.places.iter().find_map(|place| of_function(&place.function))
+    });
+    json!({
+        "cells": cells,
+        "threadIndex": thread,
+        "time": time,
+        "call": call,
+        "name": printable(&code.function),
+        "file": code.file,
+        "line": code.line,
+    })
+}
