@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::model::facts::{FoundBy, MutexWait, StackEnd, ThreadState, Wait};
+use crate::model::facts::{FoundBy, MutexWait, Signal, StackEnd, ThreadState, Wait};
 use crate::model::timeline::{
     Call, Coverage, End, Frame, Function, FunctionId, Gap, GapKind, Lane, Nanos, Place, Stack, Start, StateSpan,
     Timeline,
@@ -11,7 +11,7 @@ use crate::model::timeline::{
 
 const SECOND: Nanos = 1_000_000_000;
 
-/// Runs one function of tests/page/checks.js.
+/// Runs one function of tests/page/checks/.
 fn check_in_browser(check: &str, timeline: &Timeline) {
     let folder = tempfile::tempdir().unwrap();
     let page = folder.path().join("page.html");
@@ -69,4 +69,46 @@ fn the_page_shows_states_waits_gaps_and_ancient_calls() {
 #[test]
 fn the_page_of_an_empty_timeline_works() {
     check_in_browser("nothingAtAll", &Timeline::default());
+}
+
+fn of_one_thread(start: Nanos, names: [&str; 2], lane: Lane) -> Timeline {
+    let functions = names.map(|name| Function { name: name.into(), ..Function::default() }).into();
+    Timeline { start, end_is_stamped: true, functions, lanes: vec![lane], ..Timeline::default() }
+}
+
+#[test]
+fn the_page_counts_only_fully_recorded_time() {
+    const MS: Nanos = 1_000_000;
+    let leaves =
+        (-3200..0).map(|round| call(1, 1, round * 10_000, Start::Observed, round * 10_000 + 9_900, End::Observed));
+    let lane = Lane {
+        calls: [call(0, 0, -100 * MS, Start::Observed, 0, End::Open)].into_iter().chain(leaves).collect(),
+        coverage: Some(Coverage {
+            gaps: vec![Gap { span: -100 * MS..-32 * MS, kind: GapKind::SlowCallsOnly }],
+            ..Coverage::default()
+        }),
+        ..Lane::default()
+    };
+    check_in_browser(
+        "droppedCallsAreNotTheCallersOwnTime",
+        &of_one_thread(-100 * MS, ["dispatcher", "hot_leaf"], lane),
+    );
+}
+
+#[test]
+fn the_page_shows_the_delivery_of_the_signal_apart() {
+    let lane = Lane {
+        has_crashed: true,
+        calls: vec![
+            call(0, 0, -31_000, Start::Observed, 0, End::Open),
+            call(1, 1, -30_000, Start::Observed, 0, End::Open),
+        ],
+        coverage: Some(Coverage { last_event: Some(-30_000), ..Coverage::default() }),
+        ..Lane::default()
+    };
+    let signal = Some(Signal::with_details(libc::SIGSEGV, 1, 8, 0));
+    check_in_browser(
+        "deliveryIsNotTheCallsTime",
+        &Timeline { signal, ..of_one_thread(-31_000, ["serve", "commit"], lane) },
+    );
 }

@@ -72,14 +72,24 @@ export class Calls {
     return from;
   }
 
-  /** @param {number} depth @param {number} time @param {number} slack @returns {number | undefined} */
+  /** The call at `time`, or else one that reaches into `slack`.
+   * @param {number} depth @param {number} time @param {{start: number, end: number}} slack @returns {number | undefined} */
   near(depth, time, slack) {
     const row = this.rows[depth];
     if (!row) return undefined;
     const position = this.firstEndingAfter(row, 0, time);
     const [before, after] = [row[position - 1], row[position]];
-    if (this.starts[after] <= time + slack) return after;
-    return this.ends[before] >= time - slack ? before : undefined;
+    if (this.starts[after] <= slack.end) return after;
+    return this.ends[before] >= slack.start ? before : undefined;
+  }
+
+  /** The call that started last before `time`, or the innermost of its callers that was still running at `since`.
+   * @param {number} time @param {number} since */
+  lastRunning(time, since) {
+    /** @type {number | undefined} */
+    let call = firstWhere(0, this.count, (index) => this.starts[index] >= time) - 1;
+    while (call !== undefined && this.ends[call] < since) call = this.callerOf(call);
+    return call === -1 ? undefined : call;
   }
 
   /** The last call at `depth` that comes before `call`. @param {number} depth @param {number} call @returns {number | undefined} */

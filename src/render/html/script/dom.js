@@ -35,22 +35,14 @@ export function badges(remarks) {
   return remarks.map((remark) => element('span', 'badge', remark));
 }
 
-/** A table row that a click or Enter picks. @param {HTMLElement[]} cells @param {() => void} onPick */
-export function pickableRow(cells, onPick) {
-  const row = element('tr', 'pickable', ...cells);
-  row.tabIndex = 0;
-  row.addEventListener('click', () => {
-    onPick();
-    row.setAttribute('aria-current', 'true');
-  });
-  row.addEventListener('keydown', (event) => {
-    const neighbour = { ArrowUp: row.previousElementSibling, ArrowDown: row.nextElementSibling }[event.key];
-    if (event.key === 'Enter') row.click();
-    else if (neighbour === undefined) return;
-    else if (neighbour instanceof HTMLElement) neighbour.focus();
-    event.preventDefault();
-  });
-  return row;
+/** The report's sentences put code between backticks, and glibc's between a backtick and a quote. @param {string} text */
+export function withCode(text) {
+  return text.split(/`([^`]*?)(?:`|'(?= failed))/).map((part, index) => (index % 2 ? element('code', '', part) : part));
+}
+
+/** @param {string} text */
+export function withoutBackticks(text) {
+  return withCode(text).map((part) => (typeof part === 'string' ? part : part.textContent)).join('');
 }
 
 /** A context that counts in CSS pixels. @param {HTMLCanvasElement} canvas @param {number} width @param {number} height */

@@ -1,15 +1,17 @@
 // The "last events" table: every thread's calls and returns in one time order, read back from the end.
-import { byId, element, badges, pickableRow } from './dom.js';
-import { formatCallDuration, formatTime, shortThreadTitle, threadTitle } from './format.js';
+import { badges, byId, element } from './dom.js';
+import { formatCallDuration, formatCounted, formatDuration, formatTime, shortThreadTitle, threadTitle } from './format.js';
 import { crashedThread, functionOf, kindOf, model, threads, valuesOf } from './model.js';
-import { goToCall, goToMoment } from './navigation.js';
+import { goTo, goToMark } from './navigation.js';
 import { threadDot } from './palette.js';
-import { state, watch } from './state.js';
+import { shownThreads, state, watch } from './state.js';
+import { followSelection, markRows, pickableRow } from './tables.js';
 
-/** @import { CallRef, Mark, Thread } from './model.js' */
+/** @import { CallRef, Gap, Mark, Thread } from './model.js' */
+/** @import { Selection } from './state.js' */
 /** @typedef {CallRef & {time: number, step: 'enters' | 'leaves' | 'runs'}} CallEvent */
-/** @typedef {Mark & {thread: Thread, call?: undefined}} MarkEvent */
-/** @typedef {CallEvent | MarkEvent} TraceEvent */
+/** @typedef {{thread: Thread, time: number, call?: undefined}} OtherEvent */
+/** @typedef {CallEvent | OtherEvent & ({mark: Mark} | {gap: Gap})} TraceEvent */
 
 const EVENTS_PER_PAGE = 100;
 const ARROWS = { enters: '→', leaves: '←', runs: '↔' };
@@ -38,13 +40,18 @@ function* eventsOf(thread) {
 
 /** Newest first. @param {Thread} thread @returns {Generator<TraceEvent, undefined>} */
 function* markEventsOf(thread) {
-  for (let index = thread.marks.length - 1; index >= 0; index--) yield { ...thread.marks[index], thread };
+  for (let index = thread.marks.length - 1; index >= 0; index--) yield { thread, time: thread.marks[index].time, mark: thread.marks[index] };
+}
+
+/** A gap is listed at its end, where a reader who goes back in time meets it. @param {Thread} thread @returns {Generator<TraceEvent, undefined>} */
+function* gapEventsOf(thread) {
+  for (const gap of thread.gaps.toReversed()) if (gap.lacksEvents) yield { thread, time: gap.end, gap };
 }
 
 /** A call is one event if nothing happens in any thread between its start and its end.
  * @param {Thread[]} shown @returns {Generator<TraceEvent, undefined>} */
 function* interleavedEvents(shown) {
-  const streams = [...shown.map(eventsOf), ...shown.filter((thread) => thread.marks.length > 0).map(markEventsOf)];
+  const streams = [eventsOf, markEventsOf, gapEventsOf].flatMap((streamOf) => shown.map(streamOf));
   const heads = streams.map((stream) => stream.next().value);
   const takeNewest = () => {
     const newest = heads.reduce((best, head, index) => ((head?.time ?? -Infinity) > (heads[best]?.time ?? -Infinity) ? index : best), 0);
@@ -60,17 +67,25 @@ function* interleavedEvents(shown) {
   }
 }
 
-/** @param {TraceEvent} event @param {HTMLElement} name @param {string} duration @param {() => void} onPick */
-function eventRow({ time, thread }, name, duration, onPick) {
+/** @param {TraceEvent} event @param {HTMLElement} name @param {string} duration @param {() => void} onPick
+ * @param {(selection: Selection) => boolean} shows */
+function eventRow({ time, thread }, name, duration, onPick, shows) {
   const who = element('td', 'capped', threadDot(thread), shortThreadTitle(thread));
-  return pickableRow([element('td', 'number faint', formatTime(time)), who, name, element('td', 'number', duration)], onPick);
+  return pickableRow([element('td', 'number faint', formatTime(time)), who, name, element('td', 'number', duration)], onPick, shows);
 }
 
-/** @param {MarkEvent} event */
+/** @param {OtherEvent & {mark: Mark}} event */
 function markRow(event) {
-  const name = element('td', 'name', element('span', 'faint', '◆ '), event.text);
-  name.title = event.text;
-  return eventRow(event, name, '', () => goToMoment(event.thread, event.time));
+  const { thread, mark } = event;
+  const name = Object.assign(element('td', 'name', element('span', 'faint', '◆ '), mark.text), { title: mark.text });
+  return eventRow(event, name, '', () => goToMark(thread, mark), (selection) => selection.mark === mark);
+}
+
+/** @param {OtherEvent & {gap: Gap}} event */
+function gapRow(event) {
+  const { thread, gap } = event;
+  const name = element('td', 'name note', `⋯ ${gap.label} before this`);
+  return eventRow(event, name, formatDuration(gap.end - gap.start), () => goTo({ thread }, gap.end), () => false);
 }
 
 /** @param {CallEvent} event */
@@ -82,33 +97,43 @@ function callRow(event) {
   const { depths, count } = thread.calls;
   const indent = depths[call] - Math.max(0, depths[count - 1] - DEEPEST_INDENT / 2);
   name.style.textIndent = `${Math.min(Math.max(indent, 0), DEEPEST_INDENT)}ch`;
-  return eventRow(event, name, formatCallDuration(event), () => goToCall({ thread, call }));
+  return eventRow(event, name, formatCallDuration(event), () => goTo({ thread, call }), (selection) => selection.thread === thread && selection.call === call);
 }
 
 /** Those that the table does not have yet. */
 let earlierEvents = interleavedEvents([]);
 
 function addEarlierEvents() {
-  const panel = byId('events');
+  const panel = byId('event-list');
   const fromBottom = panel.scrollHeight - panel.scrollTop;
   for (let count = 0; count < EVENTS_PER_PAGE; count++) {
     const event = earlierEvents.next().value;
     byId('earlier-events').hidden = !event;
     if (!event) break;
-    const row = event.call === undefined ? markRow(event) : callRow(event);
-    // Tab stops at the newest row, and the arrow keys go on from there.
-    row.tabIndex = byId('event-rows').hasChildNodes() ? -1 : 0;
-    byId('event-rows').prepend(row);
+    byId('event-rows').prepend('mark' in event ? markRow(event) : 'gap' in event ? gapRow(event) : callRow(event));
   }
+  markRows(byId('event-rows'), -1);
   panel.scrollTop = panel.scrollHeight - fromBottom;
 }
 
 export function scrollToLastEvent() {
-  byId('events').scrollTop = byId('events').scrollHeight;
+  byId('event-list').scrollTop = byId('event-list').scrollHeight;
+}
+
+/** Such as `Not listed: worker-1 (folded).` @param {Thread[]} listed */
+function describeOmissions(listed) {
+  const [shown, kept] = [new Set(shownThreads()), new Set(listed)];
+  const reasonFor = (/** @type {Thread} */ thread) => (thread.hasOwnClock ? 'own clock' : shown.has(thread) ? 'folded' : 'hidden');
+  const omitted = threads.filter((thread) => !kept.has(thread) && thread.callCount + thread.marks.length > 0);
+  const names = omitted.slice(0, 2).map((thread) => `${shortThreadTitle(thread)} (${reasonFor(thread)})`);
+  const rest = omitted.length > names.length ? ` and ${formatCounted(omitted.length - names.length, 'more thread')}` : '';
+  byId('events-note').textContent = omitted.length > 0 ? `Not listed: ${names.join(', ')}${rest}.` : '';
 }
 
 function listEvents() {
-  earlierEvents = interleavedEvents(threads.filter((thread) => !state.folded.has(thread) && !thread.hasOwnClock));
+  const listed = shownThreads().filter((thread) => !state.folded.has(thread) && !thread.hasOwnClock);
+  describeOmissions(listed);
+  earlierEvents = interleavedEvents(listed);
   byId('event-rows').replaceChildren();
   addEarlierEvents();
   scrollToLastEvent();
@@ -116,8 +141,8 @@ function listEvents() {
 
 export function setUpEvents() {
   if (crashedThread) byId('end-thread').append(threadDot(crashedThread), shortThreadTitle(crashedThread));
-  byId('end-event').append(element('span', model.signal ? 'alarm' : '', model.endLabel));
+  byId('end-event').append(element('span', model.hasSignal ? 'alarm' : '', model.endLabel));
   byId('earlier-events').addEventListener('click', addEarlierEvents);
-  watch(['folded'], listEvents);
-  listEvents();
+  watch(['folded', 'pinned', 'onlyPinned'], listEvents);
+  followSelection(byId('event-rows'));
 }

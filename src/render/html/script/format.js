@@ -36,6 +36,11 @@ export function formatCount(count) {
   return count.toLocaleString('en-US');
 }
 
+/** Such as `1 call` or `1,024 calls`. @param {number} count @param {string} noun */
+export function formatCounted(count, noun) {
+  return `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`;
+}
+
 /** For a narrow column. Threads that were never named all have the program's name. @param {Thread} thread */
 export function shortThreadTitle(thread) {
   return threads.some((other) => other !== thread && other.name === thread.name) ? `${thread.tid} ${thread.name}` : thread.name;

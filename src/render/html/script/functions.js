@@ -1,51 +1,38 @@
-// The table of functions: how often and how long each ran within the window.
-import { byId, element, linkButton, pickableRow } from './dom.js';
+// The table of functions.
+import { badges, byId, element, linkButton } from './dom.js';
 import { formatCount, formatDuration } from './format.js';
-import { model, threads } from './model.js';
-import { goToCall } from './navigation.js';
+import { model, threads, windowLength } from './model.js';
+import { goTo } from './navigation.js';
+import { findsFunction } from './search.js';
 import { state, watch } from './state.js';
+import { followSelection, markRows, pickableRow } from './tables.js';
+import { boundOf, countedTimes, sumCalls } from './totals.js';
 
-/** @import { CallRef } from './model.js' */
-/** @typedef {{id: number, count: number, total: number, self: number, longest: number, longestCall: CallRef | undefined,
- *   isExact: boolean}} Totals */
+/** @import { Totals } from './totals.js' */
 
 const FUNCTIONS_PER_PAGE = 200;
 const COLUMNS = /** @type {const} */ ([['count', 'Calls'], ['total', 'Total'], ['self', 'Self'], ['longest', 'Longest']]);
 
-function sumCalls() {
-  /** @type {Totals[]} */
-  const all = model.functions.map((_, id) => ({ id, count: 0, total: 0, self: 0, longest: -1, longestCall: undefined, isExact: true }));
-  for (const thread of threads) {
-    const { starts, ends, depths, functions, kinds, count } = thread.calls;
-    /** By depth. @type {Totals[]} */
-    const callers = [];
-    // A recursive call adds nothing to the total, which has that time already.
-    const countedUntil = new Float64Array(all.length).fill(-Infinity);
-    for (let call = 0; call < count; call++) {
-      const totals = all[functions[call]];
-      const length = ends[call] - Math.max(starts[call], model.start);
-      totals.count++;
-      totals.self += length;
-      totals.isExact &&= !model.kinds[kinds[call]].bound;
-      if (depths[call] > 0) callers[depths[call] - 1].self -= length;
-      callers[depths[call]] = totals;
-      if (length > totals.longest) Object.assign(totals, { longest: length, longestCall: { thread, call } });
-      if (ends[call] <= countedUntil[totals.id]) continue;
-      totals.total += length;
-      countedUntil[totals.id] = ends[call];
-    }
-  }
-  return all.filter((totals) => totals.count > 0);
+/** @param {Totals} totals */
+function functionRow({ id, count, total, self, longest, longestCall }) {
+  const remarks = [
+    model.switches.some((each) => each.id === id && each.end > model.start) && 'switched off',
+    threads.some(({ folds }) => folds.some(({ counts }) => counts.some(([folded]) => folded === id))) && 'partly folded',
+    count.value === 0 && longestCall && 'only in gaps',
+  ];
+  const name = element('td', 'name', model.functions[id].shortName, ...badges(remarks.flatMap((remark) => remark || [])));
+  name.title = model.functions[id].name;
+  const counted = [boundOf(count) + formatCount(count.value), ...[total, self].map((time) => boundOf(time) + formatDuration(time.value))];
+  const figures = [...counted.map((text) => (count.value > 0 ? text : '–')), longestCall ? boundOf(longest) + formatDuration(longest.value) : '–'];
+  return pickableRow([name, ...figures.map((figure) => element('td', 'number', figure))], () => longestCall && goTo(longestCall), (
+    { thread, call }) => call !== undefined && thread.calls.functions[call] === id);
 }
 
-/** @param {Totals} totals @param {number} index */
-function functionRow({ id, count, total, self, longest, longestCall, isExact }, index) {
-  const name = element('td', 'name', model.functions[id].shortName);
-  name.title = model.functions[id].name;
-  const figures = [formatCount(count), ...[total, self, longest].map((ns) => (isExact ? '' : '~') + formatDuration(ns))];
-  const row = pickableRow([name, ...figures.map((figure) => element('td', 'number', figure))], () => longestCall && goToCall(longestCall));
-  row.tabIndex = index === 0 ? 0 : -1;
-  return row;
+function describeCoverage() {
+  const times = countedTimes();
+  const [least, most] = [Math.min, Math.max].map((pick) => formatDuration(times.reduce((a, b) => pick(a, b), times[0] ?? 0)));
+  const share = least === most ? least : `${least} to ${most}, by thread,`;
+  byId('functions-note').textContent = `Calls, Total and Self cover the time in which every call was recorded: ${share} of ${formatDuration(windowLength)}.`;
 }
 
 /** Summed when the table is first shown. @type {Totals[] | undefined} */
@@ -57,8 +44,10 @@ let functionsListed = FUNCTIONS_PER_PAGE;
 export function listFunctions() {
   if (byId('functions').hidden) return;
   functionTotals ??= sumCalls();
-  const found = functionTotals.filter(({ id }) => state.matching?.[id] ?? true).sort((a, b) => b[sortedBy] - a[sortedBy]);
+  const found = functionTotals.filter(({ id }) => findsFunction(state.search?.text ?? '', model.functions[id]))
+    .sort((a, b) => b[sortedBy].value - a[sortedBy].value);
   byId('function-rows').replaceChildren(...found.slice(0, functionsListed).map(functionRow));
+  markRows(byId('function-rows'));
   byId('more-functions').hidden = found.length <= functionsListed;
   for (const [key] of COLUMNS) byId(`by-${key}`).ariaSort = key === sortedBy ? 'descending' : null;
 }
@@ -75,5 +64,7 @@ export function setUpFunctions() {
     functionsListed += FUNCTIONS_PER_PAGE;
     listFunctions();
   });
-  watch(['matching'], listFunctions);
+  describeCoverage();
+  watch(['search'], listFunctions);
+  followSelection(byId('function-rows'));
 }

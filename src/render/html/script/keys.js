@@ -1,29 +1,51 @@
 // The keyboard, and the buttons that do the same.
 import { byId } from './dom.js';
-import { model, threads } from './model.js';
-import { fitChoice, goToCall, goToEnd, panBy, showWholeWindow, viewLength, zoomBy } from './navigation.js';
+import { model } from './model.js';
+import { fitChoice, goTo, panBy, scrollTo, showWholeWindow, switchAxis, viewLength, zoomBy } from './navigation.js';
+import { showOpening } from './opening.js';
 import { switchTheme } from './palette.js';
 import { zoomAnchor } from './pointer.js';
-import { searchBox, searchFor } from './search.js';
-import { state, update } from './state.js';
-import { scroller, toggleFold } from './tracks.js';
+import { scroller } from './scale.js';
+import { goToMatch, searchBox, searchFor } from './search.js';
+import { selectedCall, shownThreads, state, update } from './state.js';
+import { threadFilter, toggleAllFolds, toggleOnlyPinned, togglePin } from './threads.js';
+import { isInSight, toggleFold, tracks } from './tracks.js';
+
+/** @import { Thread } from './model.js' */
 
 const helpDialog = /** @type {HTMLDialogElement} */ (byId('help'));
 
-/** Selects a thread's last call before the right edge of the view. @param {-1 | 1} step */
+/** Selects a thread and its last call in the view, which stays as it is. @param {Thread | undefined} thread */
+function selectWithinView(thread) {
+  if (!thread) return;
+  const selected = { thread, call: thread.calls.lastRunning(state.view.end, state.view.start) };
+  scrollTo(selected);
+  update({ selected });
+}
+
+/** @param {-1 | 1} step */
 function stepThread(step) {
-  const from = state.selected?.thread.index ?? -1;
-  const others = step > 0 ? threads.slice(from + 1) : threads.slice(0, Math.max(from, 0)).reverse();
-  const thread = others.find((each) => each.callCount > 0);
-  if (thread) goToCall({ thread, call: Math.max(0, thread.calls.starts.findLastIndex((start) => start < state.view.end)) });
+  const shown = shownThreads();
+  selectWithinView(shown[state.selected ? shown.indexOf(state.selected.thread) + step : 0]);
 }
 
 /** @param {'previousOf' | 'nextOf' | 'callerOf' | 'lastCalleeOf'} relation */
 function stepCall(relation) {
-  if (!state.selected) return stepThread(1);
-  const { thread } = state.selected;
-  const call = thread.calls[relation](state.selected.call);
-  if (call !== undefined) goToCall({ thread, call });
+  const from = selectedCall();
+  if (!from) return selectWithinView(state.selected?.thread ?? shownThreads()[0]);
+  const call = from.thread.calls[relation](from.call);
+  if (call !== undefined) goTo({ thread: from.thread, call });
+}
+
+/** Acts on the selected thread, unless that is off the screen. @param {(thread: Thread) => void} action */
+function withThreadInSight(action) {
+  const track = state.selected && tracks.get(state.selected.thread);
+  if (track && isInSight(track.top, track.bottom)) action(track.thread);
+}
+
+function findThread() {
+  update({ tab: 'threads' });
+  threadFilter.select();
 }
 
 function clearChoices() {
@@ -32,18 +54,22 @@ function clearChoices() {
   scroller.focus();
 }
 
-/** @type {Record<string, (() => unknown) | undefined>} */
+/** @type {Record<string, ((event: KeyboardEvent) => unknown) | undefined>} */
 const KEYS = {
   w: () => zoomBy(1 / 1.4, zoomAnchor()),
   s: () => zoomBy(1.4, zoomAnchor()),
   a: () => panBy(-viewLength() / 8),
   d: () => panBy(viewLength() / 8),
-  c: goToEnd,
+  r: switchAxis,
+  c: showOpening,
   0: showWholeWindow,
   f: fitChoice,
   j: () => stepThread(1),
   k: () => stepThread(-1),
-  x: () => state.selected && toggleFold(state.selected.thread),
+  x: ({ shiftKey }) => (shiftKey ? toggleAllFolds() : withThreadInSight(toggleFold)),
+  g: findThread,
+  p: () => withThreadInSight(togglePin),
+  o: toggleOnlyPinned,
   t: switchTheme,
   arrowleft: () => stepCall('previousOf'),
   arrowright: () => stepCall('nextOf'),
@@ -51,16 +77,18 @@ const KEYS = {
   arrowdown: () => stepCall('lastCalleeOf'),
   pageup: () => scroller.scrollBy(0, -scroller.clientHeight * 0.9),
   pagedown: () => scroller.scrollBy(0, scroller.clientHeight * 0.9),
+  enter: ({ shiftKey }) => goToMatch(shiftKey ? 1 : -1),
   escape: clearChoices,
   '/': () => searchBox.select(),
   '?': () => helpDialog.showModal(),
 };
 
-/** Fields keep their typing, and panels the keys that scroll them. @param {KeyboardEvent} event */
-function isForChart({ key, target, ctrlKey, metaKey, altKey }) {
-  if (ctrlKey || metaKey || altKey || helpDialog.open || !(target instanceof Element)) return false;
+/** Fields keep their typing, controls the keys that work them, and panels those that scroll them. @param {KeyboardEvent} event */
+function isForChart({ key, target, ctrlKey, metaKey, altKey, defaultPrevented }) {
+  if (ctrlKey || metaKey || altKey || defaultPrevented || helpDialog.open || !(target instanceof Element)) return false;
   if (target.matches('input, select')) return key === 'Escape';
-  return !(/^(Arrow|Page)/.test(key) && target.closest('.scrolls'));
+  if (key === 'Enter') return target === scroller || target === document.body;
+  return !(/^(Arrow|Page)/.test(key) && target.closest('.scrolls, #summary, #about'));
 }
 
 export function setUpKeys() {
@@ -68,10 +96,11 @@ export function setUpKeys() {
     const action = KEYS[event.key.toLowerCase()];
     if (!action || !isForChart(event)) return;
     event.preventDefault();
-    action();
+    action(event);
   });
   byId('to-end').textContent = `Go to ${model.endName}`;
-  byId('to-end').addEventListener('click', goToEnd);
+  byId('to-end').addEventListener('click', showOpening);
+  byId('true-time').addEventListener('click', switchAxis);
   byId('to-window').addEventListener('click', showWholeWindow);
   byId('keys').addEventListener('click', () => helpDialog.showModal());
 }

@@ -1,10 +1,10 @@
 // Explains the looks, gaps and states that occur in this timeline.
 import { byId, clearedContext, element } from './dom.js';
-import { LOOKS, gapFill, gapLabels, stateFill, stateLabels } from './looks.js';
+import { LOOKS, gapFill, gapLabels, paintDelivery, paintSqueeze, stateFill, stateLabels } from './looks.js';
 import { paintMark } from './marks.js';
 import { model, threads } from './model.js';
 import { palette } from './palette.js';
-import { watch } from './state.js';
+import { state, watch } from './state.js';
 
 /** @import { Painter } from './looks.js' */
 
@@ -32,12 +32,15 @@ function showLegend() {
     ...Object.values(LOOKS).filter((look) => used.has(look)).map(({ label, paint }) => legendItem(label, palette.calls[0], paint)),
     legendItem('no traced call', palette.paper, paintBorder),
     ...(threads.some((thread) => thread.moments.length > 0) ? [legendItem('mark', palette.paper, (context) => paintMark(context, 15, 6.5))] : []),
+    ...(state.isTrueTime ? [] : [legendItem('compressed time', palette.paper, paintSqueeze)]),
+    ...(threads.some((thread) => thread.delivery) ? [legendItem('signal delivery', palette.calls[0], paintDelivery)] : []),
     ...gapLabels.map((label) => legendItem(label, gapFill(label), paintBorder)),
     ...stateLabels.map((label) => legendItem(label, stateFill(label))),
+    element('li', '', '≥ at least, ≤ at most, ~ an estimate'),
   );
 }
 
 export function setUpLegend() {
   showLegend();
-  watch(['isDark'], showLegend);
+  watch(['isDark', 'isTrueTime'], showLegend);
 }

@@ -69,3 +69,21 @@ export function gapFill(label) {
 export function stateFill(label) {
   return palette.states.get(label) ?? palette.rule;
 }
+
+/** Pales the calls under it, since this time is mostly not theirs. @type {Painter} */
+export function paintDelivery(context, { x, y, width, height }) {
+  for (const fill of [palette.veil, palette.deliveryHatching]) {
+    context.fillStyle = fill;
+    context.fillRect(x, y, width, height);
+  }
+}
+
+/** A stretch of the axis in which much time takes little room. @type {Painter} */
+export function paintSqueeze(context, { x, y, width, height }) {
+  context.fillStyle = palette.squeezed;
+  context.fillRect(x, y, width, height);
+  context.strokeStyle = palette.faint;
+  context.beginPath();
+  for (let step = 0; step * 3 <= width; step++) context.lineTo(x + step * 3, y + height - (step % 2 ? 5 : 1));
+  context.stroke();
+}

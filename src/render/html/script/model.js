@@ -4,37 +4,44 @@ import { byId } from './dom.js';
 
 /**
  * @typedef {'inferred' | 'unwound' | 'open' | 'uncertain'} Look
- * @typedef {{bound: string, remarks: string[], looks: Look[]}} Kind
+ * @typedef {{bound: string, countedBound: string, remarks: string[], looks: Look[]}} Kind
  * @typedef {{start: number, end: number}} Span
  * @typedef {Span & {label: string}} LabelledSpan
+ * @typedef {LabelledSpan & {lacksEvents: boolean}} Gap
  * @typedef {{name: string, shortName: string, file: string | null, line: number | null}} Code
  * @typedef {Code & {number: number, repeats: number, location: string, start: number | null, age: string | null,
- *   remarks: string[], variables: NamedValue[]}} Frame
+ *   remarks: string[], variables: NamedValue[], briefValues: string}} Frame
  * @typedef {[name: string, value: string]} NamedValue
  * @typedef {{frames: Frame[], culprit: number | null, cutBecause: string | null, registers: NamedValue[]}} Stack
  * @typedef {{time: number, text: string, isCounter: boolean}} Mark
- * @typedef {{name: string, times: number[], values: number[]}} Counter
+ * @typedef {{name: string, times: number[], values: string[]}} Counter
+ * @typedef {{standIn: number, counts: [id: number, count: number][]}} Fold The middle of a deep recursion.
  * @typedef {{name: string, tid: number, hasCrashed: boolean, status: string | null, coverage: string,
- *   callCount: number, gaps: LabelledSpan[], states: LabelledSpan[], stack: Stack | null, hasOwnClock: boolean,
- *   marks: Mark[], counters: Counter[], values: Record<number, string>}} ThreadFacts
+ *   callCount: number, gaps: Gap[], states: LabelledSpan[], stack: Stack | null, hasOwnClock: boolean,
+ *   marks: Mark[], counters: Counter[], values: Record<number, string>, folds: Fold[],
+ *   delivery: Span | null}} ThreadFacts
  * @typedef {ThreadFacts & {index: number, calls: Calls, moments: Mark[]}} Thread
  * @typedef {{thread: Thread, call: number}} CallRef
- * @typedef {{heading: string, isCertain: boolean, message: string, evidence: string[][]}} Finding
+ * @typedef {{cells: string[], threadIndex: number | null, time: number, call: number | null, name: string,
+ *   file: string | null, line: number | null}} Evidence Its cells are the role, the time, the thread, the functions and the line.
+ * @typedef {{heading: string, weight: 'certain' | 'suspect' | 'unusual', message: string, evidence: Evidence[]}} Finding
+ * @typedef {Evidence & {finding: Finding, thread: Thread | undefined}} Clue
  *
  * @typedef {object} Model
  * @property {string} program
  * @property {number | null} pid
  * @property {string | null} command
  * @property {string | null} time
- * @property {string | null} signal
- * @property {string} withoutSignal
+ * @property {string} headline
+ * @property {boolean} hasSignal
+ * @property {boolean} isStackOverflow
  * @property {string[]} alarms
  * @property {Finding[]} findings
  * @property {string} endName
  * @property {string} endLabel
  * @property {number} start
  * @property {{message: string, remedy: string}[]} diagnostics
- * @property {string[]} switches One sentence for each function that the budget switched off.
+ * @property {(LabelledSpan & {id: number})[]} switches For each function that the budget switched off, when it may have been off.
  * @property {Kind[]} kinds
  * @property {Code[]} functions
  * @property {Record<string, {text: string, isNewer: boolean}>} sources
@@ -60,6 +67,13 @@ export const threads = model.threads.map((facts, index) => ({
 export const sources = new Map(Object.entries(model.sources));
 export const hasCalls = threads.some((thread) => thread.callCount + thread.marks.length > 0);
 export const crashedThread = threads.find((thread) => thread.hasCrashed);
+
+/** @type {Clue[]} */
+export const clues = model.findings.flatMap((finding) => finding.evidence.map((evidence) => ({ ...evidence, finding, thread: threads[evidence.threadIndex ?? -1] })));
+
+/** The clues that the chart marks. Findings often rest on the same event, which is marked once. */
+export const markedClues = clues.filter((clue) => clue.finding.weight !== 'unusual' && clue.thread
+  && clues.find(({ cells, thread, time }) => cells[0] === clue.cells[0] && thread === clue.thread && time === clue.time) === clue);
 
 /** Never zero, as the scales divide by it. */
 export const windowLength = Math.max(-model.start, 1);
@@ -90,7 +104,7 @@ export function valuesOf({ thread, call }) {
 /** Whether a frame of the final stack is this call. @param {Frame} frame @param {CallRef} ref */
 export function isFrameOf(frame, ref) {
   return frame.start === ref.thread.calls.starts[ref.call] && kindOf(ref).looks.includes('open')
-    && frame.shortName === functionOf(ref).shortName;
+    && frame.name === functionOf(ref).name;
 }
 
 /** @param {Thread} thread @param {Frame} frame @returns {CallRef | undefined} */

@@ -1,49 +1,76 @@
-// Moves the view: zooms, pans, and goes to a call or to the crash.
-import { callOfFrame, culpritOf, focusThread, model, threads, windowLength } from './model.js';
-import { state, update } from './state.js';
-import { ROW_HEIGHT, TITLE_HEIGHT, currentScale, scroller, toggleFold, tracks } from './tracks.js';
+// Moves the view: zooms, pans, and goes to what is picked. Lengths are on the axis in use, and so not always times.
+import { uncut } from './cuts.js';
+import { callOfFrame, culpritOf, model, windowLength } from './model.js';
+import { currentAxis, currentScale, scroller } from './scale.js';
+import { selectedCall, state, update } from './state.js';
+import { ROW_HEIGHT, TITLE_HEIGHT, isInSight, toggleFold, tracks } from './tracks.js';
 
-/** @import { CallRef, Span, Thread } from './model.js' */
+/** @import { CallRef, Clue, Frame, Mark, Span, Thread } from './model.js' */
+/** @import { Selection } from './state.js' */
 
-const SHORTEST_VIEW_NS = 20;
+/** On the true axis and on the compressed one. */
+const SHORTEST_VIEW = { true: 20, compressed: 1e-5 };
 /** The share of the view that may lie after the end, so that the end can be seen. */
-const END_MARGIN = 0.015;
-const READABLE_PIXELS = 60;
+export const END_MARGIN = 0.015;
+const READABLE_PIXELS = 120;
+
+/** @param {Span} span */
+function positionsOf({ start, end }) {
+  const { positionOf } = currentAxis();
+  return { start: positionOf(start), end: positionOf(end) };
+}
 
 /** @param {number} length */
 function allowedLength(length) {
-  return Math.max(Math.min(length, windowLength / (1 - END_MARGIN)), SHORTEST_VIEW_NS);
+  const longest = -currentAxis().positionOf(-windowLength) / (1 - END_MARGIN);
+  return Math.max(Math.min(length, longest), state.isTrueTime ? SHORTEST_VIEW.true : SHORTEST_VIEW.compressed);
 }
 
 /** @param {number} wantedStart @param {number} wantedLength */
 export function showRange(wantedStart, wantedLength) {
+  const { positionOf, timeAt } = currentAxis();
   const length = allowedLength(wantedLength);
-  const start = Math.min(Math.max(wantedStart, -windowLength), -length * (1 - END_MARGIN));
-  update({ view: { start, end: start + length } });
+  const start = Math.min(Math.max(wantedStart, positionOf(-windowLength)), -length * (1 - END_MARGIN));
+  update({ view: { start: timeAt(start), end: timeAt(start + length) } });
+}
+
+/** A span that reaches the end gets the margin after it. @param {Span} span */
+export function showTimes(span) {
+  const { start, end } = positionsOf(span);
+  showRange(start, end >= 0 ? -start / (1 - END_MARGIN) : end - start);
 }
 
 export function viewLength() {
-  return state.view.end - state.view.start;
+  const { start, end } = positionsOf(state.view);
+  return end - start;
 }
 
-/** @param {number} factor @param {number} anchor The time that stays where it is. */
+/** Zooming in ends where the view is a few nanoseconds long. @param {number} factor @param {number} anchor The time that stays where it is. */
 export function zoomBy(factor, anchor) {
+  if (factor < 1 && Math.min(state.view.end, 0) - state.view.start < SHORTEST_VIEW.true / 4) return;
   const length = allowedLength(viewLength() * factor);
-  const fixed = Math.min(anchor, 0);
-  showRange(fixed - ((fixed - state.view.start) / viewLength()) * length, length);
+  const fixed = currentAxis().positionOf(Math.min(anchor, 0));
+  showRange(fixed - ((fixed - currentScale().start) / viewLength()) * length, length);
 }
 
-/** @param {number} ns */
-export function panBy(ns) {
-  showRange(state.view.start + ns, viewLength());
+/** @param {number} distance */
+export function panBy(distance) {
+  showRange(currentScale().start + distance, viewLength());
 }
 
 export function showWholeWindow() {
   showRange(-Infinity, Infinity);
 }
 
-/** @param {Span} span @param {number} length */
-export function centreOn({ start, end }, length) {
+/** The view keeps its times. */
+export function switchAxis() {
+  update({ isTrueTime: !state.isTrueTime });
+  showTimes(state.view);
+}
+
+/** @param {Span} span In times. @param {number} length */
+export function centreOn(span, length) {
+  const { start, end } = positionsOf(span);
   showRange((start + end - allowedLength(length)) / 2, length);
 }
 
@@ -52,61 +79,68 @@ export function spanOf({ thread, call }) {
   return { start: Math.max(thread.calls.starts[call], model.start), end: thread.calls.ends[call] };
 }
 
-export function fitChoice() {
-  const span = state.measured ?? (state.selected && spanOf(state.selected));
-  if (span) centreOn(span, (span.end - span.start) * 1.1);
+/** @param {Span} span */
+function isInView({ start, end }) {
+  return end >= state.view.start && start <= state.view.end;
 }
 
 /** @param {CallRef} ref */
-function scrollToCall({ thread, call }) {
+function rowTopOf({ thread, call }) {
+  return tracks.get(thread)?.rowTops[thread.calls.depths[call]];
+}
+
+/** Fits the measurement, or else the selected call, but neither if it is off the screen. */
+export function fitChoice() {
+  const ref = selectedCall();
+  const top = ref && rowTopOf(ref);
+  const call = ref && top !== undefined && isInSight(top, top + ROW_HEIGHT) ? spanOf(ref) : undefined;
+  const span = [state.measured, call].find((each) => each && isInView(each));
+  if (span) centreOn(span, (positionsOf(span).end - positionsOf(span).start) * 1.1);
+}
+
+/** Brings a thread into sight, and the row of its call if it has one. @param {Selection} selection */
+export function scrollTo({ thread, call }) {
+  if (!tracks.has(thread)) update({ pinned: [...state.pinned, thread] });
   if (state.folded.has(thread)) toggleFold(thread);
-  const track = tracks[thread.index];
-  const top = track.rowsTop + thread.calls.depths[call] * ROW_HEIGHT;
+  if (call !== undefined) uncut(thread, thread.calls.depths[call]);
+  const track = /** @type {import('./tracks.js').Track} */ (tracks.get(thread));
+  const top = (call === undefined ? undefined : rowTopOf({ thread, call })) ?? track.top + TITLE_HEIGHT;
   if (top >= scroller.scrollTop + TITLE_HEIGHT && top + ROW_HEIGHT <= scroller.scrollTop + scroller.clientHeight) return;
   scroller.scrollTop = Math.max(track.top, top + 3 * ROW_HEIGHT - scroller.clientHeight);
 }
 
-/** Selects a call, and moves the view no more than it takes to see it. @param {CallRef} ref */
-export function goToCall(ref) {
-  const span = spanOf(ref);
-  const { width, nsPerPixel } = currentScale();
-  const length = span.end - span.start;
-  if (length < 8 * nsPerPixel) centreOn(span, (length * width) / (2 * READABLE_PIXELS));
-  else if (span.end < state.view.start + 8 * nsPerPixel || span.start > state.view.end - 8 * nsPerPixel) {
-    centreOn(span, Math.max(viewLength(), length * 1.2));
-  }
-  scrollToCall(ref);
-  update({ selected: ref });
+/** Moves the view no more than it takes to see a call. @param {CallRef} ref */
+function bringIntoView(ref) {
+  const { start, end } = positionsOf(spanOf(ref));
+  const { width, perPixel, start: left } = currentScale();
+  if (end - start < 8 * perPixel) centreOn(spanOf(ref), ((end - start) * width) / READABLE_PIXELS);
+  else if (end < left + 8 * perPixel || start > left + (width - 8) * perPixel) centreOn(spanOf(ref), Math.max(viewLength(), (end - start) * 1.2));
 }
 
-/** @param {Thread} thread @param {number} time */
-export function goToMoment(thread, time) {
-  centreOn({ start: time, end: time }, viewLength());
-  scroller.scrollTop = tracks[thread.index].top;
-  update({ selected: undefined });
+/** Selects something, and brings its call and its moment into sight. @param {Selection} selection @param {number} [time] */
+export function goTo(selection, time) {
+  scrollTo(selection);
+  if (selection.call !== undefined) bringIntoView({ thread: selection.thread, call: selection.call });
+  if (time !== undefined && !isInView({ start: time, end: time })) centreOn({ start: time, end: time }, viewLength());
+  update({ selected: selection });
 }
 
-/** The length of the view up to the end in which a thread's last calls read best. The newest weigh most.
- * @param {Thread} thread */
-function readableLength(thread) {
-  const count = Math.min(thread.callCount, 24);
-  const spans = Array.from({ length: count }, (_, back) => spanOf({ thread, call: thread.callCount - 1 - back }));
-  const { width } = currentScale();
-  let best = { length: Infinity, score: 0 };
-  for (const length of spans.map(({ start }) => -start * 1.15)) {
-    const pixelsOf = (/** @type {Span} */ { start, end }) => (Math.max(0, end - Math.max(start, -length)) * width) / length;
-    const score = spans.reduce((sum, span, back) => sum + 0.8 ** back * Math.min(1, pixelsOf(span) / READABLE_PIXELS), 0);
-    if (score >= best.score) best = { length, score };
-  }
-  return best.length;
+/** @param {Thread} thread @param {Mark} mark */
+export function goToMark(thread, mark) {
+  goTo({ thread, mark }, mark.time);
 }
 
-export function goToEnd() {
-  const thread = focusThread?.callCount ? focusThread : threads.find((each) => each.callCount > 0);
-  const lastMarks = focusThread?.marks.slice(-8) ?? [];
-  showRange(0, thread ? readableLength(thread) : -1.15 * (lastMarks[0]?.time ?? -Infinity));
-  scroller.scrollTop = 0;
-  if (thread && thread === focusThread) scrollToCall({ thread, call: thread.callCount - 1 });
-  const culprit = culpritOf(focusThread);
-  update({ selected: focusThread && culprit && callOfFrame(focusThread, culprit) });
+/** @param {Clue} clue */
+export function goToClue(clue) {
+  if (clue.thread) goTo({ thread: clue.thread, call: clue.call ?? undefined, clue }, Math.max(clue.time, model.start));
+}
+
+/** @param {Thread} thread @param {Frame | undefined} frame @returns {Selection} */
+export function selectionOfFrame(thread, frame) {
+  return { thread, frame, call: frame && callOfFrame(thread, frame)?.call };
+}
+
+/** Goes to where a thread was at the end. @param {Thread} thread */
+export function goToThread(thread) {
+  goTo(selectionOfFrame(thread, culpritOf(thread)));
 }

@@ -3,16 +3,16 @@ import { firstWhere } from './calls.js';
 import { byId, canvasById, clearedContext, onDrag } from './dom.js';
 import { gapFill, gapLabels } from './looks.js';
 import { threads, windowLength } from './model.js';
-import { centreOn, showRange, viewLength } from './navigation.js';
+import { centreOn, showTimes, viewLength } from './navigation.js';
 import { palette } from './palette.js';
 import { state, watch } from './state.js';
 import { spanAt } from './tracks.js';
 
 const recordedThreads = threads.filter((thread) => thread.callCount > 0 || thread.gaps.length > 0);
 
-/** @param {number} x */
+/** The last pixel is the end. @param {number} x */
 function overviewTimeAt(x) {
-  return (x / byId('overview').clientWidth - 1) * windowLength;
+  return Math.min(x / (byId('overview').clientWidth - 1) - 1, 0) * windowLength;
 }
 
 /** @param {number} time */
@@ -47,18 +47,38 @@ function drawOverview() {
 function placeViewport() {
   const { style } = byId('viewport');
   const end = Math.min(state.view.end, 0);
-  style.right = `min(${(-100 * end) / windowLength}%, 100% - 5px)`;
+  style.right = `min(${(-100 * end) / windowLength}%, 100% - 9px)`;
   style.width = `${(100 * (end - state.view.start)) / windowLength}%`;
+}
+
+/** A box that covers nearly all has nowhere to go, and would leave no place to pick a range. @param {PointerEvent} press */
+function isOnBox({ target }) {
+  return target === byId('viewport') && byId('viewport').offsetWidth < 0.9 * byId('overview').clientWidth;
+}
+
+/** @param {PointerEvent} press */
+function startMovingBox(press) {
+  const [start, end] = [state.view.start, Math.min(state.view.end, 0)];
+  return (/** @type {PointerEvent} */ move) => {
+    const shift = Math.min(Math.max(overviewTimeAt(move.pageX) - overviewTimeAt(press.pageX), -windowLength - start), -end);
+    const distance = overviewTimeAt(move.pageX) === 0 ? -end : shift;
+    showTimes({ start: start + distance, end: end + distance });
+  };
+}
+
+/** @param {PointerEvent} press */
+function startPickingRange(press) {
+  return (/** @type {PointerEvent} */ move) => {
+    const [from, to] = [press, move].map((event) => overviewTimeAt(event.pageX));
+    showTimes({ start: Math.min(from, to), end: Math.max(from, to) });
+  };
 }
 
 export function setUpOverview() {
   new ResizeObserver(drawOverview).observe(byId('overview'));
   watch(['isDark'], drawOverview);
   watch(['view'], placeViewport);
-  onDrag(byId('overview'), (press) => (move) => {
-    const [from, to] = [press, move].map((event) => overviewTimeAt(event.pageX));
-    showRange(Math.min(from, to), Math.abs(to - from));
-  }, (press) => {
+  onDrag(byId('overview'), (press) => (isOnBox(press) ? startMovingBox(press) : startPickingRange(press)), (press) => {
     const time = overviewTimeAt(press.pageX);
     centreOn({ start: time, end: time }, viewLength());
   });

@@ -1,10 +1,13 @@
 // The mouse on the chart and its axis.
-import { byId, element, badges, onDrag } from './dom.js';
+import { clueAt } from './clues.js';
+import { uncut } from './cuts.js';
+import { badges, byId, element, onDrag, withCode } from './dom.js';
 import { formatCallDuration, formatDuration } from './format.js';
 import { functionOf, kindOf, model, valuesOf } from './model.js';
-import { fitChoice, panBy, showRange, viewLength, zoomBy } from './navigation.js';
-import { state, update, watch } from './state.js';
-import { currentScale, scroller, toggleFold, whatIsAt } from './tracks.js';
+import { fitChoice, goToClue, panBy, showRange, viewLength, zoomBy } from './navigation.js';
+import { currentScale, scroller } from './scale.js';
+import { selectedCall, state, update, watch } from './state.js';
+import { toggleFold, whatIsAt } from './tracks.js';
 
 /** Where the pointer is over the chart, if it is. @type {number | undefined} */
 let pointerColumn;
@@ -12,49 +15,72 @@ let pointerColumn;
 /** What the keys zoom about: the pointer, or else the selected call, the end or the middle. */
 export function zoomAnchor() {
   if (pointerColumn !== undefined) return currentScale().timeAt(pointerColumn);
-  const { selected, view } = state;
+  const [selected, { view }] = [selectedCall(), state];
   const candidates = [selected?.thread.calls.ends[selected.call] ?? 0, 0];
   return candidates.find((time) => time >= view.start && time <= view.end) ?? (view.start + view.end) / 2;
 }
 
-/** @param {PointerEvent} press */
+/** @param {PointerEvent} event */
+function timeUnder(event) {
+  return Math.max(model.start, Math.min(0, currentScale().timeAt(event.pageX)));
+}
+
+/** The start is kept as a time, so that it stays put if the view moves meanwhile. @param {PointerEvent} press */
 function startMeasuring(press) {
-  return (/** @type {PointerEvent} */ move) => {
-    const [from, to] = [press, move].map((event) => Math.max(model.start, Math.min(0, currentScale().timeAt(event.pageX))));
-    update({ measured: { start: Math.min(from, to), end: Math.max(from, to) } });
-  };
+  const from = timeUnder(press);
+  return (/** @type {PointerEvent} */ move) => update({ measured: { start: Math.min(from, timeUnder(move)), end: Math.max(from, timeUnder(move)) } });
 }
 
 /** @param {PointerEvent} press */
 function startPanning(press) {
-  const [grabbed, { scrollTop }] = [currentScale().timeAt(press.pageX), scroller];
+  const [{ start, perPixel }, { scrollTop }] = [currentScale(), scroller];
   return (/** @type {PointerEvent} */ move) => {
-    showRange(grabbed - move.pageX * currentScale().nsPerPixel, viewLength());
+    showRange(start + press.pageX * perPixel - move.pageX * currentScale().perPixel, viewLength());
     scroller.scrollTop = scrollTop + press.clientY - move.clientY;
   };
 }
 
+/** A click within the measurement keeps it, since it may be the first of a double click. @param {PointerEvent} press */
+function dropMeasurement(press) {
+  const [{ measured }, time] = [state, timeUnder(press)];
+  if (measured && (time < measured.start || time > measured.end)) update({ measured: undefined });
+}
+
+/** @param {MouseEvent} event */
+function underPointer({ offsetX, offsetY }) {
+  const found = whatIsAt(offsetX, offsetY);
+  return { ...found, clue: found.thread && found.isLabel ? clueAt(found.thread, offsetX) : undefined };
+}
+
 /** @param {PointerEvent} press */
 function pick(press) {
-  const { thread, isTitle, call } = whatIsAt(press.offsetX, press.offsetY);
-  if (thread && isTitle) toggleFold(thread);
-  else update({ selected: thread && call !== undefined ? { thread, call } : undefined, measured: undefined });
+  const { thread, isTitle, cut, call, mark, clue } = underPointer(press);
+  if (thread && isTitle) return toggleFold(thread);
+  if (thread && cut) return uncut(thread, cut.start);
+  if (clue) return goToClue(clue);
+  dropMeasurement(press);
+  update({ selected: thread && { thread, call, mark } });
 }
 
 /** @param {WheelEvent} event */
 function turnWheel(event) {
   event.preventDefault();
-  const { timeAt, nsPerPixel } = currentScale();
+  const { timeAt, perPixel } = currentScale();
   const [across, down] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode === event.DOM_DELTA_PIXEL ? 1 : 30));
   // Some systems turn a shifted wheel sideways.
   if (event.shiftKey) scroller.scrollTop += down + across;
-  else if (Math.abs(across) > Math.abs(down)) panBy(across * nsPerPixel);
+  else if (Math.abs(across) > Math.abs(down)) panBy(across * perPixel);
   else zoomBy(2 ** (down / 250), timeAt(event.pageX));
 }
 
-/** @param {ReturnType<typeof whatIsAt>} found */
-function tooltipFor({ thread, isTitle, call, span, text }) {
-  if (text) return [text];
+/** @param {ReturnType<typeof underPointer>} found @param {number} time */
+function tooltipFor({ thread, isTitle, isLabel, cut, call, mark, clue, span, text }, time) {
+  if (text ?? mark) return [text ?? mark?.text ?? ''];
+  if (clue) return withCode(clue.finding.heading);
+  if (cut) return ['Click to show these rows.'];
+  if (isLabel && thread?.delivery && time >= thread.delivery.start) {
+    return [`signal delivery for up to ${formatDuration(-thread.delivery.start)}: the thread stopped somewhere in this time, and the kernel took the rest.`];
+  }
   if (thread && isTitle && thread.status) return [`${thread.status}; ${thread.coverage}`];
   if (!thread || call === undefined) return span ? [`${span.label} for ${formatDuration(span.end - span.start)}`] : [];
   const ref = { thread, call };
@@ -63,10 +89,10 @@ function tooltipFor({ thread, isTitle, call, span, text }) {
 
 /** @param {PointerEvent} event */
 function hover(event) {
-  const [tooltip, found] = [byId('tooltip'), whatIsAt(event.offsetX, event.offsetY)];
+  const [tooltip, found] = [byId('tooltip'), underPointer(event)];
   pointerColumn = event.offsetX;
-  byId('chart').style.cursor = found.isTitle || found.call !== undefined ? 'pointer' : 'grab';
-  tooltip.replaceChildren(...tooltipFor(found));
+  byId('chart').style.cursor = found.isTitle || found.call !== undefined || found.cut || found.clue || found.mark ? 'pointer' : 'grab';
+  tooltip.replaceChildren(...tooltipFor(found, timeUnder(event)));
   tooltip.hidden = event.buttons !== 0 || !tooltip.hasChildNodes();
   const isOnLeft = event.clientX < innerWidth / 2;
   tooltip.style.left = isOnLeft ? `${event.clientX + 12}px` : '';
@@ -81,9 +107,10 @@ function hideTooltip() {
 export function setUpPointer() {
   const [chart, axis] = [byId('chart'), byId('axis')];
   onDrag(chart, (press) => (press.shiftKey ? startMeasuring(press) : startPanning(press)), pick);
-  onDrag(axis, startMeasuring, () => update({ measured: undefined }));
+  onDrag(axis, startMeasuring, dropMeasurement);
+  axis.addEventListener('dblclick', fitChoice);
   for (const target of [chart, axis]) target.addEventListener('wheel', turnWheel, { passive: false });
-  chart.addEventListener('dblclick', (event) => whatIsAt(event.offsetX, event.offsetY).isTitle || fitChoice());
+  chart.addEventListener('dblclick', (event) => underPointer(event).isTitle || fitChoice());
   chart.addEventListener('pointermove', hover);
   chart.addEventListener('pointerleave', () => {
     pointerColumn = undefined;

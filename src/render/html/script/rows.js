@@ -4,61 +4,59 @@ import { element } from './dom.js';
 import { LOOKS } from './looks.js';
 import { model } from './model.js';
 import { palette } from './palette.js';
+import { OVERHANG } from './scale.js';
 import { state, watch } from './state.js';
 import { ROW_HEIGHT } from './tracks.js';
 
 /** @import { Calls } from './calls.js' */
 /** @import { Box } from './looks.js' */
-/** @import { Scale } from './tracks.js' */
-/** @typedef {{calls: Calls, row: Uint32Array, y: number}} RowOnScreen */
+/** @typedef {{calls: Calls, found: Uint8Array | undefined, row: Uint32Array, y: number}} RowOnScreen */
 /** @typedef {Box & {id: number, kind: number}} Bar */
 
 const LABELLED_PIXELS = 30;
-/** A call that goes on beyond the edge must not show the mark of its end there. */
-const OVERHANG = 8;
 const linesCanvas = element('canvas', '');
 
 /** The calls of each row that the search finds. @type {Map<Uint32Array, Uint32Array>} */
 const matchingRows = new Map();
-watch(['matching'], () => matchingRows.clear());
+watch(['search'], () => matchingRows.clear());
 
-/** @param {RowOnScreen} onScreen @param {Uint8Array} matching */
-function matchesIn({ calls, row }, matching) {
-  const found = matchingRows.get(row) ?? row.filter((call) => matching[calls.functions[call]]);
-  matchingRows.set(row, found);
-  return found;
+/** @param {Uint32Array} row @param {Uint8Array} found */
+function matchesIn(row, found) {
+  const matches = matchingRows.get(row) ?? row.filter((call) => found[call]);
+  matchingRows.set(row, matches);
+  return matches;
 }
 
 /**
  * @param {Uint32Array} line
  * @param {RowOnScreen} onScreen
- * @param {Scale} scale
+ * @param {Float64Array} edges The time at which each column starts.
  * @param {Uint32Array} colours Functions take them in turn.
  * @param {Bar[]} bars Gets the calls that have room for more than a colour.
  */
-function paintLine(line, { calls, row, y }, { width, nsPerPixel }, colours, bars) {
+function paintLine(line, { calls, row, y }, edges, colours, bars) {
   const { starts, ends, functions, kinds } = calls;
-  const origin = state.view.start;
-  const pixelsPerNs = 1 / nsPerPixel;
+  const width = line.length;
   let painted = 0;
-  for (let at = calls.firstEndingAfter(row, 0, origin); at < row.length;) {
+  for (let at = calls.firstEndingAfter(row, 0, edges[0]); at < row.length;) {
     const call = row[at];
-    const left = Math.max(Math.floor((starts[call] - origin) * pixelsPerNs), painted);
+    let left = painted;
+    while (left < width && edges[left + 1] <= starts[call]) left++;
     if (left >= width) break;
-    painted = Math.max(Math.min(Math.floor((ends[call] - origin) * pixelsPerNs), width + OVERHANG), left + 1);
+    painted = left + 1;
+    while (painted < width + OVERHANG && edges[painted + 1] <= ends[call]) painted++;
     const length = painted - left > 2 ? painted - left - 1 : painted - left;
     const colour = colours[functions[call] % colours.length];
     for (let x = left, end = Math.min(left + length, width); x < end; x++) line[x] = colour;
     if (length >= (kinds[call] ? 4 : LABELLED_PIXELS)) {
       bars.push({ x: left, y, width: length, height: ROW_HEIGHT - 1, id: functions[call], kind: kinds[call] });
     }
-    at = calls.firstEndingAfter(row, at + 1, origin + painted * nsPerPixel);
+    at = calls.firstEndingAfter(row, at + 1, edges[painted]);
   }
 }
 
 /** @param {CanvasRenderingContext2D} context @param {Bar[]} bars */
-function drawBars(context, bars) {
-  for (const bar of bars) for (const look of model.kinds[bar.kind].looks) LOOKS[look].paint(context, bar);
+export function drawNames(context, bars) {
   context.font = palette.codeFont;
   context.fillStyle = palette.ink;
   const letterWidth = context.measureText('m').width;
@@ -71,22 +69,23 @@ function drawBars(context, bars) {
   }
 }
 
-/** @param {CanvasRenderingContext2D} context @param {RowOnScreen[]} rows @param {Scale} scale */
-export function drawRows(context, rows, scale) {
-  if (rows.length === 0) return;
-  const { width } = scale;
-  const { matching } = state;
+/** Returns the bars that have room for a name, which is drawn over whatever else covers them.
+ * @param {CanvasRenderingContext2D} context @param {RowOnScreen[]} rows @param {Float64Array} edges */
+export function drawRows(context, rows, edges) {
+  if (rows.length === 0) return [];
+  const width = edges.length - OVERHANG - 1;
   const image = new ImageData(width, rows.length);
   /** @type {Bar[]} */
   const bars = [];
   rows.forEach((onScreen, index) => {
     const line = new Uint32Array(image.data.buffer, 4 * width * index, width);
-    paintLine(line, onScreen, scale, matching ? Uint32Array.of(palette.dimmedPixel) : palette.callPixels, bars);
+    paintLine(line, onScreen, edges, state.search ? Uint32Array.of(palette.dimmedPixel) : palette.callPixels, bars);
     // On top, so that a match shows however short it is.
-    if (matching) paintLine(line, { ...onScreen, row: matchesIn(onScreen, matching) }, scale, Uint32Array.of(palette.matchPixel), []);
+    if (onScreen.found) paintLine(line, { ...onScreen, row: matchesIn(onScreen.row, onScreen.found) }, edges, Uint32Array.of(palette.matchPixel), []);
   });
   if (linesCanvas.width !== width || linesCanvas.height < rows.length) Object.assign(linesCanvas, { width, height: rows.length });
   linesCanvas.getContext('2d')?.putImageData(image, 0, 0);
   rows.forEach(({ y }, index) => context.drawImage(linesCanvas, 0, index, width, 1, 0, y, width, ROW_HEIGHT - 1));
-  drawBars(context, bars);
+  for (const bar of bars) for (const look of model.kinds[bar.kind].looks) LOOKS[look].paint(context, bar);
+  return bars;
 }

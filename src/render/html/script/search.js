@@ -1,80 +1,124 @@
-// Finds functions by name, and steps through their calls in time order across the threads.
+// Finds calls, spans, marks and counters by their text, and steps through them in time order across the threads.
 import { firstWhere } from './calls.js';
 import { byId } from './dom.js';
-import { formatCount } from './format.js';
+import { formatCount, formatCounted } from './format.js';
 import { model, threads } from './model.js';
-import { goToCall } from './navigation.js';
+import { goTo, goToMark } from './navigation.js';
+import { scroller } from './scale.js';
 import { state, update, watch } from './state.js';
 
-/** @import { CallRef } from './model.js' */
+/** @import { Code, Thread } from './model.js' */
+/** @import { Search } from './state.js' */
+/** One thread's calls or its marks, with which of them are found.
+ * @typedef {{thread: Thread, isOfMarks: boolean, rank: number, found: Uint8Array, timeOf: (index: number) => number}} Stream
+ * @typedef {{stream: Stream, index: number}} Hit */
 
 export const searchBox = /** @type {HTMLInputElement} */ (byId('search'));
 
-/** Below zero if `a` comes first. @param {CallRef} a @param {CallRef} b */
-function compareCalls(a, b) {
-  return a.thread.calls.starts[a.call] - b.thread.calls.starts[b.call] || a.thread.index - b.thread.index || a.call - b.call;
+/** @param {Search} search @returns {Stream[]} */
+function streamsOf(search) {
+  return threads.flatMap((thread) => [
+    { thread, isOfMarks: false, rank: 2 * thread.index, found: search.calls[thread.index], timeOf: (/** @type {number} */ call) => thread.calls.starts[call] },
+    { thread, isOfMarks: true, rank: 2 * thread.index + 1, found: search.marks[thread.index], timeOf: (/** @type {number} */ mark) => thread.marks[mark].time },
+  ]);
 }
 
-/** For each thread, the first of its calls that is not before `ref`. @param {CallRef} ref */
-function boundariesAt(ref) {
-  return threads.map((thread) => firstWhere(0, thread.callCount, (call) => compareCalls({ thread, call }, ref) >= 0));
+/** Below zero if `a` comes first. @param {Hit} a @param {Hit} b */
+function compareHits(a, b) {
+  return a.stream.timeOf(a.index) - b.stream.timeOf(b.index) || a.stream.rank - b.stream.rank || a.index - b.index;
 }
 
-/** @param {Uint8Array} matching @param {number[]} from A call of each thread. */
-function countMatches(matching, from) {
-  let count = 0;
-  for (const { calls: { functions }, index } of threads) {
-    for (let call = from[index]; call < functions.length; call++) count += matching[functions[call]];
-  }
-  return count;
+/** The first index of a stream that is not before `hit`. @param {Stream} stream @param {Hit} hit */
+function boundaryAt(stream, hit) {
+  return firstWhere(0, stream.found.length, (index) => compareHits({ stream, index }, hit) >= 0);
 }
 
-/** Without `from`, it starts at the far side. @param {Uint8Array} matching @param {-1 | 1} step @param {CallRef} [from] */
-function nearestMatch(matching, step, from) {
-  const boundaries = from ? boundariesAt(from) : threads.map((thread) => (step < 0 ? thread.callCount : 0));
-  const nearest = threads.flatMap((thread) => {
-    const { functions } = thread.calls;
-    let call = boundaries[thread.index] + (step < 0 ? -1 : Number(thread === from?.thread));
-    while (call >= 0 && call < functions.length && !matching[functions[call]]) call += step;
-    return call >= 0 && call < functions.length ? [{ thread, call }] : [];
+/** @param {Stream[]} streams @param {Hit} [from] */
+function countHits(streams, from) {
+  return streams.reduce((sum, stream) => stream.found.subarray(from ? boundaryAt(stream, from) : 0).reduce((a, b) => a + b, sum), 0);
+}
+
+/** Without `from`, it starts at the far side. @param {Stream[]} streams @param {-1 | 1} step @param {Hit} [from] */
+function nearestHit(streams, step, from) {
+  const nearest = streams.flatMap((stream) => {
+    const boundary = from ? boundaryAt(stream, from) : step < 0 ? stream.found.length : 0;
+    const index = step < 0 ? stream.found.subarray(0, boundary).lastIndexOf(1) : stream.found.indexOf(1, boundary + Number(stream === from?.stream));
+    return index < 0 ? [] : [{ stream, index }];
   });
-  return nearest.sort(compareCalls).at(step < 0 ? -1 : 0);
+  return nearest.sort(compareHits).at(step < 0 ? -1 : 0);
 }
 
-function selectedMatch() {
-  const { selected, matching } = state;
-  return selected && matching?.[selected.thread.calls.functions[selected.call]] ? selected : undefined;
+/** @param {Stream[]} streams @returns {Hit | undefined} */
+function selectedHit(streams) {
+  if (!state.selected) return undefined;
+  const { thread, call, mark } = state.selected;
+  const [stream, index] = [streams[2 * thread.index + Number(Boolean(mark))], mark ? thread.marks.indexOf(mark) : call ?? -1];
+  return stream.found[index] ? { stream, index } : undefined;
 }
 
 /** @param {-1 | 1} step */
-function goToMatch(step) {
-  const { matching } = state;
-  const match = matching && (nearestMatch(matching, step, selectedMatch()) ?? nearestMatch(matching, step));
-  if (match) goToCall(match);
+export function goToMatch(step) {
+  const streams = state.search ? streamsOf(state.search) : [];
+  const hit = streams.length > 0 ? nearestHit(streams, step, selectedHit(streams)) ?? nearestHit(streams, step) : undefined;
+  if (hit?.stream.isOfMarks) goToMark(hit.stream.thread, hit.stream.thread.marks[hit.index]);
+  else if (hit) goTo({ thread: hit.stream.thread, call: hit.index });
 }
 
-/** Matches are numbered back from the end, like time. */
+/** @param {string} text What was typed. @param {string} name */
+function holds(text, name) {
+  return name.toLowerCase().includes(text.trim().toLowerCase());
+}
+
+/** @param {string} text @param {Code} code */
+export function findsFunction(text, { name, shortName }) {
+  return holds(text, name) || holds(text, shortName);
+}
+
+/** Why there may have been more than were found, if there is a reason. @param {Search} search */
+function shortfallOf({ text }) {
+  if (model.switches.some(({ id, end }) => end > model.start && findsFunction(text, model.functions[id]))) return 'not counted while switched off';
+  return threads.some(({ gaps }) => gaps.some((gap) => gap.lacksEvents)) ? 'not counted in the gaps' : undefined;
+}
+
+/** Matches are numbered back from the end, like time. @param {Search} search @param {Stream[]} streams */
+function matchesText(search, streams) {
+  const [calls, marks] = [false, true].map((isOfMarks) => countHits(streams.filter((stream) => stream.isOfMarks === isOfMarks)));
+  const folded = threads.flatMap(({ folds }) => folds.flatMap(({ counts }) => counts))
+    .reduce((sum, [id, count]) => sum + (findsFunction(search.text, model.functions[id]) ? count : 0), 0);
+  const [current, shortfall] = [selectedHit(streams), shortfallOf(search)];
+  const found = [(calls > 0 || marks === 0) && formatCounted(calls, 'call'), marks > 0 && formatCounted(marks, 'mark')].filter(Boolean).join(' and ');
+  const position = current ? `${formatCount(countHits(streams, current))} of ` : '';
+  return `${position}${shortfall ? '≥' : ''}${found}${folded > 0 ? `, and ${formatCount(folded)} folded` : ''}${shortfall ? ` (${shortfall})` : ''}`;
+}
+
 function describeMatches() {
-  const [{ matching }, current] = [state, selectedMatch()];
-  const total = matching ? countMatches(matching, threads.map(() => 0)) : 0;
-  const position = matching && current ? `${formatCount(countMatches(matching, boundariesAt(current)))} of ` : '';
-  byId('matches').textContent = matching ? `${position}${formatCount(total)} ${total === 1 ? 'call' : 'calls'}` : '';
-  for (const id of ['earlier-match', 'later-match']) byId(id).toggleAttribute('disabled', total === 0);
+  const streams = state.search ? streamsOf(state.search) : [];
+  byId('matches').textContent = byId('matches').title = state.search ? matchesText(state.search, streams) : '';
+  for (const id of ['earlier-match', 'later-match']) byId(id).toggleAttribute('disabled', !streams.some(({ found }) => found.includes(1)));
 }
 
 /** @param {string} text */
 export function searchFor(text) {
-  const wanted = text.trim().toLowerCase();
-  const isFound = (/** @type {string} */ name) => name.toLowerCase().includes(wanted);
-  const matching = Uint8Array.from(model.functions, ({ name, shortName }) => Number(isFound(name) || isFound(shortName)));
   searchBox.value = text;
-  update({ matching: wanted ? matching : undefined });
+  if (!text.trim()) return update({ search: undefined });
+  const ofFunctions = Uint8Array.from(model.functions, (code) => Number(findsFunction(text, code)));
+  const calls = threads.map(({ calls: { functions }, values }) => {
+    const found = new Uint8Array(functions.length).map((_, call) => ofFunctions[functions[call]]);
+    for (const [span, logged] of Object.entries(values)) found[Number(span)] |= Number(holds(text, model.functions[functions[Number(span)]].name + logged));
+    return found;
+  });
+  update({ search: { text, calls, marks: threads.map(({ marks }) => Uint8Array.from(marks, (mark) => Number(holds(text, mark.text)))) } });
 }
 
 export function setUpSearch() {
   searchBox.addEventListener('input', () => searchFor(searchBox.value));
-  searchBox.addEventListener('keydown', (event) => event.key === 'Enter' && goToMatch(event.shiftKey ? 1 : -1));
+  searchBox.addEventListener('keydown', (event) => {
+    if (event.key !== 'Enter') return;
+    goToMatch(event.shiftKey ? 1 : -1);
+    // On the chart, Enter goes on through the matches, and every other key works too.
+    scroller.focus();
+  });
   byId('earlier-match').addEventListener('click', () => goToMatch(-1));
   byId('later-match').addEventListener('click', () => goToMatch(1));
-  watch(['matching', 'selected'], describeMatches);
+  watch(['search', 'selected'], describeMatches);
 }

@@ -12,7 +12,7 @@ export function sourceLines(file) {
   return sources.get(file ?? '')?.text.trimEnd().split(/\r?\n/);
 }
 
-/** @param {Code | undefined} code */
+/** @param {Pick<Code, 'file' | 'line'> | undefined} code */
 export function showSource(code) {
   const panel = byId('source');
   const lines = code && sourceLines(code.file);

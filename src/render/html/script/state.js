@@ -1,25 +1,39 @@
 // What the reader has chosen to see, and who is told when that changes.
-import { windowLength } from './model.js';
+import { threads, windowLength } from './model.js';
 
-/** @import { CallRef, Span, Thread } from './model.js' */
+/** @import { CallRef, Clue, Frame, Mark, Span, Thread } from './model.js' */
 
 /**
+ * A thread, and at most one thing in it. A frame or a clue comes with its call, if the chart has that.
+ * @typedef {{thread: Thread, call?: number, frame?: Frame, mark?: Mark, clue?: Clue}} Selection
+ * @typedef {{text: string, calls: Uint8Array[], marks: Uint8Array[]}} Search For each thread, which of these it finds.
+ *
  * @typedef {object} State
  * @property {Span} view
- * @property {CallRef | undefined} selected
+ * @property {boolean} isTrueTime Whether the axis is linear. If not, it is compressed.
+ * @property {Selection | undefined} selected
  * @property {Span | undefined} measured
- * @property {Uint8Array | undefined} matching For each function, whether the search finds it.
+ * @property {Search | undefined} search
  * @property {Set<Thread>} folded
+ * @property {Thread[]} pinned They come first on the chart, in this order.
+ * @property {boolean} onlyPinned
+ * @property {Map<Thread, Span[]>} cuts The ranges of depths for which one thin band stands.
+ * @property {string} tab
  * @property {boolean} isDark
  */
 
 /** @type {State} */
 export const state = {
   view: { start: -windowLength, end: 0 },
+  isTrueTime: false,
   selected: undefined,
   measured: undefined,
-  matching: undefined,
+  search: undefined,
   folded: new Set(),
+  pinned: [],
+  onlyPinned: false,
+  cuts: new Map(),
+  tab: 'events',
   isDark: false,
 };
 
@@ -35,4 +49,16 @@ export function watch(keys, listener) {
 export function update(changes) {
   Object.assign(state, changes);
   for (const { keys, listener } of watchers) if (keys.some((key) => key in changes)) listener();
+}
+
+/** @returns {CallRef | undefined} */
+export function selectedCall() {
+  const { selected } = state;
+  return selected?.call === undefined ? undefined : { thread: selected.thread, call: selected.call };
+}
+
+/** The threads on the chart, from top to bottom. */
+export function shownThreads() {
+  const { pinned, onlyPinned } = state;
+  return onlyPinned ? pinned : [...pinned, ...threads.filter((thread) => !pinned.includes(thread))];
 }

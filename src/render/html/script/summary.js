@@ -1,39 +1,55 @@
-// The top of the page: what happened and why, the diagnostics, and a thread's final stack.
-import { showFrame } from './details.js';
-import { byId, element, badges, pickableRow } from './dom.js';
-import { formatCount, threadTitle } from './format.js';
-import { callOfFrame, crashedThread, culpritOf, focusThread, model, threads } from './model.js';
-import { goToCall } from './navigation.js';
+// The top left of the page: what happened and why, and the diagnostics.
+import { copyButton } from './copy.js';
+import { byId, element, linkButton, withCode, withoutBackticks } from './dom.js';
+import { formatCounted } from './format.js';
+import { clues, crashedThread, culpritOf, model } from './model.js';
+import { goToClue } from './navigation.js';
 import { sourceLines } from './source.js';
-import { update } from './state.js';
+import { watch } from './state.js';
+import { markRows, pickableRow } from './tables.js';
 
-/** @import { Finding, Frame, Thread } from './model.js' */
+/** @import { Clue, Finding } from './model.js' */
 
-/** The strongest finding is open, and the others open on a click. @param {Finding} finding @param {number} rank */
-function findingItem({ heading, isCertain, message, evidence }, rank) {
-  const rows = evidence.map((cells) => element('tr', '', ...cells.map((cell, column) => element('td', column === 3 ? 'name' : 'faint', cell))));
-  const title = element('summary', isCertain ? 'alarm' : 'note', heading);
-  const details = element('details', '', title, element('p', '', message), element('table', '', element('tbody', '', ...rows)));
-  details.toggleAttribute('open', rank === 0);
-  return element('li', '', details);
+const CLUE_COLUMNS = ['', 'faint number', 'faint capped', 'name', 'faint capped'];
+
+/** A clue whose thread is not on the chart cannot be picked. @param {Clue} clue */
+function clueRow(clue) {
+  const cells = clue.cells.map((cell, column) => Object.assign(element('td', CLUE_COLUMNS[column], cell), { title: cell }));
+  return clue.thread ? pickableRow(cells, () => goToClue(clue), (selection) => selection.clue === clue) : element('tr', '', ...cells);
 }
 
-function showHeadline() {
-  const headline = model.signal ?? model.withoutSignal;
-  const facts = [model.pid && `pid ${model.pid}`, model.time].filter(Boolean).map((fact) => ` · ${fact}`).join('');
-  document.title = `${model.program}: ${headline}`;
-  byId('process').append(element('strong', '', model.program), element('span', 'faint', facts));
-  byId('process').title = model.command ?? '';
-  byId('headline').append(element('span', model.signal ? 'alarm' : '', headline));
-  byId('alarms').append(...model.alarms.map((alarm) => element('p', 'alarm', alarm)));
-  byId('findings').append(...model.findings.map(findingItem));
+/** @param {Finding} finding */
+function findingText({ heading, message, evidence }) {
+  const rows = evidence.map(({ cells }) => `  ${cells.filter(Boolean).join('  ')}\n`);
+  return withoutBackticks(`${heading}\n`) + withoutBackticks(`${message}\n`) + rows.join('');
+}
+
+/** The evidence always shows. The strongest finding's words do too, and the others' on a click.
+ * @param {Finding} finding @param {number} rank */
+function findingItem(finding, rank) {
+  const title = element('summary', { certain: 'alarm', suspect: 'note', unusual: 'faint' }[finding.weight], ...withCode(finding.heading));
+  const details = element('details', '', title, element('p', '', ...withCode(finding.message)));
+  details.toggleAttribute('open', rank === 0 && finding.weight !== 'unusual');
+  const body = element('tbody', '', ...clues.filter((clue) => clue.finding === finding).map(clueRow));
+  watch(['selected'], () => markRows(body));
+  return element('li', '', copyButton('this finding', () => findingText(finding)), details, element('table', '', body));
+}
+
+function showDiagnostics() {
+  const list = byId('diagnostics');
   for (const { message, remedy } of model.diagnostics) {
-    byId('diagnostics').append(element('li', '', element('span', 'note', message), ' ', element('span', 'faint', remedy)));
+    list.append(element('li', '', element('span', 'note', ...withCode(message)), ' ', element('span', 'faint', ...withCode(remedy))));
   }
   if (model.switches.length) {
-    const lines = model.switches.map((sentence) => element('div', 'faint', sentence));
-    byId('diagnostics').append(element('li', '', element('details', '', element('summary', '', 'Functions that were off'), ...lines)));
+    const lines = model.switches.map(({ label }) => element('div', 'faint', label));
+    list.append(element('li', '', element('details', '', element('summary', '', 'Functions that were off'), ...lines)));
   }
+  if (model.diagnostics.length === 0) return;
+  // They may lie below the findings, out of sight.
+  byId('process').append(' · ', element('span', 'note', linkButton(formatCounted(model.diagnostics.length, 'note'), () => list.scrollIntoView())));
+}
+
+function showCulprit() {
   const culprit = culpritOf(crashedThread);
   if (!culprit) return;
   const text = sourceLines(culprit.file)?.[(culprit.line ?? 0) - 1];
@@ -41,41 +57,15 @@ function showHeadline() {
   if (text) byId('culprit').append(element('code', '', text.trim()));
 }
 
-/** @param {Thread} thread @param {Frame} frame */
-function frameRow(thread, frame) {
-  const label = frame.shortName + (frame.repeats > 1 ? ` ×${formatCount(frame.repeats)}` : '');
-  const name = element('td', 'name', element(frame === culpritOf(thread) ? 'strong' : 'span', '', label), ...badges(frame.remarks));
-  name.title = frame.name;
-  const cells = [element('td', 'faint', `#${frame.number}`), name, element('td', 'faint capped', frame.location)];
-  return pickableRow([...cells, element('td', 'number', frame.age ?? '')], () => {
-    const ref = callOfFrame(thread, frame);
-    if (ref) return goToCall(ref);
-    update({ selected: undefined });
-    showFrame(thread, frame);
-  });
-}
-
-/** @param {Thread} thread */
-function showStack(thread) {
-  const { stack, status } = thread;
-  const frames = stack?.frames ?? [];
-  byId('frames').replaceChildren(...frames.flatMap((frame, index) => {
-    const omitted = index && frame.number - frames[index - 1].number - frames[index - 1].repeats;
-    const ellipsis = element('tr', 'faint', element('td', '', '…'), element('td', '', `${formatCount(omitted)} more frames`));
-    return omitted ? [ellipsis, frameRow(thread, frame)] : [frameRow(thread, frame)];
-  }));
-  const cut = stack?.cutBecause && `It ends here: ${stack.cutBecause}.`;
-  byId('stack-note').textContent = [status && `The thread ${status}.`, stack ? cut : 'It has no stack.'].filter(Boolean).join(' ');
-  byId('stack-hint').hidden = !frames.some((frame) => frame.age);
-}
-
 export function setUpSummary() {
-  showHeadline();
-  byId('stack').hidden = !focusThread;
-  if (!focusThread) return;
-  const picker = /** @type {HTMLSelectElement} */ (byId('stack-thread'));
-  for (const thread of threads) picker.add(new Option(threadTitle(thread) + (thread.hasCrashed ? ', crashed' : '')));
-  picker.selectedIndex = focusThread.index;
-  picker.addEventListener('change', () => showStack(threads[picker.selectedIndex]));
-  showStack(focusThread);
+  const facts = [model.pid && `pid ${model.pid}`, model.time].filter(Boolean).map((fact) => ` · ${fact}`).join('');
+  document.title = `${model.program}: ${withoutBackticks(model.headline)}`;
+  byId('process').append(element('strong', '', model.program), element('span', 'faint', facts));
+  byId('process').title = model.command ?? '';
+  const isAlarm = model.hasSignal || model.findings.some(({ weight }) => weight === 'certain');
+  byId('headline').append(element('span', isAlarm ? 'alarm' : '', ...withCode(model.headline)));
+  byId('alarms').append(...model.alarms.map((alarm) => element('p', 'alarm', ...withCode(alarm))));
+  byId('findings').append(...model.findings.map(findingItem));
+  showDiagnostics();
+  showCulprit();
 }
