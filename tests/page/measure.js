@@ -36,15 +36,18 @@ async function redrawAtEveryZoom() {
   return zooms;
 }
 
-await withPage(process.argv[2], { beforeLoad: timeFrames, viewport: { width: 1920, height: 1080 } }, async (page) => {
+await withPage(process.argv[2], { beforeLoad: timeFrames, width: 1920, height: 1080 }, async (page) => {
   // From the start of the navigation until two frames after the page is ready, so that it has been painted.
   const firstDraw = await page.evaluate(() => window.timedFrames.at(-1).end);
-  // Starts at the shortest view, on a call of the busiest function, so that every zoom has calls to draw.
+  const zooms = [];
+  // On each axis it starts at the shortest view, on a call of the busiest function, so that every zoom has calls to draw.
   await page.click('#functions-tab');
   await page.click('#by-count button');
-  await page.click('#function-rows tr');
-  await page.keyboard.press('f');
-  await page.keyboard.type('w'.repeat(50));
-  const zooms = await page.evaluate(redrawAtEveryZoom);
+  for (let axis = 0; axis < 2; axis++) {
+    await page.click('#function-rows tr');
+    await page.keyboard.type(`f${'w'.repeat(50)}`);
+    zooms.push(...await page.evaluate(redrawAtEveryZoom));
+    await page.keyboard.press('r');
+  }
   console.log(JSON.stringify({ firstDraw, zooms }));
 });
