@@ -1,51 +1,121 @@
-//! The HTML page of real crashes, in Chromium. tests/page/checks.js has the steps, and each of its
+//! The HTML page of real crashes, in Chromium and in Firefox. tests/page/checks/ has the steps, and each of its
 //! checks also fails on any console message or request.
 
 use crate::harness::Sandbox;
 
+/// `names` are separated by commas, and share one start of each browser.
 #[track_caller]
-pub fn check(sandbox: &Sandbox, name: &str, argument: &str) {
-    sandbox.run(&format!("node $ROOT/tests/page/check.js {name} page.html {}", shlex::try_quote(argument).unwrap()));
+pub fn check(sandbox: &Sandbox, names: &str, argument: &str) {
+    sandbox.run(&format!("node $ROOT/tests/page/check.js {names} page.html {}", shlex::try_quote(argument).unwrap()));
 }
 
 fn demo() -> Sandbox {
     let sandbox = Sandbox::with_core("gcc", "../src/cli/demo/shop.c");
-    sandbox.run("coretrace extract core --last all -o page.html");
+    sandbox.run("coretrace extract core --last all -o page.html -o trace.json");
     sandbox
 }
 
 fn page_of(compiler: &str, source: &str) -> Sandbox {
-    let sandbox = Sandbox::with_core(compiler, source);
-    sandbox.run("coretrace extract core -o page.html");
+    page_of_run(Sandbox::with_program(compiler, source), "./program")
+}
+
+fn page_of_run(sandbox: Sandbox, command: &str) -> Sandbox {
+    sandbox.crash(command);
+    sandbox.run("coretrace extract core --last all -o page.html");
     sandbox
+}
+
+fn page_of_text(compiler: &str, file: &str, source: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write(file, format!("#include <coretrace.h>\n#include \"scenario.h\"\n{source}"));
+    sandbox.run(&format!("coretrace cc {compiler} -O2 -g {file} -o program"));
+    page_of_run(sandbox, "./program")
+}
+
+#[test]
+fn ten_fresh_demos_show_the_culprit_and_the_crash_without_any_input() {
+    let sandbox = demo();
+    for number in 1..10 {
+        sandbox.crash("./program");
+        sandbox.run(&format!("coretrace extract core -o page{number}.html"));
+    }
+    sandbox.run("node $ROOT/tests/page/check.js theDemoShowsItsCulprit page.html page?.html");
 }
 
 #[test]
 fn the_demo_leads_from_the_crash_to_the_other_thread() {
-    check(&demo(), "demoStory", "");
+    check(&demo(), "demoStory,timeIsCompressedVisiblyAndTrueTimeIsOneKeyAway,themesAndWidths,search", "");
 }
 
 #[test]
 fn mouse_and_keys_zoom_pan_measure_and_return() {
-    check(&demo(), "navigation", "");
+    let checks = "navigation,aMeasurementKeepsItsStart,aDoubleClickFitsTheMeasurement";
+    check(&demo(), &format!("{checks},theOverviewReachesTheCrashAndItsBoxMoves,everythingWorksByKeyboard"), "");
 }
 
 #[test]
-fn both_themes_draw_and_a_small_window_holds_everything() {
-    check(&demo(), "themesAndWidths", "");
-}
-
-#[test]
-fn search_highlights_and_steps_back_in_time() {
-    check(&demo(), "search", "");
+fn a_view_can_be_linked_to_and_its_text_copied() {
+    check(&demo(), "aLinkGivesTheSamePicture,copying", "");
 }
 
 #[test]
 fn the_function_table_agrees_with_the_chrome_trace_and_the_bytes_repeat() {
-    let sandbox = Sandbox::with_core("gcc", "workloads/busy.c");
-    sandbox.run("coretrace extract core --last all -o page.html -o trace.json");
+    let sandbox = demo();
     sandbox.run("coretrace extract core --last all -o again.html; cmp page.html again.html");
     check(&sandbox, "totalsAgreeWith", "trace.json");
+}
+
+#[test]
+fn the_evidence_of_a_use_after_free_is_on_the_chart() {
+    let sandbox = page_of_run(Sandbox::with_program("gcc", "history/heap.c"), "./program other_thread");
+    check(&sandbox, "evidenceIsMarkedAndOneClickAway", "");
+}
+
+#[test]
+fn a_deadlock_names_its_threads_and_locks() {
+    let sandbox = Sandbox::with_program("gcc", "programs/deadlock.c");
+    let (running, _) = sandbox.start("./program", "stuck");
+    sandbox.run(&format!("coretrace attach {} -o page.html", running.pid()));
+    check(&sandbox, "aDeadlockIsTheHeadline", "");
+}
+
+#[test]
+fn two_deep_threads_fit_in_the_first_view() {
+    let source = "static int *volatile table = (int *)&sink;
+        FN void clear_table(void) { table = NULL; }
+        FN void read_table(void) { sink = *table; }
+        FN void nest(int levels, void (*then)(void)) { if (levels) nest(levels - 1, then); else then(); WORK(); }
+        FN void *other(void *unused) { nest(40, clear_table); return unused; }
+        int main(void) { pthread_t thread; pthread_create(&thread, 0, other, 0); pthread_join(thread, 0); nest(40, read_table); }";
+    check(&page_of_text("gcc", "deep.c", source), "deepThreadsShareTheFirstView", "");
+}
+
+#[test]
+fn two_of_many_threads_can_be_found_and_compared() {
+    let sandbox = Sandbox::with_program("gcc", "workloads/busy.c");
+    let sandbox = page_of_run(sandbox, "prlimit --cpu=120 env CORETRACE_RING_SIZE=16K ./program 160");
+    check(&sandbox, "twoOfManyThreadsCanBeCompared,panelsFollowAPickedThread,keysLeaveAloneWhatIsOffScreen", "");
+}
+
+#[test]
+fn a_function_that_was_switched_off_has_bounds_for_figures() {
+    let sandbox =
+        page_of_run(Sandbox::with_program("gcc", "programs/budget.c"), "env CORETRACE_BUDGET=0.33% ./program rare");
+    check(&sandbox, "switchedFunctionsAreBounds", "");
+}
+
+#[test]
+fn a_pause_and_a_huge_counter_show_as_they_were() {
+    let source = "FN void before(void) { WORK(); } FN void after(void) { FAULT(); }
+        int main(void) { CORETRACE_COUNTER(\"offset\", (1ll << 53) + 1); before(); coretrace_pause(); before(); coretrace_resume(); after(); }";
+    check(&page_of_text("gcc", "pause.c", source), "lastEventsSayWhatTheyLack,hugeCountersAreExact", "");
+}
+
+#[test]
+fn overloads_have_their_parameters() {
+    let source = "FN void put(int) { WORK(); } FN void put(double) { WORK(); WORK(); } FN void get(int) { FAULT(); }
+        int main() { put(1); put(1.0); get(1); }";
+    check(&page_of_text("g++", "overloads.cpp", source), "overloadsDiffer", "");
 }
 
 #[test]
@@ -77,7 +147,7 @@ fn cpp_names_are_short_on_the_chart_and_whole_in_the_details() {
 }
 
 #[test]
-fn a_stack_overflow_opens_on_its_innermost_calls() {
+fn a_stack_overflow_opens_on_how_it_began_and_how_deep_it_went() {
     check(&page_of("gcc", "scenarios/stack_overflow.c"), "stackOverflow", "");
 }
 
