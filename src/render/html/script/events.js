@@ -1,7 +1,7 @@
 // The "last events" table: every thread's calls and returns in one time order, read back from the end.
 import { badges, byId, element } from './dom.js';
 import { formatCallDuration, formatCounted, formatDuration, formatTime, shortThreadTitle, threadTitle } from './format.js';
-import { crashedThread, functionOf, kindOf, model, threads, valuesOf } from './model.js';
+import { crashedThread, culpritOf, focusThread, functionOf, kindOf, model, switchedOff, threads, valuesOf } from './model.js';
 import { goTo, goToMark } from './navigation.js';
 import { threadDot } from './palette.js';
 import { shownThreads, state, watch } from './state.js';
@@ -127,7 +127,10 @@ function describeOmissions(listed) {
   const omitted = threads.filter((thread) => !kept.has(thread) && thread.callCount + thread.marks.length > 0);
   const names = omitted.slice(0, 2).map((thread) => `${shortThreadTitle(thread)} (${reasonFor(thread)})`);
   const rest = omitted.length > names.length ? ` and ${formatCounted(omitted.length - names.length, 'more thread')}` : '';
-  byId('events-note').textContent = omitted.length > 0 ? `Not listed: ${names.join(', ')}${rest}.` : '';
+  const [first, ...others] = switchedOff.map((id) => model.functions[id].shortName);
+  const functions = `calls of ${first}${others.length > 0 ? ` and ${formatCounted(others.length, 'more function')}` : ''} while switched off`;
+  const parts = [omitted.length > 0 && names.join(', ') + rest, first && functions].filter(Boolean);
+  byId('events-note').textContent = parts.length > 0 ? `Not listed: ${parts.join('; ')}.` : '';
 }
 
 function listEvents() {
@@ -145,4 +148,6 @@ export function setUpEvents() {
   byId('earlier-events').addEventListener('click', addEarlierEvents);
   watch(['folded', 'pinned', 'onlyPinned'], listEvents);
   followSelection(byId('event-rows'));
+  // The blamed frame stands for the end, however long ago its call was entered.
+  watch(['selected'], () => state.selected?.frame && state.selected.frame === culpritOf(focusThread) && scrollToLastEvent());
 }

@@ -1,7 +1,7 @@
 // The table of functions.
 import { badges, byId, element, linkButton } from './dom.js';
 import { formatCount, formatDuration } from './format.js';
-import { model, threads, windowLength } from './model.js';
+import { model, switchedOff, threads, windowLength } from './model.js';
 import { goTo } from './navigation.js';
 import { findsFunction } from './search.js';
 import { state, watch } from './state.js';
@@ -16,7 +16,7 @@ const COLUMNS = /** @type {const} */ ([['count', 'Calls'], ['total', 'Total'], [
 /** @param {Totals} totals */
 function functionRow({ id, count, total, self, longest, longestCall }) {
   const remarks = [
-    model.switches.some((each) => each.id === id && each.end > model.start) && 'switched off',
+    switchedOff.includes(id) && 'switched off',
     threads.some(({ folds }) => folds.some(({ counts }) => counts.some(([folded]) => folded === id))) && 'partly folded',
     count.value === 0 && longestCall && 'only in gaps',
   ];
@@ -32,7 +32,8 @@ function describeCoverage() {
   const times = countedTimes();
   const [least, most] = [Math.min, Math.max].map((pick) => formatDuration(times.reduce((a, b) => pick(a, b), times[0] ?? 0)));
   const share = least === most ? least : `${least} to ${most}, by thread,`;
-  byId('functions-note').textContent = `Calls, Total and Self cover the time in which every call was recorded: ${share} of ${formatDuration(windowLength)}.`;
+  const exception = switchedOff.length > 0 ? ' The calls of a function that was switched off count as its callers’ own time.' : '';
+  byId('functions-note').textContent = `Calls, Total and Self cover the time in which every call was recorded: ${share} of ${formatDuration(windowLength)}.${exception}`;
 }
 
 /** Summed when the table is first shown. @type {Totals[] | undefined} */

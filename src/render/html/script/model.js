@@ -23,7 +23,8 @@ import { byId } from './dom.js';
  * @typedef {ThreadFacts & {index: number, calls: Calls, moments: Mark[]}} Thread
  * @typedef {{thread: Thread, call: number}} CallRef
  * @typedef {{cells: string[], threadIndex: number | null, time: number, call: number | null, name: string,
- *   file: string | null, line: number | null}} Evidence Its cells are the role, the time, the thread, the functions and the line.
+ *   file: string | null, line: number | null, absence: string | null}} Evidence Its cells are the role, the time, the
+ *   thread, the functions and the line. `absence` says why its call is not on the chart.
  * @typedef {{heading: string, weight: 'certain' | 'suspect' | 'unusual', message: string, evidence: Evidence[]}} Finding
  * @typedef {Evidence & {finding: Finding, thread: Thread | undefined}} Clue
  *
@@ -74,6 +75,9 @@ export const clues = model.findings.flatMap((finding) => finding.evidence.map((e
 /** The clues that the chart marks. Findings often rest on the same event, which is marked once. */
 export const markedClues = clues.filter((clue) => clue.finding.weight !== 'unusual' && clue.thread
   && clues.find(({ cells, thread, time }) => cells[0] === clue.cells[0] && thread === clue.thread && time === clue.time) === clue);
+
+/** The functions that the budget had switched off during some of the window. */
+export const switchedOff = model.switches.filter(({ end }) => end > model.start).map(({ id }) => id);
 
 /** Never zero, as the scales divide by it. */
 export const windowLength = Math.max(-model.start, 1);

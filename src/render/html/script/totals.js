@@ -1,7 +1,7 @@
 // How often and how long each function ran. Only time in which every call was recorded counts, since elsewhere the
 // time of a dropped call would pass for its caller's own.
 import { firstWhere } from './calls.js';
-import { model, threads } from './model.js';
+import { model, switchedOff, threads } from './model.js';
 
 /** @import { CallRef, Thread } from './model.js' */
 /** The true value may be higher, lower or either.
@@ -37,10 +37,12 @@ function addCalls(all, thread) {
   const counted = countedTimeOf(thread);
   const offFrom = model.switches.reduce((first, { start }) => Math.min(first, start), Infinity);
   const offUntil = model.switches.reduce((last, { end }) => Math.max(last, end), -Infinity);
+  const switched = new Set(switchedOff);
   /** By depth. @type {Totals[]} */
   const callers = [];
   // A recursive call adds nothing to the total, which has that time already.
   const countedUntil = new Float64Array(all.length).fill(-Infinity);
+  const isInnermost = (/** @type {number} */ call) => (ends[thread.calls.lastCalleeOf(call) ?? -1] ?? -1) < 0;
   for (let call = 0; call < count; call++) {
     const [totals, caller] = [all[functions[call]], callers[depths[call] - 1]];
     const length = counted(ends[call]) - counted(starts[call]);
@@ -49,6 +51,13 @@ function addCalls(all, thread) {
     if (ends[call] - starts[call] > totals.longest.value) [totals.longest.value, totals.longestCall] = [ends[call] - starts[call], { thread, call }];
     if (length <= 0) continue;
     totals.count.value++;
+    // A call that ended unseen while its function was off is like a dropped one: its time goes to its caller.
+    if (countedBound === '≤' && switched.has(totals.id) && caller) {
+      callers[depths[call]] = caller;
+      continue;
+    }
+    // How much of the signal's delivery was still the call's own time is unknown.
+    if (thread.delivery && ends[call] === 0) [totals.total.mayBeMore, totals.self.mayBeMore] = [true, totals.self.mayBeMore || isInnermost(call)];
     totals.self.value += length;
     if (caller) caller.self.value -= length;
     if (countedBound) for (const figure of [totals.total, totals.self]) doubt(figure, countedBound);
@@ -61,6 +70,7 @@ function addCalls(all, thread) {
   }
   // The calls in the middle of a deep recursion have no times of their own, and may lie in a gap.
   for (const [id] of thread.folds.flatMap(({ counts }) => counts)) all[id].count.mayBeMore = all[id].self.mayBeMore = true;
+  for (const { standIn } of thread.folds) all[standIn].longestCall = undefined;
 }
 
 export function sumCalls() {
@@ -68,8 +78,7 @@ export function sumCalls() {
   /** @type {Totals[]} */
   const all = model.functions.map((_, id) => ({ id, count: figure(), total: figure(), self: figure(), longest: figure(), longestCall: undefined }));
   for (const thread of threads) addCalls(all, thread);
-  const switched = model.switches.filter(({ end }) => end > model.start).map(({ id }) => all[id]);
-  for (const { count, total, self } of switched) count.mayBeMore = total.mayBeMore = self.mayBeMore = true;
+  for (const { count, total, self } of switchedOff.map((id) => all[id])) count.mayBeMore = total.mayBeMore = self.mayBeMore = true;
   for (const { longest, longestCall: ref } of all) if (ref) doubt(longest, model.kinds[ref.thread.calls.kinds[ref.call]].bound);
   return all.filter((totals) => totals.longestCall ?? totals.count.mayBeMore);
 }
