@@ -237,13 +237,15 @@ impl Timeline {
     /// The time in which the crashed thread stopped, and the kernel delivered its signal. The recorder reads the clock
     /// only after that, which takes some tens of microseconds and so usually outlasts the call that faulted.
     /// Where the thread had been silent for far longer than that, the time is mostly the call's own, and this is `None`.
+    /// So it is where the last event's time is an estimate, or a gap follows it.
     pub fn delivery(&self, thread: &Lane) -> Option<Range<Nanos>> {
         const LONGEST: Nanos = 1_000_000;
         let is_own = self.signal.is_some_and(|signal| match signal.sender {
             Some(sender) => Some(sender) == self.pid,
             None => signal.code.is_some(),
         });
-        let last_event = thread.coverage.as_ref().filter(|_| !thread.has_own_clock())?.last_event?;
+        let coverage = thread.coverage.as_ref().filter(|_| !thread.has_own_clock() && !self.has_sampled_clock)?;
+        let last_event = coverage.last_event.filter(|&last| coverage.gaps.iter().all(|gap| gap.span.end <= last))?;
         (thread.has_crashed && is_own && self.end_is_stamped && (-LONGEST..-1).contains(&last_event))
             .then(|| last_event + 1..0)
     }
