@@ -91,6 +91,42 @@ fn two_deep_threads_fit_in_the_first_view() {
 }
 
 #[test]
+fn one_deep_thread_shows_its_evidence_and_says_when_a_call_is_gone() {
+    let source = "#include <stdlib.h>
+        FN void drop(void *block) { free(block); WORK(); }
+        FN void tick(void) { WORK(); }
+        FN long use(long **block) { return **block + 1; }
+        FN long down(long **block, int levels) { return (levels ? down(block, levels - 1) : use(block)) + sink; }
+        int main(int count, char **arguments) {
+            long **block = malloc(16);
+            *block = (long *)&sink;
+            drop(block);
+            for (int round = count > 1 ? 100000 : 1; round > 0; round--) tick();
+            return down(block, 40) + 1;
+        }";
+    let sandbox = page_of_text("gcc", "deep.c", source);
+    check(&sandbox, "theEvidenceOfOneDeepThreadIsInTheFirstView", "");
+    let sandbox = page_of_run(sandbox, "env CORETRACE_RING_SIZE=16K ./program wrap");
+    check(&sandbox, "evidenceInAGapSelectsNoOtherCall", "");
+}
+
+#[test]
+fn last_events_open_on_a_crash_in_a_call_that_began_long_before() {
+    let source = "FN void tick(void) { WORK(); } int main(void) { for (int round = 0; round < 40; round++) tick(); FAULT(); }";
+    check(&page_of_text("gcc", "late.c", source), "lastEventsOpenOnTheEnd", "");
+}
+
+#[test]
+fn a_shallow_recursion_is_not_taken_for_the_endless_one() {
+    let source = "FN int parse_value(int depth);
+        FN int parse_list(int depth) { return parse_value(depth + 1) + sink; }
+        FN int parse_value(int depth) { return parse_list(depth) + sink; }
+        FN int wrap(int levels) { return (levels ? wrap(levels - 1) : parse_value(0)) + sink; }
+        int main(void) { return wrap(12) + 1; }";
+    check(&page_of_text("gcc", "two.c", source), "theEndlessRecursionIsNamed", "");
+}
+
+#[test]
 fn two_of_many_threads_can_be_found_and_compared() {
     let sandbox = Sandbox::with_program("gcc", "workloads/busy.c");
     let sandbox = page_of_run(sandbox, "prlimit --cpu=120 env CORETRACE_RING_SIZE=16K ./program 160");

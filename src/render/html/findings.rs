@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::base::count::count_of;
 use crate::base::text::printable;
 use crate::model::findings::{Certainty, Clue, FindingKind};
-use crate::model::timeline::{Call, End, Lane, Timeline};
+use crate::model::timeline::{Call, End, GapKind, Lane, Timeline};
 use crate::render::words;
 
 const MAX_WAITS_IN_HEADLINE: usize = 3;
@@ -58,7 +58,9 @@ fn recursion(timeline: &Timeline) -> Option<String> {
     let name = |index: usize| timeline.place(&frames[index]).function.as_str();
     let mut repeats = FxHashMap::<&str, usize>::default();
     (0..frames.len()).for_each(|index| *repeats.entry(name(index)).or_default() += 1);
-    let first = (0..frames.len()).rfind(|&index| repeats[name(index)] >= LEAST_REPEATS)?;
+    // A shallow recursion may lead into the endless one.
+    let least = LEAST_REPEATS.max(repeats.values().max()? / 20);
+    let first = (0..frames.len()).rfind(|&index| repeats[name(index)] >= least)?;
     let (function, depth) = (words::short_name(name(first)), count_of(first + 1, "frame"));
     Some(match first + 1 < frames.len() {
         true => format!(
@@ -98,7 +100,14 @@ fn place(timeline: &Timeline, threads: &[&Lane], clue: &Clue, cells: [String; 5]
     let thread = threads.iter().position(|thread| Some(thread.tid) == clue.tid && !thread.is_extra);
     let time = clue.time.unwrap_or(0);
     let code = clue.places.first().cloned().unwrap_or_default();
-    let call = thread.and_then(|thread| {
+    // The call that holds such a moment is only one of the callers, even if it has the same name.
+    let absence = thread.and_then(|thread| match time < timeline.start {
+        true => Some("before the window, which --last widens"),
+        false => (timeline.gaps_in_window(threads[thread]))
+            .find(|gap| gap.kind != GapKind::Unattributed && gap.span.contains(&time))
+            .map(|gap| gap.kind.label()),
+    });
+    let call = thread.filter(|_| absence.is_none()).and_then(|thread| {
         let calls: Vec<&Call> =
             timeline.calls_in_window(threads[thread]).take_while(|call| call.start <= time).collect();
         // A call that jumped to a library function is drawn only up to its jump, which is just before the clue.
@@ -114,6 +123,7 @@ fn place(timeline: &Timeline, threads: &[&Lane], clue: &Clue, cells: [String; 5]
         "threadIndex": thread,
         "time": time,
         "call": call,
+        "absence": absence,
         "name": printable(&code.function),
         "file": code.file,
         "line": code.line,

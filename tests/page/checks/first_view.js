@@ -56,7 +56,7 @@ export async function deliveryIsNotTheCallsTime(reader) {
   await reader.pointAt('signal delivery for up to 30.0 µs', 0.97);
   await reader.pointAt('commit ≤30.0 µs', 0.97);
   await reader.click('#functions-tab');
-  assert.deepEqual((await reader.rows('#function-rows')).find(([name]) => name === 'commit'), ['commit', '1', '1 ns', '1 ns', '≤30.0 µs']);
+  assert.deepEqual((await reader.rows('#function-rows')).find(([name]) => name === 'commit'), ['commit', '1', '≥1 ns', '≥1 ns', '≤30.0 µs']);
 }
 
 export async function evidenceIsMarkedAndOneClickAway(reader) {
@@ -114,6 +114,26 @@ export async function stackOverflow(reader) {
 
 export async function deepThreadsShareTheFirstView(reader) {
   await reader.reads('stored', 'clear_table', 'read_table', /more levels, at the end in main › nest/);
+}
+
+export async function theEvidenceOfOneDeepThreadIsInTheFirstView(reader) {
+  await reader.reads('freed', 'drop', 'use', /more levels/);
+}
+
+export async function lastEventsOpenOnTheEnd(reader) {
+  assert.ok(await reader.isInSight('#end-event'));
+}
+
+export async function theEndlessRecursionIsNamed(reader) {
+  await reader.sees('#summary', 'The recursion began where wrap called parse_value');
+  await reader.reads('parse_value', 'parse_list');
+  await reader.click('#functions-tab');
+  assert.ok(!(await reader.text('#function-rows')).includes('nested calls folded'));
+}
+
+export async function evidenceInAGapSelectsNoOtherCall(reader) {
+  await reader.click('#findings tr', 'freed');
+  await reader.sees('#about', 'freed at', 'only slow calls kept');
 }
 
 export async function valuesOfFrames(reader) {

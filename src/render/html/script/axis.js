@@ -42,7 +42,9 @@ export function squeezesIn(edges) {
     if (last && last.x + last.width >= x - 2) last.width = x + 1 - last.x;
     else squeezes.push({ x, width: 1 });
   });
-  return state.isTrueTime ? [] : squeezes.filter(({ width }) => width > 3);
+  const length = Math.min(edges[edges.length - 1], 0) - edges[0];
+  const worthMarking = squeezes.filter(({ x, width }) => width > 3 || edges[x + width] - edges[x] > length / 20);
+  return state.isTrueTime ? [] : worthMarking.map(({ x, width }) => (width > 3 ? { x, width } : { x: x - 2, width: width + 4 }));
 }
 
 export function endColour() {

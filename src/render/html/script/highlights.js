@@ -24,7 +24,10 @@ function openCalls(thread) {
 /** The first rounds of the crashed thread's recursion, and the call that began it. @param {Thread} thread */
 function startOfRecursion(thread) {
   const open = openCalls(thread);
-  const first = open.findIndex((ref) => open.filter((other) => functionOf(other) === functionOf(ref)).length > 9);
+  const repeats = open.map((ref) => open.filter((other) => functionOf(other) === functionOf(ref)).length);
+  // A shallow recursion may lead into the endless one.
+  const least = Math.max(10, Math.max(...repeats) / 4);
+  const first = repeats.findIndex((count) => count >= least);
   return first < 0 ? [] : open.slice(Math.max(first - 2, 0), first + 3);
 }
 

@@ -57,7 +57,9 @@ function stackText(thread) {
 }
 
 function showStack() {
-  const thread = state.selected?.thread ?? stackThread ?? focusThread;
+  const lane = state.selected?.thread ?? stackThread ?? focusThread;
+  // A thread's spans and further rings have lanes of their own, and only its first lane has the stack.
+  const thread = lane?.stack ? lane : threads.find((each) => each.tid === lane?.tid && each.stack) ?? lane;
   if (!thread || thread === stackThread) return;
   stackThread = thread;
   threadPicker.selectedIndex = thread.index;

@@ -19,7 +19,9 @@ function rearrange(changes) {
   const { pinned, onlyPinned } = { ...state, ...changes };
   update({ pinned, onlyPinned: onlyPinned && pinned.length > 0 });
   // Hidden threads take no room on the compressed axis, so the same times now have other places.
-  showTimes(state.view);
+  // Threads that are compared alone must each have something in view, however long ago they fell silent.
+  const lastStarts = onlyPinned ? pinned.flatMap(({ calls }) => (calls.count > 0 ? [calls.starts[calls.count - 1] - 1] : [])) : [];
+  showTimes({ start: Math.min(state.view.start, ...lastStarts), end: state.view.end });
   const calls = pinned.flatMap((thread) => {
     const call = thread.calls.lastRunning(state.view.end, state.view.start);
     return call === undefined ? [] : [{ thread, call }];
