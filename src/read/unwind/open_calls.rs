@@ -27,7 +27,7 @@ impl OpenCalls<'_> {
         const LOOK_AHEAD: usize = 16;
         let Some((low, high)) = low.zip(high) else { return };
         let nearest = self.0.iter().enumerate().rev().take(LOOK_AHEAD);
-        if let Some((index, _)) = nearest.filter(|(_, call)| (low..high).contains(&slot_of(call))).last() {
+        if let Some((index, _)) = nearest.filter(|(_, call)| (low..high).contains(&slot_of(call))).next_back() {
             self.0 = &self.0[..index];
         }
     }
