@@ -174,6 +174,8 @@ pub enum TallyKind {
 }
 
 impl TallyKind {
+    pub const ALL: [Self; 3] = [Self::PageFaults, Self::CacheMisses, Self::BranchMisses];
+
     pub fn label(self) -> &'static str {
         match self {
             Self::PageFaults => "page faults",

@@ -1,6 +1,7 @@
 //! What one module's files say about its addresses.
 
 use crate::base::diagnostic::{Diagnostic, NO_LINES, NO_SYMBOLS};
+use crate::model::capture::RecordedSample;
 use crate::model::names::CodeProperties;
 use crate::model::timeline::Function;
 use crate::read::image::{Module, SourceFrame, demangle};
@@ -72,7 +73,11 @@ impl Batch<'_> {
             .flat_map(|(_, symbol)| &symbol.names)
             .map(|name| String::from_utf8_lossy(name).into())
             .collect();
-        let name = symbols.first().map_or_else(|| offset_name(self.module, code.start), |symbol| demangle(symbol));
+        let name = match symbols.first() {
+            Some(symbol) => demangle(symbol),
+            None if address == RecordedSample::IN_KERNEL => "[kernel]".into(),
+            None => offset_name(self.module, code.start),
+        };
         let properties = CodeProperties {
             has_symbol: !symbols.is_empty(),
             has_extent: found.is_some(),

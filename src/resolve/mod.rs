@@ -81,7 +81,10 @@ pub fn resolve(capture: &Capture, image: &Image, lines: Lines) -> Names {
         interner.add(batch, lookups);
     }
     let mut names = interner.names;
-    if histories.iter().any(|history| history.shadow.is_none() && !history.has_only_marks()) {
+    if histories
+        .iter()
+        .any(|history| history.shadow.is_none() && !history.has_only_marks() && !history.follows_branches)
+    {
         code::study(&mut names, image);
     }
     labels::name(&mut names, histories.iter().flat_map(|history| history.marks.labels()), image);
@@ -107,9 +110,10 @@ fn addresses_in(history: &History) -> FxHashSet<(u64, bool)> {
     // Most events repeat one of a few addresses, and this is several times cheaper than the set.
     let mut recent = [0; 1024];
     for event in &history.events {
-        let (address, logs) = (event.address(), !matches!(event.kind(), EventKind::Catch | EventKind::ExitToCaller));
+        let logs = !history.follows_branches && !matches!(event.kind(), EventKind::Catch | EventKind::ExitToCaller);
+        let address = if event.kind() == EventKind::Gap { 0 } else { event.address() };
         let key = address << 1 | u64::from(logs);
-        if std::mem::replace(&mut recent[key as usize % 1024], key) != key
+        if std::mem::replace(&mut recent[(key ^ key >> 5 ^ key >> 15) as usize % 1024], key) != key
             && address != 0
             && event.kind() != EventKind::Mark
         {
@@ -118,6 +122,8 @@ fn addresses_in(history: &History) -> FxHashSet<(u64, bool)> {
     }
     distinct.extend(history.shadow.iter().flat_map(|shadow| &shadow.calls).map(|call| (call.address, true)));
     distinct.extend(history.slow.iter().flat_map(|slow| &slow.calls).map(|call| (call.address, true)));
+    let sampled = history.samples.iter().flat_map(|sample| sample.branches.iter().chain([&sample.address]));
+    distinct.extend(sampled.map(|&address| (address, false)));
     distinct.extend(history.marks.labels().filter_map(|label| match label {
         Label::Code(address) => Some((*address, false)),
         _ => None,
@@ -137,7 +143,10 @@ impl Interner {
         let on_stacks = lookups.split_off(batch.recorded.len());
         let mut by_symbol = FxHashMap::default();
         for (mut lookup, &(_, logs)) in lookups.into_iter().zip(&batch.recorded) {
-            name_folded_functions(&mut lookup);
+            // The C library gives most of its functions several names, which are no folded functions.
+            if logs || !batch.module.is_some_and(Module::is_language_runtime) {
+                name_folded_functions(&mut lookup);
+            }
             let id = self.intern(&lookup);
             self.names.properties[id.index()].is_instrumented |= logs;
             self.names.function_at.insert(lookup.address, id);

@@ -30,8 +30,18 @@ pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut
     let mut inspection = capture.inspection.clone();
     inspection.limit_to(disclosure);
     let switches = capture.recordings.iter().map(|recording| Stores::store(&recording.switches)).collect();
-    let additions =
-        v2::Additions { ending: Stores::store(&capture.ending), inspection: Stores::store(&inspection), switches };
+    let histories = (capture.recordings.iter().flat_map(|recording| &recording.histories))
+        .map(|each| v2::HistoryAdditions {
+            follows_branches: each.follows_branches,
+            samples: Stores::store(&each.samples),
+        })
+        .collect();
+    let additions = v2::Additions {
+        ending: Stores::store(&capture.ending),
+        inspection: Stores::store(&inspection),
+        switches,
+        histories,
+    };
     let mut first_version = v1::Capture::store(capture);
     if disclosure < Disclosure::Everything && capture.fault_address_is_data() {
         let faults = first_version.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
@@ -76,6 +86,10 @@ fn load(version: u32, unpacked: impl Read) -> std::result::Result<(Capture, Name
         Capture { ending: additions.ending.load(), inspection: additions.inspection.load(), ..capture.load() };
     for (recording, switches) in capture.recordings.iter_mut().zip(additions.switches) {
         recording.switches = switches.load();
+    }
+    let histories = capture.recordings.iter_mut().flat_map(|recording| &mut recording.histories);
+    for (history, added) in histories.zip(additions.histories) {
+        (history.follows_branches, history.samples) = (added.follows_branches, added.samples.load());
     }
     Ok((capture, names.load()))
 }

@@ -129,14 +129,14 @@ stored!(struct History for capture::History {
     marks: Marks,
     slow: Option<SlowCalls>,
     is_sampled: bool,
-});
+} unstored { follows_branches, samples });
 
 /// Each event's word, and its ticks as the step from the one before, which compresses several times better.
 #[derive(Serialize, Deserialize)]
 pub struct Events(Vec<(u64, u64)>);
 
-/// The index of a kind here is its number in the file.
-const EVENT_KINDS: [EventKind; 15] = [
+/// The index of a kind here is its number in the file. Only version 2 has the last.
+const EVENT_KINDS: [EventKind; 16] = [
     EventKind::Enter,
     EventKind::Exit,
     EventKind::Unwind,
@@ -152,6 +152,7 @@ const EVENT_KINDS: [EventKind; 15] = [
     EventKind::Pause,
     EventKind::Unpause,
     EventKind::Mark,
+    EventKind::Reveal,
 ];
 const KIND_SHIFT: u32 = 60;
 const DEPTH_SHIFT: u32 = 48;
@@ -259,7 +260,7 @@ stored!(struct Function for timeline::Function {
     file: Option<String>,
     line: Option<u32>,
     code: Range<u64>,
-});
+} unstored { is_foreign });
 
 stored!(struct Traits for names::CodeProperties {
     has_symbol: bool,

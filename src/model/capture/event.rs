@@ -30,11 +30,14 @@ pub enum EventKind {
     Unpause,
     /// The address is an index into `Marks::in_events`.
     Mark,
+    /// A call that was open already where the events begin, or go on after a gap. It has a depth of 0 if calls may be
+    /// missing between it and the open one.
+    Reveal,
 }
 
 impl EventKind {
     /// The index of a kind here is its number in an `Event`.
-    const ALL: [Self; 15] = {
+    const ALL: [Self; 16] = {
         use EventKind::*;
         [
             Enter,
@@ -52,6 +55,7 @@ impl EventKind {
             Pause,
             Unpause,
             Mark,
+            Reveal,
         ]
     };
 }
@@ -78,7 +82,7 @@ impl Event {
     }
 
     pub fn kind(&self) -> EventKind {
-        EventKind::ALL.get((self.word >> 60) as usize).copied().unwrap_or(EventKind::Gap)
+        EventKind::ALL[(self.word >> 60) as usize]
     }
 
     pub fn depth(&self) -> Option<u16> {

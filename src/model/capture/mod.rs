@@ -7,7 +7,8 @@ mod recording;
 pub use event::{Event, EventKind};
 pub use marks::{Label, MarkKind, Marks, RecordedMark};
 pub use recording::{
-    Clock, ClockBase, History, OpenCall, RecordedTally, Recording, Shadow, SlowCall, SlowCalls, Switch, TailCall,
+    Clock, ClockBase, History, OpenCall, RecordedSample, RecordedTally, Recording, Shadow, SlowCall, SlowCalls, Switch,
+    TailCall,
 };
 
 use crate::base::diagnostic::Diagnostic;

@@ -74,6 +74,26 @@ pub struct History {
     pub slow: Option<SlowCalls>,
     /// The clock was read for only some events. The others repeat a reading, with its lowest bit set.
     pub is_sampled: bool,
+    /// The events come from a trace of every branch. All functions have them, and each event begins or ends one call.
+    /// An odd time is an estimate of its own. A gap has the time at which it ends, or 0 if it does not, and in
+    /// place of an address the number of open calls that did not outlast it.
+    pub follows_branches: bool,
+    /// In order.
+    pub samples: Vec<RecordedSample>,
+}
+
+/// Where a thread was when one of perf's counters ran over.
+#[derive(Debug, Clone)]
+pub struct RecordedSample {
+    pub ticks: u64,
+    pub address: u64,
+    /// What was counted, if it is something that is shown, and how many of those the sample stands for.
+    pub kind: Option<TallyKind>,
+    pub count: u64,
+    /// The addresses of the last branches, newest first, where the CPU kept them.
+    pub branches: Vec<u64>,
+    /// Whether those are the calls that were open.
+    pub is_call_stack: bool,
 }
 
 impl History {
@@ -87,12 +107,18 @@ impl History {
     pub fn newest_ticks(&self) -> Option<u64> {
         let event = self.events.iter().rev().find(|event| event.kind() != EventKind::Gap);
         let innermost = self.shadow.as_ref().and_then(|shadow| shadow.calls.last());
-        event.map(|event| event.ticks).max(self.exited_ticks).max(innermost.map(|call| call.ticks))
+        let sample = self.samples.last().map(|sample| sample.ticks);
+        event.map(|event| event.ticks).max(sample).max(self.exited_ticks).max(innermost.map(|call| call.ticks))
     }
 
     pub fn push_mark(&mut self, mark: super::RecordedMark) {
         self.events.push(self.marks.add(mark));
     }
+}
+
+impl RecordedSample {
+    /// Stands for every address in the kernel, whose symbols are not read.
+    pub const IN_KERNEL: u64 = 0xffff_8000_0000_0000;
 }
 
 /// Something that the kernel counted for a thread, such as page faults.

@@ -31,6 +31,8 @@ pub struct Lane {
     /// In order.
     pub marks: Vec<Mark>,
     pub tallies: Vec<Tally>,
+    /// In order.
+    pub samples: Vec<Sample>,
     /// The values of the lane's spans. `Call::values` is a position in this list.
     pub span_values: Vec<Vec<NamedValue>>,
     /// What is doubtful about this lane alone. It joins the timeline's diagnostics if the lane is among those selected.
@@ -70,6 +72,15 @@ pub struct Tally {
     pub samples: Vec<(Nanos, u64)>,
 }
 
+/// The function that a thread was in when one of perf's counters ran over.
+#[derive(Debug)]
+pub struct Sample {
+    pub time: Nanos,
+    pub function: FunctionId,
+    /// What was counted, and how many of those the sample stands for.
+    pub count: Option<(TallyKind, u64)>,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StateSpan {
     pub span: Range<Nanos>,
@@ -90,6 +101,8 @@ pub struct Coverage {
     pub slow_ns: Option<u64>,
     /// Its calls are spans that the program began and ended itself.
     pub has_spans: bool,
+    /// Its calls come from a trace of every branch, and so include those within the C library.
+    pub follows_branches: bool,
     /// Its times count back from its recorder's newest event, and do not compare with other recorders'.
     pub has_own_clock: bool,
 }
@@ -126,6 +139,10 @@ impl Lane {
 
     pub fn values_of(&self, call: &Call) -> &[NamedValue] {
         call.values.map_or(&[], |number| &self.span_values[number.get() as usize - 1])
+    }
+
+    pub fn follows_branches(&self) -> bool {
+        self.coverage.as_ref().is_some_and(|coverage| coverage.follows_branches)
     }
 
     pub fn has_own_clock(&self) -> bool {

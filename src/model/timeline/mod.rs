@@ -2,6 +2,7 @@
 
 mod call;
 mod lane;
+mod sampled;
 mod scale;
 mod stack;
 mod switched;
@@ -11,12 +12,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 pub use call::{Call, End, Start};
-pub use lane::{Coverage, Fold, Gap, GapKind, Lane, Mark, StateSpan, Tally};
+pub use lane::{Coverage, Fold, Gap, GapKind, Lane, Mark, Sample, StateSpan, Tally};
+pub use sampled::SampledFunction;
 pub use scale::{DAWN, Scale};
 pub use stack::{Frame, Place, Stack};
 pub use switched::SwitchedFunction;
 
 use crate::base::diagnostic::Diagnostic;
+use crate::base::files::name_of;
 use crate::base::runtime_code::is_standard_library;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, Value};
 use crate::model::findings::{Clue, Finding, UnusualCall};
@@ -87,6 +90,8 @@ pub struct Function {
     pub line: Option<u32>,
     /// Its runtime addresses, where they are known.
     pub code: Range<u64>,
+    /// Set only for a branch trace, which has the calls of code that no recorder would be given, such as the C library.
+    pub is_foreign: bool,
 }
 
 impl Function {
@@ -96,7 +101,7 @@ impl Function {
     }
 
     pub fn is_standard_library(&self) -> bool {
-        is_standard_library(&self.name, self.file.as_deref())
+        self.is_foreign || is_standard_library(&self.name, self.file.as_deref())
     }
 }
 
@@ -110,6 +115,21 @@ pub struct Source {
 impl Timeline {
     pub fn function(&self, id: FunctionId) -> &Function {
         &self.functions[id.index()]
+    }
+
+    /// Where a function begins. A place without a module counts as the program's own, as recorded code should unless
+    /// everything is recorded.
+    pub fn place_of(&self, function: &Function, has_module: bool) -> Place {
+        let mut modules = self.modules.iter().filter(|_| has_module);
+        let module = modules.find(|module| (module.start..module.end).contains(&function.code.start));
+        Place {
+            function: function.name.clone(),
+            file: function.file.clone(),
+            line: function.line,
+            module: module.map(|module| name_of(module.path.as_ref())),
+            is_inlined: false,
+            is_in_program: module.is_some_and(|module| Some(&module.path) == self.program.as_ref()),
+        }
     }
 
     pub fn place(&self, frame: &Frame) -> &Place {

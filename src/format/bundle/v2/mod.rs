@@ -19,7 +19,24 @@ pub struct Additions {
     pub inspection: Inspection,
     /// One list for each recording.
     pub switches: Vec<Vec<Switch>>,
+    /// One for each history of all recordings, in order.
+    pub histories: Vec<HistoryAdditions>,
 }
+
+#[derive(Serialize, Deserialize)]
+pub struct HistoryAdditions {
+    pub follows_branches: bool,
+    pub samples: Vec<Sample>,
+}
+
+stored!(struct Sample for capture::RecordedSample {
+    ticks: u64,
+    address: u64,
+    kind: Option<super::v1::TallyKind>,
+    count: u64,
+    branches: Vec<u64>,
+    is_call_stack: bool,
+});
 
 stored!(struct Switch for capture::Switch {
     address: u64,
