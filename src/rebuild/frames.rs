@@ -11,6 +11,7 @@ use crate::model::timeline::{Frame, FunctionId, Stack};
 pub struct JoinableFrame {
     pub function: Option<FunctionId>,
     pub is_inlined: bool,
+    pub is_signal: bool,
     /// Whether unwind information led to the frame, and not the frame pointer or the ring.
     pub is_sure: bool,
     memory: Option<Range<u64>>,
@@ -55,6 +56,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
             joinable.push(JoinableFrame {
                 function,
                 is_inlined: place + 1 < site.places.end,
+                is_signal: frame.is_signal,
                 is_sure,
                 memory: memory.clone(),
             });

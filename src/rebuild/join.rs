@@ -93,6 +93,7 @@ impl<'a, 'b> Join<'a, 'b> {
             shadow,
             stack_is_whole,
             has_lost_entries: started != Start::Unrecorded,
+            traces_everything: self.replay.history.follows_branches,
         };
         let Matching { frame_of_call, mut frames_without_entry } = matcher.run(&self.open);
         frames_without_entry

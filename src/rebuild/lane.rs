@@ -6,7 +6,7 @@ use super::join::Join;
 use super::marks::Marked;
 use super::replay::Replay;
 use super::unseen::Unseen;
-use super::{frames, marks, nest, slow};
+use super::{frames, marks, nest, samples, slow};
 use crate::base::count::count_of;
 use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
 use crate::model::capture;
@@ -68,6 +68,7 @@ impl LaneSources<'_> {
             let marked = self.add_calls(&mut lanes[0], recorded, stack.as_mut(), names, &mut diagnostics);
             add_scheduling(&mut lanes[0], recorded);
             self.add_marks(&mut lanes, marked);
+            samples::add(&mut lanes[0], recorded.history, names, recorded.scale);
         }
         if let Some((stack, _)) = stack.filter(|_| !self.is_extra) {
             diagnostics.extend(self.has_crashed.then(|| cut_stack(&lanes[0], &stack)).flatten());
@@ -141,6 +142,7 @@ impl LaneSources<'_> {
             last_event,
             slow_ns: history.slow.as_ref().map(|slow| slow.threshold_ns),
             has_spans: false,
+            follows_branches: history.follows_branches,
             has_own_clock: !scale.is_related,
         });
         marked
@@ -174,7 +176,9 @@ impl LaneSources<'_> {
 /// Why frames are missing from a stack, with what would bring them back.
 fn cut_stack(lane: &Lane, stack: &Stack) -> Option<Diagnostic> {
     let tid = lane.tid;
-    if matches!(stack.end, StackEnd::Outermost | StackEnd::Fiber) {
+    if lane.follows_branches() && stack.end == StackEnd::NoRegisters {
+        return None;
+    } else if matches!(stack.end, StackEnd::Outermost | StackEnd::Fiber) {
         let has_ring_frames = stack.frames.iter().any(|frame| frame.found_by == FoundBy::Ring);
         let message =
             format!("Part of thread {tid}'s stack could not be unwound, and its open calls led past that part.");

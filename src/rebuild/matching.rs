@@ -35,6 +35,8 @@ pub struct Matcher<'a> {
     pub stack_is_whole: bool,
     /// Whether the ring has wrapped or has a gap, so that a running call may lack its entry.
     pub has_lost_entries: bool,
+    /// Whether every function has events, and not only those that were built or patched to log them.
+    pub traces_everything: bool,
 }
 
 impl Matcher<'_> {
@@ -82,7 +84,8 @@ impl Matcher<'_> {
 
     fn is_traced(&self, frame: usize) -> bool {
         let frame = &self.frames[frame];
-        !frame.is_inlined && frame.function.is_some_and(|id| self.names.properties_of(id).is_instrumented)
+        let logs = |id| self.traces_everything && !frame.is_signal || self.names.properties_of(id).is_instrumented;
+        !frame.is_inlined && frame.function.is_some_and(logs)
     }
 
     /// Inlined frames take part only if that pairs more calls, since most inlined functions log nothing.

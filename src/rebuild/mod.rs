@@ -14,6 +14,7 @@ mod pairing;
 mod replay;
 mod ring_frames;
 mod sampled;
+mod samples;
 mod slow;
 #[cfg(test)]
 mod tests;
@@ -70,7 +71,7 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
         let has_calls = lane.coverage.as_ref().is_some_and(|coverage| !coverage.has_spans);
         if has_calls && !lane.has_exited && !lane.is_extra {
             let final_address = capture.inspection.final_address.filter(|_| lane.has_crashed && lane.stack.is_none());
-            ring_frames::complete(&mut lane, &timeline.functions, &mut timeline.places);
+            ring_frames::complete(&mut lane, &mut timeline);
             final_address.into_iter().for_each(|address| ring_frames::add_final_place(&mut lane.stack, address, names));
         }
         if is_too_deep {

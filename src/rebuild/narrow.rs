@@ -37,10 +37,13 @@ pub fn narrow(mut timeline: Timeline, selection: &Selection) -> Result<Timeline>
     Ok(timeline)
 }
 
-/// When the first call or mark began, or 0 if there is none.
+/// When the first call, mark or sample began, or 0 if there is none.
 pub fn earliest_time(lanes: &[Lane]) -> Nanos {
-    let firsts =
-        |lane: &Lane| [lane.calls.first().map(|call| call.start), lane.marks.first().map(|mark| mark.time - 1)];
+    let firsts = |lane: &Lane| {
+        let (mark, sample) =
+            (lane.marks.first().map(|mark| mark.time - 1), lane.samples.first().map(|each| each.time - 1));
+        [lane.calls.first().map(|call| call.start), mark, sample]
+    };
     lanes.iter().flat_map(firsts).flatten().min().unwrap_or(0)
 }
 

@@ -48,7 +48,8 @@ pub fn pair<'a>(
         for history in recording.histories.iter().rev() {
             // A recorder of calls has one ring for each thread. A second match is the ring of an earlier thread with that tid.
             let live = living.thread_of(history).filter(|thread| taken.insert(thread.tid) || history.has_only_marks());
-            let is_gone = history.thread_pointer.is_none() && history.tid != 0 && has_same_tids;
+            let is_gone =
+                history.thread_pointer.is_none() && history.tid != 0 && has_same_tids && !history.follows_branches;
             all.push(LaneSources {
                 live,
                 recorded: Some(Recorded { recorder: &recording.recorder, history, scale, unseen }),

@@ -5,24 +5,30 @@ use rustc_hash::FxHashMap;
 
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::names::{Names, Site};
-use crate::model::timeline::{Call, End, Frame, Function, Lane, Place, Stack};
+use crate::model::timeline::{Call, End, Frame, Lane, Place, Stack, Timeline};
 
 /// Gives a lane without a stack one, and fills a stack that has one wherever unwinding may have missed frames.
-pub fn complete(lane: &mut Lane, functions: &[Function], places: &mut Vec<Place>) {
+pub fn complete(lane: &mut Lane, timeline: &mut Timeline) {
     let may_lack_frames =
         |stack: &Stack| stack.end.is_early() || stack.frames.iter().any(|each| each.found_by.may_skip_frames());
     if !lane.stack.as_ref().is_none_or(may_lack_frames) {
         return;
     }
-    let mut place_of = FxHashMap::default();
+    let (mut place_of, follows_branches) = (FxHashMap::default(), lane.follows_branches());
     let mut frame_of = |call: &Call| {
-        let function = &functions[call.function.index()];
         let place = *place_of.entry(call.function).or_insert_with(|| {
-            places.push(Place { function: function.name.clone(), file: function.file.clone(), ..Place::default() });
-            places.len() as u32 - 1
+            let place = timeline.place_of(timeline.function(call.function), follows_branches);
+            timeline.places.push(Place { line: None, ..place });
+            timeline.places.len() as u32 - 1
         });
         let running = Some((call.start, call.started));
-        Frame { pc: function.code.start, place, found_by: FoundBy::Ring, is_signal: false, running }
+        Frame {
+            pc: timeline.function(call.function).code.start,
+            place,
+            found_by: FoundBy::Ring,
+            is_signal: false,
+            running,
+        }
     };
     let mut open = lane.calls.iter().rev().filter(|call| call.ended == End::Open).peekable();
     let Stack { frames: unwound, end, .. } = lane.stack.take().unwrap_or(Stack::new(Vec::new(), StackEnd::NoRegisters));

@@ -3,6 +3,7 @@
 //! Calls are kept by start and end alone. `nest` derives depths from those afterwards, so moving a call
 //! out from under another takes no more than an earlier end for the other.
 
+mod branches;
 mod depthless;
 mod shadow_only;
 
@@ -38,7 +39,7 @@ struct ShadowCall<'a> {
 
 pub struct Replay<'a> {
     pub names: &'a Names,
-    history: &'a History,
+    pub history: &'a History,
     scale: Scale,
     /// The calls whose entry is in the ring, in order.
     pub calls: Vec<Call>,
@@ -95,7 +96,11 @@ impl<'a> Replay<'a> {
             stray_returns: 0,
             clock_has_stepped: false,
         };
-        replay.play();
+        if history.follows_branches {
+            replay.play_branches()
+        } else {
+            replay.play()
+        }
         replay
     }
 
