@@ -72,16 +72,31 @@ impl Authorship {
         is_in_own_module && !is_c_library && name != "_start" && !is_machinery(name) && !is_of_language
     }
 
+    /// Lets reports pass over the calls within libraries, which are most of a branch trace.
+    pub fn mark_foreign_functions(&self, timeline: &mut Timeline) {
+        if timeline.lanes.iter().any(Lane::follows_branches) {
+            for index in 0..timeline.functions.len() {
+                let place = timeline.place_of(&timeline.functions[index], true);
+                timeline.functions[index].is_foreign = place.module.is_some() && !self.is_own(&place);
+            }
+        }
+    }
+
     /// The index of the innermost frame in the program's own code. Where a signal handler was dealing with a crash, the
     /// search starts beneath the handler, at the code that crashed.
     pub fn blamed_frame(&self, timeline: &Timeline, lane: &Lane) -> Option<usize> {
         let frames = &lane.stack.as_ref()?.frames;
         let first = if lane.has_crashed { first_beneath_handler(timeline, frames) } else { 0 };
-        let first = first + self.linked_in_library_frames(timeline, &frames[first..]);
+        // Being recorded marks code as the program's only where someone chose what to record.
+        let was_chosen = |frame: &Frame| frame.running.is_some() && !lane.follows_branches();
+        let unchosen = frames[first..].iter().take(MAX_LIBRARY_FRAMES).take_while(|frame| !was_chosen(frame)).count();
+        let first = first
+            + self
+                .linked_in_library_frames(timeline, &frames[first..][..unchosen])
+                .min((frames.len() - first).saturating_sub(1));
         let is_own = |frame: &Frame| {
             let place = timeline.place(frame);
-            let is_recorded_c =
-                frame.running.is_some() && !is_machinery(&place.function) && !place.is_standard_library();
+            let is_recorded_c = was_chosen(frame) && !is_machinery(&place.function) && !place.is_standard_library();
             !frame.is_signal && (self.is_own(place) || is_recorded_c)
         };
         let is_in_library = |frame: &Frame| {
@@ -96,15 +111,14 @@ impl Authorship {
     /// How many of the innermost frames belong to a C library or a sanitizer that is linked into the program. Their
     /// helpers have ordinary names, such as `unlink_chunk`, and are known by the public function that called them.
     fn linked_in_library_frames(&self, timeline: &Timeline, frames: &[Frame]) -> usize {
-        let untraced =
-            frames.iter().take(MAX_LIBRARY_FRAMES).take_while(|frame| !frame.is_signal && frame.running.is_none());
+        let untraced = frames.iter().take_while(|frame| !frame.is_signal);
         let names: Vec<&str> = untraced.map(|frame| timeline.place(frame).function.as_str()).collect();
         let is_linked_in = self.is_static || names.iter().any(|name| is_sanitizer_function(name));
         let outermost = names.iter().rposition(|name| is_linked_in && is_c_leaf(name));
         // Only a sanitizer's own stand-ins for the C library's functions call into its namespaces.
         let in_sanitizer = names.iter().rposition(|name| is_sanitizer_function(name));
         let stand_in = in_sanitizer.filter(|&index| names[index].contains("::")).map(|index| index + 1);
-        outermost.max(stand_in).map_or(0, |index| index + 1).min(frames.len().saturating_sub(1))
+        outermost.max(stand_in).map_or(0, |index| index + 1)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::model::capture::Capture;
 use crate::model::findings::Clue;
 use crate::model::inspection::Inspection;
 use crate::model::names::Names;
-use crate::model::timeline::{Call, Function, Lane, Nanos, Place, Timeline};
+use crate::model::timeline::{Call, Lane, Nanos, Place, Timeline};
 
 /// How many functions a clue lists: its own, and the nearest callers.
 const MAX_PLACES: usize = 4;
@@ -71,11 +71,9 @@ impl<'a> Case<'a> {
         let mut depth = lane.calls[index].depth + 1;
         let is_caller = |call: &&Call| call.depth < depth && std::mem::replace(&mut depth, call.depth) > 0;
         let chain = lane.calls[..=index].iter().rev().filter(is_caller).take(lane.calls[index].depth as usize + 1);
-        let place = |call: &Call| {
-            let Function { name, file, line, .. } = self.timeline.function(call.function).clone();
-            Place { function: name, file, line, ..Place::default() }
-        };
-        chain.map(place).collect()
+        chain
+            .map(|call| self.timeline.place_of(self.timeline.function(call.function), lane.follows_branches()))
+            .collect()
     }
 
     /// Such as `73 µs before the crash`.

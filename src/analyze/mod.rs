@@ -49,6 +49,7 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     waits::attach_noted(&mut timeline, &capture.inspection.backstory.lock_waits);
     timeline.deadlocks = deadlock::mutex_cycles(&timeline);
     let authorship = blame::Authorship::new(&timeline, names);
+    authorship.mark_foreign_functions(&mut timeline);
     let blamed: Vec<_> = timeline.lanes.iter().map(|lane| authorship.blamed_frame(&timeline, lane)).collect();
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
         lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);
