@@ -36,6 +36,7 @@ pub struct Report<'a> {
     pub deadlocks: &'a [Vec<u32>],
     pub threads: Vec<Thread<'a>>,
     pub switched_functions: Vec<SwitchedFunction<'a>>,
+    pub sampled_functions: Vec<SampledFunction<'a>>,
     pub modules: Vec<Module<'a>>,
     pub diagnostics: Vec<Diagnostic<'a>>,
     pub files: Vec<String>,
@@ -48,6 +49,15 @@ pub struct SwitchedFunction<'a> {
     pub first_off_ns: i64,
     pub last_off_ns: i64,
     pub last_on_ns: Option<i64>,
+}
+
+#[derive(Serialize)]
+pub struct SampledFunction<'a> {
+    pub function: &'a str,
+    pub samples: usize,
+    pub page_faults: u64,
+    pub cache_misses: u64,
+    pub branch_misses: u64,
 }
 
 #[derive(Serialize)]

@@ -11,7 +11,7 @@ use crate::format::keys::Key;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
 use crate::model::findings::{Clue, Finding, UnusualCall};
-use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, SwitchedFunction, Timeline};
+use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, SampledFunction, SwitchedFunction, Timeline};
 use crate::model::values::{Content, Variable};
 
 /// A deeper stack keeps this many frames at each end.
@@ -38,6 +38,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         deadlocks: &timeline.deadlocks,
         threads: timeline.lanes_by_thread().map(|lanes| thread(timeline, lanes)).collect(),
         switched_functions: switched_functions(timeline),
+        sampled_functions: timeline.sampled_functions().iter().map(|each| sampled_function(timeline, each)).collect(),
         modules: timeline.modules.iter().map(module).collect(),
         diagnostics: diagnostics(timeline),
         files: files.iter().map(|file| path(file)).collect(),
@@ -201,6 +202,16 @@ pub fn values(values: &[NamedValue]) -> report::Values {
         facts::Value::Text(text) => json!(text),
     };
     values.iter().map(|each| (each.name.to_string(), plain(&each.value))).collect()
+}
+
+fn sampled_function<'a>(timeline: &'a Timeline, sums: &SampledFunction) -> report::SampledFunction<'a> {
+    report::SampledFunction {
+        function: &timeline.function(sums.function).name,
+        samples: sums.samples,
+        page_faults: sums.count(TallyKind::PageFaults),
+        cache_misses: sums.count(TallyKind::CacheMisses),
+        branch_misses: sums.count(TallyKind::BranchMisses),
+    }
 }
 
 fn scheduling(timeline: &Timeline, thread: &Lane) -> Option<report::Scheduling> {

@@ -27,7 +27,10 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
     let described = threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count, &label_of));
     let diagnostics = (timeline.diagnostics.iter())
         .map(|diagnostic| json!({"message": printable(&diagnostic.message), "remedy": printable(&diagnostic.remedy)}));
+    let (headings, rows) = words::sample_table(timeline);
+    let rows = rows.into_iter().map(|(function, cells)| json!({"id": function.0, "cells": cells}));
     json!({
+        "samples": {"headings": headings, "rows": rows.collect::<Value>()},
         "findings": findings::describe(timeline, threads),
         "program": printable(&words::program_name(timeline)),
         "pid": timeline.pid,

@@ -78,7 +78,8 @@ fn ago(time: Nanos) -> String {
 
 fn write_heading(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
     let coverage = thread.coverage.as_ref();
-    let what = if coverage.is_some_and(|coverage| coverage.has_spans) { "events" } else { "calls" };
+    let what =
+        if coverage.is_some_and(|coverage| coverage.has_spans) || thread.calls.is_empty() { "events" } else { "calls" };
     let owner = if thread.tid == 0 { format!(" of {}", words::thread_title(thread)) } else { String::new() };
     let end = if thread.has_own_clock() { "its own newest event" } else { timeline.end_name() };
     let tag = words::ring_tag(thread);

@@ -3,6 +3,7 @@
 mod findings;
 mod fold;
 mod last_calls;
+mod samples;
 mod scheduling;
 mod stack;
 mod threads;
@@ -68,6 +69,7 @@ impl Display for Report<'_> {
             focus.iter().chain(unowned).try_for_each(|lane| last_calls::write(timeline, lane, out))?;
             findings::write_unusual(timeline, out)?;
             scheduling::write(timeline, &focus[0], out)?;
+            samples::write(timeline, out)?;
             threads::write(timeline, others, out)?;
         }
         self.notes(out)?;

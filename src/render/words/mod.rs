@@ -1,6 +1,7 @@
 //! The wording that the outputs share.
 
 mod finding;
+mod samples;
 mod signal;
 mod variable;
 mod wait;
@@ -9,6 +10,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 pub use finding::{clue_cells, finding_heading, unusual_cells};
+pub use samples::sample_table;
 pub use signal::{signal_meaning, signal_sentence};
 pub use variable::{content_text, variable_text, variable_text_within};
 pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};

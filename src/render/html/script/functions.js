@@ -36,6 +36,14 @@ function describeCoverage() {
   byId('functions-note').textContent = `Calls, Total and Self cover the time in which every call was recorded: ${share} of ${formatDuration(windowLength)}.${exception}`;
 }
 
+/** perf's samples, by the function that was running. */
+function listSamples() {
+  const found = model.samples.rows.filter(({ id }) => findsFunction(state.search?.text ?? '', model.functions[id]));
+  byId('samples').hidden = found.length === 0;
+  byId('sample-rows').replaceChildren(...found.slice(0, functionsListed).map(({ id, cells }) => (
+    element('tr', '', element('td', 'name', model.functions[id].shortName), ...cells.map((cell) => element('td', 'number', cell))))));
+}
+
 /** Summed when the table is first shown. @type {Totals[] | undefined} */
 let functionTotals;
 /** @type {typeof COLUMNS[number][0]} */
@@ -44,6 +52,7 @@ let functionsListed = FUNCTIONS_PER_PAGE;
 
 export function listFunctions() {
   if (byId('functions').hidden) return;
+  listSamples();
   functionTotals ??= sumCalls();
   const found = functionTotals.filter(({ id }) => findsFunction(state.search?.text ?? '', model.functions[id]))
     .sort((a, b) => b[sortedBy].value - a[sortedBy].value);
@@ -65,6 +74,7 @@ export function setUpFunctions() {
     functionsListed += FUNCTIONS_PER_PAGE;
     listFunctions();
   });
+  byId('sample-columns').append(...model.samples.headings.map((heading) => element('th', 'number', heading[0].toUpperCase() + heading.slice(1))));
   describeCoverage();
   watch(['search'], listFunctions);
   followSelection(byId('function-rows'));

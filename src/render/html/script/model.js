@@ -43,6 +43,7 @@ import { byId } from './dom.js';
  * @property {number} start
  * @property {{message: string, remedy: string}[]} diagnostics
  * @property {(LabelledSpan & {id: number})[]} switches For each function that the budget switched off, when it may have been off.
+ * @property {{headings: string[], rows: {id: number, cells: string[]}[]}} samples perf's samples, by function.
  * @property {Kind[]} kinds
  * @property {Code[]} functions
  * @property {Record<string, {text: string, isNewer: boolean}>} sources
