@@ -8,11 +8,13 @@ mod discover;
 mod dwarf;
 mod globals;
 mod headers;
+mod landing_pads;
 mod lines;
 mod link_map;
 mod locals;
 mod locate;
 mod mapped;
+mod recorded;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,7 @@ pub use globals::Global;
 pub use lines::SourceFrame;
 pub use locals::{Callee, Definition, Expression, LocalVariable, Location, Parameter, Scope};
 pub use locate::{FolderIndex, Locator, Search, Servers};
+pub use recorded::RecordedMapping;
 pub use symbols::{FunctionSymbol, Variable};
 pub use tls::ThreadLocals;
 pub use types::{Member, Type, TypeKind, TypeQuery};
@@ -47,6 +50,9 @@ use crate::read::target::{Fault, FileMapping, Memory, Target, find_range};
 use dwarf::{DebugInfo, lock};
 use locate::Found;
 use symbols::Symbols;
+
+/// No process has anything from here up. A library that was unloaded moves here, since another may have its place.
+pub const UNUSED_ADDRESSES: u64 = 0x8000_0000_0000;
 
 pub struct Image {
     /// Sorted by address.
@@ -98,9 +104,14 @@ impl Image {
     fn checked(mut modules: Vec<Module>, locator: Arc<Locator>) -> Result<Self> {
         modules.sort_by_key(|module| module.identity.range.start);
         let image = Self { modules, locator };
-        let used = image.modules.iter().filter_map(Module::binary);
-        image.locator.check_named_binary(used, image.program().map(|program| &program.identity))?;
+        image.check_named_binary()?;
         Ok(image)
+    }
+
+    /// Fails if the file that the user named is not one that the process ran.
+    pub fn check_named_binary(&self) -> Result<()> {
+        let used = self.modules.iter().filter_map(Module::binary);
+        self.locator.check_named_binary(used, self.program().map(|program| &program.identity))
     }
 
     pub fn add(&mut self, identity: Identity) {

@@ -105,7 +105,7 @@ fn is_fatal(signal: i32) -> bool {
 }
 
 /// The kernel appends this to the path of a file that was unlinked.
-fn without_deleted_mark(path: &[u8]) -> &[u8] {
+pub fn without_deleted_mark(path: &[u8]) -> &[u8] {
     path.strip_suffix(b" (deleted)").unwrap_or(path)
 }
 

@@ -5,9 +5,8 @@ use std::ops::RangeInclusive;
 
 use super::registry::LoadedModule;
 use crate::model::capture::{Label, Recording};
-use crate::read::image::Identity;
+use crate::read::image::{Identity, UNUSED_ADDRESSES};
 
-const UNUSED_ADDRESSES: u64 = 0x8000_0000_0000;
 const ROOM_PER_MODULE: u64 = 1 << 32;
 
 /// Adds the unloaded libraries that have events to `moved`, at their new addresses.
