@@ -16,3 +16,10 @@ pub const DEFAULT_MAX_CALLS: usize = 2_000_000;
 pub const MAX_TEXT: usize = 1024;
 /// The entries that are read from all the rings of one layout together.
 pub const MAX_LAYOUT_ENTRIES: u64 = 1 << 24;
+/// Of a perf.data's threads, trace buffers and context switches, each. The newest are kept.
+pub const MAX_PERF_RECORDS: usize = 1 << 20;
+/// Of one process in a perf.data.
+pub const MAX_PERF_MAPPINGS: usize = 1 << 14;
+pub const MAX_SAMPLES: usize = 1 << 18;
+/// The calls, returns and jumps between functions that are decoded from an Intel PT trace, counted from its end.
+pub const MAX_TRACE_STEPS: usize = 1 << 23;
