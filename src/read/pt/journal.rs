@@ -1,0 +1,95 @@
+//! Collects the steps of a chunk of trace, and gives them their times and threads.
+//!
+//! A packet tells the time of the branch that it is about. The direct calls on the way to that branch wrote no packet,
+//! so their steps wait, and are spread evenly between the time before and this one.
+
+use std::collections::BTreeMap;
+
+use super::steps::{Step, StepKind};
+
+/// The steps of one chunk, and what kept them from being all.
+#[derive(Default)]
+pub struct Journal {
+    pub steps: Vec<Step>,
+    /// Each time that a thread came out of the kernel: its tid and the index of its first step. It may have run on
+    /// another CPU since its last turn here.
+    pub turns: Vec<(u32, usize)>,
+    pub troubles: Troubles,
+    /// The latest time that a step may have. Those from `timed` on are waiting for the next one.
+    pub ticks: u64,
+    timed: usize,
+    /// The steps before this index led to a place that the trace confirms.
+    confirmed: usize,
+}
+
+#[derive(Default)]
+pub struct Troubles {
+    pub overflows: usize,
+    /// How often the packets were none, or did not fit the code.
+    pub misfits: usize,
+    /// For each stretch of code that was missing, an address of it in the image.
+    pub missing_code: BTreeMap<u64, u64>,
+}
+
+impl Troubles {
+    pub fn add(&mut self, other: &Self) {
+        self.overflows += other.overflows;
+        self.misfits += other.misfits;
+        self.missing_code.extend(&other.missing_code);
+    }
+}
+
+impl Journal {
+    pub fn begin_turn(&mut self, tid: u32) {
+        self.turns.push((tid, self.steps.len()));
+    }
+
+    /// Whatever is added next happened at `ticks` or later.
+    #[inline]
+    pub fn pass_time(&mut self, ticks: u64) {
+        if ticks > self.ticks {
+            let waiting = &mut self.steps[self.timed..];
+            if !waiting.is_empty() {
+                let interval = (ticks - self.ticks) / (waiting.len() as u64 + 1);
+                (1..).zip(waiting).for_each(|(count, step)| step.ticks = (self.ticks + count * interval) | 1);
+            }
+            (self.ticks, self.timed) = (ticks, self.steps.len());
+        }
+    }
+
+    /// The waiting steps stay at the last known time, since the next one lies beyond the kernel's work or a gap.
+    pub fn stop_waiting(&mut self) {
+        self.timed = self.steps.len();
+    }
+
+    #[inline]
+    pub fn add(&mut self, step: Step) {
+        self.steps.push(Step { ticks: self.ticks | 1, ..step });
+    }
+
+    /// Says that the step since the last `pass_time`, if there is one, happened at exactly that time.
+    #[inline]
+    pub fn stamp(&mut self) {
+        if let [step] = &mut self.steps[self.timed..] {
+            step.ticks &= !1;
+            self.timed += 1;
+        }
+    }
+
+    #[inline]
+    pub fn confirm(&mut self) {
+        self.confirmed = self.steps.len();
+    }
+
+    /// Takes back the steps since the last place that the trace confirmed, since they led where it does not.
+    pub fn retract(&mut self) {
+        self.steps.truncate(self.confirmed);
+        self.timed = self.timed.min(self.confirmed);
+    }
+
+    pub fn lose(&mut self) {
+        self.add(Step::placeless(StepKind::Lost, 0, 0));
+        self.stop_waiting();
+        self.confirm();
+    }
+}
