@@ -157,3 +157,20 @@ pub const MODULES_UNPATCHED: Problem = problem(
     "modules-unpatched",
     "Its frames are still in the stacks. Code that `coretrace cc` builds needs no patches.",
 );
+pub const TRACE_OVERFLOWED: Problem =
+    problem("trace-overflowed", "Ask for fewer packets: leave out `cyc`, or add `cyc_thresh=4` to the event.");
+pub const TRACE_MISFITS: Problem = problem(
+    "trace-misfits",
+    "Make sure that the files are those that ran, and that nothing patched their code in memory.",
+);
+pub const TRACE_CODE_MISSING: Problem =
+    problem("trace-code-missing", "Give the core of the same run with --core: it holds the vDSO and JIT code.");
+pub const TRACE_TOO_LONG: Problem =
+    problem("trace-too-long", "Read the older part with `perf script --itrace=cr --time`.");
+pub const TRACE_ALONE: Problem =
+    problem("trace-alone", "Give the core of the same run with --core, for the signal, the stacks and the cause.");
+pub const TRACE_ABSENT: Problem =
+    problem("trace-absent", "For calls, record with `perf record -e intel_pt/cyc/u --snapshot=e`.");
+pub const MORE_PROCESSES: Problem = problem("more-processes", "Pick another with --pid.");
+pub const RECORDS_LOST: Problem =
+    problem("records-lost", "Give perf a larger buffer for its records, as in -m 1024,1024.");

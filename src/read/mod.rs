@@ -2,6 +2,8 @@
 
 pub mod image;
 pub mod inspect;
+pub mod perf;
+pub mod pt;
 pub mod ring;
 pub mod target;
 pub mod unwind;

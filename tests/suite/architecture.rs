@@ -17,6 +17,8 @@ const IMPORTS: &[(&str, &[&str])] = &[
         "read::ring",
         &["format::patching", "model::facts", "model::capture", "format::ring", "read::target", "read::image"],
     ),
+    ("read::perf", &["model::facts", "model::capture", "read::target", "read::image"]),
+    ("read::pt", &["model::facts", "model::capture", "read::target", "read::image", "read::perf"]),
     ("read::unwind", &["format::patch_plan", "model::facts", "model::capture", "read::target", "read::image"]),
     (
         "read::inspect",

@@ -1,0 +1,254 @@
+//! Keeps a thread's open calls as its steps come, and logs an event for each call that begins or ends.
+//!
+//! | Step | Where it leads | Meaning |
+//! |---|---|---|
+//! | Call | Anywhere | A call begins. One through the PLT begins when the stub jumps on |
+//! | Jump | Another function | A tail call, which shows under the function that jumped and ends with it |
+//! | Return | Where the innermost call was made | That call ends |
+//! | Return, Leap | Into a function with an open call | The calls above that one are unwound |
+//! | Return, Leap | Past the outermost known call | It reveals a call that was open before the trace began |
+//! | Resume | The entry of a function, and not where the thread stopped | A signal handler begins |
+//!
+//! A step that fits none of these is `Unexplained`, and so begins a new stretch after a gap.
+
+use super::steps::{Role, Spot, Step, StepKind};
+use crate::model::capture::{Event, EventKind};
+use crate::read::image::Image;
+
+/// How far down a frame is looked for. A search that fails must not cost a deep recursion its whole depth each time.
+const MAX_SEARCH: usize = 1 << 16;
+/// The tail calls that show under one call. Beyond them, each ends the one before.
+const MAX_CHAIN: usize = 16;
+
+/// How a frame came to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// With its return address.
+    Call(u64),
+    /// It was open when the stretch began, and does not return in it.
+    Unknown,
+    /// The frame below jumped to it, and they end together.
+    TailCall,
+    /// It is the dynamic linker, finding the function that the frame below is to run.
+    Binding,
+    /// With the address at which the thread was interrupted.
+    Signal(u64),
+    /// It is the first function of a fiber.
+    Fiber,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    /// 0 while the call has only reached a stub. Such a frame has no events.
+    pub function: u64,
+    pub role: Role,
+    pub origin: Origin,
+    pub start_ticks: u64,
+    /// Where its last call of `setjmp` returned to, or 0.
+    pub saved_at: u64,
+}
+
+pub struct Unexplained;
+
+pub struct Stack<'a> {
+    image: &'a Image,
+    /// Outermost first.
+    pub frames: Vec<Frame>,
+    pub events: Vec<Event>,
+    /// The frames that returns and leaps have revealed, innermost first, each with the address that was reached in it.
+    pub revealed: Vec<(Frame, u64)>,
+    /// Where the thread will go on, while it is in the kernel.
+    pub stopped_at: Option<u64>,
+    /// The same for the system call that follows the return of a signal handler.
+    after_handler: Option<u64>,
+    pub(super) suspended: Vec<Vec<Frame>>,
+}
+
+impl Frame {
+    pub fn new(spot: Spot, origin: Origin, start_ticks: u64) -> Self {
+        let function = if matches!(spot.role, Role::Stub | Role::Nowhere) { 0 } else { spot.function };
+        Self { function, role: spot.role, origin, start_ticks, saved_at: 0 }
+    }
+}
+
+impl<'a> Stack<'a> {
+    pub fn new(image: &'a Image) -> Self {
+        let (frames, events, revealed, suspended) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        Self { image, frames, events, revealed, stopped_at: None, after_handler: None, suspended }
+    }
+
+    /// Forgets all but the frames.
+    pub fn cross_gap(&mut self) {
+        (self.stopped_at, self.after_handler, self.suspended) = (None, None, Vec::new());
+    }
+
+    #[inline]
+    fn log(&mut self, kind: EventKind, function: u64, ticks: u64) {
+        if function != 0 {
+            self.events.push(Event::new(kind, None, function, ticks));
+        }
+    }
+
+    #[inline]
+    pub fn open(&mut self, frame: Frame, kind: EventKind, ticks: u64) {
+        if let Some(caller) = self.frames.last_mut() {
+            if let (Role::Saves, Origin::Call(address)) = (frame.role, frame.origin) {
+                caller.saved_at = address;
+            }
+            let function = caller.function;
+            if frame.origin == Origin::TailCall {
+                self.log(EventKind::JumpToNext, function, ticks);
+            }
+        }
+        self.log(kind, frame.function, ticks);
+        self.frames.push(frame);
+    }
+
+    #[inline]
+    pub fn close_from(&mut self, depth: usize, kind: EventKind, ticks: u64) {
+        while self.frames.len() > depth
+            && let Some(frame) = self.frames.pop()
+        {
+            self.log(kind, frame.function, ticks);
+        }
+    }
+
+    /// The frame with which the one at `depth` shares its place on the thread's stack.
+    #[inline]
+    pub fn base_of(&self, depth: usize) -> usize {
+        self.frames[..=depth].iter().rposition(|frame| frame.origin != Origin::TailCall).unwrap_or(0)
+    }
+
+    /// The depths of the open frames, innermost first.
+    pub fn depths(&self) -> impl Iterator<Item = usize> + Clone + use<> {
+        (0..self.frames.len()).rev().take(MAX_SEARCH)
+    }
+
+    /// `ahead` are the steps after this one.
+    #[inline]
+    pub fn apply(&mut self, step: &Step, ahead: &[Step]) -> Result<(), Unexplained> {
+        let Step { kind, ticks, address, spot } = *step;
+        match kind {
+            StepKind::Call => self.open(Frame::new(spot, Origin::Call(address), ticks), EventKind::Enter, ticks),
+            StepKind::Return => return self.return_to(step, ahead),
+            StepKind::Leap if !spot.is_entry && spot.role != Role::Stub && spot.role != Role::Nowhere => {
+                return self.land(step);
+            }
+            StepKind::Jump | StepKind::Leap => self.jump(step),
+            StepKind::Bind => self.open(Frame::new(spot, Origin::Binding, ticks), EventKind::Enter, ticks),
+            StepKind::SystemCall => self.stopped_at = self.after_handler.take().or(Some(address)),
+            StepKind::Interrupt => self.stopped_at = Some(address),
+            StepKind::Resume => match self.stopped_at.take() {
+                Some(stop) if !is_same_place(stop, address) && spot.is_entry => {
+                    self.open(Frame::new(spot, Origin::Signal(stop), ticks), EventKind::Enter, ticks);
+                }
+                Some(stop) if !is_same_place(stop, address) => return Err(Unexplained),
+                _ => {}
+            },
+            StepKind::Lost => return Err(Unexplained),
+            StepKind::Value => {}
+        }
+        Ok(())
+    }
+
+    fn jump(&mut self, &Step { ticks, spot, .. }: &Step) {
+        let mut target = Frame::new(spot, Origin::TailCall, ticks);
+        if target.function == 0 {
+            return;
+        }
+        if self.frames.last().is_some_and(|top| top.origin == Origin::Binding) {
+            self.close_from(self.frames.len() - 1, EventKind::Exit, ticks);
+        }
+        if let Some(stub) = self.frames.pop_if(|top| top.function == 0) {
+            target.origin = stub.origin;
+        } else if let Some(top) = self.frames.len().checked_sub(1) {
+            let base = self.base_of(top);
+            match (base..=top).find(|&depth| self.frames[depth].function == spot.function) {
+                // A stripped function's `.cold` part looks like a function of its own, and jumps back.
+                Some(depth) if !spot.is_entry => return self.close_from(depth + 1, EventKind::Exit, ticks),
+                // Functions that jump to one another for ever are siblings, or they would nest without end.
+                Some(depth) => {
+                    target.origin = self.frames[depth].origin;
+                    self.close_from(depth, EventKind::Exit, ticks);
+                }
+                None => self.close_from(base + MAX_CHAIN, EventKind::Jump, ticks),
+            }
+        }
+        self.open(target, EventKind::Enter, ticks);
+    }
+
+    #[inline]
+    fn return_to(&mut self, step: &Step, ahead: &[Step]) -> Result<(), Unexplained> {
+        let &Step { ticks, address, spot, .. } = step;
+        let top = self.frames.len().checked_sub(1).ok_or(Unexplained)?;
+        if self.frames[top].role == Role::Switches && self.switch_fibers(step, ahead)? {
+            return Ok(());
+        }
+        let base = self.base_of(top);
+        match self.frames[base].origin {
+            Origin::Call(expected) if expected == address => self.close_from(base, EventKind::Exit, ticks),
+            // The return address was overwritten, and the call never ends.
+            _ if spot.role == Role::Nowhere => {}
+            Origin::Signal(interrupted) => {
+                self.close_from(base, EventKind::Exit, ticks);
+                // Go's runtime makes a thread call a function as though the place where it was interrupted had.
+                self.after_handler = (address != interrupted).then_some(interrupted);
+            }
+            Origin::Unknown if base == 0 && self.frames[top].role != Role::Switches => {
+                self.reveal(step, EventKind::Exit)
+            }
+            // A retpoline returns to the function that it stands for, and a fiber to the one that ends it.
+            _ if spot.is_entry && base > 0 => {
+                self.close_from(base, EventKind::Exit, ticks);
+                self.jump(step);
+            }
+            _ => match self.depths().find(|&depth| self.frames[depth].origin == Origin::Call(address)) {
+                Some(depth) => {
+                    self.close_from(depth + 1, EventKind::Unwind, ticks);
+                    self.close_from(depth, EventKind::Exit, ticks);
+                }
+                None => return self.land(step),
+            },
+        }
+        Ok(())
+    }
+
+    fn reveal(&mut self, step: &Step, ending: EventKind) {
+        self.close_from(0, ending, step.ticks);
+        let frame = Frame::new(step.spot, Origin::Unknown, step.ticks);
+        self.revealed.push((frame, if ending == EventKind::Exit { step.address } else { 0 }));
+        self.open(frame, EventKind::Reveal, step.ticks);
+    }
+
+    /// Goes to the middle of a function, as `longjmp` or an exception does. In a recursion the function has several
+    /// frames, of which the one that expects this is taken.
+    fn land(&mut self, step: &Step) -> Result<(), Unexplained> {
+        let frames = &self.frames;
+        // musl's `sigsetjmp` calls `setjmp`, so a jump lands in it and it returns a second time.
+        if let Some(depth) = self.depths().find(|&depth| step.spot.role == Role::Saves && frames[depth].saved_at != 0) {
+            let again = Frame::new(step.spot, Origin::Call(frames[depth].saved_at), step.ticks);
+            self.close_from(depth + 1, EventKind::Unwind, step.ticks);
+            self.open(again, EventKind::Resume, step.ticks);
+            return Ok(());
+        }
+        let mut own = self.depths().filter(|&depth| frames[depth].function == step.spot.function);
+        let catches = |&depth: &usize| match frames.get(depth + 1).map(|callee| callee.origin) {
+            Some(Origin::Call(address)) => self.image.landing_pad(address) == Some(step.address),
+            _ => false,
+        };
+        let expecting =
+            own.clone().take(256).find(catches).or_else(|| own.clone().find(|&depth| frames[depth].saved_at != 0));
+        let is_unwinding = || frames.iter().rev().take(4).any(|frame| frame.role == Role::Unwinds);
+        match expecting.or_else(|| own.next()) {
+            Some(depth) => self.close_from(depth + 1, EventKind::Unwind, step.ticks),
+            None if is_unwinding() && frames[0].origin == Origin::Unknown => self.reveal(step, EventKind::Unwind),
+            None => return Err(Unexplained),
+        }
+        Ok(())
+    }
+}
+
+/// The kernel restarts a system call by going back over its two bytes.
+pub fn is_same_place(stop: u64, address: u64) -> bool {
+    matches!(stop.wrapping_sub(address), 0 | 2)
+}
