@@ -9,16 +9,22 @@ use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::Result;
 use crate::base::limits::DEFAULT_MAX_UNPACKED_SIZE;
-use crate::pipeline::{Input, Origin, read_file};
+use crate::pipeline::{Input, Origin, PerfOptions, read_file};
 
 /// Report on a core file and write its timeline
 #[derive(Args)]
 #[command(after_help = "Example:\n  coretrace extract core.1234 ./server --last 20ms -o crash.html")]
 pub struct Extract {
-    /// A core file (plain, compressed, or in an apport report), a ring file, a bundle or a funtrace.raw; - is standard input
+    /// A core file (plain, compressed, or in an apport report), a perf.data, a ring file, a bundle or a funtrace.raw; - is standard input
     input: PathBuf,
     /// The program that crashed, if it is no longer where it ran
     binary: Option<PathBuf>,
+    /// With a perf.data: the core of the same run, for the signal, the stacks and the findings
+    #[arg(long, value_name = "FILE")]
+    core: Option<PathBuf>,
+    /// The process to read from a perf.data [default: the one that crashed, or else the one that ended last]
+    #[arg(long)]
+    pid: Option<u32>,
     /// List the snapshots in a funtrace.raw
     #[arg(long)]
     list_snapshots: bool,
@@ -42,6 +48,7 @@ impl Extract {
             path: &self.input,
             origin: Origin::Named,
             snapshot: self.snapshot,
+            perf: PerfOptions { pid: self.pid, core: self.core.as_deref(), last: self.reading.selection().last },
             max_unpacked_size: self.max_unpacked_size.0,
             progress: &progress,
         };

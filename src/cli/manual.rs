@@ -14,7 +14,7 @@ macro_rules! pages {
 
 /// Each page's name and text.
 const PAGES: &[(&str, &str)] = pages!(
-    "architecture" "bundle-format" "ci" "compatibility" "diagnostics" "findings" "funtrace" "gdb" "layouts"
+    "architecture" "bundle-format" "ci" "compatibility" "diagnostics" "findings" "funtrace" "gdb" "intel-pt" "layouts"
     "limits" "marks" "page" "performance" "production" "record" "recorder" "report" "ring-format"
     "symbols" "tuning" "xray"
 );

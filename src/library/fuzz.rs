@@ -9,7 +9,7 @@ use crate::rebuild::Selection;
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
 
-/// A core, a ring file, a bundle or a funtrace.raw.
+/// A core, a perf.data, a ring file, a bundle or a funtrace.raw.
 pub fn input(bytes: Vec<u8>) {
     let Ok(evidence) = read_bytes(bytes, &Input::new("input".as_ref()), ReadOptions::default()) else { return };
     let selection = Selection { max_calls: Some(200), ..Selection::default() };

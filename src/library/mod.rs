@@ -11,7 +11,7 @@ use crate::base::error::Result;
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::model::timeline::Timeline;
 use crate::pipeline::output::{self, WriteOptions};
-use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, explain, read_file};
+use crate::pipeline::{ExplainOptions, Explanation, Input, PerfOptions, ReadOptions, explain, read_file};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
 
@@ -21,6 +21,10 @@ use crate::render::{json, report};
 pub struct Options {
     /// The program, if it is no longer where it ran.
     pub binary: Option<PathBuf>,
+    /// With a perf.data: the core of the same run.
+    pub core: Option<PathBuf>,
+    /// The process to read from a perf.data. `None` is the one that crashed, or else the one that ended last.
+    pub pid: Option<u32>,
     /// The window before the crash. `None` keeps everything. For a hang, the default reaches back to before the silence.
     pub last: Option<Duration>,
     /// Tids or names. Empty keeps every thread.
@@ -45,6 +49,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             binary: None,
+            core: None,
+            pid: None,
             last: Some(DEFAULT_WINDOW),
             threads: Vec::new(),
             max_calls: Some(DEFAULT_MAX_CALLS),
@@ -87,13 +93,14 @@ pub struct Report {
     write_options: WriteOptions,
 }
 
-/// Reads a core, a ring file, a bundle or a `funtrace.raw`.
+/// Reads a core, a `perf.data`, a ring file, a bundle or a `funtrace.raw`.
 ///
 /// # Errors
 ///
 /// Only when there is no result at all. What a partial result lacks is among its diagnostics.
 pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
-    let evidence = read_file(&Input::new(input.as_ref()), options.read_options()?)?;
+    let perf = PerfOptions { pid: options.pid, core: options.core.as_deref(), last: options.last };
+    let evidence = read_file(&Input { perf, ..Input::new(input.as_ref()) }, options.read_options()?)?;
     let explain_options = ExplainOptions {
         selection: options.selection(),
         without_values: options.no_values,

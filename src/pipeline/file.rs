@@ -9,6 +9,7 @@ use std::path::Path;
 use memmap2::Mmap;
 
 use super::capture::{capture_of_image, read_target};
+use super::perf::{PerfOptions, read_perf_data};
 use super::ring_file::{Origin, read_ring_file};
 use super::{Evidence, ReadOptions};
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
@@ -19,8 +20,9 @@ use crate::format::bundle;
 use crate::model::capture::Capture;
 use crate::model::facts::ModuleFacts;
 use crate::read::image::{Identity, Image, Locator, Search};
+use crate::read::perf::is_perf_data;
 use crate::read::ring::funtrace::{self, raw};
-use crate::read::target::{container, core, ring_file};
+use crate::read::target::{Target, container, core, ring_file};
 
 /// An input file, and how to read it.
 pub struct Input<'a> {
@@ -29,6 +31,7 @@ pub struct Input<'a> {
     pub origin: Origin,
     /// Which of the snapshots in a funtrace.raw to read. `None` reads the last.
     pub snapshot: Option<usize>,
+    pub perf: PerfOptions<'a>,
     pub max_unpacked_size: u64,
     /// Told how many bytes have been read for unpacking, and of how many.
     pub progress: &'a dyn Fn(u64, Option<u64>),
@@ -51,7 +54,9 @@ impl Read for Counted<'_> {
 }
 
 fn is_input(bytes: &[u8]) -> bool {
-    core::is_core(bytes) || raw::is_raw(bytes) || bundle::is_bundle(bytes) || ring_file::is_ring_file(bytes)
+    [core::is_core, raw::is_raw, bundle::is_bundle, ring_file::is_ring_file, is_perf_data]
+        .iter()
+        .any(|is_one| is_one(bytes))
 }
 
 impl<'a> Input<'a> {
@@ -60,6 +65,7 @@ impl<'a> Input<'a> {
             path,
             origin: Origin::Named,
             snapshot: None,
+            perf: PerfOptions::default(),
             max_unpacked_size: DEFAULT_MAX_UNPACKED_SIZE,
             progress: &|_, _| {},
         }
@@ -100,6 +106,18 @@ impl<'a> Input<'a> {
         Ok((files::map(&unpacked.file).map_err(unreadable)?, trouble))
     }
 
+    /// For an input that must be a core. Also returns why unpacking it stopped early, if it did.
+    pub(super) fn open_core(&self) -> Result<(Target, Option<Diagnostic>)> {
+        let ((bytes, trouble), name) = (self.open()?, self.name());
+        if !core::is_core(&bytes) {
+            return Err(Error::new(
+                format!("{name} is not a core file"),
+                "give --core the ELF core that the kernel or gcore wrote",
+            ));
+        }
+        Ok((ring_file::fill_core(core::open(bytes, &name)?), trouble))
+    }
+
     /// One line for each snapshot in a funtrace.raw.
     pub fn list_snapshots(&self) -> Result<String> {
         let (bytes, _) = self.open()?;
@@ -130,10 +148,18 @@ pub fn read_bytes(
     let name = &input.name();
     if input.snapshot.is_some() && !raw::is_raw(&bytes) {
         return Err(has_no_snapshots(name));
+    } else if !is_perf_data(&bytes) && (input.perf.pid.is_some() || input.perf.core.is_some()) {
+        let remedy = "leave them out, or give the perf.data first: `coretrace extract perf.data --core CORE`";
+        return Err(Error::new(format!("--pid and --core are for a perf.data, which {name} is not"), remedy));
+    } else if input.perf.core.is_some() {
+        return read_perf_data(&bytes, input, options);
     } else if core::is_core(&bytes) {
         return read_target(&ring_file::fill_core(core::open(bytes, name)?), options);
     }
-    let mut evidence = if raw::is_raw(&bytes) {
+    let has_layouts = !options.layouts.is_empty();
+    let mut evidence = if is_perf_data(&bytes) {
+        read_perf_data(&bytes, input, options)
+    } else if raw::is_raw(&bytes) {
         read_funtrace_raw(&bytes, name, options.search, input.snapshot)
     } else if ring_file::is_ring_file(&bytes) {
         read_ring_file(ring_file::open(bytes), input, options.search)
@@ -142,7 +168,7 @@ pub fn read_bytes(
     } else {
         Err(not_an_input(&bytes, name))
     }?;
-    if !options.layouts.is_empty() {
+    if has_layouts {
         let message = format!("--layout does not apply to {name}, which does not hold the process's memory.");
         evidence.capture.diagnostics.push(LAYOUT_UNUSED.because(message));
     }
@@ -207,7 +233,7 @@ fn not_an_input(bytes: &[u8], name: &str) -> Error {
     } else {
         Error::new(
             format!("{name} is not a core file"),
-            "pass the ELF core that the kernel or gcore wrote, a ring file, a bundle or a funtrace.raw",
+            "pass the ELF core that the kernel or gcore wrote, a perf.data, a ring file, a bundle or a funtrace.raw",
         )
     }
 }

@@ -9,6 +9,7 @@ mod explain;
 mod file;
 mod live;
 pub mod output;
+mod perf;
 mod ring_file;
 pub mod ring_folder;
 mod search_deaths;
@@ -21,6 +22,7 @@ pub use explain::{ExplainOptions, Explanation, explain};
 pub use file::read_bytes;
 pub use file::{Input, read_file};
 pub use live::{Occasion, read_process};
+pub use perf::PerfOptions;
 pub use ring_file::{Origin, Witness};
 pub use search_deaths::{Form, Found, explain_no_cores, find_deaths};
 
