@@ -19,8 +19,13 @@ fn crate_folder(name: &str) -> String {
 impl Sandbox {
     /// `compiler` includes its flags.
     pub fn build_lua(&self, compiler: &str, output: &str) {
+        self.build_with_lua(compiler, "lua_host.c", output);
+    }
+
+    /// `host` is in testdata/workloads.
+    pub fn build_with_lua(&self, compiler: &str, host: &str, output: &str) {
         let lua = format!("{}/lua-5.4.*", crate_folder("lua-src"));
-        self.run(&format!("{compiler} -DLUA_USE_POSIX -I {lua} {lua}/*.c $DATA/workloads/lua_host.c -lm -o {output}"));
+        self.run(&format!("{compiler} -DLUA_USE_POSIX -I {lua} {lua}/*.c $DATA/workloads/{host} -lm -o {output}"));
     }
 
     pub fn build_sqlite(&self, compiler: &str, output: &str) {
