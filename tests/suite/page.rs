@@ -112,7 +112,8 @@ fn one_deep_thread_shows_its_evidence_and_says_when_a_call_is_gone() {
 
 #[test]
 fn last_events_open_on_a_crash_in_a_call_that_began_long_before() {
-    let source = "FN void tick(void) { WORK(); } int main(void) { for (int round = 0; round < 40; round++) tick(); FAULT(); }";
+    let source =
+        "FN void tick(void) { WORK(); } int main(void) { for (int round = 0; round < 40; round++) tick(); FAULT(); }";
     check(&page_of_text("gcc", "late.c", source), "lastEventsOpenOnTheEnd", "");
 }
 

@@ -75,3 +75,12 @@ export async function hugeCountersAreExact(reader) {
   await reader.reads(text);
   await reader.pointAt(text, AT_END);
 }
+
+/** `misses` are those that the table must give for `checksum`. */
+export async function samplesAreCountersAndATable(reader, misses) {
+  await reader.reads(/^cache misses = \d+/, /^branch misses = \d+/);
+  await reader.click('#functions-tab');
+  await reader.sees('#sample-columns', 'Samples', 'Cache misses', 'Branch misses');
+  const [name, , cacheMisses] = (await reader.rows('#sample-rows'))[0];
+  assert.deepEqual([name, cacheMisses], ['checksum', misses]);
+}
