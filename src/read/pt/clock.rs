@@ -50,7 +50,10 @@ pub struct Clock {
     reference: u64,
     /// The time of the last TSC or MTC packet, or 0 before the first.
     anchor: u64,
-    cycles_since_anchor: u64,
+    /// The time from which `cycles` count. It is older than the anchor if no CYC packet came with that.
+    cycles_origin: u64,
+    cycles: u64,
+    has_cycles: bool,
     /// With 16 bits of fraction, or 0 if that is unknown.
     ticks_per_cycle: u64,
     crystal: Option<Crystal>,
@@ -67,12 +70,21 @@ struct Crystal {
 
 impl Clock {
     pub fn new(rates: Rates, reference: u64) -> Self {
-        Self { rates, reference, anchor: 0, cycles_since_anchor: 0, ticks_per_cycle: 0, crystal: None }
+        Self {
+            rates,
+            reference,
+            anchor: 0,
+            cycles_origin: 0,
+            cycles: 0,
+            has_cycles: false,
+            ticks_per_cycle: 0,
+            crystal: None,
+        }
     }
 
     #[inline]
     pub fn now(&self) -> u64 {
-        self.anchor.wrapping_add(self.cycles_since_anchor.wrapping_mul(self.ticks_per_cycle) >> 16)
+        self.anchor.max(self.cycles_origin.wrapping_add(self.cycles.wrapping_mul(self.ticks_per_cycle) >> 16))
     }
 
     /// Whether CYC packets tell the time.
@@ -80,12 +92,13 @@ impl Clock {
         self.ticks_per_cycle != 0 && self.anchor != 0
     }
 
+    /// `follows_cycles` is whether the packet just before this one was a CYC.
     #[inline]
-    pub fn apply(&mut self, time: Time) {
+    pub fn apply(&mut self, time: Time, follows_cycles: bool) {
         const COUNTER_BITS: u32 = 56;
         let bit = self.rates.crystal_bit;
         match time {
-            Time::Cycles(cycles) => self.cycles_since_anchor = self.cycles_since_anchor.wrapping_add(cycles),
+            Time::Cycles(cycles) => (self.cycles, self.has_cycles) = (self.cycles.wrapping_add(cycles), true),
             Time::Counter(low) => {
                 let from_reference =
                     (low.wrapping_sub(self.reference) << (64 - COUNTER_BITS)) as i64 >> (64 - COUNTER_BITS);
@@ -105,7 +118,12 @@ impl Clock {
                 (crystal.period, crystal.mask) = (period, u8::MAX);
                 let ticks =
                     crystal.origin.wrapping_add(self.rates.crystal_to_ticks(crystal.periods_since_origin << bit));
-                self.anchor_at(ticks.max(self.anchor));
+                // With a threshold, the CPU leaves some CYC packets out, and the next one counts their cycles too.
+                let has_uncounted = !follows_cycles && self.has_cycles;
+                self.anchor = ticks.max(self.anchor);
+                if !has_uncounted {
+                    self.anchor_at(self.anchor);
+                }
             }
             Time::Ratio(ratio) => {
                 self.anchor_at(self.now());
@@ -115,6 +133,6 @@ impl Clock {
     }
 
     fn anchor_at(&mut self, ticks: u64) {
-        (self.anchor, self.cycles_since_anchor) = (ticks, 0);
+        (self.anchor, self.cycles_origin, self.cycles) = (ticks, ticks, 0);
     }
 }

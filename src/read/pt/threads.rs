@@ -68,7 +68,7 @@ fn start_of(chunk: &Chunk, rates: Rates) -> u64 {
     let mut clock = Clock::new(rates, chunk.reference);
     for packet in Packets::new(&chunk.bytes).take_while(|packet| *packet != Packet::SyncEnd).take(32) {
         if let Packet::Time(time @ Time::Counter(_)) = packet {
-            clock.apply(time);
+            clock.apply(time, false);
         }
     }
     clock.now()
