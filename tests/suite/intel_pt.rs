@@ -234,6 +234,19 @@ fn a_library_that_took_the_place_of_another_has_its_own_code_and_names() {
 }
 
 #[test]
+fn a_target_that_the_cpu_put_off_does_not_end_a_gap_with_false_calls() {
+    let (sandbox, log) = stepped("gcc", "intel_pt/server.c");
+    let is_of_linker =
+        |entry: &Entry| matches!(&entry.deed, Deed::Mapped(mapping) if mapping.path.contains("ld-linux"));
+    let log: Vec<Entry> = log.into_iter().filter(|entry| !is_of_linker(entry)).collect();
+    // Each period fills the packet of decisions at another point of the dynamic linker's last jump.
+    for interrupt_period in 60..72 {
+        sandbox.record_unchecked(&log, &Encoding { timing: Timing::Mtc, interrupt_period, ..per_thread() });
+        assert_eq!(sandbox.report("extract perf.data").notes(), ["trace-alone", "trace-code-missing"]);
+    }
+}
+
+#[test]
 fn code_that_no_file_has_comes_from_the_core_or_is_a_gap() {
     let (sandbox, log) = stepped("gcc", "intel_pt/no_file.c");
     let names = "main read_clock run_made called_back finish";

@@ -139,6 +139,21 @@ impl<'a> Blocks<'a> {
         })
     }
 
+    /// Whether a call could return to an address.
+    pub fn follows_call(&mut self, address: u64, ticks: u64) -> bool {
+        const CALL_SIZES: [u64; 6] = [5, 2, 3, 6, 4, 7];
+        let id = self.at(address, ticks);
+        let block = self.get(id);
+        let is_in_function = block.exit != Exit::Missing && !block.spot.is_entry;
+        let is_call = |start: u64| {
+            let id = self.find(start);
+            let block = self.get(id);
+            matches!(block.exit, Exit::Call | Exit::IndirectCall)
+                && (block.last, block.successors[0]) == (start, address)
+        };
+        is_in_function && CALL_SIZES.map(|size| address.wrapping_sub(size)).into_iter().any(is_call)
+    }
+
     /// The block after this one, or the one that it branches to.
     #[inline]
     pub fn successor(&mut self, id: BlockId, is_taken: bool) -> BlockId {

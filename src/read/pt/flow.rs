@@ -49,6 +49,8 @@ pub struct Walker<'a, 'b> {
     expects_source: bool,
     /// Whether the next `Target` or `Disable` is an interrupt's, and no branch's.
     is_interrupted: bool,
+    /// Whether decisions were passed over in a gap. Some of them may belong after the next `Target`.
+    has_skipped_decisions: bool,
     /// Between `Sync` and `SyncEnd`: where the thread is, once that has been said.
     status: Option<Option<u64>>,
 }
@@ -75,6 +77,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             is_stamped: false,
             expects_source: false,
             is_interrupted: false,
+            has_skipped_decisions: false,
             status: None,
         }
     }
@@ -89,7 +92,7 @@ impl<'a, 'b> Walker<'a, 'b> {
                     break;
                 }
                 Some(Packet::Time(time)) => {
-                    self.clock.apply(time);
+                    self.clock.apply(time, self.is_stamped);
                     self.is_stamped = matches!(time, Time::Cycles(_)) && self.clock.counts_cycles();
                 }
                 // A recording that stops, or wraps, does so in the middle of a packet.
@@ -140,7 +143,8 @@ impl<'a, 'b> Walker<'a, 'b> {
                 }
                 (self.bit_count, self.caller_count, self.status, self.expects_source) = (0, 0, None, true);
             }
-            Packet::Decisions { .. } | Packet::Time(_) => {}
+            Packet::Decisions { .. } => self.has_skipped_decisions = true,
+            Packet::Time(_) => {}
         }
         self.is_stamped = false;
         Ok(())
@@ -171,7 +175,8 @@ impl<'a, 'b> Walker<'a, 'b> {
     fn lose(&mut self) {
         if let Position::At(_) = self.position {
             self.journal.lose();
-            (self.position, self.bit_count) = (Position::Unknown, 0);
+            self.has_skipped_decisions = std::mem::take(&mut self.bit_count) > 0;
+            self.position = Position::Unknown;
         }
     }
 
@@ -184,7 +189,7 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// Goes on at an address that no branch in the process's code led to.
     fn resume(&mut self, address: Option<u64>) {
         (self.position, self.bit_count) = (Position::Outside, 0);
-        (self.is_interrupted, self.expects_source) = (false, false);
+        (self.is_interrupted, self.expects_source, self.has_skipped_decisions) = (false, false, false);
         if let Some(address) = address.filter(|&address| !is_kernel(address) && self.is_64_bit && self.enter_thread()) {
             let id = self.blocks.at(address, self.clock.now());
             if self.blocks.get(id).exit == Exit::Missing {
@@ -301,7 +306,12 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     fn branch(&mut self, target: Option<u64>, disables: bool) -> Result<(), Trouble> {
         let Position::At(from) = self.position else {
-            self.resume(target.filter(|_| !disables));
+            // The CPU never puts off the target of a return, so only there is it sure that no decision is lost.
+            let is_unsure = self.position == Position::Unknown && self.has_skipped_decisions && !disables;
+            let is_return = |target| is_kernel(target) || self.blocks.follows_call(target, self.clock.now());
+            if !is_unsure || target.is_none_or(is_return) {
+                self.resume(target.filter(|_| !disables));
+            }
             return Ok(());
         };
         self.expects_source = false;
@@ -320,6 +330,10 @@ impl<'a, 'b> Walker<'a, 'b> {
             }
             // An address filter ends the trace where the thread leaves its range.
             _ if disables => {
+                // Skylake may not say where to, and then any direct branch on the way may be the one (erratum SKL014).
+                if target.is_none() {
+                    self.journal.retract();
+                }
                 self.lose();
                 self.position = Position::Outside;
             }
@@ -340,14 +354,18 @@ impl<'a, 'b> Walker<'a, 'b> {
     }
 
     fn source(&mut self, address: Option<u64>) -> Result<(), Trouble> {
-        let is_interrupt = !std::mem::take(&mut self.expects_source);
+        let is_interrupt = !self.expects_source;
         match (self.position, address) {
+            (Position::At(id), _) if !is_interrupt && self.blocks.get(id).exit == Exit::Missing => {
+                return Err(Trouble::NoCode(id));
+            }
             (Position::At(from), Some(address)) if is_interrupt => {
                 self.position = Position::At(self.reach(from, address)?)
             }
             (Position::Unknown, _) => self.resume(address),
             _ => {}
         }
+        self.expects_source = false;
         self.is_interrupted = is_interrupt && matches!(self.position, Position::At(_));
         Ok(())
     }
