@@ -39,6 +39,8 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     let process =
         json!({"ph": "M", "pid": pid, "name": "process_name", "args": {"name": words::program_name(timeline)}});
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{process}")?;
+    // Most calls of some timelines have no doubt but that their times are estimates.
+    let mut of_estimates = None;
     super::pipe::through(out, |pipe| {
         for (index, thread) in timeline.lanes.iter().enumerate() {
             for event in annotations(timeline, thread, pid, index).into_iter().chain(marks(timeline, thread, pid)) {
@@ -53,8 +55,12 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
                 buffer.extend_from_slice(b",\"dur\":");
                 push_micros(buffer, timeline.offset_of(call.end) - start);
                 buffer.extend_from_slice(quoted[call.function.index()].as_bytes());
-                if !call.is_plain() || call.start < timeline.start || call.values.is_some() {
-                    write!(buffer, ",\"cat\":\"{}\",\"args\":{}", call.ended.key(), details(timeline, thread, call))?;
+                let doubts =
+                    || format!(",\"cat\":\"{}\",\"args\":{}", call.ended.key(), details(timeline, thread, call));
+                if !call.is_observed() || call.start < timeline.start || call.values.is_some() {
+                    buffer.extend_from_slice(doubts().as_bytes());
+                } else if call.is_estimated {
+                    buffer.extend_from_slice(of_estimates.get_or_insert_with(doubts).as_bytes());
                 }
                 buffer.push(b'}');
                 pipe.send_if_full()?;

@@ -111,6 +111,16 @@ fn samples_are_counters_and_a_table_and_last_branches_are_marks_in_every_output(
     ];
     let expected = [json!([{"name": "branch misses"}, {"name": "cache misses"}]), json!([{"calls": 100}])];
     assert_eq!(sandbox.perfetto("out.pftrace", &queries), expected);
+    let doubts =
+        ["start", "end", "time"].map(|key| format!("extract_arg(arg_set_id, 'debug.{key}') as {key}_is")).join(", ");
+    let doubts = sandbox.perfetto(
+        "out.pftrace",
+        &[&format!("select distinct category, {doubts} from slice where name = 'parse' and dur > 0")],
+    );
+    assert_eq!(
+        doubts,
+        [json!([{"category": "observed", "start_is": "observed", "end_is": "observed", "time_is": "estimated"}])]
+    );
     crate::page::check(&sandbox, "samplesAreCountersAndATable", &format!("~{}", 100 * in_checksum));
 
     sandbox.run("rm program perf.data");

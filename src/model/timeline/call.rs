@@ -76,10 +76,12 @@ impl Call {
     }
 
     /// Seen to start and seen to return, under a known caller.
+    pub fn is_observed(&self) -> bool {
+        self.started == Start::Observed && self.ended == End::Observed && !self.caller_is_uncertain
+    }
+
+    /// Observed, and with exact times.
     pub fn is_plain(&self) -> bool {
-        self.started == Start::Observed
-            && self.ended == End::Observed
-            && !self.caller_is_uncertain
-            && !self.is_estimated
+        self.is_observed() && !self.is_estimated
     }
 }

@@ -65,12 +65,17 @@ impl Kind {
 pub fn pack(timeline: &Timeline, threads: &[&Lane]) -> PackedCalls {
     let (mut bytes, mut counts, mut kinds) = (Vec::new(), Vec::new(), vec![Kind::default()]);
     let mut numbers = FxHashMap::default();
-    let mut kind_number = |thread: &Lane, call: &Call| match call.is_plain() {
-        true => 0,
-        false => *numbers.entry(Kind::of(timeline, thread, call)).or_insert_with_key(|kind| {
+    let mut look_up = |thread: &Lane, call: &Call| {
+        *numbers.entry(Kind::of(timeline, thread, call)).or_insert_with_key(|kind| {
             kinds.push(kind.clone());
             kinds.len() as u64 - 1
-        }),
+        })
+    };
+    // Nearly all calls are plain, or have no doubt but that their times are estimates.
+    let mut of_observed = [Some(0), None];
+    let mut kind_number = |thread: &Lane, call: &Call| match call.is_observed() {
+        true => *of_observed[usize::from(call.is_estimated)].get_or_insert_with(|| look_up(thread, call)),
+        false => look_up(thread, call),
     };
     for thread in threads {
         let calls: Vec<&Call> = timeline.calls_in_window(thread).collect();

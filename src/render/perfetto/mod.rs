@@ -17,6 +17,9 @@ use proto::{Annotation, Packet, TrackDescriptor, TrackEvent};
 
 const SEQUENCE: u32 = 1;
 const PROCESS_TRACK: u64 = 1;
+/// The words on a call whose only doubt is that its times are estimates. Most calls of some timelines are such, so these
+/// are interned.
+const WORDS_OF_ESTIMATE: [&str; 5] = ["start", "end", "time", "observed", "estimated"];
 
 struct Writer<'a> {
     timeline: &'a Timeline,
@@ -75,6 +78,7 @@ impl Writer<'_> {
         message::encode(1, &Packet { sequence_id: SEQUENCE, ..packet }, &mut self.pipe.buffer);
     }
 
+    #[inline]
     fn event(&mut self, offset_ns: u64, untimed: &[u8]) {
         const PACKET_KEY: u8 = 1 << 3 | 2;
         const TIMESTAMP_KEY: u8 = 8 << 3;
@@ -173,7 +177,12 @@ impl Writer<'_> {
     fn preamble(&mut self) {
         let timeline = self.timeline;
         let functions = || (1..).zip(&timeline.functions);
+        let words =
+            || (1..).zip(WORDS_OF_ESTIMATE).map(|(iid, word)| proto::EventName { iid, name: word.into() }).collect();
         let interned = proto::InternedData {
+            categories: words(),
+            annotation_names: words(),
+            annotation_texts: words(),
             event_names: functions()
                 .map(|(iid, function)| proto::EventName { iid, name: function.name.clone() })
                 .collect(),
@@ -226,17 +235,19 @@ impl Writer<'_> {
         self.clues(thread, track_uuid);
 
         let end = untimed(TrackEvent { kind: proto::SLICE_END, track_uuid, ..TrackEvent::default() });
-        let mut plain_begins = vec![Vec::new(); if thread.calls.is_empty() { 0 } else { timeline.functions.len() }];
+        let functions = if thread.calls.is_empty() { 0 } else { timeline.functions.len() };
+        let mut common_begins = vec![[Vec::new(), Vec::new()]; functions];
         let mut open_ends = Vec::new();
         for call in timeline.calls_in_window(thread) {
             while open_ends.len() > call.depth as usize {
                 self.event(open_ends.pop().unwrap_or_default(), &end);
             }
             let start = timeline.offset_of(call.start);
-            if call.is_plain() && call.start >= timeline.start && call.values.is_none() {
-                let begin = &mut plain_begins[call.function.index()];
+            if call.is_observed() && call.start >= timeline.start && call.values.is_none() {
+                let begin = &mut common_begins[call.function.index()][usize::from(call.is_estimated)];
                 if begin.is_empty() {
-                    *begin = untimed(begin_of(call, track_uuid));
+                    let event = begin_of(call, track_uuid);
+                    *begin = untimed(if call.is_estimated { as_estimate(event) } else { event });
                 }
                 self.event(start, begin);
             } else {
@@ -260,6 +271,13 @@ fn begin_of(call: &Call, track_uuid: u64) -> TrackEvent {
         source_location_iid: iid,
         ..TrackEvent::default()
     }
+}
+
+fn as_estimate(begin: TrackEvent) -> TrackEvent {
+    let [start, end, time, observed, estimated] = std::array::from_fn(|index| index as u64 + 1);
+    let annotation = |(name_iid, text_iid)| Annotation { name_iid, text_iid, ..Annotation::default() };
+    let annotations = [(start, observed), (end, observed), (time, estimated)].map(annotation).into();
+    TrackEvent { annotations, category_iids: vec![observed], ..begin }
 }
 
 fn details(timeline: &Timeline, thread: &Lane, call: &Call) -> Vec<Annotation> {

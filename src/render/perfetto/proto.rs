@@ -28,6 +28,8 @@ pub struct Packet {
 
 #[derive(Message)]
 pub struct TrackEvent {
+    #[prost(uint64, repeated, packed = "false", tag = "3")]
+    pub category_iids: Vec<u64>,
     #[prost(message, repeated, tag = "4")]
     pub annotations: Vec<Annotation>,
     #[prost(uint32, tag = "9")]
@@ -48,6 +50,8 @@ pub struct TrackEvent {
 
 #[derive(Message)]
 pub struct Annotation {
+    #[prost(uint64, tag = "1")]
+    pub name_iid: u64,
     #[prost(uint64, optional, tag = "3")]
     pub number: Option<u64>,
     #[prost(int64, optional, tag = "4")]
@@ -60,16 +64,25 @@ pub struct Annotation {
     pub name: String,
     #[prost(message, repeated, tag = "11")]
     pub entries: Vec<Annotation>,
+    #[prost(uint64, tag = "17")]
+    pub text_iid: u64,
 }
 
 #[derive(Message)]
 pub struct InternedData {
+    #[prost(message, repeated, tag = "1")]
+    pub categories: Vec<EventName>,
     #[prost(message, repeated, tag = "2")]
     pub event_names: Vec<EventName>,
+    #[prost(message, repeated, tag = "3")]
+    pub annotation_names: Vec<EventName>,
     #[prost(message, repeated, tag = "4")]
     pub source_locations: Vec<SourceLocation>,
+    #[prost(message, repeated, tag = "29")]
+    pub annotation_texts: Vec<EventName>,
 }
 
+/// Every kind of interned text has these two fields.
 #[derive(Message)]
 pub struct EventName {
     #[prost(uint64, tag = "1")]
