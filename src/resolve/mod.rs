@@ -96,7 +96,11 @@ fn choose_lines(batches: &mut BTreeMap<Option<u64>, Batch>, capture: &Capture, i
     let frames = crashed.map_or(&[][..], |thread| &thread.stack.frames);
     let module_of =
         |frame: &UnwoundFrame| image.module_at(frame.code_address()).map(|module| module.identity.range.start);
-    let is_traced = |frame| batches.get(&module_of(frame)).is_some_and(Batch::is_traced);
+    // A branch trace has every module's calls, so there the program stands for the traced ones.
+    let follows_branches = capture.recordings.iter().flat_map(|each| &each.histories).any(|each| each.follows_branches);
+    let is_traced = |frame| {
+        batches.get(&module_of(frame)).is_some_and(if follows_branches { Batch::is_central } else { Batch::is_traced })
+    };
     // The very outermost frame is `_start`, which is in the program and calls the C library.
     let outermost_traced = frames[..frames.len().saturating_sub(1)].iter().rposition(is_traced);
     let around_crash: FxHashSet<_> = frames[..outermost_traced.unwrap_or(frames.len())].iter().map(module_of).collect();

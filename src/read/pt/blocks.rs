@@ -155,12 +155,17 @@ impl<'a> Blocks<'a> {
     }
 
     /// The block after this one, or the one that it branches to.
-    #[inline]
+    #[inline(always)]
     pub fn successor(&mut self, id: BlockId, is_taken: bool) -> BlockId {
         let (block, which) = (self.get(id), usize::from(is_taken));
         if block.links[which] == UNLINKED {
-            self.all[id as usize].links[which] = self.find(block.successors[which]);
+            self.link(id, which);
         }
         self.get(id).links[which]
+    }
+
+    #[cold]
+    fn link(&mut self, id: BlockId, which: usize) {
+        self.all[id as usize].links[which] = self.find(self.get(id).successors[which]);
     }
 }

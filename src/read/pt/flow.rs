@@ -104,7 +104,7 @@ impl<'a, 'b> Walker<'a, 'b> {
         self.journal
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, packet: Packet) -> Result<(), Trouble> {
         match packet {
             Packet::Decisions { bits, count } if matches!(self.position, Position::At(_)) => {
@@ -203,7 +203,7 @@ impl<'a, 'b> Walker<'a, 'b> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, kind: StepKind, address: u64, after: BlockId) {
         self.journal.add(Step { kind, ticks: 0, address, spot: self.blocks.get(after).spot });
     }
@@ -218,7 +218,7 @@ impl<'a, 'b> Walker<'a, 'b> {
     }
 
     /// Notes what it means for calls that one block's last instruction led to another block.
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self, from: BlockId, to: BlockId) -> BlockId {
         let (block, target) = (self.blocks.get(from), self.blocks.get(to));
         match block.exit {
@@ -244,7 +244,7 @@ impl<'a, 'b> Walker<'a, 'b> {
     }
 
     /// Follows direct branches, to the first block that is wanted or whose successor only a packet can tell.
-    #[inline]
+    #[inline(always)]
     fn walk(&mut self, mut id: BlockId, is_wanted: impl Fn(&Block) -> bool) -> Result<BlockId, Trouble> {
         for _ in 0..MAX_DIRECT_BRANCHES {
             let block = self.blocks.get(id);
@@ -276,6 +276,7 @@ impl<'a, 'b> Walker<'a, 'b> {
     #[inline]
     fn use_decisions(&mut self) -> Result<(), Trouble> {
         let Position::At(mut id) = self.position else { return Ok(()) };
+        let now = self.clock.now();
         while self.bit_count > 0 {
             id = self.walk(id, |_| false)?;
             let is_taken = self.bits >> (self.bit_count - 1) & 1 == 1;
@@ -292,7 +293,7 @@ impl<'a, 'b> Walker<'a, 'b> {
                 Exit::IndirectJump | Exit::IndirectCall => break,
                 _ => return Err(Trouble::Misfit),
             };
-            self.journal.pass_time(self.clock.now());
+            self.journal.pass_time(now);
             id = self.leave(id, next);
             self.bit_count -= 1;
             // A CYC packet times only the first of the decisions after it.

@@ -99,7 +99,7 @@ impl<'a> Packets<'a> {
     }
 
     /// The first packet of `rest`, and its size.
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, rest: &[u8]) -> Option<(Packet, usize)> {
         const NOTHING: Packet = Packet::Other { has_source: false };
         let first = rest[0];
@@ -182,7 +182,7 @@ impl<'a> Packets<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn read_cycles(rest: &[u8]) -> Option<(Packet, usize)> {
     let (mut cycles, mut size, mut goes_on) = (u64::from(rest[0] >> 3), 1, rest[0] & 4 != 0);
     // On Skylake an overflow may take the place of all but the first byte (erratum SKD007).
@@ -200,7 +200,7 @@ fn read_cycles(rest: &[u8]) -> Option<(Packet, usize)> {
 impl Iterator for Packets<'_> {
     type Item = Packet;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Packet> {
         while *self.bytes.get(self.position)? == 0 {
             self.position += 1;

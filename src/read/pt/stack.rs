@@ -82,14 +82,14 @@ impl<'a> Stack<'a> {
         (self.stopped_at, self.after_handler, self.suspended) = (None, None, Vec::new());
     }
 
-    #[inline]
+    #[inline(always)]
     fn log(&mut self, kind: EventKind, function: u64, ticks: u64) {
         if function != 0 {
             self.events.push(Event::new(kind, None, function, ticks));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, frame: Frame, kind: EventKind, ticks: u64) {
         if let Some(caller) = self.frames.last_mut() {
             if let (Role::Saves, Origin::Call(address)) = (frame.role, frame.origin) {
@@ -104,7 +104,7 @@ impl<'a> Stack<'a> {
         self.frames.push(frame);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn close_from(&mut self, depth: usize, kind: EventKind, ticks: u64) {
         while self.frames.len() > depth
             && let Some(frame) = self.frames.pop()
@@ -125,7 +125,7 @@ impl<'a> Stack<'a> {
     }
 
     /// `ahead` are the steps after this one.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, step: &Step, ahead: &[Step]) -> Result<(), Unexplained> {
         let Step { kind, ticks, address, spot } = *step;
         match kind {
@@ -177,10 +177,20 @@ impl<'a> Stack<'a> {
         self.open(target, EventKind::Enter, ticks);
     }
 
-    #[inline]
+    #[inline(always)]
     fn return_to(&mut self, step: &Step, ahead: &[Step]) -> Result<(), Unexplained> {
-        let &Step { ticks, address, spot, .. } = step;
+        let &Step { ticks, address, .. } = step;
         let top = self.frames.len().checked_sub(1).ok_or(Unexplained)?;
+        if self.frames[top].origin == Origin::Call(address) && self.frames[top].role != Role::Switches {
+            self.close_from(top, EventKind::Exit, ticks);
+            return Ok(());
+        }
+        self.return_far(step, ahead, top)
+    }
+
+    /// Any return but the plain one of the innermost call.
+    fn return_far(&mut self, step: &Step, ahead: &[Step], top: usize) -> Result<(), Unexplained> {
+        let &Step { ticks, address, spot, .. } = step;
         if self.frames[top].role == Role::Switches && self.switch_fibers(step, ahead)? {
             return Ok(());
         }

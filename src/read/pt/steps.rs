@@ -27,8 +27,9 @@ impl Role {
     }
 }
 
-/// Where in a function an address is.
+/// Where in a function an address is. It is packed so that a step takes 32 bytes.
 #[derive(Debug, Clone, Copy)]
+#[repr(C, packed(2))]
 pub struct Spot {
     /// The function's entry in the image. For code without an extent, the address itself.
     pub function: u64,

@@ -27,6 +27,7 @@ impl<'a> Tree<'a> {
         let mut calls =
             without_library_insides(timeline, thread.calls.iter().filter(|call| call.end > start)).peekable();
         let (mut tree, mut open_ends) = (Self { calls: Vec::new(), marks: Vec::new() }, Vec::new());
+        tree.calls.reserve(thread.calls.len());
         for mark in thread.marks.iter().filter(|mark| mark.time > start) {
             while let Some(call) = calls.next_if(|call| call.start <= mark.time) {
                 open_ends.truncate(call.depth as usize);
