@@ -6,6 +6,7 @@ mod extract;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/harness/mod.rs"]
 mod harness;
+mod intel_pt;
 mod measure;
 mod overhead;
 mod page;
@@ -22,6 +23,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("sqlite", overhead::sqlite),
     ("budget", budget::all),
     ("extract", extract::million_events),
+    ("pt", intel_pt::against_perf),
     ("page", page::half_million_calls),
     ("threads", extract::many_threads),
     ("attach", extract::attach_pause),
