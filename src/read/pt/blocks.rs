@@ -11,6 +11,8 @@ use super::steps::{Role, Spot, StepKind};
 pub type BlockId = u32;
 const UNLINKED: BlockId = BlockId::MAX;
 const MAX_INSTRUCTIONS: usize = 256;
+/// The bytes from the loading of the stack pointer to the jump, in any `longjmp` or unwinder.
+const MAX_LEAP_SIZE: u64 = 16;
 const MAX_BLOCKS: usize = 1 << 20;
 
 /// A block's last instruction.
@@ -134,7 +136,15 @@ impl<'a> Blocks<'a> {
     #[inline]
     fn find(&mut self, start: u64) -> BlockId {
         *self.by_start.entry(start).or_insert_with(|| {
-            self.all.push(decode(start, self.space.code_at(start, self.epoch.start)));
+            let block_at = |start| decode(start, self.space.code_at(start, self.epoch.start));
+            let mut block = block_at(start);
+            // After an interrupt, the thread goes on in a shorter block that may lack what marks its jump.
+            if (block.exit, block.jump) == (Exit::IndirectJump, StepKind::Jump) && !block.spot.is_entry {
+                let mut longer = (block.last.saturating_sub(MAX_LEAP_SIZE)..start).map(block_at);
+                let marked = longer.find(|longer| longer.last == block.last && longer.jump != StepKind::Jump);
+                block.jump = marked.map_or(StepKind::Jump, |longer| longer.jump);
+            }
+            self.all.push(block);
             self.all.len() as BlockId - 1
         })
     }
