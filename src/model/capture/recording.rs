@@ -76,7 +76,8 @@ pub struct History {
     pub is_sampled: bool,
     /// The events come from a trace of every branch. All functions have them, and each event begins or ends one call.
     /// An odd time is an estimate of its own. A gap has the time at which it ends, or 0 if it does not, and in
-    /// place of an address the number of open calls that did not outlast it.
+    /// place of an address the number of open calls that did not outlast it. It has a depth if the innermost of
+    /// the others may be a later call, from another caller.
     pub follows_branches: bool,
     /// In order.
     pub samples: Vec<RecordedSample>,

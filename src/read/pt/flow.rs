@@ -101,6 +101,10 @@ impl<'a, 'b> Walker<'a, 'b> {
                 None => break,
             }
         }
+        // No later packet says how the thread went on.
+        if chunk.bytes.len() == chunk.length {
+            self.lose();
+        }
         self.journal
     }
 

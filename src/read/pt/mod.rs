@@ -26,7 +26,7 @@ use rayon::prelude::*;
 
 use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, TRACE_CODE_MISSING, TRACE_MISFITS, TRACE_OVERFLOWED, TRACE_TOO_LONG};
-use crate::model::capture::{History, UnwoundFrame, UnwoundStack};
+use crate::model::capture::{CapturedThread, History, UnwoundFrame, UnwoundStack};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::read::image::{Image, Module};
 use crate::read::perf::Life;
@@ -76,7 +76,12 @@ impl TracedThread {
 }
 
 /// The threads that have any step.
-pub fn read(subject: &Subject, life: &Life, reach: Reach) -> (Vec<TracedThread>, Vec<Diagnostic>) {
+pub fn read(
+    subject: &Subject,
+    life: &Life,
+    in_core: &[CapturedThread],
+    reach: Reach,
+) -> (Vec<TracedThread>, Vec<Diagnostic>) {
     let mut decoded = subject.decode(reach);
     for &(tid, time) in &life.losses {
         decoded.threads.entry(tid).or_default().losses.push(subject.rates.ticks_at(time));
@@ -88,7 +93,8 @@ pub fn read(subject: &Subject, life: &Life, reach: Reach) -> (Vec<TracedThread>,
             && first.kind != steps::StepKind::Lost
             && thread.losses.iter().all(|&loss| loss > first.ticks);
         let history = History { tid, is_whole, is_sampled: true, follows_branches: true, ..History::default() };
-        let (history, open_calls, stop) = stretches::tell(thread, history, subject.space.image);
+        let final_stack = in_core.iter().find(|thread| thread.tid == tid).map(|thread| &thread.stack);
+        let (history, open_calls, stop) = stretches::tell(thread, history, subject.space.image, final_stack);
         Some(TracedThread { history, last_ticks, stop, open_calls })
     };
     (decoded.threads.into_par_iter().filter_map(tell).collect(), diagnostics)

@@ -8,6 +8,9 @@ use super::steps::{Role, Spot};
 use crate::read::image::{Image, Module, RecordedMapping};
 use crate::read::target::{Memory, PAGE};
 
+/// `mov $15, %rax; syscall`, as every C library and Go spell it.
+const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
+
 pub struct Space<'a> {
     pub image: &'a Image,
     /// Of a core of the same run, which has the code that no file has.
@@ -94,7 +97,10 @@ impl<'a> Space<'a> {
             (Spot { function: moved, role, is_entry: false }, owner)
         };
         let named = module.and_then(|module| spot_in(module, moved)).map(|spot| (spot, spot.function));
-        let (spot, owner) = named.unwrap_or_else(nameless);
+        let (mut spot, owner) = named.unwrap_or_else(nameless);
+        if bytes.starts_with(SIGRETURN) {
+            spot.role = Role::Restores;
+        }
         Code { bytes, spot, owner }
     }
 }

@@ -27,6 +27,8 @@ pub enum Origin {
     Call(u64),
     /// It was open when the stretch began, and does not return in it.
     Unknown,
+    /// It was open when the stretch began, and a leap left it. Calls may be missing between it and the frame below.
+    Left,
     /// The frame below jumped to it, and they end together.
     TailCall,
     /// It is the dynamic linker, finding the function that the frame below is to run.
@@ -55,18 +57,20 @@ pub struct Stack<'a> {
     /// Outermost first.
     pub frames: Vec<Frame>,
     pub events: Vec<Event>,
-    /// The frames that returns and leaps have revealed, innermost first, each with the address that was reached in it.
-    pub revealed: Vec<(Frame, u64)>,
+    /// The frames that returns and leaps have revealed, innermost first, each with the origin of the one before.
+    pub revealed: Vec<(Frame, Origin)>,
     /// Where the thread will go on, while it is in the kernel.
     pub stopped_at: Option<u64>,
     /// The same for the system call that follows the return of a signal handler.
     after_handler: Option<u64>,
+    /// Whether the last system call was that one.
+    pub has_left_handler: bool,
     pub(super) suspended: Vec<Vec<Frame>>,
 }
 
 impl Frame {
     pub fn new(spot: Spot, origin: Origin, start_ticks: u64) -> Self {
-        let function = if matches!(spot.role, Role::Stub | Role::Nowhere) { 0 } else { spot.function };
+        let function = if matches!(spot.role, Role::Stub | Role::Nowhere | Role::Restores) { 0 } else { spot.function };
         Self { function, role: spot.role, origin, start_ticks, saved_at: 0 }
     }
 }
@@ -74,7 +78,16 @@ impl Frame {
 impl<'a> Stack<'a> {
     pub fn new(image: &'a Image) -> Self {
         let (frames, events, revealed, suspended) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        Self { image, frames, events, revealed, stopped_at: None, after_handler: None, suspended }
+        Self {
+            image,
+            frames,
+            events,
+            revealed,
+            stopped_at: None,
+            after_handler: None,
+            has_left_handler: false,
+            suspended,
+        }
     }
 
     /// Forgets all but the frames.
@@ -136,9 +149,16 @@ impl<'a> Stack<'a> {
             }
             StepKind::Jump | StepKind::Leap => self.jump(step),
             StepKind::Bind => self.open(Frame::new(spot, Origin::Binding, ticks), EventKind::Enter, ticks),
-            StepKind::SystemCall => self.stopped_at = self.after_handler.take().or(Some(address)),
+            StepKind::SystemCall => {
+                self.has_left_handler = self.after_handler.is_some();
+                self.stopped_at = self.after_handler.take().or(Some(address));
+            }
             StepKind::Interrupt => self.stopped_at = Some(address),
             StepKind::Resume => match self.stopped_at.take() {
+                Some(stop) if stop != address && matches!(self.frames[..], [Frame { role: Role::Restores, .. }]) => {
+                    self.revealed.pop();
+                    self.reveal(step, Origin::Signal(address));
+                }
                 Some(stop) if !is_same_place(stop, address) && spot.is_entry => {
                     self.open(Frame::new(spot, Origin::Signal(stop), ticks), EventKind::Enter, ticks);
                 }
@@ -205,7 +225,7 @@ impl<'a> Stack<'a> {
                 self.after_handler = (address != interrupted).then_some(interrupted);
             }
             Origin::Unknown if base == 0 && self.frames[top].role != Role::Switches => {
-                self.reveal(step, EventKind::Exit)
+                self.reveal(step, Origin::Call(address))
             }
             // A retpoline returns to the function that it stands for, and a fiber to the one that ends it.
             _ if spot.is_entry && base > 0 => {
@@ -223,10 +243,11 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    fn reveal(&mut self, step: &Step, ending: EventKind) {
-        self.close_from(0, ending, step.ticks);
+    /// `origin` is what the outermost frame turns out to have had.
+    fn reveal(&mut self, step: &Step, origin: Origin) {
+        self.close_from(0, if origin == Origin::Left { EventKind::Unwind } else { EventKind::Exit }, step.ticks);
         let frame = Frame::new(step.spot, Origin::Unknown, step.ticks);
-        self.revealed.push((frame, if ending == EventKind::Exit { step.address } else { 0 }));
+        self.revealed.push((frame, origin));
         self.open(frame, EventKind::Reveal, step.ticks);
     }
 
@@ -246,12 +267,16 @@ impl<'a> Stack<'a> {
             Some(Origin::Call(address)) => self.image.landing_pad(address) == Some(step.address),
             _ => false,
         };
+        let has_saved = |address: Option<u64>| {
+            own.clone()
+                .find(|&depth| frames[depth].saved_at != 0 && address.is_none_or(|at| at == frames[depth].saved_at))
+        };
         let expecting =
-            own.clone().take(256).find(catches).or_else(|| own.clone().find(|&depth| frames[depth].saved_at != 0));
+            own.clone().take(256).find(catches).or_else(|| has_saved(Some(step.address))).or_else(|| has_saved(None));
         let is_unwinding = || frames.iter().rev().take(4).any(|frame| frame.role == Role::Unwinds);
         match expecting.or_else(|| own.next()) {
             Some(depth) => self.close_from(depth + 1, EventKind::Unwind, step.ticks),
-            None if is_unwinding() && frames[0].origin == Origin::Unknown => self.reveal(step, EventKind::Unwind),
+            None if is_unwinding() && frames[0].origin == Origin::Unknown => self.reveal(step, Origin::Left),
             None => return Err(Unexplained),
         }
         Ok(())

@@ -14,6 +14,8 @@ pub enum Role {
     Unwinds,
     /// `swapcontext`: it returns in another fiber.
     Switches,
+    /// The code that a signal handler returns to. It has the kernel restore what the signal interrupted.
+    Restores,
 }
 
 impl Role {

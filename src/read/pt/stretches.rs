@@ -10,7 +10,7 @@ use super::stack::{Frame, Origin, Stack};
 use super::steps::{Step, StepKind};
 use super::survivors::{Survivor, Survivors};
 use super::threads::ThreadSteps;
-use crate::model::capture::{Event, EventKind, History, Label, MarkKind, RecordedMark};
+use crate::model::capture::{Event, EventKind, History, Label, MarkKind, RecordedMark, UnwoundStack};
 use crate::model::facts::{NamedValue, Value};
 use crate::read::image::Image;
 
@@ -21,6 +21,8 @@ pub struct Stop {
     /// Where the thread would have gone on.
     pub address: u64,
     pub is_interrupt: bool,
+    /// Whether it stopped to return from a signal handler, which lets in any signal that the handler held back.
+    pub ends_handler: bool,
     /// The functions of its innermost calls.
     pub functions: Vec<u64>,
     /// Where its open calls would have returned to, innermost first, as far as the trace knows.
@@ -44,9 +46,8 @@ fn survey(steps: &[Step], start: usize, scout: &mut Stack) -> Stretch {
     };
     let end = (start + 1..steps.len()).find(is_unexplained).unwrap_or(steps.len());
     let mut open = vec![first];
-    for &(caller, address) in &scout.revealed {
-        // A frame that a leap left has no return address, and 0 is none that a return could match.
-        open.last_mut().into_iter().for_each(|callee| callee.origin = Origin::Call(address));
+    for &(caller, origin) in &scout.revealed {
+        open.last_mut().into_iter().for_each(|callee| callee.origin = origin);
         open.push(Frame { start_ticks: first.start_ticks, ..caller });
     }
     open.reverse();
@@ -87,6 +88,10 @@ pub fn gap(lost: usize, until: u64) -> Event {
     Event::new(EventKind::Gap, None, lost as u64, until)
 }
 
+fn with_uncertain_caller(event: Event) -> Event {
+    Event::new(event.kind(), Some(0), event.address(), event.ticks)
+}
+
 struct Teller<'a> {
     stack: Stack<'a>,
     history: History,
@@ -115,8 +120,10 @@ impl Teller<'_> {
     /// Keeps the frames up to the survivor of a gap, and returns those of `open` that are new.
     fn cross<'b>(&mut self, open: &'b [Frame], survivor: Option<Survivor>, until: u64) -> &'b [Frame] {
         self.lose_from(survivor.map_or(0, |survivor| survivor.before + 1), until);
-        if survivor.is_none() {
-            self.floor = self.stack.events.len();
+        match (survivor, self.stack.events.last_mut()) {
+            (Some(Survivor { is_sure: false, .. }), Some(gap)) => *gap = with_uncertain_caller(*gap),
+            (Some(_), _) => {}
+            (None, _) => self.floor = self.stack.events.len(),
         }
         let Some(new) = survivor.and_then(|survivor| survivor.after) else { return open };
         let frames = &mut self.stack.frames;
@@ -143,10 +150,15 @@ impl Teller<'_> {
 
 /// `history` has no events yet, and says whether the steps begin with the thread's life. Also returns how many calls
 /// are open at the end.
-pub fn tell(thread: ThreadSteps, history: History, image: &Image) -> (History, usize, Option<Stop>) {
+pub fn tell(
+    thread: ThreadSteps,
+    history: History,
+    image: &Image,
+    final_stack: Option<&UnwoundStack>,
+) -> (History, usize, Option<Stop>) {
     let steps = with_losses(thread);
     let stretches = stretches(&steps, image);
-    let survivors = LazyCell::new(|| Survivors::new(&steps, &stretches));
+    let survivors = LazyCell::new(|| Survivors::new(&steps, &stretches, image, final_stack));
     let mut teller = Teller { stack: Stack::new(image), history, floor: 0, late_reveals: Vec::new() };
     teller.stack.events.reserve(steps.len());
     let (mut told, mut last) = (0, None::<&Step>);
@@ -160,13 +172,19 @@ pub fn tell(thread: ThreadSteps, history: History, image: &Image) -> (History, u
                 first.ticks | 1,
             );
         }
-        let (kept, floor) = (teller.stack.frames.len(), teller.stack.events.len());
+        let is_detached = !teller.stack.frames.is_empty() && new.len() == open.len();
         for (index, &frame) in new.iter().enumerate() {
             let is_entered = index + 1 == new.len() && first.spot.is_entry && own.start == 0 && teller.history.is_whole;
+            let logged = teller.stack.events.len();
             teller.stack.open(frame, if is_entered { EventKind::Enter } else { EventKind::Reveal }, first.ticks | 1);
-        }
-        if let Some(outermost) = teller.stack.events.get_mut(floor).filter(|_| kept > 0 && new.len() == open.len()) {
-            *outermost = Event::new(EventKind::Reveal, Some(0), outermost.address(), outermost.ticks);
+            if let Some(event) = teller
+                .stack
+                .events
+                .get_mut(logged)
+                .filter(|_| index == 0 && is_detached || frame.origin == Origin::Left)
+            {
+                *event = with_uncertain_caller(*event);
+            }
         }
         for index in own.start + 1..own.end {
             match steps[index].kind {
@@ -186,10 +204,11 @@ pub fn tell(thread: ThreadSteps, history: History, image: &Image) -> (History, u
         ticks: last.ticks,
         address,
         is_interrupt: last.kind == StepKind::Interrupt,
-        functions: shown().take(3).collect(),
+        ends_handler: last.kind == StepKind::SystemCall && teller.stack.has_left_handler,
+        functions: shown().take(5).collect(),
         callers: (teller.stack.frames.iter().rev().map(|frame| frame.origin))
             .filter(|origin| !matches!(origin, Origin::TailCall | Origin::Binding))
-            .take_while(|origin| matches!(origin, Origin::Call(1..) | Origin::Signal(_)))
+            .take_while(|origin| matches!(origin, Origin::Call(_) | Origin::Signal(_)))
             .collect(),
     });
     let open_count = shown().count();

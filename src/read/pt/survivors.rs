@@ -3,15 +3,18 @@
 //! A later return into a call's function shows that the function is running, but not that the call is the same: it could
 //! have returned and been made anew within the gap. So a call is kept only if the trace shows no other call of its
 //! function, or if it had lasted long and the thread returns to the very place where it was waiting. Its callers are
-//! kept with it.
+//! kept with it. If it never returns, only a core's stack can vouch for them, and they are otherwise marked uncertain.
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stack::{Frame, Origin};
 use super::steps::{Step, StepKind};
 use super::stretches::Stretch;
+use crate::model::capture::UnwoundStack;
+use crate::model::facts::StackEnd;
+use crate::read::image::Image;
 
 /// A call is long if it had lasted this many times as long as the gap.
 const LONG_CALL: u64 = 8;
@@ -25,6 +28,8 @@ pub struct Survivor {
     pub before: usize,
     /// Its depth among those that the next stretch reveals. `None` if only a later stretch returns that far.
     pub after: Option<usize>,
+    /// Whether anything after the gap shows that it has the caller that it had before.
+    pub is_sure: bool,
 }
 
 pub struct Survivors<'a> {
@@ -33,6 +38,9 @@ pub struct Survivors<'a> {
     calls: FxHashMap<u64, u32>,
     /// For each function, the last stretch at whose start it was open.
     last_revealed: FxHashMap<u64, usize>,
+    /// The return addresses on the thread's stack in a core, if that is whole.
+    final_returns: Option<FxHashSet<u64>>,
+    image: &'a Image,
 }
 
 /// Innermost first.
@@ -44,13 +52,13 @@ fn depths(frames: &[Frame]) -> impl Iterator<Item = usize> + use<> {
 /// Whether two lists of frames, from their innermost on, have the same return addresses as far as both know them.
 fn have_same_callers(before: &[Frame], after: &[Frame]) -> bool {
     let calls = before.iter().rev().map(|frame| frame.origin).filter(|&origin| origin != Origin::TailCall);
-    let is_known = |origin: Origin| matches!(origin, Origin::Call(1..));
+    let is_known = |origin: Origin| matches!(origin, Origin::Call(_));
     let pairs = calls.zip(after.iter().rev().map(|frame| frame.origin)).take(FRAMES_PER_END);
     pairs.take_while(|&(old, new)| is_known(old) && is_known(new)).all(|(old, new)| old == new)
 }
 
 impl<'a> Survivors<'a> {
-    pub fn new(steps: &[Step], stretches: &'a [Stretch]) -> Self {
+    pub fn new(steps: &[Step], stretches: &'a [Stretch], image: &'a Image, final_stack: Option<&UnwoundStack>) -> Self {
         let entered = steps
             .iter()
             .filter(|step| step.spot.is_entry && step.kind != StepKind::Resume)
@@ -61,11 +69,19 @@ impl<'a> Survivors<'a> {
         let numbered = stretches.iter().enumerate();
         let last_revealed =
             numbered.flat_map(|(number, each)| each.open.iter().map(move |frame| (frame.function, number))).collect();
-        Self { stretches, calls, last_revealed }
+        let whole = final_stack.filter(|stack| stack.end == StackEnd::Outermost);
+        let final_returns = whole.map(|stack| stack.frames.iter().map(|frame| frame.pc).collect());
+        Self { stretches, calls, last_revealed, final_returns, image }
     }
 
     fn is_called_once(&self, function: u64) -> bool {
         function != 0 && self.calls.get(&function).is_none_or(|&count| count == 1)
+    }
+
+    /// Whether a core has the call on its stack. `None` if there is no telling.
+    fn is_on_final_stack(&self, frame: &Frame) -> Option<bool> {
+        let Origin::Call(address) = frame.origin else { return None };
+        Some(self.final_returns.as_ref()?.contains(&address))
     }
 
     /// For the gap before the stretch with this number.
@@ -78,16 +94,22 @@ impl<'a> Survivors<'a> {
             let is_long = || gap.start.saturating_sub(start_ticks) / LONG_CALL > gap.end.saturating_sub(gap.start);
             function == after[new].function
                 && (self.is_called_once(function) || is_awaited() && is_long())
+                && (new > 0 || number + 1 < self.stretches.len() || self.is_on_final_stack(&before[old]) != Some(false))
                 && have_same_callers(&before[..=old], &after[..=new])
         };
         let returns_later = |&old: &usize| {
             let function = before[old].function;
             self.is_called_once(function)
-                && self.last_revealed.get(&function).is_some_and(|&last| last > number)
+                && (self.last_revealed.get(&function).is_some_and(|&last| last > number)
+                    || self.is_on_final_stack(&before[old]) == Some(true))
                 && depths(after).all(|new| after[new].function != function)
         };
         let now = depths(after).flat_map(|new| depths(before).map(move |old| (old, new))).find(survives);
-        now.map(|(before, after)| Survivor { before, after: Some(after) })
-            .or_else(|| depths(before).find(returns_later).map(|before| Survivor { before, after: None }))
+        let (old, new) =
+            now.map(|(old, new)| (old, Some(new))).or_else(|| Some((depths(before).find(returns_later)?, None)))?;
+        let is_sure = new.is_some_and(|new| matches!(after[new].origin, Origin::Call(_)))
+            || self.is_on_final_stack(&before[old]) == Some(true)
+            || self.image.symbols_at(before[old].function).contains(&"main");
+        Some(Survivor { before: old, after: new, is_sure })
     }
 }

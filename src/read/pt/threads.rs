@@ -175,6 +175,18 @@ impl<'a> Subject<'a> {
         Decoded { is_limited, ..self.by_thread(&rings, started) }
     }
 
+    /// A file is cut in one CPU's trace, so what a thread did there is missing between what it did on others.
+    fn add_cut_off_tenures(&self, rings: &[Ring], decoded: &mut Decoded) {
+        let end_of = |ring: &Ring| Some((ring.tenures.first()?.cpu, ring.journals.first()?.2.ticks));
+        let ends: BTreeMap<u32, u64> = rings.iter().filter_map(end_of).collect();
+        for tenure in self.census.tenures.iter().filter(|each| self.is_own(each.tid) && !ends.contains_key(&u32::MAX)) {
+            let until = self.rates.ticks_at(tenure.until);
+            if ends.get(&tenure.cpu).is_none_or(|&end| end < self.rates.ticks_at(tenure.from)) {
+                decoded.threads.entry(tenure.tid).or_default().losses.push(until);
+            }
+        }
+    }
+
     fn by_thread(&self, rings: &[Ring], started: u64) -> Decoded {
         let (mut decoded, mut turns) = (Decoded::default(), Vec::<(u64, u32, &[Step])>::new());
         let lost = [Step::placeless(StepKind::Lost, 1, 0)];
@@ -202,6 +214,9 @@ impl<'a> Subject<'a> {
                     decoded.threads.entry(tenure.tid).or_default().losses.push(tenure.until.min(hole.end));
                 }
             }
+        }
+        if !self.file.is_whole {
+            self.add_cut_off_tenures(rings, &mut decoded);
         }
         turns.sort_by_key(|&(start, tid, _)| (tid, start));
         for own in turns.chunk_by(|a, b| a.1 == b.1) {

@@ -25,13 +25,17 @@ impl Replay<'_> {
                     let follows_gap = self.gaps.last().is_some_and(|gap| gap.kind == GapKind::Missing);
                     self.begin(event, time, if follows_gap { Start::InGap } else { Start::BeforeRing });
                 }
-                EventKind::Exit => self.close_innermost(time, End::Observed),
+                EventKind::Exit => {
+                    self.close_innermost(time, End::Observed);
+                    // A stripped function's `.cold` part jumps back to it.
+                    self.open.last_mut().into_iter().for_each(|open| open.has_jumped = false);
+                }
                 EventKind::Jump => self.close_innermost(time, End::TailCall),
                 EventKind::Unwind => self.close_innermost(time, End::Unwound),
                 EventKind::Suspend => self.close_innermost(time, End::Suspended),
                 EventKind::JumpToNext => self.open.last_mut().into_iter().for_each(|open| open.has_jumped = true),
                 EventKind::Mark => self.marks.extend(event.mark_index().map(|index| (time, index))),
-                EventKind::Gap => self.lose(event.address() as usize, time),
+                EventKind::Gap => self.lose(event, time),
                 _ => {}
             }
             if is_endless_gap {
@@ -62,12 +66,13 @@ impl Replay<'_> {
         });
     }
 
-    fn lose(&mut self, count: usize, end: Nanos) {
+    fn lose(&mut self, gap: &Event, end: Nanos) {
         let start = self.last_event.map_or(DAWN, |time| time + 1);
-        (0..count.min(self.open.len())).for_each(|_| self.close_innermost(start, End::Lost));
+        (0..(gap.address() as usize).min(self.open.len())).for_each(|_| self.close_innermost(start, End::Lost));
         self.gaps.push(Gap { span: start..end.max(start + 1).min(0), kind: GapKind::Missing });
-        if self.open.is_empty() {
-            self.floor = (end.min(-1), Start::InGap);
+        match self.open.last() {
+            Some(kept) => self.calls[kept.index].caller_is_uncertain |= gap.depth().is_some() && self.open.len() > 1,
+            None => self.floor = (end.min(-1), Start::InGap),
         }
     }
 }
