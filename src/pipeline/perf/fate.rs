@@ -1,34 +1,92 @@
 //! How a process ended, as far as its trace tells. A trace holds no signal, only where each thread last entered the kernel.
+//!
+//! A fault looks like any interrupt, and the end of a process interrupts every thread that is running. So an interrupted
+//! thread is to blame only if no other thread's last system call can have ended the process.
 
 use crate::read::image::Image;
 use crate::read::pt::{Stop, TracedThread};
 
+/// Functions, less their leading underscores, by what their system call does.
+const EXITS: &[&str] = &["exit", "Exit", "runtime.exit"];
+const SIGNALS_ITSELF: &[&str] = &["raise", "abort", "runtime.raise"];
+const SIGNALS_ANY_THREAD: &[&str] = &["pthread_kill", "tgkill", "kill", "sigqueue"];
+const WAITS: &[&str] = &[
+    "accept",
+    "accept4",
+    "clock_nanosleep",
+    "epoll_pwait",
+    "epoll_wait",
+    "nanosleep",
+    "pause",
+    "poll",
+    "ppoll",
+    "pselect",
+    "pthread_barrier_wait",
+    "pthread_cond_clockwait",
+    "pthread_cond_timedwait",
+    "pthread_cond_wait",
+    "pthread_join",
+    "pthread_mutex_lock",
+    "read",
+    "recv",
+    "recvfrom",
+    "recvmsg",
+    "runtime.futex",
+    "select",
+    "sem_wait",
+    "sigsuspend",
+    "sigtimedwait",
+    "sigwaitinfo",
+    "wait4",
+    "waitpid",
+];
+/// The C library ends a thread from the function that started it, which has at most this many callers.
+const THREAD_EXIT_DEPTH: usize = 2;
+
 pub enum Fate {
-    /// It outlived the recording, or the trace does not reach its end.
+    /// It outlived the recording, or the trace does not tell.
     Unknown,
     Exited,
-    /// A signal ended it, in one of these threads. Each sent a signal, or was interrupted and never went on.
-    Died(Vec<(u32, Stop)>),
+    /// A signal ended it. If `thread` is known, it has the tid of the one that took the signal, and when.
+    Died {
+        thread: Option<(u32, u64)>,
+    },
 }
 
-pub fn fate(threads: &[TracedThread], has_ended: bool, image: &Image) -> Fate {
-    let is_in = |stop: &Stop, names: &[&str]| {
-        let mut symbols = stop.functions.iter().flat_map(|&function| image.symbols_at(function));
-        !stop.is_interrupt && symbols.any(|symbol| names.contains(&symbol.trim_start_matches('_')))
+/// The threads whose last step may be what ended the process. A system call before `long_ago` has been waiting since.
+pub fn suspects<'a>(threads: &'a [TracedThread], pid: u32, long_ago: u64, image: &Image) -> Vec<(u32, &'a Stop)> {
+    let is_harmless = |tid: u32, stop: &Stop| {
+        let ends_thread = tid != pid && stop.functions.len() <= THREAD_EXIT_DEPTH && !is_in(stop, EXITS, image);
+        let is_known = stop.ends_handler || is_in(stop, &[EXITS, SIGNALS_ITSELF].concat(), image);
+        !stop.is_interrupt && !is_known && (stop.ticks < long_ago || ends_thread || is_in(stop, WAITS, image))
     };
-    let stopped = |is_wanted: &dyn Fn(&Stop) -> bool| -> Vec<(u32, Stop)> {
-        let stops = threads.iter().filter_map(|thread| Some((thread.history.tid, thread.stop.clone()?)));
-        stops.filter(|(_, stop)| is_wanted(stop)).collect()
+    let stops = threads.iter().filter_map(|thread| Some((thread.history.tid, thread.stop.as_ref()?)));
+    stops.filter(|&(tid, stop)| !is_harmless(tid, stop)).collect()
+}
+
+fn is_in(stop: &Stop, names: &[&str], image: &Image) -> bool {
+    let mut symbols = stop.functions.iter().flat_map(|&function| image.symbols_at(function));
+    !stop.ends_handler && symbols.any(|symbol| names.contains(&symbol.trim_start_matches('_')))
+}
+
+/// For a process that has ended.
+pub fn fate(suspects: &[(u32, &Stop)], image: &Image) -> Fate {
+    let those = |is_wanted: &dyn Fn(&Stop) -> bool| -> Vec<(u32, u64)> {
+        suspects.iter().filter(|(_, stop)| is_wanted(stop)).map(|(tid, stop)| (*tid, stop.ticks)).collect()
     };
-    let senders = stopped(&|stop| is_in(stop, &["raise", "pthread_kill", "tgkill", "kill", "abort", "runtime.raise"]));
-    let suspects = if senders.is_empty() { stopped(&|stop| stop.is_interrupt) } else { senders };
-    if !has_ended {
-        Fate::Unknown
-    } else if !stopped(&|stop| is_in(stop, &["exit", "Exit", "runtime.exit"])).is_empty() {
+    let died_in =
+        |threads: Vec<(u32, u64)>| Fate::Died { thread: threads.first().copied().filter(|_| threads.len() == 1) };
+    let signalled = those(&|stop| stop.ends_handler || !stop.is_interrupt && is_in(stop, SIGNALS_ITSELF, image));
+    let interrupted = those(&|stop| stop.is_interrupt);
+    if !those(&|stop| !stop.is_interrupt && is_in(stop, EXITS, image)).is_empty() {
         Fate::Exited
-    } else if suspects.is_empty() {
-        Fate::Unknown
+    } else if !signalled.is_empty() {
+        died_in(signalled)
+    } else if !those(&|stop| is_in(stop, SIGNALS_ANY_THREAD, image)).is_empty() {
+        Fate::Died { thread: None }
+    } else if !interrupted.is_empty() && interrupted.len() == suspects.len() {
+        died_in(interrupted)
     } else {
-        Fate::Died(suspects)
+        Fate::Unknown
     }
 }

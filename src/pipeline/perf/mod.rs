@@ -1,35 +1,28 @@
 //! Reads one process of a perf.data, alone or with the core of the same run.
 
+mod alone;
 mod fate;
 mod recording;
+mod with_core;
 
-use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::capture::{capture, capture_of_image};
+use super::capture::capture;
 use super::{Evidence, Input, ReadOptions};
 use crate::base::count::count_of;
-use crate::base::diagnostic::{
-    Diagnostic, INPUT_CUT, MORE_PROCESSES, RECORDS_LOST, TRACE_ABSENT, TRACE_ALONE, TRACE_TOO_LONG,
-};
+use crate::base::diagnostic::{Diagnostic, INPUT_CUT, RECORDS_LOST, TRACE_ABSENT, TRACE_TOO_LONG};
 use crate::base::error::{Error, Result};
 use crate::base::limits::MAX_SAMPLES;
-use crate::model::capture::{Capture, CapturedThread, History, Recording};
-use crate::model::facts::Ending;
-use crate::read::image::{Image, Locator, Module};
+use crate::model::capture::{CapturedThread, Recording};
+use crate::read::image::{Image, Locator};
 use crate::read::perf::{Census, Life, PerfFile};
 use crate::read::pt::{self, Rates, Reach, Space, Subject, TracedThread};
-use crate::read::target::{Memory, Target};
-use fate::{Fate, fate};
+use crate::read::target::Memory;
 use recording::{recording, ticks_at};
 
 /// This much is decoded even if it is older than the window, since findings and a quiet thread's last calls need it.
 const LEAST_STEPS: usize = 1 << 20;
-/// How many processes are looked at, from the one that ended last, to find one that crashed.
-const MAX_CANDIDATES: usize = 64;
-const RECORD_COMMAND: &str = "record with `perf record -e intel_pt/cyc/u --snapshot=e -- COMMAND`";
 
 /// What to read of a perf.data.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +40,12 @@ struct Source<'a> {
     census: Census,
     /// `None` if the file has no Intel PT trace.
     rates: Option<Rates>,
+}
+
+/// What a core of the same run adds to the decoding.
+struct Core<'a, 'b> {
+    memory: &'a dyn Memory,
+    threads: &'b [CapturedThread],
 }
 
 /// One process, decoded.
@@ -85,173 +84,15 @@ impl Source<'_> {
         listed.join(", ") + if pids.len() > MAX_LISTED { ", ..." } else { "" }
     }
 
-    fn nothing_to_read(&self, pid: Option<u32>) -> Error {
-        let name = &self.name;
-        match (self.rates, pid) {
-            _ if !self.file.is_whole || !self.census.is_whole => Error::new(
-                format!("{name} is cut or damaged before anything that can be shown"),
-                "copy the whole file again",
-            ),
-            (None, _) => Error::new(
-                format!("{name} has no Intel PT trace, no last branch records and no samples of misses or faults"),
-                RECORD_COMMAND,
-            ),
-            (Some(_), Some(pid)) => Error::new(
-                format!("{name} has no trace of process {pid} in user code"),
-                "pick another with --pid, or record with a larger buffer, as in -m,16M",
-            ),
-            (Some(_), None) => {
-                Error::new(format!("the trace in {name} is of no process that the file describes"), RECORD_COMMAND)
-            }
-        }
-    }
-
-    fn decode<'a>(&self, pid: u32, image: &'a mut Image, memory: Option<&'a dyn Memory>, reach: Reach) -> Decoded<'a> {
+    fn decode<'a>(&self, pid: u32, image: &'a mut Image, core: Option<Core<'a, '_>>, reach: Reach) -> Decoded<'a> {
         let life = Life::of(&self.file, &self.census, pid);
+        let (memory, in_core) = core.map_or((None, &[][..]), |core| (Some(core.memory), core.threads));
         let shifts = image.add_recorded(&life.mappings);
         let space = Space::new(image, memory, &life.mappings, &shifts, |time| ticks_at(self.rates, time));
         let subject = |rates| Subject { file: &self.file, census: &self.census, space: &space, rates, pid };
         let (threads, diagnostics) =
-            self.rates.map(|rates| pt::read(&subject(rates), &life, reach)).unwrap_or_default();
+            self.rates.map(|rates| pt::read(&subject(rates), &life, in_core, reach)).unwrap_or_default();
         Decoded { life, space, threads, diagnostics }
-    }
-
-    fn fate_of(&self, pid: u32, decoded: &Decoded) -> Fate {
-        fate(&decoded.threads, self.census.end_of(pid).is_some() && self.file.is_whole, decoded.space.image)
-    }
-
-    /// The last to die by a signal, or else the last to end, of those that left anything to show.
-    fn choose(&self, pids: &[u32], locator: &Arc<Locator>) -> Result<u32> {
-        if let [only] = pids {
-            return Ok(*only);
-        }
-        let mut first = None;
-        for &pid in pids.iter().take(MAX_CANDIDATES) {
-            if first.is_some() && (self.rates.is_none() || self.census.end_of(pid).is_none()) {
-                break;
-            }
-            let mut image = Image::of_identities(Vec::new(), locator.clone())?;
-            let decoded = self.decode(pid, &mut image, None, Reach { steps: 1, window: 0 });
-            // BINARY says which program is meant.
-            if decoded.is_empty() || decoded.space.image.check_named_binary().is_err() {
-                continue;
-            } else if let Fate::Died(_) = self.fate_of(pid, &decoded) {
-                return Ok(pid);
-            }
-            first = first.or(Some(pid));
-        }
-        first.or(pids.first().copied()).ok_or_else(|| self.nothing_to_read(None))
-    }
-
-    fn read_alone(&self, wanted: Option<u32>, reach: Reach, locator: &Arc<Locator>) -> Result<Evidence> {
-        let mut pids = self.census.processes();
-        let pid = wanted.map_or_else(|| self.choose(&pids, locator), Ok)?;
-        if !pids.contains(&pid) {
-            return Err(Error::new(
-                format!("{} has no process {pid}", self.name),
-                format!("give --pid one of {}", self.list(&pids)),
-            ));
-        }
-        let mut image = Image::of_identities(Vec::new(), locator.clone())?;
-        let decoded = self.decode(pid, &mut image, None, reach);
-        decoded.space.image.check_named_binary()?;
-        if decoded.is_empty() {
-            return Err(self.nothing_to_read(Some(pid)));
-        }
-        let mut capture = Capture { pid: Some(pid), ..capture_of_image(decoded.space.image) };
-        let mut end = None;
-        match self.fate_of(pid, &decoded) {
-            Fate::Died(stops) => {
-                let tids: Vec<u32> = stops.iter().map(|&(tid, _)| tid).collect();
-                let which = if tids.len() == 1 { "thread" } else { "one of the threads" };
-                let message = format!(
-                    "The process died without calling exit, probably of a signal in {which} {}.",
-                    self.list(&tids)
-                );
-                capture.diagnostics.push(TRACE_ALONE.because(message));
-                capture.ending = Ending::Unexplained;
-                if let [(tid, stop)] = &stops[..] {
-                    (capture.crashed_tid, end) = (Some(*tid), Some(stop.ticks));
-                }
-            }
-            Fate::Unknown if self.rates.is_some() && self.census.end_of(pid).is_some() => {
-                capture.diagnostics.push(TRACE_ALONE.because("The trace does not show how the process ended."));
-                capture.ending = Ending::Unexplained;
-            }
-            Fate::Unknown | Fate::Exited => {}
-        }
-        pids.retain(|&other| other != pid);
-        if wanted.is_none() && !pids.is_empty() {
-            let others =
-                if pids.len() == 1 { "another process".into() } else { format!("{} other processes", pids.len()) };
-            capture.diagnostics.push(MORE_PROCESSES.because(format!(
-                "{} has {others} too: {}.",
-                self.name,
-                self.list(&pids)
-            )));
-        }
-        let mut stacks: BTreeMap<u32, _> =
-            decoded.threads.iter().map(|each| (each.history.tid, each.stack(&decoded.space))).collect();
-        let recording = self.finish(decoded, end, &mut capture.diagnostics);
-        for History { tid, .. } in recording.histories.iter().filter(|history| !history.has_exited) {
-            let thread = |stack| CapturedThread {
-                tid: *tid,
-                name: None,
-                thread_pointer: None,
-                inner_tid: None,
-                stack,
-                wait: None,
-            };
-            capture.threads.extend(stacks.remove(tid).map(thread));
-        }
-        capture.recordings.push(recording);
-        Ok(Evidence::new(capture, image))
-    }
-
-    /// Adds the trace to the capture of a core.
-    fn join(
-        &self,
-        capture: &mut Capture,
-        image: &mut Image,
-        target: &Target,
-        wanted: Option<u32>,
-        reach: Reach,
-    ) -> Result<()> {
-        let (name, pids) = (&self.name, self.census.processes());
-        let another_run = |why: String| {
-            Error::new(
-                format!("the core is not of the run that {name} recorded: {why}"),
-                "give that run's core, or leave out --core",
-            )
-        };
-        let pid = wanted.or(capture.pid).unwrap_or_default();
-        if !pids.contains(&pid) || capture.pid != Some(pid) {
-            let recorded = self.list(&wanted.map_or(pids, |pid| vec![pid]));
-            return Err(another_run(format!(
-                "it is of process {}, and not of {recorded}",
-                capture.pid.unwrap_or_default()
-            )));
-        }
-        let mut decoded = self.decode(pid, image, Some(&*target.memory), reach);
-        let program = decoded.life.mappings.first().map(|mapping| mapping.file.range.start);
-        if program.is_some_and(|start| decoded.space.in_image(start, 0) != start) {
-            return Err(another_run("it has another program, or has it at another address".into()));
-        }
-        for thread in &mut decoded.threads {
-            let stopped = target.process.threads.iter().find(|each| each.tid == thread.history.tid);
-            stopped.and_then(|each| each.registers.pc).into_iter().for_each(|address| thread.end_at(address));
-        }
-        let crashed = decoded.threads.iter().find(|thread| Some(thread.history.tid) == capture.crashed_tid);
-        let end = crashed.and_then(|thread| Some(thread.stop.as_ref()?.ticks));
-        capture.modules = decoded.space.image.modules().iter().map(Module::facts).collect();
-        if decoded.is_empty() {
-            capture.diagnostics.push(TRACE_ABSENT.because(format!("{name} has no trace of process {pid}.")));
-        } else {
-            capture.diagnostics.retain(|diagnostic| diagnostic.code != "no-rings");
-            let recording = self.finish(decoded, end, &mut capture.diagnostics);
-            capture.recordings.insert(0, recording);
-        }
-        Ok(())
     }
 
     fn finish(&self, decoded: Decoded, end: Option<u64>, diagnostics: &mut Vec<Diagnostic>) -> Recording {

@@ -11,7 +11,8 @@ pub fn ticks_at(rates: Option<Rates>, time: u64) -> u64 {
     rates.map_or(time, |rates| rates.ticks_at(time))
 }
 
-/// `end` is when the process stopped, if that is known. A thread that exits after its process's last step died with it.
+/// `end` is when the process stopped, if that is known. A thread died with its process if it exits after the
+/// process's last step, or without a system call of its own.
 pub fn recording(
     threads: Vec<TracedThread>,
     life: &Life,
@@ -21,6 +22,9 @@ pub fn recording(
     end: Option<u64>,
 ) -> Recording {
     let last_step = end.or(threads.iter().map(|thread| thread.last_ticks).max());
+    let is_cut_short =
+        |thread: &&TracedThread| thread.stop.as_ref().is_some_and(|stop| stop.is_interrupt || stop.ends_handler);
+    let cut_short: Vec<u32> = threads.iter().filter(is_cut_short).map(|thread| thread.history.tid).collect();
     let mut histories: BTreeMap<u32, History> =
         threads.into_iter().map(|each| (each.history.tid, each.history)).collect();
     for (tid, sample) in &life.samples {
@@ -41,7 +45,7 @@ pub fn recording(
     }
     for (tid, history) in &mut histories {
         let exited = census.tasks.get(tid).and_then(|task| task.exited).map(|time| ticks_at(rates, time));
-        history.exited_ticks = exited.filter(|&exited| Some(exited) < last_step);
+        history.exited_ticks = exited.filter(|&exited| Some(exited) < last_step && !cut_short.contains(tid));
         (history.has_exited, history.name) = (history.exited_ticks.is_some(), census.name_of(*tid));
     }
     let has_times = last_step.is_none_or(|ticks| ticks > 1);

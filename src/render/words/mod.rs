@@ -120,10 +120,11 @@ pub fn frame_age(timeline: &Timeline, thread: &Lane, frame: &Frame) -> Option<St
 }
 
 pub fn frame_remarks(timeline: &Timeline, frame: &Frame) -> impl Iterator<Item = &'static str> {
+    let is_traced = timeline.lanes.first().is_some_and(Lane::follows_branches);
     let remarks = [
         (timeline.place(frame).is_inlined, "inlined"),
         (frame.found_by == FoundBy::FramePointer, "guessed"),
-        (frame.found_by == FoundBy::Ring, "from the ring"),
+        (frame.found_by == FoundBy::Ring, if is_traced { "from the trace" } else { "from the ring" }),
         (frame.found_by == FoundBy::TailCall, "tail call"),
     ];
     remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
