@@ -95,6 +95,44 @@ fn a_catch_in_a_recursion_endless_tail_calls_cold_parts_and_retpolines_come_out_
 }
 
 #[test]
+fn an_interrupt_after_any_instruction_changes_no_call() {
+    let (sandbox, log) = stepped("g++ -Wl,-z,now", "intel_pt/jumps.cpp");
+    let trees = |interrupt_period| {
+        sandbox.record_unchecked(&log, &Encoding { interrupt_period, ..per_thread() });
+        sandbox.report("extract perf.data").trees()
+    };
+    assert_eq!(trees(1), trees(usize::MAX));
+}
+
+#[test]
+fn a_longjmp_goes_to_the_level_that_saved_that_place_and_a_trace_may_start_in_a_handler() {
+    let (sandbox, log) = stepped("gcc", "intel_pt/two_setjmps.c");
+    sandbox.record(&log, &Encoding::default());
+    let found = only(sandbox.report("extract perf.data"), "level after");
+    assert!(found.trees()[0].starts_with("level(level(level) after) after"), "{:?}", found.trees());
+
+    let kept_from = writing(&log, libc::SIGUSR1 as u64);
+    sandbox.record(&log, &Encoding { kept_from, sync_period: 0, ..per_thread() });
+    let found = sandbox.report("extract perf.data");
+    assert!(!found.gaps().contains(&"missing"));
+    assert_eq!(only(found, "main raise on_signal finish").trees(), ["main(raise(on_signal) finish)"]);
+}
+
+#[test]
+fn a_gap_that_hides_a_second_call_does_not_pass_off_the_first_caller_as_sure() {
+    let (sandbox, log) = stepped("gcc", "intel_pt/two_callers.c");
+    let overflow = writing(&log, 0) + 5..writing(&log, 0) + 200;
+    sandbox.record(&log, &Encoding { overflow, ..per_thread() });
+    let found = only(sandbox.report("extract perf.data"), "work");
+    assert_eq!(found.slices().last().unwrap().args["caller"], "uncertain");
+    if *KERNEL_WRITES_CORES {
+        let found = sandbox.report("extract perf.data --core core");
+        assert_eq!(found.notes(), ["trace-overflowed"]);
+        assert_eq!(only(found, "main first work").trees(), ["main(first(work) work)"]);
+    }
+}
+
+#[test]
 fn a_call_through_the_plt_is_a_call_of_the_function_that_was_meant() {
     let (sandbox, log) = stepped("gcc -Wl,-z,lazy", "intel_pt/server.c");
     sandbox.record(&log, &Encoding::default());
@@ -235,15 +273,13 @@ fn a_library_that_took_the_place_of_another_has_its_own_code_and_names() {
 
 #[test]
 fn a_target_that_the_cpu_put_off_does_not_end_a_gap_with_false_calls() {
-    let (sandbox, log) = stepped("gcc", "intel_pt/server.c");
-    let is_of_linker =
-        |entry: &Entry| matches!(&entry.deed, Deed::Mapped(mapping) if mapping.path.contains("ld-linux"));
-    let log: Vec<Entry> = log.into_iter().filter(|entry| !is_of_linker(entry)).collect();
-    // Each period fills the packet of decisions at another point of the dynamic linker's last jump.
-    for interrupt_period in 60..72 {
-        sandbox.record_unchecked(&log, &Encoding { timing: Timing::Mtc, interrupt_period, ..per_thread() });
-        assert_eq!(sandbox.report("extract perf.data").notes(), ["trace-alone", "trace-code-missing"]);
-    }
+    let (sandbox, log) = stepped("gcc", "intel_pt/two_callers.c");
+    // Without the C library, `main` is entered from missing code, and its first decisions come before that target.
+    let is_of_libc = |entry: &Entry| matches!(&entry.deed, Deed::Mapped(mapping) if mapping.path.contains("libc.so"));
+    let log: Vec<Entry> = log.into_iter().filter(|entry| !is_of_libc(entry)).collect();
+    let encoding = Encoding { timing: Timing::Tsc, interrupt_period: usize::MAX, sync_period: 400, ..per_thread() };
+    sandbox.record_unchecked(&log, &encoding);
+    assert_eq!(sandbox.report("extract perf.data").notes(), ["trace-alone", "trace-code-missing"]);
 }
 
 #[test]

@@ -53,6 +53,41 @@ fn a_trace_alone_gives_the_line_and_claims_no_signal() {
 }
 
 #[test]
+fn a_busy_bystander_is_never_named_as_the_thread_that_died() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g -Wl,-z,now $DATA/intel_pt/endings.c -o program");
+    let endings = [
+        ("abort", true, "probably of a signal"),
+        ("handled", true, "probably of a signal"),
+        ("fault", false, "does not show which thread"),
+        ("raw-exit", false, "does not show how"),
+        ("exit", false, ""),
+    ];
+    for (ending, is_named, words) in endings {
+        let log = sandbox.single_step(&format!("program {ending}"));
+        sandbox.record(&log, &Encoding::default());
+        let found = sandbox.report("extract perf.data");
+        assert_eq!(found.report["crashed_tid"], json!(is_named.then_some(log[0].tid)), "{ending}");
+        assert_eq!(found.notes().is_empty(), words.is_empty(), "{ending}");
+        assert_mentions(&found.report["diagnostics"].to_string(), &[words]);
+        assert!(
+            !is_named && ending != "fault" || found.reported_threads().iter().all(|thread| thread["exited"] == false)
+        );
+    }
+}
+
+#[test]
+fn what_a_thread_did_on_a_cpu_whose_trace_is_cut_off_is_a_gap() {
+    let sandbox = recorded_server(&Encoding::default());
+    let bytes = sandbox.read("perf.data");
+    let last_trace = memchr::memmem::rfind(&bytes, &[71, 0, 0, 0, 0, 0, 48, 0]).unwrap();
+    sandbox.write("cut", &bytes[..last_trace]);
+    let found = sandbox.report("extract cut");
+    assert!(found.gaps().contains(&"missing") && found.notes().contains(&"input-cut"));
+    assert!(found.slices().filter(|slice| slice.name == "checksum").count() < 100);
+}
+
+#[test]
 fn the_core_of_the_same_run_adds_the_signal_the_stacks_and_the_findings() {
     let (sandbox, log) = stepped("gcc", "scenarios/exited_thread.c");
     sandbox.record(&log, &Encoding::default());

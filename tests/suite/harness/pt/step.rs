@@ -171,13 +171,26 @@ impl Stepper {
         }
     }
 
+    /// A thread that is killed while it is stopped may be stepped past the stop at its exit.
+    fn end(&mut self, tid: Pid) {
+        let last = self.log.iter().rfind(|entry| entry.tid == tid.as_raw() as u32).map(|entry| entry.deed.clone());
+        if let Some(Deed::Ran(_, next)) = last {
+            self.log(tid, Deed::Interrupted(next));
+        }
+        self.log(tid, Deed::Exited);
+        self.threads.remove(&tid);
+    }
+
     fn on_stop(&mut self, status: WaitStatus) {
         match status {
             WaitStatus::PtraceEvent(tid, _, libc::PTRACE_EVENT_EXEC) => self.run_to_entry(tid),
             WaitStatus::PtraceEvent(tid, _, libc::PTRACE_EVENT_EXIT) => {
                 self.interrupt(tid, false);
-                self.log(tid, Deed::Exited);
+                self.end(tid);
                 ptrace::cont(tid, None).ok();
+            }
+            WaitStatus::Exited(tid, _) | WaitStatus::Signaled(tid, ..) if self.threads.contains_key(&tid) => {
+                self.end(tid)
             }
             WaitStatus::PtraceEvent(tid, ..) => {
                 let child = Pid::from_raw(ptrace::getevent(tid).unwrap() as i32);
