@@ -76,6 +76,7 @@ impl Batch<'_> {
         let name = match symbols.first() {
             Some(symbol) => demangle(symbol),
             None if address == RecordedSample::IN_KERNEL => "[kernel]".into(),
+            None if address == RecordedSample::BEFORE_EXEC => "[before exec]".into(),
             None => offset_name(self.module, code.start),
         };
         let properties = CodeProperties {

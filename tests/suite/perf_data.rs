@@ -192,6 +192,12 @@ fn real_recordings_of_page_faults_agree_with_perf_in_each_of_its_forms() {
         );
         assert!(found.notes().contains(&"trace-absent") && found.slices().next().is_none());
     }
+    sandbox.run(&format!("{record} -o perf.data env ./program"));
+    let sampled = sandbox.report("extract perf.data").report["sampled_functions"].take();
+    let total: u64 = sampled.as_array().unwrap().iter().map(|each| each["samples"].as_u64().unwrap()).sum();
+    assert_eq!(total.to_string(), sandbox.run("HOME=$PWD perf script -F ip | wc -l").trim());
+    assert_mentions(&sampled.to_string(), &["[before exec]"]);
+
     sandbox.run("HOME=$PWD perf record -q -e cpu-clock:u -o perf.data ./program");
     assert_mentions(
         &sandbox.refusal("coretrace extract perf.data"),

@@ -120,6 +120,8 @@ impl History {
 impl RecordedSample {
     /// Stands for every address in the kernel, whose symbols are not read.
     pub const IN_KERNEL: u64 = 0xffff_8000_0000_0000;
+    /// Stands for every address in a program that the process has since replaced.
+    pub const BEFORE_EXEC: u64 = Self::IN_KERNEL + 1;
 }
 
 /// Something that the kernel counted for a thread, such as page faults.

@@ -11,7 +11,7 @@ use crate::model::facts::ThreadState;
 use crate::read::image::RecordedMapping;
 use crate::read::target::FileMapping;
 
-/// The process since its last `exec`. Each list is in the order of time, and each entry that has a tid starts with it.
+/// The process since its last `exec`, and all its samples. Each list is in the order of time, and each entry that has a tid starts with it.
 #[derive(Default)]
 pub struct Life {
     pub mappings: Vec<RecordedMapping>,
@@ -31,6 +31,10 @@ impl Life {
             |stamp: Stamp| lineage.iter().any(|(pid, times)| *pid == stamp.pid && times.contains(&stamp.time));
         let (mut life, mut mappings) = (Self::default(), VecDeque::new());
         file.for_each_record(|stamp @ Stamp { tid, time, .. }, record| match record {
+            Record::Sample(sample) if stamp.pid == pid => {
+                life.has_more_samples |= life.samples.len() >= MAX_SAMPLES;
+                keep_newest(&mut life.samples, (tid, recorded(&sample, time, inherits(stamp))), MAX_SAMPLES);
+            }
             _ if !inherits(stamp) => {}
             Record::Mapping { place, path, build_id } => {
                 let (path, range) = (path.c_path(), place.start..place.start.saturating_add(place.length));
@@ -49,10 +53,6 @@ impl Life {
                 keep_newest(&mut life.states, (tid, time, state), MAX_PERF_RECORDS);
             }
             Record::TraceLost => keep_newest(&mut life.losses, (tid, time), MAX_PERF_RECORDS),
-            Record::Sample(sample) => {
-                life.has_more_samples |= life.samples.len() >= MAX_SAMPLES;
-                keep_newest(&mut life.samples, (tid, recorded(&sample, time)), MAX_SAMPLES);
-            }
             _ => {}
         });
         life.mappings = mappings.into();
@@ -63,17 +63,21 @@ impl Life {
     }
 }
 
-fn recorded(sample: &Sample, time: u64) -> RecordedSample {
+fn recorded(sample: &Sample, time: u64, is_after_exec: bool) -> RecordedSample {
     /// Twice what any CPU keeps.
     const MAX_BRANCHES: usize = 64;
-    let outside_kernel = |address: u64| if address >> 63 == 0 { address } else { RecordedSample::IN_KERNEL };
+    let placed = |address: u64| match address >> 63 {
+        0 if is_after_exec => address,
+        0 => RecordedSample::BEFORE_EXEC,
+        _ => RecordedSample::IN_KERNEL,
+    };
     let sources = sample.branches.iter().take(MAX_BRANCHES).filter_map(|branch| branch.u64_at(0));
     RecordedSample {
         ticks: time,
-        address: outside_kernel(sample.address),
+        address: placed(sample.address),
         kind: sample.count.map(|(kind, _)| kind),
         count: sample.count.map_or(0, |(_, count)| count),
-        branches: sources.filter(|&source| source != 0).map(outside_kernel).collect(),
+        branches: sources.filter(|&source| source != 0).map(placed).collect(),
         is_call_stack: sample.is_call_stack,
     }
 }
