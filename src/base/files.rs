@@ -2,10 +2,11 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::ops::Deref;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 use crate::base::error::{Error, Result};
 
@@ -20,6 +21,21 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 pub fn map(file: &File) -> io::Result<Mmap> {
     // SAFETY: the map is only read. As in any debugger, an input must not be rewritten while it is open.
     unsafe { Mmap::map(file) }
+}
+
+/// All the bytes of an input.
+pub trait Contents: Deref<Target = [u8]> + Sync {
+    /// Gives up the memory of what has been read, where that can be read again.
+    fn release(&self) {}
+}
+
+impl Contents for Vec<u8> {}
+
+impl Contents for Mmap {
+    fn release(&self) {
+        // SAFETY: the map is of a file and is only read, so a page that is dropped comes back with the same bytes.
+        unsafe { self.unchecked_advise(UncheckedAdvice::DontNeed) }.ok();
+    }
 }
 
 /// Readers see the old file or the whole new one, never a part.

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -14,7 +13,7 @@ use super::ring_file::{Origin, read_ring_file};
 use super::{Evidence, ReadOptions};
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
 use crate::base::error::{Error, Result};
-use crate::base::files;
+use crate::base::files::{self, Contents};
 use crate::base::limits::DEFAULT_MAX_UNPACKED_SIZE;
 use crate::format::bundle;
 use crate::model::capture::Capture;
@@ -140,11 +139,7 @@ pub fn read_file(input: &Input, options: ReadOptions) -> Result<Evidence> {
 }
 
 /// `bytes` are the input's, unpacked.
-pub fn read_bytes(
-    bytes: impl Deref<Target = [u8]> + Sync + 'static,
-    input: &Input,
-    options: ReadOptions,
-) -> Result<Evidence> {
+pub fn read_bytes(bytes: impl Contents + 'static, input: &Input, options: ReadOptions) -> Result<Evidence> {
     let name = &input.name();
     if input.snapshot.is_some() && !raw::is_raw(&bytes) {
         return Err(has_no_snapshots(name));

@@ -13,6 +13,7 @@ use super::{Evidence, Input, ReadOptions};
 use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, RECORDS_LOST, TRACE_ABSENT, TRACE_TOO_LONG};
 use crate::base::error::{Error, Result};
+use crate::base::files::Contents;
 use crate::base::limits::MAX_SAMPLES;
 use crate::model::capture::{CapturedThread, Recording};
 use crate::read::image::{Image, Locator};
@@ -56,7 +57,7 @@ struct Decoded<'a> {
     diagnostics: Vec<Diagnostic>,
 }
 
-pub fn read_perf_data(bytes: &[u8], input: &Input, options: ReadOptions) -> Result<Evidence> {
+pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions) -> Result<Evidence> {
     let name = input.name();
     let file = PerfFile::open(bytes)
         .ok_or_else(|| Error::new(format!("the header of {name} is cut or damaged"), "copy the whole file again"))?;

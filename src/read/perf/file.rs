@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
@@ -15,9 +16,15 @@ use super::format::{
 use super::keep_newest;
 use super::records::{Events, Record, Stamp};
 use crate::base::bytes::{Fields, words};
+use crate::base::files::Contents;
 use crate::base::limits::MAX_PERF_RECORDS;
 
+/// The pages of the file that have been passed are given up after this many bytes, or they would count as memory in use.
+const RELEASE_PERIOD: usize = 32 << 20;
+
 pub struct PerfFile<'a> {
+    contents: &'a dyn Contents,
+    passed: AtomicUsize,
     records: &'a [u8],
     events: Events,
     pub build_ids: FxHashMap<PathBuf, Vec<u8>>,
@@ -69,9 +76,12 @@ fn take_record<'a>(rest: &mut &'a [u8]) -> Option<Framed<'a>> {
 
 impl<'a> PerfFile<'a> {
     /// `None` if not even the header and the list of events can be read.
-    pub fn open(bytes: &'a [u8]) -> Option<Self> {
+    pub fn open(contents: &'a dyn Contents) -> Option<Self> {
         const PIPE_HEADER_SIZE: usize = 16;
+        let bytes: &[u8] = contents;
         let mut file = Self {
+            contents,
+            passed: AtomicUsize::new(0),
             records: bytes.get(PIPE_HEADER_SIZE..)?,
             events: Events::default(),
             build_ids: FxHashMap::default(),
@@ -85,6 +95,7 @@ impl<'a> PerfFile<'a> {
         let mut rest = file.records;
         while let Some(record) = take_record(&mut rest) {
             file.note(&record);
+            file.pass(record.body.len() + record.payload.len());
         }
         file.is_whole &= rest.is_empty();
         (!file.events.is_empty()).then_some(file)
@@ -141,6 +152,14 @@ impl<'a> PerfFile<'a> {
         Some(())
     }
 
+    /// Says that so many more bytes of the file have been read or skipped.
+    pub fn pass(&self, count: usize) {
+        if self.passed.fetch_add(count, Ordering::Relaxed) + count >= RELEASE_PERIOD {
+            self.passed.store(0, Ordering::Relaxed);
+            self.contents.release();
+        }
+    }
+
     /// Those of the event that `trace_info` describes.
     pub fn trace_attributes(&self) -> Option<&Attributes> {
         self.events.of_kind(self.trace_info?.event_kind)
@@ -156,6 +175,7 @@ impl<'a> PerfFile<'a> {
         };
         let (mut rest, mut unpacker) = (self.records, None);
         while let Some(record) = take_record(&mut rest) {
+            self.pass(record.body.len() + record.payload.len());
             let packed = match record.header.kind {
                 kind::COMPRESSED => record.body,
                 kind::COMPRESSED2 => part(record.body, Section { offset: 8, size: record.body.u64_at(0).unwrap_or(0) }),

@@ -150,6 +150,7 @@ impl<'a> Subject<'a> {
                 };
                 let ring: &mut Ring = &mut rings[index];
                 let Some((start, chunk)) = ring.take_chunk(self.rates) else { break };
+                self.file.pass(chunk.length);
                 if start <= ended {
                     ring.journals.push((start, chunk.follows_hole, Journal::default()));
                     batch.push((index, ring.journals.len() - 1, chunk));
