@@ -26,8 +26,8 @@ impl OpenCalls<'_> {
     pub fn pass(&mut self, low: Option<u64>, high: Option<u64>) {
         const LOOK_AHEAD: usize = 16;
         let Some((low, high)) = low.zip(high) else { return };
-        let nearest = self.0.iter().enumerate().rev().take(LOOK_AHEAD);
-        if let Some((index, _)) = nearest.filter(|(_, call)| (low..high).contains(&slot_of(call))).next_back() {
+        let mut nearest = self.0.iter().enumerate().rev().take(LOOK_AHEAD);
+        if let Some((index, _)) = nearest.rfind(|(_, call)| (low..high).contains(&slot_of(call))) {
             self.0 = &self.0[..index];
         }
     }

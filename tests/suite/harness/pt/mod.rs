@@ -89,7 +89,7 @@ impl Encoder<'_> {
                 (self.switches..).map(|cpu| cpu % CPUS).find(|cpu| !self.cpus.values().any(|taken| taken == cpu));
             self.cpus.insert(tid, free.unwrap());
             // The kernel starts a command's trace anew at each switch, just before it logs that. A CPU's own goes on.
-            if self.switches % 4 != 0 || timing < Timing::Mtc {
+            if !self.switches.is_multiple_of(4) || timing < Timing::Mtc {
                 self.ring_of(tid).sync(now, at);
             }
             self.now += 10;
@@ -125,7 +125,7 @@ impl Encoder<'_> {
                     self.ring_of(entry.tid).end_overflow(instruction.ip());
                 }
                 self.enter(entry, instruction.ip());
-                if *sample_period > 0 && index % sample_period == 0 {
+                if *sample_period > 0 && index.is_multiple_of(*sample_period) {
                     let calls: Vec<u64> = self.calls.iter().rev().take(32).copied().collect();
                     for event in [Event::CacheMisses, Event::BranchMisses, Event::CallStacks] {
                         self.file.sample(self.stamp(entry), event, instruction.ip(), &calls);
@@ -138,7 +138,7 @@ impl Encoder<'_> {
                 }
                 let now = self.now;
                 self.ring_of(entry.tid).run(now, entry.tid, &instruction, to);
-                if index % interrupt_period == 0 && !overflow.contains(&(index + 1)) {
+                if index.is_multiple_of(*interrupt_period) && !overflow.contains(&(index + 1)) {
                     self.leave(entry, Some(to));
                 }
             }
