@@ -1,5 +1,6 @@
 //! Builds the library that `coretrace record` preloads, so that the machine which runs it needs no compiler.
 
+#[expect(dead_code, reason = "the preloaded library is neither static nor C++")]
 #[path = "src/base/wrapped.rs"]
 mod wrapped;
 

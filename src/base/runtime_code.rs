@@ -1,7 +1,7 @@
 //! Tells the code that a language, a sanitizer or the recorder put into a process from the code that its authors wrote.
 
 use crate::base::short_name::{outline, path_and_operator};
-use crate::base::wrapped::WRAPPED;
+use crate::base::wrapped::{WRAPPED, WRAPPED_IF_CXX, WRAPPED_IF_STATIC};
 
 /// Parts of the paths of the headers and sources that come with a compiler.
 const FOLDERS: [&str; 7] =
@@ -129,7 +129,9 @@ pub fn is_sanitizer_function(name: &str) -> bool {
 
 /// Whether the function is one that raises, throws, panics, checks or records on behalf of its caller.
 pub fn is_machinery(name: &str) -> bool {
-    let is_wrapper = name.strip_prefix("__wrap_").is_some_and(|wrapped| WRAPPED.contains(&wrapped));
+    let is_wrapper = name.strip_prefix("__wrap_").is_some_and(|wrapped| {
+        [WRAPPED, WRAPPED_IF_STATIC, &[WRAPPED_IF_CXX]].iter().any(|list| list.contains(&wrapped))
+    });
     is_wrapper || MACHINERY.iter().any(|start| name.starts_with(start)) || is_sanitizer_function(name)
 }
 

@@ -28,3 +28,18 @@ pub const WRAPPED: &[&str] = &[
     "execvpe",
     "fexecve",
 ];
+
+/// Those of `history/static_calls.c`.
+pub const WRAPPED_IF_STATIC: &[&str] = &[
+    "malloc",
+    "calloc",
+    "realloc",
+    "free",
+    "fopen",
+    "getenv",
+    "pthread_mutex_lock",
+    "pthread_mutex_trylock",
+    "pthread_mutex_unlock",
+];
+
+pub const WRAPPED_IF_CXX: &str = "__cxa_begin_catch";

@@ -6,7 +6,7 @@ use super::compiler::{Compiler, Family};
 use super::store::{Store, digest, scratch_folder};
 use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
-use crate::base::wrapped::WRAPPED;
+use crate::base::wrapped::{WRAPPED, WRAPPED_IF_CXX, WRAPPED_IF_STATIC};
 
 macro_rules! embed {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../../recorder/", $name)))),*] };
@@ -93,19 +93,6 @@ const SOURCES: &[(&str, &str)] = embed![
     "intercept/wrappers.c",
 ];
 
-/// Those of `history/static_calls.c`.
-const WRAPPED_IF_STATIC: &[&str] = &[
-    "malloc",
-    "calloc",
-    "realloc",
-    "free",
-    "fopen",
-    "getenv",
-    "pthread_mutex_lock",
-    "pthread_mutex_trylock",
-    "pthread_mutex_unlock",
-];
-
 #[derive(Debug, Clone, Copy, Hash)]
 pub struct Variant {
     pub is_shared: bool,
@@ -132,7 +119,7 @@ pub fn compile_flags(family: Family, is_x86: bool) -> &'static [&'static str] {
 }
 
 pub fn link_flags(variant: Variant) -> Vec<String> {
-    let wrapped = WRAPPED.iter().chain(variant.is_cxx.then_some(&"__cxa_begin_catch"));
+    let wrapped = WRAPPED.iter().chain(variant.is_cxx.then_some(&WRAPPED_IF_CXX));
     let wrapped = wrapped.chain(WRAPPED_IF_STATIC.iter().filter(|_| variant.wraps_for_history));
     let wraps: String = wrapped.map(|name| format!(",--wrap={name}")).collect();
     let mut flags = vec![format!("-Wl,--build-id{wraps}"), "-pthread".into()];
