@@ -14,8 +14,9 @@ export function nanoseconds(text) {
   return Number(value) * NS_PER_UNIT[unit];
 }
 
+/** Both figures may be rounded to three digits, and a view's length leaves out the 1.5% of it that lie after the end. */
 export function assertNear(actual, expected) {
-  assert.ok(Math.abs(actual / expected - 1) < 0.02, `${actual} is not near ${expected}`);
+  assert.ok(Math.abs(actual / expected - 1) < 0.03, `${actual} is not near ${expected}`);
 }
 
 /** Runs in the page, and keeps the words that each canvas shows, since a canvas has no text to ask for. */
