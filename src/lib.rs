@@ -40,4 +40,7 @@ pub use cli::run_command_line;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use library::fuzz;
-pub use library::{Options, Report, extract};
+pub use library::{
+    Call, CallEnd, CallStart, Certainty, Diagnostic, Evidence, Finding, FindingKind, FoundBy, Frame, Gap, GapReason,
+    Options, Place, Report, Ring, Thread, extract,
+};

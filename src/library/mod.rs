@@ -1,7 +1,10 @@
 //! `coretrace extract` for Rust programs. The stages stay private, since what is public is promised.
 
+mod findings;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz;
+mod threads;
+mod variants;
 
 use std::fmt::{self, Debug};
 use std::path::{Path, PathBuf};
@@ -14,6 +17,9 @@ use crate::pipeline::output::{self, WriteOptions};
 use crate::pipeline::{ExplainOptions, Explanation, Input, PerfOptions, ReadOptions, explain, read_file};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
+pub use findings::{Diagnostic, Evidence, Finding, Place};
+pub use threads::{Call, Frame, Gap, Ring, Thread};
+pub use variants::{CallEnd, CallStart, Certainty, FindingKind, FoundBy, GapReason};
 
 /// How to read an input. Each field is the option of `coretrace extract` with that name, and has its default.
 #[derive(Debug, Clone)]
@@ -87,7 +93,10 @@ impl Options {
     }
 }
 
-/// A process's last milliseconds.
+/// A process's last milliseconds, and what was found in them.
+///
+/// Times are nanoseconds from the end, which is the crash if there was one, so they are never above zero. Names and
+/// messages may hold any text from the process, control characters too: escape them before you show them.
 pub struct Report {
     explanation: Explanation,
     write_options: WriteOptions,
@@ -111,13 +120,29 @@ pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
 }
 
 impl Report {
+    /// The causes that were found, strongest first.
+    pub fn findings(&self) -> impl Iterator<Item = Finding<'_>> {
+        self.explanation.timeline.findings.iter().map(Finding::of)
+    }
+
+    /// The threads, the crashed one first.
+    pub fn threads(&self) -> impl Iterator<Item = Thread<'_>> {
+        let timeline = &self.explanation.timeline;
+        timeline.lanes_by_thread().map(move |lanes| Thread { timeline, lanes })
+    }
+
+    /// The notes on what is missing or doubtful.
+    pub fn diagnostics(&self) -> impl Iterator<Item = Diagnostic<'_>> {
+        self.explanation.timeline.diagnostics.iter().map(Diagnostic::of)
+    }
+
     /// The report for a person, without colours.
     pub fn text(&self) -> String {
         let styled = report::Report { timeline: &self.explanation.timeline, files: &[] }.to_string();
         crate::base::text::without_commands(&anstream::adapter::strip_str(&styled).to_string())
     }
 
-    /// The JSON report, whose schema is in `docs/report.md`.
+    /// The JSON report, which `coretrace manual json` describes.
     pub fn json(&self) -> String {
         json::to_text(&json::report(&self.explanation.timeline, &[]))
     }

@@ -54,7 +54,20 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("launch::supervise", &["model::capture", "model::facts", "format::ring", "read::target", "pipeline"]),
     ("launch::stopwatch", &["launch::supervise"]),
     ("launch::tune", &["read"]),
-    ("library", &["model", "format::ring", "read::target", "read::image", "resolve", "rebuild", "render", "pipeline"]),
+    (
+        "library",
+        &[
+            "model",
+            "format::keys",
+            "format::ring",
+            "read::target",
+            "read::image",
+            "resolve",
+            "rebuild",
+            "render",
+            "pipeline",
+        ],
+    ),
     ("cli", &["model", "read::image", "resolve", "rebuild", "render", "pipeline", "launch", "library"]),
 ];
 

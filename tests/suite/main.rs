@@ -27,6 +27,7 @@ mod intel_pt;
 mod killed;
 mod last_words;
 mod layouts;
+mod library;
 mod live;
 mod manual;
 mod marks;

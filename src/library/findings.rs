@@ -1,0 +1,89 @@
+//! The public form of a report's findings and notes.
+
+use super::variants::{Certainty, FindingKind};
+use crate::base::diagnostic;
+use crate::model::{findings, timeline};
+
+/// A cause of the crash or the hang, with the evidence for it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Finding<'a> {
+    /// What the finding is about.
+    pub kind: FindingKind,
+    /// Whether the record proves it.
+    pub certainty: Certainty,
+    /// A few words for a heading, such as `use after free`.
+    pub title: &'a str,
+    /// Whole sentences that name every function, thread, variable, lock and file involved.
+    pub message: &'a str,
+    /// The events on which the finding rests.
+    pub evidence: Vec<Evidence<'a>>,
+}
+
+/// One event on which a finding rests.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Evidence<'a> {
+    /// What happened, in a word or two, such as `freed`.
+    pub role: &'a str,
+    /// The thread in which it happened.
+    pub tid: Option<u32>,
+    /// When it happened, in nanoseconds from the end.
+    pub time_ns: Option<i64>,
+    /// The function in which it happened, and then that function's callers.
+    pub places: Vec<Place<'a>>,
+}
+
+/// A place in the program's code.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Place<'a> {
+    /// The function's whole name, or `module+0x1234` if it has no symbol.
+    pub function: &'a str,
+    /// The source file's path, as the debug information has it.
+    pub file: Option<&'a str>,
+    /// The line in that file, from 1.
+    pub line: Option<u32>,
+}
+
+/// A note on something that is missing or doubtful in a report.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Diagnostic<'a> {
+    /// One of the codes that `coretrace manual diagnostics` lists, such as `core-cut`.
+    pub code: &'a str,
+    /// What is missing or doubtful.
+    pub message: &'a str,
+    /// What would mend it.
+    pub remedy: &'a str,
+}
+
+impl<'a> Finding<'a> {
+    pub(super) fn of(finding: &'a findings::Finding) -> Self {
+        let evidence = |clue: &'a findings::Clue| Evidence {
+            role: &clue.role,
+            tid: clue.tid,
+            time_ns: clue.time,
+            places: clue.places.iter().map(Place::of).collect(),
+        };
+        Self {
+            kind: FindingKind::of(finding.kind),
+            certainty: Certainty::of(finding.certainty),
+            title: &finding.title,
+            message: &finding.message,
+            evidence: finding.evidence.iter().map(evidence).collect(),
+        }
+    }
+}
+
+impl<'a> Place<'a> {
+    pub(super) fn of(place: &'a timeline::Place) -> Self {
+        Self { function: &place.function, file: place.file.as_deref(), line: place.line }
+    }
+}
+
+impl<'a> Diagnostic<'a> {
+    pub(super) fn of(note: &'a diagnostic::Diagnostic) -> Self {
+        Self { code: &note.code, message: &note.message, remedy: &note.remedy }
+    }
+}

@@ -1,0 +1,106 @@
+//! The library's typed view of a report says what the JSON report and the trace say.
+
+use coretrace::{CallEnd, Certainty, FindingKind, GapReason, Options, Report, Ring, Thread};
+use serde_json::{Value, json};
+
+use crate::harness::Sandbox;
+
+fn read(sandbox: &Sandbox) -> Report {
+    let mut options = Options::default();
+    options.last = None;
+    coretrace::extract(sandbox.path("core"), &options).unwrap()
+}
+
+/// Every key of `part` has the same value in `whole`.
+#[track_caller]
+fn assert_within(part: &Value, whole: &Value) {
+    match part {
+        Value::Object(keys) => keys.iter().for_each(|(key, value)| assert_within(value, &whole[key])),
+        Value::Array(items) => {
+            assert_eq!(items.len(), whole.as_array().unwrap().len(), "{part}");
+            items.iter().enumerate().for_each(|(index, item)| assert_within(item, &whole[index]));
+        }
+        _ => assert_eq!(part, whole),
+    }
+}
+
+fn ring_as_json(ring: Ring) -> Value {
+    let calls: Vec<Value> = (ring.calls())
+        .map(|call| {
+            json!({"function": call.place.function, "depth": call.depth, "start_ns": call.start_ns, "end_ns": call.end_ns,
+                   "start": call.start.to_string(), "end": call.end.to_string(),
+                   "caller_uncertain": call.caller_is_uncertain, "estimated": call.is_estimated})
+        })
+        .collect();
+    let gaps = ring
+        .gaps()
+        .map(|gap| json!({"start_ns": gap.start_ns, "end_ns": gap.end_ns, "reason": gap.reason.to_string()}));
+    json!({"recorder": ring.recorder(), "own_clock": ring.has_own_clock(), "gaps": gaps.collect::<Value>(),
+           "call_count": calls.len(), "last_calls": calls[calls.len().saturating_sub(32)..]})
+}
+
+fn thread_as_json(thread: Thread) -> Value {
+    let stack = thread.stack().map(|frame| {
+        json!({"function": frame.place.function, "file": frame.place.file, "line": frame.place.line,
+               "found_by": frame.found_by.to_string()})
+    });
+    let mut all = thread.rings().next().map_or(json!({"recorder": null}), ring_as_json);
+    all["other_rings"] = thread.rings().skip(1).map(ring_as_json).collect();
+    (all["tid"], all["name"], all["exited"]) = (json!(thread.tid()), json!(thread.name()), json!(thread.has_exited()));
+    all["stack"] = stack.collect();
+    all
+}
+
+fn assert_agrees_with_json(report: &Report) {
+    let findings = report.findings().map(|finding| {
+        let evidence = finding.evidence.iter().map(|each| {
+            json!({"role": each.role, "tid": each.tid, "time_ns": each.time_ns, "function": each.places[0].function,
+                   "line": each.places[0].line, "callers": each.places[1..].iter().map(|place| place.function).collect::<Value>()})
+        });
+        json!({"kind": finding.kind.to_string(), "certainty": finding.certainty.to_string(), "title": finding.title,
+               "message": finding.message, "evidence": evidence.collect::<Value>()})
+    });
+    let notes =
+        report.diagnostics().map(|note| json!({"code": note.code, "message": note.message, "remedy": note.remedy}));
+    let typed = json!({"findings": findings.collect::<Value>(), "diagnostics": notes.collect::<Value>(),
+                       "threads": report.threads().map(thread_as_json).collect::<Value>()});
+    assert_within(&typed, &serde_json::from_str(&report.json()).unwrap());
+}
+
+#[test]
+fn findings_threads_and_calls_of_a_race() {
+    let report = read(&Sandbox::with_core("gcc", "../src/cli/demo/shop.c"));
+    assert_agrees_with_json(&report);
+    let kinds: Vec<_> = report.findings().map(|finding| (finding.kind, finding.certainty)).take(2).collect();
+    assert_eq!(
+        kinds,
+        [(FindingKind::NullPointer, Certainty::Certain), (FindingKind::StoreToGlobal, Certainty::Suspect)]
+    );
+
+    let crashed = report.threads().next().unwrap();
+    assert!(crashed.has_crashed() && crashed.stack_is_whole());
+    let blamed: Vec<_> = crashed.stack().filter(|frame| frame.is_blamed).map(|frame| frame.place.function).collect();
+    assert_eq!(blamed, ["price_of"]);
+    let open = crashed.rings().flat_map(|ring| ring.calls()).filter(|call| call.end == CallEnd::Open);
+    assert_eq!(open.map(|call| call.place.function).collect::<Vec<_>>(), ["serve", "handle_order", "price_of"]);
+}
+
+#[test]
+fn gaps_spans_and_threads_without_a_ring() {
+    let wrapped = read(&Sandbox::with_core("gcc", "scenarios/wrapped_ring.c"));
+    assert_agrees_with_json(&wrapped);
+    let gaps: Vec<_> = wrapped.threads().flat_map(|thread| thread.rings()).flat_map(|ring| ring.gaps()).collect();
+    assert_eq!(gaps[0].reason, GapReason::SlowCallsOnly);
+
+    let marked = read(&Sandbox::with_core("gcc", "programs/marks.c"));
+    assert_agrees_with_json(&marked);
+    assert_eq!(marked.threads().next().unwrap().rings().count(), 2);
+
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g $DATA/scenarios/null_write.c -o program");
+    sandbox.crash("./program");
+    let plain = read(&sandbox);
+    assert_agrees_with_json(&plain);
+    assert_eq!(plain.threads().flat_map(|thread| thread.rings()).count(), 0);
+    assert_eq!(plain.diagnostics().map(|note| note.code).collect::<Vec<_>>(), ["no-rings"]);
+}
