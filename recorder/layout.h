@@ -62,7 +62,8 @@ enum coretrace_kind {
     CORETRACE_VALUE = 12, /* Follows a mark, with the rest of its value. */
     CORETRACE_RECORD = 13,  /* Its type is in place of a depth, and its length in bytes is in bits 0-15. */
     CORETRACE_PAYLOAD = 14, /* Follows a record, with its next seven bytes in bits 0-55. */
-    CORETRACE_JUMP = 15,    /* A call that made a tail call ran until now at least. Its target was not seen to return. */
+    /* A call that made a tail call ran until now at least. Its target was not seen to return. */
+    CORETRACE_JUMP = 15,
 };
 
 #define CORETRACE_PAYLOAD_BYTES 7
@@ -96,12 +97,12 @@ struct coretrace_event {
 /* One open call on the shadow stack. */
 struct coretrace_frame {
     uint64_t sp;   /* x86-64: the call's frame address less 16. aarch64: its frame pointer. */
-    uint64_t word; /* That of its ENTER event, with the kind JUMP once it has made a tail call. */
+    uint64_t word; /* The word of the call's ENTER event. Its kind becomes JUMP once the call has made a tail call. */
     uint64_t ticks;
-    /* These two hold after a tail call. The next frame then has the jump's ticks, until a call needs that frame.
-       Before one, the recorder uses them for a call that may return unseen. */
-    uint32_t return_address; /* Its low half. */
-    int32_t jump_offset;     /* From the address in `word`. */
+    /* After a tail call, the two fields below describe the jump, and the next frame has the jump's ticks until a call
+       needs that frame. Before a tail call, the recorder uses the two fields to notice a call that returns unseen. */
+    uint32_t return_address; /* The low 32 bits of the call's return address. */
+    int32_t jump_offset;     /* The jump's distance from the address in `word`. */
 };
 
 /* A call that lasted long. The word is that of the event that ended it, with the call's depth and address. */
@@ -112,7 +113,7 @@ struct coretrace_slow_call {
     uint64_t reserved;
 };
 
-/* A copy that outlasts the mark's events. */
+/* A copy of a mark in the thread's ring of marks, which lasts after the mark's events have been overwritten. */
 struct coretrace_mark {
     uint64_t word;
     uint64_t value;
@@ -120,7 +121,8 @@ struct coretrace_mark {
     uint64_t reserved;
 };
 
-/* What one perf event has told. A sample's word is a state in the first track, and a count in the others. */
+/* A track holds the samples of one perf event. A sample's word is the thread's state in the track of context switches,
+   and a count in the others. */
 enum { CORETRACE_SWITCHES, CORETRACE_PAGE_FAULTS, CORETRACE_CACHE_MISSES, CORETRACE_BRANCH_MISSES, CORETRACE_TRACKS };
 enum { CORETRACE_RUNNING, CORETRACE_RUNNABLE, CORETRACE_SLEEPING };
 #define CORETRACE_TRACK_SAMPLES 4096
@@ -189,14 +191,14 @@ struct coretrace_thread {
     _Alignas(256) uint32_t marks_offset;
     uint32_t mark_capacity;
     uint64_t marks_written;
-    uint32_t tracks_offset; /* They follow the ring. 0 without CORETRACE_PERF. */
+    uint32_t tracks_offset; /* The tracks follow the ring. 0 without CORETRACE_PERF. */
     uint32_t track_capacity;
 
     _Alignas(128) uint32_t history_offset; /* See history/history_layout.h. 0 if the thread keeps none. */
 
     /* For the budget, and not read from outside. */
-    _Alignas(64) uint64_t earned_ticks; /* The time for which the thread has not been given calls yet. */
-    uint64_t counted_ticks;             /* Up to when that is counted. */
+    _Alignas(64) uint64_t earned_ticks; /* Time that the thread has earned and not yet exchanged for calls. */
+    uint64_t counted_ticks;             /* The moment up to which `earned_ticks` has been counted. */
     int32_t calls_left;
     uint32_t seen_switches;
     uint32_t calls_passed_over; /* Entries of functions that are off, and whose code could not change. */
@@ -228,7 +230,7 @@ enum coretrace_sanitizer { CORETRACE_SOME_SANITIZER, CORETRACE_ADDRESS_SANITIZER
 
 /* The error for which a sanitizer ends the process. Whatever its interface does not tell is 0. */
 struct coretrace_sanitizer_error {
-    uint64_t return_address; /* That of the check which failed. */
+    uint64_t return_address; /* The return address of the sanitizer's check that failed. */
     uint32_t tid;            /* 0 until there is an error. */
     uint32_t sanitizer;
     char kind[48];
@@ -240,10 +242,12 @@ struct coretrace_sanitizer_error {
 struct coretrace_death {
     uint64_t crash_pc;
     struct coretrace_sanitizer_error sanitizer_error;
-    struct coretrace_crash later_crashes[CORETRACE_MAX_LATER_CRASHES]; /* Of other threads, while the first was handled. */
+    /* The fatal signals that other threads got while the first one was being handled. */
+    struct coretrace_crash later_crashes[CORETRACE_MAX_LATER_CRASHES];
 };
 
-/* Why the process's end is no incident, unless it has crashed. `coretrace recover --stopping` writes the second. */
+/* Why a process was asked to stop. Its end is then no incident, unless it has also crashed. `coretrace recover
+   --stopping` writes CORETRACE_STOP_ANNOUNCED. */
 enum coretrace_stop { CORETRACE_NO_STOP, CORETRACE_STOPPED_BY_SIGTERM, CORETRACE_STOP_ANNOUNCED };
 
 /* An executable or library that links the recorder. The slot is free while loaded_ticks is 0. */
@@ -286,7 +290,7 @@ struct coretrace_patching {
 
 /* A function that the budget has switched off at some time. It is off while off_ticks is later than on_ticks. */
 struct coretrace_switched {
-    uint64_t address; /* That of its events. */
+    uint64_t address; /* The address that the function's events have. */
     uint64_t first_off_ticks;
     uint64_t off_ticks; /* The latest switch each way. */
     uint64_t on_ticks;
@@ -305,7 +309,7 @@ struct coretrace_process {
     uint32_t module_size;
     uint32_t module_count;
     uint32_t current_clock;
-    struct coretrace_clock clocks[2]; /* One stays whole while the other is written. */
+    struct coretrace_clock clocks[2]; /* There are two, so that one stays whole while the other is written. */
     struct coretrace_crash crash;
     uint32_t threads_outside_file;
     uint32_t functions_skipped;
