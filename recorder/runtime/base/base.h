@@ -88,7 +88,8 @@ struct coretrace_sandbox {
    each function, and `end`, all under the lock. */
 struct coretrace_switcher {
     bool (*begin)(struct coretrace_switcher *); /* Makes the code writable. If it refuses, nothing else is called. */
-    bool (*set)(struct coretrace_switcher *, uint64_t address, bool is_on); /* The address is that of the function's events. */
+    /* The address is that of the function's events. */
+    bool (*set)(struct coretrace_switcher *, uint64_t address, bool is_on);
     void (*end)(struct coretrace_switcher *);
     uint64_t start, end_address;
     bool may_be_open; /* Set before the code becomes writable, so that a child that is forked meanwhile closes it. */
@@ -103,11 +104,11 @@ struct coretrace_hot_function {
 
 #define HOT_INDEX_BITS 13
 
-/* The owner changes this under the lock, and every copy's hooks read it without. */
+/* The budget's state. The owner changes it under the lock, and every copy's hooks read it without the lock. */
 struct coretrace_budget {
-    uint64_t ticks_per_call; /* How long a thread takes to earn one. */
+    uint64_t ticks_per_call; /* How long a thread must run to earn one recorded call. */
     uint64_t probe_ticks;    /* When the functions that are off go on again. */
-    uint32_t switches;       /* How often some were switched off. */
+    uint32_t switches;       /* How many rounds of switching functions off there have been. */
     uint32_t count;
     uint16_t index[1 << HOT_INDEX_BITS]; /* Places in `functions`, from 1, by a hash of the address. */
     struct coretrace_hot_function functions[CORETRACE_MAX_SWITCHED];
@@ -152,7 +153,8 @@ struct coretrace_settings {
     const struct coretrace_sandbox *sandbox;
     uint32_t budget_ppm;
     struct coretrace_budget *budget;
-    bool only_watches;        /* The preloaded library records nothing itself, and only tells `coretrace run` of deaths. */
+    /* The preloaded library records nothing itself, and only tells `coretrace run` of deaths. */
+    bool only_watches;
     bool watches_termination; /* Whether the handler stands in for SIG_DFL on SIGTERM too. */
     char supervisor[64];      /* The abstract name of `coretrace run`'s socket, or empty. */
 };
@@ -215,7 +217,8 @@ bool coretrace_is_block(const void *address, uint64_t magic);
 size_t coretrace_thread_size(uint64_t ring_size);
 void coretrace_wipe_on_fork(void *pages);
 
-/* code.c. The range starts at a page. Opening fails if the system forbids it, or the program has protected it anew. */
+/* code.c. The range must start at a page boundary. Opening it for writing fails if the system forbids that, or if the
+   program has changed the range's protection. */
 bool coretrace_open_code(uint64_t start, uint64_t size, bool *may_be_open);
 void coretrace_close_code(uint64_t start, uint64_t size);
 
@@ -231,7 +234,8 @@ bool coretrace_restore_copy(struct coretrace_block_header *copy);
 void coretrace_drop_copy(struct coretrace_block_header *copy);
 long coretrace_write_block(long file, const struct coretrace_block_header *block, uint64_t offset);
 
-/* local.c. The offset for this process's clock is set and the other is 0, so choosing costs the hooks nothing. */
+/* local.c. Where `struct coretrace_local` lies from the thread pointer. Only the offset for the clock in use is set and
+   the other is 0, so the hooks' test of the offset also chooses the clock. */
 extern intptr_t coretrace_exact_offset, coretrace_sampled_offset;
 struct coretrace_local *coretrace_local(void);
 intptr_t coretrace_local_offset(void);
@@ -246,7 +250,8 @@ bool coretrace_holds_lock(void);
 bool coretrace_is_new_child(void);
 void coretrace_set_new_child(bool is_new);
 
-/* The kernel ignores a third argument. It tells a reader that this wait is not the program's. */
+/* nanosleep ignores a third argument. The magic number there tells a reader that the recorder is waiting, and not the
+   program. */
 static inline void coretrace_sleep(long ns) { SYSTEM_CALL(SYS_nanosleep, (&(struct timespec){0, ns}), NULL, CORETRACE_SLEEP_MAGIC); }
 
 /* clock.c */

@@ -22,7 +22,8 @@ static bool are_new_mappings_locked(void) {
     return is_locked;
 }
 
-/* A mapping that has been unlocked stays so when it grows, so only its first page ever counts against the limit. */
+/* Maps one page, unlocks it and then grows it. A mapping that has been unlocked stays so when it grows, so only its
+   first page ever counts against the limit on locked memory. */
 static long map_and_unlock(void *place, size_t size, int protection, int flags, long file, uint64_t offset) {
     long page = SYSTEM_CALL(SYS_mmap, NULL, page_size(), protection, flags, file, offset);
     if (page < 0) return page;
@@ -53,7 +54,7 @@ void *coretrace_map_block(uint64_t magic, size_t size) {
 
 void coretrace_unmap_block(void *block, size_t size) { SYSTEM_CALL(SYS_munmap, (char *)block - page_size(), size + 2 * page_size()); }
 
-/* Safe on any pointer. */
+/* Whether a block with this magic number starts at `address`, which need not be readable. */
 bool coretrace_is_block(const void *address, uint64_t magic) {
     if ((uintptr_t)address % page_size() != 0 || !coretrace_is_readable(address)) return false;
     const struct coretrace_block_header *block = address;

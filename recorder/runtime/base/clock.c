@@ -3,18 +3,21 @@
 
 #include <sys/auxv.h>
 
-/* Start-up measures until the rate is this exact, or the time is up. */
+/* Start-up measures the counter's rate until it is exact to one part in RATE_PARTS, or MAX_CALIBRATION_NS have
+   passed. */
 #define RATE_PARTS 2000
 #define MAX_CALIBRATION_NS 600000
 
-/* The coarse clocks are up to 10 ms behind. By this age, the rate from start-up may have led as far astray. */
+/* The coarse clocks are up to 10 ms behind. After this many seconds, the error in the rate from start-up may have added
+   up to as much, so they are worth reading from then on. */
 #define COARSE_IS_BETTER_AFTER_SECONDS 20
 
 static struct coretrace_reading first;
 static uint64_t first_monotonic_ns; /* CLOCK_MONOTONIC, just before `first`. */
 static bool is_being_refreshed;
 
-/* The best of a few tries, since the thread can be interrupted within one. */
+/* Pairs a clock's time with the counter. It keeps the quickest attempt, since the thread can be interrupted within
+   one. */
 struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts) {
     struct coretrace_reading best = {0, 0, UINT64_MAX};
     for (int attempt = 0; attempt < attempts; attempt++) {
@@ -69,13 +72,15 @@ void coretrace_start_clock(void) {
 #endif
 }
 
-/* A longer base gives a better rate, unless a suspend or a time namespace has moved one clock. */
+/* A rate that is measured over a longer time is more exact. But a large change means that a suspend or a time namespace
+   has moved one clock, so the known rate then stays. */
 static uint64_t better_rate(uint64_t measured) {
     uint64_t known = known_rate(), change = measured > known ? measured - known : known - measured;
     return change < known / 500 ? measured : known;
 }
 
-/* Where the kernel's clock is not the CPU's counter, libc makes a system call to read it exactly. */
+/* Asks the sandbox first, since libc reads an exact clock by a system call where the kernel's clock is not the CPU's
+   counter. */
 void coretrace_refresh_clock(void) {
     if (MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW)) publish(better_rate(rate_since(first.ns, read_clock(CLOCK_MONOTONIC_RAW))));
 }

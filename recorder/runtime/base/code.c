@@ -6,9 +6,10 @@
 #define FUTEX_WAKE_OP_PRIVATE 133
 #define FUTEX_ADD_NOTHING (1 << 28)
 
-/* A program that changes its own code would not expect to find it read-only again. The kernel tells without a change:
-   it refuses to grow a range for one reason if that is several mappings, and for another if there is no room. And it
-   refuses to add zero to a word that cannot be written. */
+/* Whether the range is still one mapping that cannot be written. A program that has made its own code writable would
+   not expect to find it read-only again. Two calls that change nothing tell: mremap refuses a huge growth with EFAULT
+   if the range is several mappings, and for lack of room if it is one. And futex refuses to add zero to a word that
+   cannot be written. */
 static bool is_as_loaded(uint64_t start, uint64_t size) {
     long growth = SYSTEM_CALL(SYS_mremap, start, size, 1ULL << 46, 0);
     bool is_one_mapping = growth == -ENOMEM || growth == -EAGAIN;

@@ -10,7 +10,8 @@ static uint64_t bytes_of_events(const struct coretrace_thread *thread) {
     return coretrace_least(thread->written - thread->kept_from, thread->ring_size);
 }
 
-/* The history's counts lie in the block, and not in its head. */
+/* How many bytes of the thread's history are in use. The counts are read from `block`, since `head` may be a copy of
+   only the block's start. */
 static uint64_t bytes_of_history(const struct coretrace_thread *head, const void *block) {
     const struct coretrace_thread_history *history = (const void *)((const char *)block + head->history_offset);
     if (!head->history_offset || head->history_offset + sizeof *history > head->header.size || !history->started_ticks) return 0;
@@ -34,7 +35,8 @@ static size_t list_thread_parts(const struct coretrace_thread *thread, const voi
     return count;
 }
 
-/* The parts lie within the block, even if a wild write has changed its fields. `head` is its start, or a copy of that. */
+/* Lists a block's used parts, and clips them to its size in case a wild write has changed its fields. `head` is the
+   block's start, or a copy of that. */
 static size_t list_parts(const struct coretrace_block_header *head, const void *block, struct coretrace_part *parts) {
     size_t count = 1;
     if (head->magic == CORETRACE_THREAD_MAGIC) {
@@ -55,14 +57,16 @@ static size_t list_parts(const struct coretrace_block_header *head, const void *
 /* Fills up to MAX_PARTS, and returns how many. */
 size_t coretrace_used_parts(const struct coretrace_block_header *block, struct coretrace_part *parts) { return list_parts(block, block, parts); }
 
-/* A ring that has lost events must count as wrapped. A reader takes its empty slots for history that was overwritten. */
+/* A ring that has lost events must count as wrapped. A reader takes its empty slots for history that was
+   overwritten. */
 static void keep_newest_events(struct coretrace_thread *thread, uint64_t bytes) {
     if (bytes_of_events(thread) <= bytes) return;
     if (thread->written <= thread->ring_size) thread->written += thread->ring_size;
     thread->kept_from = thread->written - bytes;
 }
 
-/* A private copy, elsewhere. Null if there is no memory for it. */
+/* Copies a block to a new private mapping, with at most `most_event_bytes` of a thread's newest events. Null if there
+   is no memory for it. */
 void *coretrace_copy_block(const struct coretrace_block_header *block, uint64_t most_event_bytes) {
     char *copy = coretrace_map(NULL, block->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (!copy) return NULL;
@@ -97,7 +101,8 @@ bool coretrace_restore_copy(struct coretrace_block_header *copy) {
     return is_mapped;
 }
 
-/* The file must have zeros there. Returns 0, or a negative errno value. */
+/* Writes only the block's used parts, so the file must already have zeros at `offset`. Returns 0, or a negative errno
+   value. */
 long coretrace_write_block(long file, const struct coretrace_block_header *block, uint64_t offset) {
     struct coretrace_part parts[MAX_PARTS];
     for (size_t i = 0, count = coretrace_used_parts(block, parts); i < count; i++) {

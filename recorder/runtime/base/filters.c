@@ -65,7 +65,8 @@ static uint32_t steps_skipped(struct coretrace_instruction step, uint32_t value,
     }
 }
 
-/* Any doubt is a refusal. Jumps only lead forwards, so it ends. */
+/* A filter that reads something unknown, such as the calling instruction's address, counts as refusing the call. BPF's
+   jumps only lead forwards, so the loop ends. */
 bool coretrace_filter_allows(const struct coretrace_instruction *code, uint32_t length, long number, const long *arguments) {
     uint32_t value = 0, index = 0, scratch[SCRATCH_WORDS] = {0};
     for (uint64_t at = 0; at < length; at++) {

@@ -26,7 +26,8 @@ __attribute__((used, visibility("hidden"))) __thread struct coretrace_local core
 
 #ifdef IN_SHARED_LIBRARY
 #ifdef __x86_64__
-/* A function of its own, since the resolver may clobber what any call may. */
+/* The call through the TLS descriptor is a function of its own, since the loader's resolver may clobber every register
+   that a call may. */
 __asm__(".pushsection .text\n"
         ".type resolve_descriptor, @function\n"
         "resolve_descriptor:\n"
@@ -59,7 +60,9 @@ static intptr_t resolve_descriptor(const intptr_t **descriptor) {
 }
 #endif
 
-/* A descriptor for a fixed offset holds that offset. In an executable, the linker has put the offset in its place. */
+/* The variable's offset from the thread pointer, or 0 if it differs between threads. A TLS descriptor for a fixed
+   offset holds that offset in its second word. In an executable, the linker has replaced the descriptor's address with
+   the offset itself. */
 intptr_t coretrace_local_offset(void) {
     const intptr_t *descriptor = NULL;
     intptr_t offset = resolve_descriptor(&descriptor);

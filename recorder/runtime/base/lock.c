@@ -4,8 +4,8 @@
 
 #include <limits.h>
 
-/* The kernel compares only the low half of a waiter's third argument. The whole tells a reader that this wait is
-   not the program's. */
+/* The lock's states. A waiter passes all of CORETRACE_SLEEP_MAGIC to futex, which tells a reader that the wait is the
+   recorder's. The kernel compares only the low half, so AWAITED is that half. */
 #define FREE 0U
 #define HELD 1U
 #define AWAITED ((uint32_t)CORETRACE_SLEEP_MAGIC)
@@ -13,7 +13,7 @@
 /* In a saved mask, this bit says that signals could not be blocked. No real mask has it. */
 #define MASK_UNCHANGED (1ULL << (SIGKILL - 1))
 
-/* A child finds all of it zero: the lock is free there, whichever thread held it in the parent. */
+/* The kernel wipes this page in a forked child, so the lock is free there, whichever thread held it in the parent. */
 static struct {
     _Alignas(LARGEST_PAGE) uint32_t state;
     void *holder; /* A thread pointer. */
@@ -28,7 +28,7 @@ void coretrace_start_lock(void) {
 /* Whether this is a child in which the owner still has its parent's threads. */
 bool coretrace_is_new_child(void) { return !__atomic_load_n(&lock.knows_process, __ATOMIC_ACQUIRE); }
 
-/* Saying that it is one does what the kernel's wiping does. */
+/* With `is_new`, this resets the lock as the kernel does at a fork, for systems that do not wipe its page. */
 void coretrace_set_new_child(bool is_new) {
     if (is_new) {
         lock.state = FREE;
@@ -37,7 +37,8 @@ void coretrace_set_new_child(bool is_new) {
     __atomic_store_n(&lock.knows_process, !is_new, __ATOMIC_RELEASE);
 }
 
-/* Not subject to the sandbox: if a filter has come since signals were blocked, they must not stay so. */
+/* Bypasses the sandbox's check: if the program has installed a filter since signals were blocked, they must still be
+   unblocked. */
 static void restore_signals(const sigset_t *saved) {
     uint64_t mask = 0;
     memcpy(&mask, saved, sizeof mask);
@@ -73,5 +74,6 @@ void coretrace_unlock(const sigset_t *saved) {
     restore_signals(saved);
 }
 
-/* A program may replace a libc function with traced code, whose hooks then run under the lock. */
+/* Whether the calling thread holds the lock. A program may replace a libc function with traced code, whose hooks then
+   run under the lock and must not take it again. */
 bool coretrace_holds_lock(void) { return __atomic_load_n(&lock.holder, __ATOMIC_RELAXED) == __builtin_thread_pointer(); }

@@ -14,7 +14,7 @@ __asm__(".pushsection .data\n"
         ".quad 0, " EXPANDED_STRING(ANCHOR_MAGIC) "\n"
         ".popsection");
 
-/* libc's own function, which the program's calls no longer reach directly. */
+/* libc's own sigaction. A call by name would go through the recorder's wrapper. */
 coretrace_sigaction_function *coretrace_libc_sigaction;
 
 #ifdef __x86_64__

@@ -25,7 +25,7 @@ static const char *parse_number(const char *text, uint64_t *number) {
     return at == text ? NULL : at;
 }
 
-/* 0 if it is out of range. */
+/* Rounds a ring's size up to a power of two. Returns 0 if the size is out of range. */
 uint64_t coretrace_ring_size_for(uint64_t bytes) {
     return bytes < MIN_RING_SIZE || bytes > MAX_RING_SIZE ? 0 : 1ULL << (64 - __builtin_clzll(bytes - 1));
 }
@@ -71,7 +71,7 @@ static bool set_budget(const char *text) {
     return true;
 }
 
-/* The program may change its working folder. */
+/* Stores the path as an absolute one, since the program may change its working folder. */
 static bool set_path(char *path, const char *text) {
     path[0] = 0; /* The preloaded library reads the settings twice. */
     if (text[0] != '/' && SYSTEM_CALL(SYS_getcwd, path, PATH_ROOM) < 0) return false;

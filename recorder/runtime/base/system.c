@@ -47,7 +47,7 @@ long coretrace_call(long number, const long *arguments) {
     return coretrace_may_call(number, arguments) ? coretrace_call_unchecked(number, arguments) : -EPERM;
 }
 
-/* A descriptor that could not be closed would stay in the program's sight. */
+/* Opens nothing if the sandbox forbids closing, since the program would then see a descriptor that it did not open. */
 long coretrace_open(const char *path, int flags) {
     return MAY_CALL(SYS_close, STDERR_FILENO + 1) ? SYSTEM_CALL(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600) : -EPERM;
 }
@@ -62,7 +62,8 @@ size_t coretrace_read_file(const char *path, char *text, size_t room) {
     return (size_t)length;
 }
 
-/* With no system call: the id of a thread's CPU clock is made from its tid. A raw fork leaves it stale. */
+/* The calling thread's tid, without a system call: libc makes the id of a thread's CPU clock from the tid that it has
+   stored. After a raw fork, that is still the parent's. */
 uint32_t coretrace_tid_from_libc(void) {
     clockid_t clock = 0;
     return pthread_getcpuclockid(pthread_self(), &clock) == 0 ? (uint32_t)(~clock >> 3) : 0;
@@ -78,8 +79,9 @@ uint32_t coretrace_pid(void) {
     return pid > 0 ? (uint32_t)pid : coretrace_process->pid;
 }
 
-/* A wait reads its word, and returns at once unless that has the value given. So that value must be a rare one, and
-   not the start of a magic number: even a wait of no length sleeps for 50 µs. */
+/* Probes the address with a futex wait, which fails with EFAULT if it cannot read the word there. The wait returns at
+   once unless the word has the value given, and otherwise sleeps for 50 µs even with a timeout of 0. So the value is a
+   rare one, and not the start of a magic number. */
 bool coretrace_is_readable(const void *address) {
     uintptr_t word = (uintptr_t)address & ~(uintptr_t)3;
     return word && SYSTEM_CALL(SYS_futex, word, FUTEX_WAIT_PRIVATE, ~(uint32_t)CORETRACE_SLEEP_MAGIC, (&(struct timespec){0, 0})) != -EFAULT;

@@ -8,8 +8,8 @@
 #define XSAVE_SIZE 2752
 #define XSAVE_HEADER 512
 
-/* A signal stack may have no room to spare for that, so there are areas that threads take by a hash of their
-   thread pointers. Only a call that finds its area busy uses the stack. */
+/* A signal stack may have no room for the saved state, so there are static areas, which threads choose by a hash of
+   their thread pointers. Only a call that finds its area busy uses the stack. */
 #define AREA_BITS 3
 #define AREA_SIZE (XSAVE_SIZE + 64)
 #define IS_BUSY XSAVE_SIZE
