@@ -7,8 +7,8 @@
 #define MOST_CALLS 8192
 #define LEAST_CALLS 256
 
-/* A call that is open when its function is switched off returns unseen, even if the function is on again by then:
-   the exit that comes may be that of a later call. */
+/* Marks the open calls whose functions have been switched off since the thread last looked. Such a call may return
+   unseen even if its function is on again by now, so the next exit may be that of a later call. */
 IN_HOOK void coretrace_catch_up_with_switches(struct coretrace_thread *thread) {
     uint32_t seen = thread->seen_switches;
     thread->seen_switches = __atomic_load_n(&coretrace_budget->switches, __ATOMIC_ACQUIRE);

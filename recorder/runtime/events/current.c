@@ -4,7 +4,7 @@
 static void attach(void *thread) {
     int saved = errno;
     struct coretrace_thread *found = *(struct coretrace_thread **)thread = coretrace_process->owner->current_thread();
-    if (found) coretrace_use_fixed_offset(); /* A fork may have wiped it. */
+    if (found) coretrace_use_fixed_offset(); /* A fork may have wiped the offset. */
     errno = saved;
 }
 

@@ -56,12 +56,14 @@ IN_HOOK static inline uint64_t coretrace_stamp(struct coretrace_thread *thread) 
     return is_due ? coretrace_now(thread) : thread->recent_ticks;
 }
 
-/* An estimate says nothing about how long a call took. */
+/* Whether a call that ends at `ticks` may be a slow one. Ticks that only repeat the sampled clock's last reading say
+   nothing about how long it took. */
 IN_HOOK static inline bool coretrace_may_be_slow(const struct coretrace_thread *thread, const struct coretrace_frame *frame, uint64_t ticks) {
     return ticks - frame->ticks >= thread->slow_ticks && !(ticks & thread->is_sampled);
 }
 
-/* One instruction, so that a signal handler cannot claim the same slot. */
+/* Advances a ring's cursor and returns its old value. That takes one instruction, so that a signal handler cannot claim
+   the same slot. */
 IN_HOOK static inline uint64_t coretrace_claim(uint64_t *cursor, uint64_t step) {
 #ifdef __x86_64__
     __asm__ volatile("xadd %0, %1" : "+r"(step), "+m"(*cursor));
@@ -86,7 +88,8 @@ IN_HOOK static inline void coretrace_begin_entry(volatile uint64_t *ticks) {
 
 IN_HOOK static inline void coretrace_publish_entry(volatile uint64_t *place, uint64_t ticks) { __atomic_store_n(place, ticks, __ATOMIC_RELEASE); }
 
-/* Null if there is none yet, or if it takes the owner to find it. */
+/* The calling thread's block. Null if it has none yet, or if there is no fixed offset and only the owner can find
+   it. */
 IN_HOOK static inline struct coretrace_thread *coretrace_known_thread(void) {
     intptr_t offset = coretrace_exact_offset | coretrace_sampled_offset;
     if (!offset) return NULL;
@@ -127,14 +130,16 @@ IN_HOOK static inline bool coretrace_on_signal_stack(const struct coretrace_thre
     return sp - thread->signal_stack_start < thread->signal_stack_size;
 }
 
-/* The signal stack may lie above the thread's own, so addresses compare only within one of them. */
+/* Whether the call at `depth` must have ended, given that code now runs at `sp`. The signal stack may lie above the
+   thread's own stack, so addresses are compared only within one of them. */
 IN_HOOK static inline bool coretrace_is_dead(const struct coretrace_thread *thread, uint64_t depth, uint64_t sp) {
     uint64_t frame_sp = thread->frames[depth].sp;
     bool in_handler = coretrace_on_signal_stack(thread, frame_sp);
     return in_handler == coretrace_on_signal_stack(thread, sp) ? frame_sp <= sp : in_handler;
 }
 
-/* While calls are open beyond the shadow stack, its top is a frame that no hook accepts. */
+/* The depth of the innermost call that has a frame. While calls are open beyond the shadow stack, `top` points one
+   further, at a frame that no hook accepts. */
 IN_HOOK static inline uint64_t coretrace_known_depth(const struct coretrace_thread *thread) {
     uint64_t depth = coretrace_depth(thread);
     return depth > CORETRACE_MAX_DEPTH ? CORETRACE_MAX_DEPTH : depth;
@@ -154,7 +159,8 @@ IN_HOOK static inline bool coretrace_continues_chain(const struct coretrace_fram
 /* No other mapping comes this close to the top of the first thread's stack. */
 #define FIRST_STACK_ROOM (8 << 20)
 
-/* Whether a call's return address can be read without a fault from code at `sp`. A fiber's stack may have been unmapped. */
+/* Whether a call's return address can be read without a fault from code at `sp`. A fiber's stack may have been
+   unmapped. */
 IN_HOOK static inline bool coretrace_may_look_at(const struct coretrace_frame *frame, uint64_t sp) {
     return sp < frame->sp && (frame->sp - sp < SAME_STACK || coretrace_first_stack_top - frame->sp < FIRST_STACK_ROOM);
 }
@@ -166,8 +172,8 @@ IN_HOOK static inline bool coretrace_is_return_address_in_place(const struct cor
 /* Why a call may return unseen. */
 enum coretrace_unseen_end { CORETRACE_HAS_SILENT_EXIT, CORETRACE_WAS_SWITCHED };
 
-/* The reason is kept in `jump_offset`. The assembly hooks leave that as an earlier call had it, so it is masked with
-   what is unique to the call. */
+/* A frame's `jump_offset` holds the reason why its call may return unseen. The assembly hooks leave an earlier call's
+   value in that field, so the reason is XORed with this mask, which differs from call to call. */
 IN_HOOK static inline uint32_t coretrace_mask_of(const struct coretrace_frame *frame) {
     return (uint32_t)(frame->word ^ frame->ticks ^ CORETRACE_THREAD_MAGIC);
 }
@@ -198,7 +204,7 @@ IN_HOOK static inline bool coretrace_is_switched_off(uint64_t address) {
     return function && __atomic_load_n(&function->is_off, __ATOMIC_ACQUIRE);
 }
 
-/* Comes before anything that relies on the open calls. */
+/* Call before relying on the open calls, since the budget may have switched off the function of one of them. */
 IN_HOOK static inline void coretrace_notice_switches(struct coretrace_thread *thread) {
     if (coretrace_budget && thread->seen_switches != __atomic_load_n(&coretrace_budget->switches, __ATOMIC_RELAXED)) coretrace_catch_up_with_switches(thread);
 }
@@ -210,7 +216,8 @@ IN_HOOK static inline uint64_t coretrace_earning_ticks(const struct coretrace_th
     return gap > millisecond && gap < 100 * millisecond ? millisecond : gap;
 }
 
-/* Comes after a hook has written its events, and takes the time from the last. */
+/* Charges `calls` to the thread's budget. Call after a hook has written its events: the time is taken from the last
+   one, to save reading the clock. */
 IN_HOOK static inline void coretrace_spend(struct coretrace_thread *thread, int32_t calls) {
     if (!coretrace_budget || thread->is_paused) return;
     uint64_t ticks = thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
@@ -219,14 +226,16 @@ IN_HOOK static inline void coretrace_spend(struct coretrace_thread *thread, int3
     if ((thread->calls_left -= calls) < 0 || ticks >= __atomic_load_n(&coretrace_budget->probe_ticks, __ATOMIC_RELAXED)) coretrace_settle_budget(thread);
 }
 
-/* Whether to record an entry. A thread that calls only what is off writes no event, so it reads the clock now and then. */
+/* Whether to record an entry. A thread that calls only what is off writes no event, so it reads the clock now and
+   then. */
 IN_HOOK static inline bool coretrace_admit(struct coretrace_thread *thread, uint64_t address) {
     if (!coretrace_budget || !coretrace_is_switched_off(address)) return true;
     if (++thread->calls_passed_over % 64 == 0) coretrace_settle_budget(thread);
     return false;
 }
 
-/* Comes before anything that is charged to the open calls. Returns whether the innermost is still one that has jumped. */
+/* Ends the calls whose tail calls have returned unseen. Call before attributing anything to the open calls. Returns
+   whether the innermost call is still one that has jumped. */
 IN_HOOK static inline bool coretrace_settle_jumps(struct coretrace_thread *thread) {
     if (__builtin_expect(!coretrace_has_jumped(&thread->frames[coretrace_depth(thread)]), 1)) return false;
     /* A wrapper that was jumped to has the frame address of the call that jumped. */

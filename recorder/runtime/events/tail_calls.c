@@ -7,12 +7,14 @@
 
 uint64_t coretrace_first_stack_top;
 
-/* A sampled clock has to be read when that is due, whatever time is known for the event. */
+/* The time for an event that happened at `ticks`. A sampled clock ignores `ticks`, since it must be read whenever a
+   reading is due. */
 IN_HOOK static inline uint64_t time_or_sample(struct coretrace_thread *thread, uint64_t ticks) {
     return thread->is_sampled ? coretrace_stamp(thread) : ticks;
 }
 
-/* A signal handler may end the calls that have jumped at any moment, so the depth changes only if it has not. */
+/* Changes the depth only if it is still `from`, since a signal handler may end the calls that have jumped at any
+   moment. */
 IN_HOOK static inline bool change_depth(struct coretrace_thread *thread, uint64_t from, uint64_t to) {
     uint64_t expected = from * CORETRACE_FRAME_SIZE;
 #ifdef __x86_64__

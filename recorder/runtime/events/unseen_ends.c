@@ -1,10 +1,12 @@
-/* Calls that may return unseen: their function has an exit that could not be patched, or the budget has switched it off.
+/* Calls that may return unseen: their function has an exit that could not be patched, or the budget has switched it
+   off.
 
    Such a call is over once its return address has left the stack. No other call is judged so, since a call that has
    smashed its stack still runs. The event is an UNWIND, and the reader tells it from a true one by the function. */
 #include "events.h"
 
-/* A call that is over may have left its return address behind, so a few of its callers are asked too. */
+/* The return address of a call that is over may still lie on the stack, so this many of its callers are checked too. If
+   one of them is over, so is the call. */
 #define CALLERS_ASKED 4
 
 IN_HOOK static inline bool is_over(const struct coretrace_thread *thread, uint64_t depth, uint64_t sp) {
