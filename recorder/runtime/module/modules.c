@@ -9,7 +9,8 @@
 
 static struct coretrace_module *own_module;
 
-/* Never 0, which marks a free slot. Without the counter, the time is that of the clock's last reading. */
+/* The time of a module's loading or unloading. It is never 0, which marks a free slot. Where the CPU's counter is
+   forbidden, it is the time of the clock's last reading. */
 static uint64_t ticks_for_module(void) {
     return coretrace_may_read_counter() ? coretrace_ticks() : coretrace_process->clocks[coretrace_process->current_clock & 1].ticks;
 }
@@ -75,7 +76,7 @@ bool coretrace_add_module(struct coretrace_module *own) {
     return true;
 }
 
-/* For a module that has no copy of the recorder. Null if the registry is full. */
+/* Lists in the registry a module that has no copy of the recorder. Null if the registry is full. */
 struct coretrace_module *coretrace_list_module(const struct dl_phdr_info *module) {
     struct coretrace_module description;
     describe(module, &description);
@@ -88,7 +89,8 @@ void coretrace_mark_unloaded(struct coretrace_module *listed) {
 
 void coretrace_retire_module(void) { coretrace_mark_unloaded(own_module); }
 
-/* The owner's code serves signals and thread exits for the rest of the process's life. */
+/* Keeps dlclose from unloading the owner's module, whose code handles signals and thread exits for the rest of the
+   process's life. */
 void coretrace_pin_module(void) {
 #if defined(IN_SHARED_LIBRARY) && !defined(CORETRACE_PRELOAD)
     Dl_info own;

@@ -36,7 +36,8 @@ bool coretrace_is_own_module(const struct dl_phdr_info *module) { return is_load
 
 static size_t padded(size_t size, size_t alignment) { return (size + alignment - 1) & ~(alignment - 1); }
 
-/* Null if it is not in memory. By its place in the file, since objcopy can leave it with an address of 0. */
+/* Where a segment's contents lie in memory, or null if they are not loaded. They are found by their offset in the file,
+   since objcopy can leave the segment with an address of 0. */
 static const char *contents_of(const struct dl_phdr_info *module, const Elf64_Phdr *part) {
     FOR_EACH_SEGMENT(segment, module) {
         uint64_t offset = part->p_offset - segment->p_offset;
@@ -46,7 +47,8 @@ static const char *contents_of(const struct dl_phdr_info *module, const Elf64_Ph
     return NULL;
 }
 
-/* Tools that move or remove notes can leave a segment that holds something else. */
+/* A note's contents, or null. Every size is checked, since tools that move or remove notes can leave a note segment
+   that holds something else. */
 const char *coretrace_find_note(const struct dl_phdr_info *module, const char *name, uint32_t type, size_t *size) {
     FOR_EACH_SEGMENT(segment, module) {
         const char *notes = segment->p_type == PT_NOTE ? contents_of(module, segment) : NULL;
@@ -77,7 +79,8 @@ static int32_t *distance_in(const struct dl_phdr_info *module) {
 
 bool coretrace_has_recorder(const struct dl_phdr_info *module) { return distance_in(module); }
 
-/* Backwards, since the recorder is linked after the module's own objects. */
+/* Searches the module's writable data for the anchor's magic number. It goes backwards, since the recorder is linked
+   after the module's own objects. */
 static const struct anchor *search_for_anchor(const struct dl_phdr_info *module) {
     FOR_EACH_SEGMENT(segment, module) {
         if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W)) continue;
@@ -110,7 +113,8 @@ static struct coretrace_process *process_of(const struct dl_phdr_info *module) {
     return anchor ? if_registry(anchor->process) : NULL;
 }
 
-/* Copies of the first release follow the distance blindly. patchelf puts what it moves in a writable segment. */
+/* Corrects the distance in this module's note, which copies of the first release follow without a check. A note that
+   patchelf has moved lies in a writable segment, so it can be corrected. */
 static void mend_own_note(const struct dl_phdr_info *module) {
     int32_t *distance = distance_in(module);
     if (distance && is_loaded(module, (uintptr_t)distance, sizeof *distance, PF_W)) *distance = (int32_t)((uintptr_t)&coretrace_process - (uintptr_t)distance);
@@ -130,7 +134,8 @@ static int look_in(struct dl_phdr_info *module, size_t size, void *context) {
     return 0;
 }
 
-/* The kernel tells where the program's headers are, and they tell where they were meant to be. */
+/* Finds the registry through the executable, without the loader's list. AT_PHDR says where the program headers are and
+   PT_PHDR where they were linked to be, and the difference is the load bias. */
 static struct coretrace_process *process_of_program(void) {
     struct dl_phdr_info program = {.dlpi_phdr = (const Elf64_Phdr *)getauxval(AT_PHDR), .dlpi_phnum = (uint16_t)getauxval(AT_PHNUM)};
     FOR_EACH_SEGMENT(segment, &program) {

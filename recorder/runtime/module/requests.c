@@ -6,7 +6,8 @@
 /* From the kernel's seccomp.h, which musl comes without. */
 enum { PRCTL_STRICT = 1, PRCTL_FILTER = 2, SECCOMP_STRICT = 0, SECCOMP_FILTER = 1 };
 
-/* One of the two functions is set. */
+/* A call of `prctl` or `syscall` that the program has made. Only the matching one of the two function pointers is
+   set. */
 struct request {
     int (*real_prctl)(int option, ...);
     long (*real_syscall)(long number, ...);
@@ -21,7 +22,7 @@ static long call(void *context) {
     return request->real_syscall(request->number, words[0], words[1], words[2], words[3], words[4]);
 }
 
-/* Returns false if the request gives up nothing. Both calls have a filter as their third argument. */
+/* Whether the request gives up rights, and if so how. A filter is the third argument of both `prctl` and `seccomp`. */
 static bool is_confinement(const struct request *request, enum coretrace_confinement *how) {
     int operation = (int)request->arguments[0], mode = (int)request->arguments[1];
     bool is_prctl = request->number == SYS_prctl;
