@@ -7,7 +7,8 @@
 /* What an entry and an exit cost together on the slow path in a real program, where they find the caches cold. */
 #define NS_PER_CALL 200
 #define PROBES_PER_SECOND 4
-/* Finding a hot function again takes calls and a switch, so each one that goes off puts off the probe. */
+/* A probe switches every function on again. Finding a hot one anew then costs calls and a switch, so each function that
+   is switched off delays the next probe. */
 #define PROBE_DELAY_MS_PER_FUNCTION 2
 #define MOST_SECONDS_TO_PROBE 2
 
@@ -111,7 +112,8 @@ static void put_off_probe(uint64_t functions, uint64_t ticks, uint64_t ticks_per
     __atomic_store_n(&coretrace_budget->probe_ticks, later > probe ? later : probe, __ATOMIC_RELAXED);
 }
 
-/* Leaves what would use half of the budget. The other half pays for bursts, and for finding the hot ones again. */
+/* Switches the hottest functions off, until those that stay on would use half of the budget. The other half pays for
+   bursts, and for finding the hot functions again after a probe. */
 static void switch_off_hottest(struct coretrace_thread *thread, uint64_t ticks) {
     uint64_t events = (uint64_t)LEAST_SAMPLE << coretrace_least(thread->sample_doublings, MOST_DOUBLINGS);
     uint64_t span = take_sample(thread, events, ticks);

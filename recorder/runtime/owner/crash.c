@@ -11,7 +11,7 @@
 void (*coretrace_before_death)(ucontext_t *context);
 
 static uint32_t running_handlers;
-static bool is_lock_usable; /* As the first crash found it. */
+static bool is_lock_usable; /* Whether the first thread to crash could take the lock. */
 
 static void complete_thread(struct coretrace_entry *entry, void *unused) {
     (void)unused;
@@ -86,7 +86,8 @@ static bool record_crash(int signo, const siginfo_t *info, const ucontext_t *con
     return is_first;
 }
 
-/* A debugger can discard the signal, so the wait ends, and recording goes on. */
+/* Holds the calling thread until the crash kills the process. A debugger can discard the signal, so the wait has a
+   limit, after which the crash is forgotten and recording goes on. */
 void coretrace_wait_for_death(void) {
     struct coretrace_crash *crash = &coretrace_process->crash;
     uint64_t patience = DEATH_WAIT_SECONDS * coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second;
@@ -99,7 +100,8 @@ void coretrace_wait_for_death(void) {
     __atomic_store_n(&crash->ticks, 0, __ATOMIC_SEQ_CST);
 }
 
-/* For a thread that is about to exit or exec. Without the recorder, another thread's crash would have killed it by now. */
+/* For a thread that is about to exit or exec. Without the recorder, another thread's crash would have killed it by
+   now. */
 void coretrace_yield_to_crash(void) {
     const uint64_t *ticks = &coretrace_process->crash.ticks;
     bool is_crashing = __atomic_load_n(&running_handlers, __ATOMIC_SEQ_CST) || __atomic_load_n(ticks, __ATOMIC_SEQ_CST);
@@ -111,7 +113,8 @@ void coretrace_yield_to_crash(void) {
     coretrace_wait_for_death();
 }
 
-/* A vfork child shares the registry with a parent that lives on. */
+/* Whether a crash may be written to the registry. A vfork child must not write one, since it shares the registry with a
+   parent that lives on. */
 static bool has_own_registry(void) {
     if (!coretrace_is_block(coretrace_process, CORETRACE_PROCESS_MAGIC)) return false;
     if ((coretrace_is_new_child() || coretrace_has_inherited_threads()) && !coretrace_holds_lock()) {
@@ -133,7 +136,8 @@ static void handle_crash(int signo, const siginfo_t *info, void *context) {
         coretrace_wait_for_death();
         return;
     }
-    /* A child that crashes before its first call has no file yet. Through the table, since threads.c calls this file. */
+    /* A child that crashes before its first call has no file yet. The call goes through the owner's table because
+       threads.c calls this file, and files must not call each other in a circle. */
     if (!coretrace_settings.supervisor[0] && is_lock_usable) coretrace_process->owner->make_wanted_file();
     coretrace_call_supervisor(coretrace_file_path(), NULL, 0);
     if (coretrace_registry_is_shared()) move_into_core();
@@ -160,7 +164,8 @@ static bool send_again(int signo, siginfo_t *info) {
            SYSTEM_CALL(SYS_tkill, tid, signo) == 0 || SYSTEM_CALL(SYS_kill, pid, signo) == 0;
 }
 
-/* It needs no system call: a fault kills if its signal is blocked, as all are in the handler. */
+/* The last resort when the signal cannot be sent again. It needs no system call: a fault kills the process if its
+   signal is blocked, and all signals are blocked in the handler. */
 static void die_of_own_fault(int signo) {
 #ifdef __x86_64__
     if (signo == SIGTRAP) __asm__ volatile("int3");
@@ -171,12 +176,15 @@ static void die_of_own_fault(int signo) {
 #endif
 }
 
-/* A filter that the recorder has not seen may refuse any of the calls here. */
+/* Records the crash, and arranges for the signal to kill the process once the handler returns. A filter that the
+   recorder has not seen may refuse any system call here, so each has a fallback. */
 static void die(int signo, siginfo_t *info, ucontext_t *context) {
     bool may_record = !coretrace_own_sandbox.forbids_handler;
-    /* The child of a raw clone has kept the handler. The kernel has put SIG_DFL back, and the process lives on. */
+    /* The child of a raw clone can be process 1 of a new namespace and still have the handler. Process 1 survives this
+       signal, and the kernel has already put SIG_DFL back. */
     if (coretrace_spares_first_process(signo) && SYSTEM_CALL(SYS_getpid) == 1) return;
-    /* The kernel has put SIG_DFL back, and another thread's signal would kill at once. */
+    /* The kernel put SIG_DFL back on delivery. Install the handler again, or the same signal in another thread would
+       kill the process before the crash is recorded. */
     if (signo != SIGSEGV && may_record) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
     if (may_record && has_own_registry()) handle_crash(signo, info, context);
     if (coretrace_before_death && info->si_code > 0 && is_fault_signal(signo)) coretrace_before_death(context);
@@ -210,7 +218,8 @@ void coretrace_on_fatal_signal(int signo, siginfo_t *info, void *context) {
     if (has_details && !is_chained) {
         die(signo, info, context);
     } else {
-        /* A fault comes again, and then with its details. A signal that was sent is fatal only if nothing handled it. */
+        /* A fault comes again, and then with its details. A signal that was sent is fatal only if nothing handled
+           it. */
         bool is_fault = is_fault_signal(signo) && (has_details ? info->si_code > 0 : coretrace_is_handling_fault(signo, is_chained));
         if (is_fault || !is_chained) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
         if (!is_fault && !is_chained) send_again(signo, NULL);

@@ -28,8 +28,9 @@ static char *append_number(char *text, char separator, uint64_t number) {
     return text;
 }
 
-/* A file lock lasts while anything refers to its open file. A mapping does, and unlike a descriptor no program
-   closes it, no child inherits it, and it ends exactly when the process dies or execs. */
+/* Creates the ring file and locks it, which tells readers that the process lives. The lock lasts while anything refers
+   to the open file, and a mapping is used for that: unlike a descriptor, no program closes it, no child inherits it,
+   and it ends exactly when the process dies or execs. */
 static bool create(void) {
     char *end = stpcpy(path, coretrace_settings.folder);
     end = append_number(append_number(end, '/', coretrace_process->pid), '-', coretrace_ticks());
@@ -132,21 +133,23 @@ void coretrace_open_file(void) {
     coretrace_process->problems |= CORETRACE_BAD_DIR;
 }
 
-/* Returns false if there is no file. A child may share this memory, or the registry, with a parent whose file must stay. */
+/* Returns false if there is no file. A child may share this memory, or the registry, with a parent whose file must
+   stay. */
 bool coretrace_mark_file_ended(void) {
     if (!path[0] || coretrace_is_new_child() || coretrace_process->pid != coretrace_pid()) return false;
     __atomic_fetch_or(&coretrace_process->problems, CORETRACE_ENDED, __ATOMIC_RELAXED);
     return true;
 }
 
-/* The mark comes first, and stays where the process may no longer remove the file. */
+/* Marks the file as ended before removing it, so that the mark remains if the process has lost the right to remove the
+   file. */
 bool coretrace_remove_file(void) {
     if (!coretrace_mark_file_ended()) return false;
     if (SYSTEM_CALL(SYS_unlinkat, AT_FDCWD, path, 0) == 0) path[0] = 0;
     return true;
 }
 
-/* For a child. */
+/* Makes a forked child forget its parent's file, without touching the file. */
 void coretrace_forget_file(void) {
     path[0] = 0;
     registry_is_shared = coretrace_wants_file = false;

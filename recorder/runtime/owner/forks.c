@@ -12,7 +12,8 @@
 /* Room in a file takes about a millisecond for each MiB, which a child that soon execs should not wait for. */
 #define LARGEST_RING_FILED_AT_ONCE (16 * MIB)
 
-/* The registry has the count too, but a child of a raw fork may find a later one of its parent's there. */
+/* How many calls of coretrace_pause are in force. The registry has a copy, but a child of a raw fork may find a count
+   there that its parent wrote after the fork. */
 int32_t coretrace_pauses;
 
 bool coretrace_has_forked;
@@ -28,7 +29,8 @@ static bool unshare_registry(struct coretrace_entry *own) {
     return coretrace_restore_copy(copy ? copy : coretrace_copy_block(&coretrace_process->header, 0));
 }
 
-/* Without a copy from the moment of the fork, the block starts empty: the parent has written to it since. */
+/* Gives a child a private block in place of one that is mapped from its parent's file. Without a copy from the moment
+   of the fork, the block starts empty, since the parent may have written to it since. */
 static bool unshare_block(struct coretrace_entry *entry, bool is_own) {
     if (!entry->is_shared) return true;
     entry->is_shared = false;
@@ -41,7 +43,8 @@ static bool unshare_block(struct coretrace_entry *entry, bool is_own) {
     return true;
 }
 
-/* Readers pass over the block until its thread claims it. */
+/* Keeps a block that the child's surviving thread may be using. Its magic number is cleared, so that readers pass over
+   it until that thread claims it. */
 static bool inherit(struct coretrace_entry *entry, bool is_own) {
     if (!unshare_block(entry, is_own)) return false;
     entry->state = ENTRY_INHERITED;
@@ -54,7 +57,8 @@ static bool inherit(struct coretrace_entry *entry, bool is_own) {
     return true;
 }
 
-/* Without a fixed offset, every hook asks the owner for its block, and gets none. */
+/* Stops all recording in a child that cannot stop sharing its parent's blocks. With the fixed offset cleared, every
+   hook asks the owner for its block, and gets none. */
 static void cut_off(void) {
     coretrace_is_cut_off = true;
     coretrace_settings.local_offset = 0;
@@ -62,7 +66,8 @@ static void cut_off(void) {
     coretrace_set_own_entry(NULL);
 }
 
-/* Other threads may have been changing the table at the fork. It trusts only that an entry's block is mapped. */
+/* Frees a child's entries, except those that its surviving thread may be using. Other threads may have been changing
+   the table at the fork, so the table's links are rebuilt and not followed. */
 static bool sort_out_threads(struct coretrace_entry *own) {
     bool is_survivor = own || coretrace_tid() == coretrace_process->pid;
     FOR_EACH_ENTRY(entry) {
@@ -145,15 +150,16 @@ static void in_child(void) {
         coretrace_lock_process(&mask);
         coretrace_unlock(&mask);
     }
-    /* Not before its first call, since most children exec at once. A child of a raw fork gets no file: it often
-       ends by a raw exit, which would leave the file as a kill does. */
+    /* The child's file is not made before its first call, since most children exec at once. A child of a raw fork never
+       gets here and so has no file: it often ends by a raw exit, which would leave the file behind as a kill does. */
     if (!coretrace_is_cut_off && !coretrace_file_path()[0]) coretrace_want_file();
     errno = saved;
 }
 
 void coretrace_watch_forks(void) { pthread_atfork(prepare, in_parent, in_child); }
 
-/* In a static program, `fork` itself comes here between the handlers. */
+/* Runs the fork handlers around `_Fork`, which runs none. In a static program, `fork` calls `_Fork` through the wrapper
+   too, and the copies that `prepare` has already made show that. */
 pid_t coretrace_fork_with(pid_t (*real)(void)) {
     const struct coretrace_entry *own = coretrace_own_entry();
     if (own && (own->process_copy || own->thread_copy)) return real();

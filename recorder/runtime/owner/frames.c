@@ -34,7 +34,8 @@ static bool is_context(const ucontext_t *context) {
     return !context->uc_link && first_record == FPSIMD_RECORD;
 }
 
-/* A signal that was sent nearly always finds its thread at a system call. */
+/* Takes a signal for a fault unless the thread is at a system call, which is where a signal that was sent nearly always
+   finds it. */
 static bool is_at_fault(const ucontext_t *context, int signo) {
     (void)signo;
     const uint32_t *next = (const uint32_t *)context->uc_mcontext.pc;

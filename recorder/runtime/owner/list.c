@@ -4,7 +4,7 @@
 #define TABLE_MAGIC 0x6c6261746374c0deULL
 #define MAX_ENTRIES 32768
 
-/* This child could not stop sharing its parent's blocks, so it records nothing. */
+/* Set in a forked child that could not stop sharing its parent's blocks. Such a child records nothing. */
 bool coretrace_is_cut_off;
 
 struct coretrace_table *coretrace_table;
@@ -61,10 +61,12 @@ void coretrace_unlist(struct coretrace_entry *entry) {
     __atomic_store_n(newer ? &newer->block->next : &coretrace_process->threads, older ? older->block : NULL, __ATOMIC_RELEASE);
 }
 
-/* For a child, whose links another thread may have been changing. */
+/* Forgets the list of threads and the free entries in a forked child, since another thread may have been changing their
+   links at the fork. */
 void coretrace_empty_lists(void) { newest = first_free = NULL; }
 
-/* False where there is any doubt. Asked with another process's pid, the kernel would know none of these threads. */
+/* Whether the thread has certainly exited. If the registry has another process's pid, as in a vfork child, the answer
+   is no: the kernel would deny that any of these threads exists. */
 bool coretrace_is_gone(uint32_t tid) {
     long pid = SYSTEM_CALL(SYS_getpid);
     return pid == coretrace_process->pid && SYSTEM_CALL(SYS_tgkill, pid, tid, 0) == -ESRCH;
@@ -79,7 +81,8 @@ void coretrace_for_each_thread(void (*visit)(struct coretrace_entry *, void *), 
     }
 }
 
-/* The thread may be opening its fast path at this moment, without the lock. The last store makes it look again. */
+/* The entry's thread may be opening its fast path at this moment, without the lock. Setting `needs_attention` once more
+   at the end makes it notice and try again. */
 static void close_fast_path(struct coretrace_entry *entry, void *unused) {
     (void)unused;
     __atomic_store_n(&entry->block->needs_attention, true, __ATOMIC_SEQ_CST);

@@ -51,7 +51,8 @@ static void keep_if_next(struct span span, void *context) {
     if (span.end > search->from && span.start < search->found.start) search->found = span;
 }
 
-/* The kernel may have merged one of the recorder's mappings with a neighbour of the program's. */
+/* Visits the parts of a mapping that are the program's, since the kernel may have merged one of the recorder's mappings
+   with a neighbour. */
 static void visit_programs_part(struct span mapping, span_visitor *visit, void *context) {
     while (mapping.start < mapping.end) {
         struct search search = {mapping.start, {mapping.end, mapping.end}};
@@ -61,7 +62,8 @@ static void visit_programs_part(struct span mapping, span_visitor *visit, void *
     }
 }
 
-/* Each line of the file begins with "START-END ". Returns whether it could be read. */
+/* Visits the program's memory as /proc/self/maps lists it, each line of which begins with "START-END ". Returns whether
+   that file could be read. */
 static bool for_each_programs_span(span_visitor *visit, void *context) {
     long file = coretrace_open("/proc/self/maps", O_RDONLY), length = 0;
     if (file < 0) return false;
@@ -93,8 +95,8 @@ static void lock_span(struct span span, void *flags) {
     else SYSTEM_CALL(SYS_mlock, span.start, span.end - span.start);
 }
 
-/* The kernel refuses if all mappings together exceed the limit, so where the program's own would fit, they are
-   locked one by one. */
+/* mlockall fails if all mappings together exceed the limit, the recorder's included. Where the program's own would have
+   fitted, this locks them one by one. */
 static bool lock_programs_memory(int flags) {
     uint64_t total = 0;
     if (!MAY_CALL(flags & MCL_ONFAULT ? SYS_mlock2 : SYS_mlock)) return false;
@@ -103,7 +105,8 @@ static bool lock_programs_memory(int flags) {
     return for_each_programs_span(lock_span, &flags);
 }
 
-/* Locking has brought in all of it. Another thread's may be in use at this moment. */
+/* mlockall has brought in every page of the signal stacks, so this gives back those of the calling thread's. Other
+   threads' signal stacks may be in use at this moment, and are left alone. */
 static void empty_own_signal_stack(const struct coretrace_entry *own) {
     const struct coretrace_signal_stack *stack = own ? own->signal_stack : NULL;
     if (stack && (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack->start >= stack->size) SYSTEM_CALL(SYS_madvise, stack->start, stack->size, MADV_DONTNEED);

@@ -4,7 +4,7 @@
 /* With less address space than this to spend, rings come first. */
 #define LEAST_SHARE_FOR_HISTORY (8 * MIB)
 
-/* Each thread takes note at its next hook. */
+/* Changes the count of pauses. Each thread starts or ends its pause at its next hook. */
 static void add_pause(int change) {
     sigset_t saved;
     coretrace_lock_process(&saved);
@@ -24,13 +24,15 @@ static bool prepare_for_exit(void) {
     return had_file;
 }
 
-/* If the exec fails, the rings of other threads could not move to a new file. With such threads the file stays. */
+/* A process with several threads only marks its file as ended and does not remove it: if the exec fails, the rings of
+   the other threads could not be moved to a new file at once. */
 static bool prepare_for_exec(void) {
     coretrace_yield_to_crash();
     return coretrace_live_threads > 1 ? coretrace_mark_file_ended() : coretrace_remove_file();
 }
 
-/* Registered first and for no module, it runs after every destructor. */
+/* Exit handlers run in reverse order. This one is registered first and belongs to no module, so it runs after every
+   destructor. */
 static void on_exit_of_process(void *unused) {
     (void)unused;
     prepare_for_exit();

@@ -42,7 +42,7 @@ struct coretrace_entry {
     uint32_t ring_size;
     uint32_t tid;
     uint32_t file_slot;     /* From 1. */
-    uint32_t touched_bytes; /* Of a spare. */
+    uint32_t touched_bytes; /* For a spare block, how many of its bytes its last thread touched. */
     uint8_t state;
     bool is_filed_late; /* It stays out of the file until its process has lived for a second. */
     bool is_shared;     /* The block is mapped from a file, which may have been removed since. */
@@ -97,7 +97,7 @@ void coretrace_forget_perf(struct coretrace_thread *thread);
 struct coretrace_signal_stack {
     char *start; /* Null while the record is free. A guard page lies below. */
     size_t size;
-    uint32_t tid; /* Of the last thread that had it. */
+    uint32_t tid; /* The last thread that had this stack. */
     struct coretrace_signal_stack *next_idle;
 };
 #define MAX_SIGNAL_STACKS 1024
@@ -130,7 +130,8 @@ void coretrace_watch_forks(void);
 void coretrace_read_name(const struct coretrace_entry *entry);
 void coretrace_rename(pthread_t thread, const char *name);
 
-/* supervisor.c. A message is a word, and for some words details. A crash sends the path of its ring file as the word. */
+/* supervisor.c. A message is a word, and for some words details. A crash sends the path of its ring file as the
+   word. */
 #define CORETRACE_PANICKING "panicking"
 #define CORETRACE_ENDED_BY_PANIC "ended by its panic"
 #define CORETRACE_SANITIZER_FAILED "sanitizer" /* With a struct coretrace_sanitizer_error. */

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* The kernel goes on overwriting the oldest records while they are read. */
+/* This many of the oldest bytes in perf's ring are not read, since the kernel may overwrite them during the copy. */
 #define SAFETY_MARGIN 1024
 
 static const struct {
@@ -24,8 +24,9 @@ static const struct {
 
 static size_t mapping_size_of(int source) { return coretrace_whole_pages(1) + coretrace_whole_pages(sources[source].ring_size); }
 
-/* The mapping keeps the event alive, so the program sees no descriptor. Read-only, it is overwritten when full.
-   Returns its address, or a negative errno value. */
+/* Opens a perf event and maps its ring. The mapping keeps the event alive, so the program sees no descriptor. It is
+   read-only, which makes the kernel overwrite old records when it is full. Returns its address, or a negative errno
+   value. */
 static long map_event(int source) {
     struct perf_event_attr attributes = {
         .type = sources[source].type,
@@ -51,7 +52,7 @@ static long map_event(int source) {
 /* What a time namespace adds to the monotonic clocks. perf stamps its records with the machine's own. */
 static int64_t namespace_offset_ns;
 
-/* The file tells of the namespace for children, which is the process's own right after an exec or a fork.
+/* timens_offsets describes the time namespace for children, which is the process's own right after an exec or a fork.
    Its first line is "monotonic SECONDS NANOSECONDS". */
 void coretrace_read_time_namespace(void) {
     char text[128], *rest = NULL;
@@ -60,7 +61,7 @@ void coretrace_read_time_namespace(void) {
     namespace_offset_ns = seconds * (int64_t)NS_PER_SECOND + strtoll(rest, NULL, 10);
 }
 
-/* On the thread itself. */
+/* Call on the thread that owns the block, since the events measure the calling thread. */
 void coretrace_open_perf(struct coretrace_thread *thread) {
     if (!thread->tracks_offset || __atomic_test_and_set(&thread->has_tried_perf, __ATOMIC_RELAXED)) return;
     for (int source = 0; source < CORETRACE_TRACKS; source++) {
@@ -104,7 +105,7 @@ static uint64_t state_after(struct record record) {
 /* The ring runs backwards: the newest record is at `head`, and the older ones follow. */
 static void copy_records(struct coretrace_track *track, int source, uint64_t head) {
     uint64_t room = track->mapping->data_size - SAFETY_MARGIN, length = track->head - head, count = 0;
-    if (length > room) { /* Some are lost, so what came before them goes too. */
+    if (length > room) { /* Records were lost, so drop the track's older samples and leave no gap. */
         length = room;
         track->written = 0;
     }

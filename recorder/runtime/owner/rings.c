@@ -16,7 +16,8 @@ static struct queues {
     uint32_t next_to_check;
 } queues;
 
-/* The parts that a thread uses must be zero. It has no magic number yet, so no reader takes it. */
+/* Fills in a block for a new thread. The parts that a thread uses must already be zero. The magic number stays 0, so
+   that readers ignore the block until it is live. */
 void coretrace_format_block(const struct coretrace_entry *entry) {
     struct coretrace_thread *thread = entry->block;
     uint64_t ring_size = entry->ring_size;
@@ -66,7 +67,8 @@ static struct coretrace_entry *map_ring(uint64_t ring_size) {
     return entry;
 }
 
-/* The entry is cleared first, for a child that is forked at this moment. */
+/* The entry is cleared before the block is unmapped, so that a child that is forked in between finds no entry with an
+   unmapped block. */
 static void unmap_ring(struct coretrace_entry *entry) {
     struct coretrace_thread *block = entry->block;
     uint64_t ring_size = entry->ring_size;
@@ -111,7 +113,8 @@ static void spare_or_unmap(struct coretrace_entry *entry) {
     entry->touched_bytes = (uint32_t)touched;
 }
 
-/* The thread no longer writes to its block. */
+/* Keeps an exited thread's history, and gives up the oldest such history if there are too many. The thread must no
+   longer write to its block. */
 void coretrace_retire_ring(struct coretrace_entry *entry) {
     coretrace_close_perf(entry->block);
     coretrace_take_back_signal_stack(entry);
@@ -170,8 +173,8 @@ struct coretrace_entry *coretrace_take_ring(void) {
     return entry;
 }
 
-/* The newest events that fit go to the slots that the same cursor gives them. A reader takes the empty slots
-   before them for history that was overwritten. */
+/* Copies a thread's block to one with a ring of another size, with as many of the newest events as fit. A reader takes
+   the empty slots before them for history that was overwritten. */
 static void carry_over(const struct coretrace_thread *old, struct coretrace_thread *thread) {
     struct coretrace_block_header header = thread->header;
     uint64_t ring_size = thread->ring_size;

@@ -46,7 +46,8 @@ static struct note note_filter(const struct program *program) {
     return (struct note){.heading = heading};
 }
 
-/* A filter cannot look behind a pointer, so any address stands for the real one. */
+/* Whether the sandbox allows every call that the handler of fatal signals needs. A filter cannot follow a pointer, so
+   any address will do for a pointer argument. */
 static bool handler_can_finish(void) {
     uint32_t pid = coretrace_process->pid;
     bool can = coretrace_may_read_counter() && MAY_CALL(SYS_rt_sigreturn) && MAY_CALL(SYS_getpid);
@@ -64,7 +65,8 @@ static void set_problem(enum coretrace_problem problem, bool is_there) {
     else __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)problem, __ATOMIC_RELAXED);
 }
 
-/* Call with the lock held, while the kernel still allows what the handler needed so far. */
+/* Puts a note in force if `change` is 1, and undoes it if that is -1. Call with the lock held, and before the kernel
+   enforces the restriction, since taking the handler out needs system calls. */
 static void apply(struct note note, int change) {
     struct coretrace_sandbox *sandbox = &coretrace_own_sandbox;
     if (note.heading) note.heading->code = change > 0;
@@ -79,15 +81,15 @@ static void apply(struct note note, int change) {
     set_problem(CORETRACE_NO_COUNTER, sandbox->bans_on_counter);
 }
 
-/* Runs `install`, which asks the kernel and returns -1 if that refuses. It runs without the lock, since giving
-   that up takes system calls. */
+/* Notes a restriction and then runs `install`, which asks the kernel for it and returns -1 if that refuses. `install`
+   runs without the lock, since unlocking takes system calls that may be forbidden by then. */
 long coretrace_confine(enum coretrace_confinement how, const void *filter, long (*install)(void *), void *context) {
     if (coretrace_holds_lock() || (how == CORETRACE_FILTER && !is_readable_program(filter))) return install(context);
     int saved = errno;
     struct coretrace_thread *thread = coretrace_this_thread(); /* It may be the last chance to get a ring. */
     sigset_t mask;
     coretrace_lock_process(&mask);
-    coretrace_switch_on(); /* Code that is switched off now might have to stay so. */
+    coretrace_switch_on(); /* The sandbox may forbid changing code, and functions would then stay off for good. */
     struct note note = {NULL, how == CORETRACE_STRICT_MODE, how == CORETRACE_STRICT_MODE || how == CORETRACE_COUNTER_OFF};
     if (how == CORETRACE_FILTER) note = note_filter(filter);
     if (how == CORETRACE_UNSEEN_FILTER) coretrace_own_sandbox.has_unseen_filter = true;

@@ -1,4 +1,5 @@
-/* A sanitizer ends a process by a bare system call. It calls a function of our choice first, and that notes the error. */
+/* Notes the error for which a sanitizer ends the process. A sanitizer exits by a bare system call that no wrapper sees,
+   but it calls its death callback first. */
 #include "owner.h"
 
 __attribute__((weak)) void __sanitizer_set_death_callback(void (*callback)(void));
@@ -31,7 +32,7 @@ __attribute__((weak, visibility("default"))) void __tsan_on_report(void *report)
     __tsan_get_report_data(report, &kind, &unused, &stacks, &accesses, &unused, &unused, &unused, &unused, &unused_pointer, 1);
     if (accesses) __tsan_get_report_mop(report, 0, &unused, &unused_pointer, &unused, &unused, &unused, &place, 1);
     else if (stacks) __tsan_get_report_stack(report, 0, &place, 1);
-    /* Its traces point into the call. */
+    /* ThreadSanitizer's traces point into the call instruction, so add 1 to get a return address. */
     note(CORETRACE_THREAD_SANITIZER, kind, place ? (const char *)place + 1 : NULL);
 }
 #endif

@@ -7,7 +7,7 @@
 #define SHARE_OF_BYTES 16
 #define SHARE_OF_MAPPINGS 8
 
-/* Under the lock. */
+/* What the threads' blocks and signal stacks take at present. The lock guards it. */
 struct coretrace_room coretrace_room_taken;
 
 static uint64_t most_mappings = 65530; /* The kernel's default. */
@@ -30,7 +30,7 @@ void coretrace_read_system_limits(void) {
     }
 }
 
-/* The program may change its own limits at any time. */
+/* The recorder's share. The limits are read anew each time, since the program may change them. */
 struct coretrace_room coretrace_share(void) {
     most_address_space = coretrace_limit(RLIMIT_AS, most_address_space);
     most_data = coretrace_limit(RLIMIT_DATA, most_data);

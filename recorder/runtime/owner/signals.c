@@ -20,8 +20,9 @@ static bool is_watched(int signo) {
 
 static bool may_stand_in(void) { return !coretrace_sandbox || !coretrace_sandbox->forbids_handler; }
 
-/* The kernel puts SIG_DFL back as it delivers, in case the handler may not. SIGSEGV often strikes many threads at
-   once, and the second must not kill before the first is recorded; the handler has another way to die of that. */
+/* SA_RESETHAND makes the kernel put SIG_DFL back on delivery, in case a sandbox forbids the handler to. SIGSEGV goes
+   without: it often strikes many threads at once, and the second must not kill before the first is recorded. The
+   handler can still die of SIGSEGV by returning to the fault with the signal blocked. */
 static struct sigaction action_of(int signo, coretrace_handler *stand_in) {
     struct sigaction action = {.sa_sigaction = stand_in};
     if (!stand_in) return action;
@@ -48,7 +49,8 @@ void coretrace_watch_signals(void) {
     }
 }
 
-/* For a child that is process 1 of a new namespace. A handler would interrupt its waits. */
+/* Takes the handler off the signals that process 1 survives, in a child that is process 1 of a new namespace. The
+   kernel discards those signals there, but a handler would interrupt the child's waits. */
 void coretrace_unwatch_spared_signals(void) {
     for (int signo = 1; signo <= SIGSYS; signo++) {
         struct sigaction old;

@@ -28,7 +28,7 @@ static long write_block(long file, const struct coretrace_block_header *block, u
     return coretrace_file_may_grow_to(*size) ? coretrace_write_block(file, block, offset) : -EFBIG;
 }
 
-/* Under another name first, so that a reader never sees a part. Returns 0, or a negative errno value. */
+/* Writes to a draft and renames that, so that a reader never sees half a file. Returns 0, or a negative errno value. */
 static long write_file(const char *path, const struct coretrace_process *process, const struct coretrace_thread *first) {
     char draft[PATH_MAX];
     if ((size_t)snprintf(draft, sizeof draft, "%s.%llx.part", path, (unsigned long long)process->snapshot_ticks) >= sizeof draft) return -ENAMETOOLONG;
@@ -45,7 +45,8 @@ static long write_file(const char *path, const struct coretrace_process *process
     return result;
 }
 
-/* A thread whose fast path is closed waits for the lock at its next hook. */
+/* Closes every fast path first, so that each other thread waits for the lock at its next hook while the blocks are
+   copied. */
 int coretrace_write_snapshot(const char *path, unsigned milliseconds) {
     struct copies copies = {NULL, true};
     if (coretrace_is_cut_off || !coretrace_may_read_counter()) {

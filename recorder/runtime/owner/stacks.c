@@ -18,7 +18,8 @@
 
 struct coretrace_signal_stack coretrace_signal_stacks[MAX_SIGNAL_STACKS];
 
-/* Under the lock. A thread keeps its signal stack to its very end, so an idle one waits until that thread is gone. */
+/* The signal stacks that no thread's entry has. The lock guards it. A thread keeps its signal stack to its very end, so
+   an idle stack is reused only once its last thread is gone. */
 static struct pool {
     struct coretrace_signal_stack *first_idle, *last_idle, *first_free;
     uint32_t idle;
@@ -26,7 +27,7 @@ static struct pool {
     uint64_t bytes;
 } pool;
 
-/* The first thread's, in a process that `coretrace run` only watches. */
+/* The first thread's signal stack, in a process that `coretrace run` only watches. */
 static struct coretrace_signal_stack *stack_without_ring;
 
 /* pthread_getattr_np allocates, and a first call may come from inside malloc or a signal handler. But glibc's and
@@ -48,7 +49,7 @@ static void add_idle(struct coretrace_signal_stack *stack) {
     pool.last_idle = stack;
 }
 
-/* Null if the thread that had the oldest is not gone yet. */
+/* Takes the oldest idle stack. Null if there is none, or if its last thread is not gone yet. */
 static struct coretrace_signal_stack *take_idle(void) {
     if (!pool.idle) return NULL;
     struct coretrace_signal_stack *stack = pool.first_idle;
@@ -65,7 +66,8 @@ static void count_room(int64_t sign, size_t size) {
     coretrace_room_taken.mappings += sign * STACK_MAPPINGS;
 }
 
-/* The record is cleared first, for a child that is forked at this moment. */
+/* The record is cleared before the stack is unmapped, so that a child that is forked in between finds no record of an
+   unmapped stack. */
 static void unmap(struct coretrace_signal_stack *stack) {
     char *start = stack->start;
     size_t guard = coretrace_whole_pages(1), size = stack->size;
@@ -115,7 +117,7 @@ static void install_own(const struct coretrace_entry *entry) {
     if (SYSTEM_CALL(SYS_sigaltstack, &stack, NULL) == 0) tell_hooks(entry->block, &stack);
 }
 
-/* 0 if the thread is to get none. */
+/* The size of the signal stack for a thread, or 0 if it is to get none. */
 static uint64_t size_for(uint32_t tid) {
     uint64_t size = coretrace_sandbox->forbids_handler ? 0 : size_of_own_stack(tid);
     return size == 0 || size > MOST_SIZE ? 0 : coretrace_whole_pages(size < LEAST_SIZE ? LEAST_SIZE : size);
@@ -171,7 +173,7 @@ void coretrace_drop_unused_signal_stacks(void) {
 /* What the program's calls of `sigaltstack` do. It never sees the recorder's stack, which comes back when the
    program gives up its own. */
 int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *)) {
-    /* The two may be the same structure. */
+    /* `stack` is copied before the call, since `old` may point to the same structure. */
     stack_t wanted = !coretrace_is_only_watched() && coretrace_is_readable(stack) ? *stack : (stack_t){0};
     const struct coretrace_entry *entry = coretrace_this_thread() ? coretrace_own_entry() : NULL;
     int result = real(stack, old);

@@ -8,7 +8,7 @@
 #define SOCKET_NAME "/supervisor"
 #define PATIENCE_SECONDS 30
 
-/* Out of reach after a chroot. */
+/* Connects to the supervisor's socket in CORETRACE_DIR, which is out of reach after a chroot. */
 static bool connect_in_folder(long line) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (strlen(coretrace_settings.folder) + sizeof SOCKET_NAME > sizeof address.sun_path) return false;
@@ -16,7 +16,7 @@ static bool connect_in_folder(long line) {
     return SYSTEM_CALL(SYS_connect, line, &address, sizeof address) == 0;
 }
 
-/* Out of reach in another network namespace. */
+/* Connects to the supervisor's abstract socket, which is out of reach in another network namespace. */
 static bool connect_by_name(long line) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const char *end = stpcpy(address.sun_path + 1, coretrace_settings.supervisor);
@@ -29,7 +29,8 @@ static bool send_all(long line, const void *bytes, size_t size) { return !size |
 void coretrace_call_supervisor(const char *word, const void *details, size_t size) {
     if ((!coretrace_settings.folder[0] && !coretrace_settings.supervisor[0]) || !MAY_CALL(SYS_ppoll)) return;
     long line = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    /* A leak of descriptors is a common cause of a crash, and a process that is dying needs no input. */
+    /* Running out of descriptors is a common cause of a crash. A dying process needs no input, so stdin is closed to
+       make room for the socket. */
     bool is_dying = coretrace_process && coretrace_process->crash.ticks && coretrace_process->crash.signal;
     if (line == -EMFILE && is_dying && coretrace_settings.supervisor[0] && SYSTEM_CALL(SYS_close, STDIN_FILENO) == 0) {
         line = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);

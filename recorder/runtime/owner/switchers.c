@@ -25,7 +25,8 @@ static bool has_switcher(uint64_t address) {
     return false;
 }
 
-/* The registry has a copy for readers. Nothing is read back from it, since a child may have another moment's. */
+/* Copies a function's switching times to the registry, for readers. They are never read back, since a child's registry
+   may be a copy from another moment than the fork. */
 static void publish(const struct coretrace_hot_function *function) {
     if (coretrace_is_cut_off) return;
     coretrace_process->switched[function - coretrace_budget->functions] = function->times;
@@ -69,7 +70,8 @@ static void end(void) {
     begun = NULL;
 }
 
-/* The thread's history names the open calls, and some of those may now return unseen. */
+/* Makes a thread's history look up its open calls again, since some of the calls that it has cached may now return
+   unseen. */
 static void forget_open_calls(struct coretrace_entry *entry, void *unused) {
     (void)unused;
     struct coretrace_thread_history *history = (void *)((char *)entry->block + CORETRACE_THREAD_RING + entry->ring_size);
@@ -83,7 +85,7 @@ void coretrace_switch_off_as_planned(void) {
         FOR_EACH_HOT_FUNCTION(function) {
             if (function->off_at_switch != now || !covers(*switcher, function->times.address)) continue;
             if (!begin(*switcher)) break;
-            function->is_code_changed = true; /* First, in case another thread forks. */
+            function->is_code_changed = true; /* Set before the change, in case another thread forks during it. */
             function->is_code_changed = (*switcher)->set(*switcher, function->times.address, false);
         }
         end();
@@ -114,7 +116,8 @@ bool coretrace_switch_on(void) {
     return are_all_on;
 }
 
-/* The module's code may run on until the process ends, or another module may take its place. */
+/* Switches a module's functions on before its switcher goes, since its code may run on until the process ends.
+   Functions that cannot be switched on are forgotten, since another module may take their addresses. */
 static void remove_switcher(uint32_t at) {
     if (coretrace_budget && !switch_on_in(switchers[at])) {
         FOR_EACH_HOT_FUNCTION(function) {
@@ -131,7 +134,8 @@ void coretrace_set_listed(struct coretrace_switcher *switcher, bool is_listed) {
     if (!is_listed && at < switcher_count) remove_switcher(at);
 }
 
-/* Another thread may have been switching at the fork. */
+/* Repairs the budget's state in a forked child. Another thread may have been switching at the fork, and have left code
+   writable. */
 void coretrace_adopt_switches(void) {
     if (!coretrace_budget) return;
     for (uint32_t at = 0; at < switcher_count; at++) {

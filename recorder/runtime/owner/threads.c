@@ -53,7 +53,8 @@ static void open_wanted_file(void) {
     coretrace_open_file();
 }
 
-/* For the moments after which it would be too late: before a change of user or of root, a new thread, or death. */
+/* Makes the ring file now, if it is still to be made. Call where later would be too late: before a change of user or of
+   root, before a new thread starts, and at a crash. */
 void coretrace_make_wanted_file(void) {
     if (!coretrace_wants_file || coretrace_is_only_watched() || coretrace_holds_lock() || !coretrace_may_read_counter()) return;
     /* A child of vfork must not make its parent's file. */
@@ -80,7 +81,8 @@ static struct coretrace_entry *attach(void) {
     return entry;
 }
 
-/* Without a ring file, all that a child has is its own, and its hooks need not notice it. */
+/* Whether this is a new child whose blocks may still be its parent's. Only blocks in a ring file are shared, so without
+   one the hooks need not notice a fork. */
 static bool may_share_with_parent(void) { return coretrace_settings.folder[0] && coretrace_is_new_child(); }
 
 struct coretrace_thread *coretrace_current_thread(void) {
@@ -115,7 +117,8 @@ static bool needs_lock(void) {
     return must_wait() && !coretrace_is_new_child();
 }
 
-/* Pausing, counting and the budget are done on the slow path. Returns false if another thread has closed it meanwhile. */
+/* Pausing, counting and the budget are done on the slow path. Returns false if another thread has closed it
+   meanwhile. */
 static bool open_fast_path(struct coretrace_thread *thread) {
     __atomic_store_n(&thread->needs_attention, false, __ATOMIC_SEQ_CST);
     if (has_crashed() || needs_lock()) return false;
@@ -147,7 +150,8 @@ void coretrace_attend(struct coretrace_thread *thread) {
         if (needs_lock()) {
             sigset_t saved;
             coretrace_lock_process(&saved);
-            coretrace_threads_must_wait = false; /* Only a holder of the lock needs it set, so this one is a parent's. */
+            /* Whoever sets this flag clears it before unlocking, so one that is still set was inherited at a fork. */
+            coretrace_threads_must_wait = false;
             open_wanted_file();
             coretrace_unlock(&saved);
         }
