@@ -24,7 +24,8 @@ ALWAYS_INLINE void note(struct coretrace_thread_history *history, enum coretrace
     __atomic_store_n(&history->next_heap_event, index + 1, __ATOMIC_RELEASE);
 }
 
-/* Before the first thread has a block, nothing has been seen to be freed. */
+/* Notes that an allocation went unrecorded. That does not matter before the first thread has a block, since no release
+   has been recorded that it could make obsolete. */
 __attribute__((cold)) static void note_unseen_allocation(void) {
     if (!coretrace_history->misses_allocations && coretrace_process->threads) coretrace_history->misses_allocations = true;
 }
@@ -38,7 +39,7 @@ ALWAYS_INLINE void *allocated(const char *function, void *block, size_t size, ui
     return block;
 }
 
-/* For the rarer functions, which would each get a copy of it. */
+/* One shared copy of `allocated` for the rarer functions, to keep the code small. */
 OUT_OF_LINE void *allocated_by(const char *function, void *block, size_t size, uint64_t caller) { return allocated(function, block, size, caller); }
 
 /* Returns the thread's history if it took the note. */
@@ -90,8 +91,9 @@ WATCH(void *, realloc, (void *block, size_t size)) {
     return allocated_by("realloc", moved, size, RETURN_ADDRESS());
 }
 
-/* One operator often calls another, and then malloc or free. Only the outermost call is noted. The mark that says so
-   is cleared by the first allocation inside, which an exception that leaves `new` also needs. */
+/* One operator often calls another, and then malloc or free. Only the outermost call is noted, and `is_in_new` and
+   `deleting` tell the inner ones so. The first allocation inside clears `is_in_new`, so the flag does not stay set when
+   `new` throws. */
 typedef void *new_operator(size_t size, uintptr_t second, uintptr_t third);
 typedef void delete_operator(void *block, uintptr_t second, uintptr_t third);
 
@@ -112,7 +114,7 @@ OUT_OF_LINE void WATCHER(delete)(void *block, uintptr_t second, uintptr_t third,
     if (history && (history = coretrace_own_history())) history->deleting = 0;
 }
 
-/* Every form passes at most three words. */
+/* Every form of new and delete has at most three arguments of one word each, so one watcher can pass them all on. */
 #define WATCH_NEW(name)                                                      \
     WATCH(void *, name, (size_t size, uintptr_t second, uintptr_t third)) {  \
         return WATCHER(new)(size, second, third, REAL(name), RETURN_ADDRESS()); \

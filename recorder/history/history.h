@@ -15,12 +15,14 @@
 
 enum coretrace_import_rule {
     CORETRACE_ANY_DEFINITION, /* The name is reserved, so whatever defines it has the standard's arguments. */
-    CORETRACE_ALLOCATES,      /* The same, and the heap's history is incomplete without it. */
+    CORETRACE_ALLOCATES,      /* As ANY_DEFINITION, and the heap's history is incomplete without it. */
     CORETRACE_ALLOCATOR_ONLY, /* It allocates if it is defined beside malloc. Elsewhere the name may mean anything. */
     CORETRACE_LIBC_ONLY,      /* Outside the C library, the name may mean anything. */
-    CORETRACE_OWN_CALLS_ONLY, /* The same, and the function acts on the module that its return address is in. */
+    /* As LIBC_ONLY, and only in this copy's module, since the function acts on the module that calls it. */
+    CORETRACE_OWN_CALLS_ONLY,
     CORETRACE_UNWRAPPED_ONLY, /* As CORETRACE_LIBC_ONLY, and only in a module that has no wrapper for it. */
-    CORETRACE_SETS_HANDLERS,  /* The same, and a slot for its address is redirected too, since Rust calls through those. */
+    /* As UNWRAPPED_ONLY, and a slot for the function's address is redirected too, since Rust calls through those. */
+    CORETRACE_SETS_HANDLERS,
 };
 
 /* A list of these ends with a null name. */
@@ -40,7 +42,7 @@ uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct co
 extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[], coretrace_library_imports[];
 void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller);
 
-/* untraced.c. These alone may make system calls and take the lock, as the wrappers of the same functions do. */
+/* untraced.c. Only its watchers may make system calls and take the lock, as the wrappers of the same functions do. */
 extern const struct coretrace_import coretrace_runtime_imports[];
 
 /* static_calls.c. The list ends with a null name, and is empty in a program that has a loader. */
@@ -57,13 +59,14 @@ bool coretrace_start_history(bool in_every_module);
 
 /* For the preloaded library, which meets modules one by one and has calls of its own to intercept. */
 struct coretrace_redirection {
-    /* These go before the history's, and hold without it too. */
+    /* Lists of imports that take precedence over the history's, and apply even if no history is kept. */
     const struct coretrace_import *more_imports[CORETRACE_MORE_IMPORTS];
     bool only_first_imports; /* For a module with a recorder: only the first two lists apply. */
     bool is_from_start_up;
     const uint32_t *called_slots; /* Slots for a function's address that the module only ever calls through. */
     uint32_t called_slot_count;
-    uint64_t (*near)(const void *context, uint64_t watcher); /* A jump to the watcher within the module's reach, or 0. */
+    /* A jump to the watcher within the module's reach, or 0. */
+    uint64_t (*near)(const void *context, uint64_t watcher);
     const void *context;
 };
 void coretrace_redirect_module(const struct dl_phdr_info *info, const struct coretrace_redirection *how);
@@ -87,8 +90,9 @@ ALWAYS_INLINE struct coretrace_thread_history *coretrace_history_of(struct coret
     return (struct coretrace_thread_history *)((char *)thread + thread->history_offset);
 }
 
-/* Null if the thread keeps none. The open calls are looked up again only if the thread has written an event since.
-   Do not keep the result across the real call, from which a fiber may return on another thread. */
+/* The calling thread's history, or null if it keeps none. The open calls are looked up again only if the thread has
+   written an event since the last time. Do not keep the result across the real call, from which a fiber may return on
+   another thread. */
 ALWAYS_INLINE struct coretrace_thread_history *coretrace_own_history(void) {
     struct coretrace_thread *thread = coretrace_known_thread();
     if (__builtin_expect(!thread || !thread->history_offset, 0)) return NULL;
@@ -126,7 +130,7 @@ ALWAYS_INLINE uint64_t coretrace_slot_for(uint64_t key, unsigned bits) { return 
 /* Replaces what `table` has on the object. */
 ALWAYS_INLINE void coretrace_note_act(struct coretrace_act *table, const void *object, uint64_t caller) {
     volatile struct coretrace_act *act = &table[coretrace_slot_for(coretrace_tagged(object, 0), CORETRACE_ACT_BITS)];
-    act->object = 0; /* Also when this thread cannot be named: an older entry would pass for the last. */
+    act->object = 0; /* Cleared even if this thread keeps no history, or an older entry would pass for the latest. */
     const struct coretrace_thread_history *history = coretrace_own_history();
     if (!history) return;
     act->site = coretrace_exact_site(history, caller);

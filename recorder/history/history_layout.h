@@ -81,7 +81,8 @@ struct coretrace_pace {
 
 /* Part of a thread's block, at its `history_offset`. */
 struct coretrace_thread_history {
-    uint64_t started_ticks; /* The thread's. While the two differ, nothing else here is valid. */
+    /* A copy of the thread's `started_ticks`. While the two differ, nothing else here is valid. */
+    uint64_t started_ticks;
     uint32_t next_heap_event;
     uint32_t heap_laps;
     uint32_t hold_count;
@@ -89,15 +90,15 @@ struct coretrace_thread_history {
     uint64_t awaited; /* The lock or condition that the thread is waiting for with no timeout, as in a hold. */
 
     /* Not read from outside. */
-    uint64_t written; /* One more than the thread's, when `stack` was found. */
+    uint64_t written; /* One more than the thread's `written` when `stack` was found. 0 forces a new look. */
     uint64_t stack;
     uint64_t deleting; /* What operator delete was given, while it runs. */
     uint64_t is_in_new;
     struct coretrace_pace heap_pace, lock_pace;
-    uint64_t jump_returns_to; /* If the innermost call has made a tail call: the low half of its return address, */
-    uint64_t after_jump;      /* and an address that passes for the return address of its jump. */
+    uint64_t jump_returns_to; /* If the innermost call has made a tail call, the low half of its return address. */
+    uint64_t after_jump;      /* The address that then stands in for the return address of that tail call. */
 
-    _Alignas(128) struct coretrace_site wait_site; /* Of a wait for a condition. */
+    _Alignas(128) struct coretrace_site wait_site; /* Where the thread began to wait for a condition. */
     uint64_t wait_mutex;
     uint64_t since_ticks; /* Nothing is known of earlier times. */
 

@@ -71,7 +71,7 @@ static struct coretrace_descriptor *slot_of(int descriptor) { return &coretrace_
 
 static const char *path_of(int descriptor) { return slot_of(descriptor)->number == descriptor ? slot_of(descriptor)->path : NULL; }
 
-/* The number may next belong to a file that some other call opens. */
+/* Forgets a descriptor's path, since a call that is not watched may reuse the number for another file. */
 static void forget_path(int descriptor) {
     if (slot_of(descriptor)->number == descriptor) slot_of(descriptor)->path[0] = 0;
 }
@@ -168,7 +168,7 @@ WATCH(int, close, (int descriptor)) { return forget_path(descriptor), REAL(close
 
 WATCH(int, dup2, (int from, int to)) { return forget_path(to), REAL(dup2)(from, to); }
 
-/* The stream will close the descriptor unseen. */
+/* The descriptor's path is forgotten, since fclose will close the descriptor without a watched call. */
 WATCH(void *, fdopen, (int descriptor, const char *mode)) {
     void *stream = REAL(fdopen)(descriptor, mode);
     if (stream) forget_path(descriptor);
@@ -176,7 +176,8 @@ WATCH(void *, fdopen, (int descriptor, const char *mode)) {
     return stream;
 }
 
-/* Noted first: another thread may fault as soon as the pages are gone. The call fails only if it is misaligned. */
+/* The unmapping is noted before the call, since another thread may fault as soon as the pages are gone. The call seldom
+   fails unless its arguments are invalid. */
 WATCH(int, munmap, (void *start, size_t length)) {
     note_unmapping("munmap", NULL, (uintptr_t)start, length, RETURN_ADDRESS());
     return REAL(munmap)(start, length);
@@ -210,9 +211,10 @@ static int note_if_closing(struct dl_phdr_info *module, size_t size, void *conte
     return 1;
 }
 
-/* The library may stay, for another user. A reader sees that from the mappings. */
+/* Every dlclose is noted, although the library stays loaded if it has another user. A reader sees that from the
+   mappings. */
 WATCH(int, dlclose, (void *handle)) {
-    /* The loader's list is walked under a lock that dlclose also takes. */
+    /* dl_iterate_phdr takes a lock of the loader's. That is safe here, since dlclose takes the same lock. */
     if (handle) dl_iterate_phdr(note_if_closing, &(struct closing){handle, RETURN_ADDRESS()});
     return REAL(dlclose)(handle);
 }

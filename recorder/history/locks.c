@@ -23,14 +23,14 @@ ALWAYS_INLINE int tried(int error, const void *lock, enum coretrace_lock_kind ki
     history->awaited = 0;
     if (error && error != EOWNERDEAD) return error;
     uint32_t count = __atomic_load_n(&history->hold_count, __ATOMIC_RELAXED);
-    /* The oldest goes: it is the likeliest to have been released unseen. */
+    /* When the list is full, the oldest hold is dropped: it is the likeliest to have been released unseen. */
     if (__builtin_expect(count >= CORETRACE_HOLDS, 0)) drop_hold(history, 0, (count = CORETRACE_HOLDS - 1) + 1);
     history->holds[count] = (struct coretrace_hold){coretrace_tagged(lock, kind), coretrace_paced_site(history, &history->lock_pace, caller)};
     history->hold_count = count + 1;
     return error;
 }
 
-/* For the rarer functions, which would each get a copy of it. */
+/* One shared copy of `tried` for the rarer functions, to keep the code small. */
 OUT_OF_LINE int attempted(int error, const void *lock, enum coretrace_lock_kind kind, uint64_t caller) { return tried(error, lock, kind, caller); }
 
 ALWAYS_INLINE uint64_t *release_ticks_of(struct coretrace_thread_history *history, const void *mutex) {
@@ -42,7 +42,8 @@ ALWAYS_INLINE void unlocking(const void *lock) {
     if (!history) return;
     *release_ticks_of(history, lock) = coretrace_paced_site(history, &history->lock_pace, 0).ticks;
     uint32_t count = __atomic_load_n(&history->hold_count, __ATOMIC_RELAXED);
-    /* Of a recursive lock's holds, that of the same calls goes, so that one which a callee has leaked stays. */
+    /* A recursive lock has several holds. Drop the one that was taken under the same open calls, or else the newest, so
+       that a hold which a callee has leaked stays on record. */
     uint32_t released = CORETRACE_HOLDS;
     for (uint32_t index = count - 1; index < CORETRACE_HOLDS; index--) {
         if (coretrace_address_in(history->holds[index].lock) != coretrace_tagged(lock, 0)) continue;
@@ -58,7 +59,7 @@ ALWAYS_INLINE void unlocking(const void *lock) {
         await(lock, kind);                                              \
         return tried(REAL(name)(lock), lock, kind, RETURN_ADDRESS());   \
     }
-/* For the forms that give up. They take up to two more words: a clock and a deadline. */
+/* For the try and timed forms, which cannot wait for ever. They take up to two more words: a clock and a deadline. */
 #define WATCH_ATTEMPT(name, kind)                                                    \
     WATCH(int, name, (void *lock, uintptr_t second, uintptr_t third)) {              \
         return attempted(REAL(name)(lock, second, third), lock, kind, RETURN_ADDRESS()); \

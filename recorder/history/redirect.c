@@ -27,7 +27,7 @@
 
 struct plan {
     bool in_every_module;
-    bool is_from_start_up; /* Then the module searches for definitions in the program's order. */
+    bool is_from_start_up; /* A module that was loaded at start-up searches for definitions in the program's order. */
     const struct coretrace_redirection *how; /* Null in a rebuilt program. */
     const struct coretrace_import *lists[9];
     size_t list_count;
@@ -93,7 +93,8 @@ static const Elf64_Phdr *first_code_of(const struct dl_phdr_info *module) {
 
 /* If a module also takes a function's address, GNU ld and mold give it no slot for calls. Its stub, in .plt.got, jumps
    through the slot that holds the address. That must stay as it is, so the stub's jump is replaced. The stubs follow
-   .init and .plt at the start of the code, and each is 8 or 16 bytes: `jmp *slot(%rip)`, perhaps after endbr64 or bnd. */
+   .init and .plt at the start of the code, and each is 8 or 16 bytes: `jmp *slot(%rip)`, perhaps after endbr64 or
+   bnd. */
 static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot, uint64_t watcher) {
     enum { JUMP_SIZE = 6, NEAR_JUMP_SIZE = 5, PLT_ENTRY_SIZE = 16, INIT_ROOM = 128 };
     const Elf64_Phdr *code = plan->how ? first_code_of(module->info) : segment_at(module->info, watcher);
@@ -152,13 +153,15 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     uint64_t *slot = (uint64_t *)(module->info->dlpi_addr + relocation->r_offset);
     /* A slot that is not bound yet leads back into the PLT. dlopen can give a library its own order of search. */
     bool is_unbound = type == CALL_SLOT && *slot != real.address && segment_at(module->info, *slot);
-    /* It leads to another copy's watcher or to the executable's PLT, which are watched already. */
+    /* A bound slot that leads elsewhere leads to another copy's watcher or to the executable's PLT, which are watched
+       already. */
     if (!is_unbound && real.address && *slot != real.address) return;
     bool is_certain = real.address && (!is_unbound || plan->is_from_start_up || !real.has_rival);
     /* The C and C++ libraries call the allocator through its functions' addresses, and show those to nobody. */
     bool is_runtime = module->info->dlpi_phdr == plan->libc || (module->info->dlpi_phdr == plan->cxx_runtime && !module->is_own && import->name[1] == 'Z');
     bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && (is_runtime || import->rule == CORETRACE_SETS_HANDLERS || is_called_slot(plan->how, relocation->r_offset)));
-    /* With no plan to tell which slots are only called, every one that holds the address changes, so they still agree. */
+    /* A process that is only watched has no plan to tell which slots are only called through. So every slot that holds
+       the function's address is changed, and pointers to it still compare equal. */
     bool takes_every_slot = plan->how && coretrace_settings.only_watches;
     bool sees_every_call = false;
     if (is_certain && (type != POINTER || takes_every_slot) && (!*import->real || (uintptr_t)*import->real == real.address)) {
@@ -167,7 +170,7 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
         else redirect_stub(plan, module, slot, (uintptr_t)import->watcher);
     }
     if (sees_every_call && import->rule == CORETRACE_SETS_HANDLERS) module->may_see_handlers = could_see_handlers;
-    /* An allocator keeps its own functions' addresses for its own ends. */
+    /* An allocator's references to its own functions do not count as allocations that go unseen. */
     bool may_allocate_unseen = !sees_every_call && import->rule == CORETRACE_ALLOCATES && module->info->dlpi_phdr != real.module;
     if (may_allocate_unseen) coretrace_history->misses_allocations = true;
 }
@@ -194,7 +197,8 @@ static int redirect_module(struct dl_phdr_info *info, size_t size, void *context
     return 0;
 }
 
-/* Copies start one at a time, under the loader's lock. */
+/* Finds the process's history block, or makes it. No lock is needed, since copies of the recorder start one at a time,
+   under the loader's lock. */
 static bool share_block(bool has_glibc_allocator, bool sees_every_module) {
     coretrace_history = coretrace_process->history;
     if (coretrace_history) return true;
@@ -220,7 +224,8 @@ static void add_history_imports(struct plan *plan) {
 
 static bool keeps_history(void) { return CORETRACE_SETTINGS_HAVE(keeps_history) && coretrace_process->settings->keeps_history; }
 
-/* False if nothing should be redirected. A sanitizer keeps its own history, and matches its suppressions against return addresses. */
+/* Returns false if nothing should be redirected. That includes a process with a sanitizer, which keeps its own history,
+   and matches its suppressions against return addresses that a watcher would change. */
 static bool make_plan(struct plan *plan) {
     plan->libc = coretrace_find_definition("__libc_current_sigrtmax", 0).module;
     plan->cxx_runtime = coretrace_find_definition("__cxa_vec_new", 0).module;
@@ -233,7 +238,8 @@ static bool make_plan(struct plan *plan) {
     return has_history || plan->how;
 }
 
-/* Calls within the allocator's own object file, and those of its other functions, are not seen. */
+/* Points a static program's slots at the watchers. The history counts as incomplete, since --wrap misses calls within
+   the allocator's own object file, and functions such as posix_memalign have no slot. */
 static void redirect_static_calls(struct plan *plan) {
     if (!share_block(coretrace_has_static_glibc_allocator(), false)) return;
     add_history_imports(plan);

@@ -1,4 +1,4 @@
-/* The callers and the time of a call, at the least cost. */
+/* Works out the site of a watched call, which is its open calls and its time, as cheaply as possible. */
 #include "history.h"
 
 #define STACK_BITS 14
@@ -17,7 +17,8 @@ struct coretrace_process_history *coretrace_history;
 static uint64_t intern_stack(const struct coretrace_thread *thread) {
     uint64_t depth = coretrace_depth(thread);
     if (depth > CORETRACE_MAX_DEPTH) return 0;
-    /* These may return without an event, and would then be blamed for what their callers do. */
+    /* Leave out the innermost calls that may return without an event. They would be blamed for what their callers do
+       afterwards. */
     while (depth > 0 && coretrace_may_end_unseen(&thread->frames[depth])) depth--;
     if (depth == 0) return 0;
     const struct coretrace_frame *top = &thread->frames[depth];
@@ -37,7 +38,8 @@ static uint64_t intern_stack(const struct coretrace_thread *thread) {
     return 0;
 }
 
-/* The block is new, or a copy without this part, or was another thread's. */
+/* Starts a thread's history afresh. Its block is new, or was copied without the history, or last belonged to another
+   thread. */
 static void begin(const struct coretrace_thread *thread, struct coretrace_thread_history *history) {
     /* Volatile, so that this does not become a call of memset, which the program may have replaced. */
     volatile uint64_t *words = (volatile uint64_t *)history;

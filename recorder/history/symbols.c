@@ -5,7 +5,7 @@
 #define VERSION_INDEX 0x7fff
 #define FIRST_NAMED_VERSION 2
 
-/* The program may have replaced strcmp with code that is not ready to run. */
+/* Compares names without strcmp, which the program may have replaced with code that is not ready to run. */
 bool coretrace_same_name(const char *one, const char *other) {
     while (*one && *one == *other) one++, other++;
     return *one == *other;
@@ -109,7 +109,8 @@ static int search_module(struct dl_phdr_info *module, size_t size, void *search)
     return 0;
 }
 
-/* The first in the order of loading, which is the loader's choice for every module that was loaded at start-up. */
+/* Finds the first definition in the order of loading, which is the loader's choice for every module that was loaded at
+   start-up. */
 struct coretrace_definition coretrace_find_definition(const char *name, uint32_t version) {
     struct search search = {name, version, {0}};
     dl_iterate_phdr(search_module, &search);

@@ -21,11 +21,11 @@ struct coretrace_dynamic {
     const Elf64_Half *versions;
     const Elf64_Verdef *defined_versions;
     const Elf64_Verneed *needed_versions;
-    struct coretrace_relocations calls, data; /* Those of the PLT, and the others that have a symbol. */
+    struct coretrace_relocations calls, data; /* The PLT's relocations, and the other relocations that have a symbol. */
 };
 
 struct coretrace_definition {
-    uint64_t address; /* 0 if there is none, or if it takes the loader to tell. */
+    uint64_t address; /* 0 if there is no definition, or if only the loader can resolve it, as with an ifunc. */
     const Elf64_Phdr *module;
     bool has_rival; /* A later module defines it too. */
 };
