@@ -34,7 +34,8 @@ IN_HOOK static inline bool is_signal_handler(uint64_t sp) {
 
 IN_HOOK static inline const ucontext_t *context_at(uint64_t sp) { return (const ucontext_t *)(sp + 16); }
 
-/* Untraced code can set a signal stack unseen. A hook makes no system call, but a handler's context tells as much. */
+/* Learns where the signal stack is from a handler's context. Untraced code can set a signal stack unseen, and a hook
+   may make no system call to ask. */
 IN_HOOK static inline void locate_signal_stack(struct coretrace_thread *thread, uint64_t sp) {
     if (!is_signal_handler(sp)) return;
     thread->signal_stack_start = (uintptr_t)context_at(sp)->uc_stack.ss_sp;
@@ -45,7 +46,9 @@ IN_HOOK static inline void locate_signal_stack(struct coretrace_thread *thread, 
 IN_HOOK static inline uint64_t reach_of_target(const struct coretrace_frame *jumped, uint64_t sp) {
     enum { SAME_FUNCTION = 1024 };
     if (is_signal_handler(sp)) return (uint64_t)context_at(sp)->uc_mcontext.gregs[REG_RSP] - 16;
-    /* The same caller's next call lies deeper if it has stack arguments, whose padding hides that the target is gone. */
+    /* A return address close to that of the call that jumped means that the same caller has made its next call, so the
+       target has returned. `sp` would hide that if the new call has stack arguments, since it then lies deeper and
+       padding may keep the old return address. */
     uint32_t distance = (uint32_t)return_address_at(sp) - jumped->return_address;
     return distance + SAME_FUNCTION < 2 * SAME_FUNCTION ? UINT64_MAX : sp;
 }
@@ -114,7 +117,8 @@ IN_HOOK static inline uint64_t return_to(struct coretrace_thread *thread, uint64
    passed over from when the function is listed, which is before the switch is counted. */
 IN_HOOK static inline bool may_lack_entry(void) { return coretrace_budget && coretrace_budget->count; }
 
-/* Tells the common case of that without a search. */
+/* Whether the exit at `sp` belongs to an entry that the budget passed over. This finds the common case without a
+   search: the exit lies deeper than the innermost open call. */
 IN_HOOK static inline bool lacks_entry(struct coretrace_thread *thread, uint64_t sp) {
     return may_lack_entry() && !thread->excess && !coretrace_is_dead(thread, coretrace_depth(thread), sp);
 }
@@ -200,7 +204,8 @@ IN_HOOK static inline void jump(struct coretrace_thread *thread, uint64_t addres
     /* The hook that a signal interrupted expects to find the shadow stack as it left it, so a handler ends at once. */
     if (coretrace_depth(thread) >= CORETRACE_MAX_DEPTH || is_signal_handler(sp)) return leave(thread, address, sp, CORETRACE_JUMP);
     if (!return_to(thread, address, sp)) return;
-    if (innermost(thread)->sp == sp - 8) innermost(thread)->sp = sp; /* A nested function. */
+    /* A nested function's entry hook ran with the static chain pushed, so its frame has an `sp` that is 8 too low. */
+    if (innermost(thread)->sp == sp - 8) innermost(thread)->sp = sp;
     coretrace_note_jump(thread, address, return_address_at(sp), fingerprint);
     coretrace_forget_open_calls(thread);
 }

@@ -8,7 +8,7 @@
 #define SLOTS (1U << SLOT_BITS)
 
 struct counter {
-    uint64_t offset; /* Of the hook in its file. */
+    uint64_t offset; /* The address of the hook's call, less the module's load bias. */
     uint64_t calls;
 };
 
@@ -18,7 +18,7 @@ struct table {
 };
 
 static struct table *table;
-static uint64_t bias; /* The table has that of another process. */
+static uint64_t bias; /* This process's load bias. The one in the shared table may be another process's. */
 
 /* The folder has a file for each build, named by its build id. */
 void coretrace_start_counting(const struct coretrace_module *module) {

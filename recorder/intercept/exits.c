@@ -42,7 +42,8 @@ WRAP_EXEC(execve, (const char *path, char *const *words, char *const *variables)
 WRAP_EXEC(execvpe, (const char *path, char *const *words, char *const *variables), (path, words, variables))
 WRAP_EXEC(fexecve, (int file, char *const *words, char *const *variables), (file, words, variables))
 
-/* libc's `daemon` leaves by an `_exit` that is not wrapped. */
+/* Stands in for libc's `daemon`, whose parent leaves by an `_exit` that is not wrapped and would leave its ring file
+   behind. */
 int coretrace_become_daemon(int keep_folder, int keep_files) {
     pid_t child = fork();
     if (child > 0) __wrap__exit(0);
@@ -60,7 +61,8 @@ int coretrace_become_daemon(int keep_folder, int keep_files) {
 }
 
 #ifndef IN_SHARED_LIBRARY
-/* Replaced, since --wrap would also take a variable of this name. */
+/* `daemon` is replaced by a weak definition and not wrapped, since --wrap would also take a program's variable of that
+   name. */
 __asm__(".weak daemon\n.hidden daemon\n.set daemon, coretrace_become_daemon");
 #endif
 

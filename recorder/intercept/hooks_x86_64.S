@@ -1,5 +1,5 @@
-/* The hooks that instrumented x86-64 code calls. They handle the common case and leave the rest to
-   tail_calls_x86_64.S and calls.c. A signal handler may run between any two instructions and record calls of its own. */
+/* The hooks that instrumented x86-64 code calls. They handle the common case and leave the rest to tail_calls_x86_64.S
+   and calls.c. A signal handler may run between any two instructions and record calls of its own. */
 #include "../runtime/base/assembly.h"
 
 #ifdef __x86_64__
@@ -7,7 +7,7 @@
 
 #define RET 0xc3
 
-/* Like record_enter, it clobbers rax, rdx and r10. */
+/* Records the innermost call's exit, or goes to `slow`. It clobbers rax, rdx and r10. */
 .macro record_exit sp, slow, read
     mov TOP, %r10
     cmp \sp, FRAME(SP)
@@ -25,7 +25,7 @@
     subq $CORETRACE_FRAME_SIZE, TOP
 .endm
 
-/* Without a reading, one register less is enough. */
+/* Records an exit with the sampled clock's last reading. It does not read the counter, so rdx need not be saved. */
 .macro record_estimated_exit sp, slow
     mov TOP, %r10
     cmp TOP_LIMIT, %r10

@@ -1,4 +1,5 @@
-/* Assembler macros that the x86-64 hooks share. r11 holds the thread's block, and r10 the offset of a frame or a slot. */
+/* Assembler macros that the x86-64 hooks share. r11 holds the thread's block, and r10 the offset of a frame or a
+   slot. */
 #include "../layout.h"
 
 #define WRITTEN CORETRACE_THREAD_WRITTEN(%r11)

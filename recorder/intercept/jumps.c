@@ -6,7 +6,8 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
-/* Ends the calls whose frames lie below a live one. If that is unknown, which 0 stands for, it is left to the hooks. */
+/* Ends the calls whose frames lie below the stack address `live`. 0 means that the address is unknown, and the hooks
+   then notice the jump later. */
 static void unwind_below(uint64_t live) {
     struct coretrace_thread *thread = coretrace_this_thread();
     if (!thread || !live) return;
@@ -34,7 +35,7 @@ void coretrace_learn_jump_buffers(void) {
     knows_pointer_key = rbp - (unrotated(saved[SAVED_RSP]) ^ pointer_key) - sizeof probe < 256;
 }
 
-/* 0 if it cannot be told. */
+/* The stack pointer that a jmp_buf holds, or 0 if glibc's key is unknown. */
 static uint64_t frame_saved_in(const uint64_t *saved) { return knows_pointer_key ? unrotated(saved[SAVED_RSP]) ^ pointer_key : 0; }
 #else
 void coretrace_learn_jump_buffers(void) {}

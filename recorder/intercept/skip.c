@@ -96,7 +96,8 @@ static void silence(uint8_t *code, size_t size, const struct coretrace_module *m
 }
 #endif
 
-/* Pages stay executable throughout, since this very code may be in them. Where that is forbidden, nothing is patched. */
+/* Pages stay executable throughout, since this very code may be in them. Where that is forbidden, nothing is
+   patched. */
 static bool protect_code(const Elf64_Ehdr *header, uint64_t bias, int extra) {
     const Elf64_Phdr *segments = (const Elf64_Phdr *)((const char *)header + header->e_phoff);
     bool is_done = true;
@@ -110,7 +111,8 @@ static bool protect_code(const Elf64_Ehdr *header, uint64_t bias, int extra) {
 
 static bool holds(struct file file, uint64_t offset, uint64_t size) { return offset <= file.size && size <= file.size - offset; }
 
-/* The file may have been replaced since it was loaded. Its first page has the build id. */
+/* Null if the file has no symbol table, or has been replaced since the module was loaded. A replacement shows in the
+   first KiB, which has the headers and the build id. */
 static const Elf64_Shdr *symbol_table(struct file file, const struct coretrace_module *module) {
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)file.bytes;
     if (file.size < 1024 || memcmp(file.bytes, (const void *)module->start, 1024) != 0) return NULL;

@@ -28,7 +28,7 @@ static const struct frame_index {
     } entries[];
 } *frame_index;
 
-/* The writable data that the loader protects, which has the table of addresses. */
+/* The module's RELRO segment, which holds the GOT slots that indirect calls of hooks go through. */
 static uint64_t table_start, table_size;
 
 static bool begin(struct coretrace_switcher *own) { return coretrace_open_code(own->start, own->end_address - own->start, &own->may_be_open); }
@@ -53,7 +53,7 @@ struct site {
     bool is_entry;
 };
 
-/* The code is searched, not decoded, as in skip.c. */
+/* The code is searched, not decoded: four bytes after an opcode that lead exactly to a hook are a call of it. */
 static inline struct site site_before(uint8_t *after) {
     struct opcodes bytes = direct_call;
     uint8_t *opcode = after - 5;
