@@ -11,7 +11,8 @@ int __wrap_execve(const char *path, char *const *words, char *const *variables);
 int __wrap_execvpe(const char *path, char *const *words, char *const *variables);
 int __wrap_fexecve(int file, char *const *words, char *const *variables);
 
-/* How many entries a copy of the environment needs, or 0 if none is needed. */
+/* How many entries a copy of the environment needs. 0 if this library is still within reach, so that no copy is
+   needed. */
 static size_t room_for_copy(char *const *variables) {
     long error = variables ? SYSTEM_CALL(SYS_faccessat, AT_FDCWD, coretrace_own_path, R_OK) : 0;
     size_t count = 0;
@@ -19,7 +20,8 @@ static size_t room_for_copy(char *const *variables) {
     return count;
 }
 
-/* `coretrace record` puts this library first, so the rest of the variable names the program's own. Null for any other variable. */
+/* If `variable` is LD_PRELOAD and starts with this library, as `coretrace record` sets it, returns the rest, which
+   names the program's own preloads. Otherwise null. */
 static const char *after_library(const char *variable) {
     const char *name = strrchr(coretrace_own_path, '/');
     const char *own = name && !strncmp(variable, VARIABLE, strlen(VARIABLE)) ? strstr(variable, name) : NULL;
@@ -78,7 +80,8 @@ WATCH_LIST(execl, environ, execve)
 WATCH_LIST(execlp, environ, execvpe)
 WATCH_LIST(execle, va_arg(list, char *const *), execve)
 
-/* In place, since the variable only gets shorter. */
+/* Takes this library out of LD_PRELOAD. The string is edited in place, which is possible because it only gets
+   shorter. */
 void coretrace_drop_from_environment(char **variables) {
     for (; *variables; variables++) {
         const char *rest = after_library(*variables);

@@ -11,7 +11,8 @@ int __wrap_sigaction(int signo, const struct sigaction *action, struct sigaction
 #define SHIMS 128
 #define SHIM_SIZE 16
 
-/* The shims read this too. Once it is full, further handlers go without. */
+/* The program's handler behind each shim. The shims' assembly reads it too. Once it is full, further handlers are
+   installed without a shim. */
 __attribute__((visibility("hidden"))) coretrace_handler *coretrace_program_handlers[SHIMS];
 __attribute__((visibility("hidden"))) extern const char coretrace_signal_shim[];
 
@@ -31,7 +32,8 @@ static bool unpatch(struct coretrace_loaded *module, uint64_t address) {
     return true;
 }
 
-/* A handler that sends the thread elsewhere may have kept the address that it was shown, to come back to it. */
+/* A handler that sends the thread elsewhere may have kept the address that it was shown, to resume there later. If a
+   patch's jump covers that address, the original bytes are put back. */
 static void allow_return_to(const struct coretrace_place *place) {
     const struct coretrace_plan_site *site = coretrace_site_at(place->module, place->address);
     if (!site || place->address == place->module->bias + site->address || coretrace_holds_lock()) return;
@@ -73,8 +75,9 @@ __attribute__((used, visibility("hidden"))) void coretrace_handle_in_true_place(
     }
 }
 
-/* The kernel passes the context to every handler, and puts it just above the return address. A caller that does not
-   is a handler that chains to this one, and its arguments may be anything. */
+/* The shims. The kernel passes the context to every handler, and puts it just above the return address. If the third
+   argument points elsewhere, another handler is chaining to this one with arguments that may be anything, so the shim
+   jumps straight on. */
 __asm__(".pushsection .text\n"
         ".balign 16\n"
         ".type coretrace_signal_shim, @function\n"
@@ -114,7 +117,7 @@ static bool needs_shim(sighandler_t handler) {
     return handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && handler != SIG_HOLD && !is_own;
 }
 
-/* Returns what to install in its place. */
+/* Returns the shim to install in the handler's place, or the handler itself if it needs none or all are taken. */
 static sighandler_t behind_shim(sighandler_t handler) {
     for (uint64_t number = 0; number < SHIMS && needs_shim(handler); number++) {
         coretrace_handler *wanted = (coretrace_handler *)(uintptr_t)handler, *found = NULL;
@@ -127,7 +130,8 @@ static sighandler_t behind_shim(sighandler_t handler) {
 
 static sighandler_t without_shim(sighandler_t old) { return number_of(old) < SHIMS ? (sighandler_t)(uintptr_t)coretrace_program_handlers[number_of(old)] : old; }
 
-/* Whether no handler can have interrupted a run of original instructions without the shim's knowledge. */
+/* Whether every signal handler is behind a shim or is the recorder's. Any other may have interrupted original
+   instructions, and would return into the middle of a jump that has since replaced them. */
 bool coretrace_sees_every_handler(void) {
     for (int signo = 1; signo < NSIG; signo++) {
         struct { sighandler_t handler; uint64_t flags, restorer, mask; } action = {0};

@@ -1,4 +1,5 @@
-/* Points a module's import slots at the history's watchers, and at the wrappers that `coretrace cc` would have linked. */
+/* Points a module's import slots at the history's watchers, and at the wrappers that `coretrace cc` would have
+   linked. */
 #include "preload.h"
 
 #include <sched.h>
@@ -7,7 +8,7 @@
     each(longjmp) each(_longjmp) each(siglongjmp) each(__longjmp_chk) each(swapcontext) each(sigaltstack) each(_exit) each(_Exit) \
     each(quick_exit)
 
-/* Only their addresses are needed here. */
+/* The wrappers are declared without their true types, since only their addresses are needed here. */
 #define DECLARE(name) void __wrap_##name(void); static void (*real_##name)(void);
 #define LIST(name) {#name, __wrap_##name, &real_##name, CORETRACE_LIBC_ONLY},
 #pragma GCC visibility push(hidden)

@@ -21,7 +21,8 @@ static const char *name_of(const struct dl_phdr_info *info) {
     return slash ? slash + 1 : path;
 }
 
-/* With `*` and `?`, up to a slash. fnmatch would read the environment and the locale before the C library has them. */
+/* Matches a name against a pattern with `*` and `?`, which ends at a slash or a NUL. fnmatch would read the environment
+   and the locale before the C library has them. */
 static bool matches(const char *pattern, const char *name) {
     const char *after_star = NULL, *star_reaches = NULL;
     while (*name) {
@@ -41,10 +42,12 @@ static bool matches(const char *pattern, const char *name) {
     return !*pattern || *pattern == '/';
 }
 
-/* Patterns are parted by slashes, which no file name holds. A later one overrules an earlier one. */
+/* Whether to patch a module. The user's patterns are separated by slashes, which no file name holds, and a later
+   pattern overrules an earlier one. */
 static bool is_chosen(const struct dl_phdr_info *info) {
     static const char *const runtime[] = {"libm.so*", "libmvec.so*", "libgcc_s.so*", "libstdc++.so*", "libc++.so*", "libc++abi.so*", "libunwind*"};
-    /* The hooks call these themselves, and these run code in threads that are not yet whole or no longer so. */
+    /* The C library is never patched: the hooks call it themselves, and it runs code in threads that are half started
+       or half ended. */
     static const char *const never[] = {"libc.so*", "libpthread.so*", "libdl.so*", "librt.so*"};
     for (size_t i = 0; i < sizeof never / sizeof *never; i++) {
         if (matches(never[i], name_of(info))) return false;
@@ -76,7 +79,7 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
     long file = is_chosen(info) ? coretrace_open_plan(info, &header) : -1;
     enum coretrace_verdict verdict = file < 0 ? CORETRACE_NO_PLAN : header.verdict;
     coretrace_may_have_unseen_filter |= file >= 0 && header.may_confine_itself;
-    /* Listed first, so that none of its events is older than its entry. */
+    /* The module is listed before it is patched, so that none of its events is older than its time of loading. */
     if (verdict == CORETRACE_PATCHED) module->listed = coretrace_list_module(info);
     if (verdict == CORETRACE_PATCHED) verdict = coretrace_patch(module, file, &header);
     if (file >= 0) SYSTEM_CALL(SYS_close, file);
@@ -102,7 +105,8 @@ static int list_if_new(struct dl_phdr_info *info, size_t size, void *unused) {
     return 0;
 }
 
-/* Not within dl_iterate_phdr, whose lock a child that another thread forks meanwhile would inherit. */
+/* Modules are prepared after dl_iterate_phdr has returned, since a child that another thread forks meanwhile would
+   inherit the loader's lock as held. */
 static void prepare_new_modules(void) {
     dl_iterate_phdr(list_if_new, NULL);
     FOR_EACH_LOADED(module) {
@@ -165,7 +169,8 @@ static bool is_known(const struct link_map *map) {
 }
 
 static void lend_initializers(void) {
-    /* What is left is of a dlopen that failed, or that has only just begun. */
+    /* First give back the initializers that are still lent. They belong to a dlopen that failed, or that has only just
+       begun. */
     for (struct link_map *map = first_map; map; map = map->l_next) {
         for (struct pending *each = pending; each < pending + MAX_PENDING; each++) {
             if (each->map == map && ENTRIES_OF(map)[DT_INIT] == &each->our_entry) ENTRIES_OF(map)[DT_INIT] = each->own_entry;

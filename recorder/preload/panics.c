@@ -35,7 +35,8 @@ static uint64_t take(const uint8_t **bytes, uint8_t encoding) {
     }
 }
 
-/* By the frame's table of call sites, as the Itanium C++ ABI has it. A site with no action only cleans up. */
+/* Whether a frame catches the exception, according to its table of call sites in the Itanium C++ ABI's format. A site
+   with no action only cleans up. */
 static bool catches(const struct search *search, struct _Unwind_Context *frame) {
     const uint8_t *table = search->table_of(frame);
     if (!table || *table++ != OMITTED) return false;
@@ -69,7 +70,7 @@ static void confirm_at_exit(int status, void *unused) {
     if (status == PANIC_STATUS) coretrace_call_supervisor(CORETRACE_ENDED_BY_PANIC, NULL, 0);
 }
 
-/* What the watcher has pushed. */
+/* The registers that the assembly watcher below has pushed, and its caller's return address. */
 struct raising {
     const struct _Unwind_Exception *exception;
     greg_t r15, r14, r13, r12, rbp, rbx, return_address;
@@ -82,7 +83,7 @@ void WATCHER(_Unwind_RaiseException)(void);
 __attribute__((used)) void coretrace_on_raise(const struct raising *caller) {
     static unsigned readings;
     static ucontext_t context;
-    /* Rust has had its mark in both byte orders. */
+    /* Rust marks its exceptions with the class "MOZ\0RUST", whose byte order differs between its releases. */
     uint64_t language = caller->exception->exception_class, rust = 0x4d4f5a0052555354;
     if ((language != rust && language != __builtin_bswap64(rust)) || !coretrace_settings.folder[0] || readings == MAX_READINGS) return;
     int saved = errno;

@@ -1,4 +1,5 @@
-/* What the trampolines call. */
+/* The hooks that the trampolines of patched x86-64 code call. They save the registers and flags, and pass each entry
+   and exit on to intercept/patched.c. */
 #include "../runtime/base/assembly.h"
 
 #ifdef __x86_64__

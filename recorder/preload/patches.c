@@ -2,7 +2,8 @@
 
    With other threads about, a switch changes one byte of each jump, so that it leads past the hooks. That is safe at
    any moment, and leaves the cost of the jumps. A process with one thread gets its original bytes back instead. Those
-   can be replaced again only while no thread is stopped among them, so the jumps return before a second thread starts. */
+   can be replaced again only while no thread is stopped among them, so the jumps return before a second thread
+   starts. */
 #include "preload.h"
 
 #ifdef __x86_64__
@@ -15,7 +16,7 @@
 
 enum { NEAR_JUMP = 0xe9, NEAR_JUMP_SIZE = 5, SHORT_JUMP = 0xeb, SHORT_JUMP_SIZE = 2 };
 #define REACH ((1ULL << 31) - MIB)
-/* A null pointer with an offset must go on faulting. */
+/* No plan is mapped below this address, so that a null pointer with an offset still faults. */
 #define LOWEST_PLAN MIB
 
 #pragma GCC visibility push(hidden)
@@ -101,7 +102,8 @@ static void set_state(struct coretrace_loaded *module, uint32_t index, enum core
     module->states[index] = (uint8_t)state;
 }
 
-/* Asked once for each round of switches, which runs under the lock with every signal blocked. */
+/* Whether original bytes may be put back or replaced, which is safe only with one thread. It is decided once for each
+   round of switches, which runs under the lock with every signal blocked. */
 static bool may_replace_bytes;
 
 static bool is_alone(void) { return &__libc_single_threaded && __libc_single_threaded && !coretrace_may_have_threads && coretrace_sees_every_handler(); }
@@ -161,7 +163,8 @@ static void link_plan(const struct coretrace_loaded *module, struct coretrace_pl
     }
 }
 
-/* A moved call pushes its return address itself, which the CPU's shadow stack would not know of. */
+/* Whether CET's shadow stack is on. Patching is then unsafe: a moved call pushes its return address itself, which the
+   CPU's shadow stack would not know of. */
 static bool has_shadow_stack(void) {
     uint64_t pointer = 0;
     __asm__ volatile(".byte 0xf3, 0x48, 0x0f, 0x1e, 0xc8" : "+a"(pointer)); /* rdsspq %rax, or a no-op */
@@ -196,7 +199,7 @@ enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long fil
     return CORETRACE_PATCHED;
 }
 
-/* The module has been unmapped. */
+/* Gives up a module's switcher and plan, after the loader has unmapped the module. */
 void coretrace_forget_patches(struct coretrace_loaded *module) {
     struct coretrace_plan *plan = module->plan;
     if (!plan) return;

@@ -47,7 +47,8 @@ bool coretrace_find_place(uint64_t pc, struct coretrace_place *place) {
     return false;
 }
 
-/* For an instruction that a jump may come to overwrite from an earlier byte on, the address of its copy. Otherwise 0. */
+/* If `pc` lies within a site but not at its start, a patch's jump may overwrite it. Returns the address of that
+   instruction's copy in the trampoline, and otherwise 0. */
 uint64_t coretrace_copy_of(uint64_t pc) {
     FOR_EACH_LOADED(module) {
         const struct coretrace_plan *plan = __atomic_load_n(&module->plan, __ATOMIC_ACQUIRE);

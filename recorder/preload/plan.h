@@ -24,7 +24,7 @@ struct coretrace_plan {
     uint64_t magic;
     uint32_t size;
     uint32_t verdict;                /* An enum coretrace_verdict. A module that is left alone has no tables. */
-    uint64_t bias;                   /* The library fills this in, and the hooks and islands. */
+    uint64_t bias;                   /* The preloaded library fills in `bias`, `hooks` and `islands`. */
     uint64_t hooks[CORETRACE_HOOKS]; /* The trampolines call through these. */
     uint32_t function_counts[5];     /* By enum coretrace_fate. */
     uint32_t may_confine_itself;     /* Its code installs a seccomp filter by a system call of its own. */

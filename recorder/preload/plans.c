@@ -32,7 +32,8 @@ static char *put_hex(char *end, const void *bytes, size_t size) {
     return end;
 }
 
-/* By build id and size, since stripping or patching a file keeps its build id. Without one, by the file itself. */
+/* A plan is named by its module's build id and file size, since stripping or patching a file keeps its build id. A
+   module without a build id is identified by its device, inode and time of change. */
 static void name_plan(char *path, const struct dl_phdr_info *module, const struct stat *status) {
     size_t size = 0;
     const char *build_id = coretrace_find_note(module, "GNU", NT_GNU_BUILD_ID, &size);
@@ -42,7 +43,8 @@ static void name_plan(char *path, const struct dl_phdr_info *module, const struc
     put_hex(stpcpy(end, "-"), &status->st_size, sizeof status->st_size);
 }
 
-/* The file may have been replaced since it was loaded. Its first page has the headers and the build id. */
+/* Whether the file is still the one that the module was loaded from. A replacement shows in the first KiB, which has
+   the headers and the build id. */
 static bool is_file_of(long file, const struct dl_phdr_info *module) {
     char page[1024];
     for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
@@ -81,8 +83,8 @@ static bool has_own_pid_namespace_for_children(void) {
     return SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid_for_children", &childrens, 0) == 0 && own.st_ino == childrens.st_ino;
 }
 
-/* A child that runs a program sends SIGCHLD, and shows in the program's own waits. So a go-between, which does neither,
-   starts the planner. Under a sandbox, nothing is started. */
+/* Runs the planner without the program noticing. A child that has called exec sends SIGCHLD and shows in the program's
+   own waits, so a go-between that does neither starts the planner. Under a sandbox, nothing is started. */
 static void run_planner(long module_file, char *plan_path) {
     static struct errand errand; /* Modules are prepared one at a time, under the loader's lock. */
     const struct coretrace_sandbox *sandbox = coretrace_sandbox;

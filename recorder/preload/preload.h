@@ -1,7 +1,8 @@
 /* The library that `coretrace record` preloads: the runtime, with a way of its own to intercept calls.
 
    It rewrites the entries and exits of functions in memory, by plans that the planner has cached, and it points
-   modules' import slots at the wrappers that `coretrace cc` would have linked. It exports nothing that a program uses. */
+   modules' import slots at the wrappers that `coretrace cc` would have linked. It exports nothing that a program
+   uses. */
 #ifndef CORETRACE_PRELOAD_H
 #define CORETRACE_PRELOAD_H
 

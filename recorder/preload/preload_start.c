@@ -5,7 +5,8 @@
 
 #define VARIABLE "CORETRACE_MODULES="
 
-/* Every sanitizer's runtime has this. They intercept the same functions, and take over the fatal signals. */
+/* Every sanitizer's runtime defines this function. Sanitizers intercept the same functions as the recorder, and take
+   over the fatal signals. */
 __attribute__((weak)) void __sanitizer_set_report_path(const char *path);
 
 #ifdef CORETRACE_PRELOAD
@@ -13,7 +14,8 @@ __attribute__((weak)) void __sanitizer_set_report_path(const char *path);
 __attribute__((visibility("default"))) const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 #endif
 
-/* The first module is the program. Go runs on stacks of its own, and handles its own signals. */
+/* Asks the plan of the first module, which is the program, whether it is written in Go. Go is left alone, since it runs
+   on stacks of its own and handles its own signals. */
 static int judge_program(struct dl_phdr_info *program, size_t size, void *is_go) {
     (void)size;
     struct coretrace_plan header;
@@ -23,7 +25,7 @@ static int judge_program(struct dl_phdr_info *program, size_t size, void *is_go)
     return 1;
 }
 
-/* The same without a plan. Go's linker leaves a note with its own build id. */
+/* Recognizes a Go program without a plan, by the note in which Go's linker leaves its own build id. */
 static int look_for_go(struct dl_phdr_info *program, size_t size, void *is_go) {
     enum { GO_BUILD_ID = 4 };
     *(bool *)is_go = coretrace_find_note(program, "Go", GO_BUILD_ID, &size);
@@ -40,7 +42,7 @@ static bool is_program(const char *start) {
     return slash && strncmp(slash + 1, start, strlen(start)) == 0;
 }
 
-/* These hand their environment to a loader of their own, which would complain of this library. */
+/* qemu and valgrind hand their environment to a loader of their own, which would complain of this library. */
 static bool is_emulator(void) { return is_program("qemu-") || (coretrace_settings.only_watches && is_program("valgrind")); }
 
 static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unused) {
@@ -48,7 +50,8 @@ static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unu
     return coretrace_has_recorder(module) && !coretrace_is_own_module(module);
 }
 
-/* A call, since the function's address may be a stub of the program's, which is about to lead back to this library. */
+/* Calls libc's sigaction. Its address is not used instead, since that may be a stub in the program's PLT, which is
+   about to be redirected to this library. */
 static int libc_sigaction(int signo, const struct sigaction *action, struct sigaction *old) { return __real_sigaction(signo, action, old); }
 
 static void start_watching(void) {
@@ -88,7 +91,8 @@ static bool start_sanitizer(void) {
     return true;
 }
 
-/* No call is intercepted. Under `coretrace run` the handler still stands in, for the signals that the sanitizer leaves alone. */
+/* Starts in a process that has a sanitizer, where no call is intercepted. Under `coretrace run` the recorder's handler
+   still stands in for the signals that the sanitizer leaves alone. */
 static void start_beside_sanitizer(char **arguments, char **environment) {
     if (!start_sanitizer()) return;
     coretrace_watch_sanitizer();
