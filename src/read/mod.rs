@@ -1,4 +1,4 @@
-//! The stages that need the memory of the process. What they find is copied into a capture.
+//! The stages that read a process, a core or a recording, and its files. What they find is copied into a capture.
 
 pub mod image;
 pub mod inspect;

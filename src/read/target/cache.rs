@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Fault, FaultCause, Memory, PAGE};
 
-/// `read` gives the bytes up to the first that is missing. The process must stay stopped while this is used.
+/// Memory with a cache of its pages. `read` gives the bytes up to the first that is missing. The process must stay
+/// stopped while this is used.
 pub struct Paged<Read> {
     read: Read,
     pages: Mutex<FxHashMap<u64, Vec<u8>>>,
@@ -21,7 +22,7 @@ impl<Read: Fn(u64, usize) -> Vec<u8> + Sync> Paged<Read> {
 
 impl<Read: Fn(u64, usize) -> Vec<u8> + Sync> Memory for Paged<Read> {
     fn read_some(&self, address: u64, length: usize) -> Result<Cow<'_, [u8]>, Fault> {
-        /// Stays in the CPU's cache until it is decoded.
+        /// The most that one large read fetches, so that the bytes stay in the CPU's cache until they are decoded.
         const MAX_BULK: usize = 256 << 10;
         let mut bytes = if length > PAGE as usize { (self.read)(address, length.min(MAX_BULK)) } else { Vec::new() };
         if bytes.is_empty() {

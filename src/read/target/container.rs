@@ -11,7 +11,7 @@ use lz4_flex::frame::FrameDecoder;
 use super::core;
 use crate::base::error::{Error, Result};
 
-/// Holds the headers of any ordinary core.
+/// How much is unpacked at a time. The first such piece holds the headers of any ordinary core.
 const HEAD_SIZE: u64 = 1 << 20;
 /// An apport report holds a compressed core, and may itself be compressed.
 const MAX_LAYERS: usize = 4;
@@ -42,7 +42,7 @@ pub fn is_container(bytes: &[u8]) -> bool {
 }
 
 pub struct Unpacked {
-    /// Unlinked and sparse.
+    /// The unpacked content, in a sparse temporary file that is already unlinked.
     pub file: File,
     /// Why the stream ended early.
     pub failure: Option<io::Error>,
@@ -65,7 +65,8 @@ pub fn first_bytes(input: impl Read) -> Vec<u8> {
     peel(input, 64).map(|(_, head, _)| head).unwrap_or_default()
 }
 
-/// Stops at the first bytes if `is_wanted` rejects them, so that the caller can say what they are.
+/// Unpacks the input into a temporary file. Stops after the first bytes if `is_wanted` rejects them, so that the caller
+/// can say what they are.
 pub fn unpack(input: impl Read, name: &str, max_size: u64, is_wanted: fn(&[u8]) -> bool) -> Result<Unpacked> {
     let unreadable = |error| Error::new(format!("cannot unpack {name}: {error}"), "copy the whole file again");
     let (mut stream, head, mut failure) = peel(input, HEAD_SIZE).map_err(unreadable)?;
@@ -117,7 +118,7 @@ fn write_sparsely(file: &File, bytes: &[u8], mut offset: u64) -> io::Result<()> 
     Ok(())
 }
 
-/// Each reads on through several frames.
+/// A reader of one layer's content. Each decompressor reads on through concatenated frames.
 fn open_layer<'a>(container: Container, input: impl BufRead + 'a) -> io::Result<Stream<'a>> {
     Ok(match container {
         Container::Zstd => {
@@ -132,7 +133,7 @@ fn open_layer<'a>(container: Container, input: impl BufRead + 'a) -> io::Result<
     })
 }
 
-/// A decoder reads one frame.
+/// Reads concatenated LZ4 frames, since lz4_flex's decoder stops after one.
 struct Lz4Frames<Input: Read>(Option<FrameDecoder<Input>>);
 
 impl<Input: BufRead> Read for Lz4Frames<Input> {

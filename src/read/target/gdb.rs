@@ -20,7 +20,7 @@ const PROTOCOL_VERSION: u64 = 1;
 /// The script's first line.
 #[derive(Deserialize)]
 pub struct Greeting {
-    /// Set if gdb has a core file open, and then nothing else but the files is.
+    /// The core file that gdb has open, if any. The script then sends only paths, and no `process`.
     pub core: Option<PathBuf>,
     pub program: Option<PathBuf>,
     pub sysroot: Option<PathBuf>,
@@ -33,7 +33,7 @@ struct Inferior {
     pid: u32,
     auxv: Vec<(u64, u64)>,
     mappings: Vec<Mapping>,
-    /// The selected one first.
+    /// The process's threads, starting with the one that is selected in gdb.
     threads: Vec<ReportedThread>,
 }
 
@@ -51,7 +51,7 @@ struct ReportedThread {
     tid: u32,
     name: Option<String>,
     registers: BTreeMap<String, u64>,
-    /// The number, the code, and the word that holds the address or the sender.
+    /// The signal's number, its code, and the word that holds the address or the sender.
     signal: Option<(i32, i32, u64)>,
 }
 
@@ -73,7 +73,7 @@ impl Connection {
         Ok((Arc::new(Self(reader.into())), serde_json::from_value(greeting).map_err(garbled)?))
     }
 
-    /// The answer is a length and that many bytes. A failure is an empty one.
+    /// Sends a request to the script, whose answer is a length and that many bytes. Any failure gives no bytes.
     fn ask(&self, request: Value) -> Vec<u8> {
         let mut reader = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut exchange = || {

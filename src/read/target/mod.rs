@@ -82,8 +82,9 @@ impl Process {
         find_range(&self.files, address, |file| &file.range)
     }
 
-    /// Pointer authentication signs a return address in the bits above those that addresses use. How many those are
-    /// depends on the kernel, which puts the first stack at the top of them.
+    /// Strips the signature that aarch64's pointer authentication puts in a return address's unused high bits. If the
+    /// input has no mask for those, it is inferred from the highest mapping, since the kernel puts the first stack at
+    /// the top.
     pub fn without_signature(&self, address: u64) -> u64 {
         let above_top = || Some(!u64::MAX.checked_shr(self.regions.last()?.range.start.leading_zeros())?);
         match self.arch {
@@ -99,17 +100,17 @@ pub fn find_range<T>(sorted: &[T], address: u64, range: impl Fn(&T) -> &Range<u6
     range(candidate).contains(&address).then_some(candidate)
 }
 
-/// A debugger's stop is no crash.
+/// Whether a thread's signal counts as a crash. The signals with which a debugger or a terminal stops a process do not.
 fn is_fatal(signal: i32) -> bool {
     ![0, libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGINT].contains(&signal)
 }
 
-/// The kernel appends this to the path of a file that was unlinked.
+/// A path without the ` (deleted)` that the kernel appends for a file that was unlinked.
 pub fn without_deleted_mark(path: &[u8]) -> &[u8] {
     path.strip_suffix(b" (deleted)").unwrap_or(path)
 }
 
-/// A path from /proc/PID/maps, which has one line for each and so spells a line break in octal.
+/// Decodes a path from /proc/PID/maps, which has one line for each mapping and so spells a line break as `\012`.
 fn listed_path(path: &[u8]) -> PathBuf {
     let (mut rest, mut plain) = (without_deleted_mark(path), Vec::new());
     while let Some((&byte, after)) = rest.split_first() {

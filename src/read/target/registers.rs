@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::base::bytes::words;
 
-/// It cannot be compared, so that whatever differs by CPU is a `match`, which a new CPU makes the compiler point out.
+/// A supported CPU. It has no `PartialEq`, so that whatever differs by CPU is a `match`, which the compiler points out
+/// when a CPU is added.
 #[derive(Debug, Clone, Copy, Default)]
 pub enum Arch {
     #[default]

@@ -43,7 +43,8 @@ pub fn open(bytes: impl Deref<Target = [u8]> + Sync + 'static) -> Target {
     }
 }
 
-/// A core lacks the rings that were in a file, unless the recorder saw the fatal signal. The file may still be there.
+/// Adds the memory of the process's ring file to a core, if that file is still there. A core lacks the rings that were
+/// in a file, unless the recorder saw the fatal signal.
 pub fn fill_core(mut core: Target) -> Target {
     let is_ring_path = |file: &&super::FileMapping| {
         file.offset == 0 && file.path.extension().is_some_and(|extension| extension == "ctr")

@@ -22,7 +22,8 @@ pub fn is_elf(bytes: &[u8]) -> bool {
     bytes.starts_with(b"\x7fELF")
 }
 
-/// In either byte order, so that a core of an unsupported CPU is still known for one.
+/// Whether the bytes start an ELF core. Either byte order counts, so that a core of an unsupported CPU is still
+/// recognized.
 pub fn is_core(bytes: &[u8]) -> bool {
     is_elf(bytes) && matches!(bytes.array_at(16), Some([4, 0] | [0, 4]))
 }
@@ -39,7 +40,7 @@ fn size_of_segments(headers: &[ProgramHeader]) -> u64 {
     ranges.map(|(offset, saved)| offset.saturating_add(saved)).max().unwrap_or(0)
 }
 
-/// `name` is for messages.
+/// Reads a core's threads, mappings and memory. `name` is what error messages call the file.
 pub fn open(bytes: impl Deref<Target = [u8]> + Sync + 'static, name: &str) -> Result<Target> {
     let mut process = Process { arch: arch_of(&bytes, name)?, ..Process::default() };
     let headers = program_headers(&bytes).filter(|headers| !headers.is_empty()).ok_or_else(|| {
@@ -91,7 +92,8 @@ pub fn open(bytes: impl Deref<Target = [u8]> + Sync + 'static, name: &str) -> Re
     Ok(Target { process, memory: Box::new(CoreMemory { bytes, segments }) })
 }
 
-/// Other systems lay their notes out differently, so their cores would seem to have no threads.
+/// Fails for the core of anything but a Linux process. Other systems lay their notes out differently, so their cores
+/// would seem to have no threads.
 fn refuse_other_systems(bytes: &[u8], notes: &[u8], name: &str) -> Result<()> {
     const OS_ABI: usize = 7;
     let by_header = match bytes.get(OS_ABI) {
@@ -135,7 +137,7 @@ fn arch_of(bytes: &[u8], name: &str) -> Result<Arch> {
     ))
 }
 
-/// As many as the file still holds.
+/// The core's program headers, or as many of them as a cut file still holds.
 fn program_headers(bytes: &[u8]) -> Option<&[ProgramHeader]> {
     const PN_XNUM: u16 = 0xffff;
     let (header, _) = pod::from_bytes::<Header>(bytes).ok()?;

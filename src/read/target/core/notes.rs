@@ -55,7 +55,8 @@ pub fn read(bytes: &[u8], process: &mut Process) {
     }
 }
 
-/// The first thread is the one that crashed, though every thread carries the signal.
+/// Adds the thread of an `NT_PRSTATUS` note. The first thread is the one that crashed, though every thread carries the
+/// signal.
 fn read_thread(status: &[u8], process: &mut Process) -> Option<()> {
     let tid = status.u32_at(32)?;
     let signal = i16::from_le_bytes(status.array_at(12)?).into();
@@ -74,7 +75,8 @@ fn read_identity(info: &[u8], process: &mut Process) -> Option<()> {
     Some(())
 }
 
-/// The kernel writes one for the process, gcore one after each thread.
+/// Takes the signal's code and address from an `NT_SIGINFO` note. The kernel writes one for the process, and gcore one
+/// after each thread.
 fn read_signal_details(info: &[u8], process: &mut Process) -> Option<()> {
     let details = Signal::with_details(info.i32_at(0)?, info.i32_at(8)?, info.u64_at(16)?, info.u32_at(16)?);
     let expected = process.signal.is_some_and(|known| known == Signal::plain(details.number));

@@ -19,10 +19,10 @@ pub fn now_for(tid: u32) -> Moment {
 /// The counter that recorders read, which is the same for every process of a machine.
 pub fn ticks_now() -> u64 {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has the instruction.
+    // SAFETY: `rdtsc` touches no memory, and every x86-64 CPU has it.
     let ticks = unsafe { std::arch::x86_64::_rdtsc() };
     #[cfg(target_arch = "aarch64")]
-    // SAFETY: Linux lets every process read this register.
+    // SAFETY: the instruction writes only its output register, and Linux lets every process read `cntvct_el0`.
     let ticks = unsafe {
         let ticks: u64;
         std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks);

@@ -131,7 +131,8 @@ impl Live {
         })
     }
 
-    /// The kernel tells these without a stop, as the last number but one in a thread's `syscall` file.
+    /// The stack pointers of the threads that are blocked. The kernel tells them without a stop, as the last number but
+    /// one in a thread's `syscall` file.
     pub fn stack_pointers_of_blocked(&self) -> Vec<u64> {
         let stack_pointer = |tid: u32| {
             let call = read_text(format!("/proc/{}/task/{tid}/syscall", self.pid)).ok()?;
@@ -163,7 +164,8 @@ impl Live {
             drop(stopped);
             Ok((result, began.elapsed()))
         };
-        // The kernel detaches whatever a thread still traces when it exits, even threads that never stopped.
+        // Trace from a short-lived thread. When it exits, the kernel detaches all that it still traces, even threads
+        // that never stopped.
         std::thread::scope(|scope| scope.spawn(trace).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
@@ -175,7 +177,8 @@ impl Live {
     }
 }
 
-/// Falls back on /proc/PID/mem, because some containers refuse `process_vm_readv` and allow that file.
+/// Reads up to the first byte that is missing. Falls back on /proc/PID/mem, because some containers refuse
+/// `process_vm_readv` and allow that file.
 fn read_memory(tid: u32, file: &File, address: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     let remote = [RemoteIoVec { base: address as usize, len: length }];

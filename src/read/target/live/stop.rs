@@ -13,13 +13,14 @@ use nix::unistd::Pid;
 use super::{HOST, is_alive, tids_of};
 use crate::read::target::Registers;
 
-/// A thread in an uninterruptible wait does not stop, and the others are waiting.
+/// How long to wait for threads to stop. One in an uninterruptible wait never does, and the others stand still
+/// meanwhile.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Asked,
-    /// With the signal that it was about to take, or 0.
+    /// The thread has stopped, with the signal that it was about to take, or 0.
     Stopped(i32),
     Gone,
 }
@@ -27,11 +28,11 @@ enum State {
 /// Lets the threads go when it is dropped.
 pub struct Stopped(BTreeMap<u32, State>);
 
-/// Fails with the tid of a thread that may not be traced.
+/// Stops every thread of a process. Fails with the tid of a thread that may not be traced.
 pub fn all_threads(pid: u32) -> Result<Stopped, u32> {
     let mut stopped = Stopped(BTreeMap::new());
     let deadline = Instant::now() + PATIENCE;
-    // A thread that still runs can start another.
+    // List the threads again until none is new, since a thread that still runs can start another.
     loop {
         let new: Vec<u32> = tids_of(pid).into_iter().filter(|tid| !stopped.0.contains_key(tid)).collect();
         if new.is_empty() {
@@ -58,7 +59,8 @@ pub fn all_threads(pid: u32) -> Result<Stopped, u32> {
     }
 }
 
-/// Raw calls here and below, since nix's signal type cannot hold a real-time signal.
+/// Checks, without waiting, whether a thread has stopped. This and the detaching use libc directly, since nix's signal
+/// type cannot hold a real-time signal.
 fn poll(tid: u32) -> State {
     let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
     // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` either leaves it so or fills the fields read here.
@@ -123,7 +125,7 @@ fn register_set(tid: u32, note: u32) -> Vec<u8> {
 }
 
 impl Stopped {
-    /// Unknown for a thread that did not stop.
+    /// Each thread's tid and registers. The registers are unknown for a thread that did not stop.
     pub fn registers(&self) -> impl Iterator<Item = (u32, Registers)> {
         const NT_PRSTATUS: u32 = 1;
         const NT_ARM_TLS: u32 = 0x401;
@@ -140,7 +142,8 @@ impl Drop for Stopped {
     fn drop(&mut self) {
         for (&tid, &state) in &self.0 {
             if let State::Stopped(signal) = state {
-                // SAFETY: this request touches no memory of the caller.
+                // SAFETY: `PTRACE_DETACH` ignores its address and takes a signal number as its data, so it touches no
+                // memory.
                 unsafe { libc::ptrace(libc::PTRACE_DETACH, tid, 0usize, signal as usize) };
             }
         }
