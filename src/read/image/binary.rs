@@ -68,7 +68,7 @@ impl Binary {
         Elf::parse(self.bytes()).ok()
     }
 
-    /// As it is stored.
+    /// The section with this name as the file stores it, so perhaps compressed.
     pub fn section(&self, name: &str) -> Option<Section<'_>> {
         let (_, address, range) = self.sections.iter().find(|(each, ..)| each == name)?;
         Some(Section { address: *address, bytes: self.bytes.get(range.clone())? })
@@ -110,7 +110,7 @@ impl Binary {
         bytes.get((address - segment.range.start) as usize..).filter(|bytes| !bytes.is_empty() && self.has_code())
     }
 
-    /// Even a stripped file has an index of its functions, for unwinding.
+    /// The `.eh_frame` entry of the function that holds a file address. Even a stripped file has these, for unwinding.
     pub fn unwind_entry(&self, address: u64, vendor: Vendor) -> Option<UnwindEntry<'_>> {
         let (frames, index) = (self.section(".eh_frame")?, self.section(".eh_frame_hdr"));
         let bases = BaseAddresses::default().set_eh_frame(frames.address);

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A short symbol can refer back to its own parts, and so stand for gigabytes.
+/// A string that refuses to grow beyond 64 KiB. A short symbol can refer back to its own parts, and so demangle to
+/// gigabytes.
 struct Bounded(String);
 
 impl fmt::Write for Bounded {
@@ -13,7 +14,8 @@ impl fmt::Write for Bounded {
 }
 
 pub fn demangle(symbol: &str) -> String {
-    // Rust's legacy names also parse as C++, so Rust goes first. But so do simple C++ names as Rust.
+    // Rust's legacy symbols also parse as C++, so Rust is tried first. Simple C++ symbols parse as Rust too, so a
+    // symbol counts as Rust only with the `_R` prefix or the `17h` that starts a legacy hash.
     let rust = rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with("_R") || symbol.contains("17h"));
     let cxx = || {
         let mut name = Bounded(String::new());

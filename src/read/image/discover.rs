@@ -39,7 +39,7 @@ impl Discovery<'_> {
         self.modules.iter().any(|module| module.identity.range.contains(&address))
     }
 
-    /// The kernel's own library has no file, and is saved whole.
+    /// Adds the vDSO from memory. The kernel's own library has no file, and a core saves it whole.
     fn add_vdso(&mut self) -> Option<()> {
         const MAX_SIZE: u64 = 1 << 20;
         let start = self.auxv(libc::AT_SYSINFO_EHDR)?;
@@ -53,7 +53,7 @@ impl Discovery<'_> {
         Some(())
     }
 
-    /// Returns its dynamic section.
+    /// Adds the executable, and returns the runtime addresses of its dynamic section, which leads to the libraries.
     fn add_program(&mut self) -> Option<std::ops::Range<u64>> {
         let entry = self.auxv(libc::AT_ENTRY)?;
         let start = self.auxv(libc::AT_PHDR)? & !(PAGE - 1);
@@ -90,7 +90,7 @@ impl Discovery<'_> {
         };
         let (module, _) = match read_loaded(self.memory, entry.bias) {
             Ok(Some(loaded)) if fits(&loaded.shape) => self.module_in_memory(path, loaded, false),
-            // It does not start at its bias; the list of mapped files has the start.
+            // The library's first page is not at its bias, so leave it to `add_mapped`, which knows where it starts.
             _ if self.process.file_at(entry.dynamic).is_some() && self.process.file_at(entry.bias).is_none() => return,
             Err(_) if path.file_name().is_some() => {
                 self.module_on_disk(path, false, |shape| fits(shape).then_some(entry.bias), entry.bias)
@@ -100,7 +100,7 @@ impl Discovery<'_> {
         self.push_unless_overlapping(module);
     }
 
-    /// A process may also map an ELF file as data, or map anything else.
+    /// Adds a mapped file if it was loaded as code. A process may also map an ELF file as data, or map any other file.
     fn add_mapped(&mut self, file: &FileMapping) {
         let start = file.range.start;
         if self.is_known(start) {
@@ -130,7 +130,8 @@ impl Discovery<'_> {
         self.push_unless_overlapping(module);
     }
 
-    /// For a module that has neither headers nor a file. Where the input omits its pages altogether, its name decides.
+    /// Whether a module with neither saved headers nor a file has an executable mapping. Where the input omits its
+    /// pages altogether, it counts as code if it is named like a library.
     fn has_code_mapped(&self, module: &Module, is_named_as_library: bool) -> bool {
         let own = self.process.files.iter().filter(|file| module.identity.range.contains(&file.range.start));
         own.map(|file| self.process.region_at(file.range.start))
@@ -162,7 +163,8 @@ impl Discovery<'_> {
         (Module::locate(identity, Some(&shape), self.locator), Some(shape))
     }
 
-    /// For a module whose headers were not saved. `bias_of` places a file, or rejects one that cannot be it.
+    /// Makes a module from its file, because its headers were not saved. `bias_of` gives the bias at which a candidate
+    /// file was loaded, or `None` if it cannot be the one that ran.
     fn module_on_disk(
         &self,
         path: PathBuf,

@@ -11,9 +11,9 @@ use crate::read::target::find_range;
 
 #[derive(Clone)]
 pub struct Global {
-    /// As source code spells it, with its namespaces.
+    /// The variable's name as source code spells it, with its namespaces.
     pub name: String,
-    /// Where it starts in the process.
+    /// The variable's runtime address.
     pub address: u64,
     pub size: u64,
     /// `None` without debug information.

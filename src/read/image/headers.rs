@@ -10,7 +10,7 @@ use crate::read::target::{Fault, Memory, PAGE};
 pub type FileHeader = elf::FileHeader64<Le>;
 pub type ProgramHeader = elf::ProgramHeader64<Le>;
 
-/// Addresses are those in the file.
+/// What the headers say about how a module is laid out in memory. Its addresses are file addresses, without the bias.
 #[derive(Debug, Clone)]
 pub struct Shape {
     pub entry: u64,
@@ -53,14 +53,15 @@ impl Shape {
         }
     }
 
-    /// From the page that holds the ELF header to the end of the last segment.
+    /// The module's runtime addresses, from the page that holds the ELF header to the end of the last segment.
     pub fn span(&self, bias: u64) -> Range<u64> {
         let start = self.segments.iter().map(|segment| segment.range.start).min().unwrap_or(0) & !(PAGE - 1);
         let end = self.segments.iter().map(|segment| segment.range.end).max().unwrap_or(0);
         start.wrapping_add(bias)..end.wrapping_add(bias)
     }
 
-    /// Stripping keeps this, and most changes to the code do not.
+    /// Whether two modules have the same entry point and segments. That stands in for a missing build id, since
+    /// stripping keeps both, and most changes to the code do not.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let ranges = |shape: &Self| shape.segments.iter().map(|segment| segment.range.clone()).collect::<Vec<_>>();
         self.entry == other.entry && ranges(self) == ranges(other)

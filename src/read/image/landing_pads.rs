@@ -16,10 +16,11 @@ impl Image {
     }
 }
 
-/// `call` and the result count from the start of the function.
+/// Looks up a call's landing pad in a function's table of call sites. `call` and the result are offsets from the start
+/// of the function.
 fn pad_in(mut table: Reader, call: u64) -> Option<u64> {
     let has_field = |table: &mut Reader| Some(DwEhPe(table.read_u8().ok()?) != constants::DW_EH_PE_omit);
-    // Only a function that is split into many sections counts its pads from elsewhere.
+    // Give up if the table names its own base for the pads. Only a function that is split into many sections does.
     (!has_field(&mut table)?).then_some(())?;
     if has_field(&mut table)? {
         table.read_uleb128().ok()?;

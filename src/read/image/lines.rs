@@ -4,7 +4,7 @@ use super::dwarf::{DebugInfo, text_of};
 
 #[derive(Debug, Clone, Default)]
 pub struct SourceFrame {
-    /// As the compiler wrote it, so perhaps mangled.
+    /// The function's name as the compiler wrote it, so perhaps mangled.
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,

@@ -13,14 +13,15 @@ const MAX_DYNAMIC_SIZE: u64 = 1 << 14;
 const MAX_MODULES: usize = 1 << 16;
 
 pub struct Entry {
-    /// That of its `struct link_map`.
+    /// The address of the module's `struct link_map`.
     pub address: u64,
     pub bias: u64,
     pub path: PathBuf,
     pub dynamic: u64,
 }
 
-/// `dynamic` is the program's dynamic section, at its runtime address.
+/// The modules in the order of loading, as far as the list can be read. `dynamic` is the program's dynamic section, at
+/// its runtime address.
 pub fn read(memory: &dyn Memory, dynamic: Range<u64>) -> Vec<Entry> {
     let mut entries = Vec::new();
     let mut seen = FxHashSet::default();

@@ -21,17 +21,19 @@ pub struct Search {
     pub sysroot: Option<PathBuf>,
     pub folders: Vec<PathBuf>,
     pub substitutions: Vec<(PathBuf, PathBuf)>,
-    /// Like `substitutions`, for any part of a path.
+    /// Pairs of text and its replacement, which apply anywhere in a path. `substitutions` replace only leading folders.
     pub replacements: Vec<(String, String)>,
-    /// Like `substitutions`, for when the path itself does not hold the file.
+    /// Like `substitutions`, but tried only after the original path.
     pub fallbacks: Vec<(PathBuf, PathBuf)>,
     /// The last resort: makes a local copy of a file of another machine.
     pub fetch: Option<Fetch>,
     /// Whether debuginfod's servers are not asked until `Image::catch_up`, because a process is waiting to be read.
     pub defers_downloads: bool,
-    /// Searches of the same folders may share this, so that many inputs cost one walk.
+    /// The index of the files under `folders`. Searches of the same folders may share it, so that many inputs cost one
+    /// walk.
     pub index: Arc<FolderIndex>,
-    /// The searches of one command share this, so that a server which has failed costs them one wait.
+    /// The debuginfod client. The searches of one command share it, so that a server which has failed costs them one
+    /// wait.
     pub servers: Arc<Servers>,
 }
 
@@ -84,7 +86,7 @@ impl Locator {
         self.debuginfod().is_some()
     }
 
-    /// Returns whether any download may have been put off until now.
+    /// Allows downloads from now on, and returns whether any may have been put off.
     pub(super) fn stop_deferring(&self) -> bool {
         self.is_deferring.swap(false, Ordering::Relaxed) && self.debuginfod().is_some()
     }
@@ -123,7 +125,7 @@ impl Locator {
         open_all(index.get(build_id).cloned().unwrap_or_default())
     }
 
-    /// Asks only if the iterator gets this far.
+    /// The file from debuginfod. The iterator is lazy, so no server is asked if a chain finds the file earlier.
     pub(super) fn download(&self, build_id: &[u8], kind: &str) -> impl Iterator<Item = Arc<Binary>> {
         self.debuginfod().into_iter().filter_map(move |client| match self.is_deferring.load(Ordering::Relaxed) {
             true => client.cached(build_id, kind),
@@ -170,7 +172,7 @@ impl Locator {
         best
     }
 
-    /// Without a build id, a file is taken on its name if nothing that `fits` knows speaks against it.
+    /// Finds a module that has no build id by its name, and takes the first file that `fits` accepts, as unverified.
     pub(super) fn find_fitting(&self, identity: &Identity, fits: impl Fn(&Binary) -> bool) -> Found {
         let named = self
             .named
@@ -190,7 +192,7 @@ impl Locator {
         self.named.as_ref().is_some_and(|named| Arc::ptr_eq(named, binary))
     }
 
-    /// The named file must be one of the modules, or the debug file of one.
+    /// Fails unless the file that the user named is one of the modules, or the debug file of one.
     pub(super) fn check_named_binary<'a>(
         &self,
         mut used: impl Iterator<Item = &'a Arc<Binary>>,

@@ -51,7 +51,8 @@ use dwarf::{DebugInfo, lock};
 use locate::Found;
 use symbols::Symbols;
 
-/// No process has anything from here up. A library that was unloaded moves here, since another may have its place.
+/// Linux maps nothing from this address up unless asked. An unloaded library is given a made-up place here, since
+/// another library may have been loaded at its real one.
 pub const UNUSED_ADDRESSES: u64 = 0x8000_0000_0000;
 
 pub struct Image {
@@ -120,7 +121,8 @@ impl Image {
         self.modules.insert(at, Module::locate(identity, None, &self.locator));
     }
 
-    /// Ends `Search::defers_downloads`, and looks again for what was not found. Returns whether it had to.
+    /// Ends `Search::defers_downloads`, and looks again for the files that were not found. Returns whether any download
+    /// may have been put off.
     pub fn catch_up(&mut self) -> bool {
         let has_deferred = self.locator.stop_deferring();
         for module in self.modules.iter_mut().filter(|module| has_deferred && module.identity.build_id.is_some()) {
@@ -245,7 +247,8 @@ impl Module {
         symbols.function_at(address).or_else(|| symbols.label_at(address, described)).or_else(unnamed)
     }
 
-    /// Only the program has its debug file looked up for this, since every module is asked.
+    /// Runs `search` on the module's binary, and then on its debug file if it is a stripped program. A library's debug
+    /// file is not looked up, because every module is searched and each might cost a download.
     fn search_symbols<T>(&self, search: impl Fn(&Binary) -> Vec<T>) -> Vec<T> {
         let Some(binary) = self.binary() else { return Vec::new() };
         let own = search(binary);
@@ -265,7 +268,8 @@ impl Module {
         self.search_symbols(|file| symbols::variables_called(file, name))
     }
 
-    /// The same for a stripped library, whose debug file may have to be fetched.
+    /// Like `variables_called`, but in the debug file, which has a stripped library's symbols and may have to be
+    /// fetched.
     pub fn hidden_variables_called(&self, name: &str) -> Vec<(String, Variable)> {
         self.debug_file().map(|file| symbols::variables_called(file, name)).unwrap_or_default()
     }
@@ -282,7 +286,7 @@ impl Module {
         template.map_or(0, |(range, _)| range.end.saturating_sub(range.start))
     }
 
-    /// Whether debuginfod could be asked for its files, and is not.
+    /// Whether the module has a build id to ask debuginfod for, but no server is configured.
     pub fn could_use_debuginfod(&self) -> bool {
         self.identity.build_id.is_some() && !self.locator.has_servers()
     }

@@ -1,4 +1,5 @@
-//! Modules from the mappings that perf recorded. Those name only code, and later ones may take the place of earlier ones.
+//! Modules from the mappings that perf recorded. Those name only code, and later ones may take the place of earlier
+//! ones.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -20,12 +21,12 @@ const VDSO: &str = "[vdso]";
 pub struct RecordedMapping {
     pub file: FileMapping,
     pub build_id: Option<Vec<u8>>,
-    /// When it was made, on perf's clock.
+    /// When the mapping was made, on perf's clock.
     pub time: u64,
 }
 
 impl RecordedMapping {
-    /// `None` for memory that no file on a disk fills, such as a JIT compiler's.
+    /// The mapped file's path, or `None` for memory that no file on a disk fills, such as a JIT compiler's.
     fn path(&self) -> Option<&Path> {
         let path = without_deleted_mark(self.file.path.as_os_str().as_encoded_bytes());
         let is_memory =

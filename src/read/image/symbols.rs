@@ -29,7 +29,7 @@ struct Entry {
     range: Range<u64>,
     name: Range<usize>,
     is_local: bool,
-    /// Counts the source files in the table, to tell local functions of one name apart.
+    /// The number of the source file that the symbol is listed under, which tells local functions of one name apart.
     file: u32,
 }
 
@@ -110,8 +110,8 @@ impl Symbols {
         Some(FunctionSymbol { range: entry.range.clone(), names })
     }
 
-    /// For assembly that declares no sizes: the nearest label before an address that no function holds.
-    /// `described` gives the range of the unwind entry at an address. Such an entry is one function, whatever its labels.
+    /// For assembly that declares no sizes: the nearest label before an address that no function holds. `described`
+    /// gives the range of the unwind entry at an address. Such an entry is one function, whatever its labels.
     pub fn label_at(&self, address: u64, described: impl Fn(u64) -> Option<Range<u64>>) -> Option<FunctionSymbol<'_>> {
         let last_start = |entries: &[Entry], at: u64| {
             entries[..entries.partition_point(|entry| entry.range.start <= at)].last().map(|entry| entry.range.start)
@@ -166,7 +166,7 @@ pub fn variables(binary: &Binary, name: &str) -> Vec<u64> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Variable {
-    /// In the file, or for a thread-local variable in its module's block.
+    /// The variable's file address, or for a thread-local variable its offset in the module's block.
     pub address: u64,
     pub is_thread_local: bool,
 }
@@ -193,7 +193,8 @@ pub fn variables_called(binary: &Binary, wanted: &str) -> Vec<(String, Variable)
     found
 }
 
-/// Without what compilers add: `.0` to a static local, `.llvm.1` under LTO, `::{{constant}}…` in `thread_local!`.
+/// A symbol's name without what compilers add: `.0` to a static local, `.llvm.1` under LTO, `::{{constant}}…` in
+/// `thread_local!`.
 pub fn source_name(name: &str) -> &str {
     let added = [".llvm.", ".lto_priv.", ".__uniq.", "::{{constant}}", "::{constant", "::{K#", "[abi:", " [clone"];
     let name = &name[..added.iter().filter_map(|start| name.find(start)).min().unwrap_or(name.len())];

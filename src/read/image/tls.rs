@@ -15,7 +15,7 @@ pub struct ThreadLocals {
 enum Block {
     /// At this distance from the thread pointer.
     Fixed(u64),
-    /// In the thread's vector, once that is as new as `generation`.
+    /// In entry `id` of the thread's dynamic thread vector, which is valid once the vector is as new as `generation`.
     Glibc {
         id: u64,
         generation: u64,
@@ -26,14 +26,14 @@ enum Block {
 }
 
 impl ThreadLocals {
-    /// `None` if the C library does not tell.
+    /// Finds how to reach a module's thread-local variables. `None` if its files or the C library do not tell.
     pub fn of(module: &Module, image: &Image, memory: &dyn Memory, arch: Arch) -> Option<Self> {
         let block =
             if module.identity.is_program { of_program(module, arch) } else { of_library(module, image, memory, arch) };
         Some(Self { arch, block: block? })
     }
 
-    /// `None` if the thread has not used them yet.
+    /// Where one thread's copy of the variables starts. `None` if the thread has not used them yet, and so has no copy.
     pub fn start(&self, thread_pointer: u64, memory: &dyn Memory) -> Result<Option<u64>, Fault> {
         let word = |address: u64, index: u64| memory.read_u64(address.wrapping_add(index.wrapping_mul(8)));
         let vector = |on_aarch64: u64| {
@@ -87,7 +87,7 @@ fn of_library(library: &Module, image: &Image, memory: &dyn Memory, arch: Arch) 
         return Some(Block::Musl { id: links[..=own].iter().map(has_locals).sum::<Option<u64>>()? });
     }
 
-    // Each of these symbols is a size in bits, a count and an offset.
+    // Each `_thread_db_*` symbol describes a member in three 32-bit words: its size in bits, a count and its offset.
     let offset = |name: &str| {
         let (_, address) = image.variables(&format!("_thread_db_{name}")).next()?;
         memory.read(address, 12).ok()?.u32_at(8).map(u64::from)

@@ -1,4 +1,4 @@
-//! One request to one server.
+//! Downloads one file from one debuginfod server, within the user's limits on size and time.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,7 +10,7 @@ use ureq::{Agent, Proxy, Timeout};
 
 use super::settings::{Server, Settings};
 
-/// What a server must send within each DEBUGINFOD_TIMEOUT.
+/// The bytes that a server must send within each DEBUGINFOD_TIMEOUT, or the download is given up.
 const LEAST_PROGRESS: u64 = 100 << 10;
 /// A server's answer when the file is larger than the request allows.
 const NOT_ACCEPTABLE: u16 = 406;

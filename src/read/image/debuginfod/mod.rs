@@ -38,7 +38,8 @@ impl Client {
         open_verified(&self.path_in_cache(build_id, kind), build_id).map(Arc::new)
     }
 
-    /// An empty file in the cache says that no server had it at the file's time.
+    /// Whether the servers recently lacked a file. The cache notes that as an empty file, whose age is that of the
+    /// miss.
     fn is_known_miss(&self, cached: &Path) -> bool {
         let seconds = fs::read_to_string(self.settings.cache.join("cache_miss_s")).ok();
         let memory = seconds.and_then(|text| text.trim().parse().ok()).map_or(MEMORY, Duration::from_secs);

@@ -19,7 +19,7 @@ pub struct Settings {
 }
 
 pub struct Server {
-    /// With a scheme, and without a final slash.
+    /// The server's address, with a scheme and without a final slash.
     pub url: String,
     /// Whether `ima:enforcing` applies to it, so that only files with a valid signature may be taken.
     pub needs_signatures: bool,
@@ -29,7 +29,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Zero or less means no limit.
+/// The limit that an environment variable sets. Zero or less means no limit, and gives `None`.
 fn limit(name: &str, default: i64) -> Option<u64> {
     let number = variable(name).and_then(|text| text.trim().parse().ok()).unwrap_or(default);
     u64::try_from(number).ok().filter(|&number| number > 0)
@@ -55,7 +55,7 @@ impl Settings {
     }
 }
 
-/// A word that starts with `ima:` sets the policy for the URLs after it.
+/// The servers in DEBUGINFOD_URLS. A word that starts with `ima:` sets the signature policy for the URLs after it.
 fn servers_in(list: &str) -> Vec<Server> {
     let (mut servers, mut needs_signatures) = (Vec::<Server>::new(), false);
     for word in list.split_whitespace() {
@@ -75,7 +75,7 @@ fn servers_in(list: &str) -> Vec<Server> {
     servers
 }
 
-/// Like elfutils, this passes over a line that is no header.
+/// The HTTP headers in DEBUGINFOD_HEADERS_FILE. Like elfutils, this passes over a line that is no header.
 fn headers() -> Option<Vec<(HeaderName, HeaderValue)>> {
     let text = std::fs::read_to_string(variable("DEBUGINFOD_HEADERS_FILE")?).ok()?;
     let header = |line: &str| {
@@ -86,7 +86,7 @@ fn headers() -> Option<Vec<(HeaderName, HeaderValue)>> {
 }
 
 impl Server {
-    /// Without the password that a URL may hold, since reports get shared.
+    /// The server's address for messages. It omits the password that a URL may hold, since reports get shared.
     pub fn shown(&self) -> &str {
         self.url.rsplit('@').next().unwrap_or_default()
     }

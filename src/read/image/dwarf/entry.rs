@@ -20,7 +20,7 @@ pub struct DwarfFile {
     pub supplement: Option<Arc<DwarfFile>>,
     /// For split DWARF, the unit in the main file that holds its addresses.
     skeleton: Option<Unit>,
-    /// Those of `.debug_info` in their order, then those of `.debug_types`.
+    /// The units of `.debug_info` in their order, then those of `.debug_types`. Each is parsed at its first use.
     units: Vec<(UnitHeader<SectionReader>, super::OnDemand<ParsedUnit>)>,
     signatures: FxHashMap<DebugTypeSignature, (usize, UnitOffset)>,
 }
@@ -31,7 +31,7 @@ pub struct Unit {
     parsed: Arc<ParsedUnit>,
 }
 
-/// Where an entry is.
+/// A reference to a DWARF entry that has not been read: its unit, and its offset in that unit.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Place {
     pub unit: Unit,
@@ -180,7 +180,7 @@ impl Entry {
         self.unit.get().attr_string(self.value(name)?).ok()
     }
 
-    /// Empty if it has none of its own.
+    /// The entry's own `DW_AT_name`, or an empty string. A name that it only inherits is not looked up.
     pub fn name(&self) -> String {
         self.string(dw::DW_AT_name).as_ref().map(text_of).unwrap_or_default()
     }
@@ -234,7 +234,8 @@ impl Entry {
         self.unit.scan(Some(self.raw.offset()), tags).map(|(_, entry)| entry)
     }
 
-    /// The addresses of its code. Code that the linker discarded is left at address zero, and does not count.
+    /// The file addresses of the entry's code. Code that the linker discarded is left at address zero, and does not
+    /// count.
     pub fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> + use<> {
         let mut ranges = self.unit.get().die_ranges(&self.raw).ok();
         let ranges = std::iter::from_fn(move || ranges.as_mut()?.next().ok()?);

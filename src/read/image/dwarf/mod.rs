@@ -19,7 +19,7 @@ pub use sections::{SectionReader, reader_of};
 use super::{Binary, Locator, debug_files, types};
 use crate::base::bytes::Fields;
 
-/// Loaded at its first use, and `None` if that failed.
+/// A value that is loaded at its first use, and is `None` if loading failed.
 type OnDemand<T> = OnceLock<Option<Arc<T>>>;
 
 pub struct DebugInfo {

@@ -27,9 +27,10 @@ impl Deref for SharedBytes {
     }
 }
 
-// SAFETY: the bytes belong to the value behind the `Arc`, which nothing changes or moves while a handle exists.
+// SAFETY: the bytes lie in a heap allocation or a mapping that the value behind the `Arc` owns, so moving a
+// `SharedBytes` does not move them. Nothing gets mutable access to that value while a handle exists.
 unsafe impl gimli::StableDeref for SharedBytes {}
-// SAFETY: a clone shares that `Arc`.
+// SAFETY: a clone shares the same `Arc` and range, so it derefs to the same bytes and keeps them alive.
 unsafe impl gimli::CloneStableDeref for SharedBytes {}
 
 impl fmt::Debug for SharedBytes {
@@ -38,7 +39,7 @@ impl fmt::Debug for SharedBytes {
     }
 }
 
-/// The sections that functions, lines and types take.
+/// The sections that are needed to read functions, lines and types.
 pub const COMMON: &[SectionId] = {
     use SectionId::*;
     &[
@@ -56,7 +57,7 @@ pub const COMMON: &[SectionId] = {
     ]
 };
 
-/// The sections that location lists take. They are large, and only values need them.
+/// The sections that are needed to read location lists. They are large, so they are loaded only to show values.
 pub const LOCATIONS: &[SectionId] = &[SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugAddr];
 
 pub fn reader_of(bytes: Vec<u8>) -> SectionReader {

@@ -12,28 +12,29 @@ const MAX_TAIL_CALLEES: usize = 64;
 
 pub struct Call {
     pub callee: Callee,
-    /// Each with its value, in terms of the caller's frame.
+    /// The parameters that the call sets, each with an expression for its value in the caller's frame.
     pub arguments: Vec<(Parameter, Expression)>,
 }
 
 pub enum Callee {
-    /// A file address within it.
+    /// A file address within the callee.
     At(u64),
-    /// Its symbol.
+    /// The callee's symbol, where DWARF gives no address for it.
     Named(String),
-    /// Its address, in terms of the caller's frame.
+    /// For an indirect call, an expression for the callee's address in the caller's frame.
     Computed(Expression),
 }
 
 #[derive(PartialEq)]
 pub enum Parameter {
     Register(u16),
-    /// One that gcc no longer passes to its clone of the function.
+    /// A parameter that gcc no longer passes to its optimised clone of the function, known by its DWARF entry.
     Dropped(Place),
 }
 
 impl Scope {
-    /// The call that this instruction makes. The scope's address is then the return address less one.
+    /// The call that the scope's instruction makes. It is found only if the scope's address is the return address less
+    /// one.
     pub fn call(&self) -> Option<&Call> {
         let read = || {
             let return_address =
@@ -87,7 +88,7 @@ fn is_tail_call(site: &Entry) -> bool {
     site.has(dw::DW_AT_call_tail_call) || site.has(dw::DW_AT_GNU_tail_call)
 }
 
-/// The attribute goes by one name in DWARF 5, and by another in gcc's extension of DWARF 4.
+/// The expression in an attribute that has one name in DWARF 5, and another in gcc's extension of DWARF 4.
 fn expression(entry: &Entry, names: [gimli::DwAt; 2]) -> Option<Expression> {
     Some(Expression::new(names.into_iter().find_map(|name| entry.value(name))?.exprloc_value()?, &entry.unit))
 }

@@ -5,7 +5,7 @@ use gimli::{AttributeValue, DebugAddrIndex, Evaluation, Operation, UnitOffset, V
 use super::Parameter;
 use crate::read::image::dwarf::{Place, SectionReader, Unit, reader_of};
 
-/// Damaged DWARF can loop.
+/// Bounds the evaluation of an expression, since damaged DWARF can loop.
 const MAX_OPERATIONS: u32 = 10_000;
 
 #[derive(Clone)]
@@ -24,7 +24,8 @@ impl Expression {
         Self::new(bytecode, &self.unit)
     }
 
-    /// Makes an expression that computes a value say so. gimli would take its result for an address, which a float is not.
+    /// This expression with `DW_OP_stack_value` appended where it is needed. Without that, gimli takes the result for
+    /// an address, and so rejects a float.
     pub fn as_value(&self) -> Self {
         let mut operations = self.bytecode.clone().operations(self.unit.get().encoding());
         match std::iter::from_fn(|| operations.next().ok()?).last() {
@@ -45,7 +46,7 @@ impl Expression {
         operations.next().ok()?.filter(|_| matches!(operations.next(), Ok(None)))
     }
 
-    /// The register that it names, if it is no more than that, and the type in which it reads the register.
+    /// If the whole expression only names a register: that register, and the type in which it is read.
     pub fn register(&self) -> Option<(u16, ValueType)> {
         match self.only_operation()? {
             Operation::Register { register } => Some((register.0, ValueType::Generic)),

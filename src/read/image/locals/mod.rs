@@ -20,12 +20,12 @@ const MAX_SCOPES: usize = 512;
 pub struct Scope {
     /// The inlined functions at the instruction, innermost first, and then the function itself.
     pub functions: Vec<SourceFrame>,
-    /// Innermost inlined function first, and in each function the innermost block first.
+    /// The variables in scope: innermost inlined function first, and in each function the innermost block first.
     pub variables: Vec<LocalVariable>,
     /// What `DW_OP_fbreg` counts from.
     pub frame_base: Option<Expression>,
     function: Entry,
-    /// A file address.
+    /// The instruction's file address.
     address: u64,
     call: OnceLock<Option<Call>>,
     may_be_reentered: OnceLock<bool>,
@@ -37,7 +37,8 @@ pub struct LocalVariable {
     pub of_type: Type,
     pub is_parameter: bool,
     pub location: Location,
-    /// For a parameter that is in a register: the one that it is in from the next byte of code on.
+    /// For a parameter that is in a register: the register that holds it from the next byte of code on. In a frame that
+    /// waits for a call, that is where it will be once the call has returned.
     pub next_register: Option<u16>,
     /// Which of the functions at the instruction it belongs to: 0 for the innermost inlined one, and so on outwards.
     pub function: usize,
@@ -54,7 +55,8 @@ pub enum Definition {
     OptimisedOut,
 }
 
-/// Where a variable is at one instruction, as far as that can be told without registers. Registers have DWARF's numbers.
+/// Where a variable is at one instruction, as far as that can be told without registers. Registers have DWARF's
+/// numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Location {
     Register(u16),
@@ -106,7 +108,7 @@ impl Scope {
             }));
             inlined += usize::from(scope.tag() == dw::DW_TAG_inlined_subroutine);
         }
-        // Where the line reader sees other inlined functions, a variable could be credited to the wrong one.
+        // Give up unless addr2line sees as many inlined functions, or a variable could be credited to the wrong one.
         let functions = lines::source_frames(info, &[address])?.pop().filter(|frames| frames.len() == inlined + 1)?;
         Some(Self {
             functions,
@@ -120,7 +122,7 @@ impl Scope {
     }
 }
 
-/// Little-endian. A number is as wide as the widest integer type.
+/// The bytes of a variable's `DW_AT_const_value`, little-endian. A number is extended to the widest integer type.
 fn constant_of(entry: &Entry) -> Option<Vec<u8>> {
     Some(match entry.value(dw::DW_AT_const_value)? {
         AttributeValue::Block(bytes) => bytes.to_vec(),

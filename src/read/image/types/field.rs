@@ -47,13 +47,14 @@ impl Member {
     fn covers(&self, offset: u64) -> bool {
         let Some(within) = offset.checked_sub(self.offset) else { return false };
         let size = self.bits.map(|(shift, width)| (u64::from(shift) + u64::from(width)).div_ceil(8));
-        // An array at the end of a struct may have no length.
+        // A member of unknown size covers its first byte, and a flexible array at the end of a struct covers all the
+        // rest.
         let is_open = within == 0 || matches!(self.of_type.kind(), TypeKind::Array(_));
         size.or_else(|| self.of_type.size()).map_or(is_open, |size| within < size) && self.of_type.holds_data()
     }
 }
 
-/// C and C++ keep these names for their libraries.
+/// Whether a name starts with `__`, or with `_` and a capital. C and C++ reserve such names for their libraries.
 fn is_reserved(name: &str) -> bool {
     matches!(name.as_bytes(), [b'_', b'_' | b'A'..=b'Z', ..])
 }

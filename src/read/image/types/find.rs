@@ -8,7 +8,7 @@ use crate::read::image::symbols::Variable;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum TypeQuery {
-    /// The compilation units whose names contain the hint are searched first.
+    /// The type of the variable with this name. The compilation units whose names contain the hint are searched first.
     VariableNamed {
         name: &'static str,
         unit_hint: &'static str,
@@ -68,10 +68,12 @@ fn fixed_location(entry: &Entry) -> Option<Variable> {
     }
 }
 
-/// A unit may only declare a struct that another one defines. This index takes a pass over all units.
+/// An index from declared structs to their definitions, since a unit may declare a struct that only another defines.
+/// Building it takes a pass over all units.
 #[derive(Default)]
 pub struct Definitions {
-    /// By qualified name, each with its size. `None` where the sizes disagree.
+    /// Each struct's definition and size, by its qualified name. `None` where namesakes differ in size, so neither is
+    /// safe.
     defined: FxHashMap<String, Option<(Place, u64)>>,
     declared: FxHashMap<Place, String>,
 }
@@ -79,7 +81,7 @@ pub struct Definitions {
 impl Definitions {
     pub fn of(info: &DebugInfo) -> Self {
         let mut index = Self::default();
-        // A function is listed only because it ends the namespace before it, and hides the types within it.
+        // Functions are scanned too, so that a type inside one is not taken for a member of a namespace or struct.
         let tags = [&STRUCT_TAGS[..], &[dw::DW_TAG_namespace, dw::DW_TAG_subprogram]].concat();
         for unit in info.units() {
             let mut scopes = Vec::<(isize, String)>::new();

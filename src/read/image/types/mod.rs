@@ -45,9 +45,9 @@ pub enum TypeKind {
         names: Arc<[(i128, String)]>,
     },
     Pointer,
-    /// With the length of each dimension, where it is known.
+    /// An array, with the length of each dimension where it is known.
     Array(Vec<Option<u64>>),
-    /// Or a union, or a Rust enum.
+    /// A struct, a class, a union, or a Rust enum. Only the Rust enum has variants.
     Struct {
         has_variants: bool,
     },
@@ -61,9 +61,9 @@ struct Node {
     /// For a struct that no unit defines, its name with its namespaces.
     declared_as: Option<String>,
     size: Option<u64>,
-    /// What it points to, holds, or is another name for.
+    /// The type that this one points to, is an array of, or is another name for.
     target: Option<Place>,
-    /// That of a template.
+    /// For an instance of a template or a generic type, its first type argument.
     first_argument: Option<Place>,
     members: Vec<Member<Place>>,
     variants: Option<Variants<Place>>,
@@ -73,7 +73,7 @@ struct Node {
 pub struct Variants<T = Type> {
     /// The member whose value tells the cases apart. An enum with a single case has none.
     pub tag: Option<Member<T>>,
-    /// Each with its value of the tag. The case without one stands for all other values.
+    /// The cases, each with its value of the tag. The case without a value stands for all other values.
     pub cases: Vec<(Option<u64>, Member<T>)>,
 }
 
@@ -127,12 +127,13 @@ impl Type {
         Member { name: name.clone(), offset: *offset, bits: *bits, of_type: self.at(of_type) }
     }
 
-    /// Such as `::std::__cxx11::basic_string<…>`, for a struct that is declared and nowhere defined.
+    /// The qualified name of a struct that is declared and nowhere defined, such as `::std::__cxx11::basic_string<…>`.
     pub fn declared_as(&self) -> Option<&str> {
         self.node.declared_as.as_deref()
     }
 
-    /// Reads the types that showing a value of this one would ask for.
+    /// Reads and caches the types that showing a value of this one needs, so that a stopped process need not wait for
+    /// that.
     pub fn read_ahead(&self) {
         for holder in [self.clone()].into_iter().chain(self.target()) {
             holder.nested_members().for_each(|member| drop((member.of_type.target(), member.of_type.first_argument())));
@@ -162,7 +163,7 @@ impl Type {
         &self.node.kind
     }
 
-    /// Without its namespace, and empty if it has none.
+    /// The type's name without its namespace, or an empty string if it has no name.
     pub fn name(&self) -> &str {
         &self.node.name
     }
@@ -187,7 +188,7 @@ impl Type {
         self.node.first_argument.as_ref().map(|argument| self.at(argument))
     }
 
-    /// With those of its base classes and anonymous members.
+    /// The type's named members, including those of its base classes and anonymous members.
     pub fn members(&self) -> Vec<Member> {
         let (mut members, mut pending) = (Vec::new(), vec![(0, self.clone())]);
         for _ in 0..MAX_STEPS {
@@ -203,7 +204,7 @@ impl Type {
         members
     }
 
-    /// Such as `id.tid`, with its offset from the start of this type.
+    /// The member at a path such as `id.tid`, with its offset from the start of this type.
     pub fn member(&self, path: &str) -> Option<Member> {
         let whole = Member { name: String::new(), offset: 0, bits: None, of_type: self.clone() };
         path.split('.').try_fold(whole, |holder, wanted| {
@@ -238,7 +239,7 @@ impl Type {
     pub fn wrapped(&self) -> Option<Member> {
         let mut members = self.members().into_iter().filter(|member| member.of_type.holds_data());
         let only = members.next().filter(|_| members.next().is_none())?;
-        // An `Option` is its content only where null stands for `None`.
+        // An `Option` counts as a wrapper only if it has no separate tag, as when null stands for `None`.
         let has_tag = *self.kind() == TypeKind::Struct { has_variants: true }
             && only.of_type.members().iter().filter_map(|inner| inner.of_type.size()).sum::<u64>() != self.size()?;
         (!has_tag).then_some(only)

@@ -72,10 +72,10 @@ fn variants(part: &Entry) -> Variants<Place> {
 }
 
 fn member(entry: &Entry) -> Option<Member<Place>> {
-    // A virtual base has an expression here, and is left out. A union's member has nothing.
+    // A virtual base's offset is an expression, so it is left out. A union's member has no offset, which means zero.
     let offset = entry.value(dw::DW_AT_data_member_location).map_or(Some(0), |value| value.udata_value())?;
     let width = entry.number(dw::DW_AT_bit_size);
-    // The older form counts from the highest bit of a storage unit.
+    // Before DWARF 4, a bit field's `DW_AT_bit_offset` counts from the highest bit of its storage unit.
     let from_top = || {
         let above = entry
             .value(dw::DW_AT_bit_offset)
@@ -106,7 +106,7 @@ fn base_kind(entry: &Entry) -> TypeKind {
     }
 }
 
-/// Compilers write a negative value in the signed form, so the others count as unsigned.
+/// An enum's names and values. Compilers write a negative value in the signed form, so other forms count as unsigned.
 fn enum_kind(holder: &Entry) -> TypeKind {
     let named = holder.children().into_iter().filter_map(|entry| match entry.value(dw::DW_AT_const_value)? {
         AttributeValue::Sdata(value) => Some((value.into(), entry.name())),
