@@ -4,7 +4,7 @@ use super::Crash;
 use crate::model::capture::{ClockBase, EventKind, Recording};
 use crate::read::target::Moment;
 
-/// No thread runs on for this long after the end. A ring that seems to does not have the clock that it claims.
+/// No thread runs on for this long after the end, so a ring with later events is not on the clock that it claims.
 const MAX_OVERRUN_SECONDS: u64 = 10;
 
 pub fn share(recordings: &mut [Recording], end: Moment, crash: Option<Crash>) {
@@ -25,7 +25,8 @@ pub fn share(recordings: &mut [Recording], end: Moment, crash: Option<Crash>) {
             continue;
         }
         recording.ended_ticks = Some(end);
-        // Only coretrace's own rings are frozen at the crash. Calls stay, since the final stack is as late as they.
+        // Only coretrace's own rings are frozen at the crash, so drop the marks that other threads logged after it.
+        // Rings with calls keep theirs, since they must agree with the final stack, which is just as late.
         let Some(crash) = crash else { continue };
         for history in recording.histories.iter_mut().filter(|each| each.has_only_marks() && each.tid != crash.tid) {
             while history.events.pop_if(|event| event.kind() == EventKind::Mark && event.ticks > end).is_some() {}

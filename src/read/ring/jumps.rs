@@ -13,7 +13,7 @@ pub fn jump_target(address: u64, image: &Image, memory: Option<&dyn Memory>) -> 
 /// `None` if the instruction is no jump, and otherwise its target where that is known.
 pub fn jump_at(mut address: u64, image: &Image, memory: Option<&dyn Memory>) -> Option<Option<u64>> {
     let mut code = image.code_at(address)?;
-    // endbr64, bnd, notrack and REX.
+    // Skip an `endbr64`, and the prefixes `bnd`, `notrack` and REX.
     while let [0xf3, 0x0f, 0x1e, 0xfa, rest @ ..] | [0xf2 | 0x3e | 0x40..=0x4f, rest @ ..] = code {
         (address, code) = (address + (code.len() - rest.len()) as u64, rest);
     }

@@ -22,7 +22,7 @@ use crate::read::target::{Fault, FaultCause, Memory, Moment, Process};
 pub use layout::LayoutFile;
 pub use native::read_counts;
 
-/// Adding a recorder takes a module and a line here. Their order is that of a thread's lanes, and decides nothing else.
+/// The reader of each recorder. Their order is that of a thread's lanes, and decides nothing else.
 const RECORDERS: &[fn(&Source) -> Rings] = &[native::read, funtrace::read, xray::read, layout::read];
 
 pub struct Source<'a> {
@@ -36,7 +36,7 @@ pub struct Source<'a> {
 #[derive(Default)]
 pub struct Rings {
     pub recordings: Vec<Recording>,
-    /// Only coretrace's own recorder keeps these.
+    /// What the recorder noted about its process. Only coretrace's own recorder keeps notes.
     pub notes: Option<ProcessNotes>,
     pub history: Option<Roots>,
     /// Libraries that were unloaded, at the made-up addresses that their events now have.
@@ -75,7 +75,7 @@ impl Rings {
     }
 }
 
-/// Set in the file that `coretrace_snapshot` writes.
+/// The moment and the window of a snapshot. Only the file that `coretrace_snapshot` writes has them.
 #[derive(Clone, Copy)]
 pub struct Snapshot {
     pub ticks: u64,
@@ -87,7 +87,7 @@ pub struct Snapshot {
 pub struct Crash {
     pub ticks: u64,
     pub tid: u32,
-    /// `None` for a Rust panic.
+    /// The signal, or `None` for a Rust panic.
     pub signal: Option<Signal>,
     /// The address of its `ucontext_t`, if the thread is still in the recorder's handler.
     pub context: Option<u64>,
@@ -140,7 +140,7 @@ fn not_saved(what: impl Display, fault: Fault) -> Diagnostic {
     if fault.cause == FaultCause::Cut { note.with_remedy("Use the whole core.") } else { note }
 }
 
-/// Counters run between a megahertz and a hundred gigahertz.
+/// The rate, unless it must be damage: counters run between a megahertz and a hundred gigahertz.
 fn plausible_rate(ticks_per_second: u64) -> Option<u64> {
     (1_000_000..100_000_000_000).contains(&ticks_per_second).then_some(ticks_per_second)
 }

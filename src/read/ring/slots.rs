@@ -45,7 +45,8 @@ pub fn keep_within_limits<T>(
     }
 }
 
-/// Sizes and offsets are in bytes, and multiples of the slot size.
+/// Where a circular buffer is, and how far it is written. Sizes and offsets are in bytes, and multiples of the slot
+/// size.
 pub struct Ring {
     pub address: u64,
     pub size: u64,
@@ -102,7 +103,8 @@ impl Ring {
         (events, fault)
     }
 
-    /// `decode` gets runs of whole slots with their addresses, and adds their events.
+    /// Reads the slots, oldest first, and returns their events and the first fault. `decode` gets runs of whole slots
+    /// with their addresses, and adds their events.
     pub fn read_slots(
         &self,
         memory: &dyn Memory,
@@ -141,7 +143,8 @@ fn drop_overtaken_slots(events: &mut Vec<Event>) {
     }
 }
 
-/// Drops the slots with no ticks at the ring's start. A ring that was enlarged begins with slots that were never written.
+/// Drops the slots with no ticks at the ring's start. A ring that was enlarged begins with slots that were never
+/// written.
 fn drop_unwritten_slots(events: &mut Vec<Event>) {
     let is_unwritten = |event: &Event| event.ticks == 0 && event.kind() != EventKind::Gap;
     if events.iter().all(|event| event.ticks == 0) {

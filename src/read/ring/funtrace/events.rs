@@ -1,4 +1,4 @@
-//! funtrace's events.
+//! Decodes funtrace's events, and adds what the machine code tells about them.
 
 use std::ops::Range;
 
@@ -35,8 +35,9 @@ pub fn complete(events: &mut Vec<Event>, image: &Image, memory: Option<&dyn Memo
     name_first_orphan(events, image);
 }
 
-/// Under XRay a return names its caller, and so the function of the next return without a call. The first
-/// has no such forerunner, but the call instruction that it returns to may name it.
+/// Names the function of the first return whose call was overwritten. Under XRay a return logs its caller, which names
+/// the function of the next such return. The first has no forerunner, but the call instruction that it returns to may
+/// name it.
 fn name_first_orphan(events: &mut Vec<Event>, image: &Image) -> Option<()> {
     let mut depth = 0;
     let index = events.iter().position(|event| {
@@ -56,8 +57,9 @@ fn name_first_orphan(events: &mut Vec<Event>, image: &Image) -> Option<()> {
     Some(())
 }
 
-/// Under `-pg` and XRay, a tail call logs a return before its jump. The instruction at the logged address
-/// tells the two apart, and the next event whether the jump went to a traced function.
+/// Turns the returns that were tail calls into jumps. Under `-pg` and XRay, a tail call logs a return before its jump.
+/// The instruction at the logged address tells the two apart, and the next event tells whether the jump went to a
+/// traced function.
 fn find_tail_calls(events: &mut [Event], image: &Image, memory: Option<&dyn Memory>) {
     let mut jumps = FxHashMap::default();
     for index in 0..events.len() {
@@ -74,7 +76,8 @@ fn find_tail_calls(events: &mut [Event], image: &Image, memory: Option<&dyn Memo
     }
 }
 
-/// Where the target's entry hook would log, or an empty range if the target is unknown.
+/// If a logged return is followed by a jump: the addresses that the target's entry hook would log, or an empty range if
+/// the target is unknown.
 fn jump_after_hook(event: &Event, image: &Image, memory: Option<&dyn Memory>) -> Option<Range<u64>> {
     const XRAY_SLED: u64 = 11;
     const CALL: u64 = 5;

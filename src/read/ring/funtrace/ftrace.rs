@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::model::capture::Recording;
 use crate::model::facts::{FtraceLine, ThreadState};
 
-/// The line's ticks are the last word before the first `: ` that follows a number; a task's name may hold one too.
+/// Splits a line into its ticks and the rest. The ticks are the number before the first `: ` that follows the CPU's
+/// brackets, since a task's name may hold a `: ` too.
 fn split(line: &str) -> Option<(u64, FtraceLine)> {
     line.match_indices(": ").find_map(|(at, _)| {
         let (task, ticks) = line[..at].rsplit_once(' ').filter(|(task, _)| task.contains(']'))?;
@@ -17,7 +18,7 @@ fn split(line: &str) -> Option<(u64, FtraceLine)> {
     })
 }
 
-/// Names may hold spaces, so a value runs up to the key that follows it.
+/// The value of `key` among an event's fields. Names may hold spaces, so it runs up to `next_key`.
 fn between<'a>(fields: &'a str, key: &str, next_key: &str) -> Option<&'a str> {
     let (before, _) = fields.rsplit_once(&format!(" {next_key}="))?;
     before.rsplit_once(&format!(" {key}=")).map(|(_, value)| value)

@@ -130,7 +130,7 @@ fn read_thread(source: &Source, address: u64, offsets: &Offsets) -> (Option<Hist
     history.has_exited = pthread == 0 || !threads.is_empty() && is_absent;
     history.thread_pointer = Some(pthread).filter(|&pointer| pointer != 0);
 
-    // A new ring holds old heap bytes, except for the last slot's ticks.
+    // A new ring holds old heap bytes, but its last slot's ticks are zero until the ring has been filled once.
     let last_ticks = source.memory.read_u64(buffer.wrapping_add(size - 8));
     let has_wrapped = last_ticks.is_ok_and(|ticks| ticks != 0);
     let ring =
@@ -151,7 +151,7 @@ fn read_thread(source: &Source, address: u64, offsets: &Offsets) -> (Option<Hist
     (Some(History { events, is_whole: last_ticks == Ok(0), ..history }), trouble)
 }
 
-/// Oldest first.
+/// The scheduler's lines in funtrace's ring of ftrace events, oldest first.
 fn read_ftrace(memory: &dyn Memory, handler: u64, offsets: &Offsets) -> Option<Vec<String>> {
     const MAX_EVENTS: u64 = 1 << 22;
     const MAX_LINE: u64 = 1024;

@@ -27,7 +27,8 @@ pub struct Offsets {
     pub ftrace_event_size: u64,
 }
 
-/// As gcc 12 and libstdc++ lay them out. What is read through these is checked before it is believed.
+/// The offsets that gcc 12 and libstdc++ give, for when there is no DWARF. What is read through them is checked before
+/// it is believed.
 const USUAL: Offsets = Offsets {
     is_from_dwarf: false,
     thread_traces: 0,
@@ -59,7 +60,8 @@ impl Offsets {
 
     fn of_rings(module: &Module) -> Option<Self> {
         let state = type_of(module, STATE_SYMBOL)?.target()?;
-        // The thread's own variable has the type too, and does not depend on how a vector is written.
+        // Take `trace_data` from the thread-local variable, since reaching it through the vector depends on the C++
+        // library.
         let thread = type_of(module, "g_thread_trace")?;
         let offset = |holder: &Type, name| holder.member(name).map(|member| member.offset);
         Some(Self {

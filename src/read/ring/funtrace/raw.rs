@@ -27,7 +27,7 @@ pub fn is_raw(bytes: &[u8]) -> bool {
     bytes.starts_with(b"PROCMAPS") || bytes.starts_with(b"FUNTRACE")
 }
 
-/// A file that is cut gives what it still holds.
+/// The snapshots in a `funtrace.raw`. A file that is cut gives what it still holds.
 pub fn snapshots(mut bytes: &[u8]) -> Vec<Snapshot<'_>> {
     let mut snapshots: Vec<Snapshot> = Vec::new();
     let (mut maps, mut id): (&[u8], &[u8]) = (&[], &[]);
@@ -67,7 +67,7 @@ impl Snapshot<'_> {
         self.threads.iter().flat_map(|(_, slots)| word_pairs(slots)).filter(|&(_, ticks)| ticks != 0).count()
     }
 
-    /// Lines as in /proc/self/maps. The path is what follows the fifth word.
+    /// The process's mapped files, from lines as in /proc/self/maps. The path is what follows the fifth word.
     pub fn mappings(&self) -> Vec<FileMapping> {
         let parse = |line: &[u8]| {
             let mut rest = line.trim_ascii();
@@ -100,8 +100,8 @@ impl Snapshot<'_> {
     }
 }
 
-/// A buffer is a run of events, or a whole ring whose cursor was not saved. Also returns whether none of the
-/// thread's events was overwritten.
+/// A thread's events, oldest first, and whether none was overwritten. `slots` is either a run of events, or a whole
+/// ring whose cursor was not saved.
 fn in_order(slots: &[u8], image: &Image) -> (Vec<Event>, bool) {
     let is_unwrapped_ring =
         slots.len().is_power_of_two() && word_pairs(slots).last().is_some_and(|(_, ticks)| ticks == 0);
@@ -122,7 +122,7 @@ fn in_order(slots: &[u8], image: &Image) -> (Vec<Event>, bool) {
         (1..events.len()).max_by_key(fall_before).filter(|oldest| has_turned && fall_before(oldest) > 0)
     {
         events.rotate_left(oldest);
-        // It is the slot at the cursor, which may be half written.
+        // The oldest slot is the one at the cursor, which may be half written.
         events.remove(0);
     }
     // A ring holds a power of two of events, and a writer leaves out at most the two slots at its cursor.

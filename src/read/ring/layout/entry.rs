@@ -112,7 +112,7 @@ impl EntryReader {
         Ok(())
     }
 
-    /// In bits, for a time that is narrow enough to start over.
+    /// The width in bits of an entry's time, if it is narrow enough to start over within a ring.
     pub fn time_width(&self) -> Option<u32> {
         match &self.time.as_ref()?.shape {
             Shape::Integer(integer) => Some(integer.width.max(1)).filter(|&width| width <= 32),
@@ -120,12 +120,12 @@ impl EntryReader {
         }
     }
 
-    /// Without a time, zeros are as good an entry as any.
+    /// Whether a slot was never written. Only entries with a time can tell, since all zeros is otherwise a valid entry.
     pub fn is_empty(&self, slot: &[u8]) -> bool {
         self.time.is_some() && slot.iter().all(|&byte| byte == 0)
     }
 
-    /// `position` stands in for a time that entries do not have.
+    /// Reads one entry as a mark. If entries have no time, `position` stands in for it.
     pub fn read(&self, entry: Holder, position: u64) -> Result<RecordedMark, Fault> {
         let ticks = match self.time.as_ref().map(|time| time.value(entry)).transpose()?.flatten() {
             Some(Value::Unsigned(ticks)) => ticks,

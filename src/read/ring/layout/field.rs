@@ -14,17 +14,17 @@ pub struct Global {
     pub of_type: Option<Type>,
 }
 
-/// What fields are counted from.
+/// The struct in the process's memory from whose address the offsets of fields count.
 #[derive(Clone, Copy)]
 pub struct Holder<'a> {
     pub memory: &'a dyn Memory,
     pub address: u64,
-    /// That of the thread whose ring it is.
+    /// The thread pointer of the thread that owns the ring, for thread-local variables.
     pub thread_pointer: Option<u64>,
 }
 
 pub struct Field {
-    /// What it is counted from, if not from its holder.
+    /// The variable from which the field's offsets count, if they do not count from its holder.
     global: Option<Global>,
     /// The offsets of the pointers that are followed on the way.
     hops: Vec<u64>,
@@ -38,7 +38,7 @@ pub enum Number {
     Field(Field),
 }
 
-/// The module that has the rings.
+/// Where the names in a layout file are looked up: in the module that has the rings.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub source: &'a Source<'a>,
@@ -62,7 +62,7 @@ impl Global {
         Ok(Self { address: variable.address, locals: Some(locals), of_type })
     }
 
-    /// `None` if the thread has no copy of it.
+    /// The variable's runtime address. `None` if it is thread-local and the thread has no copy of it.
     pub fn address(&self, memory: &dyn Memory, thread_pointer: Option<u64>) -> Result<Option<u64>, Fault> {
         match (&self.locals, thread_pointer) {
             (None, _) => Ok(Some(self.address)),
@@ -80,7 +80,7 @@ impl Field {
         Self { global: None, hops: Vec::new(), offset, shape }
     }
 
-    /// `None` if a pointer on the way is null.
+    /// The field's runtime address. `None` if a pointer on the way is null.
     pub fn address(&self, holder: Holder) -> Result<Option<u64>, Fault> {
         let base = self
             .global
@@ -149,7 +149,7 @@ impl Field {
     }
 }
 
-/// Such as the `2]` of `args[2]`.
+/// The element of an array that a step of a path names. The path is split at `[`, so the step of `args[2]` is `2]`.
 fn element(array: &Type, name: &str) -> Option<Member> {
     let (index, of_type) = (name.strip_suffix(']')?.parse::<u64>().ok()?, array.target()?);
     let TypeKind::Array(lengths) = array.kind() else { return None };
@@ -177,7 +177,7 @@ impl Scope<'_> {
         }
     }
 
-    /// Fails unless its shape `fits`; `wanted` says what would.
+    /// Like `field`, but fails unless `fits` accepts the field's shape. `wanted` describes such shapes for the message.
     pub fn checked(
         &self,
         key: &FieldKey,

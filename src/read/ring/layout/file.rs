@@ -138,7 +138,7 @@ pub(super) enum FieldSpec {
 }
 
 impl FieldSpec {
-    /// Its name among an entry's values.
+    /// The name under which the field is shown among an entry's values.
     pub fn label(&self) -> &str {
         let Self::Table(table) = self else { return NamedValue::PLAIN };
         table.label.as_deref().or(table.field.as_deref()).unwrap_or(NamedValue::PLAIN)
@@ -188,7 +188,7 @@ impl<'de> Deserialize<'de> for FieldSpec {
     }
 }
 
-/// An untagged enum would lose the message about a wrong key in a table.
+/// Parses a `FieldSpec` by hand, since serde's untagged enums would lose the message about a wrong key in a table.
 struct FieldVisitor;
 
 impl<'de> Visitor<'de> for FieldVisitor {
@@ -241,7 +241,7 @@ fn locate(path: &str, text: &str, mistake: &Mistake) -> String {
 }
 
 impl Spec {
-    /// What can be told without the program.
+    /// Finds the mistakes in a layout that can be told without the program.
     fn check(&self) -> Checked<()> {
         if let Some(version) = self.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
             return Err(mistake(version, format!("this coretrace reads layouts of version {VERSION}")));

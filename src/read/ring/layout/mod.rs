@@ -56,7 +56,7 @@ pub fn read(source: &Source) -> Rings {
     Rings { recordings, diagnostics, ..Rings::default() }
 }
 
-/// A static variable in a header exists many times, and each copy is read.
+/// Every copy of the variable that `[rings]` names, since a static variable in a header exists many times.
 fn find_variables<'a>(source: &Source<'a>, layout: &LayoutFile) -> Checked<Vec<(&'a Module, Variable)>> {
     let symbol = &layout.spec.rings.symbol;
     let search = |called: fn(&Module, &str) -> Vec<(String, Variable)>| -> Vec<_> {
@@ -123,7 +123,8 @@ impl<'a> Reader<'a> {
         });
     }
 
-    /// `entries` counts those of the whole layout.
+    /// The rings that the variable leads to, within the limits. `entries` counts the entries of the whole layout so
+    /// far.
     fn find(&self, entries: &mut u64, diagnostics: &mut Vec<Diagnostic>) -> Vec<Found<'a>> {
         let (memory, threads) = (self.source.memory, &self.source.process.threads);
         let threads: Vec<Option<&StoppedThread>> =
@@ -166,7 +167,7 @@ impl<'a> Reader<'a> {
         recording.histories.append(&mut histories);
     }
 
-    /// One, or one for each thread that wrote to the ring.
+    /// A ring's history, or one for each thread that wrote to it if its entries name their threads.
     fn histories(
         &self,
         number: usize,

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::model::capture::History;
 use crate::read::target::{Arch, Process};
 
-/// `id` is a tid or a `pthread_t`, which their sizes tell apart.
+/// Gives a history the thread that `id` stands for. `id` is a tid if it is small, and otherwise a `pthread_t`.
 pub fn identify(history: &mut History, id: u64, process: &Process) {
     /// On aarch64 the thread pointer lies just past the structure that a `pthread_t` points to.
     const MAX_STRUCTURE: u64 = 4096;

@@ -74,7 +74,7 @@ impl RingReader {
         if let Shape::Integer(integer) = &self.cursor.shape { integer.width.min(64) } else { 64 }
     }
 
-    /// `None` for a ring that has no buffer yet.
+    /// Reads a ring's buffer, size and cursor. `None` for a ring that has no buffer yet.
     pub fn read(&self, ring: Holder) -> Result<Option<Ring>, Trouble> {
         let Some(buffer) = self.buffer.as_ref().map_or(Ok(Some(ring.address)), |field| field.address(ring))? else {
             return Ok(None);
@@ -99,7 +99,8 @@ impl RingReader {
                     / entry_size
             }
             CursorKind::Index => cursor,
-            // A signed count that overflowed goes on in the same bits. -1 may also be a newest that is not yet.
+            // A signed count that overflowed is read as unsigned. But if it names the newest entry, -1 means that there
+            // is none yet.
             CursorKind::Count if cursor == -1 && self.cursor_at == CursorPlace::Newest => cursor,
             CursorKind::Count => cursor.rem_euclid(1 << self.cursor_width()),
         };

@@ -30,7 +30,7 @@ impl Finder {
         let start = rings.field.as_ref().map_or(Ok(Field::whole(variable)), |key| scope.field(key, variable))?;
         let count = rings.count.as_ref().map(|key| scope.number(key, variable)).transpose()?;
         if ring.buffer.is_none() {
-            // What is found is the buffer itself.
+            // Without a `buffer`, the variable is itself the one ring's array of entries.
             return Ok(Self { start, array: None, pointer: None, next: None, ring_type: None });
         }
         let (array, element) = match count.is_some() || matches!(start.shape, Shape::Elements(_)) {
@@ -67,7 +67,7 @@ impl Finder {
         &self.start.shape
     }
 
-    /// Adds to `found` until there is a fault.
+    /// Adds the address of each ring to `found`. After a fault, `found` keeps the rings from before it.
     pub fn find(&self, variable: Holder, found: &mut Vec<u64>) -> Result<(), Fault> {
         let Some(address) = self.start.address(variable)? else { return Ok(()) };
         let (first, count, size) = match &self.array {

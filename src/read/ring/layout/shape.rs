@@ -15,14 +15,14 @@ pub enum Shape {
     Float {
         size: usize,
     },
-    /// Seconds, and then this many parts of a second.
+    /// A word of seconds, and then a word that counts fractions of a second, of which `parts` make a whole one.
     Timespec {
         parts: u64,
     },
     /// An address of code.
     Code,
     Pointer(Option<Type>),
-    /// Characters up to a NUL, or all of them.
+    /// Text: the characters of an array, up to a NUL if there is one.
     Text(Elements),
     Elements(Elements),
     Struct(Option<Type>),
@@ -39,7 +39,7 @@ pub struct Integer {
 /// An array, wherever it is kept.
 #[derive(Clone)]
 pub struct Elements {
-    /// The offset of the pointer to them, unless they lie in place.
+    /// The offset of the pointer to the elements, or `None` if they lie in place.
     pub pointer: Option<u64>,
     pub count: Count,
     pub of_type: Option<Type>,
@@ -49,9 +49,9 @@ pub struct Elements {
 pub enum Count {
     Unknown,
     Fixed(u64),
-    /// The offset of their number.
+    /// The offset of the word that holds the number of elements.
     Length(u64),
-    /// The offset of a pointer past the last one.
+    /// The offset of a pointer past the last element.
     End(u64),
 }
 
@@ -69,7 +69,7 @@ impl Integer {
 }
 
 impl Elements {
-    /// Where they start, and how many there are.
+    /// The address of the first element, and the number of elements if that is known.
     pub fn read(&self, memory: &dyn Memory, address: u64, size: u64) -> Result<(u64, Option<u64>), Fault> {
         let word = |offset: u64| memory.read_u64(address.wrapping_add(offset));
         let start = self.pointer.map_or(Ok(address), word)?;
@@ -82,7 +82,7 @@ impl Elements {
         Ok((start, count))
     }
 
-    /// Those of the standard libraries of C++ and Rust.
+    /// The elements of a vector, string or slice of the standard libraries of C++ and Rust.
     fn of_container(holder: &Type) -> Option<Self> {
         let offset = |names: &[&str]| holder.find_member(names).map(|member| member.offset);
         let (pointer, count) = match holder.name().split('<').next()? {
@@ -122,7 +122,7 @@ pub fn guarded_by(holder: &Type) -> Option<Member> {
     }
 }
 
-/// What stands for a smart pointer, an atomic or a cell.
+/// The member that a smart pointer, an atomic or a cell wraps.
 pub fn content_of(holder: &Type) -> Option<Member> {
     guarded_by(holder).or_else(|| holder.wrapped())
 }
@@ -149,7 +149,7 @@ impl Shape {
         })
     }
 
-    /// Wrappers are seen through. Also returns the offset of what they hold.
+    /// The shape of a type, seen through any wrappers, and the offset within the type of what they hold.
     pub fn of(outer: &Type) -> (u64, Self) {
         let (mut offset, mut inner) = (0u64, outer.clone());
         for _ in 0..32 {
@@ -208,7 +208,7 @@ impl Shape {
         !matches!(self, Self::Elements(_) | Self::Struct(_))
     }
 
-    /// For one that `is_whole_number`.
+    /// Reads the integer or pointer at `address`. The shape must be one that `is_whole_number` accepts.
     pub fn whole_number(&self, memory: &dyn Memory, address: u64) -> Result<i128, Fault> {
         match self {
             Self::Integer(integer) => integer.read(memory, address),
@@ -216,7 +216,7 @@ impl Shape {
         }
     }
 
-    /// `None` for a null string, and for what is no value.
+    /// Reads the value at `address`. `None` for a null string, and for an array or a struct.
     pub fn value(&self, memory: &dyn Memory, address: u64) -> Result<Option<Value>, Fault> {
         Ok(Some(match self {
             Self::Integer(integer) => {

@@ -2,15 +2,16 @@
 
 use crate::model::capture::{Event, EventKind, Marks};
 
-/// Times of 32 bits or fewer start over. Each is taken to follow the one before it, unless it is just short of
-/// it, and each ring's newest to be the nearest to that of the first ring.
+/// Extends times of 32 bits or fewer, which start over, to 64 bits. A time is taken to follow the one before it, unless
+/// it is just short of that one. Each ring is then shifted so that its newest time is nearest to the first ring's
+/// newest.
 pub struct Widener {
     width: Option<u32>,
     previous: u64,
     first_newest: Option<u64>,
 }
 
-/// Far from both ends of the range.
+/// Where widened times start: far from both ends of a `u64`, so that steps either way cannot overflow.
 const MIDDLE: u64 = 1 << 56;
 
 fn nearest(narrow: u64, to: u64, width: u32) -> u64 {
@@ -24,13 +25,13 @@ impl Widener {
 
     pub fn widen(&mut self, ticks: u64, starts_ring: bool) -> u64 {
         let Some(width) = self.width else { return ticks };
-        // So that a step back reaches a sixteenth of the range, and a step forward the rest.
+        // Expect a step of 7/16 of the range, so that the nearest match lies up to 1/16 back or 15/16 forward.
         let expected = if starts_ring { MIDDLE } else { self.previous.wrapping_add((7 << width) / 16) };
         self.previous = nearest(ticks, expected, width);
         self.previous
     }
 
-    /// Call it at the end of each ring.
+    /// Shifts the marks of a ring that has just been read by whole laps of the clock, to end nearest to the first ring.
     pub fn align(&mut self, events: &[Event], marks: &mut Marks) {
         let Some((width, newest)) = self.width.zip(events.iter().rev().find(|event| event.mark_index().is_some()))
         else {
@@ -42,8 +43,9 @@ impl Widener {
     }
 }
 
-/// A writer that moves the cursor first may have stopped before filling the slot, which is then older than the
-/// whole ring. A longer run of such entries is a clock that stepped back.
+/// Turns the slots that were claimed and never filled into gaps. A writer that moves the cursor first may have stopped
+/// before filling the slot, which is then older than the whole ring. A longer run of such entries is a clock that
+/// stepped back.
 pub fn hide_unfilled(events: &mut [Event]) {
     let Some(oldest) = events.iter().find(|event| event.kind() != EventKind::Gap).map(|event| event.ticks) else {
         return;

@@ -34,7 +34,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// A mark with only one of its slots is dropped: the other slot is overwritten, or was about to be written.
+    /// Takes the next slot, and gives a mark's event once both its slots have come. A mark with only one is dropped:
+    /// the other slot is overwritten, or was about to be written.
     pub fn decode(&mut self, word: u64, ticks: u64) -> Option<Event> {
         match word >> KIND_SHIFT {
             VALUE_KIND => {
@@ -45,7 +46,7 @@ impl Decoder {
                 self.first_half = Some((word, ticks));
                 None
             }
-            // This release knows no type of record, and a reader skips the types that it does not know. Each slot of a
+            // This reader knows no type of record, and a reader skips the types that it does not know. Each slot of a
             // payload has a kind of its own, so that works even where the ring has overwritten the record's first slot.
             RECORD_KIND | PAYLOAD_KIND => None,
             _ => Some(Event::GAP),

@@ -50,7 +50,8 @@ fn read_side_ring<T: FromBytes>(memory: &dyn Memory, address: u64, capacity: u32
     Some(entries)
 }
 
-/// Each block starts a mapping of its own.
+/// Finds the blocks with a magic number by looking at the start of each writable mapping, since each block starts its
+/// own.
 fn scan(source: &Source, magic: u64) -> Vec<u64> {
     let starts = source.process.regions.iter().filter(|region| region.writable).map(|region| region.range.start);
     let is_block = |&start: &u64| {

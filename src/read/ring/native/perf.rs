@@ -9,7 +9,7 @@ use crate::model::capture::{History, RecordedTally};
 use crate::model::facts::{TallyKind, ThreadState};
 use crate::read::target::Memory;
 
-/// The tracks that follow the one of states.
+/// What the tracks count that follow the first one, which holds the thread's states.
 const TALLIES: [TallyKind; 3] = [TallyKind::PageFaults, TallyKind::CacheMisses, TallyKind::BranchMisses];
 
 pub fn add_tracks(history: &mut History, memory: &dyn Memory, address: u64, capacity: u32) -> Option<()> {
@@ -32,7 +32,8 @@ pub fn add_tracks(history: &mut History, memory: &dyn Memory, address: u64, capa
     Some(())
 }
 
-/// From the errno values for software and for hardware events.
+/// Says why perf's events are missing, from the errno values that the recorder got for software and for hardware
+/// events.
 pub fn refusal([software, hardware]: [u16; 2]) -> Option<Diagnostic> {
     let why = |errno: u16| match i32::from(errno) {
         libc::EACCES | libc::EPERM => "kernel.perf_event_paranoid or a seccomp filter forbids perf_event_open".into(),

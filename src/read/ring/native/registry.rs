@@ -1,4 +1,4 @@
-//! `struct coretrace_process`.
+//! Reads the recorder's registry, `struct coretrace_process`: its modules, clocks, crash and problems.
 
 use zerocopy::FromBytes;
 
@@ -14,7 +14,7 @@ use crate::read::image::Identity;
 use crate::read::ring::{Crash, Snapshot, plausible_rate};
 use crate::read::target::{Memory, Moment};
 
-/// In the order of their bits in `problems`.
+/// The settings that the recorder may reject, in the order of their bits in `problems`.
 const SETTINGS: [&str; 9] = [
     "CORETRACE_RING_SIZE",
     "CORETRACE_EXITED_THREADS",
@@ -28,7 +28,7 @@ const SETTINGS: [&str; 9] = [
 ];
 
 const SKIP_TRIED: u32 = 1 << 16;
-/// Each failure's bit, its reason and its remedy.
+/// The ways in which CORETRACE_SKIP can fail, each with its bit in `problems`, its reason and its remedy.
 const SKIP_FAILURES: [(u32, &str, &str); 2] = [
     (1 << 17, "has no symbol table", "Keep the symbol table, as `strip -g` does"),
     (1 << 18, "may not be patched", "Allow writable code at start-up"),
@@ -117,7 +117,8 @@ impl Registry {
         stamped(&self.block.crash)
     }
 
-    /// An entry that is older than the first crash is left from a signal that a debugger discarded.
+    /// The fatal signals that other threads took after the first. An entry that is older than the first crash is left
+    /// from a signal that a debugger discarded, and is dropped.
     pub fn later_crashes(&self) -> Vec<Crash> {
         let all = self.death.iter().flat_map(|death| &death.later_crashes).filter_map(stamped);
         all.filter(|later| self.crash().is_some_and(|first| later.ticks >= first.ticks)).collect()
@@ -127,7 +128,7 @@ impl Registry {
         self.block.stop == ring::STOPPED_BY_SIGTERM
     }
 
-    /// The recorder reads the other clocks at a crash and at a snapshot.
+    /// The moment of the crash or the snapshot on each clock. The recorder reads the system's clocks at both.
     pub fn end(&self) -> Option<Moment> {
         let ticks = self.crash().map(|crash| crash.ticks).or(self.snapshot().map(|snapshot| snapshot.ticks))?;
         let realtime_ns = self.clock().and_then(|clock| {

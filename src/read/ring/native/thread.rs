@@ -25,7 +25,7 @@ fn decode(word: u64, ticks: u64) -> Event {
     let depth = (word >> DEPTH_SHIFT) as u16 & 0xfff;
     match KINDS.get((word >> KIND_SHIFT) as usize).or((word >> KIND_SHIFT == JUMP_KIND).then_some(&EventKind::Jump)) {
         Some(&kind) if depth != 0 => Event::new(kind, Some(depth), word, ticks),
-        // A slot that was claimed and never filled is dropped for its ticks.
+        // This slot was claimed and never filled. It gets zero ticks, by which `Ring::read_events` knows to drop it.
         _ if ticks == 0 => Event::new(EventKind::Enter, None, 0, 0),
         _ => Event::GAP,
     }
@@ -150,7 +150,8 @@ impl ThreadBlock {
     fn shadow(&self, memory: &dyn Memory) -> Option<Shadow> {
         let frame_size = u64::from(self.header.frame_size);
         let depth = self.header.top.checked_div(frame_size).filter(|&depth| depth <= MAX_DEPTH + 1)?;
-        // The frame after the last has the time of a tail call.
+        // Read one frame past the innermost, since a call that made a tail call keeps the time of that in the next
+        // frame.
         let length = (frame_size <= 256).then_some((depth.min(MAX_DEPTH) + 2) * frame_size)?;
         let bytes = memory.read(self.part_at(self.header.frames_offset), length as usize).ok()?;
         let frame = |bytes| Some(ring::Frame::read_from_prefix(bytes).ok()?.0);

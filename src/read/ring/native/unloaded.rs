@@ -19,7 +19,8 @@ pub fn separate(modules: &[LoadedModule], recording: &mut Recording, moved: &mut
         switch.address = mover.address_of(switch.address, switch.last_off_ticks..=switch.last_off_ticks);
     }
     for history in &mut recording.histories {
-        // The sampled clock repeats its last reading with the lowest bit set, so such an event lies before the next one.
+        // The sampled clock repeats its last reading with the lowest bit set, so such an event lies before the next
+        // one.
         let is_sampled = history.is_sampled;
         let readings: Vec<u64> = history
             .events

@@ -20,7 +20,7 @@ use stitch::Filled;
 const QUEUE_SYMBOL: &str = "_ZN6__xrayL2BQE";
 const RATE_SYMBOL: &str = "_ZN6__xrayL11TicksPerSecE";
 const THRESHOLD_SYMBOL: &str = "_ZN6__xrayL14ThresholdTicksE";
-/// Both stores start with a header of this size, and it is the distance between two extents too.
+/// The size of the header before XRay's buffers and before their extents, and also the distance between two extents.
 const CACHE_LINE: u64 = 64;
 const MAX_BUFFERS: u64 = 1 << 20;
 
@@ -91,7 +91,8 @@ impl Pool {
         self.data.wrapping_add(CACHE_LINE + index * self.size)
     }
 
-    /// `Err(None)` for one that holds something else than records.
+    /// Reads one buffer of the pool. `Ok(None)` if it is empty, and `Err(None)` if it holds something other than
+    /// records.
     fn buffer(&self, memory: &dyn Memory, index: u64, functions: &[u64]) -> Result<Option<Filled>, Option<Fault>> {
         let length = memory.read_u64(self.extents.wrapping_add(CACHE_LINE * (index + 1)))?;
         let room = self.size.checked_sub(length).ok_or(None)?;
@@ -112,7 +113,8 @@ impl Pool {
         if lost.contains(&None) || buffers.iter().flatten().flatten().any(|(buffer, _)| buffer.is_damaged) {
             diagnostics.push(RING_DAMAGED.because("Some of XRay's buffers hold something else than records."));
         }
-        // Buffers are handed out in order before any is used again.
+        // Buffers are handed out in order before any is used again, so nothing was overwritten if the last is
+        // untouched.
         let is_whole = lost.is_empty() && memory.read_u64(self.start_of(self.count - 1)) == Ok(0);
         let mut by_tid = BTreeMap::<u32, Vec<Filled>>::new();
         buffers.into_iter().flatten().flatten().for_each(|filled| by_tid.entry(filled.0.tid).or_default().push(filled));

@@ -46,7 +46,7 @@ impl Record {
     }
 }
 
-/// `None` for a buffer that names no thread. `functions` has the address for each id, from 1.
+/// Parses a buffer, or gives `None` if it names no thread. `functions` has the address for each function id, from 1.
 pub fn parse(mut bytes: &[u8], functions: &[u64]) -> Option<Buffer> {
     let tid = bytes.u32_at(1).filter(|_| bytes[0] == NEW_BUFFER << 1 | 1)?;
     let mut buffer = Buffer { tid, records: Vec::new(), first_need: 2 * METADATA + FUNCTION, is_damaged: false };
@@ -68,7 +68,8 @@ pub fn parse(mut bytes: &[u8], functions: &[u64]) -> Option<Buffer> {
     Some(buffer)
 }
 
-/// Also returns its length.
+/// Parses the first record of `bytes`, and advances `ticks`. Returns its length in bytes, and the record itself unless
+/// it is only metadata. `None` if it is damaged or cut.
 fn next(bytes: &[u8], ticks: &mut u64, functions: &[u64]) -> Option<(usize, Option<Record>)> {
     let head = bytes.u32_at(0)?;
     if head & 1 == 0 {

@@ -13,14 +13,14 @@ const SLED_SIZE: u64 = 11;
 
 #[derive(Default)]
 pub struct Sleds {
-    /// The runtime address for each id, from 1.
+    /// The runtime address of the function with each of XRay's ids, which count from 1.
     pub functions: Vec<u64>,
-    /// For each function whose tail calls all go to traced ones.
+    /// The targets of each function's tail calls, for the functions whose tail calls all go to traced ones.
     tail_targets: FxHashMap<u64, Vec<u64>>,
 }
 
 impl Sleds {
-    /// `None` for a program without any.
+    /// Reads the program's sleds. `None` if it was not built for XRay.
     pub fn of(program: &Module, image: &Image) -> Option<Self> {
         let map = program.binary()?.section("xray_instr_map")?;
         let mut sleds = Self::default();
@@ -39,7 +39,8 @@ impl Sleds {
         Some(sleds)
     }
 
-    /// A record does not say which of a function's tail calls it is, so only some are known to lead to the next call.
+    /// Marks the tail calls that led straight to the next logged call. A record does not say which of a function's tail
+    /// calls it is, so that is known only if all of them go to traced functions.
     pub fn join_tail_calls(&self, events: &mut [Event]) {
         for index in 1..events.len() {
             let (jump, next) = (events[index - 1], events[index]);

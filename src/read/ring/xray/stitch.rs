@@ -3,7 +3,7 @@
 use super::records::{Buffer, Record};
 use crate::model::capture::{Event, EventKind, History};
 
-/// With the bytes that were left free in it.
+/// A buffer, and the number of bytes that were left free in it.
 pub type Filled = (Buffer, usize);
 
 /// With less room than this, the next call needs a new buffer.
@@ -13,15 +13,16 @@ pub fn start_of((buffer, _): &Filled) -> u64 {
     buffer.records.first().map_or(u64::MAX, Record::ticks)
 }
 
-/// `buffers` come oldest first. `lost_any` is whether some buffer of the pool cannot be read: it could be any
-/// thread's, at any place.
+/// Makes one thread's history, with a gap wherever a buffer may be missing. `buffers` come oldest first. `lost_any` is
+/// whether some buffer of the pool cannot be read: it could be any thread's, at any place.
 pub fn stitch(buffers: Vec<Filled>, is_whole: bool, lost_any: bool) -> History {
     let mut history =
         History { tid: buffers.first().map_or(0, |(buffer, _)| buffer.tid), is_whole, ..History::default() };
     let mut open = Vec::new();
     let mut previous_room = None;
     for (buffer, room) in buffers {
-        // XRay only leaves a buffer that is full.
+        // XRay leaves a buffer only when it is full, so if this one's first record would have fitted in the one before,
+        // a buffer is missing between them.
         let follows = |room: usize| room < buffer.first_need && !lost_any;
         let is_continued = previous_room.is_none_or(follows) && continues(&open, &buffer);
         if !is_continued {
@@ -34,14 +35,14 @@ pub fn stitch(buffers: Vec<Filled>, is_whole: bool, lost_any: bool) -> History {
             record.add_to(&mut history);
         }
     }
-    // A thread that finds no free buffer goes on unrecorded.
+    // End with a gap if later events may be missing. A thread whose buffer is full goes on unrecorded if none is free.
     history
         .events
         .extend(previous_room.filter(|&room| room < LEAST_ROOM || room == usize::MAX || lost_any).map(|_| Event::GAP));
     history
 }
 
-/// Returns the function of a return that finds no open call.
+/// Applies a record to the list of open calls. If it is a return that matches none of them, returns its function.
 fn track(open: &mut Vec<u64>, record: &Record) -> Option<u64> {
     let Record::Call(event) = record else { return None };
     if event.kind() == EventKind::Enter {
