@@ -14,9 +14,9 @@ const MAX_GENERATIONS: usize = 64;
 
 #[derive(Default)]
 pub struct Census {
-    /// By tid.
+    /// Every thread in the file, by its tid.
     pub tasks: BTreeMap<u32, Task>,
-    /// Those of all CPUs, in order for each CPU.
+    /// The tenures of all CPUs together. Each CPU's are in the order of time.
     pub tenures: VecDeque<Tenure>,
     /// Whether the kernel dropped records because perf read them too slowly.
     pub has_lost_records: bool,
@@ -27,9 +27,9 @@ pub struct Census {
 #[derive(Default)]
 pub struct Task {
     pub pid: u32,
-    /// With the time from which it had that name.
+    /// The thread's latest name, with the time from which it had that name.
     name: Option<(u64, String)>,
-    /// `None` for a thread that is older than the recording.
+    /// When the thread was created. `None` for a thread that is older than the recording.
     pub born: Option<u64>,
     pub exited: Option<u64>,
     /// The pid and the tid of the thread that started it.
@@ -72,7 +72,7 @@ impl Census {
         self.note_cpu(stamp, record);
         self.has_lost_records |= matches!(record, Record::RecordsLost);
         let Stamp { pid, tid, time, .. } = stamp;
-        // These stand for the idle task, the kernel, and a thread that has given up its id.
+        // The ids 0 and -1 stand for the idle task, the kernel, and a thread that has given up its id.
         if [pid, tid].iter().any(|id| [0, u32::MAX].contains(id))
             || self.tasks.len() >= MAX_PERF_RECORDS && !self.tasks.contains_key(&tid)
         {
@@ -137,7 +137,7 @@ impl Census {
         self.tasks.iter().filter(move |(_, task)| task.pid == pid).map(|(&tid, task)| (tid, task))
     }
 
-    /// A thread that never named itself has the name of the one that started it.
+    /// A thread's name. One that never named itself has the name of the thread that started it.
     pub fn name_of(&self, tid: u32) -> Option<String> {
         let ancestors = std::iter::successors(self.tasks.get(&tid), |task| self.tasks.get(&task.parent?.1));
         ancestors.take(MAX_GENERATIONS).find_map(|task| Some(task.name.as_ref()?.1.clone()))

@@ -19,7 +19,8 @@ use crate::base::bytes::{Fields, words};
 use crate::base::files::Contents;
 use crate::base::limits::MAX_PERF_RECORDS;
 
-/// The pages of the file that have been passed are given up after this many bytes, or they would count as memory in use.
+/// The pages of the file that have been passed are given up after this many bytes, or they would count as memory in
+/// use.
 const RELEASE_PERIOD: usize = 32 << 20;
 
 pub struct PerfFile<'a> {
@@ -28,9 +29,9 @@ pub struct PerfFile<'a> {
     records: &'a [u8],
     events: Events,
     pub build_ids: FxHashMap<PathBuf, Vec<u8>>,
-    /// Of any hardware trace, which need not be Intel PT.
+    /// The description of the file's hardware trace, which need not be Intel PT.
     pub trace_info: Option<TraceInfo>,
-    /// In the order in which they were written.
+    /// The pieces of the hardware trace, in the order in which perf wrote them.
     pub buffers: VecDeque<TraceBuffer<'a>>,
     /// False if the records end early, or turn into something else.
     pub is_whole: bool,
@@ -107,7 +108,8 @@ impl<'a> PerfFile<'a> {
             let (attributes, ids) = entry.split_at(attributes_end);
             self.events.add(read_padded(attributes)?, words(part(bytes, Section::read_from_bytes(ids).ok()?)));
         }
-        // perf writes the size last, so that of a recording which was killed is zero.
+        // perf writes the size of the data last, so it is zero if perf was killed. The records then run to the end of
+        // the file.
         let size = if header.data.size == 0 { u64::MAX } else { header.data.size };
         self.records = part(bytes, Section { size, ..header.data });
         let features = header.features[0];
@@ -152,7 +154,8 @@ impl<'a> PerfFile<'a> {
         Some(())
     }
 
-    /// Says that so many more bytes of the file have been read or skipped.
+    /// Notes that `count` more bytes have been read or skipped, and gives up the file's pages after each
+    /// `RELEASE_PERIOD`.
     pub fn pass(&self, count: usize) {
         if self.passed.fetch_add(count, Ordering::Relaxed) + count >= RELEASE_PERIOD {
             self.passed.store(0, Ordering::Relaxed);
@@ -160,7 +163,7 @@ impl<'a> PerfFile<'a> {
         }
     }
 
-    /// Those of the event that `trace_info` describes.
+    /// The attributes of the event that wrote the hardware trace.
     pub fn trace_attributes(&self) -> Option<&Attributes> {
         self.events.of_kind(self.trace_info?.event_kind)
     }
@@ -193,10 +196,11 @@ impl<'a> PerfFile<'a> {
     }
 }
 
-/// `perf record -z` cuts one zstd stream into records, without regard for the records inside it.
+/// Unpacks compressed records. `perf record -z` cuts one zstd stream into records, without regard for the records
+/// inside it.
 struct Unpacker {
     decoder: Decoder<'static>,
-    /// Its first `filled` bytes are the start of a record.
+    /// The buffer for unpacked bytes. Its first `filled` bytes are the start of a record whose rest is still to come.
     window: Vec<u8>,
     filled: usize,
 }

@@ -62,7 +62,7 @@ pub struct Section {
     pub size: u64,
 }
 
-/// What `perf record -o -` writes has only the first two fields, and says the rest in records.
+/// The start of the file. What `perf record -o -` writes has only the first two fields, and says the rest in records.
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct FileHeader {
@@ -125,7 +125,7 @@ pub struct MappedFile {
     _flags: u32,
 }
 
-/// Of a FORK or an EXIT record.
+/// The body of a FORK or an EXIT record.
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct Kinship {
@@ -136,7 +136,7 @@ pub struct Kinship {
     pub time: u64,
 }
 
-/// The file's path follows it.
+/// The body of a BUILD_ID record, and of an entry in the table of build ids. The file's path follows it.
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct BuildId {
@@ -146,7 +146,7 @@ pub struct BuildId {
     _reserved: [u8; 3],
 }
 
-/// Of an AUX record, which the kernel writes whenever the CPU has added to the trace.
+/// The body of an AUX record, which the kernel writes whenever the CPU has added to the trace.
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct TraceProgress {
@@ -155,7 +155,7 @@ pub struct TraceProgress {
     pub flags: u64,
 }
 
-/// Of an AUXTRACE record. `size` bytes of trace follow the record, and are not counted in its header.
+/// The body of an AUXTRACE record. `size` bytes of trace follow the record, and are not counted in its header.
 #[derive(FromBytes, Clone, Copy)]
 #[repr(C)]
 pub struct TraceHeader {
@@ -170,7 +170,7 @@ pub struct TraceHeader {
     _reserved: u32,
 }
 
-/// Of an AUXTRACE_INFO record for Intel PT. An older perf writes fewer fields.
+/// The body of an AUXTRACE_INFO record for Intel PT. An older perf writes fewer fields.
 #[derive(FromBytes, Clone, Copy)]
 #[repr(C)]
 pub struct TraceInfo {

@@ -11,14 +11,15 @@ use crate::model::facts::ThreadState;
 use crate::read::image::RecordedMapping;
 use crate::read::target::FileMapping;
 
-/// The process since its last `exec`, and all its samples. Each list is in the order of time, and each entry that has a tid starts with it.
+/// What a process did since its last `exec`, and all its samples, even earlier ones. Each list is in the order of time,
+/// and an entry that is a tuple starts with its thread's tid.
 #[derive(Default)]
 pub struct Life {
     pub mappings: Vec<RecordedMapping>,
     pub states: VecDeque<(u32, u64, ThreadState)>,
     /// The times at which a thread's trace stopped for lack of room.
     pub losses: VecDeque<(u32, u64)>,
-    /// Their `ticks` are on perf's clock.
+    /// The process's samples. Their `ticks` are nanoseconds on perf's clock.
     pub samples: VecDeque<(u32, RecordedSample)>,
     /// Whether older samples were left out.
     pub has_more_samples: bool,
@@ -39,7 +40,8 @@ impl Life {
             Record::Mapping { place, path, build_id } => {
                 let (path, range) = (path.c_path(), place.start..place.start.saturating_add(place.length));
                 let build_id = build_id.or_else(|| file.build_ids.get(&path).cloned());
-                // The first mappings are the program and its libraries, so a flood of later ones must not push them out.
+                // The first mappings are the program and its libraries, so a flood of later ones must not push them
+                // out.
                 if mappings.len() >= MAX_PERF_MAPPINGS {
                     mappings.remove(MAX_PERF_MAPPINGS / 2);
                 }
@@ -64,7 +66,7 @@ impl Life {
 }
 
 fn recorded(sample: &Sample, time: u64, is_after_exec: bool) -> RecordedSample {
-    /// Twice what any CPU keeps.
+    /// The most branch records that are kept of one sample, which is twice what any CPU has.
     const MAX_BRANCHES: usize = 64;
     let placed = |address: u64| match address >> 63 {
         0 if is_after_exec => address,

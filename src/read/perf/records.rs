@@ -18,7 +18,7 @@ pub struct Stamp {
 }
 
 pub enum Record<'a> {
-    /// Only executable mappings.
+    /// A new executable mapping. Mappings of data are not reported.
     Mapping {
         place: Mapped,
         path: &'a [u8],
@@ -75,12 +75,12 @@ impl<'a> Reader<'a> {
         self.bytes(8)?.u64_at(0)
     }
 
-    /// Zero for a field that the event does not have.
+    /// Reads a one-word field, or gives zero and reads nothing if the event does not have it.
     fn field(&mut self, field: u64) -> Option<u64> {
         if self.fields & field == 0 { Some(0) } else { self.word() }
     }
 
-    /// The fields from the thread to the CPU.
+    /// Reads the fields from the pid and tid up to the CPU, which come in the same order in samples and in trailers.
     fn stamp(&mut self) -> Option<Stamp> {
         let (ids, time) = (self.field(field::TID)?, self.field(field::TIME)?);
         self.bytes(size_of_fields(self.fields & (field::ADDR | field::ID | field::STREAM_ID)) as u64)?;
@@ -171,7 +171,8 @@ impl Events {
         self.all.iter().find(|event| u64::from(event.kind) == kind)
     }
 
-    /// All events keep their id in the same place. The records that perf makes up have the form of the first event's.
+    /// The event that wrote a record, found by the id that all events keep in the same place. Without a known id it is
+    /// the first event, whose form the records that perf makes up have.
     fn writer_of(&self, header: RecordHeader, body: &[u8]) -> Option<&Attributes> {
         let first = self.all.first()?;
         let before_id = field::IP | field::TID | field::TIME | field::ADDR;
