@@ -11,7 +11,7 @@ use super::steps::{Role, Spot, StepKind};
 pub type BlockId = u32;
 const UNLINKED: BlockId = BlockId::MAX;
 const MAX_INSTRUCTIONS: usize = 256;
-/// The bytes from the loading of the stack pointer to the jump, in any `longjmp` or unwinder.
+/// The most bytes between the loading of the stack pointer and the jump, in any `longjmp` or unwinder.
 const MAX_LEAP_SIZE: u64 = 16;
 const MAX_BLOCKS: usize = 1 << 20;
 
@@ -43,7 +43,7 @@ pub struct Block {
     pub successors: [u64; 2],
     links: [BlockId; 2],
     pub exit: Exit,
-    /// What it is when the block jumps to another function.
+    /// The kind of step that the block's exit counts as, if it jumps to another function.
     pub jump: StepKind,
     pub spot: Spot,
     pub owner: u64,
@@ -53,7 +53,7 @@ pub struct Blocks<'a> {
     space: &'a Space<'a>,
     all: Vec<Block>,
     by_start: FxHashMap<u64, BlockId>,
-    /// The time for which `by_start` holds.
+    /// The span of ticks in which no code changes, and so for which `by_start` is valid.
     epoch: Range<u64>,
 }
 
@@ -109,7 +109,7 @@ impl<'a> Blocks<'a> {
         Self { space, all: Vec::new(), by_start: FxHashMap::default(), epoch: 0..0 }
     }
 
-    /// Ends all ids.
+    /// Empties the cache if it has grown too large. Any `BlockId` from before this call may then be invalid.
     pub fn forget_if_many(&mut self) {
         if self.all.len() > MAX_BLOCKS {
             *self = Self::new(self.space);
@@ -138,7 +138,8 @@ impl<'a> Blocks<'a> {
         *self.by_start.entry(start).or_insert_with(|| {
             let block_at = |start| decode(start, self.space.code_at(start, self.epoch.start));
             let mut block = block_at(start);
-            // After an interrupt, the thread goes on in a shorter block that may lack what marks its jump.
+            // After an interrupt, the thread goes on in mid-block, perhaps past the instruction that marks the jump as
+            // a `Leap` or a `Bind`. So look for a longer block with the same end that has the mark.
             if (block.exit, block.jump) == (Exit::IndirectJump, StepKind::Jump) && !block.spot.is_entry {
                 let mut longer = (block.last.saturating_sub(MAX_LEAP_SIZE)..start).map(block_at);
                 let marked = longer.find(|longer| longer.last == block.last && longer.jump != StepKind::Jump);

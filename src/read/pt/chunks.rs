@@ -7,18 +7,20 @@ use memchr::memmem;
 use super::packets::{first_sync, last_sync};
 use crate::read::perf::TraceBuffer;
 
-/// Small enough to share a snapshot among the cores, and large enough to repay starting on it.
+/// The size that a chunk aims for: small enough to share a snapshot among the cores, and large enough to repay starting
+/// on it.
 const LEAST_SIZE: usize = 64 << 10;
 /// The longest that the CPU can be told to go between two `Sync` packets.
 const MAX_SIZE: usize = 64 << 20;
-/// Holds a `Sync` and the state that follows it.
+/// Enough bytes to hold a `Sync` packet and the CPU's state that follows it.
 const STATUS_SIZE: usize = 256;
 
 pub struct Chunk<'a> {
-    /// From a `Sync` on. After `length` bytes comes the start of the next chunk, if nothing is missing before that.
+    /// The chunk's packets, from a `Sync` on. After `length` bytes comes the start of the next chunk, unless packets
+    /// are missing between the two.
     pub bytes: Cow<'a, [u8]>,
     pub length: usize,
-    /// The CPU's counter when perf read it.
+    /// The CPU's counter when perf read the chunk's buffer.
     pub reference: u64,
     /// Whether older packets of the ring are missing just before it.
     pub follows_hole: bool,
@@ -38,8 +40,9 @@ impl<'a> Chunks<'a> {
         Self { buffers, is_snapshot, tail: Vec::new(), tail_length: 0 }
     }
 
-    /// Drops the newest buffer, whose first `Sync`, if it has one, starts `chunk`, and joins what is left of it to the one before.
-    /// Returns false if packets are missing between the two.
+    /// Drops the newest buffer, and joins the part of it that is in no chunk to the buffer before. `chunk` is the one
+    /// that starts at the newest buffer's first `Sync`, if it has one. Returns false if packets are missing between the
+    /// two buffers.
     fn join(&mut self, newest: TraceBuffer, chunk: Option<&[u8]>) -> bool {
         self.buffers.pop();
         let Some(older) = self.buffers.last_mut() else {

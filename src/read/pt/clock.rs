@@ -30,7 +30,8 @@ impl Rates {
         (has_time_zero != 0 && time_shift <= 32 && rate > 0).then_some(rate)
     }
 
-    /// The counter at a time on perf's clock. The first and the last possible time stay the first and the last.
+    /// The counter at a time on perf's clock. 0 and `u64::MAX` stand for the ends of time, and are passed on as they
+    /// are.
     pub fn ticks_at(&self, time: u64) -> u64 {
         if [0, u64::MAX].contains(&time) || self.ticks_per_second().is_none() {
             return time;
@@ -54,7 +55,7 @@ pub struct Clock {
     cycles_origin: u64,
     cycles: u64,
     has_cycles: bool,
-    /// With 16 bits of fraction, or 0 if that is unknown.
+    /// The counter's ticks for each cycle of the core, with 16 bits of fraction, or 0 if that is unknown.
     ticks_per_cycle: u64,
     crystal: Option<Crystal>,
 }

@@ -35,7 +35,7 @@ pub struct Walker<'a, 'b> {
     clock: Clock,
     journal: Journal,
     position: Position,
-    /// The decisions that are still to be used, as in their packet.
+    /// The branch decisions of the last TNT packet. The low `bit_count` bits are still to be used, the highest first.
     bits: u64,
     bit_count: u32,
     /// A ring of the blocks that made the latest calls.
@@ -51,7 +51,7 @@ pub struct Walker<'a, 'b> {
     is_interrupted: bool,
     /// Whether decisions were passed over in a gap. Some of them may belong after the next `Target`.
     has_skipped_decisions: bool,
-    /// Between `Sync` and `SyncEnd`: where the thread is, once that has been said.
+    /// `Some` between `Sync` and `SyncEnd`. It then holds the thread's address, once a `Source` packet has given that.
     status: Option<Option<u64>>,
 }
 
@@ -101,7 +101,7 @@ impl<'a, 'b> Walker<'a, 'b> {
                 None => break,
             }
         }
-        // No later packet says how the thread went on.
+        // No next chunk follows on from this one, so what the thread did after the last packet is a gap.
         if chunk.bytes.len() == chunk.length {
             self.lose();
         }
@@ -276,7 +276,8 @@ impl<'a, 'b> Walker<'a, 'b> {
         Ok(self.blocks.at(address, self.clock.now()))
     }
 
-    /// Stops early at an indirect branch: the CPU may put off its `Target` until the packet of decisions is full.
+    /// Follows the code through the pending decisions. Stops early at an indirect branch, since the CPU may put off
+    /// that branch's `Target` until the packet of decisions is full.
     #[inline]
     fn use_decisions(&mut self) -> Result<(), Trouble> {
         let Position::At(mut id) = self.position else { return Ok(()) };
@@ -288,7 +289,7 @@ impl<'a, 'b> Walker<'a, 'b> {
                 Exit::Conditional => self.blocks.successor(id, is_taken),
                 Exit::Return if is_taken => match self.pop_caller() {
                     Some(caller) => self.blocks.successor(caller, false),
-                    // The call was in a gap.
+                    // The return's target is unknown, because its call was made in a gap.
                     None => {
                         self.lose();
                         return Ok(());
@@ -311,7 +312,8 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     fn branch(&mut self, target: Option<u64>, disables: bool) -> Result<(), Trouble> {
         let Position::At(from) = self.position else {
-            // The CPU never puts off the target of a return, so only there is it sure that no decision is lost.
+            // Decisions that were skipped may belong after this `Target`, since the CPU can put one off. It never does
+            // so for a return, so decoding then resumes only at a return address.
             let is_unsure = self.position == Position::Unknown && self.has_skipped_decisions && !disables;
             let is_return = |target| is_kernel(target) || self.blocks.follows_call(target, self.clock.now());
             if !is_unsure || target.is_none_or(is_return) {
@@ -350,7 +352,8 @@ impl<'a, 'b> Walker<'a, 'b> {
                 self.leave(id, next);
                 self.confirm_at(next);
                 self.is_stamped = false;
-                // What remains of the decisions is no longer this packet's to answer for.
+                // A misfit in the remaining decisions is not this packet's fault, so recover without applying the
+                // packet again.
                 self.use_decisions().unwrap_or_else(|trouble| self.recover(trouble, None));
             }
             _ => return Err(Trouble::Misfit),
@@ -392,7 +395,8 @@ impl<'a, 'b> Walker<'a, 'b> {
         Ok(())
     }
 
-    /// A value counts even where the code around it is unknown, as in a trace of nothing but values.
+    /// Adds the step for a `ptwrite`. It counts even where the code around it is unknown, as in a trace of nothing but
+    /// values.
     fn value(&mut self, value: u64) -> Result<(), Trouble> {
         let mut writer = None;
         if let Position::At(from) = self.position {

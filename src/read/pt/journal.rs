@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::steps::{Step, StepKind};
 
-/// The steps of one chunk, and what kept them from being all.
+/// The steps of one chunk, and the troubles that caused any to be missing.
 #[derive(Default)]
 pub struct Journal {
     pub steps: Vec<Step>,
@@ -15,7 +15,8 @@ pub struct Journal {
     /// another CPU since its last turn here.
     pub turns: Vec<(u32, usize)>,
     pub troubles: Troubles,
-    /// The latest time that a step may have. Those from `timed` on are waiting for the next one.
+    /// The latest time that the trace has told. The steps from index `timed` on get their times when the next one
+    /// comes.
     pub ticks: u64,
     timed: usize,
     /// The steps before this index led to a place that the trace confirms.
@@ -25,7 +26,7 @@ pub struct Journal {
 #[derive(Default)]
 pub struct Troubles {
     pub overflows: usize,
-    /// How often the packets were none, or did not fit the code.
+    /// How often bytes were no valid packet, or packets did not fit the code.
     pub misfits: usize,
     /// For each stretch of code that was missing, an address of it in the image.
     pub missing_code: BTreeMap<u64, u64>,
@@ -44,7 +45,8 @@ impl Journal {
         self.turns.push((tid, self.steps.len()));
     }
 
-    /// Whatever is added next happened at `ticks` or later.
+    /// Advances the time to `ticks`, and spreads the waiting steps evenly up to it. Later steps happened at `ticks` or
+    /// after.
     #[inline]
     pub fn pass_time(&mut self, ticks: u64) {
         if ticks > self.ticks {
@@ -57,7 +59,7 @@ impl Journal {
         }
     }
 
-    /// The waiting steps stay at the last known time, since the next one lies beyond the kernel's work or a gap.
+    /// Leaves the waiting steps at the last known time, for when the next one lies beyond the kernel's work or a gap.
     pub fn stop_waiting(&mut self) {
         self.timed = self.steps.len();
     }

@@ -58,7 +58,8 @@ impl TracedThread {
             frames.push(frame(stop.address, if stop.is_interrupt { FoundBy::Registers } else { FoundBy::Ring }));
             frames.extend(stop.callers.iter().filter_map(|&origin| match origin {
                 Origin::Call(address) => Some(frame(address, FoundBy::Ring)),
-                // Such a frame is looked up one byte before its address, as a return address must be.
+                // A caller's frame is looked up one byte before its pc, so add one to the address that the signal
+                // interrupted.
                 Origin::Signal(address) => Some(frame(address.wrapping_add(1), FoundBy::Ring)),
                 _ => None,
             }));
@@ -75,7 +76,7 @@ impl TracedThread {
     }
 }
 
-/// The threads that have any step.
+/// Decodes the trace into a history for each of the process's threads that has any step in it.
 pub fn read(
     subject: &Subject,
     life: &Life,

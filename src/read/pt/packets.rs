@@ -36,7 +36,7 @@ pub enum Packet {
         has_source: bool,
     },
     Time(Time),
-    /// One that says nothing about calls. If it has a source, the next `Source` belongs to it and is no interrupt.
+    /// A packet that says nothing about calls. If it has a source, the next `Source` belongs to it and is no interrupt.
     Other {
         has_source: bool,
     },
@@ -61,13 +61,14 @@ pub enum Time {
 pub struct Packets<'a> {
     bytes: &'a [u8],
     pub position: usize,
-    /// Addresses leave out the upper bytes that they share with this one.
+    /// The last address in any packet. Later packets leave out the upper bytes that they share with it.
     last_address: u64,
     /// Within a block of PEBS items: the size of each.
     item_size: Option<usize>,
 }
 
-/// A packet before a `Sync` may end in the same two bytes that the `Sync` repeats.
+/// The true start of a `Sync` that was matched at `start`. The packet before it may end in the same two bytes that a
+/// `Sync` repeats, which makes the match too early.
 fn last_of_run(bytes: &[u8], mut start: usize) -> usize {
     while bytes[start + 2..].starts_with(SYNC) && !bytes[start + SYNC.len()..].starts_with(SYNC) {
         start += 2;
@@ -79,7 +80,7 @@ pub fn first_sync(bytes: &[u8]) -> Option<usize> {
     memmem::find(bytes, SYNC).map(|start| last_of_run(bytes, start))
 }
 
-/// The last one that starts before `limit`, or at most a few bytes after it.
+/// Where the last `Sync` starts that does so before `limit`, or at most a few bytes after it.
 pub fn last_sync(bytes: &[u8], limit: usize) -> Option<usize> {
     memmem::rfind(&bytes[..bytes.len().min(limit + SYNC.len())], SYNC).map(|start| last_of_run(bytes, start))
 }
@@ -88,7 +89,7 @@ fn number(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
-/// The highest bit that is set marks where the decisions begin.
+/// The packet for a TNT's payload, whose highest set bit marks where the decisions begin.
 fn decisions(bits: u64) -> Option<Packet> {
     Some(Packet::Decisions { bits, count: bits.checked_ilog2()? })
 }

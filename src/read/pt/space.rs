@@ -13,9 +13,9 @@ const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
 
 pub struct Space<'a> {
     pub image: &'a Image,
-    /// Of a core of the same run, which has the code that no file has.
+    /// The memory of a core of the same run, which has the code that no file has.
     memory: Option<&'a dyn Memory>,
-    /// In the order of time.
+    /// The process's executable mappings, in the order of time.
     mappings: Vec<Placed>,
     /// The times at which a mapping took the place of another.
     changes: Vec<u64>,
@@ -24,7 +24,7 @@ pub struct Space<'a> {
 struct Placed {
     range: Range<u64>,
     from: u64,
-    /// What its addresses have added to them in the image. `None` if no file fills it.
+    /// How far the image has moved the mapping's module from its real addresses. `None` if no file fills the mapping.
     shift: Option<u64>,
 }
 
@@ -33,7 +33,8 @@ pub struct Code<'a> {
     /// Empty if the code is not at hand.
     pub bytes: Cow<'a, [u8]>,
     pub spot: Spot,
-    /// The same for all addresses of one function. All of a mapping's code that no function holds counts as one.
+    /// An id that is the same for all addresses of one function. All of a mapping's code that no function holds shares
+    /// one.
     pub owner: u64,
 }
 
@@ -68,7 +69,8 @@ impl<'a> Space<'a> {
         self.changes[..next].last().copied().unwrap_or(0)..self.changes.get(next).copied().unwrap_or(u64::MAX)
     }
 
-    /// The trace's clock may lag behind perf's, so the first mapping of an address also counts before it was made.
+    /// The mapping that held an address at a time. The trace's clock may lag behind perf's, so the first mapping of an
+    /// address also counts before it was made.
     fn mapping_at(&self, address: u64, ticks: u64) -> Option<&Placed> {
         let mut holders = self.mappings.iter().filter(|mapping| mapping.range.contains(&address));
         holders.clone().rfind(|mapping| mapping.from <= ticks).or_else(|| holders.next())
@@ -86,7 +88,7 @@ impl<'a> Space<'a> {
         let moved = address.wrapping_add(shift.unwrap_or(0));
         let module = shift.and_then(|_| self.image.module_at(moved));
         let in_file = module.and_then(|_| self.image.code_at(moved)).map(Cow::from);
-        // A core has what was mapped last.
+        // A core has only what was mapped last, so its bytes are of no use for a mapping that was replaced.
         let is_final = self.mapping_at(address, u64::MAX).map(|last| last.shift) == mapping.map(|own| own.shift);
         let in_core = || self.memory.filter(|_| is_final)?.read_some(address, 2 * PAGE as usize).ok();
         let bytes = in_file.or_else(in_core).unwrap_or_default();

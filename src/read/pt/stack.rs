@@ -17,13 +17,13 @@ use crate::read::image::Image;
 
 /// How far down a frame is looked for. A search that fails must not cost a deep recursion its whole depth each time.
 const MAX_SEARCH: usize = 1 << 16;
-/// The tail calls that show under one call. Beyond them, each ends the one before.
+/// How many tail calls may nest under one call. Beyond that, each ends the one before.
 const MAX_CHAIN: usize = 16;
 
 /// How a frame came to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
-    /// With its return address.
+    /// It was called, and is to return to this address.
     Call(u64),
     /// It was open when the stretch began, and does not return in it.
     Unknown,
@@ -33,7 +33,7 @@ pub enum Origin {
     TailCall,
     /// It is the dynamic linker, finding the function that the frame below is to run.
     Binding,
-    /// With the address at which the thread was interrupted.
+    /// It is a signal handler, which interrupted the thread at this address.
     Signal(u64),
     /// It is the first function of a fiber.
     Fiber,
@@ -41,7 +41,7 @@ pub enum Origin {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Frame {
-    /// 0 while the call has only reached a stub. Such a frame has no events.
+    /// The function's entry, or 0 while the call has only reached a stub. A frame with 0 has no events.
     pub function: u64,
     pub role: Role,
     pub origin: Origin,
@@ -54,16 +54,16 @@ pub struct Unexplained;
 
 pub struct Stack<'a> {
     image: &'a Image,
-    /// Outermost first.
+    /// The open calls, outermost first.
     pub frames: Vec<Frame>,
     pub events: Vec<Event>,
     /// The frames that returns and leaps have revealed, innermost first, each with the origin of the one before.
     pub revealed: Vec<(Frame, Origin)>,
     /// Where the thread will go on, while it is in the kernel.
     pub stopped_at: Option<u64>,
-    /// The same for the system call that follows the return of a signal handler.
+    /// Where the thread will go on after the `sigreturn` that follows the return of a signal handler.
     after_handler: Option<u64>,
-    /// Whether the last system call was that one.
+    /// Whether the last system call was the `sigreturn` of a signal handler.
     pub has_left_handler: bool,
     pub(super) suspended: Vec<Vec<Frame>>,
 }
@@ -90,7 +90,8 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// Forgets all but the frames.
+    /// Forgets where the thread stopped and which fibers are suspended, since a gap may have changed both. The frames
+    /// stay.
     pub fn cross_gap(&mut self) {
         (self.stopped_at, self.after_handler, self.suspended) = (None, None, Vec::new());
     }
@@ -126,7 +127,7 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// The frame with which the one at `depth` shares its place on the thread's stack.
+    /// The depth of the frame that began the chain of tail calls to which the frame at `depth` belongs.
     #[inline]
     pub fn base_of(&self, depth: usize) -> usize {
         self.frames[..=depth].iter().rposition(|frame| frame.origin != Origin::TailCall).unwrap_or(0)
@@ -137,7 +138,7 @@ impl<'a> Stack<'a> {
         (0..self.frames.len()).rev().take(MAX_SEARCH)
     }
 
-    /// `ahead` are the steps after this one.
+    /// Opens and closes calls as one step demands. `ahead` are the steps after it, which help to tell fibers apart.
     #[inline(always)]
     pub fn apply(&mut self, step: &Step, ahead: &[Step]) -> Result<(), Unexplained> {
         let Step { kind, ticks, address, spot } = *step;
@@ -221,7 +222,8 @@ impl<'a> Stack<'a> {
             _ if spot.role == Role::Nowhere => {}
             Origin::Signal(interrupted) => {
                 self.close_from(base, EventKind::Exit, ticks);
-                // Go's runtime makes a thread call a function as though the place where it was interrupted had.
+                // Go's runtime fakes a call from the interrupted place, which returns straight there. Only a real
+                // handler returns elsewhere, and is followed by a `sigreturn`.
                 self.after_handler = (address != interrupted).then_some(interrupted);
             }
             Origin::Unknown if base == 0 && self.frames[top].role != Role::Switches => {
@@ -243,7 +245,8 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// `origin` is what the outermost frame turns out to have had.
+    /// Ends all known calls, and opens the older one that `step` arrives in. `origin` is how the outermost of the ended
+    /// calls turns out to have begun.
     fn reveal(&mut self, step: &Step, origin: Origin) {
         self.close_from(0, if origin == Origin::Left { EventKind::Unwind } else { EventKind::Exit }, step.ticks);
         let frame = Frame::new(step.spot, Origin::Unknown, step.ticks);
@@ -283,7 +286,8 @@ impl<'a> Stack<'a> {
     }
 }
 
-/// The kernel restarts a system call by going back over its two bytes.
+/// Whether a thread that stopped at `stop` is merely going on at `address`. That may be two bytes earlier, since the
+/// kernel restarts a system call by going back over its instruction.
 pub fn is_same_place(stop: u64, address: u64) -> bool {
     matches!(stop.wrapping_sub(address), 0 | 2)
 }

@@ -43,16 +43,16 @@ pub struct Spot {
 pub enum StepKind {
     Call,
     Return,
-    /// To another function.
+    /// A jump to another function.
     Jump,
     /// An indirect jump just after the stack pointer was loaded, as `longjmp` and exceptions end.
     Leap,
     /// From the PLT to the dynamic linker, which then jumps to the function that was meant.
     Bind,
     SystemCall,
-    /// By the hardware, or by a fault.
+    /// The thread was interrupted by the hardware, or by a fault.
     Interrupt,
-    /// The thread runs its own code, after either of the last two or where decoding begins.
+    /// The thread runs its own code again after a system call or an interrupt, or decoding begins here.
     Resume,
     /// What the thread did from here to the next `Resume` is unknown.
     Lost,
@@ -63,7 +63,7 @@ pub enum StepKind {
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
     pub kind: StepKind,
-    /// Odd if it is an estimate.
+    /// When the step happened. The number is odd if it is an estimate.
     pub ticks: u64,
     /// For a call or a system call, the address that it returns to. For a `Value`, the value. Otherwise, where the
     /// thread is after the step.
@@ -73,7 +73,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// One that says nothing of where the thread is.
+    /// A step that says nothing of where the thread is.
     pub fn placeless(kind: StepKind, ticks: u64, address: u64) -> Self {
         Self { kind, ticks, address, spot: Spot { function: 0, role: Role::Nowhere, is_entry: false } }
     }

@@ -148,8 +148,8 @@ impl Teller<'_> {
     }
 }
 
-/// `history` has no events yet, and says whether the steps begin with the thread's life. Also returns how many calls
-/// are open at the end.
+/// Fills `history`, which has no events yet and says whether the steps begin with the thread's life. Returns it, the
+/// number of calls that are open at the end, and where the thread stopped.
 pub fn tell(
     thread: ThreadSteps,
     history: History,
@@ -189,7 +189,7 @@ pub fn tell(
         for index in own.start + 1..own.end {
             match steps[index].kind {
                 StepKind::Value => teller.add_values(&steps[index..=index]),
-                // The survey has explained every step, with fewer frames.
+                // This cannot fail, since `survey` has explained the same step with fewer frames.
                 _ => teller.stack.apply(&steps[index], &steps[index + 1..]).unwrap_or_default(),
             }
         }

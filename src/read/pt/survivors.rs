@@ -1,9 +1,10 @@
 //! Which of the calls that were open before a gap are still open after it.
 //!
-//! A later return into a call's function shows that the function is running, but not that the call is the same: it could
-//! have returned and been made anew within the gap. So a call is kept only if the trace shows no other call of its
-//! function, or if it had lasted long and the thread returns to the very place where it was waiting. Its callers are
-//! kept with it. If it never returns, only a core's stack can vouch for them, and they are otherwise marked uncertain.
+//! A later return into a call's function shows that the function is running, but not that the call is the same: it
+//! could have returned and been made anew within the gap. So a call is kept only if the trace shows no other call of
+//! its function, or if it had lasted long and the thread returns to the very place where it was waiting. Its callers
+//! are kept with it. If it never returns, only a core's stack can vouch for them, and they are otherwise marked
+//! uncertain.
 
 use std::ops::Range;
 
@@ -43,7 +44,7 @@ pub struct Survivors<'a> {
     image: &'a Image,
 }
 
-/// Innermost first.
+/// The depths of the frames that are tried as survivors, innermost first.
 fn depths(frames: &[Frame]) -> impl Iterator<Item = usize> + use<> {
     let inner = frames.len().saturating_sub(FRAMES_PER_END);
     (inner..frames.len()).rev().chain((0..inner.min(FRAMES_PER_END)).rev())
@@ -84,7 +85,7 @@ impl<'a> Survivors<'a> {
         Some(self.final_returns.as_ref()?.contains(&address))
     }
 
-    /// For the gap before the stretch with this number.
+    /// The innermost of the calls in `before` that outlasts the gap before the stretch with this number.
     pub fn across(&self, before: &[Frame], number: usize, gap: Range<u64>) -> Option<Survivor> {
         let after = &self.stretches[number].open;
         let survives = |&(old, new): &(usize, usize)| {

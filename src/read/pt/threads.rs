@@ -17,20 +17,20 @@ use super::steps::{Step, StepKind};
 use crate::base::limits::MAX_TRACE_STEPS;
 use crate::read::perf::{Census, PerfFile, Tenure, TraceBuffer};
 
-/// Each holds the steps of its chunks before any limit is looked at.
+/// Bounds the size of a batch of chunks, since all their steps are in memory before the limit on steps is checked.
 const MAX_WORKERS: usize = 8;
 
 /// How far back to decode. Decoding goes on until both are reached.
 #[derive(Clone, Copy)]
 pub struct Reach {
     pub steps: usize,
-    /// Ticks before the process's last step.
+    /// How many ticks before the process's last step must be covered.
     pub window: u64,
 }
 
 #[derive(Default)]
 pub struct Decoded {
-    /// By tid.
+    /// Each thread's steps, by its tid.
     pub threads: BTreeMap<u32, ThreadSteps>,
     pub troubles: Troubles,
     /// Whether the limit on steps ended the decoding within the window.
@@ -46,12 +46,12 @@ pub struct ThreadSteps {
 
 /// The trace of one CPU, or of one thread.
 struct Ring<'a> {
-    /// Who wrote to it, in order and in ticks.
+    /// Which thread ran when, in order, with the times in ticks.
     tenures: Vec<Tenure>,
     chunks: Chunks<'a>,
     /// The newest chunk that has not been decoded, with the time at which it begins.
     next: Option<(u64, Chunk<'a>)>,
-    /// Newest first, each with its time and whether it follows a hole.
+    /// The decoded chunks, newest first, each with the time at which it begins and whether it follows a hole.
     journals: Vec<(u64, bool, Journal)>,
 }
 
@@ -63,7 +63,7 @@ pub struct Subject<'a> {
     pub pid: u32,
 }
 
-/// 0 in a trace without times.
+/// The time at which a chunk begins, or 0 in a trace without times.
 fn start_of(chunk: &Chunk, rates: Rates) -> u64 {
     let mut clock = Clock::new(rates, chunk.reference);
     for packet in Packets::new(&chunk.bytes).take_while(|packet| *packet != Packet::SyncEnd).take(32) {
@@ -80,7 +80,8 @@ impl<'a> Ring<'a> {
         std::mem::replace(&mut self.next, older)
     }
 
-    /// The kernel starts the trace before it logs the switch to a thread, so the time between two tenures is the later's.
+    /// The thread that ran at a time. The kernel starts the trace before it logs the switch to a thread, so the time
+    /// between two tenures belongs to the later one.
     fn thread_at(&self, ticks: u64) -> Option<u32> {
         self.tenures.get(self.tenures.partition_point(|tenure| tenure.until < ticks)).map(|tenure| tenure.tid)
     }
@@ -102,7 +103,7 @@ impl<'a> Subject<'a> {
         self.census.tasks.get(&tid).is_some_and(|task| task.pid == self.pid)
     }
 
-    /// Those in which a thread of the process may have run.
+    /// The rings in which a thread of the process may have run.
     fn rings(&self) -> Vec<Ring<'a>> {
         let mut by_ring = BTreeMap::<u32, Vec<TraceBuffer>>::new();
         self.file.buffers.iter().for_each(|buffer| by_ring.entry(buffer.header.ring).or_default().push(*buffer));
@@ -176,7 +177,8 @@ impl<'a> Subject<'a> {
         Decoded { is_limited, ..self.by_thread(&rings, started) }
     }
 
-    /// A file is cut in one CPU's trace, so what a thread did there is missing between what it did on others.
+    /// Notes a loss for each tenure that began after its CPU's trace ends. A cut file lacks the end of some CPUs'
+    /// traces, so what a thread did there is missing between what it did on others.
     fn add_cut_off_tenures(&self, rings: &[Ring], decoded: &mut Decoded) {
         let end_of = |ring: &Ring| Some((ring.tenures.first()?.cpu, ring.journals.first()?.2.ticks));
         let ends: BTreeMap<u32, u64> = rings.iter().filter_map(end_of).collect();
