@@ -18,7 +18,7 @@ pub struct Rules<'a> {
     arch: Arch,
     image: &'a Image,
     known: FxHashMap<u64, Option<Rc<Rule>>>,
-    /// By the module's start.
+    /// Each module's `.debug_frame` section, if it has one, by the module's start address.
     debug_frames: FxHashMap<u64, Option<Cow<'a, [u8]>>>,
 }
 
@@ -137,7 +137,8 @@ impl Rule {
         matches!(self.recipe_of(self.return_register), Some(Recipe::Undefined))
     }
 
-    /// The frame pointer leads to where the caller's frame pointer is saved, and the rules say where in the frame that is.
+    /// The frame's address, worked out from the frame pointer alone. That register points to where the caller's frame
+    /// pointer is saved, and the rules say where in the frame that is.
     pub fn frame_address_by_record(&self, registers: &Registers) -> Option<u64> {
         let frame_pointer = self.arch.frame_pointer();
         let Recipe::StoredAt(place) = self.recipe_of(frame_pointer)? else { return None };

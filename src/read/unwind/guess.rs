@@ -14,7 +14,7 @@ const MAX_FRAME_SIZE: u64 = 1 << 20;
 const LIKELY_FUNCTION_SIZE: u64 = 1024;
 
 impl Unwinder<'_> {
-    /// For a frame that has stored nothing, so that its return address is still where the call put it.
+    /// The caller of a frame that has stored nothing, so that its return address is still where the call put it.
     pub(super) fn caller_of_leaf(&self, frame: &UnwoundFrame, registers: &Registers) -> Result<Registers, StackEnd> {
         let unknown = StackEnd::NoUnwindInfo(frame.pc);
         let mut caller = registers.clone();
@@ -29,7 +29,8 @@ impl Unwinder<'_> {
         Ok(caller)
     }
 
-    /// In a function that has made no frame record, the frame pointer is its caller's, and would skip that caller.
+    /// Guesses the caller by the frame pointer, or as a leaf's if the function was only just called. A function that
+    /// has made no frame record still has its caller's frame pointer, which would skip that caller.
     pub(super) fn guess_caller(&mut self, frame: &UnwoundFrame, registers: &Registers) -> Result<Registers, StackEnd> {
         let by_record = self.caller_by_frame_pointer(frame, registers);
         let as_leaf = self.caller_of_leaf(frame, registers).ok().filter(|leaf| {
@@ -70,7 +71,8 @@ impl Unwinder<'_> {
         self.memory.read_u64(jump.ip_rel_memory_address()).ok()
     }
 
-    /// On aarch64 a record may lie anywhere in its frame, so the caller's stack pointer is only a lower bound.
+    /// The caller, from the frame record that the frame pointer leads to. On aarch64 a record may lie anywhere in its
+    /// frame, so the caller's stack pointer is only a lower bound.
     fn caller_by_frame_pointer(&self, frame: &UnwoundFrame, registers: &Registers) -> Option<Registers> {
         let arch = self.process.arch;
         let record = registers.get(arch.frame_pointer())?;

@@ -26,7 +26,7 @@ type Step = Result<(Registers, FoundBy), StackEnd>;
 
 pub struct Unwound {
     pub stack: UnwoundStack,
-    /// One for each of the stack's innermost frames. They stay out of the capture, which holds no stack bytes.
+    /// The registers of each of the stack's innermost frames. They stay out of the capture, which holds no stack bytes.
     pub states: Vec<FrameState>,
 }
 
@@ -161,7 +161,8 @@ impl<'a> Unwinder<'a> {
         step.map_err(|end| if self.is_in_entry_function(frame) { StackEnd::Outermost } else { end })
     }
 
-    /// `None` if the rule needs a stack pointer that the frame has only a bound for.
+    /// The caller's registers by the frame's unwind rule. `None` if the rule needs a stack pointer that the frame has
+    /// only a bound for.
     fn caller_by_rule(
         &self,
         rule: &cfi::Rule,
@@ -210,7 +211,8 @@ impl<'a> Unwinder<'a> {
             || self.image.symbols_at(frame.code_address()).contains(&"runtime.goexit.abi0")
     }
 
-    /// The file comes first, since `coretrace record` changes the code in memory.
+    /// The machine code at an address. The file is preferred to memory, since `coretrace record` patches the code in
+    /// memory.
     fn code(&self, address: u64, length: usize) -> Option<Cow<'a, [u8]>> {
         let in_file = self.image.code_at(address).and_then(|code| code.get(..length));
         in_file.map(Cow::from).or_else(|| self.memory.read(address, length).ok())
@@ -223,7 +225,8 @@ impl<'a> Unwinder<'a> {
             .unwrap_or_else(|| self.process.region_at(address).map_or(module.is_some(), |region| region.executable))
     }
 
-    /// For signal trampolines that have no CFI, as musl's and the aarch64 kernel's.
+    /// Whether the code at `pc` returns from a signal handler. This finds the trampolines that have no CFI, such as
+    /// musl's and the aarch64 kernel's.
     fn is_sigreturn(&self, pc: u64) -> bool {
         let trampoline = signal_frame::trampoline(self.process.arch);
         self.code(pc, trampoline.len()).is_some_and(|code| *code == *trampoline)

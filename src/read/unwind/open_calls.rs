@@ -57,7 +57,7 @@ impl Unwinder<'_> {
     pub(super) fn resume_at_open_call(&mut self, frame: &UnwoundFrame, calls: &mut OpenCalls) -> Option<Registers> {
         match self.process.arch {
             Arch::X86_64 => {}
-            // There the recorder does not know where in a frame the return address is.
+            // On aarch64 the recorder does not know where in a frame the return address is.
             Arch::Aarch64 => return None,
         }
         let mut low = frame.stack_pointer?;
@@ -116,7 +116,8 @@ impl Unwinder<'_> {
         unproven.first().copied().filter(|&(first, _)| unproven.iter().all(|&(pc, _)| pc == first))
     }
 
-    /// Of the registers that calls preserve, only a frame pointer can be had, from the frame's address.
+    /// The registers of a frame that waits at `pc` for a call. Of those that calls preserve, only the frame pointer can
+    /// be recovered, from the frame's address.
     fn waiting_at(&mut self, pc: u64, stack_pointer: u64, frame_address: Option<u64>) -> Registers {
         let arch = self.process.arch;
         let distance = self.rules.at(pc - 1).and_then(|rule| rule.frame_address_above(arch.frame_pointer()));

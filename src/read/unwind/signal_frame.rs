@@ -41,7 +41,8 @@ pub fn read(unwinder: &Unwinder, stack_pointer: u64) -> Result<(Registers, Optio
     Ok((registers, fault.map(|(number, address)| with_details(process, number, address, &info))))
 }
 
-/// x86-64's `sigcontext` points to it. In aarch64's it is the first of the records that follow the general registers.
+/// The saved floating-point registers. x86-64's `sigcontext` points to them. In aarch64's they are the first of the
+/// records that follow the general registers.
 fn floating_point_state(arch: Arch, memory: &dyn Memory, context: u64) -> Option<Vec<u8>> {
     const FPSIMD_MAGIC: u32 = 0x4650_8001;
     let address = match arch {
@@ -54,8 +55,9 @@ fn floating_point_state(arch: Arch, memory: &dyn Memory, context: u64) -> Option
     Some(memory.read(address, 512).ok()?.into_owned())
 }
 
-/// The frame names no signal unless the handler asked for `siginfo_t`, but it has the CPU's trap number.
-/// That is left over from the last fault; the resume flag shows whether it belongs to this signal.
+/// The signal and address of the fault for which a handler runs. The frame names no signal unless the handler asked for
+/// `siginfo_t`, but it has the trap number of the thread's last fault. The resume flag shows whether that fault caused
+/// this signal.
 fn x86_fault(memory: &dyn Memory, context: &[u8]) -> Option<(i32, Option<u64>)> {
     const RESUME_FLAG: u64 = 1 << 16;
     let pc = context.u64_at(128)?;
@@ -69,8 +71,9 @@ fn x86_fault(memory: &dyn Memory, context: &[u8]) -> Option<(i32, Option<u64>)> 
     }
 }
 
-/// The frame has the address of the thread's last fault, or 0 if there was none. So it counts only if the interrupted
-/// instruction can have caused it, and for 0 only if that instruction used a null pointer.
+/// The signal and address of the fault for which a handler runs. The frame has the address of the thread's last fault,
+/// or 0 if there was none. So it counts only if the interrupted instruction can have caused it, and for 0 only if that
+/// instruction used a null pointer.
 fn aarch64_fault(unwinder: &Unwinder, context: &[u8], registers: &Registers) -> Option<(i32, Option<u64>)> {
     const SYSTEM_CALL: u32 = 0xd400_0001;
     let (address, pc) = (context.u64_at(0)?, registers.pc?);
@@ -95,13 +98,15 @@ fn base_register(instruction: u32) -> Option<u16> {
     }
 }
 
-/// Trap number 0 is a division error, but also what a thread has before any fault.
+/// Whether the code starts with `div` or `idiv`. Trap number 0 is a division error, but also what a thread has before
+/// any fault, so the instruction must confirm it.
 fn is_division(code: &[u8]) -> bool {
     let mut bytes = code.iter().skip_while(|&&byte| byte == 0x66 || byte & 0xf0 == 0x40);
     matches!((bytes.next(), bytes.next()), (Some(0xf6 | 0xf7), Some(operand)) if operand >> 3 & 7 >= 6)
 }
 
-/// `info` is old stack unless the handler asked for it, so it counts only where it agrees with the CPU.
+/// Completes a fault from the frame's `siginfo_t`. That holds stale stack bytes unless the handler asked for it, so it
+/// counts only where it agrees with the CPU.
 fn with_details(process: &Process, number: i32, address: Option<u64>, info: &[u8]) -> Signal {
     let told = info.i32_at(0).zip(info.i32_at(8)).filter(|&(told, code)| {
         (told == number || told == libc::SIGBUS) && (1..16).contains(&code) && info.u64_at(16) == address

@@ -37,8 +37,8 @@ impl Unwinder<'_> {
         Some(())
     }
 
-    /// An address in no module is returned as it is. One in a module counts only if a patch has put a jump there,
-    /// which may be in the padding of another function, and then gives the jump's target.
+    /// The address at which to look for a trampoline. A `pc` in no module is returned as it is. One in a module gives
+    /// the target of the jump that a patch has put there, perhaps in another function's padding, or else `None`.
     fn past_patch(&self, pc: u64) -> Option<u64> {
         let Some(original) = self.image.code_at(pc) else { return Some(pc) };
         let present =
