@@ -22,7 +22,7 @@ pub struct Scene<'a> {
     pub process: &'a Process,
     pub memory: &'a dyn Memory,
     pub image: &'a Image,
-    /// One for each of the process's threads. The crashed thread's starts beneath the recorder's signal handler.
+    /// One stack for each of the process's threads. The crashed thread's starts beneath the recorder's signal handler.
     pub stacks: &'a [Unwound],
     pub signal: Option<Signal>,
     /// The index of the crashed thread.
@@ -43,7 +43,8 @@ impl Scene<'_> {
         }
     }
 
-    /// One for each of the process's threads. The wait of a thread in the recorder's signal handler is not the program's.
+    /// What each of the process's threads waits for. The thread at the index `in_recorder_handler` gets no wait, since
+    /// a wait in the recorder's signal handler is not the program's.
     pub fn waits(&self, in_recorder_handler: Option<usize>) -> Vec<Option<Wait>> {
         let threads = self.process.threads.iter().enumerate();
         threads

@@ -21,7 +21,7 @@ const BLOCKING: &[(&str, u64, u64)] = &[
     ("accept4", 288, 242), ("recvmmsg", 299, 243), ("io_uring_enter", 426, 426), ("epoll_pwait2", 441, 441),
 ];
 
-/// The first three arguments, in DWARF's numbering.
+/// The registers of a system call's first three arguments, in DWARF's numbering.
 fn argument_registers(arch: Arch) -> [u16; 3] {
     match arch {
         Arch::X86_64 => [5, 4, 1],
@@ -47,7 +47,8 @@ impl Scene<'_> {
             Arch::X86_64 => 10,
             Arch::Aarch64 => 3,
         });
-        // Only a wait with a timeout is restarted by that call, which a sleep also uses.
+        // A futex wait with a timeout goes on as `restart_syscall` after a stop. So does a sleep, so that call counts
+        // only if its arguments lead to a mutex.
         let is_futex = system_call == "futex" || system_call == "restart_syscall" && self.mutex(registers).is_some();
         is_futex.then_some(Futex {
             address: address?,
@@ -70,7 +71,8 @@ impl Scene<'_> {
         Some(Wait { mutex: is_futex.then(|| self.mutex(registers)).flatten(), system_call })
     }
 
-    /// A call that was blocked when the thread was stopped is set up to be restarted, or fails with EINTR.
+    /// The number of the system call in which the thread was blocked. Stopping the thread either sets such a call up to
+    /// be restarted, or makes it fail with EINTR.
     fn interrupted_call(&self, registers: &Registers) -> Option<u64> {
         const SVC: &[u8] = b"\x01\x00\x00\xd4";
         const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
@@ -85,8 +87,9 @@ impl Scene<'_> {
         }
     }
 
-    /// glibc's `pthread_mutex_t` is the futex word, a count, the owner, the number of users and the kind.
-    /// Other users of futexes are told apart by the operation, and by fields that do not fit.
+    /// The mutex that a futex call waits for, if it is one. glibc's `pthread_mutex_t` is the futex word, a count, the
+    /// owner, the number of users and the kind. Other users of futexes are told apart by the operation, and by fields
+    /// that do not fit.
     fn mutex(&self, registers: &Registers) -> Option<MutexWait> {
         const CONTENDED: u32 = 2;
         const HAS_WAITERS: u32 = 1 << 31;

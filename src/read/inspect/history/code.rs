@@ -9,7 +9,7 @@ use crate::read::inspect::Scene;
 use crate::read::target::Arch;
 
 const WATCHER_PREFIX: &str = "coretrace_watch_";
-/// The hooks of gcc keep every register.
+/// The entry and exit hooks that gcc calls. They preserve every register, so a call of one does not lose a value.
 const KEEPS_REGISTERS: [&str; 2] = ["__fentry__", "__return__"];
 const SURVIVES_CALLS: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
@@ -36,8 +36,8 @@ pub fn is_watcher(name: &str) -> bool {
     name.starts_with(WATCHER_PREFIX)
 }
 
-/// The function that a direct call went to, unless it went to the PLT. The recorder is only ever reached through the
-/// PLT, so that function has made the recorded call by a jump.
+/// The function that was called directly from before `return_address`, unless the call went to the PLT. The recorder is
+/// only ever reached through the PLT, so that function must have made the recorded call as a tail call.
 pub fn function_called_before(scene: &Scene, return_address: u64) -> Option<u64> {
     let length = match scene.process.arch {
         Arch::X86_64 => 5,
@@ -59,7 +59,7 @@ pub fn is_tail_call(scene: &Scene, return_address: u64) -> bool {
     instructions(scene, return_address.wrapping_sub(1)).next().is_some_and(|each| each.is_jmp_short_or_near())
 }
 
-/// The crashed frame to whose present instruction the code at `from` leads, with no other call in between.
+/// The depth of the crashed thread's frame whose present instruction follows `from` with no other call in between.
 pub fn frame_reached_straight(scene: &Scene, crash: &Crash, from: u64) -> Option<usize> {
     for instruction in instructions(scene, from).take(256) {
         let span = instruction.ip()..instruction.next_ip();
@@ -128,12 +128,12 @@ pub fn waits_in_loop(scene: &Scene, callers: impl Iterator<Item = u64>) -> bool 
 #[derive(Default)]
 pub struct Fate {
     pub is_tested: bool,
-    /// It was the faulting instruction's pointer, or an argument of a call that is on the crashed stack.
+    /// Whether the null was the faulting instruction's pointer, or an argument of a call that is on the crashed stack.
     pub reaches_crash: bool,
     pub globals: Vec<u64>,
 }
 
-/// A register, or a stack slot as its base register and offset.
+/// A place that may hold the null result: a register, a stack slot as its base register and offset, or a global.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
     Register(Register),
@@ -155,7 +155,8 @@ fn place_of(instruction: &Instruction, operand: u32) -> Option<Place> {
     }
 }
 
-/// Follows the result from the return address. At a branch that it does not decide, it goes straight on.
+/// Follows a call's null result through the code after the call. At a branch that does not test the result, the walk
+/// goes straight on.
 pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
     let (mut fate, mut places) = (Fate::default(), vec![Place::Register(Register::RAX)]);
     let (mut at, mut flags_say_zero, mut factory) = (return_address, false, InstructionInfoFactory::new());

@@ -21,7 +21,7 @@ const STREAM_USERS: &[&str] = &[
 ];
 const FOLDER_USERS: &[&str] = &["readdir", "readdir_r", "rewinddir", "telldir", "seekdir", "dirfd"];
 
-/// `_IO_new_fclose`, `__isoc99_fscanf`, `__fprintf_chk` and `readdir64` are as the source spells them.
+/// The name that source code uses for a glibc symbol such as `_IO_new_fclose`, `__isoc99_fscanf` or `readdir64`.
 fn plain_name(symbol: &str) -> &str {
     let prefixes = ["_", "GI_", "_", "IO_", "new_", "isoc99_", "isoc23_"];
     let name = prefixes.iter().fold(symbol, |name, prefix| name.trim_start_matches(prefix));
@@ -82,7 +82,7 @@ fn fits(record: &Record, crash: &Crash, call: &LibraryCall) -> bool {
     }
 }
 
-/// The failure that fits, and then the one that gave it a bad descriptor.
+/// The latest failed call that fits the crash. If it failed with EBADF, the failed `open` just before it follows.
 pub fn fitting(record: &Record, crash: &Crash) -> Vec<Failure> {
     let mut calls: Vec<&LibraryCall> = record.threads.iter().flat_map(|thread| thread.failures()).collect();
     calls.sort_by_key(|call| std::cmp::Reverse(call.site.ticks));

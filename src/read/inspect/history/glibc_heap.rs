@@ -27,8 +27,8 @@ pub fn capacity(scene: &Scene, block: u64) -> Option<u64> {
     Some(chunk_size(size_word(scene, block)?)? - 8)
 }
 
-/// A chunk in a thread's cache or a fast bin begins with a link to the next. Since glibc 2.32 that is masked with the
-/// link's own address, which no pointer of the program is.
+/// Whether a block begins with the link of a free list. A chunk in a thread's cache or a fast bin begins with a link to
+/// the next. Since glibc 2.32 that is masked with the link's own address, which no pointer of the program is.
 fn has_masked_link(scene: &Scene, block: u64) -> bool {
     let Ok(link) = scene.memory.read_u64(block) else { return false };
     let next = link ^ block >> 12;
@@ -62,8 +62,8 @@ fn is_in_free_chunk(scene: &Scene, block: u64, address: u64) -> bool {
     })
 }
 
-/// `block` was released, and held `address`. `peers` were released too, and tell the key of the caches, in case the
-/// program has written over the block's link.
+/// Whether glibc still counts `block`, which held `address` and was released, as free. `peers` are other released
+/// blocks. They reveal the key of the thread caches, in case the program has written over this block's link.
 pub fn is_free(scene: &Scene, block: u64, address: u64, mut peers: impl Iterator<Item = u64>) -> bool {
     if scene.process.region_at(address).is_none() {
         return true;

@@ -19,7 +19,7 @@ use crate::read::target::PAGE;
 const MAX_BLOCKS: usize = 3;
 /// How far into a block an address may lie, if the block's allocation is no longer on record.
 const ORPHAN_REACH: u64 = 1 << 16;
-/// The same, where the allocator's header cannot tell the block's size either.
+/// How far into such a block an address may lie, if the allocator's header cannot tell the block's size either.
 const BLIND_REACH: u64 = 64;
 /// Allocators write their links over this much of a block that is freed.
 const LINK_BYTES: u64 = 16;
@@ -63,7 +63,7 @@ impl Life {
 }
 
 impl Ring<'_> {
-    /// Oldest first.
+    /// The thread's allocations and releases, oldest first.
     fn events(&self) -> impl DoubleEndedIterator<Item = Event> {
         let next = (self.thread.history.next_heap_event as usize * size_of::<HeapEvent>()).min(self.bytes.len());
         let (newer, older) = self.bytes.split_at(next);
@@ -126,7 +126,8 @@ impl<'a> Heap<'a> {
             let start = event.entry.address();
             let is_open = lives.last().is_some_and(|life| life.address == start && life.released.is_none());
             if event.entry.kind() == ALLOCATED {
-                // realloc has resized it in place, or it was released unseen.
+                // A block at this address that is still open is replaced: realloc resized it in place, or its release
+                // was not seen.
                 lives.truncate(lives.len() - usize::from(is_open));
                 if address - start.min(address) < event.entry.size().max(1) {
                     too_short.remove(&start);
@@ -137,7 +138,8 @@ impl<'a> Heap<'a> {
             } else if let Some(life) = lives.last_mut().filter(|_| is_open) {
                 life.released = Some(event);
             } else if !too_short.contains(&start) {
-                // A free neighbour's header grows when the two merge, so a nearer block goes before it.
+                // A free chunk's size grows when it merges with the next, so it may seem to reach `address`. A block
+                // that starts nearer to `address` is therefore preferred.
                 let is_nearest = lives.last().is_none_or(|life| life.address <= start);
                 if is_nearest && (start == address || self.reaches(start, address)) {
                     lives.push(Life { address: start, allocated: None, released: Some(event) });
@@ -194,14 +196,15 @@ impl<'a> Heap<'a> {
         Some(text.chars().take(MAX_TEXT).collect())
     }
 
-    /// Nearly every block lies where another was, so reuse by itself says nothing. It does if the thread's pointer has
-    /// the type of an earlier block and not of this one, or if this one is a string that was read as if it held pointers.
+    /// Finds a stale pointer to a block whose memory was allocated again. Nearly every block lies where another was, so
+    /// reuse alone proves nothing. It counts if the thread's pointer has the type of an earlier block and not of the
+    /// present one, or if the present block is a string that was read as if it held pointers.
     fn reused(&self, holder: Option<&Holder>, address: u64, lives: &[Life]) -> Option<FreedMemory> {
         let (scene, (life, earlier)) = (self.record.scene, lives.split_last()?);
         let size = life.size().filter(|_| life.released.is_none())?;
         let mut earlier: Vec<Life> =
             earlier.iter().filter(|old| old.released.is_some() && old.origin() != life.origin()).copied().collect();
-        // What overflowed from the block before has also run over the header between the two.
+        // A broken header means that the block before this one overflowed into it, which is no use after free.
         if earlier.is_empty() || self.is_glibcs() && glibc_heap::capacity(scene, life.address).is_none() {
             return None;
         }
@@ -225,7 +228,8 @@ impl<'a> Heap<'a> {
         Some(FreedMemory { text, ..self.described(usage, address, &earlier) })
     }
 
-    /// Of the blocks that one call made and one call released, only the latest is kept.
+    /// Describes `lives` for the report, newest first. Of blocks that were allocated at the same call site and released
+    /// at the same call site, only the latest is kept.
     fn described(&self, usage: Usage, address: u64, lives: &[Life]) -> FreedMemory {
         let deed = |event: Event| self.record.deed(event.tid, event.entry.site);
         let release = |event: Event| {
@@ -274,7 +278,8 @@ impl<'a> Heap<'a> {
         let last = lives.pop()?;
         let is_second = last.allocated.is_none() && last.released?.entry.site.callers == release.site.callers;
         let is_same_block = lives.last()?.address == release.address();
-        // A second `fclose` writes over the bookkeeping in the block, but glibc has already found it among the free ones.
+        // A second `fclose` writes over the bookkeeping in the block, but glibc has already found it among the free
+        // ones.
         let is_in_cache = matches!(last_words, Some(LastWords::Abort(AbortMessage { text: Some(text), .. })) if text.contains("double free detected"));
         let confirmed =
             || FreedMemory { is_confirmed: true, ..self.described(Usage::Release, release.address(), &lives) };
@@ -306,7 +311,8 @@ impl<'a> Heap<'a> {
         freed.or_else(|| self.reused(Some(holder), address, &lives).filter(|_| operand.look != Look::Zero))
     }
 
-    /// Where the instruction does not tell where its pointer came from: the one freed block that holds it.
+    /// For a crash whose instruction does not tell where its bad pointer came from: the freed block that holds that
+    /// pointer, if exactly one does.
     fn holding_the_pointer(&self, crash: &Crash) -> Option<FreedMemory> {
         let scene = self.record.scene;
         let values = |frames: usize| {
@@ -342,7 +348,7 @@ impl<'a> Heap<'a> {
         if let Some(release) = self.unfinished_release(crash) {
             return self.double_free(release, last_words);
         }
-        // The allocator reads freed blocks by right.
+        // The allocator is entitled to read freed blocks, so a fault inside it is no use after free.
         if code::is_inside_allocator(self.record.scene, crash) {
             return None;
         }

@@ -29,13 +29,13 @@ pub fn is_standstill(scene: &Scene) -> bool {
     !scene.process.threads.is_empty() && scene.process.threads.iter().all(is_stuck)
 }
 
-/// `savings.lock._M_mutex` is known to its author as `savings.lock`.
+/// Cuts a library's own members off an expression, since `savings.lock._M_mutex` is `savings.lock` to its author.
 fn without_insides(expression: &str) -> String {
     let end = ["._M_", ".__"].iter().filter_map(|member| expression.find(member)).min();
     expression[..end.unwrap_or(expression.len())].into()
 }
 
-/// A global has a name of its own. Anything else is named through a pointer of the thread that waits for it.
+/// Names the lock or condition variable at `address`: as a global, or else through a pointer variable of the waiter.
 fn variable(scene: &Scene, waiter: u32, address: u64) -> Variable {
     let through_pointer = || {
         let thread = scene.process.threads.iter().position(|thread| thread.tid == waiter)?;
@@ -79,13 +79,15 @@ impl<'a> Locks<'a> {
         self.holds.get(&lock).map_or(&[], Vec::as_slice)
     }
 
-    /// The recorder misses an unlock that is made through a function pointer, so the latest hold is the true one.
+    /// How thread `tid` holds a mutex that glibc says it owns. The recorder misses an unlock that is made through a
+    /// function pointer, so of several recorded holds the latest is the true one.
     fn owner(&self, mutex: u64, tid: u32) -> Holding {
         let own = self.recorded(mutex).iter().rfind(|hold| hold.0 == tid);
         self.holding(tid, own.map(|hold| hold.2), true)
     }
 
-    /// glibc's `pthread_rwlock_t` starts with eight times its number of readers, and has its writer's tid at 24.
+    /// The recorded holders of a lock that are in a waiter's way, confirmed by the lock's memory where possible.
+    /// glibc's `pthread_rwlock_t` starts with eight times its number of readers, and has its writer's tid at offset 24.
     fn holders(&self, lock: u64, awaited: u64) -> Vec<Holding> {
         let bytes = self.scene.memory.read(lock, 28).unwrap_or_default();
         let (state, writer) = (bytes.u32_at(0).unwrap_or(0), bytes.u32_at(24).unwrap_or(0));
@@ -100,7 +102,8 @@ impl<'a> Locks<'a> {
         in_the_way.map(|&(tid, _, site)| self.holding(tid, Some(site), readers_agree)).collect()
     }
 
-    /// A thread's tid is cleared, in its own descriptor, when it exits, and pthread_join waits for that.
+    /// The thread for whose exit a futex waits. `pthread_join` waits on the tid in the other thread's descriptor, which
+    /// the kernel clears when that thread exits.
     fn joined(&self, futex: Futex) -> Option<Holding> {
         let is_its_tid = |thread: &&StoppedThread| {
             let pointer = thread.registers.thread_pointer;

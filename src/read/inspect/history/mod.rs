@@ -18,12 +18,12 @@ use record::Record;
 
 /// The crashed thread, from the frame that faulted or aborted outwards.
 struct Crash<'a> {
-    /// As the process knows it.
+    /// The thread's tid as the process knows it, which in a PID namespace is not the one in the core.
     tid: u32,
-    /// A few frames, each with its registers.
+    /// The innermost frames, each with its registers.
     frames: Vec<(&'a UnwoundFrame, &'a Registers)>,
     signal: i32,
-    /// Whether it was a bad access to memory.
+    /// Whether the signal came from a bad access to memory.
     is_fault: bool,
     address: Option<u64>,
     instruction: Option<&'a FaultingInstruction>,
@@ -56,7 +56,8 @@ impl<'a> Scene<'a> {
         story
     }
 
-    /// For a ring file, which has the recorder's notes on locks and neither registers nor the locks themselves.
+    /// The lock waits in a ring file, which has the recorder's notes on locks but neither registers nor the locks
+    /// themselves.
     pub fn backstory_of_notes(&self) -> Backstory {
         let lock_waits = Record::read(self).map(|record| locks::noted_lock_waits(self, &record));
         Backstory { lock_waits: lock_waits.unwrap_or_default(), ..Backstory::default() }
@@ -95,7 +96,8 @@ impl<'a> Scene<'a> {
     }
 }
 
-/// The allocator and the program's own mappings use the same addresses again and again.
+/// If the faulting address was both freed and unmapped, keeps only the later of the two as the cause. The allocator and
+/// the program's own mappings use the same addresses again and again.
 fn keep_the_later_cause(story: &mut Backstory) {
     let (Some(memory), Some(withdrawal)) = (&story.freed_memory, &story.withdrawal) else { return };
     let Some(release) = memory.blocks[0].released.as_ref().filter(|_| memory.usage == Usage::Access) else { return };

@@ -33,7 +33,8 @@ pub fn behind(scene: &Scene, holder: &Holder, object: u64) -> Option<Pointer> {
     pointers.find(|pointer| holder.expression.is_some() && pointer.member_at(address) == holder.expression)
 }
 
-/// Innermost first. `thread` is an index among the process's threads. The C library's frames are passed over.
+/// The pointer variables of a thread's frames outside the C library, innermost first. `thread` is an index among the
+/// process's threads.
 pub fn of_thread(scene: &Scene, thread: usize) -> Vec<Pointer> {
     let unwound = &scene.stacks[thread];
     let frames = unwound.stack.frames.iter().zip(&unwound.states).filter_map(|(frame, state)| {
@@ -53,7 +54,7 @@ impl Pointer {
         Some(Self { name: variable.name, address, target })
     }
 
-    /// Such as `account->lock`, if a member of what it points to is at `address`.
+    /// An expression such as `account->lock` for the member at `address`, if the pointer's target has a member there.
     pub fn member_at(&self, address: u64) -> Option<String> {
         let (path, _) = self.target.field_at(address.checked_sub(self.address)?)?;
         Some(format!("{}->{}", self.name, path.strip_prefix('.')?))

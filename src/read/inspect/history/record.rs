@@ -48,7 +48,7 @@ impl<'a> Record<'a> {
         Some(Self { scene, process, threads, lacks_threads })
     }
 
-    /// A live thread goes before an exited one whose tid it was given.
+    /// The newest thread with this tid, since the kernel may give an exited thread's tid to a new one.
     pub fn thread(&self, tid: u32) -> Option<&ThreadRecord<'a>> {
         let namesakes = self.threads.iter().filter(|thread| thread.block.tid == tid);
         namesakes.max_by_key(|thread| thread.block.started_ticks)
@@ -85,7 +85,8 @@ impl<'a> Record<'a> {
         self.act(SIGNALS_OFFSET, condition)
     }
 
-    /// The latest first.
+    /// The calls in one of the process's circular tables, the latest first. `count` is how many were ever written to
+    /// it.
     fn changes(&self, table: usize, count: u64) -> Vec<LibraryCall> {
         let indices = (count.saturating_sub(CHANGES as u64)..count).rev().map(|number| number as usize % CHANGES);
         indices

@@ -10,7 +10,7 @@ use crate::model::inspection::Look;
 use crate::model::inspection::history::{Loss, Withdrawal};
 use crate::read::target::{FileMapping, PAGE};
 
-/// The widest load of a loop over memory.
+/// The widest load of a loop over memory, and so how far past the end of a mapping such a loop can first fault.
 const LONGEST_STEP: u64 = 64;
 
 pub fn find(record: &Record, heap: &Heap, crash: &Crash) -> Option<Withdrawal> {
@@ -49,7 +49,8 @@ fn unmapping(record: &Record, crash: &Crash, address: u64) -> Option<Withdrawal>
     let mapping =
         mapping_of(&changes, address, call.site.ticks).filter(|map| !is_library && map.site.ticks > previous_ticks);
     let operand = crash.instruction.and_then(|instruction| instruction.operand.as_ref());
-    // A scan that runs off the mapping before it faults at the very start of the hole.
+    // A fault just above another mapping may be a loop that ran off the end of that one, and no use of the unmapped
+    // memory.
     let may_be_overrun = scene.process.region_at(address.wrapping_sub(LONGEST_STEP)).is_some();
     Some(Withdrawal {
         deed: record.deed(call.tid, call.site),
@@ -66,7 +67,8 @@ fn unmapping(record: &Record, crash: &Crash, address: u64) -> Option<Withdrawal>
     })
 }
 
-/// The recorder makes no system call to learn which file a descriptor is, so files are matched by their names.
+/// Finds the call that cut a mapped file short of `address`. The recorder makes no system call to learn which file a
+/// descriptor is, so files are matched by their names.
 fn truncation(record: &Record, file: &FileMapping, address: u64) -> Option<Withdrawal> {
     let changes = record.file_changes();
     let mapping = mapping_of(&changes, address, u64::MAX);

@@ -9,14 +9,14 @@ use super::registers::number_of;
 use crate::read::image::Image;
 use crate::read::target::{Arch, Memory};
 
-/// Larger functions are generated tables of code, and are not worth the time.
+/// The largest function that is decoded. Larger ones are generated tables of code, and are not worth the time.
 const MAX_FUNCTION_SIZE: u64 = 1 << 20;
 const MAX_INSTRUCTION_SIZE: usize = 15;
 /// The hooks that gcc calls on entry and before a return. They give every register back.
 const PRESERVING_HOOKS: [&[u8]; 2] = [b"__fentry__", b"__return__"];
 
 pub struct Code {
-    /// Sorted by address. The function's `.cold` part is among them.
+    /// The function's instructions, including those of its `.cold` part, sorted by address.
     pub instructions: Vec<Instruction>,
     pub entry: u64,
     /// For each instruction, those that can run just before it.
@@ -115,7 +115,7 @@ impl Code {
         Some(code)
     }
 
-    /// For code whose function is unknown. Nothing can be followed back through it.
+    /// A graph of one instruction, for code whose function is unknown. Nothing can be followed back through it.
     pub fn of_one(instruction: Instruction) -> Self {
         Self {
             instructions: vec![instruction],
@@ -168,7 +168,8 @@ impl Code {
         (self.predecessors, self.is_exact) = (predecessors, computed_jumps.is_empty() || !has_unreached_code);
     }
 
-    /// What gave `slot` the value that it has just before instruction `index`. `None` if that depends on the path taken.
+    /// What gave `slot` the value that it has just before instruction `index`. `None` if that depends on the path
+    /// taken.
     pub fn setter_of(&self, slot: Slot, index: usize) -> Option<Reach> {
         let mut factory = InstructionInfoFactory::new();
         let (mut found, mut changed) = (None, 0);
@@ -177,7 +178,8 @@ impl Code {
             if self.instructions[later].ip() == self.entry {
                 (*found.get_or_insert(Setter::Caller) == Setter::Caller).then_some(())?;
             } else if self.predecessors[later].is_empty() {
-                // An exception's landing pad, which can be reached from any call.
+                // Code without a predecessor is an exception's landing pad. Any call may lead there, so the setter is
+                // unknown.
                 return None;
             }
             for &earlier in self.predecessors[later].iter().filter(|&&earlier| seen.insert(earlier)) {
@@ -204,7 +206,8 @@ impl Code {
         if self.is_hook_call[index] {
             return (false, 0);
         } else if is_call(instruction) {
-            // Code reads another register after a call only if the compiler knows that the callee leaves it alone.
+            // A call is taken to set only the result registers. Code reads another scratch register after a call only
+            // if the compiler knows that the callee leaves it alone.
             let is_result = matches!(slot, Slot::Register(Register::RAX | Register::RDX));
             return (
                 is_result,

@@ -33,7 +33,8 @@ pub fn look_of(pointer: u64) -> Look {
     }
 }
 
-/// A real address has six bytes, and one in fifty of those is printable throughout. So six must look like a word.
+/// Whether a pointer's significant bytes look like text. A real address has six, and one in fifty of those is printable
+/// throughout, so six bytes count only if they look like a word.
 fn is_text(bytes: &[u8]) -> bool {
     match bytes.len() {
         6 => bytes[1..].iter().all(u8::is_ascii_lowercase) && bytes[0].is_ascii_alphabetic(),

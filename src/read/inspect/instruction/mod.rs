@@ -23,7 +23,8 @@ use registers::{low_bytes, operand_address, value_of};
 const SEGV_MAPERR: i32 = 1;
 const SEGV_ACCERR: i32 = 2;
 
-/// With five levels of page tables, an address has 57 bits. Linux hands out those above 47 only on request.
+/// Whether an address is not canonical, so that the CPU refuses it without a page fault. 48 bits are assumed: five
+/// levels of page tables allow 57, but Linux hands those addresses out only on request.
 fn is_impossible(address: u64) -> bool {
     !matches!(address as i64 >> 47, 0 | -1)
 }
@@ -147,7 +148,8 @@ impl Tracer<'_> {
         })
     }
 
-    /// The CPU refuses to go to an impossible address, so the fault is at the call, the jump or the return itself.
+    /// Explains a branch to an impossible address. The CPU refuses to go there, so the fault is at the call, the jump
+    /// or the return itself.
     fn impossible_jump(&self, point: &Point, signal: Signal) -> Option<FaultingInstruction> {
         let (operation, trail) = match point.instruction().flow_control() {
             FlowControl::IndirectCall | FlowControl::IndirectBranch => {
@@ -163,7 +165,8 @@ impl Tracer<'_> {
         Some(self.jump(point.instruction().ip(), operation, address, Obstacle::Impossible, trail))
     }
 
-    /// The thread did go to an address that holds no code. The return address on its stack tells which call took it there.
+    /// Explains a fault whose pc is itself the bad address, because the thread went where there is no code. The return
+    /// address on its stack tells which call took it there.
     fn arrival_at_bad_address(&self, frame: usize, signal: Signal) -> Option<FaultingInstruction> {
         let (address, state) = (signal.address?, self.stack.states.get(frame)?);
         let obstacle = self.scene.obstacle_at(address, signal)?;

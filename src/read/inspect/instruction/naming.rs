@@ -9,7 +9,7 @@ use crate::read::inspect::Scene;
 
 #[derive(Clone)]
 pub struct Named {
-    /// Such as `session->peer`.
+    /// The value as source code would spell it, such as `session->peer`.
     pub expression: String,
     pub of_type: Option<Type>,
     pub is_global: bool,
@@ -17,7 +17,7 @@ pub struct Named {
     pub inline_depth: u32,
 }
 
-/// The standard libraries' own members and variables start so. A reader knows the object, not its insides.
+/// Whether a name is a standard library's own member or variable. The user knows the object, and not its insides.
 fn is_reserved(name: &str) -> bool {
     name.starts_with("__") || name.starts_with("_M_")
 }
@@ -37,7 +37,8 @@ impl Named {
         }
     }
 
-    /// Where only the low `size` bytes of an integer were used, what holds for them may not hold for the whole.
+    /// Adds a cast if only the low `size` bytes of an integer were used, since what is true of them may not be of the
+    /// whole.
     pub fn cut_to(self, size: usize) -> Self {
         let is_wider = |of_type: &Type| {
             matches!(of_type.kind(), TypeKind::Integer { .. }) && of_type.size().is_some_and(|own| own > size as u64)
@@ -99,7 +100,8 @@ impl Trail {
 }
 
 impl Scene<'_> {
-    /// The C and C++ libraries are passed over: their variables mean nothing to the reader, and take long to load.
+    /// The variables in scope at a runtime address. Those of the C and C++ libraries are passed over: they mean nothing
+    /// to the user, and take long to load.
     fn variables_at(&self, code_address: u64) -> Vec<LocalVariable> {
         let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime());
         module.map(|module| module.variables_at(module.file_address(code_address))).unwrap_or_default()

@@ -101,7 +101,8 @@ impl Tracer<'_> {
         })
     }
 
-    /// Searches the global's own module, the one that loaded it, and every module that records its calls.
+    /// The instructions that can have stored the bad value in a global. Searches the global's own module, the module
+    /// that read it, and every module that has the recorder.
     fn stores_behind(&self, holder: &Holder, value: u64) -> Option<Vec<Store>> {
         let (image, address) = (self.scene.image, holder.address?);
         let recorded = image.variables("coretrace_registry").map(|(module, _)| module);

@@ -35,7 +35,7 @@ pub struct Point {
 pub struct Stop {
     pub named: Option<Named>,
     pub code_address: u64,
-    /// Known for memory other than the function's own stack slots.
+    /// The place's address, if it is memory outside the function's own stack frame.
     pub address: Option<u64>,
     /// What has been added to the value since it was kept here.
     pub added: u64,
@@ -44,9 +44,9 @@ pub struct Stop {
 
 #[derive(Default)]
 pub struct Trail {
-    /// The latest place first.
+    /// The places in which the value was kept, the latest first.
     pub stops: Vec<Stop>,
-    /// From a register, or else worked out from the memory as it is now.
+    /// The value itself: from a register, or else worked out from the memory as it is now.
     pub value: Option<u64>,
     /// The function that returned the value, and what has been added to it since.
     pub returned_by: Option<(u64, u64)>,
@@ -79,7 +79,7 @@ impl Trail {
         Self { value: self.value.map(|value| value.wrapping_add(added)), ..self }
     }
 
-    /// The trail of the same value, with the places that come before these.
+    /// This trail, followed by the `earlier` places in which the same value was kept.
     fn continued(mut self, mut earlier: Self) -> Self {
         self.stops.append(&mut earlier.stops);
         Self { stops: self.stops, value: self.value.or(earlier.value), ..earlier }
@@ -113,7 +113,8 @@ impl Tracer<'_> {
         self.locate(point, MAX_STEPS).1
     }
 
-    /// `known` is the register's value, where a later point has told it.
+    /// The trail of a register's value. `known` is that value, if a later point has told it, and `steps` bounds the
+    /// walk.
     fn register(&self, point: &Point, register: Register, known: Option<u64>, steps: u32) -> Trail {
         let (value, code_address) = (value_of(&point.registers, register).or(known), point.instruction().ip());
         let stop_at = |code_address| {
@@ -121,7 +122,8 @@ impl Tracer<'_> {
             Some(Stop { named: Some(named), code_address, address: None, added: 0, is_in_caller: false })
         };
         let reach = point.code.setter_of(Slot::Register(register.full_register()), point.index).filter(|_| steps > 0);
-        // A variable's life may end at its last use, so it can also be found just after it was set.
+        // DWARF may end a variable's life at its last use, so its name is also looked up just after the register was
+        // set.
         let when_set = reach.as_ref().filter(|_| point.code.is_exact).map(|reach| match reach.setter {
             Setter::Instruction(index) => point.code.instructions[index].next_ip(),
             Setter::Caller => point.code.entry,
@@ -135,7 +137,7 @@ impl Tracer<'_> {
             Some(Reach { setter: Setter::Caller, .. }) => self.argument(point, register, value, steps - 1),
             None => None,
         };
-        // Where a jump table hides some paths, only the value itself can vouch for the step.
+        // Where a jump table hides some paths, a step back is taken only if it arrives at the same value.
         let is_vouched = |earlier: &Trail| point.code.is_exact || value.is_some() && earlier.value == value;
         let mut trail = here.continued(earlier.filter(is_vouched).unwrap_or_default());
         for stop in &mut trail.stops {
@@ -144,7 +146,8 @@ impl Tracer<'_> {
         trail
     }
 
-    /// The trail of what the point's instruction put in `register`. The result's value is the one worked out anew.
+    /// The trail of what the point's instruction put in `register`. The trail's value is worked out from the
+    /// instruction's inputs, so that the caller can compare it with `known`.
     fn result_of(&self, point: &Point, register: Register, known: Option<u64>, steps: u32) -> Option<Trail> {
         let instruction = point.instruction();
         if is_call(instruction) {
@@ -175,7 +178,8 @@ impl Tracer<'_> {
             (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => {
                 Some(Trail { value: Some(instruction.ip_rel_memory_address()), ..Trail::default() })
             }
-            // In a narrower register these are arithmetic on a number, whose result is no longer the variable.
+            // In a register of under eight bytes, `lea`, `add` and `sub` compute a number, which is no longer the
+            // variable.
             _ if target.size() < 8 => None,
             (Mnemonic::Lea, _) if instruction.memory_index() == Register::None => {
                 offset_from(instruction.memory_base(), instruction.memory_displacement64())
@@ -236,7 +240,8 @@ impl Tracer<'_> {
             // A function that calls no other may keep values in the 128 bytes below the stack pointer.
             |((address, cfa), stack_pointer)| (stack_pointer.saturating_sub(128)..cfa).contains(&address),
         );
-        // An address that was worked out through memory that has since changed may be another than the one that was read.
+        // An address that was worked out through memory that has since changed may be another than the one that was
+        // read.
         let still_holds_it = known.is_none_or(|known| value == Some(low_bytes(known, size)));
         let is_true_address = still_holds_it || operand_address(&point.registers, instruction).is_some();
         let address = address.filter(|_| is_true_address && !is_in_frame);
@@ -261,7 +266,8 @@ impl Tracer<'_> {
         let is_plain = store.mnemonic() == Mnemonic::Mov
             && store.op1_kind() == OpKind::Register
             && store.memory_displacement64() == load.memory_displacement64();
-        // A callee that was given the slot's address may have changed it, which the code of this function does not show.
+        // A callee that was given the slot's address may have changed it, which the code of this function does not
+        // show.
         let is_private = !point.code.instructions.iter().any(|each| {
             each.mnemonic() == Mnemonic::Lea
                 && each.memory_base() == load.memory_base()
@@ -274,7 +280,8 @@ impl Tracer<'_> {
         (is_plain && is_unindexed && point.code.is_exact).then_some(())?;
         let earlier =
             self.register(&point.back_to(index, changed), store.op1_register(), value.filter(|_| is_private), steps);
-        // An argument's own slot is set once, unless its address is taken, and then the caller's value must vouch.
+        // If the slot's address may have escaped, the store counts only if it stored the value that the slot still
+        // holds.
         (is_private || earlier.value == value).then_some(earlier)
     }
 

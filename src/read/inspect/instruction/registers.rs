@@ -4,7 +4,7 @@ use iced_x86::{Instruction, OpKind, Register};
 
 use crate::read::target::Registers;
 
-/// The index of a register here is its DWARF number.
+/// The general registers, each at the index that is its DWARF number.
 pub const GENERAL: [Register; 16] = {
     use Register::*;
     [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]

@@ -35,7 +35,8 @@ impl Scene<'_> {
     fn callers_of_abort<'f, 'm>(&self, functions: &'f [Function<'m>]) -> Option<&'f [Function<'m>]> {
         (1..functions.len()).rev().find_map(|index| {
             let (callee, caller) = (&functions[index - 1], &functions[index]);
-            // A stripped libc names only what it exports, and the speakers are not among that.
+            // A stripped libc names only its exports, which most `SPEAKERS` are not, so a nameless caller in libc
+            // counts too.
             let is_in_libc = caller.module.zip(callee.module).is_some_and(|(one, other)| std::ptr::eq(one, other));
             let is_speaker = caller.mentions(SPEAKERS) || caller.symbols.is_empty() && is_in_libc;
             (callee.is("abort") && is_speaker).then(|| &functions[index..])
@@ -58,7 +59,8 @@ fn check_of(text: &str) -> Check {
     }
 }
 
-/// An assertion's message is `program: file:line: function: …`. The program's name is a copy of `argv[0]`, and may be absent.
+/// Takes the program's name off an assertion's message, `program: file:line: function: …`. The name is a copy of
+/// `argv[0]`, and may be absent.
 fn without_program_name(text: &str) -> &str {
     let is_location = |part: &str| part.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
     text.split_once(": ").filter(|(first, _)| !is_location(first)).map_or(text, |(_, rest)| rest)

@@ -63,7 +63,7 @@ impl Scene<'_> {
         let text = match mangled.as_str() {
             "PKc" | "Pc" => self.word(object, 0),
             _ => self.exception_base(type_info, object).and_then(|base| {
-                // The table of `std::exception` has its two destructors, and then `what`.
+                // The virtual table of `std::exception` has its two destructors, and then `what`.
                 self.returned_by_getter(self.word(self.word(base, 0)?, 2)?, base)
             }),
         };
@@ -80,8 +80,9 @@ impl Scene<'_> {
         self.memory.read_u64(address.wrapping_add(index.wrapping_mul(8))).ok()
     }
 
-    /// No symbol tells where `__cxa_eh_globals` is. It is among the runtime's thread-local variables, or, in some
-    /// builds of libc++abi, behind a `pthread_key_t`. Only there does a word point to the start of a header.
+    /// The address of the thread's current exception object. No symbol tells where `__cxa_eh_globals` is, so the
+    /// runtime's thread-local variables are searched for a pointer to an exception's header, and then the values of the
+    /// thread's `pthread_key_t`s, which some builds of libc++abi use.
     fn current_exception<'m>(&self, thread_pointer: u64, runtimes: impl Iterator<Item = &'m Module>) -> Option<u64> {
         let words_at = |start: u64, size: u64| (0..size / 8).filter_map(move |index| self.word(start, index));
         let mut runtimes: Vec<&Module> = runtimes.collect();
@@ -110,10 +111,12 @@ impl Scene<'_> {
         })
     }
 
-    /// Mangled. gcc puts `*` before the names of types that are local to a file.
+    /// The mangled name in a `type_info`, without the `*` that gcc puts before the names of types that are local to a
+    /// file.
     fn type_name(&self, type_info: u64) -> Option<String> {
         let address = self.word(type_info, 1)?;
-        // Like the name of a function, it may come from a file that could not be verified.
+        // If the name's memory was not saved, read it from the module's file, even an unverified one, as for function
+        // names.
         let name = self.text_at(address).or_else(|| Some(bounded(self.image.code_at(address)?.until_nul())))?;
         Some(name.trim_start_matches('*').into())
     }

@@ -63,7 +63,7 @@ impl Scene<'_> {
         None
     }
 
-    /// Only optimised getters are followed here, which need no register but x0.
+    /// The result of an aarch64 getter. Only optimised ones are followed, which need no register but x0.
     fn follow_aarch64(&self, entry: u64, mut x0: u64) -> Option<u64> {
         for (pc, bytes) in (entry..).step_by(4).zip(self.image.code_at(entry)?.chunks_exact(4)).take(MAX_STEPS) {
             let code = u64::from(bytes.u32_at(0)?);

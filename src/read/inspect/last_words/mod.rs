@@ -17,7 +17,7 @@ const MAX_FRAMES: usize = 96;
 /// The function of one frame.
 struct Function<'a> {
     module: Option<&'a Module>,
-    /// As they are stored, so mangled.
+    /// The function's symbols, still mangled.
     symbols: Vec<&'a str>,
 }
 

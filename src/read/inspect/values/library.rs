@@ -7,11 +7,11 @@ use crate::read::target::Memory;
 
 /// What a library's type stands for.
 pub enum Meaning {
-    /// Its first character, and its length in bytes.
+    /// A string: its first character, and its length in bytes.
     Text(Known<(Object, u64)>),
-    /// Its first element, and how many there are.
+    /// A container: its first element, and how many there are.
     Elements(Known<(Object, u64)>),
-    /// The pointer or number that it wraps.
+    /// A wrapper, such as a smart pointer or an atomic: the pointer or number inside it.
     Inner(Object),
 }
 
@@ -59,7 +59,8 @@ fn innermost(object: &Object) -> Option<Object> {
     layers.take(16).last().filter(|inner| !matches!(inner.of_type.kind(), TypeKind::Struct { .. }))
 }
 
-/// By the libraries' fixed layouts, because clang only declares `std::string` in a program's DWARF.
+/// The text and length of a `std::string`. It is read by the fixed layouts of libstdc++ and libc++, because clang only
+/// declares the type in a program's DWARF.
 fn cxx_string(object: &Object, memory: &dyn Memory) -> Option<Known<(Object, u64)>> {
     let of_type = &object.of_type;
     let is_from = |namespace: &str, members: &[&str]| match of_type.declared_as() {

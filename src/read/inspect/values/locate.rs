@@ -33,8 +33,9 @@ pub struct Frame<'a> {
 type Evaluated = gimli::Evaluation<SectionReader>;
 
 impl Frame<'_> {
-    /// clang says that an argument is in the register that it came in, to the very end of a call that overwrites that.
-    /// The register that clang names from the return on is used, if the code shows that it holds a copy.
+    /// Recovers an argument whose register a call has overwritten. clang's DWARF keeps the argument in that register to
+    /// the very end of the call, so the register that it names from the return on is read, if the code shows that it
+    /// held a copy.
     fn saved_copy_of(&self, variable: &LocalVariable) -> Option<Vec<u8>> {
         let (VariableLocation::Register(lost), Some(kept)) = (variable.location, variable.next_register) else {
             return None;
@@ -164,7 +165,8 @@ impl Frame<'_> {
             .ok()?
     }
 
-    /// What the caller passed. A tail call leaves no frame, so this holds only if the caller called this very function.
+    /// The value that the caller passed for a parameter. A tail call leaves no frame, so the caller's call site counts
+    /// only if it called this very function.
     fn passed(&self, parameter: &Parameter, budget: &mut u32) -> Option<Vec<u8>> {
         let found_by = self.scene.stacks[self.thread].stack.frames.get(self.index + 1)?.found_by;
         let caller = self.scene.frame_with_scope(self.thread, self.index + 1).filter(|_| found_by == FoundBy::Cfi)?;
@@ -190,7 +192,7 @@ impl Frame<'_> {
     }
 }
 
-/// At least eight bytes, little-endian.
+/// The value as eight little-endian bytes.
 fn bytes_of(value: Value) -> Vec<u8> {
     let bits = match value {
         Value::F32(number) => number.to_bits().into(),

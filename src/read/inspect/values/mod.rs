@@ -17,7 +17,7 @@ use crate::read::target::{Memory, PAGE};
 use locate::Frame;
 
 const FRAMES_OF_CRASH: usize = 12;
-/// Without a crash, a live process may be waiting for all this to be read.
+/// How many threads get values if none crashed. It is small, since a live process is stopped while they are read.
 const THREADS_WITHOUT_CRASH: usize = 8;
 const FRAMES_WITHOUT_CRASH: usize = 3;
 const MAX_VARIABLES: usize = 48;
@@ -83,7 +83,7 @@ fn is_own_function(function: &SourceFrame) -> bool {
     !is_standard_library(name, function.file.as_deref()) && !is_machinery(name)
 }
 
-/// For each of the program's own functions in the frame, innermost first.
+/// The variables of each of the program's own functions in the frame, innermost inlined function first.
 fn values_in(frame: &Frame) -> Vec<FrameValues> {
     let functions = frame.scope.functions.iter().enumerate().filter(|(_, function)| is_own_function(function));
     let values = functions.map(|(index, _)| FrameValues {
@@ -94,7 +94,8 @@ fn values_in(frame: &Frame) -> Vec<FrameValues> {
     values.filter(|values| !values.variables.is_empty()).collect()
 }
 
-/// Arguments first. A local that is declared further down holds only leftovers, and one that is shadowed has no name.
+/// The variables to show for one function, arguments first. A local that is declared further down is left out, since it
+/// holds only leftovers, and so is one that an inner variable shadows.
 fn visible_variables(scope: &Scope, function: usize) -> Vec<&LocalVariable> {
     let line = scope.functions[function].line.map_or(u64::MAX, u64::from);
     let is_declared = |variable: &&LocalVariable| variable.is_parameter || variable.line.is_none_or(|own| own <= line);
@@ -118,7 +119,8 @@ fn value_of(frame: &Frame, variable: &LocalVariable) -> Variable {
 }
 
 /// While a process still runs, reads the DWARF that the values of its blocked threads will need. Their registers are
-/// not known yet, so every word near the tip of a stack that points into the program's code is taken as a return address.
+/// not known yet, so every word near the tip of a stack that points into the program's code is taken as a return
+/// address.
 pub fn rehearse(memory: &dyn Memory, image: &Image, stack_pointers: &[u64]) {
     const REACH: u64 = 32 << 10;
     const SCOPES_OF_THREAD: usize = 24;

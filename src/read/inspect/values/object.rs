@@ -28,7 +28,8 @@ impl From<Known<String>> for Content {
 #[derive(Clone)]
 pub enum Storage {
     Memory(u64),
-    /// Bytes beyond these are optimised out.
+    /// Bytes that were collected from registers, constants or pieces. Any part of the object beyond them is optimised
+    /// out.
     Gathered(Rc<[Known<u8>]>),
     Absent(Absence),
 }
@@ -78,7 +79,7 @@ impl Object {
         Ok(little_endian(&self.bytes(memory, offset, 8)?) as u64)
     }
 
-    /// Its bits, extended to the widest integer.
+    /// The object's value as an integer, extended to 128 bits.
     pub fn number(&self, memory: &dyn Memory, is_signed: bool) -> Known<u128> {
         let whole = || Some((0, u32::try_from(self.of_type.size()?).ok()?.checked_mul(8)?));
         let fits = |&(shift, width): &(u32, u32)| width > 0 && shift.saturating_add(width) <= 128;

@@ -131,7 +131,8 @@ impl Scene<'_> {
             let character = target.clone().filter(|target| is_character(target) && !of_type.is_reference())?;
             self.spell_c_string(&Object::at(address, character), u64::MAX).ok()
         };
-        // Another module's symbols may not be loaded yet, and a live process would have to wait for that.
+        // Only the program's functions are named. Another module's symbols may not be loaded yet, and a live process
+        // would have to wait for that.
         let function = || {
             let program = self.image.program().filter(|_| target.as_ref().is_some_and(Type::is_function))?;
             let offset = program.file_address(address);
@@ -141,7 +142,7 @@ impl Scene<'_> {
         text().or_else(function).unwrap_or_else(|| format!("{address:#x}"))
     }
 
-    /// Up to a NUL, the end of the array, or the first byte that is not known.
+    /// Quotes the characters from `first` up to a NUL, the end of the array, or the first byte that is not known.
     fn spell_c_string(&self, first: &Object, capacity: u64) -> Known<String> {
         let mut text = Vec::new();
         for offset in 0..capacity {
@@ -186,7 +187,7 @@ impl Scene<'_> {
     }
 }
 
-/// C's kinds of `char`. Rust's bytes are numbers.
+/// Whether a type is one of C's kinds of `char`, and so is shown as text. Rust's `u8` and `i8` are shown as numbers.
 fn is_character(of_type: &Type) -> bool {
     matches!(of_type.kind(), TypeKind::Integer { is_char: true, .. }) && of_type.name().contains("char")
 }
