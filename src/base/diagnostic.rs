@@ -10,7 +10,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    /// For a case to which its kind's usual remedy does not apply.
+    /// Replaces the problem's usual remedy, for a case in which that remedy would not help.
     pub fn with_remedy(self, remedy: impl Display) -> Self {
         Self { remedy: remedy.to_string(), ..self }
     }

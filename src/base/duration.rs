@@ -1,6 +1,6 @@
 //! Spells a length of time.
 
-/// Three significant digits.
+/// Spells nanoseconds to three significant digits, such as `1.20 ms`.
 pub fn duration(ns: u64) -> String {
     let (value, unit) = match ns {
         0..1000 => return format!("{ns} ns"),

@@ -19,13 +19,14 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 pub fn map(file: &File) -> io::Result<Mmap> {
-    // SAFETY: the map is only read. As in any debugger, an input must not be rewritten while it is open.
+    // SAFETY: this process only reads the map. As in any debugger, nothing keeps another process from changing the
+    // file. A write changes the bytes under the reader, as in a live ring file, and a truncation raises SIGBUS.
     unsafe { Mmap::map(file) }
 }
 
 /// All the bytes of an input.
 pub trait Contents: Deref<Target = [u8]> + Sync {
-    /// Gives up the memory of what has been read, where that can be read again.
+    /// Frees the pages that have been read, if they can be read from the file again.
     fn release(&self) {}
 }
 
@@ -38,7 +39,7 @@ impl Contents for Mmap {
     }
 }
 
-/// Readers see the old file or the whole new one, never a part.
+/// Replaces the file at `path` in one step, so that readers see the old file or the whole new one, never a part.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> Result<()> {
     let attempt = || {
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));

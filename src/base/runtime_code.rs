@@ -19,7 +19,7 @@ const RUST_NAMESPACES: [&str; 9] = [
     "__rdl_",
 ];
 
-/// How the names begin that belong to C++'s exceptions, to cgo and to the recorder.
+/// The prefixes of the functions that belong to C++'s exceptions, to cgo and to the recorder.
 const MACHINERY: [&str; 13] = [
     "__cxa_",
     "__gxx_",
@@ -122,7 +122,7 @@ pub fn is_runtime_library(library: &str) -> bool {
     is_c_library(library) || is_sanitizer_library(library) || OTHER_RUNTIME_LIBRARIES.contains(&stem_of(library))
 }
 
-/// The name may be mangled.
+/// Whether a function belongs to a sanitizer's runtime. The name may be mangled.
 pub fn is_sanitizer_function(name: &str) -> bool {
     SANITIZER_SYMBOLS.iter().any(|part| name.contains(part))
 }
@@ -135,7 +135,8 @@ pub fn is_machinery(name: &str) -> bool {
     is_wrapper || MACHINERY.iter().any(|start| name.starts_with(start)) || is_sanitizer_function(name)
 }
 
-/// Ask this only of a process that has Go in it, since a C compiler may call a clone `sort.part.0`.
+/// Whether a function is in Go's standard library. Ask this only of a process that has Go in it, since a C compiler may
+/// call a clone `sort.part.0`.
 pub fn is_gos_library(name: &str) -> bool {
     name.split_once(['.', '/']).is_some_and(|(package, _)| GO_PACKAGES.split(' ').any(|known| known == package))
 }

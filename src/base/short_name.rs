@@ -15,7 +15,7 @@ pub fn short_name(name: &str) -> String {
     }
 }
 
-/// The scopes and the name in an outline, without its return type. An operator's name is given apart.
+/// Splits what `outline` returns into the scoped name, without its return type, and the operator's name if any.
 pub fn path_and_operator(outline: &str) -> (&str, &str) {
     let (path, operator) = outline.split_at(operator_position(outline).unwrap_or(outline.len()));
     let is_qualifier = |word: &&str| ["const", "volatile", "&", "&&"].contains(word);

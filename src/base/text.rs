@@ -15,7 +15,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|each| if is_active(each) { each.escape_default().to_string() } else { each.into() }).collect()
 }
 
-/// CI runners obey a line of a log that starts with `::`, or that holds `##[` or `##vso[` anywhere.
+/// Escapes what CI runners would obey in a log: a line that starts with `::`, and `##[` or `##vso[` anywhere.
 pub fn without_commands(text: &str) -> String {
     let line =
         |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", "\\::", 1) } else { line.into() };

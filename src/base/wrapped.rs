@@ -29,7 +29,7 @@ pub const WRAPPED: &[&str] = &[
     "fexecve",
 ];
 
-/// Those of `history/static_calls.c`.
+/// The functions that `recorder/history/static_calls.c` wraps, since a static program has no PLT slots to watch.
 pub const WRAPPED_IF_STATIC: &[&str] = &[
     "malloc",
     "calloc",
