@@ -15,7 +15,8 @@ pub struct Signal {
 }
 
 impl Signal {
-    /// The codes of SIGSEGV for a wrong memory tag on aarch64. The CPU tells of the first late, and with no address.
+    /// This constant and the next are the codes of SIGSEGV for a wrong memory tag on aarch64. This one comes from an
+    /// asynchronous check, which reports the fault late and with no address.
     pub const LATE_TAG_FAULT: i32 = 8;
     pub const TAG_FAULT: i32 = 9;
 
@@ -41,7 +42,7 @@ impl Signal {
 /// What is known of how a process ended, beyond its signal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Ending {
-    /// The signal tells. Where there is no signal, the process was read while it ran.
+    /// The signal says how the process ended. Where there is no signal, the process was read while it ran.
     #[default]
     Evident,
     /// The process is gone, and nothing recorded why.
@@ -60,7 +61,7 @@ pub enum ModuleStatus {
     Verified,
     /// The file is used, but there is no build id to compare.
     Unverified,
-    /// Only another build was found. It is not used.
+    /// The only file that was found has another build id, so it is not used.
     Mismatched,
     Missing,
 }
@@ -75,7 +76,7 @@ pub struct ModuleFacts {
     pub build_id: Option<String>,
     pub start: u64,
     pub end: u64,
-    /// A runtime address less this is an address in the file.
+    /// The load bias: subtracting it from a runtime address gives the address in the file.
     pub bias: u64,
     pub code: Vec<CodeSegment>,
     pub status: ModuleStatus,

@@ -52,7 +52,7 @@ pub enum Certainty {
 pub struct Clue {
     /// What happened, in a word or two, such as `freed`.
     pub role: String,
-    /// For a wait: what for, such as ``for the mutex `ledger` ``.
+    /// What the thread waits for, if the clue is a wait, such as ``for the mutex `ledger` ``.
     pub aim: Option<String>,
     pub tid: Option<u32>,
     pub thread_name: Option<String>,

@@ -12,14 +12,14 @@ use crate::model::timeline::{Function, FunctionId, Place};
 #[derive(Debug, Default)]
 pub struct Names {
     pub functions: Vec<Function>,
-    /// One for each function.
+    /// The properties of each of `functions`, at the same index.
     pub properties: Vec<CodeProperties>,
-    /// For every address in an event or a shadow stack.
+    /// The function that holds each address in an event or a shadow stack.
     pub function_at: FxHashMap<u64, FunctionId>,
-    /// For the label of every mark. Labels with one text share a function.
+    /// The name of each mark's label, kept as a function. Labels with the same text share one.
     pub labels: FxHashMap<Label, FunctionId>,
     pub places: Vec<Place>,
-    /// For the code address of every frame, and for those of the inspection.
+    /// The source places at the code address of each frame, and at each address that the inspection mentions.
     pub sites: BTreeMap<u64, Site>,
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -28,7 +28,7 @@ pub struct Names {
 #[derive(Debug, Clone, Default)]
 pub struct CodeProperties {
     pub has_symbol: bool,
-    /// False if its extent is unknown, so that two addresses in it count as two functions.
+    /// Whether the function's start and end are known. If not, two addresses in it count as two functions.
     pub has_extent: bool,
     /// A C++ thunk, which can log a return without a call.
     pub is_thunk: bool,
@@ -44,14 +44,14 @@ pub struct CodeProperties {
 pub struct Site {
     /// Indices into `places`: the inlined functions, innermost first, and then the function itself.
     pub places: Range<u32>,
-    /// One for each place. An inlined function has one only if a recorded function has its name.
+    /// The function of each place. An inlined function has one only if a recorded function has its name.
     pub functions: Vec<Option<FunctionId>>,
-    /// In the code that a recorder adds to a call.
+    /// Whether the address lies in a hook, which is the code that a recorder adds to a call.
     pub is_hook: bool,
 }
 
 impl Names {
-    /// Whether every index leads somewhere, which a file need not ensure.
+    /// Whether every index is in range. A damaged bundle may hold one that is not.
     pub fn is_consistent(&self) -> bool {
         let is_function = |id: &FunctionId| id.index() < self.functions.len();
         let is_site = |site: &Site| {

@@ -18,7 +18,8 @@ pub struct Field {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Content {
-    /// Spelled much as source code would, such as `250`, `"tea"` or `Some(3)`. Empty for a struct that has only its fields.
+    /// Spelled much as source code would, such as `250`, `"tea"` or `Some(3)`. Empty for a struct that has only its
+    /// fields.
     Known(String),
     /// The compiler kept it nowhere at this instruction.
     OptimisedOut,

@@ -60,7 +60,8 @@ impl EventKind {
     };
 }
 
-/// Sixteen bytes, since a capture holds millions: four bits of kind, twelve of depth, and an address.
+/// One entry of a thread's history. A capture holds millions, so each takes only sixteen bytes: the ticks, and a word
+/// with four bits of kind, twelve of depth, and an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Event {
     word: u64,
@@ -89,7 +90,7 @@ impl Event {
         Some((self.word >> 48) as u16 & Self::NO_DEPTH).filter(|&depth| depth != Self::NO_DEPTH)
     }
 
-    /// 0 for a kind that has none.
+    /// The event's address, or 0 for a kind of event that has none.
     pub fn address(&self) -> u64 {
         self.word & Self::ADDRESS_MASK
     }

@@ -64,7 +64,7 @@ pub struct CapturedThread {
     pub tid: u32,
     pub name: Option<String>,
     pub thread_pointer: Option<u64>,
-    /// The tid by which the process knows it, if that differs, as in a PID namespace.
+    /// The tid by which the process knows the thread, if that differs from `tid`, as in a PID namespace.
     pub inner_tid: Option<u32>,
     pub stack: UnwoundStack,
     pub wait: Option<Wait>,

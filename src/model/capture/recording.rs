@@ -19,7 +19,7 @@ pub struct Recording {
 /// A function that the recorder's budget switched off at least once.
 #[derive(Debug, Clone, Copy)]
 pub struct Switch {
-    /// The address that its events have.
+    /// The address by which the ring's events refer to the function.
     pub address: u64,
     pub first_off_ticks: u64,
     pub last_off_ticks: u64,
@@ -47,7 +47,7 @@ pub enum ClockBase {
     Cpu,
     Monotonic,
     Realtime,
-    /// It compares with no other clock.
+    /// The zero is unknown, so the clock's times cannot be compared with any other clock's.
     Own,
 }
 
@@ -61,25 +61,27 @@ pub struct History {
     pub exited_ticks: Option<u64>,
     /// Whether nothing before the first event was overwritten or lost.
     pub is_whole: bool,
-    /// In the order in which they happened, whatever their ticks say.
+    /// The events in the order in which they happened, whatever their ticks say.
     pub events: Vec<Event>,
     /// The calls that were open at the end, if the recorder keeps them apart from its ring.
     pub shadow: Option<Shadow>,
-    /// The ticks at which its state changed, in order.
+    /// Each change of the thread's scheduling state with its ticks, in order.
     pub states: Vec<(u64, ThreadState)>,
-    /// After this its state is unknown. `None` if it is known to the end.
+    /// The ticks after which the thread's state is unknown. `None` if it is known to the end.
     pub states_until: Option<u64>,
     pub tallies: Vec<RecordedTally>,
     pub marks: Marks,
     pub slow: Option<SlowCalls>,
     /// The clock was read for only some events. The others repeat a reading, with its lowest bit set.
     pub is_sampled: bool,
-    /// The events come from a trace of every branch. All functions have them, and each event begins or ends one call.
-    /// An odd time is an estimate of its own. A gap has the time at which it ends, or 0 if it does not, and in
-    /// place of an address the number of open calls that did not outlast it. It has a depth if the innermost of
-    /// the others may be a later call, from another caller.
+    /// Whether the events come from a trace of every branch, such as Intel PT. Every function then has events, and each
+    /// event begins or ends one call. Odd ticks mark an estimated time.
+    ///
+    /// A `Gap` event then uses its fields differently. Its ticks say when the gap ends, or are 0 if it never does. Its
+    /// address is the number of open calls that ended within the gap. It has a depth if the innermost remaining call
+    /// may be a later call of that function, from another caller.
     pub follows_branches: bool,
-    /// In order.
+    /// perf's samples of the thread, oldest first.
     pub samples: Vec<RecordedSample>,
 }
 
@@ -93,12 +95,12 @@ pub struct RecordedSample {
     pub count: u64,
     /// The addresses of the last branches, newest first, where the CPU kept them.
     pub branches: Vec<u64>,
-    /// Whether those are the calls that were open.
+    /// Whether `branches` lists the calls that were open, and not simply the latest jumps.
     pub is_call_stack: bool,
 }
 
 impl History {
-    /// Whether its recorder knows nothing of calls.
+    /// Whether the history holds only marks, because its recorder knows nothing of calls.
     pub fn has_only_marks(&self) -> bool {
         self.shadow.is_none()
             && self.events.iter().all(|event| matches!(event.kind(), EventKind::Mark | EventKind::Gap))
@@ -136,7 +138,7 @@ pub struct RecordedTally {
 #[derive(Debug, Default)]
 pub struct SlowCalls {
     pub threshold_ns: u64,
-    /// Whether none was overwritten.
+    /// Whether the recorder still had every slow call, and had overwritten none.
     pub is_whole: bool,
     /// In the order in which they ended.
     pub calls: Vec<SlowCall>,
@@ -156,7 +158,7 @@ pub struct SlowCall {
 pub struct Shadow {
     /// Outermost first.
     pub calls: Vec<OpenCall>,
-    /// How many more are open, deeper than these.
+    /// How many more calls are open than the shadow stack has room for. They are deeper than `calls`.
     pub excess: u64,
 }
 

@@ -7,9 +7,9 @@ use crate::model::facts::Signal;
 pub struct SanitizerError {
     /// Such as `AddressSanitizer`.
     pub sanitizer: Option<String>,
-    /// In the sanitizer's own words, such as `heap-use-after-free`.
+    /// The kind of error in the sanitizer's own words, such as `heap-use-after-free`.
     pub kind: Option<String>,
-    /// As the process knows it.
+    /// The thread that made the error, by its tid inside the process's PID namespace.
     pub tid: u32,
     /// An address in the call of the check that failed.
     pub call: Option<u64>,
@@ -20,7 +20,7 @@ pub struct SanitizerError {
 /// A fatal signal that another thread took while the first was being handled.
 #[derive(Debug, Clone)]
 pub struct LaterFault {
-    /// As the process knows it.
+    /// The thread that took the signal, by its tid inside the process's PID namespace.
     pub tid: u32,
     pub signal: Signal,
 }

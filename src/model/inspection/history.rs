@@ -19,9 +19,9 @@ pub struct Backstory {
 /// A call that the program made.
 #[derive(Debug, Clone)]
 pub struct Deed {
-    /// As the process knows it.
+    /// The calling thread, by its tid inside the process's PID namespace.
     pub tid: u32,
-    /// In a hot loop the clock is not read at every call, and this is then the latest reading before it.
+    /// When the call was made. A hot loop does not read the clock at every call, and gets the latest earlier reading.
     pub ticks: u64,
     /// The entry of the function that made the call, if it did so by a tail call and so left no return address.
     pub tail_caller: Option<u64>,
@@ -36,11 +36,11 @@ pub struct Deed {
 pub struct FreedMemory {
     pub usage: Usage,
     pub address: u64,
-    /// The latest first. Only that one can be unreleased.
+    /// The blocks, latest first. Only the latest can still be in use.
     pub blocks: Vec<Block>,
     /// Whether the allocator's own bookkeeping shows that the memory is free.
     pub is_confirmed: bool,
-    /// The string that a block which is in use begins with. Empty where values are withheld.
+    /// The string at the start of the latest block, if that block is in use. It is empty where values are withheld.
     pub text: Option<String>,
 }
 
@@ -59,7 +59,7 @@ pub enum Usage {
 #[derive(Debug, Clone)]
 pub struct Block {
     pub address: u64,
-    /// `None`, like `allocated`, if the allocation is too old to be on record.
+    /// The size in bytes. It is `None`, like `allocated`, if the allocation is too old to be on record.
     pub size: Option<u64>,
     pub allocated: Option<Deed>,
     pub released: Option<Release>,
@@ -114,7 +114,7 @@ pub enum Loss {
 /// A thread that is blocked until other threads let go.
 #[derive(Debug, Clone)]
 pub struct LockWait {
-    /// As the capture's threads have it. A holder's tid is the one that the process knows.
+    /// The waiting thread, by its `CapturedThread::tid`. The tids in `holdings` are those inside the PID namespace.
     pub tid: u32,
     pub awaited: Awaited,
     pub lock: Variable,
@@ -136,7 +136,7 @@ pub enum Awaited {
 #[derive(Debug, Clone)]
 pub struct Variable {
     pub address: u64,
-    /// As the source would spell it, such as `savings.lock`.
+    /// The variable's name as the source would spell it, such as `savings.lock`.
     pub name: Option<String>,
 }
 
@@ -178,7 +178,8 @@ impl Backstory {
         self.deeds().flat_map(|deed| deed.open_calls.iter().copied().chain(deed.tail_caller).chain([deed.call]))
     }
 
-    /// The paths of libraries and mapped files stay, since the list of mappings is no secret.
+    /// Drops the text that came from the process's memory. The paths of libraries and mapped files stay, since the list
+    /// of mappings is no secret.
     pub(super) fn forget_values(&mut self) {
         self.freed_memory.iter_mut().flat_map(|memory| &mut memory.text).for_each(String::clear);
         self.failures.iter_mut().for_each(|failure| failure.subject = None);

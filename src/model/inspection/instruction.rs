@@ -4,12 +4,12 @@
 pub struct FaultingInstruction {
     pub pc: u64,
     pub operation: Operation,
-    /// What it tried to read, write or jump to, also where the CPU does not tell.
+    /// The address that the instruction tried to read, write or jump to, even if the signal came without one.
     pub address: Option<u64>,
     pub obstacle: Obstacle,
     /// The source expression for what it tried to read or write, such as `user->age`.
     pub target: Option<String>,
-    /// `None` where the instruction has no operand to blame, as when its address is a constant.
+    /// The operand that is to blame. `None` if there is none, as when the address is a constant.
     pub operand: Option<Operand>,
 }
 
@@ -41,7 +41,7 @@ pub enum Obstacle {
 /// The value that made the instruction fault: a pointer, an index or a divisor.
 #[derive(Debug, Clone)]
 pub struct Operand {
-    /// `None` where values are withheld.
+    /// The bad value itself. `None` where values are withheld.
     pub value: Option<u64>,
     pub look: Look,
     /// For an index: the good pointer that it was added to.
@@ -57,11 +57,11 @@ pub struct Operand {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Look {
     Zero,
-    /// Its bytes are printable characters.
+    /// The value's bytes are printable characters.
     Text,
     /// A pattern that tools write over memory that must not be used. The text says whose pattern it is.
     Poison(String),
-    /// It is an index that leads away from a good pointer.
+    /// The value is an index that leads away from a good pointer.
     Index,
     Ordinary,
 }
@@ -69,7 +69,7 @@ pub enum Look {
 /// A variable or a field that held the value.
 #[derive(Debug, Clone, Default)]
 pub struct Holder {
-    /// As the source would spell it, such as `session->peer`. `None` without debug information.
+    /// The holder as the source would spell it, such as `session->peer`. `None` without debug information.
     pub expression: Option<String>,
     /// An instruction of the function in which the expression has that meaning.
     pub code_address: u64,

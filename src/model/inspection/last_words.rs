@@ -14,7 +14,7 @@ pub enum LastWords {
 #[derive(Debug, Clone)]
 pub struct AbortMessage {
     pub check: Check,
-    /// `None` where messages are withheld.
+    /// The message itself. `None` where messages are withheld.
     pub text: Option<String>,
     /// Whether all of the text is found among the constants of the process's files.
     pub is_constant: bool,
@@ -27,7 +27,7 @@ pub struct AbortMessage {
 pub enum Check {
     Assertion,
     Heap,
-    /// One that `_FORTIFY_SOURCE` added.
+    /// A check that `_FORTIFY_SOURCE` added.
     Fortify,
     StackProtector,
     Other,

@@ -5,9 +5,9 @@ use crate::model::values::{Register, Variable};
 #[derive(Debug, Clone)]
 pub struct ThreadValues {
     pub tid: u32,
-    /// Those of its innermost frame.
+    /// The registers of the thread's innermost frame.
     pub registers: Vec<Register>,
-    /// Innermost first.
+    /// The frames whose variables were read, innermost first.
     pub frames: Vec<FrameValues>,
 }
 
@@ -16,6 +16,6 @@ pub struct FrameValues {
     pub code_address: u64,
     /// 0 for the function whose machine code it is, 1 for a function that was inlined into that, and so on.
     pub inlining: u32,
-    /// Arguments first.
+    /// The function's arguments, and then its locals.
     pub variables: Vec<Variable>,
 }

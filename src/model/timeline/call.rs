@@ -21,7 +21,8 @@ pub struct Call {
     pub values: Option<NonZeroU32>,
 }
 
-/// Unless it is `Observed` or `Resumed`, the call started no later than its `start`.
+/// How much is known of a call's start. Unless that is `Observed` or `Resumed`, `Call::start` is only the latest time
+/// at which the call can have started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Start {
     Observed,
@@ -38,7 +39,8 @@ pub enum End {
     Observed,
     /// An exception, a longjmp or the thread's exit left it, no later than its `end`.
     Unwound,
-    /// Its return was not recorded, since its function was switched off or has a silent exit. It ran no longer than shown.
+    /// Its return was not recorded, since its function was switched off or has a silent exit. It ran no longer than
+    /// shown.
     Unseen,
     /// It jumped to a function that may be untraced, and ran at least until its `end`.
     TailCall,
@@ -56,7 +58,7 @@ impl Start {
 }
 
 impl Call {
-    /// Open until something ends it.
+    /// A call that stays open until its `end` and `ended` are set.
     pub fn open(function: FunctionId, start: Nanos, started: Start) -> Self {
         Self {
             start,
@@ -75,12 +77,12 @@ impl Call {
         self.end.abs_diff(self.start)
     }
 
-    /// Seen to start and seen to return, under a known caller.
+    /// Whether the call was seen to start and to return, under a known caller.
     pub fn is_observed(&self) -> bool {
         self.started == Start::Observed && self.ended == End::Observed && !self.caller_is_uncertain
     }
 
-    /// Observed, and with exact times.
+    /// Whether the call is observed, and its times are exact too.
     pub fn is_plain(&self) -> bool {
         self.is_observed() && !self.is_estimated
     }

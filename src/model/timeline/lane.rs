@@ -19,19 +19,19 @@ pub struct Lane {
     pub has_crashed: bool,
     pub has_exited: bool,
     pub exited_at: Option<Nanos>,
-    /// By start, callers first. They nest, and each ends after it starts.
+    /// The calls, sorted by start with callers first. They nest, and each ends after it starts.
     pub calls: Vec<Call>,
     pub folds: Vec<Fold>,
-    /// `None` for a thread without a ring.
+    /// Which recorder filled the lane, and what its ring lacks. `None` for a thread without a ring.
     pub coverage: Option<Coverage>,
     pub stack: Option<Stack>,
-    /// What the scheduler did with it, in order, where a recorder knows.
+    /// The thread's scheduling states in order, where a recorder knows them.
     pub states: Vec<StateSpan>,
     pub wait: Option<Wait>,
-    /// In order.
+    /// The moments that the program logged, oldest first.
     pub marks: Vec<Mark>,
     pub tallies: Vec<Tally>,
-    /// In order.
+    /// perf's samples of the thread, oldest first.
     pub samples: Vec<Sample>,
     /// The values of the lane's spans. `Call::values` is a position in this list.
     pub span_values: Vec<Vec<NamedValue>>,
@@ -42,9 +42,9 @@ pub struct Lane {
 /// The middle of a deep recursion, for which one call stands.
 #[derive(Debug)]
 pub struct Fold {
-    /// The function of that call, which is made up.
+    /// The made-up function of the call that stands in.
     pub stand_in: FunctionId,
-    /// The function and the end of each call that it stands for.
+    /// The function and the end of each folded call.
     pub calls: Vec<(FunctionId, Nanos)>,
 }
 
@@ -99,11 +99,11 @@ pub struct Coverage {
     pub last_event: Option<Nanos>,
     /// How long a call must have lasted to be kept among the slow ones.
     pub slow_ns: Option<u64>,
-    /// Its calls are spans that the program began and ended itself.
+    /// Whether the lane's calls are spans that the program began and ended itself.
     pub has_spans: bool,
-    /// Its calls come from a trace of every branch, and so include those within the C library.
+    /// Whether the lane's calls come from a trace of every branch, and so include those within the C library.
     pub follows_branches: bool,
-    /// Its times count back from its recorder's newest event, and do not compare with other recorders'.
+    /// Whether the lane's times count back from its recorder's newest event, and so compare with no other recorder's.
     pub has_own_clock: bool,
 }
 
@@ -149,7 +149,8 @@ impl Lane {
         self.coverage.as_ref().is_some_and(|coverage| coverage.has_own_clock)
     }
 
-    /// When an event that is drawn at `time` may really have happened, if nothing places it.
+    /// The span in which an event drawn at `time` may really have happened, if it lies between two distant readings of
+    /// a sampled clock.
     pub fn leeway(&self, time: Nanos) -> Option<&Range<Nanos>> {
         let readings = &self.coverage.as_ref()?.distant_readings;
         readings.get(readings.partition_point(|between| between.end <= time)).filter(|between| between.start < time)
@@ -176,7 +177,7 @@ impl Coverage {
 }
 
 impl GapKind {
-    /// Whether it comes of a ring that wrapped, and so lies before every event.
+    /// Whether this kind of gap is left by a ring that wrapped, and so lies before every event.
     pub fn is_of_age(self) -> bool {
         matches!(self, Self::Overwritten | Self::SlowCallsOnly)
     }

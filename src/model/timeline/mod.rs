@@ -41,9 +41,9 @@ pub struct Timeline {
     pub is_stack_overflow: bool,
     /// What `analyze` concluded, strongest first.
     pub findings: Vec<Finding>,
-    /// The latest first.
+    /// The calls of rarely run functions shortly before the end, latest first.
     pub unusual_calls: Vec<UnusualCall>,
-    /// Each is the tids of threads that wait for one another's mutexes, in the order in which they wait.
+    /// The cycles of threads that wait for one another's mutexes. Each lists its tids in the order in which they wait.
     pub deadlocks: Vec<Vec<u32>>,
     /// For a hang: when the first of the threads that hang logged its last event.
     pub silent_since: Option<Nanos>,
@@ -52,9 +52,9 @@ pub struct Timeline {
     /// Whether the moment of the end is known. If not, the newest event stands in for it.
     pub end_is_stamped: bool,
     pub has_sampled_clock: bool,
-    /// One for each of the capture's recordings.
+    /// The scale from ticks to time for each of the capture's recordings, at the same index.
     pub scales: Vec<Scale>,
-    /// Nanoseconds since the Unix epoch.
+    /// The time of the end, in nanoseconds since the Unix epoch.
     pub end_wall_ns: Option<u64>,
     /// Where the window starts. Nothing that ended before it is shown, save in a thread's last calls.
     pub start: Nanos,
@@ -62,7 +62,7 @@ pub struct Timeline {
     /// The functions that the budget switched off at some time, so that some of their calls are missing.
     pub switched: Vec<SwitchedFunction>,
     pub places: Vec<Place>,
-    /// The crashed thread comes first. A thread with several rings has an entry for each, in a row.
+    /// The lanes, with the crashed thread's first. A thread with several rings has a lane for each, in a row.
     pub lanes: Vec<Lane>,
     /// The text of source files, by their path in the debug information.
     pub sources: BTreeMap<String, Source>,
@@ -84,13 +84,14 @@ impl FunctionId {
 /// A function of the process, or the name of a mark or a span, which has no code.
 #[derive(Debug, Clone, Default)]
 pub struct Function {
-    /// `module+0x1234` if it has no symbol.
+    /// The demangled name, or `module+0x1234` for a function without a symbol.
     pub name: String,
     pub file: Option<String>,
     pub line: Option<u32>,
     /// Its runtime addresses, where they are known.
     pub code: Range<u64>,
-    /// Set only for a branch trace, which has the calls of code that no recorder would be given, such as the C library.
+    /// Whether the function is not the program's own. It is set only for a branch trace, which also has the calls
+    /// within libraries such as the C library.
     pub is_foreign: bool,
 }
 
@@ -108,7 +109,7 @@ impl Function {
 #[derive(Debug)]
 pub struct Source {
     pub text: String,
-    /// Changed after the binary was built, so its lines may have moved.
+    /// Whether the file changed after the binary was built, so that its lines may have moved.
     pub is_newer_than_binary: bool,
 }
 
@@ -117,8 +118,8 @@ impl Timeline {
         &self.functions[id.index()]
     }
 
-    /// Where a function begins. A place without a module counts as the program's own, as recorded code should unless
-    /// everything is recorded.
+    /// The place at which a function begins. Without `has_module` the place names no module, and so can count as the
+    /// program's own: someone chose to record that code. A branch trace records everything, and passes true.
     pub fn place_of(&self, function: &Function, has_module: bool) -> Place {
         let mut modules = self.modules.iter().filter(|_| has_module);
         let module = modules.find(|module| (module.start..module.end).contains(&function.code.start));
@@ -167,7 +168,7 @@ impl Timeline {
         spans.map(|each| each.span.end.abs_diff(each.span.start.max(self.start))).sum()
     }
 
-    /// How much it grew, and since when: the window's start, or else its oldest sample.
+    /// How much a tally grew, and since when: the window's start, or else the tally's oldest sample.
     pub fn growth_of(&self, tally: &Tally) -> Option<(u64, Nanos)> {
         let (time, before) =
             *tally.samples.iter().rev().find(|&&(time, _)| time <= self.start).or(tally.samples.first())?;
@@ -206,13 +207,14 @@ impl Timeline {
         counters
     }
 
-    /// Each thread's entries: its own, and then those for its other rings.
+    /// Each thread's lanes: its first, and then those for its other rings.
     pub fn lanes_by_thread(&self) -> impl Iterator<Item = &[Lane]> {
         self.lanes.chunk_by(|_, next| next.is_extra)
     }
 
-    /// The crashed thread, those in a deadlock, and then those that were active last, since one of them is the
-    /// likeliest other half of a race. Without a crash, those that wait for a mutex go first, and those that exited last.
+    /// Each thread's lanes, in the order in which a reader should see the threads. The crashed thread leads, then those
+    /// in a deadlock, then the most recently active, since one of them is the likeliest other half of a race. Without a
+    /// crash, threads that wait for a mutex go before the others, and exited threads go last.
     pub fn lanes_by_interest(&self) -> Vec<&[Lane]> {
         let deadlocked: BTreeSet<u32> = self.deadlocks.iter().flatten().copied().collect();
         let mut threads: Vec<&[Lane]> = self.lanes_by_thread().collect();
@@ -242,7 +244,7 @@ impl Timeline {
         self.window_less(thread, |kind| kind != GapKind::Unattributed)
     }
 
-    /// What time counts back from.
+    /// The words for the moment from which time counts back, such as `the crash`.
     pub fn end_name(&self) -> &'static str {
         match (self.end_is_stamped, self.signal, self.ending) {
             (false, ..) => "the newest event",
@@ -254,10 +256,10 @@ impl Timeline {
         }
     }
 
-    /// The time in which the crashed thread stopped, and the kernel delivered its signal. The recorder reads the clock
-    /// only after that, which takes some tens of microseconds and so usually outlasts the call that faulted.
-    /// Where the thread had been silent for far longer than that, the time is mostly the call's own, and this is `None`.
-    /// So it is where the last event's time is an estimate, or a gap follows it.
+    /// The span from the crashed thread's last event to the end, in which the kernel delivered the signal. The recorder
+    /// reads the clock only after that, which takes some tens of microseconds and so usually outlasts the call that
+    /// faulted. `None` if the thread had been silent for far longer, so that the time is mostly the call's own. Also
+    /// `None` if the last event's time is an estimate, or a gap follows that event.
     pub fn delivery(&self, thread: &Lane) -> Option<Range<Nanos>> {
         const LONGEST: Nanos = 1_000_000;
         let is_own = self.signal.is_some_and(|signal| match signal.sender {

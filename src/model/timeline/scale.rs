@@ -2,7 +2,7 @@
 
 use super::Nanos;
 
-/// Further back than any uptime, and far from overflow.
+/// A time before every event: further back than any uptime, and far from overflow.
 pub const DAWN: Nanos = -(1 << 60);
 
 #[derive(Debug, Clone, Copy)]
@@ -15,7 +15,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// Above zero for ticks after the end.
+    /// The nanoseconds from the end to `ticks`. The result is above zero for ticks after the end.
     pub fn time_of(&self, ticks: u64) -> Nanos {
         let scaled = (i128::from(ticks.wrapping_sub(self.end_ticks) as i64) * i128::from(self.factor)) >> 32;
         scaled.clamp(DAWN.into(), (-DAWN).into()) as Nanos

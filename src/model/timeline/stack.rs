@@ -14,7 +14,7 @@ pub struct Stack {
     pub end: StackEnd,
     /// The index of the frame that a reader should look at first, once `analyze` has chosen it.
     pub blamed: Option<usize>,
-    /// By the index of their frame. Only the program's own innermost frames have any.
+    /// The variables, by the index of their frame. Only the program's own innermost frames have any.
     pub variables: BTreeMap<usize, Vec<Variable>>,
     pub registers: Vec<Register>,
 }
@@ -28,7 +28,7 @@ impl Stack {
         self.variables.get(&frame).map_or(&[], Vec::as_slice)
     }
 
-    /// Each run of repeats of a frame, with the number of its first.
+    /// Groups neighbouring frames at one place, as in a recursion. Each group comes with its first frame's index.
     pub fn runs(&self) -> Vec<(usize, &[Frame])> {
         let mut next = 0;
         let number = |run: &[Frame], next: &mut usize| std::mem::replace(next, *next + run.len());

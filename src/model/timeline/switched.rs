@@ -2,7 +2,8 @@
 
 use super::{FunctionId, Nanos};
 
-/// The recorder keeps the first switch and the latest each way. Between those, the function may have been off.
+/// When a function was switched off. The recorder keeps only the first switch and the latest each way, so between those
+/// the function may have been on or off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SwitchedFunction {
     pub function: FunctionId,
@@ -16,7 +17,7 @@ impl SwitchedFunction {
         self.last_on.is_none_or(|on| on < self.last_off)
     }
 
-    /// The earliest time from `start` on at which it may have been off.
+    /// The earliest time from `start` on at which the function may have been off.
     pub fn off_from(&self, start: Nanos) -> Option<Nanos> {
         match self.last_on {
             Some(on) if start >= on => self.is_off_at_end().then_some(start.max(self.last_off)),
