@@ -62,7 +62,7 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
         evidence.dedup_by_key(|clue| clue.function());
     }
     evidence.insert(0, crash);
-    // Where the memory was taken away, the index may have been right for it.
+    // If the faulting address is in a freed block, the operand may have been right for it, so the title blames none.
     let is_taken = case.inspection.backstory.freed_memory.as_ref().is_some_and(|memory| memory.usage == Usage::Access);
     let (kind, title) = match is_taken {
         true => (FindingKind::BadPointer, "bad address".into()),
@@ -123,7 +123,7 @@ fn role_of(operation: Operation) -> &'static str {
     }
 }
 
-/// Such as `read user->age at 0x8, where nothing is mapped`.
+/// What the instruction did, such as `read user->age at 0x8, where nothing is mapped`.
 fn deed(instruction: &FaultingInstruction) -> String {
     let address = instruction.address.map(|address| format!("{address:#x}"));
     let what = match (&instruction.target, address) {

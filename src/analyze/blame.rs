@@ -23,13 +23,14 @@ pub struct Authorship {
     own_modules: FxHashSet<String>,
     /// Whether the C library is linked into the program, where only names can tell it from the rest.
     is_static: bool,
-    /// Those of its functions that their place in the program gives away.
+    /// In a static program, the C library's functions that are known by lying after the program's own code.
     linked_in: FxHashSet<String>,
     has_go: bool,
 }
 
 impl Authorship {
-    /// A distribution's library counts only if the program is the distribution's too, or if its calls were recorded.
+    /// Works out which modules are the program's own. A distribution's library counts only if the program is the
+    /// distribution's too, or if the library's calls were recorded.
     pub fn new(timeline: &Timeline, names: &Names) -> Self {
         let functions =
             names.functions.iter().zip(&names.properties).filter(|(_, properties)| properties.is_instrumented);
@@ -55,7 +56,8 @@ impl Authorship {
         }
     }
 
-    /// Whether the program's authors wrote it, and not those of a library, a language, a sanitizer or the recorder.
+    /// Whether the code at `place` is the program's, and not a library's, a language's, a sanitizer's or the
+    /// recorder's.
     pub fn is_own(&self, place: &Place) -> bool {
         let name = place.function.as_str();
         let is_in_own_module = match &place.module {
@@ -122,8 +124,9 @@ impl Authorship {
     }
 }
 
-/// A linker takes the C library's members after the program's own objects, beginning with the one that calls `main`.
-/// `None` if that one is on no stack, or this program was linked in another order.
+/// The names of the C library's functions in a static program. A linker places them after the program's own objects,
+/// beginning with `__libc_start_main` and its helpers. `None` if none of those is on a stack, or if `main` lies after
+/// them.
 fn after_own_code(names: &Names) -> Option<FxHashSet<String>> {
     let start_of = |is_wanted: fn(&str) -> bool| {
         names.functions.iter().filter(|function| is_wanted(&function.name)).map(|function| function.code.start).min()
@@ -135,7 +138,8 @@ fn after_own_code(names: &Names) -> Option<FxHashSet<String>> {
         .then(|| later.map(|function| function.name.clone()).collect())
 }
 
-/// A handler that reports a fault or an abort, and then lets the process die, is no more to blame than `raise` is.
+/// The index of the first frame beneath a crash handler, or 0 without one. A handler that reports a fault or an abort,
+/// and then lets the process die, is no more to blame than `raise` is.
 fn first_beneath_handler(timeline: &Timeline, frames: &[Frame]) -> usize {
     const FRAMES_OF_ABORT: usize = 6;
     let Some(signal) = frames.iter().rposition(|frame| frame.is_signal) else { return 0 };

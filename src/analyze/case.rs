@@ -59,7 +59,7 @@ impl<'a> Case<'a> {
         self.clue_from(role, lane, lane.stack.as_ref().and_then(|stack| stack.blamed).unwrap_or(0))
     }
 
-    /// The same, from the frame with the index `first`.
+    /// Where a thread was at the end, from the frame with the index `first` outwards.
     pub fn clue_from(&self, role: &str, lane: &Lane, first: usize) -> Clue {
         let frames = lane.stack.as_ref().map_or(&[][..], |stack| &stack.frames[first..]);
         let places = self.own_places(frames.iter().take(256).map(|frame| self.timeline.place(frame)));

@@ -18,7 +18,8 @@ pub fn find(case: &Case) -> Vec<Finding> {
         .iter()
         .filter_map(|wait| Some((case.waiter(wait)?.inner_tid, wait)))
         .collect();
-    // A writer waits for several readers, and only one that is itself stuck can close a cycle.
+    // Drop the waits whose holders can all still run. A writer may wait for several readers, and only a reader that is
+    // itself stuck can close a cycle.
     loop {
         let is_free = |wait: &LockWait| !wait.holdings.iter().any(|holding| waits.contains_key(&holding.tid));
         let free: Vec<u32> = waits.iter().filter(|(_, wait)| is_free(wait)).map(|(&tid, _)| tid).collect();
@@ -87,7 +88,7 @@ pub fn mutex_cycles(timeline: &Timeline) -> Vec<Vec<u32>> {
     cycles(timeline.lanes.iter().filter_map(|lane| Some((lane.tid, lane.wait.as_ref()?.mutex?.owner_tid))).collect())
 }
 
-/// `waits_for` maps each waiting thread to the thread in its way. Each cycle starts at its lowest tid.
+/// The cycles in `waits_for`, which maps each waiting thread to the thread in its way. Each starts at its lowest tid.
 fn cycles(mut waits_for: BTreeMap<u32, u32>) -> Vec<Vec<u32>> {
     let mut cycles = Vec::new();
     while let Some((first, mut owner)) = waits_for.pop_first() {

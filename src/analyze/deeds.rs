@@ -19,7 +19,8 @@ impl Case<'_> {
         places.into_iter().chain(open.into_iter().skip(listed)).cloned().chain(outer.unwrap_or_default()).collect()
     }
 
-    /// The recorder keeps only a few callers, which in unoptimized C++ may all be the library's.
+    /// The callers of `outermost` at the time of the deed, taken from the timeline. The history keeps only a few
+    /// callers, which in unoptimized C++ may all be the standard library's.
     fn callers_in_timeline(&self, deed: &Deed, outermost: &Place) -> Option<Vec<Place>> {
         let (lane, time) = (self.lane_of(deed.tid)?, self.time_of(deed.ticks)?);
         let begun = &lane.calls[..lane.calls.partition_point(|call| call.start <= time)];
@@ -48,7 +49,7 @@ impl Case<'_> {
 }
 
 impl Clue {
-    /// The caller matters because many calls are made through a small helper.
+    /// Such as `release (called by sweep)`. The caller matters because many calls are made through a small helper.
     pub(super) fn function_and_caller(&self) -> String {
         match self.places.get(1) {
             Some(caller) => {

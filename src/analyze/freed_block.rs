@@ -35,7 +35,8 @@ pub fn tell(case: &Case, block: &Block) -> Story {
     }
 }
 
-/// A stale pointer may date from any of the blocks that were in that memory. Returns a sentence, and adds to `evidence`.
+/// A sentence on who freed the earlier blocks in the same memory, since a stale pointer may date from any of them.
+/// Their releases are added to `evidence`.
 pub fn tell_earlier(case: &Case, blocks: &[Block], evidence: &mut Vec<Clue>) -> String {
     let releases = blocks.iter().filter_map(|block| block.released.as_ref());
     let clues: Vec<Clue> = releases.map(|release| case.clue_of("earlier free", &release.deed)).collect();

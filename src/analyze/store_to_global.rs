@@ -46,7 +46,7 @@ fn finding(case: &Case) -> Option<Finding> {
     Some(Finding { kind: FindingKind::StoreToGlobal, certainty: Certainty::Suspect, title, message, evidence })
 }
 
-/// A function that the budget had switched off may have stored after the last call on record.
+/// A sentence on the writers that the budget had switched off, since they may have stored after the last recorded call.
 fn caveat(case: &Case, writers: &FxHashMap<FunctionId, Store>, last_call: Option<Nanos>) -> Option<String> {
     let since = last_call.unwrap_or(Nanos::MIN);
     let off = case
@@ -99,7 +99,7 @@ fn that_ran(case: &Case, global: &str, lane: &Lane, index: usize, store: Store) 
     (message, vec![stored])
 }
 
-/// Without a call in the timeline, the code alone may leave few candidates.
+/// The message and the clues where no writer has a call in the timeline. `None` unless the code leaves few candidates.
 fn unseen(case: &Case, global: &str, stores: &[Store]) -> Option<(String, Vec<Clue>)> {
     let mut seen = BTreeSet::new();
     let crashed_in = case.places_at(case.inspection.instruction.as_ref()?.pc).last()?;

@@ -78,7 +78,8 @@ fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
     })
 }
 
-/// A thread that waits for a lock that it holds itself is in a deadlock, and reported as that.
+/// Gives at most one finding for each lock. A holder that itself waits for a lock is passed over: either it is in a
+/// deadlock, or the finding belongs to the lock that it waits for.
 pub fn find(case: &Case) -> Vec<Finding> {
     let waits = &case.inspection.backstory.lock_waits;
     let waiting: FxHashSet<u32> = waits

@@ -16,7 +16,7 @@ const MAX_CALLS: u32 = 2;
 /// A call can only stand out against earlier ones: at least this many, and at least a quarter of all.
 const MIN_EARLIER: usize = 100;
 
-/// The latest first. A process that is in no trouble has none.
+/// The unusual calls, latest first. A process that is in no trouble has none.
 pub fn find(case: &Case, has_findings: bool) -> Vec<UnusualCall> {
     let timeline = case.timeline;
     if timeline.signal.is_none() && timeline.ending == Ending::Evident && !has_findings {

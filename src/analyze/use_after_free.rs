@@ -19,7 +19,8 @@ fn holder_in<'a>(case: &Case<'a>, memory: &FreedMemory) -> Option<&'a Holder> {
     operand.holders.iter().find(|holder| holder.address == Some(memory.address))
 }
 
-/// In `work(job->settings)` the load comes before `work` starts, and another thread may free the job while that runs.
+/// Whether the block was freed only after the value had been loaded from it, which is no use after free. In
+/// `work(job->settings)` the load comes before `work` starts, and another thread may free the job while that runs.
 fn was_freed_after_load(case: &Case, memory: &FreedMemory) -> Option<bool> {
     let loader = &case.places_at(holder_in(case, memory)?.code_address).last()?.function;
     let frames = &case.crashed_lane()?.stack.as_ref()?.frames;
@@ -29,7 +30,7 @@ fn was_freed_after_load(case: &Case, memory: &FreedMemory) -> Option<bool> {
     Some(case.time_of(memory.blocks[0].released.as_ref()?.deed.ticks)? > called)
 }
 
-/// Such as ``port_of read `session->peer` from``, which the block follows.
+/// The start of the message, such as ``port_of read `session->peer` from``. The words for the block come next.
 fn what_it_did(case: &Case, memory: &FreedMemory, used: &Clue) -> String {
     let (instruction, holder) = (case.inspection.instruction.as_ref(), holder_in(case, memory));
     let reader = holder.and_then(|holder| case.places_at(holder.code_address).iter().find(|place| case.is_own(place)));

@@ -42,7 +42,7 @@ impl LockWait {
         self.lock.called(if self.awaited == Awaited::Mutex { "mutex" } else { "read-write lock" })
     }
 
-    /// Such as ``to write under the read-write lock `index` ``, which follows `waits`.
+    /// The words that follow `waits` in a message, such as ``to write under the read-write lock `index` ``.
     pub(super) fn aim(&self) -> String {
         match self.awaited {
             Awaited::Mutex => format!("for {}", self.lock_name()),
