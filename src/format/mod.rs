@@ -1,4 +1,4 @@
-//! What is stored or promised, as types of its own for each version, so that a change to the model cannot change a file.
+//! What is stored or promised, with types of its own for each version, so that no change to the model changes a file.
 
 pub mod bundle;
 pub mod keys;

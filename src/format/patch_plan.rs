@@ -11,7 +11,7 @@ pub const MAGIC: u64 = 0x6e61_6c70_6374_c0de;
 pub const NO_SITE: u32 = u32::MAX;
 pub const PLACE_OFFSET_BITS: u32 = 27;
 
-/// The index of each in `Plan::hooks`.
+/// The hooks that a trampoline can call. A variant's number is its index in `Plan::hooks`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
     Enter,

@@ -28,7 +28,7 @@ pub enum Fate {
     EndUnseen,
     NoRoomAtEntry,
     Undecodable,
-    /// Its code in memory was not that of its file. Such a function is counted among the first two as well.
+    /// The function's code in memory differed from its file. It is also counted as `Patched` or `EndUnseen`.
     CodeDiffers,
 }
 

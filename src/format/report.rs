@@ -129,7 +129,7 @@ pub struct Thread<'a> {
     pub stack_depth: usize,
     pub stack_end: Option<StackEnd>,
     pub stack: Vec<Frame<'a>>,
-    /// Addresses by the registers' names.
+    /// Each register's value as a hex string, by the register's name.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub registers: Map<String, Value>,
 }

@@ -204,7 +204,7 @@ layouts! {
         reserved: u64,
     }
 
-    /// The header of what one perf event has told. The samples follow it.
+    /// The header of a track, which holds one perf event's samples for a thread. The samples follow it.
     struct Track is "coretrace_track" {
         written: u64,
         until_ticks: u64,

@@ -52,7 +52,7 @@ pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut
     encoder.finish().map(drop)
 }
 
-/// `name` is for messages.
+/// Decodes a bundle of any version up to the present one. `name` is what error messages call the file.
 pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
     let version = bytes.u32_at(MAGIC.len()).unwrap_or_default();
     if version > VERSION {
@@ -65,7 +65,7 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
         let unpacked = zstd::Decoder::new(bytes.get(MAGIC.len() + 4..).unwrap_or_default())?;
         let mut unpacked = io::BufReader::new(unpacked.take(MAX_EVENT_BYTES));
         let (capture, names) = load(version, &mut unpacked).map_err(io::Error::other)?;
-        // The checksum comes last.
+        // zstd's checksum comes last, and is verified only if the stream is read to its end.
         io::copy(&mut unpacked, &mut io::sink())?;
         if names.is_consistent() {
             Ok((capture, names))

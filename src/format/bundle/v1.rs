@@ -135,7 +135,7 @@ stored!(struct History for capture::History {
 #[derive(Serialize, Deserialize)]
 pub struct Events(Vec<(u64, u64)>);
 
-/// The index of a kind here is its number in the file. Only version 2 has the last.
+/// The index of a kind here is its number in the file. `Reveal` occurs only from version 2 on.
 const EVENT_KINDS: [EventKind; 16] = [
     EventKind::Enter,
     EventKind::Exit,

@@ -1,4 +1,5 @@
-//! Version 2 of the bundle: the two parts of version 1, and these additions as a third. docs/bundle-format.md describes it.
+//! Version 2 of the bundle: the two parts of version 1, and these additions as a third.
+//! docs/bundle-format.md describes it.
 
 mod history;
 mod instruction;
@@ -17,9 +18,9 @@ use values::ThreadValues;
 pub struct Additions {
     pub ending: Ending,
     pub inspection: Inspection,
-    /// One list for each recording.
+    /// The switched-off functions of each recording, in the order of the recordings.
     pub switches: Vec<Vec<Switch>>,
-    /// One for each history of all recordings, in order.
+    /// What this version adds to each history, for the histories of all recordings in order.
     pub histories: Vec<HistoryAdditions>,
 }
 
