@@ -22,8 +22,9 @@ pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions
     Ok(Evidence::new(capture, image))
 }
 
-/// Libraries that the process had unloaded join `image`, so that their events get names. `told` is a sanitizer's
-/// error that the process sent to `coretrace run`, which it may have had no registry to keep in.
+/// Reads a stopped process's rings, stacks and values. Libraries that the process had unloaded join `image`, so that
+/// their events get names. `told` is a sanitizer's error that the process sent to `coretrace run`, since a process
+/// without a registry has nowhere to store one.
 pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told: Option<SanitizerError>) -> Capture {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
@@ -46,7 +47,8 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told:
     let noted_error = told.or(rings.notes.as_ref().and_then(|notes| notes.sanitizer_error));
     let mut sanitizer_error = noted_error.as_ref().map(sanitizer::noted);
     if let Some(error) = &mut sanitizer_error {
-        // An earlier error ends the process at its exit, which the first thread usually makes, unless a fault comes first.
+        // A sanitizer that let the process run on ends it at its exit, which the first thread usually makes. A thread
+        // that faulted before then is the dying one instead.
         let faulted = stacks.iter().position(|unwound| unwound.stack.handled_fault.is_some());
         let dying = if error.is_earlier { faulted.or(Some(0)) } else { thread_with_tid(process, &rings, error.tid) };
         if let Some((index, thread)) = dying.and_then(|index| Some((index, process.threads.get(index)?)))

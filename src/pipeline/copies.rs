@@ -15,7 +15,8 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Pids and addresses repeat in containers, so two files of one form are always two deaths.
+    /// Whether this death has already been seen in a file of another form. Pids and addresses repeat in containers, so
+    /// two files of one form are always two deaths.
     pub fn is_copy(&mut self, form: Form, capture: &Capture) -> bool {
         let program = capture.modules.iter().find(|module| Some(&module.path) == capture.program.as_ref());
         let crash_ticks = capture.recordings.iter().find_map(|recording| recording.ended_ticks);

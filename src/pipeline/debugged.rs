@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::files::name_of;
 use crate::read::target::gdb::Connection;
 
-/// Also returns a name for the input.
+/// Reads the core or the live process that gdb has open. Returns the evidence, and a name for the output files.
 pub fn read_gdb(stream: UnixStream, mut options: ReadOptions) -> Result<(Evidence, String)> {
     let (connection, greeting) = Connection::accept(stream)?;
     options.search.binary = greeting.program.clone();

@@ -41,7 +41,7 @@ impl Evidence {
             .any(|frame| self.image.symbols_at(frame.code_address()).contains(&symbol))
     }
 
-    /// Such as `server.1234`, and safe as a file name.
+    /// The program's name and pid, such as `server.1234`, made safe for a file name.
     pub fn process_name(&self) -> String {
         let program = self.capture.program.as_ref().map_or("process".into(), |path| name_of(path.as_ref()));
         let is_plain = |each: char| each.is_alphanumeric() || "._+-".contains(each);

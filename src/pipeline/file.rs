@@ -32,7 +32,7 @@ pub struct Input<'a> {
     pub snapshot: Option<usize>,
     pub perf: PerfOptions<'a>,
     pub max_unpacked_size: u64,
-    /// Told how many bytes have been read for unpacking, and of how many.
+    /// Called during unpacking with the bytes read so far, and the file's size if that is known.
     pub progress: &'a dyn Fn(u64, Option<u64>),
 }
 
@@ -74,7 +74,7 @@ impl<'a> Input<'a> {
         self.path == Path::new("-")
     }
 
-    /// For messages.
+    /// What error messages and diagnostics call the input.
     pub(super) fn name(&self) -> String {
         if self.is_standard() { "standard input".into() } else { self.path.display().to_string() }
     }
@@ -105,7 +105,7 @@ impl<'a> Input<'a> {
         Ok((files::map(&unpacked.file).map_err(unreadable)?, trouble))
     }
 
-    /// For an input that must be a core. Also returns why unpacking it stopped early, if it did.
+    /// Opens an input that must be a core. The diagnostic says why unpacking stopped early, if it did.
     pub(super) fn open_core(&self) -> Result<(Target, Option<Diagnostic>)> {
         let ((bytes, trouble), name) = (self.open()?, self.name());
         if !core::is_core(&bytes) {
@@ -138,7 +138,7 @@ pub fn read_file(input: &Input, options: ReadOptions) -> Result<Evidence> {
     Ok(evidence)
 }
 
-/// `bytes` are the input's, unpacked.
+/// Picks the reader by the content of `bytes`, which are the input's bytes after any unpacking.
 pub fn read_bytes(bytes: impl Contents + 'static, input: &Input, options: ReadOptions) -> Result<Evidence> {
     let name = &input.name();
     if input.snapshot.is_some() && !raw::is_raw(&bytes) {

@@ -30,12 +30,14 @@ pub struct LeftFile {
     _lock: File,
 }
 
-/// A recorder holds a lock on its file for as long as its process lives, whatever becomes of the pid.
+/// Whether a ring file's process is alive. A recorder holds a lock on its file for as long as its process lives,
+/// whatever becomes of the pid. If the lock is free, this takes it until `file` is closed.
 pub fn is_in_use(file: &File) -> bool {
     file.try_lock().is_err()
 }
 
-/// `None` if it is no ring file. One that is cut short still counts, so that reading it says what is wrong.
+/// The state of a ring file's process, or `None` for any other file. A ring file that is cut short still counts, so
+/// that reading it says what is wrong.
 pub fn state_of(file: &File) -> Option<State> {
     let read = || {
         let mut registry = Process::new_zeroed();

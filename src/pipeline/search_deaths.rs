@@ -37,7 +37,7 @@ fn system_folders(pattern: &str) -> Vec<(PathBuf, usize)> {
     }
 }
 
-/// One death can be stored in several of these.
+/// The kinds of file that hold a death. One death can leave files of several kinds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
     Core,
@@ -55,7 +55,7 @@ impl Form {
 
 #[derive(Default)]
 pub struct Found {
-    /// Those that hold the most come first.
+    /// The files, sorted by form, so that cores, which hold the most, come first.
     pub files: Vec<(Form, PathBuf)>,
     /// Files in the system's folders that look like cores by their names, and that this user may not read.
     pub forbidden: Vec<PathBuf>,
@@ -74,7 +74,8 @@ fn form_of(path: &Path, file: File) -> Option<Form> {
     }
 }
 
-/// `out` holds the bundles of earlier reports, so only cores count there, unless it is one of `folders`.
+/// Searches `folders` and the system's folders for cores. The bundles in `out` are those of earlier reports, so they
+/// are skipped unless `out` is one of `folders`.
 pub fn find_deaths(folders: &[PathBuf], since: Option<Duration>, out: &Path) -> Found {
     let given = folders.iter().map(|folder| (folder.clone(), usize::MAX, since, false));
     let system = system_folders(&core_pattern())

@@ -42,7 +42,7 @@ impl Source<'_> {
         }
     }
 
-    /// With the tids of the threads that may have ended the process.
+    /// How a process ended, and the tids of the threads that may have ended it.
     fn fate_of(&self, pid: u32, Decoded { threads, space, .. }: &Decoded) -> (Fate, Vec<u32>) {
         if self.census.end_of(pid).is_none() || !self.file.is_whole {
             return (Fate::Unknown, Vec::new());
@@ -53,7 +53,8 @@ impl Source<'_> {
         (fate(&suspects, space.image), suspects.iter().map(|&(tid, _)| tid).collect())
     }
 
-    /// The last to die by a signal, or else the last to end, of those that left anything to show.
+    /// Picks the process to show: the last to die by a signal, or else the last to end. One with neither a trace nor
+    /// samples is passed over.
     fn choose(&self, pids: &[u32], locator: &Arc<Locator>) -> Result<u32> {
         if let [only] = pids {
             return Ok(*only);
@@ -65,7 +66,7 @@ impl Source<'_> {
             }
             let mut image = Image::of_identities(Vec::new(), locator.clone())?;
             let decoded = self.decode(pid, &mut image, None, Reach { steps: 1, window: 0 });
-            // BINARY says which program is meant.
+            // If the user named a BINARY, only a process of that program is meant.
             if decoded.is_empty() || decoded.space.image.check_named_binary().is_err() {
                 continue;
             } else if let (Fate::Died { .. }, _) = self.fate_of(pid, &decoded) {

@@ -1,12 +1,12 @@
-//! How a process ended, as far as its trace tells. A trace holds no signal, only where each thread last entered the kernel.
+//! How a process ended, as far as its trace tells. A trace has no signal, only each thread's last entry to the kernel.
 //!
-//! A fault looks like any interrupt, and the end of a process interrupts every thread that is running. So an interrupted
-//! thread is to blame only if no other thread's last system call can have ended the process.
+//! A fault looks like any interrupt, and the end of a process interrupts every thread that is running. So an
+//! interrupted thread is to blame only if no other thread's last system call can have ended the process.
 
 use crate::read::image::Image;
 use crate::read::pt::{Stop, TracedThread};
 
-/// Functions, less their leading underscores, by what their system call does.
+/// These four lists sort functions by what their system call does. The names lack their leading underscores.
 const EXITS: &[&str] = &["exit", "Exit", "runtime.exit"];
 const SIGNALS_ITSELF: &[&str] = &["raise", "abort", "runtime.raise"];
 const SIGNALS_ANY_THREAD: &[&str] = &["pthread_kill", "tgkill", "kill", "sigqueue"];
@@ -44,10 +44,10 @@ const WAITS: &[&str] = &[
 const THREAD_EXIT_DEPTH: usize = 2;
 
 pub enum Fate {
-    /// It outlived the recording, or the trace does not tell.
+    /// The process outlived the recording, or the trace does not tell.
     Unknown,
     Exited,
-    /// A signal ended it. If `thread` is known, it has the tid of the one that took the signal, and when.
+    /// A signal ended the process. `thread` has the tid of the thread that took the signal and the ticks, if known.
     Died {
         thread: Option<(u32, u64)>,
     },
@@ -69,7 +69,7 @@ fn is_in(stop: &Stop, names: &[&str], image: &Image) -> bool {
     !stop.ends_handler && symbols.any(|symbol| names.contains(&symbol.trim_start_matches('_')))
 }
 
-/// For a process that has ended.
+/// Judges from the suspects' last steps how a process ended. It must be known to have ended.
 pub fn fate(suspects: &[(u32, &Stop)], image: &Image) -> Fate {
     let those = |is_wanted: &dyn Fn(&Stop) -> bool| -> Vec<(u32, u64)> {
         suspects.iter().filter(|(_, stop)| is_wanted(stop)).map(|(tid, stop)| (*tid, stop.ticks)).collect()

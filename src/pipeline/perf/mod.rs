@@ -22,16 +22,16 @@ use crate::read::pt::{self, Rates, Reach, Space, Subject, TracedThread};
 use crate::read::target::Memory;
 use recording::{recording, ticks_at};
 
-/// This much is decoded even if it is older than the window, since findings and a quiet thread's last calls need it.
+/// This many steps are decoded even beyond the window, since findings and a quiet thread's last calls need them.
 const LEAST_STEPS: usize = 1 << 20;
 
 /// What to read of a perf.data.
 #[derive(Clone, Copy, Default)]
 pub struct PerfOptions<'a> {
-    /// `None` is the process that crashed, or else the one that ended last.
+    /// The process to read. `None` picks the one that crashed, or else the one that ended last.
     pub pid: Option<u32>,
     pub core: Option<&'a Path>,
-    /// The window. `None` is as much as the limits allow.
+    /// How far back to decode. `None` decodes as much as the limits allow.
     pub last: Option<Duration>,
 }
 
@@ -77,7 +77,7 @@ pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions)
 }
 
 impl Source<'_> {
-    /// Such as `12 (server), 11 (sh)`.
+    /// Lists pids or tids with their names for a message, such as `12 (server), 11 (sh)`.
     fn list(&self, pids: &[u32]) -> String {
         const MAX_LISTED: usize = 12;
         let describe = |&pid: &u32| self.census.name_of(pid).map_or(pid.to_string(), |name| format!("{pid} ({name})"));

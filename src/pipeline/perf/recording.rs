@@ -6,13 +6,13 @@ use crate::model::capture::{Clock, ClockBase, Event, History, RecordedSample, Re
 use crate::read::perf::{Census, Life};
 use crate::read::pt::{Rates, Space, TracedThread};
 
-/// Without a trace, perf's own clock serves.
+/// Turns a time on perf's clock into the trace's ticks. Without a trace, perf's own clock serves.
 pub fn ticks_at(rates: Option<Rates>, time: u64) -> u64 {
     rates.map_or(time, |rates| rates.ticks_at(time))
 }
 
-/// `end` is when the process stopped, if that is known. A thread died with its process if it exits after the
-/// process's last step, or without a system call of its own.
+/// Gathers a process's traced threads, samples and states. `end` is when the process stopped, if that is known. A
+/// thread counts as alive at the end if it exits after the process's last step, or without a system call of its own.
 pub fn recording(
     threads: Vec<TracedThread>,
     life: &Life,
