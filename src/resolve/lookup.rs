@@ -39,7 +39,7 @@ impl Batch<'_> {
         self.is_traced() || self.module.is_some_and(|module| module.identity.is_program)
     }
 
-    /// The recorded addresses, then those on stacks.
+    /// Looks up the recorded addresses and then those on stacks, and returns the results in that order.
     pub fn look_up(&self) -> Vec<Lookup> {
         let addresses = self.recorded.iter().map(|&(address, _)| address).chain(self.on_stacks.iter().copied());
         let mut lookups: Vec<Lookup> = addresses.map(|address| self.function_at(address)).collect();
@@ -98,7 +98,8 @@ impl Batch<'_> {
         }
     }
 
-    /// A system library without debug information is no news; a traced module without it is.
+    /// A diagnostic on the module's file, symbols or lines. Missing symbols and lines are reported only for the program
+    /// and for traced modules, since system libraries usually lack them.
     pub fn trouble(&self, lookups: &[Lookup]) -> Option<Diagnostic> {
         let module = self.module?;
         let matters = self.is_central();

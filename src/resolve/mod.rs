@@ -1,4 +1,4 @@
-//! Distinct addresses to interned functions. The last step that reads files.
+//! Turns the distinct addresses of a capture into interned functions. It is the last stage that reads files.
 
 mod code;
 mod fill;
@@ -47,7 +47,7 @@ const HOOKS: &[&str] = &[
 pub enum Lines {
     #[default]
     Everywhere,
-    /// In traced modules, and in any other that the crashed thread called from one.
+    /// Only in the program, in traced modules, and in the modules that the crashed thread called from those.
     AroundCrash,
 }
 
@@ -147,7 +147,8 @@ impl Interner {
         let on_stacks = lookups.split_off(batch.recorded.len());
         let mut by_symbol = FxHashMap::default();
         for (mut lookup, &(_, logs)) in lookups.into_iter().zip(&batch.recorded) {
-            // The C library gives most of its functions several names, which are no folded functions.
+            // The C library gives most of its functions several names. Those are aliases, not functions that a linker
+            // merged.
             if logs || !batch.module.is_some_and(Module::is_language_runtime) {
                 name_folded_functions(&mut lookup);
             }
@@ -197,7 +198,8 @@ impl Interner {
     }
 }
 
-/// A linker can give functions with the same code one address. No tool can then tell which was called.
+/// Adds a function's other names to its own. A linker can give functions with the same code one address, and no tool
+/// can then tell which was called.
 fn name_folded_functions(lookup: &mut Lookup) {
     let aliases = lookup.symbols.iter().filter(|symbol| !symbol.contains(".localalias")).map(|symbol| demangle(symbol));
     let others: BTreeSet<String> = aliases.filter(|alias| *alias != lookup.function.name).collect();

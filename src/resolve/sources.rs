@@ -13,7 +13,8 @@ use crate::read::image::Locator;
 const MAX_FILE_SIZE: u64 = 16 << 20;
 const MAX_TOTAL_SIZE: u64 = 64 << 20;
 
-/// Files of stack frames come first, should the total be reached. `built_at` is the newest traced binary's time.
+/// Reads the source files that `names` mentions. Those of stack frames come first, in case the total size is reached.
+/// `built_at` is when the newest binary was built.
 pub fn load(names: &Names, locator: &Locator, built_at: Option<SystemTime>) -> BTreeMap<String, Source> {
     let of_frames = names.places.iter().map(|place| &place.file);
     let mut tried = rustc_hash::FxHashSet::default();
