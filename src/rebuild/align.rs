@@ -10,7 +10,7 @@ pub enum Anchor {
     Innermost,
 }
 
-/// For each of `calls` indices, its frame among `frames` indices, such that as many as possible have one.
+/// Gives each of `calls` calls the index of a frame that it fits, in order, so that as many as possible have one.
 pub fn align(calls: usize, frames: usize, anchor: Anchor, fits: &dyn Fn(usize, usize) -> bool) -> Vec<Option<usize>> {
     if anchor == Anchor::Innermost {
         let mirrored =

@@ -1,4 +1,4 @@
-//! Ticks to time.
+//! Turns a recording's ticks into times that count back from the end.
 
 use crate::model::capture::{ClockBase, Event, Recording};
 use crate::model::timeline::Nanos;
@@ -58,7 +58,7 @@ pub fn wall_ns_at_end(recording: &Recording, scale: &Scale) -> Option<u64> {
 pub struct Pacer {
     previous: Nanos,
     events_left: Nanos,
-    /// The previous reading, if it was late.
+    /// The previous reading, if it was earlier than the event before it by more than `JITTER`.
     late: Option<Nanos>,
     pub has_stepped: bool,
 }

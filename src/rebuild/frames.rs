@@ -25,7 +25,7 @@ impl JoinableFrame {
     }
 }
 
-/// The recorder's own frames are left out if `hide_hooks`: they are not the program's.
+/// The timeline's stack, and what the join needs of each frame. `hide_hooks` leaves out the recorder's own frames.
 pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) -> (Stack, Vec<JoinableFrame>) {
     let is_hook =
         |frame: &capture::UnwoundFrame| names.sites.get(&frame.code_address()).is_some_and(|site| site.is_hook);
@@ -65,7 +65,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
     (Stack::new(frames, stack.end.clone()), joinable)
 }
 
-/// Whether the fault is at the tip of the stack that was running.
+/// Whether the fault is a stack overflow: its address is in or just below the frame that was running.
 pub fn is_overflow(stack: &capture::UnwoundStack, fault: Option<Signal>) -> bool {
     const REACH: u64 = 4096;
     let beneath_handler =

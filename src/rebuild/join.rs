@@ -35,7 +35,7 @@ pub struct Join<'a, 'b> {
     unseen: &'a Unseen,
     /// The calls that were open at the end, outermost first.
     open: Vec<Sought>,
-    /// One for each open call.
+    /// Where each of `open` is kept, at the same index.
     homes: Vec<Home>,
 }
 

@@ -1,3 +1,5 @@
+//! Ends the calls that an unrecorded jump left behind.
+//!
 //! Some recorders log nothing for a longjmp, or for an exception that untraced code catches. The calls that
 //! were left then seem to be the callers of what follows, until a return or the final stack gives them away:
 //!
@@ -24,7 +26,8 @@ fn within(times: &[Nanos], after: Nanos, until: Nanos) -> &[Nanos] {
         ..times.partition_point(|&time| time <= until)]
 }
 
-/// `dead` indexes nested calls, outermost first, that ended by `noticed`. `survivor` called the first of them.
+/// Ends the calls that an unrecorded jump left behind. `dead` has their indices, outermost first, and all had ended by
+/// `noticed`. `survivor` is the function that called the first of them.
 pub fn end_abandoned(
     calls: &mut [Call],
     dead: &[usize],

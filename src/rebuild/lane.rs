@@ -39,7 +39,7 @@ impl LaneSources<'_> {
         self.live.map(|live| live.tid).or(self.recorded.map(|recorded| recorded.history.tid)).unwrap_or_default()
     }
 
-    /// The tid that the process's own memory has for it.
+    /// The thread's tid inside the process's PID namespace.
     pub fn inner_tid(&self) -> u32 {
         let recorded = self.recorded.map(|recorded| recorded.history.tid).filter(|&tid| tid != 0);
         self.live.and_then(|live| live.inner_tid).or(recorded).unwrap_or(self.tid())
@@ -59,7 +59,8 @@ impl LaneSources<'_> {
         }
     }
 
-    /// One lane, or two for a history with both calls and spans. Each comes with whether it nests too deep for a viewer.
+    /// One lane, or two for a history with both calls and spans. Each comes with whether it nests too deep for a
+    /// viewer.
     pub fn rebuild(&self, names: &Names) -> Vec<(Lane, bool)> {
         let mut stack = self.live.map(|live| frames::expand(&live.stack, names, self.hide_hooks));
         let mut lanes = vec![self.empty_lane(self.is_extra)];
@@ -148,7 +149,7 @@ impl LaneSources<'_> {
         marked
     }
 
-    /// Moments stay beside the calls. Spans take the lane if it has no calls, and otherwise one of their own.
+    /// Puts the marks in the lane of calls. Spans take that lane too if it has no calls, and otherwise get their own.
     fn add_marks(&self, lanes: &mut Vec<Lane>, Marked { marks, mut spans, span_values, gaps }: Marked) {
         let has_calls = !lanes[0].calls.is_empty();
         lanes[0].marks = marks;

@@ -1,4 +1,4 @@
-//! Marks to moments and spans. Spans are kept as calls, but apart from real ones, in which they need not nest.
+//! Turns marks into moments and spans. Spans are kept as calls, but apart from real ones, in which they need not nest.
 
 use std::num::NonZeroU32;
 
@@ -29,7 +29,8 @@ struct Pairing {
     floor: (Nanos, Start),
 }
 
-/// `timed` and `gaps` are what the replay of the history's events found.
+/// Pairs a thread's marks into spans. `timed` has the time and the index of each mark in the ring, and `gaps` the
+/// ring's gaps, both from the replay.
 pub fn rebuild(
     history: &capture::History,
     timed: &[(Nanos, usize)],
@@ -137,7 +138,7 @@ impl Pairing {
             self.close_from(position + 1, time, End::Lost);
             self.close_from(position, time, End::Observed);
         } else if let Some(name) = name {
-            // Within a span whose begin was seen, its own begin cannot have been overwritten.
+            // An end inside a span whose begin was seen cannot have lost its own begin with the older events.
             let is_older = self.open.is_empty() && self.floor.1 != Start::Unrecorded;
             let (start, started) = if is_older { self.floor } else { (time - 1, Start::Unrecorded) };
             let values = self.keep(&at_end);

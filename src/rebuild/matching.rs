@@ -21,7 +21,7 @@ pub struct Sought {
 
 /// Frames are given by their index in the stack, where the innermost is 0.
 pub struct Matching {
-    /// One for each open call.
+    /// The frame of each open call, if it has one.
     pub frame_of_call: Vec<Option<usize>>,
     /// The frames of traced functions whose entry the ring has lost, outermost first.
     pub frames_without_entry: Vec<usize>,
@@ -40,7 +40,7 @@ pub struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    /// `calls` come outermost first.
+    /// Pairs the open calls, which come outermost first, with the stack's frames.
     pub fn run(&self, calls: &[Sought]) -> Matching {
         let outermost_first: Vec<usize> = (0..self.frames.len()).rev().collect();
         // The outermost call is known if a shadow stack kept it, or the ring lost nothing.

@@ -1,4 +1,4 @@
-//! From a capture to a timeline: ticks to time, events to calls, and calls joined with the final stack. It reads no file.
+//! Turns a capture into a timeline: ticks to time, events to calls, and calls joined with the stack. It reads no file.
 
 mod align;
 mod clock;

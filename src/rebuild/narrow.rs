@@ -11,13 +11,13 @@ use crate::model::timeline::{Lane, Nanos, Timeline};
 /// What to keep.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
-    /// `None` keeps everything.
+    /// The length of the window. `None` keeps everything.
     pub last: Option<Duration>,
     /// For a hang, `last` counts back from when the threads went silent, and not from the end.
     pub reaches_before_silence: bool,
-    /// Tids or names. Empty keeps every thread.
+    /// The threads to keep, by tid or name. An empty list keeps every thread.
     pub threads: Vec<String>,
-    /// `None` keeps every call of the window.
+    /// The most calls to keep. `None` keeps every call of the window.
     pub max_calls: Option<usize>,
 }
 
@@ -66,7 +66,7 @@ fn keep_threads(lanes: &mut Vec<Lane>, wanted: &[String]) -> Result<()> {
 }
 
 fn assign_track_ids(lanes: &mut [Lane]) {
-    /// Above any real tid.
+    /// Spare track ids start here, above any real tid.
     const FIRST_SPARE: u32 = 1 << 23;
     let mut taken = FxHashSet::default();
     for (lane, spare) in lanes.iter_mut().zip(FIRST_SPARE..) {

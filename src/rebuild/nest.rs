@@ -9,7 +9,8 @@ const MAX_DEPTH: u32 = 500;
 /// Levels that stay at each end of a deeper recursion.
 const KEPT_LEVELS: u32 = 240;
 
-/// `calls` are in order already. Among `inferred` calls with the same times, the earlier is the caller.
+/// Merges `inferred` into `calls`, which are sorted already. Of inferred calls with the same times, the one that is
+/// listed first is the caller.
 pub fn merge(calls: &mut Vec<Call>, mut inferred: Vec<Call>) {
     let order = |call: &Call| (call.start, Reverse(call.end));
     inferred.sort_by_key(order);
@@ -24,7 +25,7 @@ pub fn merge(calls: &mut Vec<Call>, mut inferred: Vec<Call>) {
     }
 }
 
-/// Returns whether the calls nest deeper than a viewer can show.
+/// Sets each call's depth from the starts and ends. Returns whether the calls nest deeper than a viewer can show.
 pub fn set_depths(calls: &mut [Call]) -> bool {
     let mut ends = Vec::new();
     let mut deepest = 0;

@@ -9,13 +9,13 @@ use crate::model::capture::{Capture, CapturedThread, History};
 
 struct Living<'a> {
     by_pointer: FxHashMap<u64, &'a CapturedThread>,
-    /// By the tid that the process knows.
+    /// The live threads by their tid inside the process's PID namespace.
     by_tid: FxHashMap<u32, &'a CapturedThread>,
 }
 
 impl<'a> Living<'a> {
-    /// Tids differ across PID namespaces and after a fork, so the thread pointer decides where both sides have
-    /// one. A thread that has exited may share either with a live one.
+    /// The live thread that wrote a history. Tids differ across PID namespaces and after a fork, so the thread pointer
+    /// decides where both sides have one. A thread that has exited may share either with a live one.
     fn thread_of(&self, history: &History) -> Option<&'a CapturedThread> {
         let same_tid = self.by_tid.get(&history.tid).copied();
         let same_pointer = history.thread_pointer.and_then(|pointer| self.by_pointer.get(&pointer)).copied();
@@ -29,7 +29,7 @@ impl<'a> Living<'a> {
     }
 }
 
-/// The crashed thread comes first, and a thread's histories follow one another.
+/// Pairs histories with threads. The crashed thread comes first, and a thread's histories follow one another.
 pub fn pair<'a>(
     capture: &'a Capture,
     scales: &[Scale],
@@ -46,7 +46,8 @@ pub fn pair<'a>(
         let has_same_tids = recording.histories.iter().any(|history| living.by_tid.contains_key(&history.tid));
         let mut taken = FxHashSet::default();
         for history in recording.histories.iter().rev() {
-            // A recorder of calls has one ring for each thread. A second match is the ring of an earlier thread with that tid.
+            // A recorder of calls has one ring for each thread. A second match is the ring of an earlier thread with
+            // that tid.
             let live = living.thread_of(history).filter(|thread| taken.insert(thread.tid) || history.has_only_marks());
             let is_gone =
                 history.thread_pointer.is_none() && history.tid != 0 && has_same_tids && !history.follows_branches;

@@ -16,11 +16,11 @@ pub fn is_estimate(ticks: u64) -> bool {
 }
 
 pub struct Estimates {
-    /// One for each event.
+    /// The time of each event, at the same index.
     pub times: Vec<Nanos>,
     /// The indices of the events that are followed by time that no call can be charged with.
     pub unattributed_after: Vec<usize>,
-    /// The two readings around each of those.
+    /// The two readings of the clock around each of `unattributed_after`.
     pub distant_readings: Vec<Range<Nanos>>,
 }
 

@@ -20,7 +20,8 @@ pub fn thin(timeline: &mut Timeline, max_calls: usize) {
     if candidates().nth(room).is_none() {
         return;
     }
-    // A call stays if it ended after `recent_after` or lasted longer than `long_above`. Open calls end at 0, so they stay.
+    // A call stays if it ended after `recent_after` or lasted longer than `long_above`. Open calls end at 0, so they
+    // stay.
     let recent_after: Nanos = nth_greatest(candidates().map(|call| call.end).collect(), room / 2).unwrap_or(0).min(-1);
     let old: Vec<u64> = candidates().filter(|call| call.end <= recent_after).map(Call::duration).collect();
     let recent = candidates().count() - old.len();

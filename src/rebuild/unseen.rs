@@ -16,7 +16,7 @@ const MAX_NAMED: usize = 5;
 
 #[derive(Default)]
 pub struct Unseen {
-    /// In the order in which they first went off.
+    /// The functions that the budget switched off, in the order in which they first went off.
     pub switched: Vec<SwitchedFunction>,
     positions: FxHashMap<FunctionId, usize>,
     with_silent_exits: FxHashSet<FunctionId>,

@@ -50,7 +50,8 @@ impl Replay<'_> {
         }
     }
 
-    /// The innermost call returns, unless the caller shows that a jump has left some behind.
+    /// Handles a return that names only its caller. The innermost call ends, unless that caller shows that a jump has
+    /// left some calls behind.
     pub(super) fn exit_to_caller(&mut self, caller: Option<FunctionId>, time: Nanos) {
         let Some(innermost) = self.open.len().checked_sub(1) else {
             let returning = std::mem::replace(&mut self.returned_to, caller);

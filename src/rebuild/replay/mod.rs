@@ -1,4 +1,4 @@
-//! Events to calls.
+//! Replays a thread's events to find its calls.
 //!
 //! Calls are kept by start and end alone. `nest` derives depths from those afterwards, so moving a call
 //! out from under another takes no more than an earlier end for the other.
@@ -25,9 +25,9 @@ pub struct Open {
     pub depth: Option<u16>,
     /// Known for the calls on the shadow stack.
     pub frame_address: Option<u64>,
-    /// It jumped to the call above it, and ends when that one returns.
+    /// Whether this call made a tail call to the next open call, and so ends when that one returns.
     pub has_jumped: bool,
-    /// It would have logged a return, had an exception left it.
+    /// Whether this call logs a return even when an exception unwinds it.
     is_guarded: bool,
 }
 
@@ -140,7 +140,7 @@ impl<'a> Replay<'a> {
         self.distant_readings = estimates.map(|estimates| estimates.distant_readings).unwrap_or_default();
     }
 
-    /// Only the shadow stack can vouch that a call outlived a gap.
+    /// Notes a gap, and ends the open calls that the shadow stack lacks: nothing else shows that a call outlived a gap.
     fn cross_gap(&mut self, kind: GapKind, end: Nanos) {
         let start = self.last_event.map_or(DAWN, |time| time + 1);
         self.gaps.push(Gap { span: start..end, kind });
@@ -241,7 +241,7 @@ impl<'a> Replay<'a> {
         self.close_from_depth(depth, time, ended);
     }
 
-    /// A call of unknown depth is deeper than the recorder could count.
+    /// Ends the open calls at `depth` and deeper. A call of unknown depth is deeper than the recorder could count.
     #[inline]
     fn close_from_depth(&mut self, depth: u16, time: Nanos, ended: End) {
         while self.open.last().is_some_and(|open| open.depth.unwrap_or(u16::MAX) >= depth) {

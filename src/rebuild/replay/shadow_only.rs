@@ -14,7 +14,7 @@ use crate::model::timeline::{Call, DAWN, GapKind, Nanos, Start};
 use crate::rebuild::sampled;
 
 impl Replay<'_> {
-    /// Outermost first.
+    /// The shadow stack's calls that have no entry in the ring, outermost first, each with a call for the timeline.
     pub fn shadow_only(&self) -> Vec<(OpenCall, Call)> {
         let last_ticks = self.history.events.iter().rev().map(|event| event.ticks).find(|&ticks| ticks != 0);
         let mut calls = Vec::new();
