@@ -51,7 +51,7 @@ impl Stopwatch {
         })
     }
 
-    /// A process is traced if it maps one of `traced`, or a file under one.
+    /// Runs the command to its end. A process counts as traced if it maps one of `traced`, or a file under one.
     pub fn run(&self, command: &mut Command, traced: &[PathBuf]) -> io::Result<Run> {
         let (mask, before) = (self.original_mask, children_cpu_time()?);
         // SAFETY: setting the signal mask is async-signal-safe and allocates nothing.
@@ -81,7 +81,7 @@ impl Stopwatch {
     }
 }
 
-/// A daemon that has left the tree of processes is still followed.
+/// Updates the CPU time of every process seen so far, so that a daemon that has left the tree is still followed.
 fn read_all(readings: &mut BTreeMap<u32, Reading>, traced: &[String]) {
     for pid in descendants() {
         readings.entry(pid).or_default();

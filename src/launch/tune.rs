@@ -13,7 +13,7 @@ use crate::read::ring::read_counts;
 use crate::read::target::live::clocks::ticks_now;
 
 pub struct Function {
-    /// Without a clone's suffix, as the recorder matches it.
+    /// The mangled name without a clone's suffix, which is how the recorder matches it.
     pub symbol: String,
     pub calls: u64,
 }
@@ -88,7 +88,7 @@ pub fn fewest_to_skip(functions: &[Function], nameless: u64, allowed: u64) -> us
     skipped
 }
 
-/// Sorted by name and without counts, so that tuning again changes few lines.
+/// The text of a skip file. It is sorted by name and has no counts, so that tuning again changes few lines.
 pub fn skip_file(functions: &[Function]) -> String {
     let line = |function: &Function| match function.name() {
         name if name == function.symbol => name + "\n",

@@ -39,7 +39,8 @@ pub fn prepare() -> io::Result<PathBuf> {
     in_cache.map_or_else(prepare_in_temporary, Ok)
 }
 
-/// The other way round, since a program that is started as another user can seldom read this user's home.
+/// Like `prepare`, but tries the folder in `/tmp` first, since a program that is started as another user can seldom
+/// read this user's home.
 pub fn prepare_for_any_user() -> io::Result<PathBuf> {
     prepare_in_temporary().or_else(|_| prepare())
 }
@@ -56,7 +57,7 @@ fn make_own_folder(path: &Path) -> io::Result<()> {
 fn prepare_in(parent: &Path) -> io::Result<PathBuf> {
     let folder = std::path::absolute(parent)?.join(format!("record-{VERSION}"));
     [parent, &folder].into_iter().try_for_each(make_own_folder)?;
-    // LD_PRELOAD has no way to quote these.
+    // LD_PRELOAD cannot quote a colon, a space or a dollar sign, and a noexec mount cannot hold a library.
     if folder.to_string_lossy().contains([':', ' ', '$']) || statvfs(&folder)?.flags().contains(FsFlags::ST_NOEXEC) {
         return Err(io::Error::other(format!("no library can be preloaded from {}", parent.display())));
     }
@@ -69,7 +70,7 @@ fn prepare_in(parent: &Path) -> io::Result<PathBuf> {
     let libraries = OWN_PLATFORMS.iter().map(|name| (name, LIBRARY.to_vec()));
     for (platform, library) in libraries.chain(PLATFORMS_OF_32_BITS.iter().map(|name| (name, empty_32_bit_library()))) {
         make_own_folder(&folder.join(platform))?;
-        // Replacing it would make the cores of the processes that have it loaded name a deleted file.
+        // An existing library stays: replacing it would make the cores of processes that use it name a deleted file.
         let path = folder.join(platform).join(LIBRARY_NAME);
         if !path.exists() {
             store(&path, &library)?;
@@ -80,7 +81,7 @@ fn prepare_in(parent: &Path) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-/// Whole or not at all, and not writable by others whatever the umask.
+/// Writes a file whole or not at all, and keeps others from writing to it whatever the umask.
 fn store(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::Builder::new().prefix(".new").tempfile_in(path.parent().unwrap_or(path))?;
     file.write_all(bytes)?;

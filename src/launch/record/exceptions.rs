@@ -10,7 +10,7 @@ use crate::format::patching::Verdict;
 /// The sections of code that rewrites or checks its own instructions, or whose exact addresses the kernel is given.
 const SECTIONS_OF_FRAGILE_CODE: [&str; 5] =
     ["xray_instr_map", "__patchable_function_entries", "__mcount_loc", "__rseq_cs", "__jump_table"];
-/// BoringSSL's and AWS-LC's FIPS builds hash their code, and the others are the sanitizers' runtimes.
+/// This symbol marks the FIPS builds of BoringSSL and AWS-LC, which hash their own code and would notice a patch.
 const INTEGRITY_CHECK: &str = "BORINGSSL_integrity_test";
 const SANITIZERS: [&str; 4] = ["__asan_init", "__tsan_init", "__msan_init", "__lsan_init"];
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 struct Inherited {
-    /// systemd does so for its services.
+    /// Whether SIGPIPE was ignored, as systemd arranges for its services.
     ignores_pipe_signal: bool,
     is_closed: [bool; 3],
 }
@@ -30,11 +30,11 @@ static NOTE_INHERITED: extern "C" fn() = {
 
 fn restore(inherited: &Inherited) {
     if inherited.ignores_pipe_signal {
-        // SAFETY: no handler is installed.
+        // SAFETY: ignoring a signal installs no handler, so no code of ours can run in one.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     }
     for (descriptor, _) in (0..).zip(inherited.is_closed).filter(|&(_, is_closed)| is_closed) {
-        // SAFETY: the descriptor stays open unless the exec succeeds.
+        // SAFETY: the call takes no pointer and only sets a flag. The descriptor stays open unless the exec succeeds.
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }

@@ -19,7 +19,7 @@ pub use inherited::{become_command, hand_down};
 const ONLY_WATCH: &str = "CORETRACE_ONLY_WATCH";
 
 pub struct Recording<'a> {
-    /// As `CORETRACE_BUDGET` has it.
+    /// The share of CPU time that recording may take, spelled as `CORETRACE_BUDGET` takes it.
     pub budget: &'a str,
     /// Patterns for the file names of the modules to patch, or after `!` of those to leave alone.
     pub modules: &'a [String],
@@ -36,7 +36,7 @@ impl Recording<'_> {
                 return Some(format!("{name} runs unrecorded: {error}; set XDG_CACHE_HOME to a folder of your own"));
             }
         };
-        // The programs that it starts may be recordable even where it is not.
+        // Preload even if this program cannot be recorded, since the programs that it starts may be recordable.
         preload(command, &folder);
         command.env("CORETRACE_BUDGET", self.budget).env_remove("CORETRACE_MODULES").env_remove(ONLY_WATCH);
         command.envs((!self.modules.is_empty()).then(|| ("CORETRACE_MODULES", self.modules.join("/"))));
@@ -77,7 +77,8 @@ fn preload(command: &mut Command, folder: &Path) {
     command.env("ASAN_OPTIONS", options);
 }
 
-/// Ours comes first, where the library looks for it. One from an outer `record` makes way.
+/// The value for LD_PRELOAD. The recorder's library comes first, where it looks for its own entry. A copy that an outer
+/// `record` added is dropped.
 fn preload_list(own: PathBuf) -> OsString {
     use std::os::unix::ffi::OsStrExt;
     let inherited = env::var_os("LD_PRELOAD").unwrap_or_default();

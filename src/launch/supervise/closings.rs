@@ -34,7 +34,7 @@ impl Closings {
         Some(closings)
     }
 
-    /// Returns whether the folder is still there.
+    /// Notes the time of each closing that inotify has queued. Returns whether the folder is still there.
     fn take_events(&self) -> bool {
         let mut ticks = self.ticks.lock().unwrap_or_else(PoisonError::into_inner);
         for event in std::iter::from_fn(|| self.events.read_events().ok()).flatten() {

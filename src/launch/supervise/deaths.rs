@@ -47,7 +47,7 @@ pub struct Deaths<'a> {
     crash_of_command: Option<i32>,
     /// The processes that need no further reading, each with its start time, since pids come again.
     settled: BTreeSet<(u32, u64)>,
-    /// The dead that need no note, by every pid that their parents may know them by.
+    /// The processes whose death needs no further note, by every pid that their parents may know them by.
     accounted_for: BTreeSet<u32>,
     /// For each parent, the signal that ended the last of its children to die of one.
     signals_of_children: BTreeMap<u32, i32>,
@@ -109,13 +109,14 @@ impl<'a> Deaths<'a> {
         Early { evidence: (self.read_options)().and_then(|options| read_process(pid, options, occasion)), ring_files }
     }
 
-    /// Returns false if the process had been settled already, as when a sanitizer goes on to abort.
+    /// Notes that a process needs no further reading. Returns false if that was known already, as when a sanitizer goes
+    /// on to abort.
     fn settle(&mut self, pid: u32) -> bool {
         self.accounted_for.extend(tree::pids_of(pid));
         tree::stat_of(pid).is_none_or(|stat| self.settled.insert((pid, stat.starttime)))
     }
 
-    /// If the process could not be read, its ring file stays and is read later.
+    /// Removes the ring files of a process that has been read. If reading failed, they stay and are read later.
     fn retire_files(&self, Early { evidence, ring_files }: Early) -> Result<Evidence> {
         ring_files
             .iter()
@@ -216,7 +217,7 @@ impl<'a> Deaths<'a> {
     fn after_wait(&mut self, pid: u32, status: ExitStatus, relation: &str) {
         let was_read = self.read_left_files(Some((pid, status)));
         let is_echo = self.signals_of_children.remove(&pid).is_some_and(|signal| status.signal() == Some(signal));
-        // A tracer tells of a death too, before the parent does.
+        // A tracer's wait reports a death before the parent's does, so only the first report of a pid counts.
         let Some(signal) = status.signal().filter(|_| self.accounted_for.insert(pid) && !was_read && !is_echo) else {
             return;
         };
@@ -230,7 +231,8 @@ impl<'a> Deaths<'a> {
         }
     }
 
-    /// Reports and removes the file of one process whose status is known, or else all. Returns whether there was one.
+    /// Reports and removes the ring files of dead processes: those of the process in `only`, or else all. Returns
+    /// whether there was any.
     pub fn read_left_files(&mut self, only: Option<(u32, ExitStatus)>) -> bool {
         let (prefix, status) = (only.map_or(String::new(), |(pid, _)| format!("{pid}-")), only.map(|only| only.1));
         let mut was_any = false;

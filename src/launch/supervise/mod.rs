@@ -82,7 +82,7 @@ fn watch(
         Err(error) => return Ok(Outcome::NotStarted(error)),
     };
     let mut deaths = Deaths::new(child, switchboard.folder(), closings, read_options, found);
-    // Returns whether a process called.
+    // Waits up to `patience`, and then handles a call, signals and ended children. Returns whether a process called.
     let serve = |deaths: &mut Deaths, patience: Option<Duration>| {
         let wait = patience
             .map_or(PollTimeout::NONE, |left| (left + Duration::from_millis(1)).try_into().unwrap_or(PollTimeout::MAX));
@@ -121,7 +121,7 @@ fn watch(
     let Some(status) = deaths.status_of_command().filter(|_| !has_timed_out) else {
         deaths.read_hangs(timeout.unwrap_or_default());
         tree::kill_all();
-        // A container's first process may never collect them.
+        // Collect the killed processes here, since a container's first process may never do so.
         while reap().is_some() {}
         deaths.finish(false);
         return Ok(Outcome::TimedOut);
@@ -136,20 +136,21 @@ pub fn command_of(words: &[OsString]) -> Command {
     command
 }
 
-/// Also adopts orphans, so that the whole tree can be found. Returns the mask that the thread had, too.
+/// Routes SIGCHLD and the signals that are passed on to a descriptor, and adopts orphans so that the whole tree can be
+/// found. Returns the descriptor, and the signal mask that the thread had.
 fn take_signals(command: &mut Command) -> nix::Result<(SignalFd, SigSet)> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let taken: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
     let original = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // While SIGCHLD is ignored, the kernel keeps no exit status.
-    // SAFETY: no handler is installed.
+    // SAFETY: the default action installs no handler, so no code of ours can run in one.
     let on_child = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     // SAFETY: setting the signal mask and a disposition is async-signal-safe and allocates nothing.
     unsafe { command.pre_exec(move || Ok(signal(Signal::SIGCHLD, on_child).and(original.thread_set_mask())?)) };
     Ok((SignalFd::with_flags(&taken, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?, original))
 }
 
-/// A raw call, since nix's status cannot hold a real-time signal.
+/// Collects one ended child without waiting. It calls libc directly, since nix's status cannot hold a real-time signal.
 fn reap() -> Option<(u32, ExitStatus)> {
     let mut status = 0;
     // SAFETY: `status` outlives the call.

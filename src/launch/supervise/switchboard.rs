@@ -21,7 +21,7 @@ use crate::base::bytes::Fields;
 use crate::format::ring::SanitizerError;
 
 pub enum Message {
-    /// With the name of the caller's ring file, if it has one.
+    /// The caller has taken a fatal signal. It gives the name of its ring file, if it has one.
     Crash(Option<OsString>),
     /// A Rust panic has begun that may yet be caught.
     Panicking,
@@ -39,24 +39,25 @@ pub enum Message {
     },
 }
 
-/// The caller waits until this is dropped.
+/// A message from a process, which stays blocked until this is dropped.
 pub struct Call {
     pub pid: u32,
     pub message: Message,
     _line: UnixStream,
 }
 
-/// A process of the tree may have changed its user, so anyone may write to the folder. It lies in one that cannot be
-/// listed, and so only those who were given its name can find it.
+/// The folder for ring files, and the sockets that processes call. A process of the tree may have changed its user, so
+/// anyone may write to the folder. Its parent cannot be listed, so only those who were given its name can find it.
 pub struct Switchboard {
     _hiding_place: TempDir,
     folder: PathBuf,
     in_folder: UnixListener,
-    /// For a process that has changed its root. Anyone can find this name, so only the tree's calls are taken.
+    /// An abstract socket, for a process that has changed its root. Anyone can find it, so only the tree's calls are
+    /// taken.
     by_name: UnixListener,
 }
 
-/// In memory where possible, so that rings are never written back to a disk.
+/// Makes the parent of the ring files' folder, in memory where possible, so that rings are never written to a disk.
 fn hiding_place() -> io::Result<TempDir> {
     const ROOM: u64 = 256 << 20;
     let has_room =
@@ -67,7 +68,7 @@ fn hiding_place() -> io::Result<TempDir> {
 }
 
 impl Switchboard {
-    /// Also tells `command` where to call.
+    /// Makes the folder and the sockets, and names them in the environment of `command`.
     pub fn open(command: &mut Command) -> io::Result<Self> {
         let hiding_place = hiding_place()?;
         let folder = tempfile::Builder::new().prefix("").rand_bytes(12).tempdir_in(&hiding_place)?.keep();
@@ -89,7 +90,7 @@ impl Switchboard {
         &self.folder
     }
 
-    /// These become readable when a process calls.
+    /// The listening sockets, which become readable when a process calls.
     pub fn lines(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         [self.in_folder.as_fd(), self.by_name.as_fd()].into_iter()
     }

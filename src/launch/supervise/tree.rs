@@ -16,7 +16,7 @@ pub fn stat_of(pid: u32) -> Option<Stat> {
     process(pid)?.stat().ok()
 }
 
-/// Those that have not exited, parents first.
+/// The descendants of this process that have not exited, parents first.
 pub fn stats_of_descendants() -> Vec<Stat> {
     let all = procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
     let mut others: Vec<Stat> = all.filter(is_alive).collect();
@@ -33,7 +33,8 @@ pub fn descendants() -> Vec<u32> {
     stats_of_descendants().into_iter().map(|stat| stat.pid as u32).collect()
 }
 
-/// Also those that are dead and not yet collected, since a runner may kill a tree from its leaves up.
+/// Whether the process has children. Dead ones that it has not collected count too, since a runner may kill a tree from
+/// its leaves up.
 pub fn has_children(pid: u32) -> bool {
     let mut all =
         procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
@@ -66,7 +67,7 @@ pub fn targets_of(sender: u32, target: i32) -> Vec<u32> {
     stats_of_descendants().into_iter().filter(is_target).map(|stat| stat.pid as u32).collect()
 }
 
-/// A process has a pid here, and one in each PID namespace below this one that it is in.
+/// All the pids of a process: the one in this PID namespace, and then one for each nested namespace that it is in.
 pub fn pids_of(pid: u32) -> Vec<u32> {
     let all = process(pid).and_then(|process| process.status().ok()?.nspid);
     all.map_or(vec![pid], |all| all.into_iter().map(|pid| pid as u32).collect())
@@ -102,7 +103,7 @@ fn threads_of(pid: u32) -> impl Iterator<Item = Stat> {
     tasks.into_iter().flatten().filter_map(|task| task.ok()?.stat().ok())
 }
 
-/// The first thread may have exited before the others.
+/// Whether any thread still runs. A process shows as a zombie once its first thread has exited, even if others go on.
 pub fn is_alive(stat: &Stat) -> bool {
     stat.state != 'Z' || stat.num_threads > 1
 }

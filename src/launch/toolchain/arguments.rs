@@ -44,7 +44,8 @@ const WITH_VALUE: [&str; 33] = [
     "-mllvm",
     "-dumpdir",
 ];
-/// Prefixes of the options that choose the machine, its reserved registers and its C library. The recorder needs the same.
+/// Prefixes of the options that choose the machine, its reserved registers and its C library. The recorder needs the
+/// same.
 const TARGET: [&str; 12] = [
     "-target",
     "--target",
@@ -77,7 +78,8 @@ pub struct Job {
     pub has_libc: bool,
     pub splits_stack: bool,
     pub is_static: bool,
-    /// It wraps functions itself, or optimises at link time, which GNU ld's `--wrap` does not always survive.
+    /// Whether the link uses `--wrap` itself, or optimises at link time, which GNU ld's `--wrap` does not always
+    /// survive.
     pub clashes_with_wrapping: bool,
 }
 
@@ -85,13 +87,13 @@ pub fn is_launcher(program: &Path) -> bool {
     LAUNCHERS.contains(&name_of(program).as_str())
 }
 
-/// The compiler, with a launcher such as ccache before it, and the rest.
+/// Splits a command line into the compiler, with any launcher such as ccache before it, and its arguments.
 pub fn split_driver(words: &[OsString]) -> (&[OsString], &[OsString]) {
     let has_launcher = words.len() > 1 && is_launcher(words[0].as_ref());
     words.split_at(1 + usize::from(has_launcher))
 }
 
-/// With each `@file` replaced by the words in it.
+/// The arguments, with each `@file` replaced by the words in that file.
 fn expanded(words: impl Iterator<Item = String>, depth: u32) -> Vec<String> {
     let read = |word: &str| shlex::split(&String::from_utf8_lossy(&std::fs::read(word.strip_prefix('@')?).ok()?));
     let expand = |word: String| {

@@ -71,7 +71,7 @@ impl Compiler {
         command
     }
 
-    /// Returns what it printed.
+    /// Runs a command of this compiler, and returns its standard output.
     pub fn run(&self, command: &mut Command) -> Result<String> {
         let name = self.program.display();
         let output = command.output().map_err(|error| {
@@ -88,7 +88,7 @@ impl Compiler {
         Err(Error::new(format!("{name} failed ({first})"), "check that it is gcc or clang, and can build a C program"))
     }
 
-    /// clang warns of flags that a step does not use, and builds turn warnings into errors.
+    /// Surrounds `flags` so that clang does not warn if a step leaves them unused. Builds turn warnings into errors.
     pub fn quietly(&self, flags: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
         let (before, after) = match self.value_of("__clang_major__").and_then(|major| major.parse::<u32>().ok()) {
             None => (None, None),

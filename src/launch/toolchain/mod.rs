@@ -23,7 +23,7 @@ const HEADER_FOR_CCACHE: &str = "/* __TIME__ */\n";
 /// A compiler command with the recorder added.
 pub struct Build {
     pub command: Command,
-    /// What to say if it fails.
+    /// A remedy to print if the command fails.
     pub hint: Option<&'static str>,
     _store: Option<Store>,
 }
@@ -54,7 +54,7 @@ pub fn instrument(words: &[OsString], traces_calls: bool, prebuilt: Option<PathB
         };
         command.arg(recorder::object(&store, &compiler, variant)?).args(recorder::link_flags(variant));
     }
-    // Last, so that they win over the build's own flags, but before a `--`.
+    // The instrumenting flags go last, so that they win over the build's own, but before a `--`.
     let (options, inputs) =
         arguments.split_at(arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()));
     let flags = if traces_calls { recorder::compile_flags(compiler.family, compiler.is_x86) } else { &[] };

@@ -127,8 +127,8 @@ pub fn link_flags(variant: Variant) -> Vec<String> {
     flags
 }
 
-/// A stack protector reads the thread pointer, which a static program's first hooks do not have yet. Lazy
-/// binding would take kilobytes of a signal stack.
+/// The flags that the recorder itself is compiled with. A stack protector would read the thread pointer, which a static
+/// program's first hooks do not have yet. Lazy binding would take kilobytes of a signal stack.
 fn own_flags(variant: Variant) -> Vec<&'static str> {
     let mut flags = vec![
         "-O2",
@@ -201,7 +201,7 @@ pub fn include_folder(store: &Store) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Built once for each compiler.
+/// The path of the compiled recorder. It is built once for each compiler and variant.
 pub fn object(store: &Store, compiler: &Compiler, variant: Variant) -> Result<PathBuf> {
     let flags = [own_flags(variant), vec![branch_protection(compiler.is_x86)]].concat();
     store.file(&format!("recorder-{}.o", digest((SOURCES, &flags, compiler.identity()))), || {

@@ -19,7 +19,7 @@ struct Segment<'a> {
 }
 
 impl<'a> Code<'a> {
-    /// `None` if it reaches too far for 32-bit distances.
+    /// `None` if a segment lies outside the file, or if the module reaches too far for 32-bit distances.
     pub fn of(elf: &Elf<'a>, bytes: &'a [u8]) -> Option<Self> {
         let loaded = elf.program_headers.iter().filter(|header| header.p_type == program_header::PT_LOAD);
         let segment = |header: &program_header::ProgramHeader| {
@@ -65,7 +65,7 @@ impl<'a> Code<'a> {
         self.sections.iter().find(|(each, _)| *each == name).map(|(_, range)| range.clone())
     }
 
-    /// The stubs through which a module calls its imports are no functions.
+    /// Whether the address is in a PLT. Those stubs, through which a module calls its imports, are no functions.
     pub fn is_stub(&self, address: u64) -> bool {
         self.sections.iter().any(|(name, range)| {
             range.contains(&address) && [".plt", ".iplt"].iter().any(|stubs| name.starts_with(stubs))

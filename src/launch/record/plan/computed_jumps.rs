@@ -23,7 +23,7 @@ pub fn thunk_register(code: &Code, jump: &Instruction) -> Option<Register> {
     (store.mnemonic() == Mnemonic::Mov && is_over_return_address).then(|| store.op1_register())
 }
 
-/// Whether the register that `before` leaves holds a sum, and not an address that was loaded whole.
+/// Whether `register` holds a sum after the instructions `before`, and not an address that was loaded whole.
 fn is_sum(before: &[Instruction], mut register: Register) -> bool {
     for each in before.iter().rev().take(LOOK_BACK) {
         match each.mnemonic() {
@@ -52,7 +52,7 @@ pub fn computed_targets(code: &Code, piece: &Piece, instructions: &[Instruction]
     tables.dedup();
     let mut targets = Vec::new();
     for (index, &table) in tables.iter().enumerate() {
-        // The next table's entries would seem to lead somewhere too.
+        // Stop at the next table, whose entries would also seem to lead to code.
         let room = tables.get(index + 1).map_or(MAX_TABLE_SIZE, |next| (next - table) as usize).min(MAX_TABLE_SIZE);
         let bytes = code.bytes_from(table);
         let bytes = &bytes[..room.min(bytes.len())];

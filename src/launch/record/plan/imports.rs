@@ -8,7 +8,7 @@ use goblin::elf::{Elf, reloc};
 use super::code::Code;
 use super::survey::{Survey, Use};
 
-/// Sorted.
+/// The sorted addresses of the import slots that the module uses only to make calls.
 pub fn called_slots(elf: &Elf, code: &Code, survey: &Survey) -> Vec<u32> {
     // rustc loads a function's address into a register once, to call it from there many times.
     let worst_allowed = if is_rust(code.section(".rodata").and_then(|range| code.bytes_in(&range)).unwrap_or_default())

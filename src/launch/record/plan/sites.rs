@@ -22,7 +22,7 @@ const MAX_SPAN: u64 = 24;
 
 #[derive(Clone, Default)]
 pub struct Site {
-    /// Each with the hooks that come before it.
+    /// The instructions that move to the trampoline, each with the hooks that run before it.
     pub moved: Vec<(Instruction, Vec<Hook>)>,
     /// Where the near jump is: at the site's start, or in padding. `None` while padding is still to be found.
     pub jump_address: Option<u64>,
@@ -30,10 +30,10 @@ pub struct Site {
 
 pub struct Draft {
     pub entry: u64,
-    /// The entry's comes first.
+    /// The function's sites. The one at its entry comes first.
     pub sites: Vec<Site>,
     pub has_every_exit: bool,
-    /// For the entry, should there be no padding for its short jump.
+    /// A longer site for the entry, which moves a call too. It is used if no padding is found for the short jump.
     with_moved_call: Option<Site>,
 }
 
@@ -94,7 +94,7 @@ pub fn draft(function: &Function, code: &Code, survey: &Survey) -> Result<Draft,
 }
 
 impl Listing<'_> {
-    /// Returns false if the piece may leave its function in a way that takes no hook.
+    /// Gives each return and tail call a hook. Returns false if the piece may leave its function in any other way.
     fn mark_exits(&mut self, piece: &Piece, function: &Function) -> bool {
         let mut are_all_marked = true;
         for (index, instruction) in self.instructions.iter().enumerate() {
@@ -131,7 +131,7 @@ impl Listing<'_> {
         are_all_marked
     }
 
-    /// Whether it does the same anywhere else, once its distances are adjusted.
+    /// Whether the instruction does the same at another address, once its distances are adjusted.
     fn is_movable(&self, index: usize) -> bool {
         let instruction = &self.instructions[index];
         // A tracer puts its breakpoint on a probe's one-byte nop.

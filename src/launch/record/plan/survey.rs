@@ -16,7 +16,7 @@ use super::unwind_info::Piece;
 use crate::base::bytes::words;
 
 pub struct Survey {
-    /// All are sorted.
+    /// Every address that control can reach other than by falling through. This and `named` are sorted.
     targets: Vec<u64>,
     /// The targets of direct calls, and the addresses that code or data refer to.
     named: Vec<u64>,
@@ -26,7 +26,7 @@ pub struct Survey {
     pub padding: BTreeMap<u64, u64>,
     /// For each piece, whether it decodes as whole instructions that its own jumps agree with.
     pub is_decodable: Vec<bool>,
-    /// Each use of memory by its distance from the instruction, with how it is used.
+    /// Each data address that an instruction refers to relative to RIP, with how it is used, sorted by address.
     pub references: Vec<(u64, Use)>,
     pub may_confine_itself: bool,
 }
@@ -52,7 +52,7 @@ struct Notes {
     crossings: Vec<Crossing>,
     padding: Vec<Range<u64>>,
     references: Vec<(u64, Use)>,
-    /// The addresses in code that an instruction takes or reads by their distance.
+    /// The code addresses that an instruction takes or reads relative to RIP.
     pointed_at: Vec<u64>,
     has_computed_jump: bool,
     is_decodable: bool,
@@ -65,7 +65,8 @@ impl Survey {
             (0..pieces.len()).into_par_iter().map(|index| survey_piece(code, pieces, index)).collect();
         let mut pointed_at: Vec<u64> = described.iter().flat_map(|notes| notes.pointed_at.iter().copied()).collect();
         pointed_at.par_sort_unstable();
-        // An address in the middle of a piece that never jumps to one is that of data, however well it decodes.
+        // If code points into the middle of a piece that has no computed jump, the piece holds data, however well it
+        // decodes.
         let holds_data = |(notes, piece): (&Notes, &Piece)| {
             let next = pointed_at.get(pointed_at.partition_point(|&address| address <= piece.range.start));
             !notes.has_computed_jump && next.is_some_and(|&address| address < piece.range.end)
@@ -193,7 +194,8 @@ fn padding_in(instructions: impl Iterator<Item = Instruction>) -> Vec<Range<u64>
     runs
 }
 
-/// Whether it has a `syscall` and the number of `prctl` or of `seccomp`, so that no wrapper would see its filter.
+/// Whether the code may install a seccomp filter that no wrapper would see: it has a `syscall`, and loads the number of
+/// `prctl` or of `seccomp`.
 fn installs_filter(instructions: &[Instruction]) -> bool {
     const NUMBERS: [u64; 2] = [157, 317];
     let has_number = |each: &Instruction| {

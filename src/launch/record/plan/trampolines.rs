@@ -16,7 +16,7 @@ const LONG_NOP: [u8; 3] = [0x0f, 0x1f, 0x80];
 
 #[derive(Default)]
 pub struct Trampolines {
-    /// From the start of the plan, with room for its header.
+    /// The plan's bytes so far: room for its header, and then the trampolines.
     pub bytes: Vec<u8>,
     pub functions: Vec<format::Function>,
     pub sites: Vec<format::Site>,
@@ -25,7 +25,7 @@ pub struct Trampolines {
 }
 
 impl Trampolines {
-    /// `drafts` are sorted by their entries.
+    /// Writes the trampolines and the tables for `drafts`, which must be sorted by their entries.
     pub fn of(drafts: &[Draft], code: &Code) -> Self {
         let mut all = Self { bytes: vec![0; size_of::<Plan>()], ..Self::default() };
         let event_address = |draft: &Draft| draft.entry + u64::from(!draft.has_every_exit);
@@ -82,7 +82,7 @@ impl Trampolines {
         }
     }
 
-    /// Returns where the copy with hooks starts, and where the one without does.
+    /// Writes a site's two copies. Returns where the copy with hooks starts, and where the one without does.
     fn write_copies(&mut self, site: &Site, function: u64, code: &Code) -> (usize, usize) {
         let start = self.bytes.len();
         let (first, first_hooks) = &site.moved[0];
@@ -131,7 +131,7 @@ impl Trampolines {
         self.bytes.extend_from_slice(after);
     }
 
-    /// recorder/preload/patch_hooks_x86_64.S shows these instructions.
+    /// Writes the call of a hook. recorder/preload/patch_hooks_x86_64.S shows these instructions.
     fn write_hook(&mut self, hook: Hook, place: u64, function: u64) {
         self.mark_place(place, 0);
         self.bytes.extend_from_slice(&[0x48, 0x8d, 0x64, 0x24, 0x80]);
@@ -155,7 +155,7 @@ impl Trampolines {
         let decoded = decoder.decode();
         let offsets = decoder.get_constant_offsets(&decoded);
         if instruction.flow_control() == FlowControl::IndirectCall {
-            // The same operand after the same opcode, with 4 for a jump in place of 2 for a call.
+            // Turn the call into a jump with the same operand: ModRM's middle field is 2 for a call and 4 for a jump.
             let opcode = bytes.iter().position(|&byte| byte == 0xff).unwrap_or_default();
             bytes[opcode + 1] += (4 - 2) << 3;
         }

@@ -26,7 +26,8 @@ impl Piece {
     }
 }
 
-/// Sorted, and without overlaps.
+/// The pieces that `.eh_frame` describes, sorted by address. Neighbours that overlap get no `landing_pads`, which keeps
+/// them from being patched.
 pub fn described_ranges(code: &Code) -> Vec<Piece> {
     let Some(place) = code.section(".eh_frame") else { return Vec::new() };
     let section = EhFrame::new(code.bytes_in(&place).unwrap_or_default(), LittleEndian);
@@ -69,7 +70,8 @@ pub fn described_ranges(code: &Code) -> Vec<Piece> {
     pieces
 }
 
-/// From the call-site table that C++, Rust and C's cleanups share, as the Itanium ABI's personality routines read it.
+/// Reads where exceptions land from the call-site table at `table`. C++, Rust and C's cleanups share its format, which
+/// is that of the Itanium ABI's personality routines.
 fn landing_pads(code: &Code, table: u64, function: u64) -> Option<Vec<u64>> {
     let whole = EndianSlice::new(code.bytes_from(table), LittleEndian);
     let mut reader = whole;
