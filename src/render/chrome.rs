@@ -39,7 +39,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     let process =
         json!({"ph": "M", "pid": pid, "name": "process_name", "args": {"name": words::program_name(timeline)}});
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{process}")?;
-    // Most calls of some timelines have no doubt but that their times are estimates.
+    // In some timelines most calls are plain but for their estimated times, so the text that says so is made once.
     let mut of_estimates = None;
     super::pipe::through(out, |pipe| {
         for (index, thread) in timeline.lanes.iter().enumerate() {

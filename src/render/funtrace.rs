@@ -11,7 +11,7 @@ fn chunk(out: &mut dyn Write, tag: &[u8; 8], content: &[u8]) -> io::Result<()> {
     [tag, &(content.len() as u64).to_le_bytes(), content].iter().try_for_each(|part| out.write_all(part))
 }
 
-/// Ticks of 0 mean an empty slot.
+/// A time as ticks. They start at one second, since funtrace takes ticks of 0 for an empty slot.
 fn ticks_of(timeline: &Timeline, time: Nanos) -> u64 {
     TICKS_PER_SECOND + timeline.offset_of(time)
 }

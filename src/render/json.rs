@@ -49,12 +49,12 @@ pub fn to_text(value: &impl Serialize) -> String {
     harmless(&(serde_json::to_string_pretty(value).expect("every key is a string") + "\n"))
 }
 
-/// For a stream of reports.
+/// Spells JSON on one line, for a stream of reports.
 pub fn to_line(value: &Value) -> String {
     harmless(&format!("{value}\n"))
 }
 
-/// JSON lets some characters through that a terminal or a CI runner acts on.
+/// Escapes the characters that JSON allows, but that a terminal or a CI runner would act on.
 fn harmless(json: &str) -> String {
     let mut text = String::new();
     for character in json.chars() {

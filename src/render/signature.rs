@@ -12,7 +12,8 @@ const NAMELESS_FRAMES: usize = 24;
 /// What compilers put after a dot in the name of a function's clone.
 const CLONE_SUFFIXES: [&str; 6] = ["part", "cold", "constprop", "isra", "lto_priv", "llvm"];
 
-/// Without the suffixes of a compiler's clones, which come and go between builds. In Go a dot follows the package.
+/// A function's name without the suffix of a compiler's clone, which comes and goes between builds. In Go a dot follows
+/// the package, so there only a known suffix is cut.
 fn stable_name(place: &Place, has_go: bool) -> &str {
     let name = place.function.split(" [").next().unwrap_or_default();
     let is_clone = || name.split('.').nth(1).is_some_and(|suffix| CLONE_SUFFIXES.contains(&suffix));

@@ -17,7 +17,8 @@ fn selected_case(timeline: &Timeline) -> Option<&str> {
     (filter.contains('.') && !filter.contains(['*', '?', ':', '-'])).then_some(filter)
 }
 
-/// Such as `Ledger.Transfers`. A core cuts the command line short, so that only counts where the stacks agree with it.
+/// The running test, such as `Ledger.Transfers`. A core cuts the command line short, so where a stack shows a test, the
+/// command line's filter counts only if it agrees.
 pub fn test_name(timeline: &Timeline) -> Option<String> {
     let selected = selected_case(timeline);
     let Some(running) = timeline.lanes.iter().find_map(|thread| running_case(timeline, thread)) else {

@@ -19,7 +19,7 @@ enum Aside<'a> {
     Mark(&'a Mark),
 }
 
-/// In order, each with the time from which calls come after it.
+/// A thread's gaps and marks in order. Each has a time, and is printed before the calls that start from then on.
 fn asides<'a>(timeline: &Timeline, thread: &'a Lane) -> Vec<(Nanos, Aside<'a>)> {
     let gap =
         |gap: Gap| (if gap.kind == GapKind::SlowCallsOnly { gap.span.start } else { gap.span.end }, Aside::Gap(gap));

@@ -10,9 +10,9 @@ use crate::render::words;
 pub struct PackedCalls {
     /// For each thread: times until the next call's start, durations, depths, functions and kinds.
     pub bytes: Vec<u8>,
-    /// One for each thread.
+    /// How many calls each thread has in `bytes`.
     pub counts: Vec<usize>,
-    /// The first is that of a plain call.
+    /// The kinds that `bytes` refers to by index. The first is that of a plain call.
     pub kinds: Vec<Kind>,
 }
 
@@ -22,7 +22,8 @@ pub struct PackedCalls {
 pub struct Kind {
     /// What stands before its duration, such as `≥`.
     bound: &'static str,
-    /// The same for the part of it that lies in fully recorded time, which neither an unknown start nor an open end affects.
+    /// What stands before the duration of the call's part in fully recorded time. Neither an unknown start nor an open
+    /// end affects that part.
     counted_bound: &'static str,
     remarks: Vec<&'static str>,
     looks: Vec<Look>,
@@ -71,7 +72,7 @@ pub fn pack(timeline: &Timeline, threads: &[&Lane]) -> PackedCalls {
             kinds.len() as u64 - 1
         })
     };
-    // Nearly all calls are plain, or have no doubt but that their times are estimates.
+    // Nearly all calls are observed, with exact or estimated times, so those two kinds skip the hash map.
     let mut of_observed = [Some(0), None];
     let mut kind_number = |thread: &Lane, call: &Call| match call.is_observed() {
         true => *of_observed[usize::from(call.is_estimated)].get_or_insert_with(|| look_up(thread, call)),

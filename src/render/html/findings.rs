@@ -95,12 +95,14 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane]) -> Vec<Value> {
     findings.chain(unusual).collect()
 }
 
-/// A clue without a time is about where its thread was at the end.
+/// A row of evidence, with the thread and the call on the chart that it leads to. A clue without a time is about where
+/// its thread was at the end.
 fn place(timeline: &Timeline, threads: &[&Lane], clue: &Clue, cells: [String; 5]) -> Value {
     let thread = threads.iter().position(|thread| Some(thread.tid) == clue.tid && !thread.is_extra);
     let time = clue.time.unwrap_or(0);
     let code = clue.places.first().cloned().unwrap_or_default();
-    // The call that holds such a moment is only one of the callers, even if it has the same name.
+    // A moment before the window or in a gap gets no call. Any call that is drawn there is only one of the callers,
+    // even if it has the same name.
     let absence = thread.and_then(|thread| match time < timeline.start {
         true => Some("before the window, which --last widens"),
         false => (timeline.gaps_in_window(threads[thread]))

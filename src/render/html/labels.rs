@@ -6,7 +6,7 @@ use crate::base::text::printable;
 use crate::model::timeline::{Function, Timeline};
 use crate::render::words;
 
-/// From the shortest to the longest.
+/// The ways to spell a function, in order of preference. Namesakes get the first that tells the most of them apart.
 const SPELLINGS: [fn(&Function) -> String; 4] = [
     |function| words::short_name(&function.name),
     |function| words::short_name(&function.name) + parameters(&function.name),
@@ -27,7 +27,7 @@ fn parameters(name: &str) -> &str {
     name.char_indices().rev().find(opens_list).map_or("", |(at, _)| &name[at..])
 }
 
-/// One for each of the timeline's functions.
+/// The label of each of the timeline's functions, at the same index.
 pub fn of_functions(timeline: &Timeline) -> Vec<String> {
     let functions = &timeline.functions;
     let plain = |function: &Function| if function.is_label() { function.name.clone() } else { SPELLINGS[0](function) };

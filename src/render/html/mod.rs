@@ -21,7 +21,7 @@ use crate::model::timeline::{Lane, Timeline};
 const MARKUP: &str = include_str!("page.html");
 const STYLES: [&str; 2] = [include_str!("theme.css"), include_str!("layout.css")];
 
-/// They are joined into one module without their `import` lines. So each comes after those that it
+/// The page's scripts, which are joined into one module without their `import` lines. So each comes after those that it
 /// imports, an import takes one line, and no two share a top-level name.
 const SCRIPTS: &[&str] = &[
     include_str!("script/dom.js"),
@@ -92,7 +92,7 @@ fn in_order(timeline: &Timeline) -> Vec<&Lane> {
     threads.into_iter().flatten().collect()
 }
 
-/// As base64, nothing from the crashed process can be taken for markup.
+/// Embeds `bytes` as gzip in base64, so that nothing from the crashed process can be taken for markup.
 fn write_data(id: &str, bytes: &[u8], out: &mut dyn Write) -> io::Result<()> {
     write!(out, "<script type=\"text/plain\" id=\"{id}\">")?;
     let mut gzip = GzEncoder::new(EncoderWriter::new(&mut *out, &STANDARD), Compression::new(3));

@@ -60,7 +60,7 @@ fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, label_of: &FxHa
     let marks = (timeline.marks_in_window(thread).iter()).map(|mark| json!({"time": mark.time, "text": words::mark_text(timeline, mark), "isCounter": mark.level().is_some()}));
     let counters = timeline.counters_in_window(thread).into_iter().map(|(name, samples)| {
         let (times, values): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
-        // As text, since JavaScript's numbers do not hold 64 bits.
+        // The values go as text, since JavaScript's numbers do not hold 64 bits.
         json!({"name": printable(name), "times": times, "values": values.iter().map(ToString::to_string).collect::<Value>()})
     });
     let folds = thread.folds.iter().map(|fold| {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Group, Job};
 use crate::base::text::printable;
 
-/// For one step. A larger summary is dropped whole.
+/// The size of the largest summary that GitHub takes from one step. It drops a larger one whole.
 pub const MAX_SUMMARY_SIZE: usize = 1 << 20;
 
 fn message(text: &str) -> String {

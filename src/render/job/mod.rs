@@ -35,7 +35,7 @@ struct Crash {
     pid: Option<u32>,
     test: Option<String>,
     build_id: Option<String>,
-    /// In RFC 3339, so that the order of the text is that of the time.
+    /// When the process died, in RFC 3339, so that sorting the text sorts the times.
     time: Option<String>,
     signal: Option<String>,
     headline: String,
@@ -43,7 +43,7 @@ struct Crash {
     cause: Option<String>,
     signature: String,
     place: Option<(String, u32)>,
-    /// Empty if it is only counted.
+    /// The text report. It is empty for a crash that is only counted.
     report: String,
     files: Vec<PathBuf>,
 }
@@ -59,13 +59,13 @@ impl Crash {
 }
 
 impl<'a> Group<'a> {
-    /// The first and the last, among the times that are known.
+    /// The times of the group's first and last crash, among those that are known.
     fn times(&self) -> Option<(&'a str, &'a str)> {
         let times = self.0.iter().filter_map(|crash| crash.time.as_deref());
         times.clone().min().zip(times.max())
     }
 
-    /// The most frequent first.
+    /// The builds that crashed, the most frequent first.
     fn builds(&self) -> Vec<summary::Build<'a>> {
         let mut counts = BTreeMap::new();
         for crash in &self.0 {
@@ -90,7 +90,7 @@ impl<'a> Group<'a> {
         printable(&format!("{times}in {}", builds.join(", "))).into()
     }
 
-    /// One or two lines, safe for a terminal.
+    /// The group's count and signature, and for several crashes a line on their spread. It is safe for a terminal.
     fn lines(&self) -> String {
         let (count, description) = (self.0.len(), &self.0[0].signature);
         let line = format!("{count:>4} × {} [{}]", printable(description), signature::hash(description));
@@ -103,7 +103,7 @@ fn shown(path: &Path) -> String {
 }
 
 impl Job {
-    /// Without `files` the crash is only counted, which is right only for a signature that the job knows.
+    /// Adds a crash. Without `files` it is only counted, which is right only for a signature that the job knows.
     pub fn add(&mut self, core: &Path, timeline: &Timeline, files: Option<Vec<PathBuf>>) {
         let place = timeline.crashed_thread().and_then(Lane::blamed_frame).map(|frame| timeline.place(frame));
         let program = timeline.modules.iter().find(|module| Some(&module.path) == timeline.program.as_ref());
@@ -141,7 +141,7 @@ impl Job {
         self.by_signature.contains_key(&signature::describe(timeline))
     }
 
-    /// The most frequent first.
+    /// The crashes grouped by signature, the largest group first.
     fn groups(&self) -> Vec<Group<'_>> {
         let group = |indices: &Vec<usize>| Group(indices.iter().map(|&index| &self.crashes[index]).collect());
         let mut groups: Vec<Group> = self.by_signature.values().map(group).collect();
@@ -168,12 +168,12 @@ impl Job {
         tally
     }
 
-    /// Safe for a terminal.
+    /// An entry for each signature, safe for a terminal.
     pub fn group_lines(&self) -> Vec<String> {
         self.groups().iter().map(Group::lines).collect()
     }
 
-    /// Safe for a terminal.
+    /// A line for each rule that expected a death, safe for a terminal.
     pub fn expected_lines(&self) -> Vec<String> {
         self.expected.iter().map(|(rule, count)| format!("{count:>4} × expected by `{}`", printable(rule))).collect()
     }

@@ -17,8 +17,8 @@ use proto::{Annotation, Packet, TrackDescriptor, TrackEvent};
 
 const SEQUENCE: u32 = 1;
 const PROCESS_TRACK: u64 = 1;
-/// The words on a call whose only doubt is that its times are estimates. Most calls of some timelines are such, so these
-/// are interned.
+/// The annotations of a call that is plain but for its estimated times. In some timelines most calls are, so these
+/// words are interned.
 const WORDS_OF_ESTIMATE: [&str; 5] = ["start", "end", "time", "observed", "estimated"];
 
 struct Writer<'a> {
@@ -40,7 +40,7 @@ fn text(name: &str, value: &str) -> Annotation {
     Annotation { name: name.into(), text: Some(value.into()), ..Annotation::default() }
 }
 
-/// A dictionary of their own keeps the program's names apart from ours.
+/// The values that the program logged, in a dictionary of their own so that their names cannot clash with coretrace's.
 fn values(values: &[NamedValue]) -> Option<Annotation> {
     let entries = values.iter().map(annotation).collect();
     (!values.is_empty()).then(|| Annotation { name: "values".into(), entries, ..Annotation::default() })
@@ -118,7 +118,7 @@ impl Writer<'_> {
         self.event(offsets.end, &untimed(TrackEvent { kind: proto::SLICE_END, track_uuid, ..TrackEvent::default() }));
     }
 
-    /// For spans that cross calls, and so cannot share their track.
+    /// Writes spans on a track beside their thread's. They cross calls, and so cannot share the calls' track.
     fn side_track(&mut self, parent: u64, category: &str, spans: impl Iterator<Item = (&'static str, Range<Nanos>)>) {
         let mut track = None;
         for (label, span) in spans {

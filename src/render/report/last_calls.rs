@@ -15,13 +15,13 @@ const MAX_EARLIER_MARKS: usize = 6;
 /// A thread's calls, with each mark among them as a call of no length.
 struct Tree<'a> {
     calls: Vec<Call>,
-    /// One for each call.
+    /// For each of `calls`, the mark that it stands for, if it is one.
     marks: Vec<Option<&'a Mark>>,
 }
 
 impl<'a> Tree<'a> {
     fn of(timeline: &Timeline, thread: &'a Lane) -> Self {
-        // Among older calls, the slow ones alone would pass for all there were.
+        // Start where every call is kept. Before that only slow calls remain, and would pass for all that there were.
         let gaps = thread.coverage.iter().flat_map(|coverage| &coverage.gaps).take_while(|gap| gap.kind.is_of_age());
         let start = gaps.last().map_or(Nanos::MIN, |gap| gap.span.end);
         let mut calls =
@@ -115,7 +115,8 @@ fn write_earlier_marks(timeline: &Timeline, thread: &Lane, shown: &[&Mark], out:
 pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
     let Tree { calls, marks } = Tree::of(timeline, thread);
     let values_of = |index: usize| marks[index].map_or(thread.values_of(&calls[index]), |mark| &mark.values);
-    // In a log, the values are the story. Among calls, a mark in a loop would leave no room for anything else.
+    // In a lane of spans, repeats with different values stay apart. Among calls they are folded, or a mark in a loop
+    // would leave no room for anything else.
     let is_log = thread.coverage.as_ref().is_some_and(|coverage| coverage.has_spans);
     let lines = lines(&calls, |index| if is_log { words::values(values_of(index)) } else { String::new() });
     let first_recent = lines.len().saturating_sub(MAX_RECENT);

@@ -30,7 +30,7 @@ pub struct Report<'a> {
     pub files: &'a [PathBuf],
 }
 
-/// Safe for a terminal, and no wider than `width`.
+/// Makes text safe for a terminal, and cuts it to `width` characters.
 fn fitted(text: &str, width: usize) -> String {
     let text = printable(text);
     if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }

@@ -22,7 +22,7 @@ use crate::base::text::printable;
 use crate::model::facts::{Ending, FoundBy, NamedValue};
 use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, Start, Timeline};
 
-/// Whether it may have begun before its start, or gone on after its end.
+/// Whether the call may have begun before its `start`, or gone on after its `end`.
 fn may_be_longer(timeline: &Timeline, call: &Call) -> bool {
     let runs_on = call.ended == End::Open && !timeline.end_is_stamped;
     !call.started.is_known() || matches!(call.ended, End::Lost | End::TailCall) || runs_on
@@ -39,7 +39,8 @@ pub fn call_bound(timeline: &Timeline, call: &Call) -> &'static str {
     }
 }
 
-/// A call that a sampled clock could not place is drawn short, so this gives the longest that it may have taken.
+/// Spells a call's duration. A call that a sampled clock could not place is drawn short, so for that one this gives the
+/// longest that it may have taken.
 pub fn call_duration(timeline: &Timeline, thread: &Lane, call: &Call) -> String {
     let (start, end) = (thread.leeway(call.start), thread.leeway(call.end));
     if start.or(end).is_none() || may_be_longer(timeline, call) {
@@ -154,7 +155,7 @@ pub fn short_location(file: Option<&String>, line: Option<u32>) -> Option<String
     Some(line.map_or(name.clone(), |line| format!("{name}:{line}")))
 }
 
-/// Never empty, which viewers reject.
+/// A lane's name for a viewer. A thread without a name gets `thread TID`, since viewers reject an empty name.
 pub fn thread_name(thread: &Lane) -> String {
     let name = thread.name.clone().unwrap_or_else(|| format!("thread {}", thread.tid));
     let is_plain = thread.track_id == thread.tid || thread.is_extra || thread.tid == 0 || thread.name.is_none();
@@ -211,7 +212,7 @@ pub fn end_label(timeline: &Timeline) -> String {
     }
 }
 
-/// A marker of no length would hide the last calls, which end with it.
+/// The length of the marker at the end of a trace. One of no length would hide the last calls, which end with it.
 pub fn end_marker_ns(timeline: &Timeline) -> u64 {
     (timeline.window_ns() / 200).max(100)
 }

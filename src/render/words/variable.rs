@@ -15,7 +15,7 @@ pub fn variable_text(variable: &Variable) -> String {
     variable_text_within(variable, usize::MAX)
 }
 
-/// With only as many whole fields as fit in `width` characters.
+/// Spells a variable with only as many whole fields as fit in `width` characters.
 pub fn variable_text_within(variable: &Variable, width: usize) -> String {
     let head = content_text(&variable.content);
     if variable.fields.is_empty() {

@@ -21,7 +21,8 @@ pub fn blocking_call<'a>(timeline: &'a Timeline, thread: &'a Lane) -> Option<&'a
     Some(name.unwrap_or(&wait.system_call))
 }
 
-/// The thread has logged nothing since, so it has been blocked for at most this long.
+/// The time since the thread's last event, which is the longest that it can have been blocked. `None` if a gap or a
+/// sampled clock leaves that time unknown.
 pub fn silent_ns(thread: &Lane) -> Option<u64> {
     let coverage = thread.coverage.as_ref()?;
     let last = coverage.last_event.filter(|&last| thread.leeway(last).is_none())?;
