@@ -42,6 +42,15 @@ WRAP_EXEC(execve, (const char *path, char *const *words, char *const *variables)
 WRAP_EXEC(execvpe, (const char *path, char *const *words, char *const *variables), (path, words, variables))
 WRAP_EXEC(fexecve, (int file, char *const *words, char *const *variables), (file, words, variables))
 
+/* Makes the call that libc makes for `dup2`, which is thus the one that a program's filter allows. */
+static void duplicate(int file, int onto) {
+#ifdef __x86_64__
+    UNCHECKED_CALL(SYS_dup2, file, onto);
+#else
+    UNCHECKED_CALL(SYS_dup3, file, onto, 0);
+#endif
+}
+
 /* Stands in for libc's `daemon`, whose parent leaves by an `_exit` that is not wrapped and would leave its ring file
    behind. */
 int coretrace_become_daemon(int keep_folder, int keep_files) {
@@ -50,13 +59,13 @@ int coretrace_become_daemon(int keep_folder, int keep_files) {
     if (child < 0 || setsid() < 0 || (!keep_folder && chdir("/") != 0)) return -1;
     if (keep_files) return 0;
     /* Naming `open`, `dup2` or `close` here would take away their PLT slots, which history needs. */
-    int null = (int)SYSTEM_CALL(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR);
+    int null = (int)UNCHECKED_CALL(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR);
     if (null < 0) {
         errno = -null;
         return -1;
     }
-    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++) SYSTEM_CALL(SYS_dup3, null, file, 0);
-    if (null > STDERR_FILENO) SYSTEM_CALL(SYS_close, null);
+    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++) duplicate(null, file);
+    if (null > STDERR_FILENO) UNCHECKED_CALL(SYS_close, null);
     return 0;
 }
 

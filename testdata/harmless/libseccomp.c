@@ -1,4 +1,4 @@
-// libseccomp installs a filter that kills, and the program then starts threads, or dies.
+// libseccomp installs a filter that kills, and the program then starts threads, or dies. It may become a daemon too.
 // flags: -lseccomp
 // compilers: gcc
 // cpus: x86-64
@@ -23,7 +23,17 @@ FN void confine(void) {
 
 FN void fault(void) { FAULT(); }
 
+FN void detach(void) {
+    int ends[2];
+    if (pipe(ends) != 0) _exit(99);
+    int result = 1;
+    IN_CHILD(result = daemon(1, 0), sink = (int)write(ends[1], &result, sizeof result));
+    if (read(ends[0], &result, sizeof result) > 0) printf("daemon gave %d\n", result);
+    fflush(stdout);
+}
+
 int main(void) {
+    detach();
     use_thread();
     IN_CHILD(confine(), use_thread(), use_thread());
     IN_CHILD(confine(), fault());

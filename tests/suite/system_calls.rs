@@ -68,7 +68,7 @@ fn the_list_has_every_call_in_the_sources_and_no_other() {
     );
     let listed: BTreeSet<_> =
         documented().into_values().flatten().flatten().chain(under_record.lines().map(String::from)).collect();
-    let found = Sandbox::new().run(r"grep -rhoP '(CALL\(|call_unchecked, )SYS_\K(?!rt_sigreturn)\w+' $ROOT/recorder");
+    let found = Sandbox::new().run(r"grep -rhoP 'CALL\(SYS_\K(?!rt_sigreturn)\w+' $ROOT/recorder");
     let through_handler = ["rt_sigreturn"];
     assert_eq!(listed, found.lines().chain(through_handler).map(String::from).collect());
     // A call that went round the gate would kill a program that has forbidden it.

@@ -191,6 +191,8 @@ long coretrace_call(long number, const long *arguments);
 #define MAY_CALL(...) WITH_ARGUMENTS(coretrace_may_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 /* Returns a negative errno value on failure, and leaves errno alone. */
 #define SYSTEM_CALL(...) WITH_ARGUMENTS(coretrace_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+/* The same without asking the sandbox, for a call that the program would have made itself or that must not be left out. */
+#define UNCHECKED_CALL(...) WITH_ARGUMENTS(coretrace_call_unchecked, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 long coretrace_open(const char *path, int flags);
 size_t coretrace_read_file(const char *path, char *text, size_t room);
 uint32_t coretrace_tid_from_libc(void);

@@ -42,7 +42,7 @@ void coretrace_set_new_child(bool is_new) {
 static void restore_signals(const sigset_t *saved) {
     uint64_t mask = 0;
     memcpy(&mask, saved, sizeof mask);
-    if (mask != MASK_UNCHANGED) WITH_ARGUMENTS(coretrace_call_unchecked, SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask, 0, 0, 0);
+    if (mask != MASK_UNCHANGED) UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
 }
 
 /* Signals stay blocked under the lock, so that no handler can keep it or jump out with it. A waiter sleeps until
