@@ -54,6 +54,10 @@ int main(void) {
     IN_CHILD(syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 0, NULL), say(), fault());
     IN_CHILD(prctl(PR_SET_TSC, PR_TSC_SIGSEGV), use_threads(), say(), exit(0));
     IN_CHILD(probe_like_a_library(), fault());
+    for (int way = BY_PRCTL; way <= BY_INSTRUCTION; way++) {
+        IN_CHILD(install_filter(way, CALLS(SYS_futex), SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW), probe_like_a_library(),
+                 sink = sigaltstack((void *)16, NULL), say());
+    }
 
     const int *handlers_calls = CALLS(SYS_rt_sigaction, SYS_rt_tgsigqueueinfo, SYS_futex, SYS_openat, SYS_socket, SYS_mmap, SYS_mremap);
     IN_CHILD(refuse_unseen(handlers_calls), fault());

@@ -198,6 +198,7 @@ size_t coretrace_read_file(const char *path, char *text, size_t room);
 uint32_t coretrace_tid_from_libc(void);
 uint32_t coretrace_tid(void);
 uint32_t coretrace_pid(void);
+bool coretrace_can_probe(void);
 bool coretrace_is_readable(const void *address);
 
 /* limits.c */

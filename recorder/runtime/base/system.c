@@ -82,7 +82,14 @@ uint32_t coretrace_pid(void) {
 /* Probes the address with a futex wait, which fails with EFAULT if it cannot read the word there. The wait returns at
    once unless the word has the value given, and otherwise sleeps for 50 µs even with a timeout of 0. So the value is a
    rare one, and not the start of a magic number. */
+static bool probe_faults(uintptr_t word) {
+    return SYSTEM_CALL(SYS_futex, word, FUTEX_WAIT_PRIVATE, ~(uint32_t)CORETRACE_SLEEP_MAGIC, (&(struct timespec){0, 0})) == -EFAULT;
+}
+
+/* False if a sandbox forbids the probe. `coretrace_is_readable` then takes any address but null to be readable. */
+bool coretrace_can_probe(void) { return probe_faults(sizeof(uint32_t)); }
+
 bool coretrace_is_readable(const void *address) {
     uintptr_t word = (uintptr_t)address & ~(uintptr_t)3;
-    return word && SYSTEM_CALL(SYS_futex, word, FUTEX_WAIT_PRIVATE, ~(uint32_t)CORETRACE_SLEEP_MAGIC, (&(struct timespec){0, 0})) != -EFAULT;
+    return word && !probe_faults(word);
 }

@@ -84,14 +84,16 @@ static void apply(struct note note, int change) {
 /* Notes a restriction and then runs `install`, which asks the kernel for it and returns -1 if that refuses. `install`
    runs without the lock, since unlocking takes system calls that may be forbidden by then. */
 long coretrace_confine(enum coretrace_confinement how, const void *filter, long (*install)(void *), void *context) {
-    if (coretrace_holds_lock() || (how == CORETRACE_FILTER && !is_readable_program(filter))) return install(context);
+    /* Where an earlier filter forbids the probe, this one cannot be read safely, and must be taken to forbid all calls. */
+    bool is_unknown = how == CORETRACE_FILTER && !coretrace_can_probe();
+    if (coretrace_holds_lock() || (how == CORETRACE_FILTER && !is_unknown && !is_readable_program(filter))) return install(context);
     int saved = errno;
     struct coretrace_thread *thread = coretrace_this_thread(); /* It may be the last chance to get a ring. */
     sigset_t mask;
     coretrace_lock_process(&mask);
     coretrace_switch_on(); /* The sandbox may forbid changing code, and functions would then stay off for good. */
     struct note note = {NULL, how == CORETRACE_STRICT_MODE, how == CORETRACE_STRICT_MODE || how == CORETRACE_COUNTER_OFF};
-    if (how == CORETRACE_FILTER) note = note_filter(filter);
+    if (how == CORETRACE_FILTER) note = is_unknown ? (struct note){.bans_all_calls = true} : note_filter(filter);
     if (how == CORETRACE_UNSEEN_FILTER) coretrace_own_sandbox.has_unseen_filter = true;
     apply(note, 1);
     struct coretrace_entry *stopped = note.bans_counter && thread ? coretrace_own_entry() : NULL;

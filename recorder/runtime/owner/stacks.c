@@ -173,12 +173,13 @@ void coretrace_drop_unused_signal_stacks(void) {
 /* What the program's calls of `sigaltstack` do. It never sees the recorder's stack, which comes back when the
    program gives up its own. */
 int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *)) {
-    /* `stack` is copied before the call, since `old` may point to the same structure. */
-    stack_t wanted = !coretrace_is_only_watched() && coretrace_is_readable(stack) ? *stack : (stack_t){0};
+    /* The call overwrites `stack` if that is `old` too. Otherwise it is read only once the kernel has accepted it. */
+    stack_t wanted = stack == old && !coretrace_is_only_watched() && coretrace_is_readable(stack) ? *stack : (stack_t){0};
     const struct coretrace_entry *entry = coretrace_this_thread() ? coretrace_own_entry() : NULL;
     int result = real(stack, old);
     if (result == 0 && old && stack_without_ring && old->ss_sp == stack_without_ring->start) *old = (stack_t){.ss_flags = SS_DISABLE};
     if (result != 0 || !entry) return result;
+    if (stack && stack != old) wanted = *stack;
     if (old && entry->signal_stack && old->ss_sp == entry->signal_stack->start) *old = (stack_t){.ss_flags = SS_DISABLE};
     if (stack) tell_hooks(entry->block, &wanted);
     if (wanted.ss_flags & SS_DISABLE && entry->signal_stack) install_own(entry);
