@@ -170,18 +170,43 @@ void coretrace_drop_unused_signal_stacks(void) {
     }
 }
 
+static bool runs_on(const struct coretrace_signal_stack *stack) {
+    return stack && (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack->start < stack->size;
+}
+
+/* The kernel refuses to replace the signal stack on which a handler runs. Without the recorder that handler would be on
+   the thread's own stack, so the call is made with the stack pointer elsewhere, and with signals blocked meanwhile. The
+   kernel puts the recorder's stack back when the handler returns. */
+static int set_from_elsewhere(const stack_t *stack, stack_t *old) {
+    uint64_t all = UINT64_MAX, mask = 0;
+    if (SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all) < 0) return -1;
+#ifdef __x86_64__
+    long result = SYS_sigaltstack;
+    __asm__ volatile("mov %%rsp, %%rdx; xor %%esp, %%esp; syscall; mov %%rdx, %%rsp" : "+a"(result) : "D"(stack), "S"(old) : "rcx", "rdx", "r11", "cc", "memory");
+#else
+    register long call __asm__("x8") = SYS_sigaltstack, first __asm__("x0") = (long)stack, second __asm__("x1") = (long)old;
+    __asm__ volatile("mov x9, sp; mov x10, xzr; mov sp, x10; svc 0; mov sp, x9" : "+r"(first) : "r"(call), "r"(second) : "x9", "x10", "memory");
+    long result = first;
+#endif
+    UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+    if (result < 0) errno = (int)-result;
+    return result < 0 ? -1 : 0;
+}
+
 /* What the program's calls of `sigaltstack` do. It never sees the recorder's stack, which comes back when the
    program gives up its own. */
 int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *)) {
     /* The call overwrites `stack` if that is `old` too. Otherwise it is read only once the kernel has accepted it. */
     stack_t wanted = stack == old && !coretrace_is_only_watched() && coretrace_is_readable(stack) ? *stack : (stack_t){0};
     const struct coretrace_entry *entry = coretrace_this_thread() ? coretrace_own_entry() : NULL;
-    int result = real(stack, old);
+    int saved = errno, result = real(stack, old);
+    bool is_for_handler = result != 0 && errno == EPERM && (runs_on(stack_without_ring) || (entry && runs_on(entry->signal_stack)));
+    if (is_for_handler && (result = set_from_elsewhere(stack, old)) == 0) errno = saved;
     if (result == 0 && old && stack_without_ring && old->ss_sp == stack_without_ring->start) *old = (stack_t){.ss_flags = SS_DISABLE};
     if (result != 0 || !entry) return result;
     if (stack && stack != old) wanted = *stack;
     if (old && entry->signal_stack && old->ss_sp == entry->signal_stack->start) *old = (stack_t){.ss_flags = SS_DISABLE};
-    if (stack) tell_hooks(entry->block, &wanted);
+    if (stack && !is_for_handler) tell_hooks(entry->block, &wanted);
     if (wanted.ss_flags & SS_DISABLE && entry->signal_stack) install_own(entry);
     return result;
 }
