@@ -8,6 +8,12 @@ __attribute__((weak)) const char *__asan_get_report_description(void);
 __attribute__((weak)) void *__asan_get_report_pc(void);
 __attribute__((weak)) void __tsan_acquire(void *address);
 
+#if !defined(IN_SHARED_LIBRARY) || defined(CORETRACE_PRELOAD)
+#define STARTS_BEFORE_PROGRAM 1
+#else
+#define STARTS_BEFORE_PROGRAM 0
+#endif
+
 static struct coretrace_sanitizer_error error;
 
 static void note(enum coretrace_sanitizer sanitizer, const char *kind, const void *return_address) {
@@ -15,7 +21,7 @@ static void note(enum coretrace_sanitizer sanitizer, const char *kind, const voi
     for (size_t at = 0; kind && kind[at] && at + 1 < sizeof error.kind; at++) error.kind[at] = kind[at];
 }
 
-#if !defined(IN_SHARED_LIBRARY) || defined(CORETRACE_PRELOAD)
+#if STARTS_BEFORE_PROGRAM
 __attribute__((weak)) int __tsan_get_report_data(void *report, const char **kind, int *count, int *stacks, int *accesses, int *locations, int *mutexes,
                                                  int *threads, int *tids, void **sleep_trace, unsigned long trace_size);
 __attribute__((weak)) int __tsan_get_report_mop(void *report, unsigned long index, int *tid, void **address, int *size, int *is_write, int *is_atomic,
@@ -47,7 +53,8 @@ static void on_death(void) {
     if (coretrace_settings.supervisor[0]) coretrace_call_supervisor(CORETRACE_SANITIZER_FAILED, &error, sizeof error);
 }
 
-/* A callback that the program sets later replaces this one. */
+/* A callback that the program sets later replaces this one. A traced library sets none, since it may start after the
+   program has set its own. */
 void coretrace_watch_sanitizer(void) {
-    if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(on_death);
+    if (STARTS_BEFORE_PROGRAM && __sanitizer_set_death_callback) __sanitizer_set_death_callback(on_death);
 }
