@@ -11,7 +11,7 @@
 /* Connects to the supervisor's socket in CORETRACE_DIR, which is out of reach after a chroot. */
 static bool connect_in_folder(long line) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (strlen(coretrace_settings.folder) + sizeof SOCKET_NAME > sizeof address.sun_path) return false;
+    if (!coretrace_settings.folder[0] || strlen(coretrace_settings.folder) + sizeof SOCKET_NAME > sizeof address.sun_path) return false;
     memcpy(stpcpy(address.sun_path, coretrace_settings.folder), SOCKET_NAME, sizeof SOCKET_NAME);
     return SYSTEM_CALL(SYS_connect, line, &address, sizeof address) == 0;
 }
