@@ -62,16 +62,23 @@ impl Patching {
         self.budget.is_some() || !self.modules.is_empty()
     }
 
-    pub fn apply_to(&self, command: &mut Command) {
+    pub fn apply_to(&self, command: &mut Command) -> Result<()> {
+        /// The room that the preloaded library has for the patterns, with a separator after each.
+        const MAX_PATTERN_BYTES: usize = 1024;
+        if self.modules.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > MAX_PATTERN_BYTES {
+            let cause = format!("the patterns of --module are longer than {MAX_PATTERN_BYTES} bytes together");
+            return Err(Error::new(cause, "use * to cover several modules with one pattern"));
+        }
         let recording = Recording { budget: self.budget.as_deref().unwrap_or("3%"), modules: &self.modules };
         recording.apply_to(command).into_iter().for_each(console::say);
+        Ok(())
     }
 }
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
         let mut command = command_of(&self.command);
-        self.patching.apply_to(&mut command);
+        self.patching.apply_to(&mut command)?;
         Ok(super::run::not_started(&self.command[0], &become_command(command)))
     }
 }

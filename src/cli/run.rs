@@ -59,7 +59,7 @@ impl Run {
         let mut command = command_of(&self.command);
         hand_down(&mut command);
         if self.record {
-            self.patching.apply_to(&mut command);
+            self.patching.apply_to(&mut command)?;
         } else if self.patching.is_given() {
             return Err(Error::new(
                 "--budget and --module are options of --record",

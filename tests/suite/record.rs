@@ -278,3 +278,11 @@ fn a_function_that_only_a_conditional_jump_reaches_is_recorded() {
     let found = crash(&plain("clang", "-Os record/conditional_tail_call.c"), "");
     assert_eq!(tree_of(found, &["serve", "prepare"]), "serve(prepare)");
 }
+
+#[test]
+fn patterns_that_the_library_has_no_room_for_are_refused() {
+    let sandbox = Sandbox::new();
+    let with_length = |length: usize| format!("coretrace record --module '!{}' -- echo ran", "x".repeat(length - 1));
+    assert_eq!(sandbox.run(&with_length(1023)), "ran\n");
+    assert_mentions(&sandbox.refusal(&with_length(1024)), &["--module", "1024 bytes"]);
+}
