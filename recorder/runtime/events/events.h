@@ -37,9 +37,6 @@ void coretrace_catch_up_with_switches(struct coretrace_thread *thread);
 /* Gives the thread the calls that it has earned, and lets the owner switch functions off or on if that is due. */
 void coretrace_settle_budget(struct coretrace_thread *thread);
 
-/* records.c */
-bool coretrace_write_record(struct coretrace_thread *thread, unsigned type, const void *bytes, size_t length, uint64_t ticks);
-
 #pragma GCC visibility pop
 
 /* Reads the clock, even a sampled one. */

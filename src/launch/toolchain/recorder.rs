@@ -33,7 +33,6 @@ const SOURCES: &[(&str, &str)] = embed![
     "runtime/events/current.c",
     "runtime/events/events.h",
     "runtime/events/marks.c",
-    "runtime/events/records.c",
     "runtime/events/shadow.c",
     "runtime/events/unseen_ends.c",
     "runtime/owner/budget.c",
