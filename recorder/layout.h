@@ -194,7 +194,7 @@ struct coretrace_thread {
     uint32_t tracks_offset; /* The tracks follow the ring. 0 without CORETRACE_PERF. */
     uint32_t track_capacity;
 
-    _Alignas(128) uint32_t history_offset; /* See history/history_layout.h. 0 if the thread keeps none. */
+    _Alignas(128) uint32_t history_offset; /* See history_layout.h. 0 if the thread keeps none. */
 
     /* For the budget, and not read from outside. */
     _Alignas(64) uint64_t earned_ticks; /* Time that the thread has earned and not yet exchanged for calls. */

@@ -7,7 +7,8 @@
 #define CORETRACE_HISTORY_H
 
 #include "../runtime/events/events.h"
-#include "history_layout.h"
+
+#include "../history_layout.h"
 
 #include <link.h>
 

@@ -244,7 +244,7 @@ mod tests {
             ("sizeof(struct coretrace_mark)", size_of::<Mark>() as u64),
         ];
         let (fields, constants) = ([FIELDS, history::FIELDS].concat(), [&constants, history::CONSTANTS].concat());
-        assert_eq!(disagreements("history/history_layout.h", &fields, &constants), "");
+        assert_eq!(disagreements("history_layout.h", &fields, &constants), "");
         assert!(disagreements("layout.h", &[("coretrace_thread", "tid", 0, 4)], &[]).contains("tid"));
     }
 }

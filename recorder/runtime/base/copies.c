@@ -4,7 +4,7 @@
 
 #include <sys/mman.h>
 
-#include "../../history/history_layout.h"
+#include "../../history_layout.h"
 
 static uint64_t bytes_of_events(const struct coretrace_thread *thread) {
     return coretrace_least(thread->written - thread->kept_from, thread->ring_size);

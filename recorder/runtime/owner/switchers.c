@@ -4,7 +4,7 @@
    meanwhile. So no call is recorded whose exit is already silent, and code that cannot change is off all the same. */
 #include "owner.h"
 
-#include "../../history/history_layout.h"
+#include "../../history_layout.h"
 
 static struct coretrace_switcher *switchers[CORETRACE_MAX_MODULES];
 static uint32_t switcher_count;

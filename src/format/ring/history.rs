@@ -1,4 +1,4 @@
-//! The recorder's history of the heap, locks and library calls, as in `recorder/history/history_layout.h`.
+//! The recorder's history of the heap, locks and library calls, as in `recorder/history_layout.h`.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 

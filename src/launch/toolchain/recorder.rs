@@ -14,6 +14,7 @@ macro_rules! embed {
 
 const SOURCES: &[(&str, &str)] = embed![
     "coretrace.h",
+    "history_layout.h",
     "layout.h",
     "runtime/base/assembly.h",
     "runtime/base/base.h",
@@ -66,7 +67,6 @@ const SOURCES: &[(&str, &str)] = embed![
     "runtime/module/requests.c",
     "history/heap.c",
     "history/history.h",
-    "history/history_layout.h",
     "history/library_calls.c",
     "history/locks.c",
     "history/redirect.c",

@@ -3,7 +3,7 @@
 #ifndef CORETRACE_HISTORY_LAYOUT_H
 #define CORETRACE_HISTORY_LAYOUT_H
 
-#include "../layout.h"
+#include "layout.h"
 
 #define CORETRACE_HISTORY_MAGIC 0x747369686374c0deULL
 
