@@ -126,11 +126,9 @@ ALWAYS_INLINE uint64_t coretrace_tagged(const void *address, uint64_t tag) {
     return coretrace_address_in((uintptr_t)address) | tag << CORETRACE_TAG_SHIFT;
 }
 
-ALWAYS_INLINE uint64_t coretrace_slot_for(uint64_t key, unsigned bits) { return key * 0x9e3779b97f4a7c15ULL >> (64 - bits); }
-
 /* Replaces what `table` has on the object. */
 ALWAYS_INLINE void coretrace_note_act(struct coretrace_act *table, const void *object, uint64_t caller) {
-    volatile struct coretrace_act *act = &table[coretrace_slot_for(coretrace_tagged(object, 0), CORETRACE_ACT_BITS)];
+    volatile struct coretrace_act *act = &table[coretrace_hash(coretrace_tagged(object, 0), CORETRACE_ACT_BITS)];
     act->object = 0; /* Cleared even if this thread keeps no history, or an older entry would pass for the latest. */
     const struct coretrace_thread_history *history = coretrace_own_history();
     if (!history) return;

@@ -34,7 +34,7 @@ ALWAYS_INLINE int tried(int error, const void *lock, enum coretrace_lock_kind ki
 OUT_OF_LINE int attempted(int error, const void *lock, enum coretrace_lock_kind kind, uint64_t caller) { return tried(error, lock, kind, caller); }
 
 ALWAYS_INLINE uint64_t *release_ticks_of(struct coretrace_thread_history *history, const void *mutex) {
-    return &history->release_ticks[coretrace_slot_for(coretrace_tagged(mutex, 0), CORETRACE_RELEASE_BITS)];
+    return &history->release_ticks[coretrace_hash(coretrace_tagged(mutex, 0), CORETRACE_RELEASE_BITS)];
 }
 
 ALWAYS_INLINE void unlocking(const void *lock) {

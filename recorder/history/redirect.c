@@ -49,7 +49,7 @@ struct module {
 static unsigned prefix_of(const char *name) {
     uint64_t letters = 0;
     for (int i = 0; i < 5 && name[i]; i++) letters = letters << 8 | (uint8_t)name[i];
-    return (unsigned)coretrace_slot_for(letters, 10);
+    return (unsigned)coretrace_hash(letters, 10);
 }
 
 static const struct coretrace_import *import_named(const struct plan *plan, const char *name) {

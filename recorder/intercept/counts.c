@@ -26,10 +26,7 @@ void coretrace_start_counting(const struct coretrace_module *module) {
     char path[sizeof coretrace_settings.counts + 2 * sizeof module->build_id + 2];
     char *end = stpcpy(path, coretrace_process->settings->counts);
     *end++ = '/';
-    for (size_t digit = 0; digit < (size_t)2 * module->build_id_size; digit++) {
-        *end++ = "0123456789abcdef"[module->build_id[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
-    }
-    *end = 0;
+    coretrace_put_hex(end, module->build_id, module->build_id_size);
     long file = coretrace_open(path, O_RDWR | O_CREAT);
     if (file < 0) return;
     bool has_room = SYSTEM_CALL(SYS_fallocate, file, 0, 0, sizeof *table) == 0;
@@ -44,7 +41,7 @@ void coretrace_start_counting(const struct coretrace_module *module) {
 IN_HOOK void coretrace_count(uint64_t address) {
     if (!table) return;
     uint64_t offset = address - bias;
-    uint64_t slot = offset * 0x9e3779b97f4a7c15ULL >> (64 - SLOT_BITS);
+    uint64_t slot = coretrace_hash(offset, SLOT_BITS);
     for (uint32_t tries = 0; tries < SLOTS; tries++, slot = (slot + 1) % SLOTS) {
         struct counter *counter = &table->counters[slot];
         uint64_t found = __atomic_load_n(&counter->offset, __ATOMIC_RELAXED);

@@ -25,13 +25,6 @@ void coretrace_find_own_folder(void) {
 
 static char *in_folder(char *path, const char *name) { return stpcpy(mempcpy(path, coretrace_own_path, folder_length), name); }
 
-static char *put_hex(char *end, const void *bytes, size_t size) {
-    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the analyzer cannot read a number byte by byte. */
-    for (size_t digit = 0; digit < 2 * size; digit++) *end++ = "0123456789abcdef"[((const uint8_t *)bytes)[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
-    *end = 0;
-    return end;
-}
-
 /* A plan is named by its module's build id and file size, since stripping or patching a file keeps its build id. A
    module without a build id is identified by its device, inode and time of change. */
 static void name_plan(char *path, const struct dl_phdr_info *module, const struct stat *status) {
@@ -39,8 +32,8 @@ static void name_plan(char *path, const struct dl_phdr_info *module, const struc
     const char *build_id = coretrace_find_note(module, "GNU", NT_GNU_BUILD_ID, &size);
     const uint64_t identity[] = {status->st_dev, status->st_ino, (uint64_t)status->st_ctim.tv_sec, (uint64_t)status->st_ctim.tv_nsec};
     char *end = in_folder(path, "/plans/");
-    end = build_id && size && size <= 64 ? put_hex(end, build_id, size) : put_hex(end, identity, sizeof identity);
-    put_hex(stpcpy(end, "-"), &status->st_size, sizeof status->st_size);
+    end = build_id && size && size <= 64 ? coretrace_put_hex(end, build_id, size) : coretrace_put_hex(end, identity, sizeof identity);
+    coretrace_put_hex(stpcpy(end, "-"), &status->st_size, sizeof status->st_size);
 }
 
 /* Whether the file is still the one that the module was loaded from. A replacement shows in the first KiB, which has

@@ -3,8 +3,6 @@
 
 #include <sys/auxv.h>
 
-#define VARIABLE "CORETRACE_MODULES="
-
 /* Every sanitizer's runtime defines this function. Sanitizers intercept the same functions as the recorder, and take
    over the fatal signals. */
 __attribute__((weak)) void __sanitizer_set_report_path(const char *path);
@@ -30,11 +28,6 @@ static int look_for_go(struct dl_phdr_info *program, size_t size, void *is_go) {
     enum { GO_BUILD_ID = 4 };
     *(bool *)is_go = coretrace_find_note(program, "Go", GO_BUILD_ID, &size);
     return 1;
-}
-
-static const char *module_patterns(char **environment) {
-    while (*environment && strncmp(*environment, VARIABLE, strlen(VARIABLE)) != 0) environment++;
-    return *environment ? *environment + strlen(VARIABLE) : "";
 }
 
 static bool is_program(const char *start) {
@@ -67,7 +60,7 @@ static void start_recording(char **environment) {
     coretrace_prepare_for_tail_calls();
     coretrace_learn_jump_buffers();
     coretrace_expect_unseen_filters();
-    coretrace_prepare_modules(module_patterns(environment));
+    coretrace_prepare_modules(coretrace_value_of(environment, "CORETRACE_MODULES"));
     if (!coretrace_process->patching.misses_later_modules) coretrace_watch_termination();
     /* Where no function is patched, nothing else would give the first thread its block. */
     coretrace_this_thread();

@@ -208,6 +208,7 @@ bool coretrace_file_has_room(long file, uint64_t taken, uint64_t size);
 
 /* settings.c */
 extern struct coretrace_settings coretrace_settings;
+const char *coretrace_value_of(char **environment, const char *name);
 uint32_t coretrace_read_settings(char **environment);
 uint64_t coretrace_ring_size_for(uint64_t bytes);
 
@@ -298,6 +299,14 @@ static inline uint32_t coretrace_history_size(void) { return coretrace_settings.
 static inline bool coretrace_may_read_counter(void) { return !coretrace_sandbox || !coretrace_sandbox->bans_on_counter; }
 
 IN_HOOK static inline uint64_t coretrace_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* Writes two digits for each byte and a NUL, and returns the place of the NUL. */
+static inline char *coretrace_put_hex(char *end, const void *bytes, size_t size) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the analyzer cannot read a number byte by byte. */
+    for (size_t digit = 0; digit < 2 * size; digit++) *end++ = "0123456789abcdef"[((const uint8_t *)bytes)[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
+    *end = 0;
+    return end;
+}
 
 IN_HOOK static inline uint64_t coretrace_hash(uint64_t key, unsigned bits) { return key * 0x9e3779b97f4a7c15ULL >> (64 - bits); }
 

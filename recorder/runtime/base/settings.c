@@ -10,7 +10,7 @@
 struct coretrace_settings coretrace_settings = {.ring_size = KIB * KIB, .exited_threads = 16, .slow_us = 20, .keeps_history = true};
 
 /* getenv does not work yet when an executable's recorder starts. */
-static const char *value_of(char **environment, const char *name) {
+const char *coretrace_value_of(char **environment, const char *name) {
     size_t length = strlen(name);
     for (char **entry = environment; entry && *entry; entry++) {
         if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=') return *entry + length + 1;
@@ -88,32 +88,32 @@ static bool set_path(char *path, const char *text) {
 uint32_t coretrace_read_settings(char **environment) {
     if (getauxval(AT_SECURE)) return 0;
     uint32_t problems = 0;
-    const char *text = value_of(environment, "CORETRACE_RING_SIZE");
+    const char *text = coretrace_value_of(environment, "CORETRACE_RING_SIZE");
     if (*text && !set_ring_size(text)) problems |= CORETRACE_BAD_RING_SIZE;
-    text = value_of(environment, "CORETRACE_EXITED_THREADS");
+    text = coretrace_value_of(environment, "CORETRACE_EXITED_THREADS");
     if (*text && !set_number(&coretrace_settings.exited_threads, text)) problems |= CORETRACE_BAD_EXITED_THREADS;
-    text = value_of(environment, "CORETRACE_DIR");
+    text = coretrace_value_of(environment, "CORETRACE_DIR");
     if (*text && !set_path(coretrace_settings.folder, text)) problems |= CORETRACE_BAD_DIR;
-    text = value_of(environment, "CORETRACE_SLOW_US");
+    text = coretrace_value_of(environment, "CORETRACE_SLOW_US");
     if (*text && !set_number(&coretrace_settings.slow_us, text)) problems |= CORETRACE_BAD_SLOW_US;
-    text = value_of(environment, "CORETRACE_SKIP");
+    text = coretrace_value_of(environment, "CORETRACE_SKIP");
     if (*text && !set_path(coretrace_settings.skip, text)) problems |= CORETRACE_BAD_SKIP;
-    text = value_of(environment, "CORETRACE_COUNTS"); /* Only for `coretrace tune`. */
+    text = coretrace_value_of(environment, "CORETRACE_COUNTS"); /* Only for `coretrace tune`. */
     if (*text) set_path(coretrace_settings.counts, text);
-    text = value_of(environment, "CORETRACE_CLOCK");
+    text = coretrace_value_of(environment, "CORETRACE_CLOCK");
     coretrace_settings.is_sampled = strcmp(text, "sampled") == 0;
     if (*text && !coretrace_settings.is_sampled && strcmp(text, "exact") != 0) problems |= CORETRACE_BAD_CLOCK;
-    text = value_of(environment, "CORETRACE_PERF");
+    text = coretrace_value_of(environment, "CORETRACE_PERF");
     coretrace_settings.uses_perf = strcmp(text, "1") == 0;
     if (*text && !coretrace_settings.uses_perf && strcmp(text, "0") != 0) problems |= CORETRACE_BAD_PERF;
-    text = value_of(environment, "CORETRACE_HISTORY");
+    text = coretrace_value_of(environment, "CORETRACE_HISTORY");
     coretrace_settings.keeps_history = strcmp(text, "0") != 0;
     if (*text && coretrace_settings.keeps_history && strcmp(text, "1") != 0) problems |= CORETRACE_BAD_HISTORY;
-    text = value_of(environment, "CORETRACE_BUDGET");
+    text = coretrace_value_of(environment, "CORETRACE_BUDGET");
     if (*text && !set_budget(text)) problems |= CORETRACE_BAD_BUDGET;
     /* `coretrace run` sets these two. */
-    if (*value_of(environment, "CORETRACE_ONLY_WATCH")) coretrace_settings.only_watches = true;
-    text = value_of(environment, "CORETRACE_SUPERVISOR");
+    if (*coretrace_value_of(environment, "CORETRACE_ONLY_WATCH")) coretrace_settings.only_watches = true;
+    text = coretrace_value_of(environment, "CORETRACE_SUPERVISOR");
     if (strlen(text) < sizeof coretrace_settings.supervisor) memcpy(coretrace_settings.supervisor, text, strlen(text) + 1);
     return problems;
 }
