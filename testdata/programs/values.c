@@ -45,12 +45,13 @@ __attribute__((noinline)) void relay(long passed) { forget(passed + 1); }
 
 APART void ship(struct parcel *parcel, enum mood mood, bool is_late, const char *note, int depth) {
     const int limit = 9;
+    struct Cell *volatile cell = (struct Cell *)parcel; // Never defined, and named like a wrapper of Rust's.
     if (depth > 0) ship(parcel, mood, is_late, note, depth - 1);
     else if (getenv("WAIT")) puts("ready"), fflush(stdout), pause();
     else if (getenv("RELAY")) relay(50);
     else forget(70);
     int later = depth + limit;
-    sink = (long)parcel, sink = mood, sink = is_late, sink = (long)note, sink = later;
+    sink = (long)parcel, sink = mood, sink = is_late, sink = (long)note, sink = later, sink = (long)cell;
 }
 
 int main(int count, char **words) {

@@ -42,6 +42,7 @@ const OF_C: &[&str] = &[
     "ship: mood = CROSS\n",
     "ship: note = \"say \\\"hi\\\"\\n\\u{1b}[2J\\xff\"\n",
     "ship: limit = 9\n",
+    "ship: cell = ADDRESS\n",
     "ship: depth = 1\n",
 ];
 

@@ -53,10 +53,10 @@ pub fn meaning_of(object: &Object, memory: &dyn Memory) -> Option<Meaning> {
     })
 }
 
-/// The scalar within wrappers that hold nothing else.
+/// The scalar within wrappers that hold nothing else. A type that is only declared wraps nothing, whatever its name.
 fn innermost(object: &Object) -> Option<Object> {
     let layers = std::iter::successors(Some(object.clone()), |outer| Some(outer.member(outer.of_type.wrapped()?)));
-    layers.take(16).last().filter(|inner| !matches!(inner.of_type.kind(), TypeKind::Struct { .. }))
+    layers.skip(1).take(16).last().filter(|inner| !matches!(inner.of_type.kind(), TypeKind::Struct { .. }))
 }
 
 /// The text and length of a `std::string`. It is read by the fixed layouts of libstdc++ and libc++, because clang only
