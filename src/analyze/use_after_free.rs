@@ -27,7 +27,7 @@ fn was_freed_after_load(case: &Case, memory: &FreedMemory) -> Option<bool> {
     let callees = &frames[..frames.iter().position(|frame| case.timeline.place(frame).function == *loader)?];
     let (called, _) =
         callees.iter().rev().filter(|frame| !case.timeline.place(frame).is_inlined).find_map(|frame| frame.running)?;
-    Some(case.time_of(memory.blocks[0].released.as_ref()?.deed.ticks)? > called)
+    Some(case.time_of(memory.blocks.first()?.released.as_ref()?.deed.ticks)? > called)
 }
 
 /// The start of the message, such as ``port_of read `session->peer` from``. The words for the block come next.

@@ -205,6 +205,8 @@ impl Inputs<'_> {
 
     fn evaluate(&self, code: &[u8]) -> Option<u64> {
         let mut evaluation = Expression(EndianSlice::new(code, LittleEndian)).evaluation(self.rule.encoding);
+        // A damaged expression can jump backwards for ever.
+        evaluation.set_max_iterations(10_000);
         if let Some(frame_address) = self.frame_address {
             evaluation.set_initial_value(frame_address);
         }

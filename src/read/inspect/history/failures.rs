@@ -62,7 +62,7 @@ fn fits(record: &Record, crash: &Crash, call: &LibraryCall) -> bool {
             let is_its_global = |address| fate.globals.contains(&address);
             let is_same_function = |other| {
                 let start = |address| code::symbol_at(scene, address).map(|(range, _)| range.start);
-                let caller = code::function_called_before(scene, return_address).unwrap_or(return_address - 1);
+                let caller = code::function_called_before(scene, return_address).unwrap_or(return_address.wrapping_sub(1));
                 start(other).is_some() && start(other) == start(caller)
             };
             let is_traced_here = operand.is_some_and(|operand| {
