@@ -48,6 +48,9 @@ FN long either(int is_backup) {
 
 static void on_fault(int number) { (void)number; abort(); }
 
+static struct account *volatile alarmed;
+static void on_alarm(int number) { sink = zip_of(alarmed) + number; }
+
 int main(int count, char **words) {
     const char *wanted = count > 1 ? words[1] : "";
     struct account *account = new_account();
@@ -77,6 +80,7 @@ int main(int count, char **words) {
     CASE("returned_astray") smash(0x12345678);
     CASE("sent") raise(SIGSEGV);
     CASE("handled") { signal(SIGSEGV, on_fault); sink = zip_of(account); }
+    CASE("handled_in_handler") { signal(SIGSEGV, on_fault); signal(SIGALRM, on_alarm); alarmed = account; raise(SIGALRM); }
     CASE("text") { memcpy(&account->home, "GET /\"\ta", 8); sink = zip_of(account); }
     CASE("poison") { memset(account, 0x5a, sizeof *account); sink = zip_of(account); }
     CASE("text_call") { memcpy(&account->audit, "overflow", 8); sink = audit(account); }

@@ -27,6 +27,7 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("primary", "null_pointer", &["`chosen` is null"]),
     ("smashed", "bad_pointer", &["smash returned to 0x4141414141414141", "really text: \"AAAAAAAA\""]),
     ("returned_astray", "bad_pointer", &["returned to 0x12345678", "overwritten"]),
+    ("handled_in_handler", "null_pointer", &["zip_of read account->home->zip", "`account->home` is null"]),
     ("handled", "null_pointer", &["zip_of read account->home->zip", "`account->home` is null"]),
     ("text", "bad_pointer", &["at 0x6109222f20544547", r#"`account->home` is really text: "GET /\"\ta""#]),
     ("poison", "bad_pointer", &["at 0x5a5a5a5a5a5a5a5a", "`account->home` is jemalloc's fill for freed memory"]),

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::capture::{OpenCall, UnwoundFrame, UnwoundStack};
-use crate::model::facts::{FoundBy, StackEnd};
+use crate::model::facts::{FoundBy, Signal, StackEnd};
 use crate::read::image::Image;
 use crate::read::target::{Arch, Fault, Memory, Process, Registers};
 use call_site::CallSite;
@@ -36,6 +36,15 @@ pub struct FrameState {
     pub registers: Registers,
     /// DWARF's canonical frame address, where unwind information gave one.
     pub cfa: Option<u64>,
+    /// Whether a fault interrupted the frame, and its handler is still running.
+    has_faulted: bool,
+}
+
+impl Unwound {
+    /// The index of the frame that `handled_fault` interrupted. Handlers of other signals may lie on either side of it.
+    pub fn faulting_frame(&self) -> Option<usize> {
+        self.states.iter().rposition(|state| state.has_faulted)
+    }
 }
 
 pub struct Unwinder<'a> {
@@ -80,7 +89,7 @@ impl<'a> Unwinder<'a> {
         let mut stack = UnwoundStack { frames: Vec::new(), end: StackEnd::NoRegisters, handled_fault: None };
         let mut next = (registers.clone(), FoundBy::Registers);
         let (mut states, thread_pointer) = (Vec::new(), registers.thread_pointer);
-        let mut descents = FxHashSet::default();
+        let (mut descents, mut fault) = (FxHashSet::default(), None);
         loop {
             let (mut registers, found_by) = next;
             if matches!(found_by, FoundBy::Registers | FoundBy::SignalFrame) {
@@ -95,14 +104,15 @@ impl<'a> Unwinder<'a> {
                 break;
             }
             let mut frame = UnwoundFrame { pc, stack_pointer, found_by, is_signal: false };
-            let mut cfa = None;
-            let step = self.step(&mut frame, &registers, &mut cfa, &mut stack);
+            let (mut cfa, has_faulted) = (None, fault.take().is_some());
+            let step = self.step(&mut frame, &registers, &mut cfa, &mut fault);
+            stack.handled_fault = fault.or(stack.handled_fault);
             let step = self.or_by_open_calls(step, &frame, &mut open_calls);
             if states.len() < FRAMES_WITH_STATE {
                 let mut registers =
                     if frame.was_interrupted() { registers } else { registers.after_call(self.process.arch) };
                 registers.thread_pointer = thread_pointer;
-                states.push(FrameState { registers, cfa });
+                states.push(FrameState { registers, cfa, has_faulted });
             }
             stack.frames.push(frame);
             match step {
@@ -134,19 +144,20 @@ impl<'a> Unwinder<'a> {
         step
     }
 
+    /// Finds the caller of `frame`. On the way it learns the frame's `cfa`, or for a signal frame its `fault`.
     fn step(
         &mut self,
         frame: &mut UnwoundFrame,
         registers: &Registers,
         cfa: &mut Option<u64>,
-        stack: &mut UnwoundStack,
+        fault: &mut Option<Signal>,
     ) -> Step {
         let rule = self.rules.at(frame.code_address());
         frame.is_signal = rule.as_ref().map_or_else(|| self.is_sigreturn(frame.pc), |rule| rule.is_signal_frame);
         if frame.is_signal {
             let stack_pointer = frame.stack_pointer.ok_or(StackEnd::NoUnwindInfo(frame.pc))?;
-            let (interrupted, fault) = signal_frame::read(self, stack_pointer)?;
-            stack.handled_fault = fault.or(stack.handled_fault);
+            let interrupted;
+            (interrupted, *fault) = signal_frame::read(self, stack_pointer)?;
             return Ok((interrupted, FoundBy::SignalFrame));
         }
         let step = match rule.and_then(|rule| self.caller_by_rule(&rule, frame, registers, cfa)) {

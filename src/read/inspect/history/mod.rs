@@ -79,12 +79,10 @@ impl<'a> Scene<'a> {
         const MAX_FRAMES: usize = 32;
         let (thread, unwound) = (&self.process.threads[self.crashed?], &self.stacks[self.crashed?]);
         let signal = unwound.stack.handled_fault.or(self.signal)?;
-        // The program's own handler, for a fault or for abort, is no part of the cause.
-        let handler = unwound.stack.frames.iter().take(unwound.states.len()).rposition(|frame| frame.is_signal);
+        // The program's own handler for the fault is no part of the cause.
+        let first = unwound.faulting_frame().unwrap_or(0);
         let frames = unwound.stack.frames.iter().zip(unwound.states.iter().map(|state| &state.registers));
         let is_fault = matches!(signal.number, libc::SIGSEGV | libc::SIGBUS) && signal.sender.is_none();
-        let is_own_handler = unwound.stack.handled_fault.is_some();
-        let first = handler.filter(|_| is_own_handler).map_or(0, |index| index + 1);
         Some(Crash {
             tid: self.inner_tid(thread),
             frames: frames.skip(first).take(MAX_FRAMES).collect(),

@@ -39,7 +39,7 @@ impl Scene<'_> {
         let stack = self.stacks.get(self.crashed?)?;
         let frames = &stack.stack.frames;
         let (signal, frame) = match stack.stack.handled_fault {
-            Some(fault) => (fault, frames.iter().rposition(|frame| frame.is_signal)? + 1),
+            Some(fault) => (fault, stack.faulting_frame()?),
             None => (self.signal.filter(|signal| signal.code.is_some_and(|code| code > 0))?, 0),
         };
         let (pc, state) = (frames.get(frame)?.pc, stack.states.get(frame)?);
