@@ -86,7 +86,13 @@ impl<'a> Iterator for Chunks<'a> {
             newest.bytes = before;
             let newest = *newest;
             (self.tail, self.tail_length) = (bytes[..length.min(STATUS_SIZE)].to_vec(), 0);
-            let follows_hole = last_sync(before, before.len()).is_none() && !self.join(newest, Some(&bytes));
+            let mut follows_hole = last_sync(before, before.len()).is_none() && !self.join(newest, Some(&bytes));
+            // A buffer without a `Sync` is decoded with the one before it, so a hole between those two is this chunk's.
+            while !follows_hole
+                && let Some(&older) = self.buffers.last().filter(|each| first_sync(each.bytes).is_none())
+            {
+                follows_hole = !self.join(older, Some(&*bytes).filter(|_| self.tail_length == 0));
+            }
             return Some(Chunk { bytes, length, reference: newest.header.reference, follows_hole });
         }
     }
