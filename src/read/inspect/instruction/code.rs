@@ -32,7 +32,7 @@ pub enum Slot {
     /// A whole general register.
     Register(Register),
     /// The memory at an offset from the stack pointer or the frame pointer.
-    Stack(Register, u64),
+    Stack { base: Register, offset: u64, size: u64 },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -195,8 +195,8 @@ impl Code {
         }
         match slot {
             // Once its base register has moved, the same offset is another slot.
-            Slot::Stack(base, _) if changed >> number_of(base)? & 1 == 1 => None,
-            Slot::Stack(..) | Slot::Register(_) => Some(Reach { setter: found?, changed }),
+            Slot::Stack { base, .. } if changed >> number_of(base)? & 1 == 1 => None,
+            Slot::Stack { .. } | Slot::Register(_) => Some(Reach { setter: found?, changed }),
         }
     }
 
@@ -223,8 +223,9 @@ impl Code {
         };
         let sets_slot = match slot {
             Slot::Register(register) => written().any(|each| each == register),
-            Slot::Stack(base, offset) => info.used_memory().iter().any(|used| {
-                let overlaps = offset.wrapping_sub(used.displacement()) < used.memory_size().size() as u64;
+            Slot::Stack { base, offset, size } => info.used_memory().iter().any(|used| {
+                let overlaps = offset.wrapping_sub(used.displacement()) < used.memory_size().size() as u64
+                    || used.displacement().wrapping_sub(offset) < size;
                 is_write(used.access()) && used.base() == base && overlaps
             }),
         };

@@ -258,7 +258,8 @@ impl Tracer<'_> {
     /// The trail of the register that was stored in the stack slot which the point's instruction reads.
     fn spilled(&self, point: &Point, value: Option<u64>, steps: u32) -> Option<Trail> {
         let load = point.instruction();
-        let slot = Slot::Stack(load.memory_base(), load.memory_displacement64());
+        let size = load.memory_size().size() as u64;
+        let slot = Slot::Stack { base: load.memory_base(), offset: load.memory_displacement64(), size };
         let Reach { setter: Setter::Instruction(index), changed } = point.code.setter_of(slot, point.index)? else {
             return None;
         };
