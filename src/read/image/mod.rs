@@ -13,6 +13,7 @@ mod lines;
 mod link_map;
 mod locals;
 mod locate;
+pub mod machine_code;
 mod mapped;
 mod recorded;
 mod symbols;

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::steps::{Role, Spot};
+use crate::read::image::machine_code::SIGRETURN;
 use crate::read::image::{Image, Module, RecordedMapping};
 use crate::read::target::{Memory, PAGE};
-
-/// `mov $15, %rax; syscall`, as every C library and Go spell it.
-const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
 
 pub struct Space<'a> {
     pub image: &'a Image,

@@ -1,11 +1,12 @@
 //! Finds a frame's caller where no unwind rules describe the frame.
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions};
 
 use super::Unwinder;
 use super::call_site::CallSite;
 use crate::model::capture::UnwoundFrame;
 use crate::model::facts::StackEnd;
+use crate::read::image::machine_code::slot_of_stub;
 use crate::read::target::{Arch, Registers};
 
 const LINK_REGISTER: u16 = 30;
@@ -65,10 +66,7 @@ impl Unwinder<'_> {
     fn past_plt(&self, address: u64) -> Option<u64> {
         const LONGEST_ENTRY: usize = 11;
         let code = self.code(address, LONGEST_ENTRY)?;
-        let mut instructions = Decoder::with_ip(64, &code, address, DecoderOptions::NONE).into_iter();
-        let jump = instructions.find(|each| each.mnemonic() != Mnemonic::Endbr64)?;
-        (jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand()).then_some(())?;
-        self.memory.read_u64(jump.ip_rel_memory_address()).ok()
+        self.memory.read_u64(slot_of_stub(Decoder::with_ip(64, &code, address, DecoderOptions::NONE))?).ok()
     }
 
     /// The caller, from the frame record that the frame pointer leads to. On aarch64 a record may lie anywhere in its

@@ -3,12 +3,13 @@
 use super::Unwinder;
 use crate::base::bytes::Fields;
 use crate::model::facts::Signal;
+use crate::read::image::machine_code::SIGRETURN;
 use crate::read::target::{Arch, Fault, Memory, Process, Registers};
 
 /// The code that a handler returns to.
 pub fn trampoline(arch: Arch) -> &'static [u8] {
     match arch {
-        Arch::X86_64 => b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05",
+        Arch::X86_64 => SIGRETURN,
         Arch::Aarch64 => b"\x68\x11\x80\xd2\x01\x00\x00\xd4",
     }
 }

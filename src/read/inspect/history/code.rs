@@ -5,16 +5,13 @@ use iced_x86::{
 };
 
 use super::Crash;
+use crate::read::image::machine_code::{ARGUMENTS, PRESERVING_HOOKS, slot_of_stub};
 use crate::read::inspect::Scene;
 use crate::read::target::Arch;
 
 const WATCHER_PREFIX: &str = "coretrace_watch_";
-/// The entry and exit hooks that gcc calls. They preserve every register, so a call of one does not lose a value.
-const KEEPS_REGISTERS: [&str; 2] = ["__fentry__", "__return__"];
 const SURVIVES_CALLS: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
-const ARGUMENTS: [Register; 6] =
-    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 
 fn instructions<'a>(scene: &Scene<'a>, address: u64) -> impl Iterator<Item = Instruction> + use<'a> {
     let code = match scene.process.arch {
@@ -82,11 +79,7 @@ pub fn is_inside_allocator(scene: &Scene, crash: &Crash) -> bool {
 /// The name of the function that a call or jump ends up in, through the PLT if need be.
 fn callee(scene: &Scene, branch: &Instruction) -> Option<String> {
     let target = Some(branch.near_branch_target()).filter(|&target| target != 0)?;
-    let through_stub = || {
-        let jump = instructions(scene, target).find(|each| each.mnemonic() != Mnemonic::Endbr64)?;
-        let slot = jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())?;
-        symbol_at(scene, scene.memory.read_u64(slot).ok()?)
-    };
+    let through_stub = || symbol_at(scene, scene.memory.read_u64(slot_of_stub(instructions(scene, target))?).ok()?);
     symbol_at(scene, target).or_else(through_stub).map(|(_, name)| name)
 }
 
@@ -102,7 +95,7 @@ pub fn can_unlock(scene: &Scene, address: u64) -> bool {
 /// from the wait's own outwards, since a function that only waits leaves the loop to its caller.
 pub fn waits_in_loop(scene: &Scene, callers: impl Iterator<Item = u64>) -> bool {
     let is_hook = |each: &Instruction| {
-        callee(scene, each).is_some_and(|name| KEEPS_REGISTERS.contains(&&*name) || name.starts_with("__cyg_profile"))
+        callee(scene, each).is_some_and(|name| PRESERVING_HOOKS.contains(&&*name) || name.starts_with("__cyg_profile"))
     };
     for return_address in callers {
         let Some((function, _)) = symbol_at(scene, return_address.wrapping_sub(1)) else { break };
@@ -180,7 +173,7 @@ pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
         }
         at = instruction.next_ip();
         match (instruction.flow_control(), instruction.mnemonic()) {
-            _ if is_call && callee(scene, &instruction).is_some_and(|name| KEEPS_REGISTERS.contains(&&*name)) => {}
+            _ if is_call && callee(scene, &instruction).is_some_and(|name| PRESERVING_HOOKS.contains(&&*name)) => {}
             _ if is_call => {
                 places.retain(|place| !matches!(place, Place::Register(each) if !SURVIVES_CALLS.contains(each)));
             }

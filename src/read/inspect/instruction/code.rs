@@ -7,13 +7,12 @@ use rustc_hash::FxHashSet;
 
 use super::registers::number_of;
 use crate::read::image::Image;
+use crate::read::image::machine_code::PRESERVING_HOOKS;
 use crate::read::target::{Arch, Memory};
 
 /// The largest function that is decoded. Larger ones are generated tables of code, and are not worth the time.
 const MAX_FUNCTION_SIZE: u64 = 1 << 20;
 const MAX_INSTRUCTION_SIZE: usize = 15;
-/// The hooks that gcc calls on entry and before a return. They give every register back.
-const PRESERVING_HOOKS: [&[u8]; 2] = [b"__fentry__", b"__return__"];
 
 pub struct Code {
     /// The function's instructions, including those of its `.cold` part, sorted by address.
@@ -100,7 +99,7 @@ impl Code {
 
         let is_hook = |target: u64| {
             let symbol = image.module_at(target).and_then(|module| module.function_at(module.file_address(target)));
-            symbol.is_some_and(|symbol| symbol.names.iter().any(|name| PRESERVING_HOOKS.contains(name)))
+            symbol.is_some_and(|symbol| PRESERVING_HOOKS.iter().any(|hook| symbol.names.contains(&hook.as_bytes())))
         };
         let is_hook_call =
             instructions.iter().map(|each| is_call(each) && fixed_target(memory, each).is_some_and(is_hook)).collect();

@@ -9,14 +9,13 @@ use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use super::code::{Code, Reach, Setter, Slot, fixed_target, is_call};
 use super::naming::Named;
 use super::registers::{immediate, low_bytes, operand_address, value_of};
+use crate::read::image::machine_code::ARGUMENTS;
 use crate::read::inspect::Scene;
 use crate::read::target::Registers;
 use crate::read::unwind::Unwound;
 
 /// Bounds the copies, loads and calls that one trail goes through.
 const MAX_STEPS: u32 = 24;
-const ARGUMENTS: [Register; 6] =
-    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 
 /// The moment just before an instruction last ran.
 #[derive(Clone)]

@@ -1,0 +1,17 @@
+//! Facts about x86-64 code that the unwinder, the inspection and the trace decoder all need.
+
+use iced_x86::{Instruction, Mnemonic, Register};
+
+/// The registers of a call's first six integer arguments.
+pub const ARGUMENTS: [Register; 6] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+/// The hooks that gcc calls on entry and before a return. They give every register back.
+pub const PRESERVING_HOOKS: [&str; 2] = ["__fentry__", "__return__"];
+/// `mov $15, %rax; syscall`, to which a signal handler returns, as every C library and Go spell it.
+pub const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
+
+/// If `instructions` start with an entry of the procedure linkage table: the address of the slot that it jumps through.
+pub fn slot_of_stub(instructions: impl IntoIterator<Item = Instruction>) -> Option<u64> {
+    let jump = instructions.into_iter().find(|each| each.mnemonic() != Mnemonic::Endbr64)?;
+    (jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand()).then(|| jump.ip_rel_memory_address())
+}
