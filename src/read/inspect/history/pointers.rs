@@ -33,13 +33,12 @@ pub fn behind(scene: &Scene, holder: &Holder, object: u64) -> Option<Pointer> {
     pointers.find(|pointer| holder.expression.is_some() && pointer.member_at(address) == holder.expression)
 }
 
-/// The pointer variables of a thread's frames outside the C library, innermost first. `thread` is an index among the
+/// The pointer variables of a thread's frames outside the C and C++ runtimes, innermost first. `thread` is an index among the
 /// process's threads.
 pub fn of_thread(scene: &Scene, thread: usize) -> Vec<Pointer> {
     let unwound = &scene.stacks[thread];
     let frames = unwound.stack.frames.iter().zip(&unwound.states).filter_map(|(frame, state)| {
-        let module =
-            scene.image.module_at(frame.code_address()).filter(|module| !module.name().starts_with("libc."))?;
+        let module = scene.image.module_at(frame.code_address()).filter(|module| !module.is_language_runtime())?;
         Some((module.variables_at(module.file_address(frame.code_address())), state))
     });
     let of_frame = |(variables, state): (Vec<LocalVariable>, _)| {
