@@ -26,7 +26,7 @@ impl Piece {
     }
 }
 
-/// The pieces that `.eh_frame` describes, sorted by address. Neighbours that overlap get no `landing_pads`, which keeps
+/// The pieces that `.eh_frame` describes, sorted by address. Those that overlap get no `landing_pads`, which keeps
 /// them from being patched.
 pub fn described_ranges(code: &Code) -> Vec<Piece> {
     let Some(place) = code.section(".eh_frame") else { return Vec::new() };
@@ -62,9 +62,13 @@ pub fn described_ranges(code: &Code) -> Vec<Piece> {
     }
     pieces.sort_by_key(|piece| piece.range.start);
     // Code with two descriptions is hand-written, and neither can be trusted.
+    let mut furthest = 0;
     for index in 1..pieces.len() {
-        if pieces[index].range.start < pieces[index - 1].range.end {
-            (pieces[index - 1].landing_pads, pieces[index].landing_pads) = (None, None);
+        if pieces[index].range.start < pieces[furthest].range.end {
+            (pieces[furthest].landing_pads, pieces[index].landing_pads) = (None, None);
+        }
+        if pieces[index].range.end > pieces[furthest].range.end {
+            furthest = index;
         }
     }
     pieces
