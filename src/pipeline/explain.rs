@@ -40,13 +40,13 @@ pub fn explain(
     }
     let names = names_of(&capture, &image, stored_names, options.lines);
     let mut whole = rebuild(&capture, &names);
-    let built_at = image.modules().iter().filter_map(Module::built_at).max();
-    whole.sources = resolve::sources::load(&names, &image.locator, built_at);
+    if !options.without_source {
+        // An upgrade of the C library must not hide that a source file has changed.
+        let own_modules = image.modules().iter().filter(|module| !module.is_language_runtime());
+        whole.sources = resolve::sources::load(&names, &image.locator, own_modules.filter_map(Module::built_at).max());
+    }
     let mut timeline = narrow(analyze(whole, &capture, &names), &options.selection)?;
     timeline.diagnostics.extend(image.locator.diagnostics());
-    if options.without_source {
-        timeline.sources.clear();
-    }
     Ok(Explanation { capture, names, timeline })
 }
 
