@@ -30,8 +30,7 @@ pub fn find(case: &Case) -> Vec<Finding> {
         let signal = thread.stack.handled_fault.filter(|_| case.timeline.crashed_thread().is_some())?;
         let lane = case.timeline.lanes.iter().find(|lane| lane.tid == thread.tid && !lane.has_crashed)?;
         let is_stamped = stamped.iter().any(|fault| fault.tid == lane.inner_tid);
-        let address = signal.address.filter(|&address| address <= 0xffff);
-        (!is_stamped).then_some((lane, Signal { address, ..signal }, Certainty::Suspect))
+        (!is_stamped).then_some((lane, signal.without_wild_address(), Certainty::Suspect))
     });
     let all = of_recorder.chain(of_stacks).take(MAX_TOLD);
     all.map(|(lane, signal, certainty)| finding(case, lane, signal, certainty)).collect()

@@ -15,6 +15,11 @@ pub struct Signal {
 }
 
 impl Signal {
+    /// A wild address may be data that overwrote a pointer. Only one near null is sure to disclose nothing.
+    pub fn without_wild_address(self) -> Self {
+        Self { address: self.address.filter(|&address| address <= 0xffff), ..self }
+    }
+
     /// This constant and the next are the codes of SIGSEGV for a wrong memory tag on aarch64. This one comes from an
     /// asynchronous check, which reports the fault late and with no address.
     pub const LATE_TAG_FAULT: i32 = 8;

@@ -43,9 +43,13 @@ pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut
         histories,
     };
     let mut first_version = v1::Capture::store(capture);
-    if disclosure < Disclosure::Everything && capture.fault_address_is_data() {
+    if disclosure < Disclosure::Everything {
         let faults = first_version.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
-        faults.chain([&mut first_version.signal]).flatten().for_each(|signal| signal.address = None);
+        for (signal, harmless) in
+            [&mut first_version.signal].into_iter().chain(faults).zip(capture.signals_without_data())
+        {
+            *signal = Stores::store(&harmless);
+        }
     }
     let stored = (first_version, v1::Names::store(names), additions);
     encoder.write_all(&rmp_serde::to_vec_named(&stored).map_err(io::Error::other)?)?;

@@ -40,17 +40,23 @@ impl Capture {
         self.recordings.iter().any(|recording| !recording.histories.is_empty())
     }
 
-    /// Whether the signal's address spells out bytes of the process's memory.
-    pub fn fault_address_is_data(&self) -> bool {
-        self.inspection.instruction.as_ref().is_some_and(FaultingInstruction::address_is_data)
+    /// The fatal signal and then each thread's handled fault, without the addresses that may spell out bytes of the
+    /// process's memory. Only the crashed thread's instruction has been examined for that.
+    pub fn signals_without_data(&self) -> Vec<Option<Signal>> {
+        let is_data = self.inspection.instruction.as_ref().is_some_and(FaultingInstruction::address_is_data);
+        let of_crash = |signal: Signal| Signal { address: signal.address.filter(|_| !is_data), ..signal };
+        let of_thread = |thread: &CapturedThread| match Some(thread.tid) == self.crashed_tid {
+            true => thread.stack.handled_fault.map(of_crash),
+            false => thread.stack.handled_fault.map(Signal::without_wild_address),
+        };
+        [self.signal.map(of_crash)].into_iter().chain(self.threads.iter().map(of_thread)).collect()
     }
 
     /// Drops every value and message that came from the process, those of its marks too.
     pub fn forget_values(&mut self) {
-        if self.fault_address_is_data() {
-            let faults = self.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
-            faults.chain([&mut self.signal]).flatten().for_each(|signal| signal.address = None);
-        }
+        let harmless = self.signals_without_data();
+        let faults = self.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
+        [&mut self.signal].into_iter().chain(faults).zip(harmless).for_each(|(signal, harmless)| *signal = harmless);
         self.inspection.limit_to(Disclosure::Nothing);
         for history in self.recordings.iter_mut().flat_map(|recording| &mut recording.histories) {
             history.marks.in_events.iter_mut().chain(&mut history.marks.older).for_each(|mark| mark.values.clear());

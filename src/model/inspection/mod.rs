@@ -70,9 +70,7 @@ impl Inspection {
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {
             values.clear();
-            // A wild address may be data that overwrote a pointer, and nothing has checked these. Only one near null is
-            // sure to disclose nothing.
-            later_faults.iter_mut().for_each(|fault| _ = fault.signal.address.take_if(|address| *address > 0xffff));
+            later_faults.iter_mut().for_each(|fault| fault.signal = fault.signal.without_wild_address());
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
             backstory.forget_values();
         }
