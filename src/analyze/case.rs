@@ -3,7 +3,7 @@
 use super::blame::Authorship;
 use crate::base::duration::duration;
 use crate::base::short_name::short_name;
-use crate::model::capture::Capture;
+use crate::model::capture::{Capture, Recording};
 use crate::model::findings::Clue;
 use crate::model::inspection::Inspection;
 use crate::model::names::Names;
@@ -27,7 +27,7 @@ impl<'a> Case<'a> {
 
     /// The time of a reading of the clock of coretrace's own recorder.
     pub fn time_of(&self, ticks: u64) -> Option<Nanos> {
-        let own = self.capture.recordings.iter().position(|recording| recording.recorder == "coretrace")?;
+        let own = self.capture.recordings.iter().position(Recording::is_native)?;
         Some(self.timeline.scales.get(own)?.time_of(ticks).min(0))
     }
 

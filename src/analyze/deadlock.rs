@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::case::Case;
-use super::waits::silent_since;
+use super::waits::last_event;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::history::{Awaited, Holding, LockWait};
 use crate::model::timeline::Timeline;
@@ -59,7 +59,7 @@ fn tell_side(case: &Case, wait: &LockWait, holding: &Holding, evidence: &mut Vec
 fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
     // Threads that back off after a timeout pass through such cycles by design.
     let has_timeout = sides.iter().any(|(wait, _)| wait.has_timeout);
-    let is_overdue = |(wait, _): &(&LockWait, _)| case.is_overdue(case.waiter(wait).and_then(silent_since));
+    let is_overdue = |(wait, _): &(&LockWait, _)| case.is_overdue(case.waiter(wait).and_then(last_event));
     // Without the lock's own memory, taking a recursive mutex again looks like waiting for oneself.
     let may_be_recursive = matches!(sides, [(_, holding)] if !holding.is_confirmed);
     if (has_timeout || may_be_recursive) && !sides.iter().all(is_overdue) {

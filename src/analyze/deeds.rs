@@ -3,7 +3,7 @@
 use super::case::{Case, clue};
 use crate::model::findings::Clue;
 use crate::model::inspection::history::{Deed, Variable};
-use crate::model::timeline::{Call, Lane, Place};
+use crate::model::timeline::{Call, Place};
 
 impl Case<'_> {
     /// The function that made the call, and its callers, whether they are the program's own or not.
@@ -35,10 +35,6 @@ impl Case<'_> {
             Some(lane) => clue(role, lane, time, places),
             None => Clue { role: role.into(), tid: Some(deed.tid), time, places, ..Clue::default() },
         }
-    }
-
-    pub(super) fn crashed_lane(&self) -> Option<&Lane> {
-        self.timeline.lanes.iter().find(|lane| lane.has_crashed)
     }
 
     /// Such as `expire_idle (called by sweep) in thread 12 "reaper", 1.20 ms before the crash`.

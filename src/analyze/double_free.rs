@@ -12,7 +12,7 @@ pub fn find(case: &Case) -> Vec<Finding> {
 fn finding(case: &Case) -> Option<Finding> {
     let memory = case.inspection.backstory.freed_memory.as_ref().filter(|each| each.usage == Usage::Release)?;
     let (latest, earlier) = memory.blocks.split_first()?;
-    let (story, again) = (tell(case, latest), case.final_clue("freed again", case.crashed_lane()?));
+    let (story, again) = (tell(case, latest), case.final_clue("freed again", case.timeline.crashed_thread()?));
     let (releasers, doubt) = ([&again, story.evidence.first()?], if memory.is_confirmed { "" } else { UNCONFIRMED });
     let repeat = earlier.iter().find_map(|block| repeated_release(case, block, latest, releasers));
     let actor = again.function_and_caller();

@@ -21,7 +21,7 @@ fn what_failed(failure: &Failure) -> String {
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let failures = &case.inspection.backstory.failures;
-    let (Some(last), Some(lane)) = (failures.first(), case.crashed_lane()) else { return Vec::new() };
+    let (Some(last), Some(lane)) = (failures.first(), case.timeline.crashed_thread()) else { return Vec::new() };
     let used = case.final_clue("crashed", lane);
     let clues = failures.iter().map(|failure| case.clue_of(&format!("{} failed", failure.function), &failure.deed));
     let evidence: Vec<_> = clues.collect();

@@ -7,7 +7,7 @@ use crate::model::inspection::LastWords;
 pub fn find(case: &Case) -> Vec<Finding> {
     let finding = || {
         let thrown = case.clue_of("thrown", case.inspection.backstory.throw.as_ref()?);
-        let lane = case.crashed_lane()?;
+        let lane = case.timeline.crashed_thread()?;
         let ended = case.final_clue("ended", lane);
         let is_on_stack = thrown.tid == ended.tid && thrown.function() == ended.function();
         let (certainty, exception) = match &case.inspection.last_words {

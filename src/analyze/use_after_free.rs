@@ -23,7 +23,7 @@ fn holder_in<'a>(case: &Case<'a>, memory: &FreedMemory) -> Option<&'a Holder> {
 /// `work(job->settings)` the load comes before `work` starts, and another thread may free the job while that runs.
 fn was_freed_after_load(case: &Case, memory: &FreedMemory) -> Option<bool> {
     let loader = &case.places_at(holder_in(case, memory)?.code_address).last()?.function;
-    let frames = &case.crashed_lane()?.stack.as_ref()?.frames;
+    let frames = &case.timeline.crashed_thread()?.stack.as_ref()?.frames;
     let callees = &frames[..frames.iter().position(|frame| case.timeline.place(frame).function == *loader)?];
     let (called, _) =
         callees.iter().rev().filter(|frame| !case.timeline.place(frame).is_inlined).find_map(|frame| frame.running)?;
@@ -49,7 +49,7 @@ fn what_it_did(case: &Case, memory: &FreedMemory, used: &Clue) -> String {
 
 fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
     let (latest, earlier) = memory.blocks.split_first()?;
-    let used = case.final_clue("used", case.crashed_lane()?);
+    let used = case.final_clue("used", case.timeline.crashed_thread()?);
     let deed = what_it_did(case, memory, &used);
     let mut evidence = vec![used];
     let message = if latest.released.is_some() {

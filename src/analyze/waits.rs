@@ -33,7 +33,7 @@ pub fn attach_noted(timeline: &mut Timeline, lock_waits: &[LockWait]) {
 }
 
 /// When the thread last logged anything, which is no later than when it began to wait.
-pub fn silent_since(lane: &Lane) -> Option<Nanos> {
+pub fn last_event(lane: &Lane) -> Option<Nanos> {
     lane.coverage.as_ref()?.last_event
 }
 

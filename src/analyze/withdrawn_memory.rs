@@ -5,7 +5,7 @@ use crate::model::findings::{Certainty, Finding, FindingKind};
 use crate::model::inspection::history::{Loss, Withdrawal};
 
 pub fn find(case: &Case) -> Vec<Finding> {
-    let (Some(withdrawal), Some(lane)) = (&case.inspection.backstory.withdrawal, case.crashed_lane()) else {
+    let (Some(withdrawal), Some(lane)) = (&case.inspection.backstory.withdrawal, case.timeline.crashed_thread()) else {
         return Vec::new();
     };
     let Withdrawal { function, address, .. } = withdrawal;

@@ -23,6 +23,10 @@ pub struct Problem {
 }
 
 impl Problem {
+    pub fn is_kind_of(&self, diagnostic: &Diagnostic) -> bool {
+        diagnostic.code == self.code
+    }
+
     pub fn because(&self, message: impl Display) -> Diagnostic {
         Diagnostic { code: self.code.into(), message: message.to_string(), remedy: self.remedy.into() }
     }

@@ -1,12 +1,14 @@
-//! Mapping input files, and replacing output files whole.
+//! Finding and mapping input files, and replacing output files whole.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, UncheckedAdvice};
+use nix::unistd::{AccessFlags, access};
 
 use crate::base::error::{Error, Result};
 
@@ -61,4 +63,15 @@ pub fn create_folder(path: &Path) -> Result<()> {
 
 pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+/// The files that a command may mean, in the order in which a shell would try them.
+pub fn programs_called(program: &OsStr) -> impl Iterator<Item = PathBuf> {
+    let has_folder = program.as_encoded_bytes().contains(&b'/');
+    let folders = if has_folder { OsString::new() } else { std::env::var_os("PATH").unwrap_or_default() };
+    let paths: Vec<_> = std::env::split_paths(&folders).map(|folder| folder.join(program)).collect();
+    paths
+        .into_iter()
+        .filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+        .filter_map(|path| std::path::absolute(path).ok())
 }

@@ -13,7 +13,7 @@ mod nest;
 mod pairing;
 mod replay;
 mod ring_frames;
-mod sampled;
+mod sampled_clock;
 mod samples;
 mod slow;
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub struct Unseen {
 
 impl Unseen {
     pub fn of(recording: &Recording, names: &Names, scale: Scale) -> Self {
-        if recording.recorder != "coretrace" {
+        if !recording.is_native() {
             return Self::default();
         }
         let time_of = |ticks| scale.time_of(ticks).min(0);

@@ -11,7 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::unistd::{AccessFlags, access};
+use crate::base::files::programs_called;
 
 pub use cache::add_plan;
 pub use inherited::{become_command, hand_down};
@@ -29,7 +29,8 @@ impl Recording<'_> {
     /// Makes `command` preload the recorder. Returns a note for the user if it will not record the program's calls.
     pub fn apply_to(&self, command: &mut Command) -> Option<String> {
         let name = command.get_program().display().to_string();
-        let obstacle = find_program(command.get_program()).and_then(|program| exceptions::obstacle_in(&program));
+        let obstacle =
+            programs_called(command.get_program()).next().and_then(|program| exceptions::obstacle_in(&program));
         let folder = match cache::prepare() {
             Ok(folder) => folder,
             Err(error) => {
@@ -87,16 +88,6 @@ fn preload_list(own: PathBuf) -> OsString {
         .split(|byte| b": ".contains(byte))
         .filter(|entry| !entry.is_empty() && !entry.ends_with(cache::LIBRARY_NAME.as_bytes()));
     [own.as_os_str()].into_iter().chain(others.map(OsStr::from_bytes)).collect::<Vec<_>>().join(OsStr::new(":"))
-}
-
-fn find_program(name: &OsStr) -> Option<PathBuf> {
-    if name.as_encoded_bytes().contains(&b'/') {
-        return Some(name.into());
-    }
-    let folders = env::var_os("PATH")?;
-    env::split_paths(&folders)
-        .map(|folder| folder.join(name))
-        .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
 }
 
 fn may_write_code() -> bool {

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
+use crate::base::files::programs_called;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -20,14 +21,6 @@ pub struct Compiler {
     macros: String,
     pub program: OsString,
     target_flags: Vec<String>,
-}
-
-/// The files that a command may mean, in the order in which a shell would try them.
-pub fn candidates(program: &OsStr) -> impl Iterator<Item = PathBuf> {
-    let has_folder = program.as_encoded_bytes().contains(&b'/');
-    let folders = if has_folder { OsString::new() } else { std::env::var_os("PATH").unwrap_or_default() };
-    let paths: Vec<_> = std::env::split_paths(&folders).map(|folder| folder.join(program)).collect();
-    paths.into_iter().filter(|path| path.is_file()).filter_map(|path| std::path::absolute(path).ok())
 }
 
 impl Compiler {
@@ -51,14 +44,14 @@ impl Compiler {
 
     /// What tells one compiler's objects from another's.
     pub fn identity(&self) -> impl std::hash::Hash {
-        (candidates(&self.program).next(), &self.target_flags, &self.macros)
+        (programs_called(&self.program).next(), &self.target_flags, &self.macros)
     }
 
     /// clang's version as `MAJOR.MINOR`, and the clang-scan-deps that is installed with it.
     pub fn dependency_scanner(&self) -> Option<(String, PathBuf)> {
         let version = format!("{}.{}", self.value_of("__clang_major__")?, self.value_of("__clang_minor__")?);
         let name = self.run(self.command().arg("-print-prog-name=clang-scan-deps")).ok()?;
-        Some((version, candidates(name.trim_end().as_ref()).next()?))
+        Some((version, programs_called(name.trim_end().as_ref()).next()?))
     }
 
     pub fn is_cxx(&self) -> bool {

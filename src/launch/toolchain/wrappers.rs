@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::arguments::{is_launcher, split_driver};
-use super::compiler::{Compiler, candidates};
+use super::compiler::Compiler;
 use super::recorder::{self, Variant};
 use super::store::Store;
 use crate::base::error::{Error, Result};
@@ -77,7 +77,7 @@ fn prebuild(compilers: &[Compiler], folder: &Path) -> Result<PathBuf> {
 /// The compiler itself. A wrapper, or a launcher's link under the compiler's name, could lead back to this script.
 fn locate(name: &OsStr) -> Result<PathBuf> {
     let is_real = |path: &PathBuf| !is_wrapper(path) && !fs::canonicalize(path).is_ok_and(|path| is_launcher(&path));
-    candidates(name).find(is_real).ok_or_else(|| {
+    crate::base::files::programs_called(name).find(is_real).ok_or_else(|| {
         let remedy = "name installed compilers, as in `coretrace cc --wrappers DIR gcc g++`";
         Error::new(format!("cannot find the compiler {}", name.display()), remedy)
     })

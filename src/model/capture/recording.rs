@@ -27,6 +27,13 @@ pub struct Switch {
 }
 
 impl Recording {
+    /// What `recorder` is for coretrace's own.
+    pub const NATIVE: &str = "coretrace";
+
+    pub fn is_native(&self) -> bool {
+        self.recorder == Self::NATIVE
+    }
+
     pub fn newest_ticks(&self) -> Option<u64> {
         self.histories.iter().filter_map(History::newest_ticks).chain(self.ftrace.last().map(|&(ticks, _)| ticks)).max()
     }

@@ -1,7 +1,7 @@
 //! A perf.data with the core of the same run.
 
 use super::{Core, Source};
-use crate::base::diagnostic::TRACE_ABSENT;
+use crate::base::diagnostic::{NO_RINGS, TRACE_ABSENT};
 use crate::base::error::{Error, Result};
 use crate::model::capture::Capture;
 use crate::read::image::{Image, Module};
@@ -49,7 +49,7 @@ impl Source<'_> {
         if decoded.is_empty() {
             capture.diagnostics.push(TRACE_ABSENT.because(format!("{name} has no trace of process {pid}.")));
         } else {
-            capture.diagnostics.retain(|diagnostic| diagnostic.code != "no-rings");
+            capture.diagnostics.retain(|diagnostic| !NO_RINGS.is_kind_of(diagnostic));
             let recording = self.finish(decoded, end, &mut capture.diagnostics);
             capture.recordings.insert(0, recording);
         }

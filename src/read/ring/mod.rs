@@ -108,7 +108,7 @@ pub fn read(source: &Source) -> Rings {
     clocks::share(&mut all.recordings, end, crash);
     // A process that `coretrace run` only watches has a registry, which lists no module and no thread.
     let is_only_watched = all.notes.as_ref().is_some_and(|notes| notes.loaded.is_empty())
-        && all.recordings.iter().all(|each| each.recorder == "coretrace" && each.histories.is_empty());
+        && all.recordings.iter().all(|each| each.is_native() && each.histories.is_empty());
     let has_no_rings = all.recordings.is_empty() || is_only_watched;
     all.diagnostics.extend(all.idle.take().filter(|_| has_no_rings));
     if has_no_rings && all.diagnostics.is_empty() {

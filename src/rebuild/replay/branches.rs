@@ -4,7 +4,7 @@ use super::{Open, Replay};
 use crate::model::capture::{Event, EventKind};
 use crate::model::timeline::{Call, End, Gap, GapKind, Nanos, Start};
 use crate::rebuild::clock::{DAWN, Pacer};
-use crate::rebuild::sampled::is_estimate;
+use crate::rebuild::sampled_clock::is_estimate;
 
 impl Replay<'_> {
     pub(super) fn play_branches(&mut self) {

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use super::clock::{DAWN, Pacer, Scale};
 use super::jumps::Clues;
-use super::{sampled, slow};
+use super::{sampled_clock, slow};
 use crate::model::capture::{Event, EventKind, History, OpenCall};
 use crate::model::names::Names;
 use crate::model::timeline::{Call, End, FunctionId, Gap, GapKind, Nanos, Start};
@@ -107,7 +107,7 @@ impl<'a> Replay<'a> {
     fn play(&mut self) {
         let events = &self.history.events;
         let mut pacer = Pacer::new(events);
-        let estimates = self.history.is_sampled.then(|| sampled::estimate(events, self.scale));
+        let estimates = self.history.is_sampled.then(|| sampled_clock::estimate(events, self.scale));
         let mut unattributed = estimates.iter().flat_map(|estimates| &estimates.unattributed_after).peekable();
         let mut gap = (!self.history.is_whole).then_some(GapKind::Overwritten);
         for (index, event) in events.iter().enumerate() {
@@ -118,7 +118,7 @@ impl<'a> Replay<'a> {
             }
             let time = pacer
                 .next(estimates.as_ref().map_or_else(|| self.scale.time_of(event.ticks), |each| each.times[index]));
-            self.is_estimate = estimates.is_some() && sampled::is_estimate(event.ticks);
+            self.is_estimate = estimates.is_some() && sampled_clock::is_estimate(event.ticks);
             match gap.take() {
                 Some(GapKind::Paused) if kind == EventKind::Unpause => self.cross_pause(event.depth(), time - 1),
                 Some(kind) => self.cross_gap(kind, time - 1),

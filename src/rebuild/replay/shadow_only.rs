@@ -11,7 +11,7 @@
 use super::Replay;
 use crate::model::capture::OpenCall;
 use crate::model::timeline::{Call, DAWN, GapKind, Nanos, Start};
-use crate::rebuild::sampled;
+use crate::rebuild::sampled_clock;
 
 impl Replay<'_> {
     /// The shadow stack's calls that have no entry in the ring, outermost first, each with a call for the timeline.
@@ -25,7 +25,7 @@ impl Replay<'_> {
             let start = self.scale.time_of(open.ticks).min(self.latest_start(&open)).max(earliest);
             caller_start = start;
             if let Some(&function) = self.names.function_at.get(&open.address) {
-                let is_estimated = self.history.is_sampled && sampled::is_estimate(open.ticks);
+                let is_estimated = self.history.is_sampled && sampled_clock::is_estimate(open.ticks);
                 calls.push((open, Call { is_estimated, ..Call::open(function, start, Start::Observed) }));
             }
         }

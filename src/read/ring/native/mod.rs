@@ -143,7 +143,7 @@ fn recording_of(memory: &dyn Memory, mut blocks: Vec<ThreadBlock>, diagnostics: 
     diagnostics.extend(troubles.into_iter().flatten());
     // Each block has a copy of the clock's rate, for when the registry is destroyed.
     let clock = Clock { ticks_per_second: blocks.iter().find_map(ThreadBlock::ticks_per_second), ..Clock::default() };
-    Recording { recorder: "coretrace".into(), clock, histories, ..Recording::default() }
+    Recording { recorder: Recording::NATIVE.into(), clock, histories, ..Recording::default() }
 }
 
 fn notes_of(registries: &[Registry]) -> Option<ProcessNotes> {
