@@ -12,6 +12,7 @@ mod last_words;
 mod later_fault;
 mod lost_wake_up;
 mod sanitizer_error;
+mod signature;
 mod silence;
 mod store_to_global;
 mod throw_site;
@@ -60,5 +61,6 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     findings.sort_by_key(|finding| (finding.certainty, finding.kind));
     let unusual_calls = unusual::find(&case, !findings.is_empty());
     let silent_since = silence::silent_since(&timeline, &findings);
-    Timeline { findings, unusual_calls, silent_since, ..timeline }
+    let timeline = Timeline { findings, unusual_calls, silent_since, ..timeline };
+    Timeline { signature: signature::of(&timeline), ..timeline }
 }

@@ -21,3 +21,9 @@ pub fn without_commands(text: &str) -> String {
         |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", "\\::", 1) } else { line.into() };
     text.split_inclusive('\n').map(line).collect::<String>().replace("##[", "##\\[").replace("##vso[", "##vso\\[")
 }
+
+/// Makes text safe for a terminal, and cuts it to `width` characters.
+pub fn fitted(text: &str, width: usize) -> String {
+    let text = printable(text);
+    if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }
+}

@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use super::deliver::Explained;
 use crate::base::error::{Error, Result};
-use crate::render::{signature, test_name::test_name};
+use crate::render::test_name::test_name;
 
 #[derive(Args)]
 pub struct Expecting {
@@ -88,12 +88,11 @@ impl Expectations {
     /// The first rule that expects this death.
     pub fn rule_for(&self, death: &Explained) -> Option<&str> {
         let timeline = &death.explanation.timeline;
-        let description = signature::describe(timeline);
-        let (hash, test) = (signature::hash(&description), test_name(timeline));
+        let (hash, test) = (timeline.signature.hash(), test_name(timeline));
         let fits = |rule: &&Rule| {
             let text = match rule.subject {
                 Subject::Signature => Some(&hash),
-                Subject::Crash => Some(&description),
+                Subject::Crash => Some(&timeline.signature.0),
                 Subject::Test => test.as_ref(),
                 Subject::Command => death.command.as_ref(),
             };

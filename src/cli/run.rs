@@ -13,11 +13,10 @@ use super::expected::{Expectations, Expecting};
 use super::options::{Reading, parse_duration};
 use super::record::Patching;
 use crate::base::error::{Error, Result};
-use crate::base::text::{printable, without_commands};
+use crate::base::text::{fitted, without_commands};
 use crate::launch::record::{hand_down, watch};
 use crate::launch::supervise::{Outcome, Supervisor, command_of};
 use crate::pipeline::Evidence;
-use crate::render::signature;
 
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
 #[derive(Args)]
@@ -106,14 +105,9 @@ impl Run {
             return;
         }
         let delivered = self.filing.file(death, "");
-        let description = signature::describe(&delivered.timeline);
+        let signature = &delivered.timeline.signature;
         // The first line break ends a line that the command has left unfinished.
-        let heading = format!(
-            "
-==== signature {}: {}\n",
-            signature::hash(&description),
-            printable(&description)
-        );
+        let heading = format!("\n==== signature {}: {}\n", signature.hash(), fitted(&signature.0, 140));
         let heading = if self.filing.content.json { String::new() } else { without_commands(&heading) };
         backlog.reports.push(heading + &self.filing.spell(&delivered));
         backlog.files.extend(delivered.files);

@@ -39,6 +39,12 @@ pub enum FindingKind {
     LaterFault,
 }
 
+impl FindingKind {
+    pub fn is_hang(self) -> bool {
+        matches!(self, Self::Deadlock | Self::UnreleasedLock | Self::LostWakeUp)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Certainty {
     /// The record proves it.
@@ -69,4 +75,15 @@ pub struct UnusualCall {
     pub earlier_calls: u32,
     /// The first few functions that ran within it and are as rare.
     pub rare_callees: Vec<String>,
+}
+
+/// What crashes or hangs of one kind have in common, in words such as `SIGSEGV in store < save < main`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Signature(pub String);
+
+impl Signature {
+    /// The eight hex digits that stand for it.
+    pub fn hash(&self) -> String {
+        format!("{:08x}", crc32fast::hash(self.0.as_bytes()))
+    }
 }

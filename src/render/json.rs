@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{signature, words};
+use super::words;
 use crate::base::text::is_active;
 use crate::format::keys::Key;
 use crate::format::report::{self, Address};
@@ -29,7 +29,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         fault: timeline.fault.map(|each| signal(timeline, each)),
         findings: timeline.findings.iter().map(finding).collect(),
         unusual_calls: timeline.unusual_calls.iter().map(unusual_call).collect(),
-        signature: signature::hash(&signature::describe(timeline)),
+        signature: timeline.signature.hash(),
         crashed_tid: timeline.crashed_tid,
         time: words::wall_time(timeline),
         time_is_stamped: timeline.end_is_stamped,

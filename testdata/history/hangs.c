@@ -22,6 +22,23 @@ static struct account *volatile joint;
 FN static void debit(struct account *account) { pthread_mutex_lock(&account->lock); account->cents--; }
 FN static void on_heap(void) { joint = calloc(1, sizeof *joint); announce(); debit(joint); debit(joint); WORK(); }
 
+FN static void try_for_an_hour(void) { pthread_mutex_timedlock(&ledger, &(struct timespec){time(NULL) + 3600, 0}); WORK(); }
+FN static void accrue_patiently(void) { pthread_mutex_lock(&savings.lock); meet(); try_for_an_hour(); WORK(); }
+FN static void backing_off(void) { against("interest", accrue_patiently); audit(); WORK(); }
+
+/* The main thread waits at the same place in both, and is no part of the deadlock. */
+FN static void idle(void) { announce(); for (;;) pause(); }
+FN static void lock_twice(void) { post_entry(); post_entry(); WORK(); }
+FN static void lock_in_order(void) { audit(); WORK(); }
+FN static void beside_main(void (*first)(void), void (*second)(void)) {
+    pthread_barrier_init(&both, NULL, 2);
+    start_job("first", first, 1);
+    if (second) start_job("second", second, 1);
+    idle();
+}
+FN static void two_mutexes_beside_main(void) { beside_main(accrue, lock_in_order); }
+FN static void one_mutex_beside_main(void) { beside_main(lock_twice, NULL); }
+
 FN static void browse(void) { pthread_rwlock_rdlock(&catalogue); meet(); post_entry(); WORK(); }
 FN static void reprice(void) { pthread_mutex_lock(&ledger); meet(); pthread_rwlock_wrlock(&catalogue); WORK(); }
 FN static void reader_and_writer(void) { against("browser", browse); reprice(); WORK(); }
@@ -89,4 +106,5 @@ FN static void hold_through_helper(void) { against("backup", back_up); meet(); p
 
 MAIN(CASE(two_mutexes), CASE(on_heap), CASE(reader_and_writer), CASE(joining), CASE(early_return), CASE(owner_exited), CASE(reader_left),
      CASE(signal_too_early), CASE(idle_worker), CASE(nothing_to_do), CASE(long_hold), CASE(hold_through_helper),
-     CASE(leaked_by_callee), CASE(idle_through_helpers))
+     CASE(leaked_by_callee), CASE(idle_through_helpers), CASE(two_mutexes_beside_main), CASE(one_mutex_beside_main),
+     CASE(backing_off))

@@ -80,3 +80,19 @@ fn a_deadlock_needs_no_recorder() {
         &[("two_mutexes", "deadlock certain", &["post_entry", "`ledger`", "`savings.lock`", "\"interest\" holds"])],
     );
 }
+
+#[test]
+fn a_hang_has_the_signature_of_its_stuck_threads_whichever_are_shown() {
+    let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
+    let description = |case: &str| {
+        let (running, _) = sandbox.start(&format!("./program {case}"), "ready");
+        running.await_standstill();
+        let signature =
+            |options| sandbox.report(&format!("attach {} {options}", running.pid())).report["signature"].clone();
+        assert_eq!(signature(""), signature("--thread program"), "{case}");
+        signature("")
+    };
+    assert_eq!(description("two_mutexes"), description("two_mutexes"));
+    assert_ne!(description("two_mutexes"), description("two_mutexes_beside_main"));
+    assert_ne!(description("two_mutexes_beside_main"), description("one_mutex_beside_main"));
+}

@@ -22,7 +22,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::files::name_of;
 use crate::base::runtime_code::is_standard_library;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, Value};
-use crate::model::findings::{Clue, Finding, UnusualCall};
+use crate::model::findings::{Clue, Finding, Signature, UnusualCall};
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
 pub type Nanos = i64;
@@ -41,6 +41,7 @@ pub struct Timeline {
     pub is_stack_overflow: bool,
     /// What `analyze` concluded, strongest first.
     pub findings: Vec<Finding>,
+    pub signature: Signature,
     /// The calls of rarely run functions shortly before the end, latest first.
     pub unusual_calls: Vec<UnusualCall>,
     /// The cycles of threads that wait for one another's mutexes. Each lists its tids in the order in which they wait.

@@ -25,7 +25,7 @@ pub fn annotations(job: &Job, workspace: &Path) -> String {
             format!("file={},line={line},", property(&file.strip_prefix(workspace).unwrap_or(&file).to_string_lossy()))
         });
         let title = property(&format!("{} crashed ({}×)", crash.program, group.len()));
-        format!("::error {place}title={title}::{}%0A{}\n", message(&crash.message()), message(&crash.signature))
+        format!("::error {place}title={title}::{}%0A{}\n", message(&crash.message()), message(&crash.signature.0))
     };
     job.groups().into_iter().map(annotate).collect()
 }

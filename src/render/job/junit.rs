@@ -45,7 +45,7 @@ fn cases(job: &Job, writer: &mut Writer<&mut dyn Write>) -> io::Result<()> {
         let test = crash.test.as_ref().map_or(String::new(), |test| format!("{test}: "));
         case(
             &crash.program,
-            &format!("{test}{} ({})", crash.signature, shown(&crash.core)),
+            &format!("{test}{} ({})", crash.signature.0, shown(&crash.core)),
             "failure",
             &crash.message(),
             &crash.report,

@@ -2,7 +2,6 @@
 
 use super::{Job, shown};
 use crate::base::text::printable;
-use crate::render::signature;
 
 fn block(text: &str) -> String {
     let longest = text.split(|each| each != '`').map(str::len).max().unwrap_or(0);
@@ -40,7 +39,7 @@ pub fn summary(job: &Job, room: usize) -> String {
         sections.push(format!(
             "### {} × {signal}, signature `{}`\n\n{}",
             group.len(),
-            signature::hash(&group[0].signature),
+            group[0].signature.hash(),
             block(&text)
         ));
     }

@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 
 use super::report::Report;
 use super::test_name::test_name;
-use super::{json, signature, words};
+use super::{json, words};
 use crate::base::text::printable;
 use crate::format::summary;
-use crate::model::findings::Certainty;
+use crate::model::findings::{Certainty, Signature};
 use crate::model::timeline::{Lane, Timeline};
 
 #[derive(Default)]
 pub struct Job {
     crashes: Vec<Crash>,
-    /// The indices of the crashes, by the description of their signature.
-    by_signature: BTreeMap<String, Vec<usize>>,
+    /// The indices of the crashes, by their signature.
+    by_signature: BTreeMap<Signature, Vec<usize>>,
     /// How many deaths each rule has expected.
     pub expected: BTreeMap<String, usize>,
     /// Each file that gave no result, with why.
@@ -41,7 +41,7 @@ struct Crash {
     headline: String,
     /// The message of the strongest finding, marked if that is only a suspect.
     cause: Option<String>,
-    signature: String,
+    signature: Signature,
     place: Option<(String, u32)>,
     /// The text report. It is empty for a crash that is only counted.
     report: String,
@@ -92,8 +92,8 @@ impl<'a> Group<'a> {
 
     /// The group's count and signature, and for several crashes a line on their spread. It is safe for a terminal.
     fn lines(&self) -> String {
-        let (count, description) = (self.0.len(), &self.0[0].signature);
-        let line = format!("{count:>4} × {} [{}]", printable(description), signature::hash(description));
+        let (count, signature) = (self.0.len(), &self.0[0].signature);
+        let line = format!("{count:>4} × {} [{}]", printable(&signature.0), signature.hash());
         if count > 1 { format!("{line}\n       {}", self.spread()) } else { line }
     }
 }
@@ -108,7 +108,7 @@ impl Job {
         let place = timeline.crashed_thread().and_then(Lane::blamed_frame).map(|frame| timeline.place(frame));
         let program = timeline.modules.iter().find(|module| Some(&module.path) == timeline.program.as_ref());
         let report = files.as_ref().map_or(String::new(), |files| Report { timeline, files }.to_string());
-        let signature = signature::describe(timeline);
+        let signature = timeline.signature.clone();
         self.by_signature.entry(signature.clone()).or_default().push(self.crashes.len());
         self.crashes.push(Crash {
             core: core.into(),
@@ -138,7 +138,7 @@ impl Job {
     }
 
     pub fn knows_signature_of(&self, timeline: &Timeline) -> bool {
-        self.by_signature.contains_key(&signature::describe(timeline))
+        self.by_signature.contains_key(&timeline.signature)
     }
 
     /// The crashes grouped by signature, the largest group first.
@@ -188,14 +188,14 @@ impl Job {
             time: crash.time.as_deref(),
             signal: crash.signal.as_deref(),
             cause: crash.cause.as_deref(),
-            signature: signature::hash(&crash.signature),
+            signature: crash.signature.hash(),
             file: crash.place.as_ref().map(|(file, _)| file.as_str()),
             line: crash.place.as_ref().map(|&(_, line)| line),
             files: crash.files.iter().map(|file| json::path(file)).collect(),
         });
         let groups = self.groups().into_iter().map(|group| summary::Group {
-            signature: signature::hash(&group.0[0].signature),
-            description: &group.0[0].signature,
+            signature: group.0[0].signature.hash(),
+            description: &group.0[0].signature.0,
             count: group.0.len(),
             builds: group.builds(),
             first_time: group.times().map(|(first, _)| first),

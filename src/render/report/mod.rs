@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use anstyle::{AnsiColor, Style};
 
 use super::words;
-use crate::base::text::printable;
+use crate::base::text::{fitted, printable};
 use crate::model::facts::FoundBy;
 use crate::model::timeline::{Function, Lane, Timeline};
 
@@ -28,12 +28,6 @@ const MAX_NOTES: usize = 8;
 pub struct Report<'a> {
     pub timeline: &'a Timeline,
     pub files: &'a [PathBuf],
-}
-
-/// Makes text safe for a terminal, and cuts it to `width` characters.
-fn fitted(text: &str, width: usize) -> String {
-    let text = printable(text);
-    if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }
 }
 
 /// A function's name ends in what matters most, so a long one loses its outer scopes and its parameters first.

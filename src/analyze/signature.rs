@@ -2,10 +2,12 @@
 
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::model::facts::Ending;
-use crate::model::findings::FindingKind;
-use crate::model::timeline::{Frame, Place, Timeline};
+use crate::model::findings::{FindingKind, Signature};
+use crate::model::timeline::{Frame, Lane, Place, Timeline};
 
 const FRAMES: usize = 4;
+/// How many different stacks of a hang count.
+const THREADS: usize = 4;
 const OVERFLOW_FRAMES: usize = 64;
 /// Enough to reach past the frames of a Rust panic, which cannot be told from the program's own without names.
 const NAMELESS_FRAMES: usize = 24;
@@ -25,21 +27,39 @@ fn stable_name(place: &Place, has_go: bool) -> &str {
     }
 }
 
-/// Such as `SIGSEGV in store < save < main`.
-pub fn describe(timeline: &Timeline) -> String {
+pub fn of(timeline: &Timeline) -> Signature {
     let has_go = timeline.has_go();
     if let Some(error) = timeline.findings.iter().find(|finding| finding.kind == FindingKind::SanitizerError) {
         let places = error.evidence.iter().flat_map(|clue| &clue.places);
-        return with_innermost(&error.title, places.map(|place| stable_name(place, has_go)).collect());
+        return Signature(with_innermost(&error.title, places.map(|place| stable_name(place, has_go)).collect()));
     }
     let without_signal = if timeline.ending == Ending::Panicked { "panic" } else { "no signal" };
     let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
-    let thread = timeline.crashed_thread().or(timeline.lanes.first());
-    let frames = thread.and_then(|thread| {
-        let stack = thread.stack.as_ref()?;
-        stack.frames.get(stack.blamed?..)
-    });
-    let frames = frames.unwrap_or_default();
+    // Threads come and go in any order, so their parts are sorted.
+    let mut parts: Vec<String> =
+        threads_at_fault(timeline).map(|lane| of_stack(timeline, lane, &signal, has_go)).collect();
+    parts.sort_unstable();
+    parts.dedup();
+    parts.truncate(THREADS);
+    Signature(if parts.is_empty() { signal } else { parts.join("; ") })
+}
+
+/// The crashed thread, or those that a finding says are stuck, or at a timeout all that live. Otherwise the first.
+fn threads_at_fault(timeline: &Timeline) -> impl Iterator<Item = &Lane> {
+    let hang = timeline.findings.iter().find(|finding| finding.kind.is_hang());
+    let (has_crash, has_timed_out) = (timeline.crashed_thread().is_some(), timeline.ending == Ending::TimedOut);
+    let is_at_fault = move |&(index, lane): &(usize, &Lane)| match hang {
+        _ if has_crash => lane.has_crashed,
+        Some(finding) => lane.wait.is_some() && finding.evidence.iter().any(|clue| clue.tid == Some(lane.tid)),
+        None if has_timed_out => !lane.has_exited,
+        None => index == 0,
+    };
+    timeline.lanes.iter().enumerate().filter(|(_, lane)| !lane.is_extra).filter(is_at_fault).map(|(_, lane)| lane)
+}
+
+/// Such as `SIGSEGV in store < save < main`.
+fn of_stack(timeline: &Timeline, lane: &Lane, signal: &str, has_go: bool) -> String {
+    let frames = lane.stack.as_ref().and_then(|stack| stack.frames.get(stack.blamed?..)).unwrap_or_default();
     let stripped = frames.first().and_then(|frame| stripped_module(timeline, frame));
     let name_of = |frame: &Frame| match timeline.place(frame) {
         Place { module: Some(module), .. } if frame.is_signal => module.as_str(),
@@ -63,9 +83,13 @@ pub fn describe(timeline: &Timeline) -> String {
             names.retain(|name| name.starts_with(module));
             names.dedup();
             names.truncate(NAMELESS_FRAMES);
-            format!("{signal} in {}, called by way of {}", names.first().unwrap_or(&module), hash(&names.join(" ")))
+            format!(
+                "{signal} in {}, called by way of {}",
+                names.first().unwrap_or(&module),
+                Signature(names.join(" ")).hash()
+            )
         }
-        None => with_innermost(&signal, names),
+        None => with_innermost(signal, names),
     }
 }
 
@@ -80,8 +104,4 @@ fn with_innermost(what: &str, mut names: Vec<&str>) -> String {
     let own = names.iter().position(|&name| name == "main").map_or(names.len(), |main| main + 1);
     names.truncate(own.min(FRAMES));
     if names.is_empty() { what.into() } else { format!("{what} in {}", names.join(" < ")) }
-}
-
-pub fn hash(description: &str) -> String {
-    format!("{:08x}", crc32fast::hash(description.as_bytes()))
 }
