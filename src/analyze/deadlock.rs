@@ -83,9 +83,12 @@ fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
     })
 }
 
-/// Each cycle of mutexes, as the tids of its threads, in the order in which they wait for one another.
-pub fn mutex_cycles(timeline: &Timeline) -> Vec<Vec<u32>> {
-    cycles(timeline.lanes.iter().filter_map(|lane| Some((lane.tid, lane.wait.as_ref()?.mutex?.owner_tid))).collect())
+/// Each cycle of mutexes that no timeout will break, as the tids of its threads in the order in which they wait.
+pub fn mutex_cycles(timeline: &Timeline, lock_waits: &[LockWait]) -> Vec<Vec<u32>> {
+    let mut waits_for: BTreeMap<u32, u32> =
+        timeline.lanes.iter().filter_map(|lane| Some((lane.tid, lane.wait.as_ref()?.mutex?.owner_tid))).collect();
+    lock_waits.iter().filter(|wait| wait.has_timeout).for_each(|wait| _ = waits_for.remove(&wait.tid));
+    cycles(waits_for)
 }
 
 /// The cycles in `waits_for`, which maps each waiting thread to the thread in its way. Each starts at its lowest tid.

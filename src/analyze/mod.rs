@@ -48,7 +48,7 @@ const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
     waits::attach_noted(&mut timeline, &capture.inspection.backstory.lock_waits);
-    timeline.deadlocks = deadlock::mutex_cycles(&timeline);
+    timeline.deadlocks = deadlock::mutex_cycles(&timeline, &capture.inspection.backstory.lock_waits);
     let authorship = blame::Authorship::new(&timeline, names);
     authorship.mark_foreign_functions(&mut timeline);
     let blamed: Vec<_> = timeline.lanes.iter().map(|lane| authorship.blamed_frame(&timeline, lane)).collect();

@@ -96,3 +96,14 @@ fn a_hang_has_the_signature_of_its_stuck_threads_whichever_are_shown() {
     assert_ne!(description("two_mutexes"), description("two_mutexes_beside_main"));
     assert_ne!(description("two_mutexes_beside_main"), description("one_mutex_beside_main"));
 }
+
+#[test]
+fn a_cycle_that_a_timeout_will_break_is_not_called_a_deadlock() {
+    let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
+    let (running, _) = sandbox.start("./program backing_off", "ready");
+    running.await_standstill();
+    let found = sandbox.report(&format!("attach {}", running.pid()));
+    assert!(found.reported_threads().iter().all(|thread| thread["wait"]["mutex"].is_string()), "{}", found.report);
+    assert_eq!(found.report["deadlocks"], serde_json::json!([]));
+    assert!(found.report["findings"].as_array().unwrap().iter().all(|finding| finding["certainty"] == "suspect"));
+}

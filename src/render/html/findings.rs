@@ -33,7 +33,8 @@ fn deadlock(timeline: &Timeline) -> Option<String> {
         let mutex = timeline.lanes.iter().find(|lane| lane.tid == tid)?.wait.as_ref()?.mutex?;
         wait(Some(tid), &format!("for the mutex at {:#x}", mutex.address))
     };
-    let mut waits: Vec<String> = match timeline.findings.iter().find(|finding| finding.kind == FindingKind::Deadlock) {
+    let finding = timeline.findings.iter().find(|finding| finding.kind == FindingKind::Deadlock);
+    let mut waits: Vec<String> = match finding {
         Some(finding) => finding.evidence.iter().filter_map(|clue| wait(clue.tid, clue.aim.as_ref()?)).collect(),
         None => timeline.deadlocks.first()?.iter().filter_map(of_mutex).collect(),
     };
@@ -41,7 +42,8 @@ fn deadlock(timeline: &Timeline) -> Option<String> {
         let others = count_of(waits.split_off(MAX_WAITS_IN_HEADLINE - 1).len(), "more thread");
         waits.push(format!("{others} close the cycle"));
     }
-    Some(format!("Deadlock: {}", waits.join("; ")))
+    let is_suspect = finding.is_some_and(|finding| finding.certainty == Certainty::Suspect);
+    Some(format!("{}: {}", if is_suspect { "Suspected deadlock" } else { "Deadlock" }, waits.join("; ")))
 }
 
 /// What stands under the headline: a fault that was being handled, a deadlock beside a crash, and a recursion's start.
