@@ -23,11 +23,18 @@ pub struct Crash<'a> {
     pub build_id: Option<&'a str>,
     pub time: Option<&'a str>,
     pub signal: Option<&'a str>,
-    pub cause: Option<&'a str>,
+    pub cause: Option<Cause<'a>>,
     pub signature: String,
     pub file: Option<&'a str>,
     pub line: Option<u32>,
     pub files: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Cause<'a> {
+    pub kind: &'static str,
+    pub certainty: &'static str,
+    pub message: &'a str,
 }
 
 #[derive(Serialize)]

@@ -39,6 +39,8 @@ fn a_job_with_several_crashes() {
             "(SIGSEGV at 0x8",
         ],
     );
+    let cause = &summary(&sandbox)["crashes"][0]["cause"];
+    assert_eq!((&cause["kind"], &cause["certainty"]), (&json!("bad_pointer"), &json!("certain")));
     let counts: Vec<_> =
         summary(&sandbox)["groups"].as_array().unwrap().iter().map(|group| group["count"].clone()).collect();
     assert_eq!((json!(counts), junit_outcomes(&sandbox)), (json!([2, 1]), "failure failure failure error\n".into()));

@@ -20,7 +20,8 @@ pub fn summary(job: &Job, room: usize) -> String {
         sections.push(block(&job.expected_lines().join("\n")));
     }
     if job.groups().len() > 1 {
-        let causes = job.groups().into_iter().map(|group| group.0[0].cause.as_deref().map(printable));
+        let causes =
+            job.groups().into_iter().map(|group| group.0[0].cause().map(|cause| printable(&cause).into_owned()));
         let with_cause =
             |(line, cause): (String, Option<_>)| cause.map_or(line.clone(), |cause| format!("{line}\n       {cause}"));
         let lines: Vec<String> = job.group_lines().into_iter().zip(causes).map(with_cause).collect();

@@ -11,8 +11,9 @@ use super::report::Report;
 use super::test_name::test_name;
 use super::{json, words};
 use crate::base::text::printable;
+use crate::format::keys::Key;
 use crate::format::summary;
-use crate::model::findings::{Certainty, Signature};
+use crate::model::findings::{Certainty, Finding, Signature};
 use crate::model::timeline::{Lane, Timeline};
 
 #[derive(Default)]
@@ -39,8 +40,8 @@ struct Crash {
     time: Option<String>,
     signal: Option<String>,
     headline: String,
-    /// The message of the strongest finding, marked if that is only a suspect.
-    cause: Option<String>,
+    /// The strongest finding, without its evidence.
+    finding: Option<Finding>,
     signature: Signature,
     place: Option<(String, u32)>,
     /// The text report. It is empty for a crash that is only counted.
@@ -52,9 +53,17 @@ struct Crash {
 struct Group<'a>(Vec<&'a Crash>);
 
 impl Crash {
+    /// The message of the strongest finding, marked if that is only a suspect.
+    fn cause(&self) -> Option<String> {
+        self.finding.as_ref().map(|finding| match finding.certainty {
+            Certainty::Certain => finding.message.clone(),
+            Certainty::Suspect => format!("Suspect: {}", finding.message),
+        })
+    }
+
     /// The cause if one was found, and then the signal.
     fn message(&self) -> String {
-        self.cause.as_ref().map_or(self.headline.clone(), |cause| format!("{cause} ({})", self.headline))
+        self.cause().map_or(self.headline.clone(), |cause| format!("{cause} ({})", self.headline))
     }
 }
 
@@ -122,10 +131,7 @@ impl Job {
                 .fault
                 .or(timeline.signal)
                 .map_or(words::without_signal(timeline).into(), |signal| words::signal_sentence(timeline, signal)),
-            cause: timeline.findings.first().map(|finding| match finding.certainty {
-                Certainty::Certain => finding.message.clone(),
-                Certainty::Suspect => format!("Suspect: {}", finding.message),
-            }),
+            finding: timeline.findings.first().map(|finding| Finding { evidence: Vec::new(), ..finding.clone() }),
             signature,
             place: place.and_then(|place| place.file.clone().zip(place.line)),
             report: anstream::adapter::strip_str(&report).to_string(),
@@ -187,7 +193,11 @@ impl Job {
             build_id: crash.build_id.as_deref(),
             time: crash.time.as_deref(),
             signal: crash.signal.as_deref(),
-            cause: crash.cause.as_deref(),
+            cause: crash.finding.as_ref().map(|finding| summary::Cause {
+                kind: finding.kind.key(),
+                certainty: finding.certainty.key(),
+                message: &finding.message,
+            }),
             signature: crash.signature.hash(),
             file: crash.place.as_ref().map(|(file, _)| file.as_str()),
             line: crash.place.as_ref().map(|&(_, line)| line),
