@@ -27,11 +27,10 @@ stored!(enum Obstacle for inspection::Obstacle {
 stored!(struct Operand for inspection::Operand {
     value: Option<u64>,
     look: Look,
-    base: Option<u64>,
     holders: Vec<Holder>,
     returned_by: Option<u64>,
     stores: Vec<Store>,
-});
+} unstored { base });
 
 stored!(enum Look for inspection::Look {
     Zero as Zero,

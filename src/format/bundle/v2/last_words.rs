@@ -25,8 +25,7 @@ stored!(enum Check for inspection::Check {
 });
 
 stored!(struct Exception for inspection::UncaughtException {
-    object: u64,
     type_name: String,
     text: Option<String>,
     was_caught: bool,
-});
+} unstored { object });
