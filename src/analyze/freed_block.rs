@@ -39,7 +39,7 @@ pub fn tell(case: &Case, block: &Block) -> Story {
 /// Their releases are added to `evidence`.
 pub fn tell_earlier(case: &Case, blocks: &[Block], evidence: &mut Vec<Clue>) -> String {
     let releases = blocks.iter().filter_map(|block| block.released.as_ref());
-    let clues: Vec<Clue> = releases.map(|release| case.clue_of("earlier free", &release.deed)).collect();
+    let clues: Vec<Clue> = releases.map(|release| case.clue_of("earlier freed", &release.deed)).collect();
     let mut functions: Vec<String> = clues.iter().map(Clue::function_and_caller).collect();
     functions.dedup();
     evidence.extend(clues);

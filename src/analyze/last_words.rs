@@ -39,11 +39,13 @@ fn aborted(AbortMessage { check, text, may_be_anothers, .. }: &AbortMessage, clu
     let (kind, title, what) = match check {
         Check::Assertion => (FindingKind::FailedAssertion, "failed assertion", "An assertion failed in"),
         Check::Heap => {
-            (FindingKind::FailedCheck, "failed heap check", "glibc's allocator found an error when called by")
+            (FindingKind::FailedLibcCheck, "failed heap check", "glibc's allocator found an error when called by")
         }
-        Check::Fortify => (FindingKind::FailedCheck, "failed fortify check", "glibc refused an unsafe call by"),
-        Check::StackProtector => (FindingKind::FailedCheck, "stack smashing", "Something overwrote the stack frame of"),
-        Check::Other => (FindingKind::FailedCheck, "fatal error in glibc", "glibc gave up when called by"),
+        Check::Fortify => (FindingKind::FailedLibcCheck, "failed fortify check", "glibc refused an unsafe call by"),
+        Check::StackProtector => {
+            (FindingKind::FailedLibcCheck, "stack smashing", "Something overwrote the stack frame of")
+        }
+        Check::Other => (FindingKind::FailedLibcCheck, "fatal error in glibc", "glibc gave up when called by"),
     };
     let mut message = format!("{what} {}, in {}{}", clue.function(), clue.thread(), quoting(text));
     let is_doubtful = *may_be_anothers && text.is_some();

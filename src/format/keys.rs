@@ -92,7 +92,7 @@ impl Key for Content {
     fn key(&self) -> &'static str {
         match self {
             Self::Known(_) => "known",
-            Self::OptimisedOut => "optimized_out",
+            Self::OptimisedOut => "optimised_out",
             Self::Unavailable => "unavailable",
         }
     }
@@ -115,7 +115,7 @@ impl Key for FindingKind {
             Self::FailedAssertion => "failed_assertion",
             Self::UncaughtException => "uncaught_exception",
             Self::Panic => "panic",
-            Self::FailedCheck => "failed_check",
+            Self::FailedLibcCheck => "failed_libc_check",
             Self::UseAfterFree => "use_after_free",
             Self::DoubleFree => "double_free",
             Self::UnloadedLibrary => "unloaded_library",

@@ -82,6 +82,12 @@ pub struct Finding<'a> {
 #[derive(Serialize)]
 pub struct Evidence<'a> {
     pub role: &'a str,
+    #[serde(flatten)]
+    pub event: Event<'a>,
+}
+
+#[derive(Serialize)]
+pub struct Event<'a> {
     pub tid: Option<u32>,
     pub thread: Option<&'a str>,
     pub function: Option<&'a str>,
@@ -94,7 +100,7 @@ pub struct Evidence<'a> {
 #[derive(Serialize)]
 pub struct UnusualCall<'a> {
     #[serde(flatten)]
-    pub call: Evidence<'a>,
+    pub call: Event<'a>,
     pub earlier_calls: u32,
     pub rare_callees: &'a [String],
 }
@@ -130,7 +136,6 @@ pub struct Thread<'a> {
     pub stack_end: Option<StackEnd>,
     pub stack: Vec<Frame<'a>>,
     /// Each register's value as a hex string, by the register's name.
-    #[serde(skip_serializing_if = "Map::is_empty")]
     pub registers: Map<String, Value>,
 }
 
@@ -227,7 +232,6 @@ pub struct Frame<'a> {
     pub elapsed_ns: Option<u64>,
     pub start: Option<&'static str>,
     pub estimated: Option<bool>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<Variable<'a>>,
 }
 

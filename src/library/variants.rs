@@ -55,7 +55,7 @@ public! {
         /// A block was released twice.
         DoubleFree = DoubleFree,
         /// One of glibc's own checks failed, such as those of the heap.
-        FailedCheck = FailedCheck,
+        FailedLibcCheck = FailedLibcCheck,
         /// The fault is in a library that `dlclose` had unloaded.
         UnloadedLibrary = UnloadedLibrary,
         /// The fault is in memory that the process had unmapped.

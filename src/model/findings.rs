@@ -23,7 +23,7 @@ pub enum FindingKind {
     Panic,
     UseAfterFree,
     DoubleFree,
-    FailedCheck,
+    FailedLibcCheck,
     UnloadedLibrary,
     UnmappedMemory,
     TruncatedFile,

@@ -92,18 +92,21 @@ pub fn finding(finding: &Finding) -> report::Finding<'_> {
         certainty: finding.certainty.key(),
         title: &finding.title,
         message: &finding.message,
-        evidence: finding.evidence.iter().map(evidence).collect(),
+        evidence: finding
+            .evidence
+            .iter()
+            .map(|clue| report::Evidence { role: &clue.role, event: event(clue) })
+            .collect(),
     }
 }
 
 fn unusual_call(UnusualCall { call, earlier_calls, rare_callees }: &UnusualCall) -> report::UnusualCall<'_> {
-    report::UnusualCall { call: evidence(call), earlier_calls: *earlier_calls, rare_callees }
+    report::UnusualCall { call: event(call), earlier_calls: *earlier_calls, rare_callees }
 }
 
-fn evidence(clue: &Clue) -> report::Evidence<'_> {
+fn event(clue: &Clue) -> report::Event<'_> {
     let place = clue.places.first();
-    report::Evidence {
-        role: &clue.role,
+    report::Event {
         tid: clue.tid,
         thread: clue.thread_name.as_deref(),
         function: place.map(|place| place.function.as_str()),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::arm64;
 use crate::harness::{Sandbox, assert_mentions};
 
-const KINDS: [&str; 4] = ["failed_assertion", "failed_check", "uncaught_exception", "panic"];
+const KINDS: [&str; 4] = ["failed_assertion", "failed_libc_check", "uncaught_exception", "panic"];
 
 fn built(compiler: &str, source: &str) -> Sandbox {
     let sandbox = Sandbox::new();

@@ -67,7 +67,7 @@ fn c_values_from_memory_registers_pieces_constants_and_callers() {
 #[test]
 fn after_a_tail_call_the_callers_argument_is_not_taken_for_the_callees() {
     let found = variables_in_core(&crashed("gcc -O2", "values.c", "env RELAY=1 ./program"));
-    assert_mentions(&found, &["forget: passed = optimized_out\n"]);
+    assert_mentions(&found, &["forget: passed = optimised_out\n"]);
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn a_secret_is_only_where_it_was_asked_for() {
         assert_eq!(holding_it("full.ctb", ""), by_default, "{source}");
         for input in ["core", "full.ctb"] {
             assert_eq!(holding_it(input, "--no-values"), "", "{source} {input}");
-            assert!(!text(&sandbox.read("report.json")).contains("\"registers\": {"), "{source} {input}");
+            assert!(!text(&sandbox.read("report.json")).contains("\"rip\""), "{source} {input}");
         }
     }
 }
