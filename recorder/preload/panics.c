@@ -89,7 +89,8 @@ __attribute__((used)) void coretrace_on_raise(const struct raising *caller) {
     int saved = errno;
     if (coretrace_tid() == coretrace_pid() && is_caught_around_main() && (readings++ || on_exit(confirm_at_exit, NULL) == 0)) {
         context.uc_mcontext = (mcontext_t){.gregs = {[REG_RIP] = caller->return_address - 1, [REG_RSP] = (greg_t)(caller + 1), [REG_RBX] = caller->rbx, [REG_RBP] = caller->rbp,
-                                                     [REG_R12] = caller->r12, [REG_R13] = caller->r13, [REG_R14] = caller->r14, [REG_R15] = caller->r15}};
+                                                     [REG_R12] = caller->r12, [REG_R13] = caller->r13, [REG_R14] = caller->r14, [REG_R15] = caller->r15,
+                                                     [REG_RDI] = (greg_t)caller->exception}};
         coretrace_be_read_at_panic(&context);
     }
     errno = saved;

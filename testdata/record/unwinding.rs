@@ -45,6 +45,8 @@ fn main() {
     ship(1);
     match way.as_str() {
         "fatal" => drop(black_box(ship(7))),
+        "out_of_bounds" => println!("{}", [1, 2][black_box(7)]),
+        "literal" => panic!("the scale is broken"),
         "in_thread" => drop(std::thread::spawn(|| ship(7)).join()),
         _ => drop(std::panic::catch_unwind(|| ship(7))),
     }

@@ -163,8 +163,10 @@ fn run_reports_the_rust_panic_that_ends_a_process_and_no_other() {
     let run = |way: &str| {
         let output = sandbox.attempt(&format!("coretrace run --record --out {way} -- ./program {way}"));
         assert_eq!(output.status.code(), Some(101), "{way}");
-        text(&output.stderr) + &text(&output.stdout)
+        text(&output.stdout)
     };
+    assert_mentions(&run("out_of_bounds"), &["\"index out of bounds: the len is 2 but the index is 7\""]);
+    assert_mentions(&run("literal"), &["\"the scale is broken\""]);
     let report = run("fatal");
     assert_mentions(
         &report,

@@ -19,7 +19,29 @@ impl Scene<'_> {
         // A panic within a panic's hook is not the cause, so the outermost one counts.
         let is_hook =
             |function: &Function| function.mentions(&["panicking15panic_with_hook", "panicking20rust_panic_with_hook"]);
-        Some(self.payload_of(thread, functions.iter().rposition(is_hook)? + 1))
+        let frame = functions.iter().rposition(is_hook)? + 1;
+        Some(self.payload_in_flight(thread).or_else(|| self.payload_of(thread, frame)))
+    }
+
+    /// The message of a panic that has begun to unwind, and so has moved its payload into the exception. The recorder
+    /// stops the thread as that is raised, when it is still the first argument.
+    fn payload_in_flight(&self, thread: usize) -> Option<String> {
+        const X86_RDI: u16 = 5;
+        const CLASS: u64 = u64::from_be_bytes(*b"MOZ\0RUST");
+        let read_words =
+            |address, count: usize| Some(words(&self.memory.read(address, count * 8).ok()?).collect::<Vec<_>>());
+        let exception = self.stacks[thread].states.first()?.registers.get(X86_RDI)?;
+        self.memory.read_u64(exception).ok().filter(|class| [CLASS, CLASS.swap_bytes()].contains(class))?;
+        // A `Box<dyn Any>` follows the unwinder's header, whose size differs between Rust's releases. Its vtable has the
+        // payload's size, which tells a `&str` from a `String`.
+        read_words(exception, 12)?[4..].windows(2).find_map(|boxed| {
+            self.image.module_at(boxed[1])?;
+            match (&read_words(boxed[1], 3)?[1..], &read_words(boxed[0], 3)?[..]) {
+                ([16, 8], &[text, length, _]) => self.rust_text(text, length),
+                ([24, 8], &[capacity, text, length]) if length <= capacity => self.rust_text(text, length),
+                _ => None,
+            }
+        })
     }
 
     fn payload_of(&self, thread: usize, frame: usize) -> Option<String> {
