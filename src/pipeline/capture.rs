@@ -18,14 +18,27 @@ use crate::read::unwind::{Unwinder, Unwound};
 
 pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Evidence> {
     let mut image = Image::of_target(target, Locator::new(search)?)?;
-    let capture = capture(target, &mut image, &layouts, None);
+    let capture = capture(target, &mut image, &layouts, Circumstances::default());
     Ok(Evidence::new(capture, image))
 }
 
-/// Reads a stopped process's rings, stacks and values. Libraries that the process had unloaded join `image`, so that
-/// their events get names. `told` is a sanitizer's error that the process sent to `coretrace run`, since a process
-/// without a registry has nowhere to store one.
-pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told: Option<SanitizerError>) -> Capture {
+/// What is known of a live process besides its memory.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    /// A sanitizer's error that the process sent to `coretrace run`, which it may have had no registry to keep in.
+    pub told: Option<SanitizerError>,
+    /// Whether the process carries on afterwards, so that the pause must be short.
+    pub is_paused: bool,
+}
+
+/// Reads the rings, the stacks and the facts for findings. Libraries that the process had unloaded join `image`, so
+/// that their events get names.
+pub fn capture(
+    target: &Target,
+    image: &mut Image,
+    layouts: &[LayoutFile],
+    Circumstances { told, is_paused }: Circumstances,
+) -> Capture {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
     let (mut rings, mut stacks) = rayon::join(
@@ -63,8 +76,16 @@ pub fn capture(target: &Target, image: &mut Image, layouts: &[LayoutFile], told:
     let recorded_tid = crash.map(|crash| crash.tid).or(failed_tid).map(outer_tid);
     let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
     let crashed = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
-    let scene =
-        Scene { process, memory: &memory, image, stacks: &stacks, signal, crashed, history: rings.history.as_ref() };
+    let scene = Scene {
+        process,
+        memory: &memory,
+        image,
+        stacks: &stacks,
+        signal,
+        crashed,
+        is_paused,
+        history: rings.history.as_ref(),
+    };
     let inspection = Inspection { sanitizer_error, later_faults: later_faults(later_crashes), ..scene.inspect() };
     let waits = scene.waits(in_recorder);
     drop(memory);

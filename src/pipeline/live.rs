@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::capture::capture;
+use super::capture::{Circumstances, capture};
 use super::{Evidence, ReadOptions};
 use crate::base::diagnostic::TIMED_OUT;
 use crate::base::error::Result;
@@ -44,11 +44,12 @@ pub fn read_process(
     // A rehearsal while the process still runs loads the symbols, and the memory that the copies will need.
     // A process that is about to die is better stopped at once, before its other threads change more.
     if is_attach {
-        capture(&running, &mut image, &layouts, None);
+        capture(&running, &mut image, &layouts, Circumstances::default());
         rehearse(&*running.memory, &image, &live.stack_pointers_of_blocked());
     }
     let told = if let Occasion::Sanitizer(error) = occasion { Some(error) } else { None };
-    let (mut stopped, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts, told))?;
+    let circumstances = Circumstances { told, is_paused: is_attach };
+    let (mut stopped, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts, circumstances))?;
 
     // Names are read only now, since they do not need the process stopped.
     let with_name = |thread: CapturedThread| {

@@ -57,7 +57,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
     let failure = sanitizer_error.as_ref().filter(|error| !error.is_earlier);
     let crashed_tid = notes.crash.map(|crash| crash.tid).or(failure.map(|error| error.tid));
     let history = rings.history.as_ref();
-    let scene = Scene { process, memory, image: &image, stacks: &[], signal, crashed: None, history };
+    let scene = Scene { process, memory, image: &image, stacks: &[], signal, crashed: None, is_paused: false, history };
     let inspection = Inspection {
         final_address: failure.and_then(|error| error.call).or(notes.crash.and(notes.crash_pc)),
         later_faults: later_faults(&notes.later_crashes),

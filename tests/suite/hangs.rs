@@ -1,6 +1,6 @@
 //! Why a process hangs, and that a healthy one is left in peace.
 
-use crate::harness::Sandbox;
+use crate::harness::{Sandbox, assert_mentions, text};
 use crate::history::{Expected, complaint};
 
 const CASES: &[Expected] = &[
@@ -106,4 +106,12 @@ fn a_cycle_that_a_timeout_will_break_is_not_called_a_deadlock() {
     assert!(found.reported_threads().iter().all(|thread| thread["wait"]["mutex"].is_string()), "{}", found.report);
     assert_eq!(found.report["deadlocks"], serde_json::json!([]));
     assert!(found.report["findings"].as_array().unwrap().iter().all(|finding| finding["certainty"] == "suspect"));
+}
+
+#[test]
+fn a_timeout_is_the_headline_and_the_blocked_frames_have_values() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g $DATA/programs/values.c -o program");
+    let report = text(&sandbox.attempt("WAIT=1 coretrace run --record --timeout 3s -- ./program").stdout);
+    assert_mentions(&report, &["\nTimed out while every thread was waiting\n", "\nValues\n", "mood = CROSS"]);
 }

@@ -8,7 +8,7 @@ mod with_core;
 use std::path::Path;
 use std::time::Duration;
 
-use super::capture::capture;
+use super::capture::{Circumstances, capture};
 use super::{Evidence, Input, ReadOptions};
 use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, RECORDS_LOST, TRACE_ABSENT, TRACE_TOO_LONG};
@@ -70,7 +70,7 @@ pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions)
 
     let (target, trouble) = Input { path, ..*input }.open_core()?;
     let mut image = Image::of_target(&target, locator)?;
-    let mut capture = capture(&target, &mut image, &options.layouts, None);
+    let mut capture = capture(&target, &mut image, &options.layouts, Circumstances::default());
     capture.diagnostics.splice(..0, trouble);
     source.join(&mut capture, &mut image, &target, input.perf.pid, reach)?;
     Ok(Evidence::new(capture, image))

@@ -27,6 +27,8 @@ pub struct Scene<'a> {
     pub signal: Option<Signal>,
     /// The index of the crashed thread.
     pub crashed: Option<usize>,
+    /// Whether a live process waits to carry on, so that no DWARF may be read now.
+    pub is_paused: bool,
     pub history: Option<&'a Roots>,
 }
 

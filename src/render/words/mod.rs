@@ -142,7 +142,11 @@ pub fn without_signal(timeline: &Timeline) -> &'static str {
         Ending::Unexplained => "Ended for a reason that was not recorded",
         Ending::Panicked => "Ended by a panic, with exit status 101",
         Ending::Sanitized => "Ended by a sanitizer",
-        Ending::Evident | Ending::TimedOut => "No fatal signal",
+        Ending::TimedOut if timeline.lanes_by_thread().all(|lanes| lanes[0].has_exited || lanes[0].wait.is_some()) => {
+            "Timed out while every thread was waiting"
+        }
+        Ending::TimedOut => "Timed out",
+        Ending::Evident => "No fatal signal",
     }
 }
 

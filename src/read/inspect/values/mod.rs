@@ -61,8 +61,11 @@ impl<'a> Scene<'a> {
         let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime())?;
         let address = module.file_address(code_address);
         // A live process does not wait while DWARF is read. It gets what `rehearse` has read before.
-        let is_paused = self.crashed.is_none() && self.process.stopped.monotonic_ns.is_some();
-        let scope = if is_paused { module.known_scope_at(address) } else { module.scope_at(address) }?;
+        let scope = if self.is_paused && self.crashed.is_none() {
+            module.known_scope_at(address)
+        } else {
+            module.scope_at(address)
+        }?;
         Some(Frame { scene: self, thread, index, state, code_address, module, scope })
     }
 
