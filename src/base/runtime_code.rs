@@ -3,11 +3,22 @@
 use crate::base::short_name::{outline, path_and_operator};
 use crate::base::wrapped::{WRAPPED, WRAPPED_IF_CXX, WRAPPED_IF_STATIC};
 
-/// Parts of the paths of the headers and sources that come with a compiler.
-const FOLDERS: [&str; 7] =
-    ["/include/c++/", "/usr/include/", "/lib/gcc/", "/lib/clang/", "/rustc/", "/rustlib/", "/rust/deps/"];
+/// Parts of the paths of the headers and sources that come with a compiler. parking_lot counts among them, since most
+/// of Rust's other locks wait in it, and would all be blamed alike.
+const FOLDERS: [&str; 10] = [
+    "/include/c++/",
+    "/usr/include/",
+    "/lib/gcc/",
+    "/lib/clang/",
+    "/rustc/",
+    "/rustlib/",
+    "/rust/deps/",
+    "/parking_lot-",
+    "/parking_lot_core-",
+    "/lock_api-",
+];
 const CXX_NAMESPACES: [&str; 4] = ["std::", "__gnu_cxx::", "__cxxabiv1::", "__gthread_"];
-const RUST_NAMESPACES: [&str; 9] = [
+const RUST_NAMESPACES: [&str; 12] = [
     "std::",
     "core::",
     "alloc::",
@@ -17,6 +28,9 @@ const RUST_NAMESPACES: [&str; 9] = [
     "rust_begin_unwind",
     "__rust",
     "__rdl_",
+    "parking_lot::",
+    "parking_lot_core::",
+    "lock_api::",
 ];
 
 /// The prefixes of the functions that belong to C++'s exceptions, to cgo and to the recorder.
@@ -185,6 +199,7 @@ fn a_function_is_known_by_its_file_or_else_by_its_namespace() {
         ("<alloc::string::String as app::Greet>::greet", None, false),
         ("std::vector<int> load<int>(int)", None, false),
         ("__rustc::__rust_dealloc", None, true),
+        ("parking_lot_core::parking_lot::park", None, true),
         ("addr2line::line::path_push", Some("/rust/deps/addr2line-0.25.1/src/line.rs"), true),
         ("core::Engine::step()", Some("/src/core/engine.cpp"), false),
         ("core::Engine::step(std::string const&)", None, false),

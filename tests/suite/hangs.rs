@@ -98,6 +98,14 @@ fn a_hang_has_the_signature_of_its_stuck_threads_whichever_are_shown() {
 }
 
 #[test]
+fn the_other_threads_of_a_hang_show_their_callers() {
+    let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
+    let (running, _) = sandbox.start("./program two_mutexes_beside_main", "ready");
+    running.await_standstill();
+    assert_mentions(&sandbox.run(&format!("coretrace attach {}", running.pid())), &["in idle ‹ beside_main ‹ "]);
+}
+
+#[test]
 fn a_cycle_that_a_timeout_will_break_is_not_called_a_deadlock() {
     let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
     let (running, _) = sandbox.start("./program backing_off", "ready");

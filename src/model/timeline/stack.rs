@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Nanos, Start};
-use crate::base::runtime_code::is_standard_library;
+use crate::base::runtime_code::{is_runtime_library, is_standard_library};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::values::{Register, Variable};
 
@@ -58,6 +58,12 @@ pub struct Place {
 }
 
 impl Place {
+    /// Whether it is in the C library, a language's standard library, or the program's start-up code.
+    pub fn is_of_runtime(&self) -> bool {
+        let is_in_runtime = !self.is_in_program && self.module.as_deref().is_some_and(is_runtime_library);
+        is_in_runtime || self.function == "_start" || self.is_standard_library()
+    }
+
     pub fn is_standard_library(&self) -> bool {
         is_standard_library(&self.function, self.file.as_deref())
     }

@@ -7,11 +7,22 @@ use crate::model::timeline::{Call, End, Lane, Timeline};
 use crate::render::words;
 
 const MAX_LINES: usize = 20;
+const CALLERS_IN_HANG: usize = 4;
+/// A pool leaves many threads that have exited, and only the last few can matter.
+const MAX_EXITED: usize = 4;
 /// How far back a call of the program's own is looked for, among those of the standard library.
 const MAX_SEARCH: usize = 10_000;
 
 fn whereabouts(timeline: &Timeline, thread: &Lane) -> String {
-    let own = thread.blamed_frame().map(|frame| fitted_symbol(&timeline.place(frame).function, 40));
+    // In a hang, another thread's callers may be the other half of the cause.
+    let depth = if timeline.crashed_thread().is_none() { CALLERS_IN_HANG } else { 1 };
+    let own = thread.stack.as_ref().and_then(|stack| {
+        let mut places = stack.frames.get(stack.blamed?..)?.iter().map(|frame| timeline.place(frame));
+        let blamed = places.next()?;
+        let callers = places.filter(|place| !place.is_inlined && !place.is_of_runtime());
+        let names = [blamed].into_iter().chain(callers).take(depth).map(|place| fitted_symbol(&place.function, 40));
+        Some(names.collect::<Vec<_>>().join(" ‹ "))
+    });
     let open = || {
         let call = thread.calls.iter().rev().find(|call| call.ended == End::Open)?;
         Some(fitted_name(timeline.function(call.function), 40))
@@ -42,10 +53,15 @@ pub fn write(timeline: &Timeline, others: &[&[Lane]], out: &mut Formatter<'_>) -
     if others.is_empty() {
         return Ok(());
     }
-    let shown = &others[..others.len().min(MAX_LINES)];
+    let mut exited = 0;
+    let has_room = |lanes: &&&[Lane]| {
+        exited += usize::from(lanes[0].has_exited);
+        !lanes[0].has_exited || exited <= MAX_EXITED
+    };
+    let shown: Vec<_> = others.iter().filter(has_room).take(MAX_LINES).collect();
     let width = shown.iter().map(|lanes| words::thread_title(&lanes[0]).chars().count()).max().unwrap_or(0);
     writeln!(out, "\n{HEADING}Other threads{HEADING:#}")?;
-    for lanes in shown {
+    for lanes in &shown {
         let thread = &lanes[0];
         let (title, place) = (words::thread_title(thread), whereabouts(timeline, thread));
         let last = last_doings(timeline, lanes)

@@ -17,7 +17,9 @@ pub fn blocking_call<'a>(timeline: &'a Timeline, thread: &'a Lane) -> Option<&'a
     let name = in_library
         .last()
         .map(|place| place.function.as_str())
-        .filter(|name| !name.contains("+0x") && !name.starts_with("clone"));
+        .filter(|&name| !name.contains("+0x") && !name.starts_with("clone") && name != "syscall")
+        // `sem_wait` jumps to a helper, and leaves no frame of its own.
+        .map(|name| if name.starts_with("__new_sem_wait") { "sem_wait" } else { name });
     Some(name.unwrap_or(&wait.system_call))
 }
 
