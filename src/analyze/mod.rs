@@ -14,6 +14,7 @@ mod lost_wake_up;
 mod sanitizer_error;
 mod signature;
 mod silence;
+mod stack_overflow;
 mod store_to_global;
 mod throw_site;
 mod unreleased_lock;
@@ -33,6 +34,7 @@ use case::Case;
 const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
     sanitizer_error::find,
     last_words::find,
+    stack_overflow::find,
     bad_operand::find,
     store_to_global::find,
     use_after_free::find,

@@ -111,6 +111,7 @@ impl Key for FindingKind {
     fn key(&self) -> &'static str {
         match self {
             Self::SanitizerError => "sanitizer_error",
+            Self::StackOverflow => "stack_overflow",
             Self::LaterFault => "later_fault",
             Self::FailedAssertion => "failed_assertion",
             Self::UncaughtException => "uncaught_exception",

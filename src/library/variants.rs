@@ -44,6 +44,8 @@ public! {
     FindingKind for findings::FindingKind {
         /// A sanitizer ended the process.
         SanitizerError = SanitizerError,
+        /// A recursion used up a thread's stack.
+        StackOverflow = StackOverflow,
         /// An `assert` failed.
         FailedAssertion = FailedAssertion,
         /// A C++ exception was not caught.

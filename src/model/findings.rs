@@ -18,6 +18,7 @@ pub struct Finding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
     SanitizerError,
+    StackOverflow,
     FailedAssertion,
     UncaughtException,
     Panic,

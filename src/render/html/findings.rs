@@ -1,6 +1,5 @@
 //! The top of the page: the headline, and the findings with the places of their evidence on the chart.
 
-use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::base::count::count_of;
@@ -46,31 +45,11 @@ fn deadlock(timeline: &Timeline) -> Option<String> {
     Some(format!("{}: {}", if is_suspect { "Suspected deadlock" } else { "Deadlock" }, waits.join("; ")))
 }
 
-/// What stands under the headline: a fault that was being handled, a deadlock beside a crash, and a recursion's start.
+/// What stands under the headline: a fault that was being handled, and a deadlock beside a crash.
 pub fn alarms(timeline: &Timeline) -> Vec<String> {
     let fault = timeline.fault.map(|fault| format!("while handling {}", words::signal_sentence(timeline, fault)));
     let deadlock = timeline.signal.and_then(|_| deadlock(timeline));
-    let recursion = timeline.is_stack_overflow.then(|| recursion(timeline)).flatten();
-    [fault, deadlock, recursion].iter().flatten().map(|alarm| printable(alarm).into()).collect()
-}
-
-fn recursion(timeline: &Timeline) -> Option<String> {
-    const LEAST_REPEATS: usize = 10;
-    let frames = &timeline.crashed_thread()?.stack.as_ref()?.frames;
-    let name = |index: usize| timeline.place(&frames[index]).function.as_str();
-    let mut repeats = FxHashMap::<&str, usize>::default();
-    (0..frames.len()).for_each(|index| *repeats.entry(name(index)).or_default() += 1);
-    // A shallow recursion may lead into the endless one.
-    let least = LEAST_REPEATS.max(repeats.values().max()? / 20);
-    let first = (0..frames.len()).rfind(|&index| repeats[name(index)] >= least)?;
-    let (function, depth) = (words::short_name(name(first)), count_of(first + 1, "frame"));
-    Some(match first + 1 < frames.len() {
-        true => format!(
-            "The recursion began where `{}` called `{function}`, and went {depth} deep.",
-            words::short_name(name(first + 1))
-        ),
-        false => format!("The recursion of `{function}` went at least {depth} deep."),
-    })
+    [fault, deadlock].iter().flatten().map(|alarm| printable(alarm).into()).collect()
 }
 
 /// The findings, and last the unusual calls in the same form.

@@ -95,7 +95,7 @@ export async function aDeadlockIsTheHeadline(reader) {
 
 export async function stackOverflow(reader) {
   await reader.sees('#summary', 'stack overflow', 'The recursion began where start called descend');
-  const depth = Number((await reader.text('#alarms')).match(/([\d,]+) frames deep/)[1].replaceAll(',', ''));
+  const depth = Number((await reader.text('#findings')).match(/([\d,]+) frames deep/)[1].replaceAll(',', ''));
   const [, , , cut] = await reader.reads('main', 'start', 'descend', /more levels, at the end in descend/);
   const drawn = (await reader.labels()).filter(({ text }) => text === 'descend').length;
   // The innermost frame may have had no room to log its call.
