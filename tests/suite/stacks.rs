@@ -99,3 +99,15 @@ fn sqlite() {
     sandbox.build_sqlite("coretrace cc gcc -Og -g", "program");
     assert!(assert_open_calls_match_gdb(&sandbox).slices().any(|slice| slice.name == "sqlite3VdbeExec"));
 }
+
+#[test]
+fn a_recursion_through_several_functions_is_named_and_folded() {
+    let report = Sandbox::with_core("gcc", "scenarios/mutual_overflow.c").run("coretrace extract core");
+    let stack = report.split("\nStack of").nth(1).unwrap().split("\n\n").next().unwrap();
+    crate::harness::assert_mentions(
+        &report,
+        &["Cause: stack overflow (certain)", "called one another", "The recursion began where"],
+    );
+    crate::harness::assert_mentions(stack, &[" repeat ", " worker "]);
+    assert!(stack.lines().count() < 12, "{stack}");
+}

@@ -119,14 +119,16 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     // would leave no room for anything else.
     let is_log = thread.coverage.as_ref().is_some_and(|coverage| coverage.has_spans);
     let lines = lines(&calls, |index| if is_log { words::values(values_of(index)) } else { String::new() });
-    let first_recent = lines.len().saturating_sub(MAX_RECENT);
+    // At a stack overflow the calls are a staircase, of which the stack has said all.
+    let (max_recent, max_callers) = if timeline.is_stack_overflow { (6, 2) } else { (MAX_RECENT, MAX_CALLERS) };
+    let first_recent = lines.len().saturating_sub(max_recent);
     let Some(oldest) = lines.get(first_recent) else { return Ok(()) };
     let mut callers: Vec<usize> = std::iter::successors(oldest.parent, |&line| lines[line].parent).collect();
     callers.reverse();
     // Callers that nothing recent hangs from can go when there are too many.
     let shallowest = lines[first_recent..].iter().map(|line| calls[line.call].depth).min().unwrap_or(0);
     let spare = callers.iter().take_while(|&&line| calls[lines[line].call].depth + 1 < shallowest).count();
-    callers.drain(..callers.len().saturating_sub(MAX_CALLERS).min(spare));
+    callers.drain(..callers.len().saturating_sub(max_callers).min(spare));
 
     write_heading(timeline, thread, out)?;
     let mut open: Vec<usize> = Vec::new();

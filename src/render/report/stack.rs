@@ -1,8 +1,11 @@
 //! The report's stack.
 
+use std::cmp::Reverse;
 use std::fmt::{self, Formatter};
+use std::ops::Range;
 
 use super::{FAINT, HEADING, NOTICE, fitted, fitted_symbol};
+use crate::base::count::{HumanCount, count_of};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::timeline::{Frame, Lane, Place, Timeline};
 use crate::render::words;
@@ -33,16 +36,45 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame]) -> Row 
     }
 }
 
-/// The indices of the runs that get a row. A long stack first loses its stretches of the standard library. If it is
-/// still too long, it keeps both ends and the culprit's surroundings, which a runtime's frames could push out.
-fn shown_runs(is_library: &[bool], culprit: usize) -> Vec<usize> {
+/// A stretch of runs that repeats, as a recursion through several frames does.
+struct Cycle {
+    /// The indices of the runs of its first round.
+    first: Range<usize>,
+    /// The index after its last whole round.
+    end: usize,
+}
+
+/// The longest cycle that starts among the innermost runs.
+fn cycle_in(places: &[u32]) -> Option<Cycle> {
+    const MAX_START: usize = 48;
+    const MAX_PERIOD: usize = 48;
+    const LEAST_ROUNDS: usize = 4;
+    // A stack has up to millions of runs, so only the best candidate is followed to its end.
+    const SAMPLE: usize = 1024;
+    let rounds = |start: usize, period: usize, most: usize| {
+        1 + (start + period..places.len().min(most)).take_while(|&at| places[at] == places[at - period]).count()
+            / period
+    };
+    let candidates = (0..MAX_START).flat_map(|start| (2..=MAX_PERIOD).map(move |period| (start, period)));
+    let repeating = candidates.filter(|&(start, period)| rounds(start, period, SAMPLE) >= LEAST_ROUNDS);
+    let reach = |start: usize, period: usize| (start + rounds(start, period, SAMPLE) * period).min(SAMPLE - MAX_PERIOD);
+    let (start, period) = repeating.min_by_key(|&(start, period)| (Reverse(reach(start, period) - start), period))?;
+    Some(Cycle { first: start..start + period, end: start + rounds(start, period, usize::MAX) * period })
+}
+
+/// The indices of the runs that get a row. A long stack first loses the later rounds of its cycle, and the stretches of
+/// the C library and the standard library. If it is still too long, it keeps both ends and the culprit's surroundings.
+fn shown_runs(is_library: &[bool], culprit: usize, cycle: Option<&Cycle>) -> Vec<usize> {
     const MAX_ROWS: usize = INNER_ROWS + OUTER_ROWS + 1;
-    // A single frame is not hidden, since the line that stands for it would take as much room.
-    let is_in_stretch =
-        |index: usize| is_library[index] && (is_library[index - 1] || is_library.get(index + 1) == Some(&true));
+    let is_repeat = |index: usize| cycle.is_some_and(|cycle| (cycle.first.end..cycle.end).contains(&index));
+    // The frame just within the culprit is the function that it called, such as `fclose` or `panic_bounds_check`.
+    let is_telling = |index: usize| index == 0 || index + 1 == culprit || index == culprit;
     let is_kept =
-        |&index: &usize| is_library.len() <= MAX_ROWS || index < 3 || index == culprit || !is_in_stretch(index);
-    let kept: Vec<usize> = (0..is_library.len()).filter(is_kept).collect();
+        |&index: &usize| !is_repeat(index) && (is_library.len() <= MAX_ROWS || is_telling(index) || !is_library[index]);
+    // A single frame is not hidden, since the line that stands for it would take as much room.
+    let is_lone =
+        |index: usize| index > 0 && is_kept(&(index - 1)) && index + 1 < is_library.len() && is_kept(&(index + 1));
+    let kept: Vec<usize> = (0..is_library.len()).filter(|index| is_kept(index) || is_lone(*index)).collect();
     let (count, culprit) = (kept.len(), kept.partition_point(|&index| index < culprit));
     let around = if culprit + OUTER_ROWS < INNER_ROWS { 0..INNER_ROWS } else { culprit - 3..culprit + INNER_ROWS - 6 };
     let is_shown = |row: usize| count <= MAX_ROWS || row < 3 || around.contains(&row) || row + OUTER_ROWS >= count;
@@ -54,9 +86,24 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     let numbered = stack.runs();
     let culprit =
         thread.blamed_frame().and_then(|frame| numbered.iter().position(|(_, run)| std::ptr::eq(&run[0], frame)));
-    let of_place: Vec<bool> = timeline.places.iter().map(Place::is_standard_library).collect();
-    let is_library: Vec<bool> = numbered.iter().map(|(_, run)| of_place[run[0].place as usize]).collect();
-    let shown = shown_runs(&is_library, culprit.unwrap_or(0));
+    let of_place: Vec<bool> = timeline.places.iter().map(Place::is_of_runtime).collect();
+    let is_library: Vec<bool> =
+        numbered.iter().map(|(_, run)| of_place[run[0].place as usize] && !run[0].is_signal).collect();
+    let cycle = cycle_in(&numbered.iter().map(|(_, run)| run[0].place).collect::<Vec<_>>());
+    let shown = shown_runs(&is_library, culprit.unwrap_or(0), cycle.as_ref());
+    let number_of = |run: usize| numbered.get(run).map_or(stack.frames.len(), |&(number, _)| number);
+    let write_hidden = |runs: Range<usize>, out: &mut Formatter<'_>| {
+        let count = count_of(number_of(runs.end) - number_of(runs.start), "more frame");
+        match cycle.as_ref().filter(|cycle| runs.contains(&cycle.first.end)) {
+            _ if runs.is_empty() => Ok(()),
+            Some(Cycle { first, end }) => {
+                let (from, to) = (number_of(first.start), number_of(first.end) - 1);
+                let rounds = HumanCount(((end - first.end) / first.len()) as u64);
+                writeln!(out, "  {FAINT}… {count}, in which #{from} to #{to} repeat {rounds} times{FAINT:#}")
+            }
+            None => writeln!(out, "  {FAINT}… {count}{FAINT:#}"),
+        }
+    };
     let rows: Vec<Row> =
         shown.iter().map(|&index| row(timeline, thread, numbered[index].0, numbered[index].1)).collect();
     let width = |length: fn(&Row) -> usize| rows.iter().map(length).max().unwrap_or(0);
@@ -70,15 +117,11 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     writeln!(out, "\n{HEADING}Stack of thread {}{HEADING:#}{timed}", words::thread_title(thread))?;
     for (index, Row { number, function, location, remark }) in rows.iter().enumerate() {
         let next = index.checked_sub(1).map_or(0, |previous| shown[previous] + 1);
-        if next < shown[index] {
-            writeln!(out, "  {FAINT}… {} more frames{FAINT:#}", number - numbered[next].0)?;
-        }
+        write_hidden(next..shown[index], out)?;
         let line = format!("  #{number:<numbers$} {function:<functions$}  {location:<locations$}  {remark:>9}");
         writeln!(out, "{}", line.trim_end())?;
     }
-    if let Some((number, _)) = shown.last().and_then(|last| numbered.get(last + 1)) {
-        writeln!(out, "  {FAINT}… {} more frames{FAINT:#}", stack.frames.len() - number)?;
-    }
+    write_hidden(shown.last().map_or(0, |last| last + 1)..numbered.len(), out)?;
     if let Some(waiting) = super::waiting(timeline, thread) {
         writeln!(out, "  It {waiting}.")?;
     }

@@ -26,7 +26,10 @@ fn frames_with_values<'a>(
 }
 
 pub fn write(timeline: &Timeline, focus: &Lane, others: &[&[Lane]], out: &mut Formatter<'_>) -> fmt::Result {
-    let own = frames_with_values(timeline, focus).take(MAX_FRAMES);
+    // A caller in which nothing is known gives way to the next one.
+    let has_value = |variables: &[Variable]| variables.iter().any(|each| matches!(each.content, Content::Known(_)));
+    let own = frames_with_values(timeline, focus).enumerate().filter(|(rank, frame)| *rank == 0 || has_value(frame.2));
+    let own = own.map(|(_, frame)| frame).take(MAX_FRAMES);
     let own = own.map(|(index, function, variables)| (format!("#{index} {function}"), variables));
     let waiting =
         others.iter().map(|lanes| &lanes[0]).filter(|lane| lane.wait.as_ref().is_some_and(|wait| wait.mutex.is_some()));
