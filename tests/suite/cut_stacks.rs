@@ -127,7 +127,7 @@ fn an_overflow_is_one_where_no_handler_could_run() {
     }
     // Each of these frames is the first to touch its page, so the wild access comes at the very end of the stack.
     let wild = crash_in("gcc -O2 -g -DHANDLE= -DSIZE=4080 -DSTOP=100 -DSTART='run(0)'", source).extract();
-    assert_mentions(wild.report["signal"]["meaning"].as_str().unwrap(), &["wild pointer"]);
+    assert_mentions(wild.report["signal"]["meaning"].as_str().unwrap(), &["the CPU gives no address"]);
     let source = "FN void *halt(void *unused) { __asm__(\"hlt\"); return unused; }
         int main(void) { pthread_t other; pthread_attr_t small; pthread_attr_init(&small);
                          pthread_attr_setstacksize(&small, 16384); pthread_create(&other, &small, halt, 0); pause(); }";

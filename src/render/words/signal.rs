@@ -16,6 +16,10 @@ pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
         (libc::SIGABRT, ..) if timeline.has_go() => {
             "the Go runtime gave up, as after a panic, a fault or an abort in C"
         }
+        (libc::SIGABRT, ..) if timeline.fault.is_some_and(|fault| fault.number != libc::SIGABRT) => {
+            "abort() was called by a signal handler"
+        }
+        (libc::SIGABRT, ..) if !timeline.findings.is_empty() => "abort() was called",
         (libc::SIGABRT, ..) => "abort() was called, as by a failed assertion, an uncaught exception or a damaged heap",
         _ if signal.sender.is_some() => "raised by the process itself",
         (libc::SIGSEGV, Some(Signal::TAG_FAULT), _) => {
@@ -33,6 +37,9 @@ pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
         (libc::SIGSEGV, Some(2), _) => "access that the page's permissions forbid",
         (libc::SIGSEGV, Some(4), _) => "access that a protection key forbids",
         (libc::SIGSEGV, Some(10), _) => "a return address differs from the one on the CPU's shadow stack",
+        (libc::SIGSEGV | libc::SIGBUS, Some(libc::SI_KERNEL), _) if !timeline.findings.is_empty() => {
+            "protection fault, for which the CPU gives no address"
+        }
         (libc::SIGSEGV | libc::SIGBUS, Some(libc::SI_KERNEL), _) => {
             "a wild pointer or a misaligned vector access; the CPU gives no address"
         }
