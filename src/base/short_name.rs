@@ -6,13 +6,20 @@ pub fn short_name(name: &str) -> String {
         return name.into();
     }
     let outline = outline(name);
-    let (path, operator) = path_and_operator(&outline);
+    let (path, operator) = path_and_operator(without_copy_suffix(&outline));
     let mut scopes: Vec<&str> = path.split("::").filter(|scope| !scope.is_empty()).collect();
     scopes.extend(Some(operator.trim_end_matches([' ', '&']).trim_end_matches(" const")).filter(|it| !it.is_empty()));
     match scopes[scopes.len().saturating_sub(2)..].join("::") {
         short if short.is_empty() => name.into(),
         short => short,
     }
+}
+
+/// Cuts off what gcc adds to the name of a whole copy of a function. `.part` and `.cold` stay, since those are pieces.
+pub fn without_copy_suffix(name: &str) -> &str {
+    let suffix = [".lto_priv.", ".isra.", ".constprop."].into_iter().filter_map(|suffix| name.find(suffix)).min();
+    let is_last_word = |&at: &usize| !name[at..].contains([' ', ']']);
+    &name[..suffix.filter(is_last_word).unwrap_or(name.len())]
 }
 
 /// Splits what `outline` returns into the scoped name, without its return type, and the operator's name if any.
@@ -65,6 +72,7 @@ fn names_keep_their_last_two_scopes() {
     for (name, short) in [
         ("main", "main"),
         ("parse.part.0", "parse.part.0"),
+        ("parse.part.0.isra.0.lto_priv.1", "parse.part.0"),
         ("libc.so.6+0x1234", "libc.so.6+0x1234"),
         ("[12 nested calls folded]", "[12 nested calls folded]"),
         ("<signal handler called>", "<signal handler called>"),

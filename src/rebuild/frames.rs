@@ -36,9 +36,13 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
     let (mut frames, mut joinable) = (Vec::with_capacity(shown.len()), Vec::with_capacity(shown.len()));
     for (index, frame) in shown.iter().enumerate() {
         let Some(site) = names.sites.get(&frame.code_address()) else { continue };
-        // The recorder's watchers stand between the program and the library functions that it calls.
+        // The recorder's watchers stand between the program and the library functions that it calls, and its shim
+        // between the kernel and the program's signal handlers.
         let function = site.places.clone().last().map(|place| &names.places[place as usize].function);
-        if index > 0 && function.is_some_and(|name| name.starts_with("coretrace_watch_")) {
+        if index > 0
+            && function
+                .is_some_and(|name| name.starts_with("coretrace_watch_") || name == "coretrace_handle_in_true_place")
+        {
             continue;
         }
         let is_sure = !frame.found_by.may_skip_frames();

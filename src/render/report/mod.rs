@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use anstyle::{AnsiColor, Style};
 
 use super::words;
+use crate::base::short_name::without_copy_suffix;
 use crate::base::text::{fitted, printable};
 use crate::model::facts::FoundBy;
 use crate::model::timeline::{Function, Lane, Timeline};
@@ -32,6 +33,7 @@ pub struct Report<'a> {
 
 /// A function's name ends in what matters most, so a long one loses its outer scopes and its parameters first.
 fn fitted_symbol(name: &str, width: usize) -> String {
+    let name = without_copy_suffix(name);
     if name.chars().count() <= width { fitted(name, width) } else { fitted(&words::short_name(name), width) }
 }
 
