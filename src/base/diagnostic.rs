@@ -130,7 +130,7 @@ pub const FUNCTIONS_SKIPPED: Problem =
     problem("functions-skipped", "Their time counts towards their callers. To trace one, take it out of the file.");
 pub const FUNCTIONS_SWITCHED: Problem = problem(
     "functions-switched",
-    "While one is off, its time and its callees count as its caller's. --json lists them all. A higher budget keeps more.",
+    "While one is off, its time and its callees count as its caller's. --json lists them all. A budget of `none` keeps every call.",
 );
 pub const SKIP_FAILED: Problem = problem("skip-failed", "Mark the functions CORETRACE_UNTRACED.");
 pub const CLOCKS_UNRELATED: Problem = problem(

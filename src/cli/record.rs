@@ -26,7 +26,7 @@ pub struct Record {
 #[derive(Args)]
 pub struct Patching {
     /// How much CPU time recording may take, or `none`. The hottest functions are switched off to stay within it
-    /// [default: 3%]
+    /// [default: CORETRACE_BUDGET, or 3%]
     #[arg(long, value_name = "PERCENT|none", value_parser = parse_budget)]
     budget: Option<String>,
     /// Patch only the modules whose file name matches, such as 'libfoo*'; after `!`, leave them alone. Repeatable
@@ -69,7 +69,13 @@ impl Patching {
             let cause = format!("the patterns of --module are longer than {MAX_PATTERN_BYTES} bytes together");
             return Err(Error::new(cause, "use * to cover several modules with one pattern"));
         }
-        let recording = Recording { budget: self.budget.as_deref().unwrap_or("3%"), modules: &self.modules };
+        let budget = match (&self.budget, std::env::var("CORETRACE_BUDGET").ok().filter(|text| !text.is_empty())) {
+            (Some(budget), _) => budget.clone(),
+            (None, Some(text)) => parse_budget(&text)
+                .map_err(|remedy| Error::new(format!("CORETRACE_BUDGET={text} is no budget"), remedy))?,
+            (None, None) => "3%".into(),
+        };
+        let recording = Recording { budget: &budget, modules: &self.modules };
         recording.apply_to(command).into_iter().for_each(console::say);
         Ok(())
     }

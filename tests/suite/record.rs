@@ -288,3 +288,14 @@ fn patterns_that_the_library_has_no_room_for_are_refused() {
     assert_eq!(sandbox.run(&with_length(1023)), "ran\n");
     assert_mentions(&sandbox.refusal(&with_length(1024)), &["--module", "1024 bytes"]);
 }
+
+#[test]
+fn the_budget_comes_from_the_option_or_else_from_the_environment() {
+    let sandbox = Sandbox::new();
+    let budget =
+        |setting: &str, option: &str| format!("{setting} coretrace record {option} -- printenv CORETRACE_BUDGET");
+    assert_eq!(sandbox.run(&budget("", "")), "3%\n");
+    assert_eq!(sandbox.run(&budget("CORETRACE_BUDGET=none", "")), "none\n");
+    assert_eq!(sandbox.run(&budget("CORETRACE_BUDGET=none", "--budget 1")), "1.00%\n");
+    assert_mentions(&sandbox.refusal(&budget("CORETRACE_BUDGET=lots", "")), &["CORETRACE_BUDGET=lots", "3%"]);
+}
