@@ -48,6 +48,9 @@ fn aborted(AbortMessage { check, text, may_be_anothers, .. }: &AbortMessage, clu
         Check::Other => (FindingKind::FailedLibcCheck, "fatal error in glibc", "glibc gave up when called by"),
     };
     let mut message = format!("{what} {}, in {}{}", clue.function(), clue.thread(), quoting(text));
+    if *check == Check::Heap {
+        message += " The heap may have been damaged earlier, by other code.";
+    }
     let is_doubtful = *may_be_anothers && text.is_some();
     if is_doubtful {
         message += " Another thread was aborting too, and these words may be its own.";

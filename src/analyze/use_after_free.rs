@@ -1,4 +1,5 @@
-//! The thread faulted on a freed heap block, or on a pointer that it had read from one.
+//! The thread faulted on a freed heap block, or on a pointer that it had read from one. Or the allocator found that
+//! one had been written to.
 
 use super::case::Case;
 use super::freed_block::{UNCONFIRMED, tell, tell_earlier};
@@ -39,6 +40,7 @@ fn what_it_did(case: &Case, memory: &FreedMemory, used: &Clue) -> String {
     match (memory.usage, holder.and_then(|holder| holder.expression.as_ref())) {
         (Usage::Load, Some(expression)) => format!("{function} read `{expression}` from"),
         (Usage::Load, None) => format!("{function} read its bad operand from offset {offset} of"),
+        (Usage::Overwrite, _) => "Some code wrote over the allocator's links in".into(),
         (Usage::Match, _) => format!("{function} faulted on a pointer that is also at offset {offset} of"),
         _ if instruction.is_some_and(|each| each.operation == Operation::Write) => {
             format!("{function} wrote at offset {offset} of")
@@ -49,7 +51,8 @@ fn what_it_did(case: &Case, memory: &FreedMemory, used: &Clue) -> String {
 
 fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
     let (latest, earlier) = memory.blocks.split_first()?;
-    let used = case.final_clue("used", case.timeline.crashed_thread()?);
+    let used = case
+        .final_clue(if memory.usage == Usage::Overwrite { "noticed" } else { "used" }, case.timeline.crashed_thread()?);
     let deed = what_it_did(case, memory, &used);
     let mut evidence = vec![used];
     let message = if latest.released.is_some() {
@@ -72,7 +75,7 @@ fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
         let others = tell_earlier(case, earlier, &mut evidence);
         format!("{now} The pointer may be left from {} that was there before. {}{others}", story.block, story.sentences)
     };
-    let is_proven = memory.is_confirmed && memory.usage != Usage::Match;
+    let is_proven = memory.is_confirmed && !matches!(memory.usage, Usage::Match | Usage::Overwrite);
     Some(Finding {
         kind: FindingKind::UseAfterFree,
         certainty: if is_proven { Certainty::Certain } else { Certainty::Suspect },

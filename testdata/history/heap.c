@@ -134,6 +134,20 @@ FN static void overrun_in_recycled_block(void) {
     sink = discount_of(item);
 }
 
+/* Too large for a thread's cache, and kept from the heap's top by a neighbour, so the freed block goes into a bin. */
+static long *volatile counts;
+FN static void load_counts(void) { counts = malloc(4000); kept = malloc(4000); }
+FN static void drop_counts(void) { free(counts); WORK(); }
+FN static void counted_after_free(void) { load_counts(); drop_counts(); counts[0]--; kept = malloc(4000); }
+FN static void cleared_after_free(void) { load_counts(); drop_counts(); counts[0] = counts[1] = 0; kept = malloc(4000); }
+FN static void overrun_into_free_block(void) {
+    text = malloc(4000);
+    load_counts();
+    drop_counts();
+    memset(text, 'x', 4040 + sink % 2);
+    kept = malloc(4000);
+}
+
 FN static void uninitialised(void) { note_address(); free(text); item = malloc(sizeof *item); sink = discount_of(item); }
 
 FN static void bad_first_free(void) { item = stock_item(); item = (struct item *)item->label; write_off(); WORK(); }
@@ -160,4 +174,5 @@ MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleare
      CASE(twice_merged), CASE(closed_twice),
      CASE(handed_out_unseen), CASE(handed_out_by_libc), CASE(read_before_free), CASE(overrun_in_recycled_block),
      CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander),
-     CASE(twice_after_reuse), CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free))
+     CASE(twice_after_reuse), CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free),
+     CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block))

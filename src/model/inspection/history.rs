@@ -54,6 +54,8 @@ pub enum Usage {
     Load,
     /// The address holds the bad pointer, and nothing shows that it was loaded from there.
     Match,
+    /// The allocator keeps a link at the address, and some code wrote over it after the release.
+    Overwrite,
 }
 
 #[derive(Debug, Clone)]

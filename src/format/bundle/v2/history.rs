@@ -25,7 +25,7 @@ stored!(struct FreedMemory for history::FreedMemory {
     text: Option<String>,
 });
 
-stored!(enum Usage for history::Usage { Release as Release, Access as Access, Load as Load, Match as Match });
+stored!(enum Usage for history::Usage { Release as Release, Access as Access, Load as Load, Match as Match, Overwrite as Overwrite });
 
 stored!(struct Block for history::Block { address: u64, size: Option<u64>, allocated: Option<Deed>, released: Option<Release> });
 

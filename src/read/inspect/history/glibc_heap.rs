@@ -78,3 +78,26 @@ pub fn is_free(scene: &Scene, block: u64, address: u64, mut peers: impl Iterator
         || second_word.is_some() && peers.any(|peer| peer != block && cache_key(scene, peer) == second_word)
         || is_in_free_chunk(scene, block, address)
 }
+
+/// Whether the chunk at `chunk` has the size at both of its ends that a chunk in an ordinary bin has.
+fn is_in_bin(scene: &Scene, chunk: u64) -> bool {
+    let size =
+        size_word(scene, chunk.wrapping_add(HEADER)).and_then(chunk_size).filter(|_| chunk.is_multiple_of(HEADER));
+    size.is_some_and(|size| {
+        let end = chunk.wrapping_add(size);
+        scene.memory.read_u64(end) == Ok(size)
+            && size_word(scene, end.wrapping_add(HEADER)).is_some_and(|next| next & PREVIOUS_IN_USE == 0)
+    })
+}
+
+/// The address of a link that was written over, in a block that lies in one of the doubly linked bins. The header
+/// before the links is intact, so the write was no overrun of the block before.
+pub fn overwritten_link(scene: &Scene, block: u64) -> Option<u64> {
+    let chunk = Some(block.wrapping_sub(HEADER)).filter(|&chunk| is_in_bin(scene, chunk))?;
+    let is_overwritten = |&(own, opposite): &(u64, u64)| {
+        let Ok(neighbour) = scene.memory.read_u64(block.wrapping_add(own)) else { return false };
+        // A free neighbour that does not link back is the damaged one itself.
+        scene.memory.read_u64(neighbour.wrapping_add(HEADER + opposite)) != Ok(chunk) && !is_in_bin(scene, neighbour)
+    };
+    [(0, 8), (8, 0)].into_iter().find(is_overwritten).map(|(own, _)| block.wrapping_add(own))
+}

@@ -12,7 +12,7 @@ use crate::format::ring::history::{
     ALLOCATED, DELETED, GLIBC_ALLOCATOR, HEAP_EVENTS, HeapEvent, REALLOCATED, ThreadHistory, address_in,
 };
 use crate::model::inspection::history::{Block, FreedMemory, Release, Releaser, Usage};
-use crate::model::inspection::{AbortMessage, Holder, LastWords, Look};
+use crate::model::inspection::{AbortMessage, Check, Holder, LastWords, Look};
 use crate::read::target::PAGE;
 
 /// How many of the blocks that occupied an address are reported.
@@ -285,6 +285,21 @@ impl<'a> Heap<'a> {
             || FreedMemory { is_confirmed: true, ..self.described(Usage::Release, release.address(), &lives) };
         let freed = is_in_cache.then(confirmed).or_else(|| self.still_free(Usage::Release, release.address(), &lives));
         freed.filter(|_| is_second && is_same_block)
+    }
+
+    /// For a death within glibc's allocator: the one freed block whose links were written over, if there is just one.
+    pub fn written_after_release(&self, crash: &Crash, last_words: Option<&LastWords>) -> Option<FreedMemory> {
+        let scene = self.record.scene;
+        let has_failed_check = matches!(last_words, Some(LastWords::Abort(AbortMessage { check: Check::Heap, .. })));
+        (self.is_glibcs() && (has_failed_check || code::is_inside_allocator(scene, crash))).then_some(())?;
+        let releases = self.rings.iter().flat_map(Ring::events).filter(|event| event.entry.kind() != ALLOCATED);
+        let blocks: FxHashSet<u64> = releases.map(|event| event.entry.address()).collect();
+        let mut damaged =
+            blocks.into_iter().filter_map(|block| Some((block, glibc_heap::overwritten_link(scene, block)?)));
+        let (block, address) = damaged.next().filter(|_| damaged.next().is_none())?;
+        let lives = self.lives(address);
+        lives.last().filter(|life| life.address == block && life.released.is_some())?;
+        Some(FreedMemory { is_confirmed: true, ..self.described(Usage::Overwrite, address, &lives) })
     }
 
     /// Whether nothing between the load and the fault can have been the block's release.

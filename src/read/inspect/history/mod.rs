@@ -48,7 +48,8 @@ impl<'a> Scene<'a> {
         }
         if let Some(crash) = self.crash_for_history(instruction) {
             let heap = heap::Heap::read(&record);
-            story.freed_memory = heap.freed_memory(&crash, last_words);
+            story.freed_memory =
+                heap.freed_memory(&crash, last_words).or_else(|| heap.written_after_release(&crash, last_words));
             story.failures = failures::fitting(&record, &crash);
             story.withdrawal = withdrawal::find(&record, &heap, &crash);
             keep_the_later_cause(&mut story);
