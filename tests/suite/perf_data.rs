@@ -175,9 +175,12 @@ fn real_recordings_of_page_faults_agree_with_perf_in_each_of_its_forms() {
     sandbox.write("touch.c", source);
     sandbox.run("gcc -O1 touch.c -o program");
     let record = "HOME=$PWD perf record -q -e page-faults:u -c 1";
-    for options in
-        ["-o perf.data", "-z -o perf.data", "-e cpu-clock:u -g --switch-events -o perf.data", "-o - >perf.data"]
-    {
+    for options in [
+        "-o perf.data",
+        "-z -o perf.data",
+        "-e cpu-clock:u --call-graph fp --user-callchains --switch-events -o perf.data",
+        "-o - >perf.data",
+    ] {
         let (options, redirection) =
             options.split_once('>').map_or((options, ""), |(options, _)| (options, ">perf.data"));
         sandbox.run(&format!("rm -f perf.data; {record} {options} ./program {redirection}"));
