@@ -87,6 +87,7 @@ impl Unseen {
             call.ended = if is_unseen { End::Unseen } else { call.ended };
             doubts.push(switch.filter(|_| is_unseen));
         }
+        doubt_tail_callers(calls);
     }
 
     pub fn diagnostic(&self, names: &Names) -> Option<Diagnostic> {
@@ -110,5 +111,46 @@ impl Unseen {
             message += &format!(" On again for the last {} or more: {}.", age(since), list(&on));
         }
         Some(FUNCTIONS_SWITCHED.because(message))
+    }
+}
+
+/// A call that jumps to a function with a silent exit is gone as silently, and the ring does not say that it jumped.
+/// So a call counts as unwound only if that cannot be all that happened: its caller was unwound with it, or its last
+/// callee was not one that may have returned unseen at the same moment.
+fn doubt_tail_callers(calls: &mut [Call]) {
+    // The ends of calls that one event closes are a nanosecond apart at most, so that they nest.
+    let ends_with = |outer: &Call, inner: &Call| outer.end.abs_diff(inner.end) <= 1;
+    let (mut callers, mut doubted) = (Vec::<usize>::new(), Vec::new());
+    for (index, call) in calls.iter().enumerate() {
+        callers.truncate(call.depth as usize);
+        let mut outwards = callers.iter().rev().map(|&caller| &calls[caller]);
+        if let Some(caller) = outwards.next().filter(|caller| caller.ended == End::Unwound && ends_with(caller, call))
+            && call.ended == End::Unseen
+            && !outwards.next().is_some_and(|outer| outer.ended == End::Unwound && ends_with(outer, caller))
+        {
+            doubted.extend(callers.last());
+        }
+        callers.push(index);
+    }
+    doubted.into_iter().for_each(|index: usize| calls[index].ended = End::Unseen);
+}
+
+#[test]
+fn a_lone_unwound_caller_of_an_unseen_call_is_unseen_too() {
+    use crate::model::timeline::Start;
+    let after = |ends: &[End]| {
+        let call = |(depth, &ended): (u32, &End)| Call {
+            depth,
+            end: -5,
+            ended,
+            ..Call::open(FunctionId(0), -9, Start::Observed)
+        };
+        let mut calls: Vec<Call> = (0..).zip(ends).map(call).collect();
+        doubt_tail_callers(&mut calls);
+        calls.iter().map(|call| call.ended).collect::<Vec<_>>()
+    };
+    assert_eq!(after(&[End::Open, End::Unwound, End::Unseen]), [End::Open, End::Unseen, End::Unseen]);
+    for unchanged in [[End::Unwound, End::Unwound, End::Unseen], [End::Open, End::Unwound, End::Unwound]] {
+        assert_eq!(after(&unchanged), unchanged);
     }
 }
