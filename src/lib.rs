@@ -24,6 +24,9 @@ mod analyze;
 mod base;
 mod cli;
 mod format;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzz;
 mod launch;
 mod library;
 mod model;
@@ -37,9 +40,6 @@ pub use base::error::Error;
 // Only for the binary: `run` takes over its process's children.
 #[doc(hidden)]
 pub use cli::run_command_line;
-#[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub use library::fuzz;
 pub use library::{
     Call, CallEnd, CallStart, Certainty, Diagnostic, Evidence, Finding, FindingKind, FoundBy, Frame, Gap, GapReason,
     Options, Place, Report, Ring, Thread, extract,

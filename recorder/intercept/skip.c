@@ -109,19 +109,19 @@ static bool protect_code(const Elf64_Ehdr *header, uint64_t bias, int extra) {
     return is_done;
 }
 
-static bool holds(struct file file, uint64_t offset, uint64_t size) { return offset <= file.size && size <= file.size - offset; }
+static bool file_holds(struct file file, uint64_t offset, uint64_t size) { return offset <= file.size && size <= file.size - offset; }
 
 /* Null if the file has no symbol table, or has been replaced since the module was loaded. A replacement shows in the
    first KiB, which has the headers and the build id. */
 static const Elf64_Shdr *symbol_table(struct file file, const struct coretrace_module *module) {
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)file.bytes;
     if (file.size < 1024 || memcmp(file.bytes, (const void *)module->start, 1024) != 0) return NULL;
-    if (!holds(file, header->e_shoff, (uint64_t)header->e_shnum * sizeof(Elf64_Shdr))) return NULL;
+    if (!file_holds(file, header->e_shoff, (uint64_t)header->e_shnum * sizeof(Elf64_Shdr))) return NULL;
     const Elf64_Shdr *sections = (const Elf64_Shdr *)(file.bytes + header->e_shoff);
     for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
         if (table->sh_type != SHT_SYMTAB || table->sh_link >= header->e_shnum) continue;
         const Elf64_Shdr *names = &sections[table->sh_link];
-        if (holds(file, table->sh_offset, table->sh_size) && holds(file, names->sh_offset, names->sh_size)) return table;
+        if (file_holds(file, table->sh_offset, table->sh_size) && file_holds(file, names->sh_offset, names->sh_size)) return table;
     }
     return NULL;
 }

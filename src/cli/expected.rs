@@ -1,6 +1,6 @@
 //! The deaths that a project expects, such as those of its death tests. docs/ci.md describes the file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use wildmatch::WildMatch;
@@ -30,6 +30,7 @@ struct Rule {
     text: String,
 }
 
+#[derive(Default)]
 pub struct Expectations(Vec<Rule>);
 
 fn with_single_spaces(text: &str) -> String {
@@ -65,7 +66,7 @@ fn without_comment(line: &str) -> &str {
 
 impl Expecting {
     pub fn load(&self) -> Result<Expectations> {
-        let mut rules = Vec::new();
+        let mut all = Expectations::default();
         for path in &self.files {
             let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
                 std::io::ErrorKind::InvalidData => {
@@ -73,18 +74,24 @@ impl Expecting {
                 }
                 _ => Error::reading(path, &error),
             })?;
-            let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-            let lines = (1..).zip(lines.map(without_comment));
-            for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
-                let refusal = |remedy| Error::new(format!("{}:{number}: `{line}` is no rule", path.display()), remedy);
-                rules.push(parse_rule(line).map_err(refusal)?);
-            }
+            all.add(&text, path)?;
         }
-        Ok(Expectations(rules))
+        Ok(all)
     }
 }
 
 impl Expectations {
+    /// Adds the rules in a file's text. `path` is for messages.
+    pub fn add(&mut self, text: &str, path: &Path) -> Result<()> {
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        let lines = (1..).zip(lines.map(without_comment));
+        for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
+            let refusal = |remedy| Error::new(format!("{}:{number}: `{line}` is no rule", path.display()), remedy);
+            self.0.push(parse_rule(line).map_err(refusal)?);
+        }
+        Ok(())
+    }
+
     /// The first rule that expects this death.
     pub fn rule_for(&self, death: &Explained) -> Option<&str> {
         let timeline = &death.explanation.timeline;

@@ -7,7 +7,7 @@ mod completions;
 mod console;
 mod deliver;
 mod demo;
-mod expected;
+pub mod expected;
 mod extract;
 mod gdb;
 mod gdb_script;

@@ -1,8 +1,6 @@
 //! `coretrace extract` for Rust programs. The stages stay private, since what is public is promised.
 
 mod findings;
-#[cfg(feature = "fuzzing")]
-pub mod fuzz;
 mod threads;
 mod variants;
 

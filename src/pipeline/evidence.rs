@@ -23,7 +23,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn new(capture: Capture, image: Image) -> Self {
+    pub fn new(capture: Capture, image: Image) -> Self {
         Self { capture, image, stored_names: None }
     }
 

@@ -14,6 +14,8 @@ mod ring_file;
 pub mod ring_folder;
 mod search_deaths;
 
+#[cfg(feature = "fuzzing")]
+pub use capture::read_target;
 pub use copies::Copies;
 pub use debugged::read_gdb;
 pub use evidence::{Evidence, ReadOptions};

@@ -54,20 +54,8 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("launch::supervise", &["model::capture", "model::facts", "format::ring", "read::target", "pipeline"]),
     ("launch::stopwatch", &["launch::supervise"]),
     ("launch::tune", &["read"]),
-    (
-        "library",
-        &[
-            "model",
-            "format::keys",
-            "format::ring",
-            "read::target",
-            "read::image",
-            "resolve",
-            "rebuild",
-            "render",
-            "pipeline",
-        ],
-    ),
+    ("library", &["model", "format::keys", "read::image", "resolve", "rebuild", "render", "pipeline"]),
+    ("fuzz", &["model", "format", "read", "resolve", "rebuild", "render", "pipeline", "launch", "cli::expected"]),
     ("cli", &["model", "read::image", "resolve", "rebuild", "render", "pipeline", "launch", "library"]),
 ];
 

@@ -4,7 +4,7 @@
 mod cache;
 mod exceptions;
 mod inherited;
-mod plan;
+pub mod plan;
 
 use std::env;
 use std::ffi::{OsStr, OsString};

@@ -1,6 +1,6 @@
 //! Building programs with the recorder.
 
-mod arguments;
+pub mod arguments;
 mod compiler;
 pub mod recorder;
 mod store;

@@ -2,7 +2,7 @@
 
 mod binary;
 mod debug_files;
-mod debuginfod;
+pub mod debuginfod;
 mod demangle;
 mod discover;
 mod dwarf;

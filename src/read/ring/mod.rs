@@ -3,11 +3,11 @@
 mod clocks;
 pub mod funtrace;
 mod jumps;
-mod layout;
+pub mod layout;
 mod native;
 mod slots;
 pub mod tail_calls;
-mod xray;
+pub mod xray;
 
 use std::fmt::Display;
 

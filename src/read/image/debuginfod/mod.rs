@@ -2,7 +2,7 @@
 //! It uses the variables and the cache of elfutils' client, so that gdb and coretrace share downloads.
 
 mod download;
-mod settings;
+pub mod settings;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -44,10 +44,11 @@ impl Settings {
         let usual_cache = || Some(dirs::cache_dir()?.join("debuginfod_client"));
         let seconds =
             |name, default| limit(name, default).map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())));
+        let headers = variable("DEBUGINFOD_HEADERS_FILE").and_then(|path| std::fs::read_to_string(path).ok());
         Some(Self {
             servers,
             cache: variable("DEBUGINFOD_CACHE_PATH").map(PathBuf::from).or_else(old_cache).or_else(usual_cache)?,
-            headers: headers().unwrap_or_default(),
+            headers: headers_in(&headers.unwrap_or_default()),
             timeout: seconds("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT),
             max_time: seconds("DEBUGINFOD_MAXTIME", 0),
             max_size: limit("DEBUGINFOD_MAXSIZE", 0),
@@ -56,7 +57,7 @@ impl Settings {
 }
 
 /// The servers in DEBUGINFOD_URLS. A word that starts with `ima:` sets the signature policy for the URLs after it.
-fn servers_in(list: &str) -> Vec<Server> {
+pub fn servers_in(list: &str) -> Vec<Server> {
     let (mut servers, mut needs_signatures) = (Vec::<Server>::new(), false);
     for word in list.split_whitespace() {
         match word.strip_prefix("ima:") {
@@ -76,13 +77,12 @@ fn servers_in(list: &str) -> Vec<Server> {
 }
 
 /// The HTTP headers in DEBUGINFOD_HEADERS_FILE. Like elfutils, this passes over a line that is no header.
-fn headers() -> Option<Vec<(HeaderName, HeaderValue)>> {
-    let text = std::fs::read_to_string(variable("DEBUGINFOD_HEADERS_FILE")?).ok()?;
+pub fn headers_in(text: &str) -> Vec<(HeaderName, HeaderValue)> {
     let header = |line: &str| {
         let (name, value) = line.split_once(':')?;
         Some((name.trim_start_matches('\u{feff}').trim().parse().ok()?, value.trim().parse().ok()?))
     };
-    Some(text.lines().filter_map(header).collect())
+    text.lines().filter_map(header).collect()
 }
 
 impl Server {

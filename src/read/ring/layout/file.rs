@@ -216,6 +216,11 @@ impl LayoutFile {
         let text = std::fs::read_to_string(path).map_err(|error| {
             Error::new(format!("cannot read {}: {error}", path.display()), "give --layout a TOML file, saved as UTF-8")
         })?;
+        Self::parse(text, path)
+    }
+
+    /// `path` gives the layout its default name, and is for messages.
+    pub fn parse(text: String, path: &Path) -> Result<Self> {
         let refusal = |mistake: Mistake| {
             Error::new(
                 locate(&path.display().to_string(), &text, &mistake),

@@ -24,11 +24,11 @@ const THRESHOLD_SYMBOL: &str = "_ZN6__xrayL14ThresholdTicksE";
 const CACHE_LINE: u64 = 64;
 const MAX_BUFFERS: u64 = 1 << 20;
 
-struct Pool {
-    size: u64,
-    count: u64,
-    data: u64,
-    extents: u64,
+pub struct Pool {
+    pub size: u64,
+    pub count: u64,
+    pub data: u64,
+    pub extents: u64,
 }
 
 pub fn read(source: &Source) -> Rings {
@@ -83,7 +83,7 @@ impl Pool {
         Ok((pool.data != 0).then_some(pool))
     }
 
-    fn is_possible(&self) -> bool {
+    pub fn is_possible(&self) -> bool {
         (1..=MAX_BUFFERS).contains(&self.count) && (64..=MAX_EVENT_BYTES / 2 / self.count).contains(&self.size)
     }
 
@@ -103,7 +103,7 @@ impl Pool {
         Ok(Some((records::parse(&bytes, functions).ok_or(None)?, room as usize)))
     }
 
-    fn recording(&self, memory: &dyn Memory, functions: &[u64], diagnostics: &mut Vec<Diagnostic>) -> Recording {
+    pub fn recording(&self, memory: &dyn Memory, functions: &[u64], diagnostics: &mut Vec<Diagnostic>) -> Recording {
         let buffers: Vec<_> =
             (0..self.count).into_par_iter().map(|index| self.buffer(memory, index, functions)).collect();
         let lost: Vec<Option<Fault>> = buffers.iter().filter_map(|buffer| buffer.as_ref().err().copied()).collect();

@@ -1,37 +1,40 @@
-//! What the targets in fuzz/ call. Each takes any bytes all the way to every output.
+//! Targets whose input is a ring's own bytes, with all that leads to the ring made up around them.
+
+use std::borrow::Cow;
 
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::{input, outputs};
 use crate::base::bytes::word_pairs;
 use crate::format::ring::{self, BlockHeader, PROCESS_MAGIC, THREAD_MAGIC};
-use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, explain, read_bytes};
-use crate::rebuild::Selection;
-use crate::render::{self, report::Report};
-use crate::resolve::Lines;
+use crate::read::ring::xray::Pool;
+use crate::read::target::{Fault, FaultCause, Memory};
 
-/// A core, a perf.data, a ring file, a bundle or a funtrace.raw.
-pub fn input(bytes: Vec<u8>) {
-    let Ok(evidence) = read_bytes(bytes, &Input::new("input".as_ref()), ReadOptions::default()) else { return };
-    let selection = Selection { max_calls: Some(200), ..Selection::default() };
-    let options = ExplainOptions { selection, lines: Lines::AroundCrash, ..ExplainOptions::default() };
-    let Ok(Explanation { timeline, .. }) = explain(evidence, &options) else { return };
-    for thread in &timeline.lanes {
-        let mut ends = Vec::new();
-        for call in &thread.calls {
-            ends.truncate(call.depth as usize);
-            assert!(ends.len() == call.depth as usize && call.start < call.end, "{call:?}");
-            assert!(call.end <= ends.last().copied().unwrap_or(0), "{call:?} outlasts its caller");
-            ends.push(call.end);
-        }
+/// Memory from address 0 on.
+struct Flat(Vec<u8>);
+
+impl Memory for Flat {
+    fn read_some(&self, address: u64, length: usize) -> Result<Cow<'_, [u8]>, Fault> {
+        let rest = self.0.get(address as usize..).filter(|rest| !rest.is_empty());
+        rest.map(|rest| rest[..length.min(rest.len())].into()).ok_or(Fault { address, cause: FaultCause::Absent })
     }
-    for extension in render::extensions().filter(|&extension| extension != "html" || timeline.window_ns() % 16 == 0) {
-        let render = render::for_path(format!("out.{extension}").as_ref(), timeline.window_ns() % 2 == 0);
-        render.map(|render| render(&timeline, &mut std::io::sink()));
+}
+
+/// XRay's buffers, each 256 bytes long. A buffer's last byte says how many of them are in use.
+pub fn xray(bytes: &[u8]) {
+    const SIZE: usize = 256;
+    const HEADER: [u8; 64] = [0; 64];
+    let buffers = bytes.as_chunks::<SIZE>().0;
+    let mut memory = [&HEADER, buffers.as_flattened(), &HEADER].concat();
+    let extents = (memory.len() - HEADER.len()) as u64;
+    for buffer in buffers {
+        memory.extend([buffer[SIZE - 1]].iter().chain(&HEADER[1..]));
     }
-    std::hint::black_box((
-        Report { timeline: &timeline, files: &[] }.to_string(),
-        render::json::report(&timeline, &[]),
-    ));
+    let pool = Pool { size: SIZE as u64, count: buffers.len() as u64, data: 0, extents };
+    if pool.is_possible() {
+        let functions: Vec<u64> = (1..=16).map(|id| id * 0x100).collect();
+        outputs::of_recordings(vec![pool.recording(&Flat(memory), &functions, &mut Vec::new())]);
+    }
 }
 
 /// The bytes of one thread's block, behind a header that is right enough for them to be read.

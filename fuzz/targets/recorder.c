@@ -1,0 +1,58 @@
+/* The recorder's parsers of what a user or a program hands it: settings, skip files, patterns of modules, LD_PRELOAD
+   and seccomp filters. Most are static functions, so their files are included whole. The first byte picks the parser. */
+/* NOLINTBEGIN(bugprone-suspicious-include) */
+#include "../../recorder/preload/loader.c"
+
+#include "../../recorder/intercept/skip.c"
+#include "../../recorder/preload/children.c"
+/* NOLINTEND(bugprone-suspicious-include) */
+
+#include <stdlib.h>
+
+char coretrace_own_path[PATH_ROOM] = "/cache/libcoretrace-record.so";
+
+/* `text` is variables with a NUL after each. */
+static void environment(char *text, size_t size) {
+    enum { MOST = 16 };
+    char *variables[MOST + 1] = {0}, *copy[MOST + 1], others[PATH_ROOM];
+    for (size_t count = 0, at = 0; count < MOST && at < size; at += strlen(text + at) + 1) variables[count++] = text + at;
+    coretrace_read_settings(variables);
+    without_library(variables, copy, others);
+    coretrace_drop_from_environment(variables);
+}
+
+/* A skip file is mapped, so nothing ends it but its size. */
+static void skip_file(const char *bytes, size_t size) {
+    static struct list list;
+    list.file = (struct file){bytes, size};
+    memset(list.filter, 0xff, sizeof list.filter);
+    is_listed(&list, "parse", strlen("parse"));
+}
+
+/* `text` is a module's path, a NUL, and the patterns. */
+static void patterns(const char *text, size_t size) {
+    const char *given = strlen(text) < size ? text + strlen(text) + 1 : "";
+    if (!*text || strlen(given) >= sizeof wanted) return;
+    stpcpy(wanted, given);
+    is_chosen(&(struct dl_phdr_info){.dlpi_name = text});
+}
+
+static void filter(const void *code, size_t size) {
+    coretrace_filter_allows(code, size / sizeof(struct coretrace_instruction), SYS_futex, (const long[]){1, -1, 0, 1L << 40, 5, 6});
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    if (size-- == 0) return 0;
+    /* A block of the exact size lets the sanitizer see a read of one byte too many. */
+    bool is_text = bytes[0] % 2 == 0;
+    char *copy = calloc(size + is_text, 1);
+    memcpy(copy, bytes + 1, size);
+    switch (bytes[0] % 4) {
+    case 0: environment(copy, size); break;
+    case 1: skip_file(copy, size); break;
+    case 2: patterns(copy, size); break;
+    default: filter(copy, size);
+    }
+    free(copy);
+    return 0;
+}

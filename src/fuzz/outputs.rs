@@ -1,0 +1,48 @@
+//! Takes what a target has read through the later stages to every output, and checks that the calls nest.
+
+use std::io::sink;
+
+use crate::base::files::Contents;
+use crate::format::bundle;
+use crate::model::capture::{Capture, Recording};
+use crate::model::inspection::Disclosure;
+use crate::pipeline::{Evidence, ExplainOptions, Explanation, Input, ReadOptions, explain, read_bytes};
+use crate::read::image::{Image, Locator, Search};
+use crate::rebuild::Selection;
+use crate::render::{self, report::Report};
+use crate::resolve::Lines;
+
+pub fn of_input(bytes: impl Contents + 'static, options: ReadOptions) {
+    read_bytes(bytes, &Input::new("input".as_ref()), options).into_iter().for_each(of_evidence);
+}
+
+pub fn of_recordings(recordings: Vec<Recording>) {
+    let no_files = Locator::new(Search::default()).and_then(|locator| Image::of_identities(Vec::new(), locator));
+    of_evidence(Evidence::new(Capture { recordings, ..Capture::default() }, no_files.expect("no file is opened")));
+}
+
+pub fn of_evidence(evidence: Evidence) {
+    let selection = Selection { max_calls: Some(200), ..Selection::default() };
+    let options = ExplainOptions { selection, lines: Lines::AroundCrash, ..ExplainOptions::default() };
+    let Ok(Explanation { capture, names, timeline }) = explain(evidence, &options) else { return };
+    for thread in &timeline.lanes {
+        let mut ends = Vec::new();
+        for call in &thread.calls {
+            ends.truncate(call.depth as usize);
+            assert!(ends.len() == call.depth as usize && call.start < call.end, "{call:?}");
+            assert!(call.end <= ends.last().copied().unwrap_or(0), "{call:?} outlasts its caller");
+            ends.push(call.end);
+        }
+    }
+    // The page and the bundle take longest, so the window's length picks one input in sixteen for them.
+    let gets_all = timeline.window_ns() % 16 == 0;
+    for extension in render::extensions().filter(|&extension| extension != "html" || gets_all) {
+        let render = render::for_path(format!("out.{extension}").as_ref(), timeline.window_ns() % 2 == 0);
+        render.map(|render| render(&timeline, &mut sink()));
+    }
+    gets_all.then(|| bundle::write(&capture, &names, Disclosure::NoMemory, &mut sink()));
+    std::hint::black_box((
+        Report { timeline: &timeline, files: &[] }.to_string(),
+        render::json::report(&timeline, &[]),
+    ));
+}
