@@ -86,9 +86,9 @@ impl Authorship {
 
     /// The index of the innermost frame in the program's own code. Where a signal handler was dealing with a crash, the
     /// search starts beneath the handler, at the code that crashed.
-    pub fn blamed_frame(&self, timeline: &Timeline, lane: &Lane) -> Option<usize> {
+    pub fn blamed_frame(&self, timeline: &Timeline, lane: &Lane, fault_pc: Option<u64>) -> Option<usize> {
         let frames = &lane.stack.as_ref()?.frames;
-        let first = if lane.has_crashed { first_beneath_handler(timeline, frames) } else { 0 };
+        let first = if lane.has_crashed { first_beneath_handler(timeline, frames, fault_pc) } else { 0 };
         // Being recorded marks code as the program's only where someone chose what to record.
         let was_chosen = |frame: &Frame| frame.running.is_some() && !lane.follows_branches();
         let unchosen = frames[first..].iter().take(MAX_LIBRARY_FRAMES).take_while(|frame| !was_chosen(frame)).count();
@@ -140,9 +140,11 @@ fn after_own_code(names: &Names) -> Option<FxHashSet<String>> {
 
 /// The index of the first frame beneath a crash handler, or 0 without one. A handler that reports a fault or an abort,
 /// and then lets the process die, is no more to blame than `raise` is.
-fn first_beneath_handler(timeline: &Timeline, frames: &[Frame]) -> usize {
+fn first_beneath_handler(timeline: &Timeline, frames: &[Frame], fault_pc: Option<u64>) -> usize {
     const FRAMES_OF_ABORT: usize = 6;
-    let Some(signal) = frames.iter().rposition(|frame| frame.is_signal) else { return 0 };
+    // The code that faulted may itself be the handler of another signal.
+    let of_fault = fault_pc.and_then(|pc| frames.windows(2).rposition(|pair| pair[0].is_signal && pair[1].pc == pc));
+    let Some(signal) = of_fault.or_else(|| frames.iter().rposition(|frame| frame.is_signal)) else { return 0 };
     let mut interrupted = frames[signal + 1..].iter().take(FRAMES_OF_ABORT);
     let was_aborting = timeline.signal.is_some_and(|signal| signal.number == libc::SIGABRT)
         && interrupted.any(|frame| timeline.place(frame).function == "abort");

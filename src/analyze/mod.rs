@@ -53,7 +53,11 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     timeline.deadlocks = deadlock::mutex_cycles(&timeline, &capture.inspection.backstory.lock_waits);
     let authorship = blame::Authorship::new(&timeline, names);
     authorship.mark_foreign_functions(&mut timeline);
-    let blamed: Vec<_> = timeline.lanes.iter().map(|lane| authorship.blamed_frame(&timeline, lane)).collect();
+    let blamed: Vec<_> = timeline
+        .lanes
+        .iter()
+        .map(|lane| authorship.blamed_frame(&timeline, lane, capture.inspection.handled_fault_pc))
+        .collect();
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
         lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);
     }

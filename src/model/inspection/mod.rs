@@ -19,6 +19,8 @@ pub struct Inspection {
     pub later_faults: Vec<LaterFault>,
     /// For an input without stacks: an address in the instruction at which the crashed thread stopped.
     pub final_address: Option<u64>,
+    /// The pc of the frame that the crashed thread's `handled_fault` interrupted.
+    pub handled_fault_pc: Option<u64>,
     /// Whether the crashed thread's stack overflowed, where the signal has no address to show that.
     pub has_full_stack: bool,
     pub backstory: history::Backstory,
@@ -49,6 +51,7 @@ impl Inspection {
             last_words: _,
             values: _,
             has_full_stack: _,
+            handled_fault_pc: _,
         } = self;
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
@@ -66,6 +69,7 @@ impl Inspection {
             sanitizer_error: _,
             final_address: _,
             has_full_stack: _,
+            handled_fault_pc: _,
         } = self;
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {

@@ -35,7 +35,9 @@ pub struct Scene<'a> {
 impl Scene<'_> {
     pub fn inspect(&self) -> Inspection {
         let (instruction, last_words) = (self.faulting_instruction(), self.last_words());
+        let crashed = self.crashed.and_then(|thread| self.stacks.get(thread));
         Inspection {
+            handled_fault_pc: crashed.and_then(|unwound| Some(unwound.stack.frames.get(unwound.faulting_frame()?)?.pc)),
             backstory: self.backstory(instruction.as_ref(), last_words.as_ref()),
             has_full_stack: instruction.is_none() && self.has_full_stack(),
             instruction,

@@ -60,6 +60,7 @@ stored!(struct Inspection for inspection::Inspection {
     sanitizer_error: Option<SanitizerError>,
     later_faults: Vec<LaterFault>,
     final_address: Option<u64>,
+    handled_fault_pc: Option<u64>,
     has_full_stack: bool,
     backstory: history::Backstory,
     values: Vec<ThreadValues>,
