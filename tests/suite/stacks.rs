@@ -106,8 +106,33 @@ fn a_recursion_through_several_functions_is_named_and_folded() {
     let stack = report.split("\nStack of").nth(1).unwrap().split("\n\n").next().unwrap();
     crate::harness::assert_mentions(
         &report,
-        &["Cause: stack overflow (certain)", "called one another", "The recursion began where"],
+        &["Cause: stack overflow (certain)", "A recursion through `p", "The recursion began where"],
     );
     crate::harness::assert_mentions(stack, &[" repeat ", " worker "]);
     assert!(stack.lines().count() < 12, "{stack}");
+}
+
+#[test]
+fn only_the_recursion_that_took_the_stack_is_its_cause() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O1 -g $DATA/programs/overflows.c -o program");
+    let report = |way: &str| {
+        sandbox.crash(&format!("prlimit --stack=8388608 ./program {way}"));
+        sandbox.run("coretrace extract core")
+    };
+    let huge = report("huge");
+    assert!(huge.contains(": stack overflow") && !huge.contains("Cause:"), "{huge}");
+    crate::harness::assert_mentions(
+        &report("fat"),
+        &["through `fat` took 9", "where `walk` called `fat`, and went 12"],
+    );
+    crate::harness::assert_mentions(&report("late"), &["through `endless` took ", "where `walk` called `endless`"]);
+
+    let uneven = report("uneven");
+    crate::harness::assert_mentions(&uneven, &["where `main` called `turn`"]);
+    let folded =
+        regex_lite::Regex::new(r"… ([\d,]+) more frames, in which #(\d+) to #(\d+) repeat ([\d,]+) times").unwrap();
+    let [hidden, from, to, rounds] =
+        folded.captures(&uneven).unwrap().extract().1.map(|text| text.replace(',', "").parse::<u64>().unwrap());
+    assert!(hidden - (to + 1 - from) * rounds < 100, "{uneven}");
 }

@@ -44,8 +44,8 @@ struct Cycle {
     end: usize,
 }
 
-/// The longest cycle that starts among the innermost runs.
-fn cycle_in(places: &[u32]) -> Option<Cycle> {
+/// The longest cycle that starts among the innermost runs, each of which is a place and its number of frames.
+fn cycle_in(places: &[(u32, usize)]) -> Option<Cycle> {
     const MAX_START: usize = 48;
     const MAX_PERIOD: usize = 48;
     const LEAST_ROUNDS: usize = 4;
@@ -89,7 +89,7 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     let of_place: Vec<bool> = timeline.places.iter().map(Place::is_of_runtime).collect();
     let is_library: Vec<bool> =
         numbered.iter().map(|(_, run)| of_place[run[0].place as usize] && !run[0].is_signal).collect();
-    let cycle = cycle_in(&numbered.iter().map(|(_, run)| run[0].place).collect::<Vec<_>>());
+    let cycle = cycle_in(&numbered.iter().map(|(_, run)| (run[0].place, run.len())).collect::<Vec<_>>());
     let shown = shown_runs(&is_library, culprit.unwrap_or(0), cycle.as_ref());
     let number_of = |run: usize| numbered.get(run).map_or(stack.frames.len(), |&(number, _)| number);
     let write_hidden = |runs: Range<usize>, out: &mut Formatter<'_>| {
