@@ -58,7 +58,13 @@ fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
     let message = if latest.released.is_some() {
         let story = tell(case, latest);
         evidence.extend(story.evidence);
-        let doubt = if memory.is_confirmed { "" } else { UNCONFIRMED };
+        let doubt = match memory.usage {
+            Usage::Overwrite => {
+                " The write may have come through a stale pointer, or from an index past another block."
+            }
+            _ if memory.is_confirmed => "",
+            _ => UNCONFIRMED,
+        };
         let others = tell_earlier(case, earlier, &mut evidence);
         format!("{deed} {} that had been freed. {}{doubt}{others}", story.block, story.sentences)
     } else {

@@ -148,6 +148,17 @@ FN static void overrun_into_free_block(void) {
     kept = malloc(4000);
 }
 
+FN static void overrun_beside_free_block(void) {
+    load_counts();
+    long *innocent = counts;
+    text = malloc(4000);
+    load_counts();
+    free(innocent);
+    drop_counts();
+    memset(text, 'x', 4040 + sink % 2);
+    kept = malloc(4000);
+}
+
 FN static void uninitialised(void) { note_address(); free(text); item = malloc(sizeof *item); sink = discount_of(item); }
 
 FN static void bad_first_free(void) { item = stock_item(); item = (struct item *)item->label; write_off(); WORK(); }
@@ -175,4 +186,4 @@ MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleare
      CASE(handed_out_unseen), CASE(handed_out_by_libc), CASE(read_before_free), CASE(overrun_in_recycled_block),
      CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander),
      CASE(twice_after_reuse), CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free),
-     CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block))
+     CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block), CASE(overrun_beside_free_block))

@@ -30,6 +30,7 @@ const HEAP: &[Expected] = &[
     ),
     ("cleared_after_free", "use_after_free suspect", &["wrote over the allocator's links", "drop_counts"]),
     ("overrun_into_free_block", "", &[]),
+    ("overrun_beside_free_block", "", &[]),
     ("long_ago", "use_after_free certain", &["freed by sell_out (called by long_ago)", "stock_item"]),
     ("allocation_forgotten", "use_after_free certain", &["from a block that had been freed", "sell_out"]),
     ("cleared_field", "use_after_free certain", &["`of->discount`", "sell_out (called by retire)"]),

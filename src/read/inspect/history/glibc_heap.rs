@@ -91,13 +91,10 @@ fn is_in_bin(scene: &Scene, chunk: u64) -> bool {
 }
 
 /// The address of a link that was written over, in a block that lies in one of the doubly linked bins. The header
-/// before the links is intact, so the write was no overrun of the block before.
+/// before the links is intact, so the write was no plain overrun of the block before.
 pub fn overwritten_link(scene: &Scene, block: u64) -> Option<u64> {
-    let chunk = Some(block.wrapping_sub(HEADER)).filter(|&chunk| is_in_bin(scene, chunk))?;
-    let is_overwritten = |&(own, opposite): &(u64, u64)| {
-        let Ok(neighbour) = scene.memory.read_u64(block.wrapping_add(own)) else { return false };
-        // A free neighbour that does not link back is the damaged one itself.
-        scene.memory.read_u64(neighbour.wrapping_add(HEADER + opposite)) != Ok(chunk) && !is_in_bin(scene, neighbour)
-    };
-    [(0, 8), (8, 0)].into_iter().find(is_overwritten).map(|(own, _)| block.wrapping_add(own))
+    is_in_bin(scene, block.wrapping_sub(HEADER)).then_some(())?;
+    // A link that could lead to a chunk is not judged: if that chunk does not link back, it may be the damaged one.
+    let is_wild = |link: u64| !link.is_multiple_of(HEADER) || scene.process.region_at(link).is_none();
+    [block, block.wrapping_add(8)].into_iter().find(|&at| scene.memory.read_u64(at).is_ok_and(is_wild))
 }
