@@ -56,7 +56,7 @@ int main(void) {
     IN_CHILD(probe_like_a_library(), fault());
     for (int way = BY_PRCTL; way <= BY_INSTRUCTION; way++) {
         IN_CHILD(install_filter(way, CALLS(SYS_futex), SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW), probe_like_a_library(),
-                 sink = sigaltstack((void *)16, NULL), say());
+                 sink = sigaltstack((void *)16, NULL) + sigaltstack((void *)16, (void *)(16L + (sink & 0))), say());
     }
 
     const int *handlers_calls = CALLS(SYS_rt_sigaction, SYS_rt_tgsigqueueinfo, SYS_futex, SYS_openat, SYS_socket, SYS_mmap, SYS_mremap);

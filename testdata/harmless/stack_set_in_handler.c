@@ -20,7 +20,21 @@ FN void on_outer(int signo) {
     printf("too small: %d, errno %d\n", result, errno);
 }
 
+FN void on_last(int signo) { sink = signo + sigaltstack(&(stack_t){.ss_sp = room, .ss_size = sizeof room}, NULL); }
+
+FN void *keeps_it(void *unused) {
+    stack_t now = {0};
+    raise(SIGHUP);
+    sigaltstack(NULL, &now);
+    printf("kept: %d\n", now.ss_sp == room);
+    return unused;
+}
+
 int main(void) {
+    pthread_t thread;
+    sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_last, .sa_flags = SA_ONSTACK}, NULL);
+    pthread_create(&thread, NULL, keeps_it, NULL);
+    pthread_join(thread, NULL);
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_outer, .sa_flags = SA_ONSTACK}, NULL);
     sigaction(SIGUSR2, &(struct sigaction){.sa_handler = on_inner, .sa_flags = SA_ONSTACK}, NULL);
     raise(SIGUSR1);

@@ -175,8 +175,7 @@ static bool runs_on(const struct coretrace_signal_stack *stack) {
 }
 
 /* The kernel refuses to replace the signal stack on which a handler runs. Without the recorder that handler would be on
-   the thread's own stack, so the call is made with the stack pointer elsewhere, and with signals blocked meanwhile. The
-   kernel puts the recorder's stack back when the handler returns. */
+   the thread's own stack, so the call is made with the stack pointer elsewhere, and with signals blocked meanwhile. */
 static int set_from_elsewhere(const stack_t *stack, stack_t *old) {
     uint64_t all = UINT64_MAX, mask = 0;
     if (SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all) < 0) return -1;
@@ -193,20 +192,35 @@ static int set_from_elsewhere(const stack_t *stack, stack_t *old) {
     return result < 0 ? -1 : 0;
 }
 
+/* When a handler returns, the kernel restores the signal stack that its frame has saved. A thread that had none thus loses
+   one that the handler set. The first thread usually keeps it, since what was saved for it is not valid. This makes the
+   recorder's stack just as invalid in the frames that have saved it. */
+static void forget_in_signal_frames(const struct coretrace_signal_stack *own) {
+    uintptr_t last = (uintptr_t)own->start + own->size - sizeof(stack_t);
+    for (uintptr_t at = (uintptr_t)__builtin_frame_address(0); at <= last; at += sizeof(void *)) {
+        stack_t *saved = (stack_t *)at;
+        if (saved->ss_sp == own->start && saved->ss_size == own->size) *saved = (stack_t){0};
+    }
+}
+
 /* What the program's calls of `sigaltstack` do. It never sees the recorder's stack, which comes back when the
    program gives up its own. */
 int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *)) {
     /* The call overwrites `stack` if that is `old` too. Otherwise it is read only once the kernel has accepted it. */
-    stack_t wanted = stack == old && !coretrace_is_only_watched() && coretrace_is_readable(stack) ? *stack : (stack_t){0};
+    bool is_overwritten = stack == old && !coretrace_is_only_watched() && coretrace_can_probe() && coretrace_is_readable(stack);
+    stack_t wanted = is_overwritten ? *stack : (stack_t){0};
     const struct coretrace_entry *entry = coretrace_this_thread() ? coretrace_own_entry() : NULL;
+    const struct coretrace_signal_stack *own = entry && entry->signal_stack ? entry->signal_stack : stack_without_ring;
     int saved = errno, result = real(stack, old);
-    bool is_for_handler = result != 0 && errno == EPERM && (runs_on(stack_without_ring) || (entry && runs_on(entry->signal_stack)));
+    bool is_for_handler = result != 0 && errno == EPERM && runs_on(own);
     if (is_for_handler && (result = set_from_elsewhere(stack, old)) == 0) errno = saved;
+    bool outlasts_handler = is_for_handler && result == 0 && coretrace_tid() == coretrace_pid();
     if (result == 0 && old && stack_without_ring && old->ss_sp == stack_without_ring->start) *old = (stack_t){.ss_flags = SS_DISABLE};
+    if (result == 0 && old && own && old->ss_sp == own->start) *old = (stack_t){.ss_flags = SS_DISABLE};
+    if (outlasts_handler) forget_in_signal_frames(own);
     if (result != 0 || !entry) return result;
     if (stack && stack != old) wanted = *stack;
-    if (old && entry->signal_stack && old->ss_sp == entry->signal_stack->start) *old = (stack_t){.ss_flags = SS_DISABLE};
-    if (stack && !is_for_handler) tell_hooks(entry->block, &wanted);
+    if (stack && (!is_for_handler || outlasts_handler)) tell_hooks(entry->block, &wanted);
     if (wanted.ss_flags & SS_DISABLE && entry->signal_stack) install_own(entry);
     return result;
 }
