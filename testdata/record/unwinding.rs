@@ -46,6 +46,7 @@ fn main() {
     match way.as_str() {
         "fatal" => drop(black_box(ship(7))),
         "out_of_bounds" => println!("{}", [1, 2][black_box(7)]),
+        "bytes" => std::panic::panic_any(b"no message".to_vec()),
         "literal" => panic!("the scale is broken"),
         "in_thread" => drop(std::thread::spawn(|| ship(7)).join()),
         _ => drop(std::panic::catch_unwind(|| ship(7))),

@@ -167,6 +167,7 @@ fn run_reports_the_rust_panic_that_ends_a_process_and_no_other() {
     };
     assert_mentions(&run("out_of_bounds"), &["\"index out of bounds: the len is 2 but the index is 7\""]);
     assert_mentions(&run("literal"), &["\"the scale is broken\""]);
+    assert!(!run("bytes").contains(": \"no message\""));
     let report = run("fatal");
     assert_mentions(
         &report,

@@ -20,7 +20,9 @@ impl Scene<'_> {
         let is_hook =
             |function: &Function| function.mentions(&["panicking15panic_with_hook", "panicking20rust_panic_with_hook"]);
         let frame = functions.iter().rposition(is_hook)? + 1;
-        Some(self.payload_in_flight(thread).or_else(|| self.payload_of(thread, frame)))
+        // Only `panic!` is sure to have text as its payload. `panic_any` takes any type, and bypasses this handler.
+        let is_text = functions.iter().any(|function| function.mentions(&["panic_handler", "rust_begin_unwind"]));
+        Some(is_text.then(|| self.payload_in_flight(thread)).flatten().or_else(|| self.payload_of(thread, frame)))
     }
 
     /// The message of a panic that has begun to unwind, and so has moved its payload into the exception. The recorder
