@@ -3,11 +3,11 @@
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::model::facts::Ending;
 use crate::model::findings::{FindingKind, Signature};
-use crate::model::timeline::{Frame, Lane, Place, Timeline};
+use crate::model::timeline::{Frame, Lane, Nanos, Place, Timeline};
 
 const FRAMES: usize = 4;
-/// How many different stacks of a hang count.
-const THREADS: usize = 4;
+/// In a thread that spins, a call is part of the hang once it has run this long.
+const SPINNING: Nanos = 100_000_000;
 const OVERFLOW_FRAMES: usize = 64;
 /// Enough to reach past the frames of a Rust panic, which cannot be told from the program's own without names.
 const NAMELESS_FRAMES: usize = 24;
@@ -40,7 +40,6 @@ pub fn of(timeline: &Timeline) -> Signature {
         threads_at_fault(timeline).map(|lane| of_stack(timeline, lane, &signal, has_go)).collect();
     parts.sort_unstable();
     parts.dedup();
-    parts.truncate(THREADS);
     Signature(if parts.is_empty() { signal } else { parts.join("; ") })
 }
 
@@ -60,6 +59,10 @@ fn threads_at_fault(timeline: &Timeline) -> impl Iterator<Item = &Lane> {
 /// Such as `SIGSEGV in store < save < main`.
 fn of_stack(timeline: &Timeline, lane: &Lane, signal: &str, has_go: bool) -> String {
     let frames = lane.stack.as_ref().and_then(|stack| stack.frames.get(stack.blamed?..)).unwrap_or_default();
+    // A timeout finds a thread that spins in any of its loop's callees, so those are left out where the ring tells.
+    let spins = timeline.ending == Ending::TimedOut && lane.wait.is_none();
+    let lasts = |frame: &Frame| spins && frame.running.is_some_and(|(start, _)| start <= -SPINNING);
+    let frames = &frames[frames.iter().position(lasts).unwrap_or(0)..];
     let stripped = frames.first().and_then(|frame| stripped_module(timeline, frame));
     let name_of = |frame: &Frame| match timeline.place(frame) {
         Place { module: Some(module), .. } if frame.is_signal => module.as_str(),

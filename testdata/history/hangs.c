@@ -26,6 +26,9 @@ FN static void try_for_an_hour(void) { pthread_mutex_timedlock(&ledger, &(struct
 FN static void accrue_patiently(void) { pthread_mutex_lock(&savings.lock); meet(); try_for_an_hour(); WORK(); }
 FN static void backing_off(void) { against("interest", accrue_patiently); audit(); WORK(); }
 
+FN static void poll_once(void) { for (int i = 0; i < 1000; i++) orders++; }
+FN static void spinning(void) { while (is_closed) poll_once(); WORK(); }
+
 /* The main thread waits at the same place in both, and is no part of the deadlock. */
 FN static void idle(void) { announce(); for (;;) pause(); }
 FN static void lock_twice(void) { post_entry(); post_entry(); WORK(); }
@@ -107,4 +110,4 @@ FN static void hold_through_helper(void) { against("backup", back_up); meet(); p
 MAIN(CASE(two_mutexes), CASE(on_heap), CASE(reader_and_writer), CASE(joining), CASE(early_return), CASE(owner_exited), CASE(reader_left),
      CASE(signal_too_early), CASE(idle_worker), CASE(nothing_to_do), CASE(long_hold), CASE(hold_through_helper),
      CASE(leaked_by_callee), CASE(idle_through_helpers), CASE(two_mutexes_beside_main), CASE(one_mutex_beside_main),
-     CASE(backing_off))
+     CASE(backing_off), CASE(spinning))

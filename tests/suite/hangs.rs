@@ -123,3 +123,10 @@ fn a_timeout_is_the_headline_and_the_blocked_frames_have_values() {
     let report = text(&sandbox.attempt("WAIT=1 coretrace run --record --timeout 3s -- ./program").stdout);
     assert_mentions(&report, &["\nTimed out while every thread was waiting\n", "\nValues\n", "mood = CROSS"]);
 }
+
+#[test]
+fn a_thread_that_spins_has_the_signature_of_its_loop() {
+    let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
+    let report = text(&sandbox.attempt("coretrace run --timeout 2s -- ./program spinning").stdout);
+    assert_mentions(&report, &[": no signal in spinning < main\nTimed out\n"]);
+}
