@@ -1,4 +1,4 @@
-//! Files that the first release wrote or read still give what they gave then. testdata/formats/README.md lists them.
+//! Files that a release wrote or read still give what they gave then. testdata/formats/README.md lists them.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::harness::trace::{Extracted, Slice};
 use crate::harness::{ROOT, Sandbox};
 
 /// The keys of the JSON report whose wording is not promised.
-const PROSE: [&str; 3] = ["message", "remedy", "meaning"];
+const PROSE: [&str; 5] = ["message", "remedy", "meaning", "title", "role"];
 
 /// The release blamed an inlined function only where its source was at hand, and it was not for these. Each signature
 /// is paired with the one that the release gave beside the sources, which is now given everywhere.
@@ -126,4 +126,38 @@ fn a_skip_file_applies_to_a_new_build() {
     sandbox.run("CORETRACE_SKIP=$DATA/formats/v1/skip.txt ./program warm");
     let found = sandbox.report("extract snapshot");
     assert_eq!((found.trees(), found.notes()), (vec!["warm(parse)".into()], vec!["functions-skipped"]));
+}
+
+#[test]
+fn the_second_releases_cores_ring_file_and_bundles() {
+    let sandbox = Sandbox::new();
+    sandbox.run("mkdir files; for file in recorded libcoretrace-record.so; do zstd -qd $DATA/formats/v2/$file.zst -o files/$file; done");
+    let reports: Value =
+        serde_json::from_slice(&zstd::decode_all(&*fixture("v2/expected/reports.json.zst")).unwrap()).unwrap();
+    assert_eq!(reports.as_object().unwrap().len(), 48);
+    for (file, old) in reports.as_object().unwrap() {
+        let report = |input: &str| sandbox.report(&format!("extract {input} --search-dir files")).report;
+        assert_keeps(&report(&format!("$DATA/formats/v2/{file}")), old, file);
+        if file.ends_with(".ctb") {
+            sandbox.run(&format!("coretrace extract $DATA/formats/v2/{file} --bundle-values -o again.ctb"));
+            let (new, stored) = (Bundle::of(&sandbox.read("again.ctb")), Bundle::of(&fixture(&format!("v2/{file}"))));
+            for (index, part) in ["capture", "names", "additions"].into_iter().enumerate() {
+                assert_still_stored(&new.contents[index], &stored.contents[index], &format!("{file}: {part}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn the_second_releases_file_of_expected_deaths() {
+    let printed = Sandbox::new().run(
+        "mkdir job; v2=$DATA/formats/v2; cp $v2/bundles/{use_after_free,stack_overflow,fortify,smash}.ctb job
+         coretrace ci job --expect $v2/expected_deaths.txt --json",
+    );
+    let summary: Value = serde_json::from_str(&printed).unwrap();
+    let counts: Vec<_> = summary["expected"].as_array().unwrap().iter().map(|each| &each["count"]).collect();
+    assert_eq!(
+        (json!(counts), &summary["crashes"][0]["cause"]["kind"]),
+        (json!([1, 1, 1]), &json!("failed_libc_check"))
+    );
 }
