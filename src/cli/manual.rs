@@ -12,11 +12,13 @@ macro_rules! pages {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../docs/", $name, ".md")))),*] };
 }
 
-/// Each page's name and text.
+/// Each page's name and text: the guides, the ways to record, the reference, and the pages for maintainers.
 const PAGES: &[(&str, &str)] = pages!(
-    "architecture" "bundle-format" "ci" "compatibility" "diagnostics" "findings" "funtrace" "gdb" "intel-pt" "layouts"
-    "limits" "marks" "page" "performance" "production" "record" "recorder" "report" "ring-format"
-    "symbols" "tuning" "xray"
+    "install" "crash" "hang" "ci" "production"
+    "record" "recorder" "intel-pt" "layouts" "funtrace" "xray" "tuning" "marks"
+    "commands" "report" "findings" "diagnostics" "page" "gdb" "symbols" "json" "library" "limits" "performance"
+    "compatibility"
+    "architecture" "testing" "ring-format" "bundle-format"
 );
 
 /// Print a page of the manual, or list the pages

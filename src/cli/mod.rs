@@ -27,9 +27,9 @@ use clap::Parser;
 
 use crate::base::error::Result;
 
-const ABOUT: &str = "Shows how a program got to its crash: the last milliseconds of every thread, from a core file";
+const ABOUT: &str = "Says why a program crashed or hangs, and shows the last milliseconds of every thread";
 const EXAMPLE: &str =
-    "Examples:\n  coretrace demo\n  make CC=\"coretrace cc gcc\"\n  coretrace extract core.1234 ./server";
+    "Examples:\n  coretrace demo\n  coretrace run --record -- ./server\n  coretrace extract core.1234 ./server";
 
 #[derive(Parser)]
 #[command(name = "coretrace", version, about = ABOUT, after_help = EXAMPLE)]

@@ -1,5 +1,5 @@
 //! Version 1 of the JSON report. Each field is a promised key: add to them, and never rename or remove one.
-//! docs/report.md says what each means.
+//! docs/json.md says what each means.
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};

@@ -1,4 +1,4 @@
-//! Version 1 of `summary.json`, which `coretrace ci` writes. Each field is a promised key; docs/ci.md lists them.
+//! Version 1 of `summary.json`, which `coretrace ci` writes. Each field is a promised key; docs/json.md lists them.
 
 use serde::Serialize;
 

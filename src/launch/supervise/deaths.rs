@@ -223,8 +223,7 @@ impl<'a> Deaths<'a> {
         };
         let cause = format!("process {pid}{relation} died of {}, and could not be read", Signal::plain(signal).name());
         if CRASH_SIGNALS.contains(&signal) {
-            let remedy =
-                "`coretrace manual ci` lists the deaths that `run` cannot see; `coretrace extract` reads their cores";
+            let remedy = "`coretrace manual commands` lists the deaths that `run` cannot see; `coretrace extract` reads their cores";
             self.report(Err(Error::new(cause, remedy)));
         } else if ![SIGPIPE, SIGINT].contains(&signal) {
             self.hold(Err(Error::new(cause, "a recorded process leaves its last calls, so try --record")));
