@@ -143,6 +143,7 @@ impl Timeline {
     }
 
     /// Nanoseconds from the start of the window, which is how viewers count.
+    #[inline]
     pub fn offset_of(&self, time: Nanos) -> u64 {
         time.max(self.start).abs_diff(self.start)
     }

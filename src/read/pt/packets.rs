@@ -2,9 +2,11 @@
 
 use memchr::memmem;
 
+use crate::base::bytes::Fields;
+
 /// A PSB packet. Decoding can start only at one, and no other packets can spell it.
 pub const SYNC: &[u8; 16] = b"\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
-const OVERFLOW: &[u8; 2] = b"\x02\xf3";
+const OVERFLOW: u16 = u16::from_le_bytes([0x02, 0xf3]);
 
 /// An address is `None` where the CPU withholds it, as it does with the kernel's from a trace of user code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -187,7 +189,7 @@ impl<'a> Packets<'a> {
 fn read_cycles(rest: &[u8]) -> Option<(Packet, usize)> {
     let (mut cycles, mut size, mut goes_on) = (u64::from(rest[0] >> 3), 1, rest[0] & 4 != 0);
     // On Skylake an overflow may take the place of all but the first byte (erratum SKD007).
-    if goes_on && rest[1..].starts_with(OVERFLOW) {
+    if goes_on && rest.u16_at(1) == Some(OVERFLOW) {
         return Some((Packet::Overflow, 3));
     }
     while goes_on {

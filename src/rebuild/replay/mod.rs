@@ -129,7 +129,8 @@ impl<'a> Replay<'a> {
             self.last_event = Some(time);
             if kind == EventKind::Pause {
                 gap = Some(GapKind::Paused);
-            } else if estimates.is_some() && unattributed.next_if(|&&after| after <= index).is_some() {
+            } else if estimates.is_some() && unattributed.peek().is_some_and(|&&after| after <= index) {
+                unattributed.next();
                 gap = Some(GapKind::Unattributed);
             }
         }

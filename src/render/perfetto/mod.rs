@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use prost::Message;
+use prost::bytes::BufMut;
 use prost::encoding::{encode_varint, encoded_len_varint, message};
 
 use super::pipe::{self, Pipe};
@@ -82,11 +83,16 @@ impl Writer<'_> {
     fn event(&mut self, offset_ns: u64, untimed: &[u8]) {
         const PACKET_KEY: u8 = 1 << 3 | 2;
         const TIMESTAMP_KEY: u8 = 8 << 3;
-        let buffer = &mut self.pipe.buffer;
-        buffer.push(PACKET_KEY);
-        encode_varint((1 + encoded_len_varint(offset_ns) + untimed.len()) as u64, buffer);
-        buffer.push(TIMESTAMP_KEY);
-        encode_varint(offset_ns, buffer);
+        // Two keys and two varints. They are put together apart, since growing the buffer byte by byte is slow.
+        let mut head = [0; 22];
+        let mut room = &mut head[..];
+        room.put_u8(PACKET_KEY);
+        encode_varint((1 + encoded_len_varint(offset_ns) + untimed.len()) as u64, &mut room);
+        room.put_u8(TIMESTAMP_KEY);
+        encode_varint(offset_ns, &mut room);
+        let (unused, buffer) = (room.len(), &mut self.pipe.buffer);
+        buffer.extend_from_slice(&head);
+        buffer.truncate(buffer.len() - unused);
         buffer.extend_from_slice(untimed);
     }
 
