@@ -35,7 +35,7 @@ fn findings_head_every_output() {
         &[&format!("<failure message=\"{}", CAUSE.replace('>', "&gt;"))],
     );
     assert_mentions(&sandbox.run("head -12 job/summary.md"), &[CAUSE]);
-    assert_mentions(&sandbox.run("grep '\"cause\"' job/summary.json"), &[CAUSE]);
+    assert_mentions(&sandbox.run("grep -A3 '\"cause\"' job/summary.json"), &[CAUSE]);
 }
 
 #[test]
