@@ -57,8 +57,8 @@ static int64_t namespace_offset_ns;
 void coretrace_read_time_namespace(void) {
     char text[128], *rest = NULL;
     if (!coretrace_settings.uses_perf || coretrace_read_file("/proc/self/timens_offsets", text, sizeof text) == 0) return;
-    int64_t seconds = strtoll(text + strcspn(text, " "), &rest, 10);
-    namespace_offset_ns = seconds * (int64_t)NS_PER_SECOND + strtoll(rest, NULL, 10);
+    uint64_t seconds = (uint64_t)strtoll(text + strcspn(text, " "), &rest, 10);
+    namespace_offset_ns = (int64_t)(seconds * NS_PER_SECOND + (uint64_t)strtoll(rest, NULL, 10));
 }
 
 /* Call on the thread that owns the block, since the events measure the calling thread. */
