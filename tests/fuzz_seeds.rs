@@ -11,6 +11,7 @@ use harness::{ROOT, Sandbox};
 
 const XRAY: &str = "clang++-19 -fxray-instrument -fxray-instruction-threshold=1";
 const FUNTRACE: &str = "g++ -fprofile -mfentry -minstrument-return=call $DATA/funtrace/stand_in.cpp";
+const BUILD_ID_NOTE: &[u8] = b"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0";
 
 /// A name, a compiler, a source under testdata, what comes before the program, and its arguments.
 const SPECIMENS: &[[&str; 5]] = &[
@@ -76,7 +77,6 @@ fn specimen(sandbox: &Sandbox, [name, compiler, source, before, arguments]: [&st
 
 /// The specimens run on a C library with another build id. Its debug file would take most of the time of every input.
 fn libc_without_debug_file(sandbox: &Sandbox) {
-    const BUILD_ID_NOTE: &[u8] = b"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0";
     let mut libc = fs::read(sandbox.run("gcc -print-file-name=libc.so.6").trim()).unwrap();
     let note = libc.windows(BUILD_ID_NOTE.len()).position(|bytes| bytes == BUILD_ID_NOTE).unwrap();
     libc[note + BUILD_ID_NOTE.len()] ^= 1;
@@ -106,6 +106,13 @@ fn xray_buffer(tid: u8) -> Vec<u8> {
     let length = buffer.len() as u8;
     buffer.resize(255, 0);
     [buffer, vec![length]].concat()
+}
+
+/// The notes of a module in the form that `own_process` takes: two program headers, and a build id where they point.
+fn note_segments() -> Vec<u8> {
+    let note = [BUILD_ID_NOTE, &[7; 20]].concat();
+    let header = [0, 0, 0, 0, 0, note.len() as u64, 4].map(u64::to_le_bytes);
+    [&[0], header.as_flattened(), header.as_flattened(), &note].concat()
 }
 
 fn main() {
@@ -141,6 +148,9 @@ fn main() {
     {
         seed("recorder", &index.to_string(), text.as_bytes());
     }
+    seed("own_process", "notes", &note_segments());
+    seed("own_process", "maps", b"\x011000-7ffffffff000 rw-p 00000000 00:00 0 [heap]\n");
+    seed("own_process", "offsets", b"\x02monotonic -5 100\nboottime 0 0\n");
     seed("xray", "threads", &[xray_buffer(1), xray_buffer(2), xray_buffer(1)].concat());
     traces(&sandbox);
 }
