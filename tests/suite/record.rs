@@ -134,6 +134,16 @@ fn what_cannot_be_patched_is_counted_and_an_unseen_end_is_marked() {
     assert_eq!(tree_of(found, &["main", "tiny", "shared_exit", "after", "with_data"]), "main(shared_exit after)");
 }
 
+#[test]
+fn an_unseen_end_does_not_pass_to_the_next_call() {
+    let found = crash(&plain("gcc -falign-functions=1", "record/neighbours.c record/awkward.S"), "");
+    let neighbours = found.slices().filter(|slice| slice.name.starts_with("neighbour"));
+    let ends: Vec<_> = neighbours.map(|slice| &slice.args).collect();
+    assert_eq!(ends.len(), 6000);
+    assert_eq!(ends.iter().find(|args| !args["start"].is_null() || !args["end"].is_null()), None);
+    assert_eq!(found.notes(), ["functions-unpatched"]);
+}
+
 fn rust_program() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run("rustc --edition=2021 -O -g $DATA/record/unwinding.rs -o program");

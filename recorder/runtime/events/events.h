@@ -170,7 +170,8 @@ IN_HOOK static inline bool coretrace_is_return_address_in_place(const struct cor
 enum coretrace_unseen_end { CORETRACE_HAS_SILENT_EXIT, CORETRACE_WAS_SWITCHED };
 
 /* A frame's `jump_offset` holds the reason why its call may return unseen. The assembly hooks leave an earlier call's
-   value in that field, so the reason is XORed with this mask, which differs from call to call. */
+   jump in that field, so the reason is XORed with this mask, which no jump is likely to match. Two calls that are close
+   in address and in time can have the same mask, so a push in C clears the field. */
 IN_HOOK static inline uint32_t coretrace_mask_of(const struct coretrace_frame *frame) {
     return (uint32_t)(frame->word ^ frame->ticks ^ CORETRACE_THREAD_MAGIC);
 }

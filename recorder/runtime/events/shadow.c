@@ -54,6 +54,7 @@ IN_HOOK void coretrace_push(struct coretrace_thread *thread, uint64_t address, u
             frame->sp = sp;
             frame->word = coretrace_word_of(CORETRACE_ENTER, depth, address);
             frame->ticks = ticks;
+            frame->jump_offset = 0;
             SIGNAL_FENCE();
             thread->top = depth * CORETRACE_FRAME_SIZE;
             SIGNAL_FENCE();

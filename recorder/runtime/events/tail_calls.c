@@ -91,6 +91,7 @@ IN_HOOK bool coretrace_push_at(struct coretrace_thread *thread, uint64_t depth, 
         frame->sp = sp;
         frame->word = word;
         frame->ticks = ticks;
+        frame->jump_offset = 0;
         if (!is_pushed && !(is_pushed = change_depth(thread, depth, depth + 1))) return false;
     } while (frame->sp != sp); /* A signal handler used the frame before the depth changed. */
     coretrace_append(thread, word, ticks);
