@@ -14,13 +14,13 @@ fn finding(case: &Case) -> Option<Finding> {
     let (latest, earlier) = memory.blocks.split_first()?;
     let (story, again) = (tell(case, latest), case.final_clue("freed again", case.timeline.crashed_thread()?));
     let (releasers, doubt) = ([&again, story.evidence.first()?], if memory.is_confirmed { "" } else { UNCONFIRMED });
-    let repeat = earlier.iter().find_map(|block| repeated_release(case, block, latest, releasers));
+    let repeat = earlier.iter().position(|block| is_repeated_release(case, block, latest, releasers));
     let actor = again.function_and_caller();
     let mut evidence: Vec<Clue> = [again].into_iter().chain(story.evidence).collect();
     let (deed, others) = match repeat {
         // Once memory is reused, a stale pointer frees the new block, and its true owner is the one who dies.
-        Some(block) => {
-            let stale = tell(case, block);
+        Some(0) => {
+            let stale = tell(case, &earlier[0]);
             let others = format!(
                 " One of the two may have had a stale pointer to {} that was there before. {}",
                 stale.block, stale.sentences
@@ -29,6 +29,8 @@ fn finding(case: &Case) -> Option<Finding> {
                 .extend(stale.evidence.into_iter().map(|clue| Clue { role: format!("earlier {}", clue.role), ..clue }));
             ("met a double free as it released", others)
         }
+        // The stale pointer could as well date from one of the blocks in between, so none is singled out.
+        Some(_) => ("met a double free as it released", tell_earlier(case, earlier, &mut evidence)),
         None => ("made a double free of", tell_earlier(case, earlier, &mut evidence)),
     };
     Some(Finding {
@@ -40,9 +42,10 @@ fn finding(case: &Case) -> Option<Finding> {
     })
 }
 
-/// An earlier block in the same memory, if other code allocated it and one of the two releasers freed it too.
-fn repeated_release<'a>(case: &Case, block: &'a Block, latest: &Block, releasers: [&Clue; 2]) -> Option<&'a Block> {
+/// Whether other code allocated an earlier block in the same memory, and one of the two releasers freed it too.
+fn is_repeated_release(case: &Case, block: &Block, latest: &Block, releasers: [&Clue; 2]) -> bool {
     let allocator = |block: &Block| block.allocated.as_ref().map(|deed| case.clue_of("", deed).function_and_caller());
-    let releaser = case.clue_of("", &block.released.as_ref()?.deed).function();
-    (allocator(block) != allocator(latest) && releasers.iter().any(|clue| clue.function() == releaser)).then_some(block)
+    let Some(release) = &block.released else { return false };
+    let releaser = case.clue_of("", &release.deed).function();
+    allocator(block) != allocator(latest) && releasers.iter().any(|clue| clue.function() == releaser)
 }

@@ -100,6 +100,19 @@ FN static void closed_twice(void) { stream = fopen("/dev/null", "w"); close_log(
 FN static void discard_note(void) { free(text); WORK(); }
 FN static void twice_after_reuse(void) { item = stock_item(); sell_out(); note_address(); sell_out(); discard_note(); WORK(); }
 
+/* The stale pointer dates from the second of three blocks. The first was freed by sell_out too, and is innocent. */
+FN static void twice_after_two_reuses(void) {
+    item = stock_item();
+    sell_out();
+    measure();
+    item = kept;
+    write_off();
+    note_address();
+    sell_out();
+    discard_note();
+    WORK();
+}
+
 /* The rest are innocent of using freed memory. */
 
 FN static void handed_out_unseen(void) {
@@ -185,5 +198,5 @@ MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleare
      CASE(twice_merged), CASE(closed_twice),
      CASE(handed_out_unseen), CASE(handed_out_by_libc), CASE(read_before_free), CASE(overrun_in_recycled_block),
      CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander),
-     CASE(twice_after_reuse), CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free),
+     CASE(twice_after_reuse), CASE(twice_after_two_reuses), CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free),
      CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block), CASE(overrun_beside_free_block))

@@ -61,6 +61,11 @@ const HEAP: &[Expected] = &[
         "double_free certain",
         &["discard_note (called by twice_after_reuse) met", "a stale pointer to a block of 48 bytes", "stock_item"],
     ),
+    (
+        "twice_after_two_reuses",
+        "double_free certain",
+        &["discard_note (called by twice_after_two_reuses) met", "an earlier block there, freed by write_off"],
+    ),
     ("wild_index", "", &[]),
     ("freed_after_the_load", "", &[]),
     ("null_after_a_free", "", &[]),
