@@ -57,9 +57,10 @@ pub struct Blocks<'a> {
     epoch: Range<u64>,
 }
 
-fn exit_of(instruction: &Instruction) -> Option<Exit> {
+pub(super) fn exit_of(instruction: &Instruction) -> Option<Exit> {
     let is_direct = instruction.near_branch_target() != 0;
     Some(match instruction.flow_control() {
+        FlowControl::Next if instruction.mnemonic() == Mnemonic::Hlt => Exit::Invalid,
         FlowControl::Next => return (instruction.mnemonic() == Mnemonic::Ptwrite).then_some(Exit::Value),
         FlowControl::XbeginXabortXend => return None,
         FlowControl::Exception => Exit::Invalid,

@@ -1,7 +1,9 @@
 //! What the recordings of tests/suite/harness/pt do not hold: packets that only real CPUs write, and odd boundaries.
 
+use iced_x86::{Decoder, DecoderOptions};
 use zerocopy::FromZeros;
 
+use super::blocks::{Exit, exit_of};
 use super::chunks::Chunks;
 use super::packets::{Packet, Packets, SYNC, Time, first_sync};
 use crate::read::perf::TraceBuffer;
@@ -35,6 +37,13 @@ fn items_in_a_block_are_not_taken_for_decisions() {
 #[test]
 fn an_overflow_may_cut_a_count_of_cycles_short() {
     assert_eq!(packets(&[0x0f, 0x02, 0xf3, 0x0f, 0x04]), [Packet::Overflow, Packet::Time(Time::Cycles(65))]);
+}
+
+#[test]
+fn user_code_never_runs_past_a_halt() {
+    let (nop, hlt) = (0x90, 0xf4);
+    let exits: Vec<_> = Decoder::new(64, &[nop, hlt], DecoderOptions::NONE).iter().map(|each| exit_of(&each)).collect();
+    assert_eq!(exits, [None, Some(Exit::Invalid)]);
 }
 
 #[test]
