@@ -201,6 +201,26 @@ fn an_overflow_is_a_gap_and_only_the_calls_that_must_have_outlasted_it_are_kept(
 }
 
 #[test]
+fn an_aborted_transaction_is_a_gap_and_the_target_before_it_is_not_believed() {
+    let (sandbox, log) = stepped("gcc", "intel_pt/server.c");
+    let instruction = |entry: &Entry| if let Deed::Ran(instruction, _) = entry.deed { Some(instruction) } else { None };
+    let is_return = |entry: &Entry| instruction(entry).is_some_and(|each| each.flow_control() == FlowControl::Return);
+    let begin = writing(&log, 2) + 1;
+    let end = begin + log[begin..].iter().position(is_return).unwrap();
+    // The transaction's last return claims to go to the program's entry point.
+    let (at, to) = (log.iter().find_map(instruction).unwrap().ip(), instruction(&log[begin]).unwrap().ip());
+    let deeds = [Deed::Ran(instruction(&log[end]).unwrap(), at), Deed::Aborted { at, to }];
+    let abort = deeds.map(|deed| Entry { deed, ..log[end] });
+    let encoding = Encoding { interrupt_period: usize::MAX, ..per_thread() };
+    sandbox.record_unchecked(log[..end].iter().chain(&abort).chain(&log[begin..]), &encoding);
+    let found = sandbox.report("extract perf.data");
+    assert_eq!(found.gaps(), ["missing"]);
+    // The gap cuts the second request in two.
+    let handles = format!("handle(reply) handle {}", ["handle(reply)"; 9].join(" "));
+    assert_eq!(only(found, "_start main handle reply").trees(), [format!("_start(main({handles}))")]);
+}
+
+#[test]
 fn snapshots_that_overlap_give_each_call_once() {
     let (sandbox, log) = stepped("gcc", "intel_pt/server.c");
     sandbox.record(&log, &Encoding { buffer_size: 1000, overlaps: true, sync_period: 128, ..per_thread() });

@@ -132,6 +132,13 @@ impl<'a, 'b> Walker<'a, 'b> {
             Packet::Sync => self.status = Some(None),
             Packet::SyncEnd => self.end_sync()?,
             Packet::Mode { is_64_bit } => (self.is_64_bit, self.expects_source) = (is_64_bit, true),
+            // An abort undoes the transaction's calls and returns, so which calls are open after it is unknown.
+            // Broadwell may also give the branch just before it a false target (erratum BDM64).
+            Packet::Abort if self.status.is_none() && matches!(self.position, Position::At(_)) => {
+                self.journal.retract_last_branch();
+                self.lose();
+                self.position = Position::Outside;
+            }
             Packet::Other { has_source } => self.expects_source |= has_source,
             Packet::Value { value, has_source } => {
                 self.expects_source = has_source;
@@ -148,7 +155,7 @@ impl<'a, 'b> Walker<'a, 'b> {
                 (self.bit_count, self.caller_count, self.status, self.expects_source) = (0, 0, None, true);
             }
             Packet::Decisions { .. } => self.has_skipped_decisions = true,
-            Packet::Time(_) => {}
+            Packet::Abort | Packet::Time(_) => {}
         }
         self.is_stamped = false;
         Ok(())

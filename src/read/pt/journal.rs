@@ -89,6 +89,13 @@ impl Journal {
         self.timed = self.timed.min(self.confirmed);
     }
 
+    /// Takes back the last step if it is a branch, even one that the trace confirmed.
+    pub fn retract_last_branch(&mut self) {
+        self.steps.pop_if(|step| matches!(step.kind, StepKind::Call | StepKind::Jump | StepKind::Return));
+        self.confirm();
+        self.timed = self.timed.min(self.confirmed);
+    }
+
     pub fn lose(&mut self) {
         self.add(Step::placeless(StepKind::Lost, 0, 0));
         self.stop_waiting();

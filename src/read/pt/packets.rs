@@ -32,6 +32,8 @@ pub enum Packet {
     Mode {
         is_64_bit: bool,
     },
+    /// MODE.TSX, for a hardware transaction that aborts. A `Source` and a `Target` follow, as for an interrupt.
+    Abort,
     /// PTW: the operand of a `ptwrite` instruction.
     Value {
         value: u64,
@@ -115,8 +117,8 @@ impl<'a> Packets<'a> {
             0x59 => (Packet::Time(Time::Crystal(*rest.get(1)?)), 2),
             0x99 => match *rest.get(1)? {
                 mode @ 0..0x20 => (Packet::Mode { is_64_bit: mode & 1 == 1 }, 2),
-                // A transaction's abort is an interrupt, with a source and a target of its own.
-                mode @ 0x20..0x40 => (Packet::Other { has_source: mode & 2 == 0 }, 2),
+                mode @ 0x20..0x40 if mode & 2 != 0 => (Packet::Abort, 2),
+                0x20..0x40 => (Packet::Other { has_source: true }, 2),
                 _ => return None,
             },
             0xd9 => rest.get(1).map(|flags| {

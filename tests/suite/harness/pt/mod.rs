@@ -155,6 +155,10 @@ impl Encoder<'_> {
                 self.enter(entry, at);
                 self.leave(entry, Some(at));
             }
+            Deed::Aborted { at, to } => {
+                let now = self.now;
+                self.ring_of(entry.tid).abort(now, at, to);
+            }
             Deed::Mapped(ref mapping) => self.file.mapping(stamp, mapping),
             Deed::Named { ref name, is_exec } => self.file.name(stamp, name, is_exec),
             Deed::Born { parent_pid, parent_tid } => self.file.birth_or_exit(stamp, Some((parent_pid, parent_tid))),

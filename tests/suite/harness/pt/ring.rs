@@ -160,6 +160,14 @@ impl Ring {
         self.is_enabled = false;
     }
 
+    pub fn abort(&mut self, now: u64, at: u64, to: u64) {
+        self.begin_packet(now);
+        self.bytes.extend([0x99, 0x22]);
+        self.address(FUP, at);
+        self.address(TIP, to);
+        self.returns.clear();
+    }
+
     pub fn value(&mut self, now: u64, value: u64) {
         self.begin_packet(now);
         self.bytes.extend([0x02, 0x32]);

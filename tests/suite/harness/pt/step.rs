@@ -28,6 +28,12 @@ pub enum Deed {
     CalledKernel(Instruction),
     /// Before the instruction at this address.
     Interrupted(u64),
+    /// A hardware transaction aborts before the instruction at `at`, and the thread goes back to `to`. Stepping never
+    /// logs this, since a step would abort every transaction.
+    Aborted {
+        at: u64,
+        to: u64,
+    },
     Mapped(Mapping),
     Named {
         name: String,
