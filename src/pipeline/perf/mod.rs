@@ -82,7 +82,7 @@ impl Source<'_> {
         const MAX_LISTED: usize = 12;
         let describe = |&pid: &u32| self.census.name_of(pid).map_or(pid.to_string(), |name| format!("{pid} ({name})"));
         let listed: Vec<String> = pids.iter().take(MAX_LISTED).map(describe).collect();
-        listed.join(", ") + if pids.len() > MAX_LISTED { ", ..." } else { "" }
+        listed.join(", ") + if pids.len() > MAX_LISTED { " and more" } else { "" }
     }
 
     fn decode<'a>(&self, pid: u32, image: &'a mut Image, core: Option<Core<'a, '_>>, reach: Reach) -> Decoded<'a> {
