@@ -218,6 +218,14 @@ fn an_aborted_transaction_is_a_gap_and_the_target_before_it_is_not_believed() {
     // The gap cuts the second request in two.
     let handles = format!("handle(reply) handle {}", ["handle(reply)"; 9].join(" "));
     assert_eq!(only(found, "_start main handle reply").trees(), [format!("_start(main({handles}))")]);
+
+    // No packet tells of the direct call before this abort, but the CPU still expects its return.
+    let is_call = |entry: &Entry| instruction(entry).is_some_and(|each| each.flow_control() == FlowControl::Call);
+    let inside = begin + log[begin..].iter().position(is_call).unwrap() + 1;
+    let at = instruction(&log[inside]).unwrap().ip();
+    let abort = [Entry { deed: Deed::Aborted { at, to: at }, ..log[inside] }];
+    sandbox.record_unchecked(log[..inside].iter().chain(&abort).chain(&log[inside..]), &encoding);
+    assert_eq!(sandbox.report("extract perf.data").notes(), ["trace-alone"]);
 }
 
 #[test]

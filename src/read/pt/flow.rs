@@ -137,7 +137,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             Packet::Abort if self.status.is_none() && matches!(self.position, Position::At(_)) => {
                 self.journal.retract_last_branch();
                 self.lose();
-                self.position = Position::Outside;
+                (self.position, self.caller_count) = (Position::Outside, 0);
             }
             Packet::Other { has_source } => self.expects_source |= has_source,
             Packet::Value { value, has_source } => {

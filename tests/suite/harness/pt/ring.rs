@@ -165,7 +165,6 @@ impl Ring {
         self.bytes.extend([0x99, 0x22]);
         self.address(FUP, at);
         self.address(TIP, to);
-        self.returns.clear();
     }
 
     pub fn value(&mut self, now: u64, value: u64) {
