@@ -14,30 +14,18 @@ fn finding(case: &Case) -> Option<Finding> {
     let (latest, earlier) = memory.blocks.split_first()?;
     let (story, again) = (tell(case, latest), case.final_clue("freed again", case.timeline.crashed_thread()?));
     let (releasers, doubt) = ([&again, story.evidence.first()?], if memory.is_confirmed { "" } else { UNCONFIRMED });
-    let repeat = earlier.iter().position(|block| is_repeated_release(case, block, latest, releasers));
+    let repeat = earlier.first().filter(|block| is_repeated_release(case, block, latest, releasers));
     let actor = again.function_and_caller();
+    // Once memory is reused, a stale pointer frees the new block, and its true owner is the one who dies.
+    let deed = if earlier.is_empty() { "made a double free of" } else { "met a double free as it released" };
     let mut evidence: Vec<Clue> = [again].into_iter().chain(story.evidence).collect();
-    let (deed, others) = match repeat {
-        // Once memory is reused, a stale pointer frees the new block, and its true owner is the one who dies.
-        Some(0) => {
-            let stale = tell(case, &earlier[0]);
-            let others = format!(
-                " One of the two may have had a stale pointer to {} that was there before. {}",
-                stale.block, stale.sentences
-            );
-            evidence
-                .extend(stale.evidence.into_iter().map(|clue| Clue { role: format!("earlier {}", clue.role), ..clue }));
-            ("met a double free as it released", others)
-        }
-        // The stale pointer could as well date from one of the blocks in between, so none is singled out.
-        Some(_) => ("met a double free as it released", tell_earlier(case, earlier, &mut evidence)),
-        None => ("made a double free of", tell_earlier(case, earlier, &mut evidence)),
-    };
+    let nearest = repeat.map_or(String::new(), |block| tell_stale(case, block, &mut evidence));
+    let others = tell_earlier(case, &earlier[usize::from(repeat.is_some())..], &mut evidence);
     Some(Finding {
         kind: FindingKind::DoubleFree,
         certainty: if memory.is_confirmed { Certainty::Certain } else { Certainty::Suspect },
         title: "double free".into(),
-        message: format!("{actor} {deed} {}. {}{doubt}{others}", story.block, story.sentences),
+        message: format!("{actor} {deed} {}. {}{doubt}{nearest}{others}", story.block, story.sentences),
         evidence,
     })
 }
@@ -48,4 +36,14 @@ fn is_repeated_release(case: &Case, block: &Block, latest: &Block, releasers: [&
     let Some(release) = &block.released else { return false };
     let releaser = case.clue_of("", &release.deed).function();
     allocator(block) != allocator(latest) && releasers.iter().any(|clue| clue.function() == releaser)
+}
+
+/// The whole story of the block that a stale pointer probably dates from. Its clues are added to `evidence`.
+fn tell_stale(case: &Case, block: &Block, evidence: &mut Vec<Clue>) -> String {
+    let stale = tell(case, block);
+    evidence.extend(stale.evidence.into_iter().map(|clue| Clue { role: format!("earlier {}", clue.role), ..clue }));
+    format!(
+        " One of the two may have had a stale pointer to {} that was there before. {}",
+        stale.block, stale.sentences
+    )
 }

@@ -36,7 +36,7 @@ pub fn tell(case: &Case, block: &Block) -> Story {
 }
 
 /// A sentence on who freed the earlier blocks in the same memory, since a stale pointer may date from any of them.
-/// Their releases are added to `evidence`.
+/// Only the newest few blocks are known, so it gives them as examples. Their releases are added to `evidence`.
 pub fn tell_earlier(case: &Case, blocks: &[Block], evidence: &mut Vec<Clue>) -> String {
     let releases = blocks.iter().filter_map(|block| block.released.as_ref());
     let clues: Vec<Clue> = releases.map(|release| case.clue_of("earlier freed", &release.deed)).collect();
@@ -45,7 +45,10 @@ pub fn tell_earlier(case: &Case, blocks: &[Block], evidence: &mut Vec<Clue>) -> 
     evidence.extend(clues);
     match functions.is_empty() {
         true => String::new(),
-        false => format!(" The pointer may also be to an earlier block there, freed by {}.", functions.join(" or by ")),
+        false => format!(
+            " The pointer may also be to an earlier block there, such as one freed by {}.",
+            functions.join(" or by ")
+        ),
     }
 }
 

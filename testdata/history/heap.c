@@ -113,6 +113,24 @@ FN static void twice_after_two_reuses(void) {
     WORK();
 }
 
+/* discard_note frees its own block once. The fault is write_off's, whose pointer is stale. */
+FN static void twice_by_a_third(void) { item = stock_item(); sell_out(); note_address(); write_off(); discard_note(); WORK(); }
+
+/* Every block is freed by the same function, so that function says nothing of which block the stale pointer is to. */
+FN static void give_back(void *block) { free(block); WORK(); }
+FN static void return_item(void) { give_back(item); WORK(); }
+FN static void return_sample(void) { give_back(kept); WORK(); }
+FN static void twice_through_a_wrapper(void) {
+    item = stock_item();
+    return_item();
+    measure();
+    return_sample();
+    note_address();
+    give_back(item);
+    discard_note();
+    WORK();
+}
+
 /* The rest are innocent of using freed memory. */
 
 FN static void handed_out_unseen(void) {
@@ -198,5 +216,6 @@ MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleare
      CASE(twice_merged), CASE(closed_twice),
      CASE(handed_out_unseen), CASE(handed_out_by_libc), CASE(read_before_free), CASE(overrun_in_recycled_block),
      CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander),
-     CASE(twice_after_reuse), CASE(twice_after_two_reuses), CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free),
+     CASE(twice_after_reuse), CASE(twice_after_two_reuses), CASE(twice_by_a_third), CASE(twice_through_a_wrapper),
+     CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free),
      CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block), CASE(overrun_beside_free_block))

@@ -64,8 +64,13 @@ const HEAP: &[Expected] = &[
     (
         "twice_after_two_reuses",
         "double_free certain",
-        &["discard_note (called by twice_after_two_reuses) met", "an earlier block there, freed by write_off"],
+        &[
+            "discard_note (called by twice_after_two_reuses) met",
+            "an earlier block there, such as one freed by write_off",
+        ],
     ),
+    ("twice_by_a_third", "double_free certain", &["discard_note (called by twice_by_a_third) met", "by write_off"]),
+    ("twice_through_a_wrapper", "double_free certain", &["give_back (called by return_item)"]),
     ("wild_index", "", &[]),
     ("freed_after_the_load", "", &[]),
     ("null_after_a_free", "", &[]),
