@@ -76,6 +76,14 @@ pub const MAX_SEARCH: usize = 256;
 
 fn end(calls: &mut [Call], alive: &mut Vec<usize>, keep: usize, time: Nanos) {
     for index in alive.drain(keep..) {
-        (calls[index].end, calls[index].ended) = (time, End::Unwound);
+        // Where the clock has jumped, the call that gave this one away may seem to have begun before it.
+        (calls[index].end, calls[index].ended) = (time.max(calls[index].start + 1), End::Unwound);
     }
+}
+
+#[test]
+fn an_abandoned_call_never_ends_before_it_began() {
+    let mut calls = [Call::open(FunctionId(0), -5, crate::model::timeline::Start::Observed)];
+    end_abandoned(&mut calls, &[0], None, -900, &Clues::default(), &Names::default());
+    assert_eq!((calls[0].end, calls[0].ended), (-4, End::Unwound));
 }
