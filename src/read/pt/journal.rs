@@ -91,9 +91,10 @@ impl Journal {
 
     /// Takes back the last step if it is a branch, even one that the trace confirmed.
     pub fn retract_last_branch(&mut self) {
-        self.steps.pop_if(|step| matches!(step.kind, StepKind::Call | StepKind::Jump | StepKind::Return));
-        self.confirm();
-        self.timed = self.timed.min(self.confirmed);
+        if let Some(StepKind::Call | StepKind::Jump | StepKind::Return) = self.steps.last().map(|step| step.kind) {
+            self.confirmed = self.steps.len() - 1;
+            self.retract();
+        }
     }
 
     pub fn lose(&mut self) {
