@@ -19,8 +19,9 @@
 #define CORETRACE_SPAN_END(name) coretrace_record(CORETRACE_KIND_SPAN_END, "" name, 0)
 
 /* A span that ends with the enclosing block. */
-#define CORETRACE_SPAN(name, value) \
-    __attribute__((cleanup(coretrace_end_scope), unused)) const char *const CORETRACE_SCOPE_AT_(__COUNTER__) = (CORETRACE_SPAN_BEGIN(name, value), name)
+#define CORETRACE_SPAN(name, value)                                                                            \
+    __attribute__((cleanup(coretrace_end_scope), unused)) const char *const CORETRACE_SCOPE_AT_(__COUNTER__) = \
+        (CORETRACE_SPAN_BEGIN(name, value), name)
 
 /* Leaves a function out of the trace. It still shows in stacks. */
 #define CORETRACE_UNTRACED __attribute__((no_instrument_function))
@@ -49,7 +50,12 @@ int coretrace_set_ring_size(size_t bytes);
 int coretrace_snapshot(const char *path, unsigned milliseconds);
 
 /* For the macros above. */
-enum coretrace_mark_kind { CORETRACE_KIND_MARK = 8, CORETRACE_KIND_COUNTER, CORETRACE_KIND_SPAN_BEGIN, CORETRACE_KIND_SPAN_END };
+enum coretrace_mark_kind {
+    CORETRACE_KIND_MARK = 8,
+    CORETRACE_KIND_COUNTER,
+    CORETRACE_KIND_SPAN_BEGIN,
+    CORETRACE_KIND_SPAN_END
+};
 void coretrace_record(enum coretrace_mark_kind kind, const char *name, uint64_t value);
 void coretrace_end_scope(const char *const *name);
 #define CORETRACE_SCOPE_AT_(number) CORETRACE_SCOPE_NAMED_(number)

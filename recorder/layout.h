@@ -36,7 +36,8 @@
 #define CORETRACE_SLOW_CALLS 8192
 #define CORETRACE_MARKS 2048
 #define CORETRACE_HISTORY_SIZE 503808 /* 492 KiB */
-#define CORETRACE_THREAD_RING (CORETRACE_THREAD_FRAMES + (4096 + CORETRACE_SLOW_CALLS + CORETRACE_MARKS) * CORETRACE_FRAME_SIZE)
+#define CORETRACE_THREAD_RING \
+    (CORETRACE_THREAD_FRAMES + (4096 + CORETRACE_SLOW_CALLS + CORETRACE_MARKS) * CORETRACE_FRAME_SIZE)
 
 /* The sampled clock is read for one event in this many. The others repeat the reading, with its lowest bit set. */
 #define CORETRACE_EVENTS_PER_READING 32
@@ -59,7 +60,7 @@ enum coretrace_kind {
     CORETRACE_PAUSE = 6,
     CORETRACE_UNPAUSE = 7, /* The calls at this depth and deeper ended during the pause. */
     /* 8 to 11 are the marks of coretrace.h, with the name's address, and the value's top bits in place of a depth. */
-    CORETRACE_VALUE = 12, /* Follows a mark, with the rest of its value. */
+    CORETRACE_VALUE = 12,   /* Follows a mark, with the rest of its value. */
     CORETRACE_RECORD = 13,  /* Its type is in place of a depth, and its length in bytes is in bits 0-15. */
     CORETRACE_PAYLOAD = 14, /* Follows a record, with its next seven bytes in bits 0-55. */
     /* A call that made a tail call ran until now at least. Its target was not seen to return. */
@@ -279,7 +280,14 @@ enum coretrace_verdict {
     CORETRACE_NO_ROOM_NEARBY,
     CORETRACE_VERDICTS
 };
-enum coretrace_fate { CORETRACE_WHOLLY_PATCHED, CORETRACE_END_UNSEEN, CORETRACE_NO_ROOM_AT_ENTRY, CORETRACE_UNDECODABLE, CORETRACE_CODE_DIFFERS, CORETRACE_FATES };
+enum coretrace_fate {
+    CORETRACE_WHOLLY_PATCHED,
+    CORETRACE_END_UNSEEN,
+    CORETRACE_NO_ROOM_AT_ENTRY,
+    CORETRACE_UNDECODABLE,
+    CORETRACE_CODE_DIFFERS,
+    CORETRACE_FATES
+};
 
 struct coretrace_patching {
     uint32_t function_counts[CORETRACE_FATES];

@@ -10,7 +10,8 @@ ALWAYS_INLINE uint64_t size_tag(uint64_t size) {
     return CORETRACE_LARGE_SIZE | shift << SIZE_BITS | size >> shift;
 }
 
-ALWAYS_INLINE void note(struct coretrace_thread_history *history, enum coretrace_heap_kind kind, uint64_t block, uint64_t caller) {
+ALWAYS_INLINE void note(struct coretrace_thread_history *history, enum coretrace_heap_kind kind, uint64_t block,
+                        uint64_t caller) {
     struct coretrace_site site = coretrace_paced_site(history, &history->heap_pace, caller);
     uint32_t index = __atomic_load_n(&history->next_heap_event, __ATOMIC_RELAXED);
     if (__builtin_expect(index >= CORETRACE_HEAP_EVENTS, 0)) {
@@ -27,20 +28,27 @@ ALWAYS_INLINE void note(struct coretrace_thread_history *history, enum coretrace
 /* Notes that an allocation went unrecorded. That does not matter before the first thread has a block, since no release
    has been recorded that it could make obsolete. */
 __attribute__((cold)) static void note_unseen_allocation(void) {
-    if (!coretrace_history->misses_allocations && coretrace_process->threads) coretrace_history->misses_allocations = true;
+    if (!coretrace_history->misses_allocations && coretrace_process->threads)
+        coretrace_history->misses_allocations = true;
 }
 
 ALWAYS_INLINE void *allocated(const char *function, void *block, size_t size, uint64_t caller) {
     struct coretrace_thread_history *history = coretrace_own_history();
-    if (__builtin_expect(!history, 0)) note_unseen_allocation();
-    else if (history->is_in_new) history->is_in_new = false;
-    else if (__builtin_expect(block != NULL, 1)) note(history, CORETRACE_ALLOCATED, coretrace_tagged(block, size_tag(size)), caller);
-    else if (size) coretrace_note_failure(function, NULL, size, ENOMEM, caller);
+    if (__builtin_expect(!history, 0))
+        note_unseen_allocation();
+    else if (history->is_in_new)
+        history->is_in_new = false;
+    else if (__builtin_expect(block != NULL, 1))
+        note(history, CORETRACE_ALLOCATED, coretrace_tagged(block, size_tag(size)), caller);
+    else if (size)
+        coretrace_note_failure(function, NULL, size, ENOMEM, caller);
     return block;
 }
 
 /* One shared copy of `allocated` for the rarer functions, to keep the code small. */
-OUT_OF_LINE void *allocated_by(const char *function, void *block, size_t size, uint64_t caller) { return allocated(function, block, size, caller); }
+OUT_OF_LINE void *allocated_by(const char *function, void *block, size_t size, uint64_t caller) {
+    return allocated(function, block, size, caller);
+}
 
 /* Returns the thread's history if it took the note. */
 ALWAYS_INLINE struct coretrace_thread_history *releasing(enum coretrace_heap_kind kind, void *block, uint64_t caller) {
@@ -52,13 +60,17 @@ ALWAYS_INLINE struct coretrace_thread_history *releasing(enum coretrace_heap_kin
 
 WATCH(void *, malloc, (size_t size)) { return allocated("malloc", REAL(malloc)(size), size, RETURN_ADDRESS()); }
 
-WATCH(void *, calloc, (size_t count, size_t size)) { return allocated_by("calloc", REAL(calloc)(count, size), count * size, RETURN_ADDRESS()); }
+WATCH(void *, calloc, (size_t count, size_t size)) {
+    return allocated_by("calloc", REAL(calloc)(count, size), count * size, RETURN_ADDRESS());
+}
 
 WATCH(void *, aligned_alloc, (size_t alignment, size_t size)) {
     return allocated_by("aligned_alloc", REAL(aligned_alloc)(alignment, size), size, RETURN_ADDRESS());
 }
 
-WATCH(void *, memalign, (size_t alignment, size_t size)) { return allocated_by("memalign", REAL(memalign)(alignment, size), size, RETURN_ADDRESS()); }
+WATCH(void *, memalign, (size_t alignment, size_t size)) {
+    return allocated_by("memalign", REAL(memalign)(alignment, size), size, RETURN_ADDRESS());
+}
 
 WATCH(void *, valloc, (size_t size)) { return allocated_by("valloc", REAL(valloc)(size), size, RETURN_ADDRESS()); }
 
@@ -107,7 +119,8 @@ OUT_OF_LINE void *WATCHER(new)(size_t size, uintptr_t second, uintptr_t third, n
     return allocated("new", block, size, caller);
 }
 
-OUT_OF_LINE void WATCHER(delete)(void *block, uintptr_t second, uintptr_t third, delete_operator *real, uint64_t caller) {
+OUT_OF_LINE void WATCHER(delete)(void *block, uintptr_t second, uintptr_t third, delete_operator *real,
+                                 uint64_t caller) {
     struct coretrace_thread_history *history = releasing(CORETRACE_DELETED, block, caller);
     if (history) history->deleting = (uintptr_t)block;
     real(block, second, third);
@@ -115,20 +128,22 @@ OUT_OF_LINE void WATCHER(delete)(void *block, uintptr_t second, uintptr_t third,
 }
 
 /* Every form of new and delete has at most three arguments of one word each, so one watcher can pass them all on. */
-#define WATCH_NEW(name)                                                      \
-    WATCH(void *, name, (size_t size, uintptr_t second, uintptr_t third)) {  \
+#define WATCH_NEW(name)                                                         \
+    WATCH(void *, name, (size_t size, uintptr_t second, uintptr_t third)) {     \
         return WATCHER(new)(size, second, third, REAL(name), RETURN_ADDRESS()); \
     }
 #define WATCH_DELETE(name)                                                   \
     WATCH(void, name, (void *block, uintptr_t second, uintptr_t third)) {    \
         WATCHER(delete)(block, second, third, REAL(name), RETURN_ADDRESS()); \
     }
-#define EACH_NEW(DO)                                                         \
-    DO(_Znwm) DO(_ZnwmRKSt9nothrow_t) DO(_ZnwmSt11align_val_t) DO(_ZnwmSt11align_val_tRKSt9nothrow_t) \
-    DO(_Znam) DO(_ZnamRKSt9nothrow_t) DO(_ZnamSt11align_val_t) DO(_ZnamSt11align_val_tRKSt9nothrow_t)
-#define EACH_DELETE(DO)                                                      \
-    DO(_ZdlPv) DO(_ZdlPvm) DO(_ZdlPvSt11align_val_t) DO(_ZdlPvmSt11align_val_t) \
-    DO(_ZdaPv) DO(_ZdaPvm) DO(_ZdaPvSt11align_val_t) DO(_ZdaPvmSt11align_val_t)
+/* clang-format off */
+#define EACH_NEW(DO)                                                                                            \
+    DO(_Znwm) DO(_ZnwmRKSt9nothrow_t) DO(_ZnwmSt11align_val_t) DO(_ZnwmSt11align_val_tRKSt9nothrow_t) DO(_Znam) \
+    DO(_ZnamRKSt9nothrow_t) DO(_ZnamSt11align_val_t) DO(_ZnamSt11align_val_tRKSt9nothrow_t)
+#define EACH_DELETE(DO)                                                                                \
+    DO(_ZdlPv) DO(_ZdlPvm) DO(_ZdlPvSt11align_val_t) DO(_ZdlPvmSt11align_val_t) DO(_ZdaPv) DO(_ZdaPvm) \
+    DO(_ZdaPvSt11align_val_t) DO(_ZdaPvmSt11align_val_t)
+/* clang-format on */
 #define IMPORT_NEW(name) IMPORT(name, CORETRACE_ALLOCATES),
 #define IMPORT_DELETE(name) IMPORT(name, CORETRACE_ANY_DEFINITION),
 
@@ -144,5 +159,5 @@ const struct coretrace_import coretrace_heap_imports[] = {
     IMPORT(memalign, CORETRACE_ALLOCATOR_ONLY),
     IMPORT(valloc, CORETRACE_ALLOCATOR_ONLY),
     IMPORT(free, CORETRACE_ANY_DEFINITION),
-    EACH_NEW(IMPORT_NEW) EACH_DELETE(IMPORT_DELETE) {0},
+    EACH_NEW(IMPORT_NEW) EACH_DELETE(IMPORT_DELETE){0},
 };

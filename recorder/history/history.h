@@ -40,7 +40,8 @@ bool coretrace_follow_thread(struct coretrace_thread *thread);
 uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct coretrace_pace *pace);
 
 /* heap.c, locks.c, throws.c and library_calls.c */
-extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[], coretrace_library_imports[];
+extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[],
+    coretrace_library_imports[];
 void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller);
 
 /* untraced.c. Only its watchers may make system calls and take the lock, as the wrappers of the same functions do. */
@@ -104,7 +105,8 @@ ALWAYS_INLINE struct coretrace_thread_history *coretrace_own_history(void) {
 
 /* A tail call writes no event, but changes what the open calls say about the next watched call. */
 IN_HOOK ALWAYS_INLINE void coretrace_forget_open_calls(struct coretrace_thread *thread) {
-    if (thread->history_offset) ((struct coretrace_thread_history *)((char *)thread + thread->history_offset))->written = 0;
+    if (thread->history_offset)
+        ((struct coretrace_thread_history *)((char *)thread + thread->history_offset))->written = 0;
 }
 
 /* After a tail call, the return address names the caller's caller, so the place of the jump stands in for it. */
@@ -113,12 +115,14 @@ ALWAYS_INLINE uint64_t coretrace_callers(const struct coretrace_thread_history *
 }
 
 /* Reading the clock costs more than the rest of a note, so in a hot loop most calls go without. */
-ALWAYS_INLINE struct coretrace_site coretrace_paced_site(struct coretrace_thread_history *history, struct coretrace_pace *pace, uint64_t caller) {
+ALWAYS_INLINE struct coretrace_site coretrace_paced_site(struct coretrace_thread_history *history,
+                                                         struct coretrace_pace *pace, uint64_t caller) {
     uint64_t ticks = __builtin_expect(--pace->countdown > 0, 1) ? pace->estimate : coretrace_read_pace(history, pace);
     return (struct coretrace_site){coretrace_callers(history, caller), ticks};
 }
 
-ALWAYS_INLINE struct coretrace_site coretrace_exact_site(const struct coretrace_thread_history *history, uint64_t caller) {
+ALWAYS_INLINE struct coretrace_site coretrace_exact_site(const struct coretrace_thread_history *history,
+                                                         uint64_t caller) {
     return (struct coretrace_site){coretrace_callers(history, caller), coretrace_ticks() & ~CORETRACE_IS_ESTIMATE};
 }
 

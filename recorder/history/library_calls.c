@@ -33,7 +33,8 @@ struct call {
     int descriptor, error;
 };
 
-OUT_OF_LINE void fill(volatile struct coretrace_library_call *entry, const struct coretrace_thread_history *history, const struct call *call) {
+OUT_OF_LINE void fill(volatile struct coretrace_library_call *entry, const struct coretrace_thread_history *history,
+                      const struct call *call) {
     struct coretrace_site site = coretrace_exact_site(history, call->caller);
     entry->site.ticks = 0;
     entry->site.callers = site.callers;
@@ -48,9 +49,12 @@ OUT_OF_LINE void fill(volatile struct coretrace_library_call *entry, const struc
 }
 
 /* With these errors, the kernel may not have read the path, so it may not be readable. */
-static bool may_be_unreadable(int error) { return error == EFAULT || error == EINVAL || error == ENOSYS || error == EPERM; }
+static bool may_be_unreadable(int error) {
+    return error == EFAULT || error == EINVAL || error == ENOSYS || error == EPERM;
+}
 
-__attribute__((noinline)) void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller) {
+__attribute__((noinline)) void coretrace_note_failure(const char *function, const char *name, uint64_t length,
+                                                      int error, uint64_t caller) {
     struct coretrace_thread_history *history = coretrace_own_history();
     if (!history) return;
     struct call call = {function, caller, may_be_unreadable(error) ? NULL : name, 0, length, NO_DESCRIPTOR, error};
@@ -67,16 +71,21 @@ static void note_unmapping(const char *function, const char *name, uint64_t addr
     note_change(coretrace_history->unmappings, &coretrace_history->unmapping_count, &call);
 }
 
-static struct coretrace_descriptor *slot_of(int descriptor) { return &coretrace_history->descriptors[(unsigned)descriptor % CORETRACE_DESCRIPTORS]; }
+static struct coretrace_descriptor *slot_of(int descriptor) {
+    return &coretrace_history->descriptors[(unsigned)descriptor % CORETRACE_DESCRIPTORS];
+}
 
-static const char *path_of(int descriptor) { return slot_of(descriptor)->number == descriptor ? slot_of(descriptor)->path : NULL; }
+static const char *path_of(int descriptor) {
+    return slot_of(descriptor)->number == descriptor ? slot_of(descriptor)->path : NULL;
+}
 
 /* Forgets a descriptor's path, since a call that is not watched may reuse the number for another file. */
 static void forget_path(int descriptor) {
     if (slot_of(descriptor)->number == descriptor) slot_of(descriptor)->path[0] = 0;
 }
 
-OUT_OF_LINE void note_file_change(const char *function, const char *path, int descriptor, uint64_t address, uint64_t length, uint64_t caller) {
+OUT_OF_LINE void note_file_change(const char *function, const char *path, int descriptor, uint64_t address,
+                                  uint64_t length, uint64_t caller) {
     struct call call = {function, caller, path, address, length, descriptor, 0};
     note_change(coretrace_history->file_changes, &coretrace_history->file_change_count, &call);
 }
@@ -93,50 +102,56 @@ OUT_OF_LINE int opened(const char *function, int descriptor, const char *path, i
 }
 
 /* Both ABIs pass the optional mode where they would pass a fixed argument. `shown` is the name in the source. */
-#define WATCH_OPEN(name, shown)                                                              \
-    WATCH(int, name, (const char *path, int flags, unsigned mode)) {                         \
-        int descriptor = ((int (*)(const char *, int, ...))real_##name)(path, flags, mode);  \
-        return opened(shown, descriptor, path, flags, RETURN_ADDRESS());                     \
+#define WATCH_OPEN(name, shown)                                                             \
+    WATCH(int, name, (const char *path, int flags, unsigned mode)) {                        \
+        int descriptor = ((int (*)(const char *, int, ...))real_##name)(path, flags, mode); \
+        return opened(shown, descriptor, path, flags, RETURN_ADDRESS());                    \
     }
-#define WATCH_OPENAT(name)                                                                                \
-    WATCH(int, name, (int folder, const char *path, int flags, unsigned mode)) {                          \
-        int descriptor = ((int (*)(int, const char *, int, ...))real_##name)(folder, path, flags, mode);  \
-        return opened("openat", descriptor, path, flags, RETURN_ADDRESS());                               \
+#define WATCH_OPENAT(name)                                                                               \
+    WATCH(int, name, (int folder, const char *path, int flags, unsigned mode)) {                         \
+        int descriptor = ((int (*)(int, const char *, int, ...))real_##name)(folder, path, flags, mode); \
+        return opened("openat", descriptor, path, flags, RETURN_ADDRESS());                              \
     }
-#define WATCH_FOPEN(name)                                                                       \
-    WATCH(void *, name, (const char *path, const char *mode)) {                                 \
-        void *stream = REAL(name)(path, mode);                                                  \
-        if (!stream) coretrace_note_failure("fopen", path, 0, errno, RETURN_ADDRESS());         \
-        else if (mode[0] == 'w') note_file_change("fopen", path, NO_DESCRIPTOR, 0, 0, RETURN_ADDRESS()); \
-        return stream;                                                                          \
+#define WATCH_FOPEN(name)                                                           \
+    WATCH(void *, name, (const char *path, const char *mode)) {                     \
+        void *stream = REAL(name)(path, mode);                                      \
+        if (!stream)                                                                \
+            coretrace_note_failure("fopen", path, 0, errno, RETURN_ADDRESS());      \
+        else if (mode[0] == 'w')                                                    \
+            note_file_change("fopen", path, NO_DESCRIPTOR, 0, 0, RETURN_ADDRESS()); \
+        return stream;                                                              \
     }
 /* For a function of up to two words that returns null. `subject` and `error` say what it failed on, and why. */
-#define WATCH_LOOKUP(name, subject, error)                                                \
-    WATCH(void *, name, (const char *first, const char *second)) {                        \
-        void *result = REAL(name)(first, second);                                         \
-        if (!result) coretrace_note_failure(#name, subject, 0, error, RETURN_ADDRESS());  \
-        return result;                                                                    \
+#define WATCH_LOOKUP(name, subject, error)                                               \
+    WATCH(void *, name, (const char *first, const char *second)) {                       \
+        void *result = REAL(name)(first, second);                                        \
+        if (!result) coretrace_note_failure(#name, subject, 0, error, RETURN_ADDRESS()); \
+        return result;                                                                   \
     }
-#define WATCH_MMAP(name)                                                                                         \
+#define WATCH_MMAP(name)                                                                                          \
     WATCH(void *, name, (void *hint, size_t length, int protection, int flags, int descriptor, int64_t offset)) { \
-        void *start = REAL(name)(hint, length, protection, flags, descriptor, offset);                           \
-        const char *path = flags & MAP_ANONYMOUS ? NULL : path_of(descriptor);                                   \
-        if (start == MAP_FAILED) coretrace_note_failure("mmap", path, length, errno, RETURN_ADDRESS());          \
-        else if (!(flags & MAP_ANONYMOUS)) note_file_change("mmap", path, descriptor, (uintptr_t)start, length, RETURN_ADDRESS()); \
-        return start;                                                                                            \
+        void *start = REAL(name)(hint, length, protection, flags, descriptor, offset);                            \
+        const char *path = flags & MAP_ANONYMOUS ? NULL : path_of(descriptor);                                    \
+        if (start == MAP_FAILED)                                                                                  \
+            coretrace_note_failure("mmap", path, length, errno, RETURN_ADDRESS());                                \
+        else if (!(flags & MAP_ANONYMOUS))                                                                        \
+            note_file_change("mmap", path, descriptor, (uintptr_t)start, length, RETURN_ADDRESS());               \
+        return start;                                                                                             \
     }
-#define WATCH_FTRUNCATE(name)                                                                                            \
-    WATCH(int, name, (int descriptor, int64_t length)) {                                                                 \
-        int result = REAL(name)(descriptor, length);                                                                     \
-        if (result == 0) note_file_change("ftruncate", path_of(descriptor), descriptor, 0, (uint64_t)length, RETURN_ADDRESS()); \
-        else coretrace_note_failure("ftruncate", path_of(descriptor), (uint64_t)length, errno, RETURN_ADDRESS());        \
-        return result;                                                                                                   \
+#define WATCH_FTRUNCATE(name)                                                                                      \
+    WATCH(int, name, (int descriptor, int64_t length)) {                                                           \
+        int result = REAL(name)(descriptor, length);                                                               \
+        if (result == 0)                                                                                           \
+            note_file_change("ftruncate", path_of(descriptor), descriptor, 0, (uint64_t)length, RETURN_ADDRESS()); \
+        else                                                                                                       \
+            coretrace_note_failure("ftruncate", path_of(descriptor), (uint64_t)length, errno, RETURN_ADDRESS());   \
+        return result;                                                                                             \
     }
-#define WATCH_TRUNCATE(name)                                                                                    \
-    WATCH(int, name, (const char *path, int64_t length)) {                                                      \
-        int result = REAL(name)(path, length);                                                                  \
+#define WATCH_TRUNCATE(name)                                                                                       \
+    WATCH(int, name, (const char *path, int64_t length)) {                                                         \
+        int result = REAL(name)(path, length);                                                                     \
         if (result == 0) note_file_change("truncate", path, NO_DESCRIPTOR, 0, (uint64_t)length, RETURN_ADDRESS()); \
-        return result;                                                                                          \
+        return result;                                                                                             \
     }
 
 WATCH_OPEN(open, "open")
@@ -171,8 +186,10 @@ WATCH(int, dup2, (int from, int to)) { return forget_path(to), REAL(dup2)(from, 
 /* The descriptor's path is forgotten, since fclose will close the descriptor without a watched call. */
 WATCH(void *, fdopen, (int descriptor, const char *mode)) {
     void *stream = REAL(fdopen)(descriptor, mode);
-    if (stream) forget_path(descriptor);
-    else coretrace_note_failure("fdopen", NULL, 0, errno, RETURN_ADDRESS());
+    if (stream)
+        forget_path(descriptor);
+    else
+        coretrace_note_failure("fdopen", NULL, 0, errno, RETURN_ADDRESS());
     return stream;
 }
 
@@ -186,8 +203,10 @@ WATCH(int, munmap, (void *start, size_t length)) {
 WATCH(void *, mremap, (void *start, size_t length, size_t new_length, int flags, void *wanted)) {
     void *moved = ((void *(*)(void *, size_t, size_t, int, ...))real_mremap)(start, length, new_length, flags, wanted);
     size_t kept = moved == start ? new_length : 0;
-    if (moved == MAP_FAILED) coretrace_note_failure("mremap", NULL, new_length, errno, RETURN_ADDRESS());
-    else if (kept < length) note_unmapping("mremap", NULL, (uintptr_t)start + kept, length - kept, RETURN_ADDRESS());
+    if (moved == MAP_FAILED)
+        coretrace_note_failure("mremap", NULL, new_length, errno, RETURN_ADDRESS());
+    else if (kept < length)
+        note_unmapping("mremap", NULL, (uintptr_t)start + kept, length - kept, RETURN_ADDRESS());
     return moved;
 }
 
@@ -223,12 +242,35 @@ WATCH(int, dlclose, (void *handle)) {
 #define FROM_LIBC(name) IMPORT(name, CORETRACE_LIBC_ONLY)
 
 const struct coretrace_import coretrace_library_imports[] = {
-    FROM_LIBC(open), FROM_LIBC(open64), FROM_LIBC(__open_2), FROM_LIBC(__open64_2), FROM_LIBC(shm_open),
-    FROM_LIBC(openat), FROM_LIBC(openat64), FROM_LIBC(fopen), FROM_LIBC(fopen64), FROM_LIBC(fdopen),
-    FROM_LIBC(popen), FROM_LIBC(opendir), FROM_LIBC(realpath), FROM_LIBC(getenv), FROM_LIBC(getpwnam),
-    FROM_LIBC(getgrnam), FROM_LIBC(gethostbyname), FROM_LIBC(mmap), FROM_LIBC(mmap64), FROM_LIBC(munmap),
-    FROM_LIBC(mremap), FROM_LIBC(ftruncate), FROM_LIBC(ftruncate64), FROM_LIBC(truncate), FROM_LIBC(truncate64),
-    FROM_LIBC(close), FROM_LIBC(dup2), IMPORT(dlopen, CORETRACE_OWN_CALLS_ONLY), IMPORT(dlsym, CORETRACE_OWN_CALLS_ONLY),
+    FROM_LIBC(open),
+    FROM_LIBC(open64),
+    FROM_LIBC(__open_2),
+    FROM_LIBC(__open64_2),
+    FROM_LIBC(shm_open),
+    FROM_LIBC(openat),
+    FROM_LIBC(openat64),
+    FROM_LIBC(fopen),
+    FROM_LIBC(fopen64),
+    FROM_LIBC(fdopen),
+    FROM_LIBC(popen),
+    FROM_LIBC(opendir),
+    FROM_LIBC(realpath),
+    FROM_LIBC(getenv),
+    FROM_LIBC(getpwnam),
+    FROM_LIBC(getgrnam),
+    FROM_LIBC(gethostbyname),
+    FROM_LIBC(mmap),
+    FROM_LIBC(mmap64),
+    FROM_LIBC(munmap),
+    FROM_LIBC(mremap),
+    FROM_LIBC(ftruncate),
+    FROM_LIBC(ftruncate64),
+    FROM_LIBC(truncate),
+    FROM_LIBC(truncate64),
+    FROM_LIBC(close),
+    FROM_LIBC(dup2),
+    IMPORT(dlopen, CORETRACE_OWN_CALLS_ONLY),
+    IMPORT(dlsym, CORETRACE_OWN_CALLS_ONLY),
 #ifdef __GLIBC__
     FROM_LIBC(dlclose),
 #endif

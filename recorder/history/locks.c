@@ -25,13 +25,16 @@ ALWAYS_INLINE int tried(int error, const void *lock, enum coretrace_lock_kind ki
     uint32_t count = __atomic_load_n(&history->hold_count, __ATOMIC_RELAXED);
     /* When the list is full, the oldest hold is dropped: it is the likeliest to have been released unseen. */
     if (__builtin_expect(count >= CORETRACE_HOLDS, 0)) drop_hold(history, 0, (count = CORETRACE_HOLDS - 1) + 1);
-    history->holds[count] = (struct coretrace_hold){coretrace_tagged(lock, kind), coretrace_paced_site(history, &history->lock_pace, caller)};
+    history->holds[count] = (struct coretrace_hold){coretrace_tagged(lock, kind),
+                                                    coretrace_paced_site(history, &history->lock_pace, caller)};
     history->hold_count = count + 1;
     return error;
 }
 
 /* One shared copy of `tried` for the rarer functions, to keep the code small. */
-OUT_OF_LINE int attempted(int error, const void *lock, enum coretrace_lock_kind kind, uint64_t caller) { return tried(error, lock, kind, caller); }
+OUT_OF_LINE int attempted(int error, const void *lock, enum coretrace_lock_kind kind, uint64_t caller) {
+    return tried(error, lock, kind, caller);
+}
 
 ALWAYS_INLINE uint64_t *release_ticks_of(struct coretrace_thread_history *history, const void *mutex) {
     return &history->release_ticks[coretrace_hash(coretrace_tagged(mutex, 0), CORETRACE_RELEASE_BITS)];
@@ -54,14 +57,14 @@ ALWAYS_INLINE void unlocking(const void *lock) {
     if (released < CORETRACE_HOLDS) drop_hold(history, released, count);
 }
 
-#define WATCH_LOCK(name, kind)                                          \
-    WATCH(int, name, (void *lock)) {                                    \
-        await(lock, kind);                                              \
-        return tried(REAL(name)(lock), lock, kind, RETURN_ADDRESS());   \
+#define WATCH_LOCK(name, kind)                                        \
+    WATCH(int, name, (void *lock)) {                                  \
+        await(lock, kind);                                            \
+        return tried(REAL(name)(lock), lock, kind, RETURN_ADDRESS()); \
     }
 /* For the try and timed forms, which cannot wait for ever. They take up to two more words: a clock and a deadline. */
-#define WATCH_ATTEMPT(name, kind)                                                    \
-    WATCH(int, name, (void *lock, uintptr_t second, uintptr_t third)) {              \
+#define WATCH_ATTEMPT(name, kind)                                                        \
+    WATCH(int, name, (void *lock, uintptr_t second, uintptr_t third)) {                  \
         return attempted(REAL(name)(lock, second, third), lock, kind, RETURN_ADDRESS()); \
     }
 #define WATCH_UNLOCK(name)           \
@@ -94,17 +97,19 @@ WATCH(int, pthread_cond_wait, (void *condition, void *mutex)) {
     return woken(REAL(pthread_cond_wait)(condition, mutex), mutex);
 }
 
-#define WATCH_TIMED_WAIT(name)                                                           \
+#define WATCH_TIMED_WAIT(name)                                                            \
     WATCH(int, name, (void *condition, void *mutex, uintptr_t third, uintptr_t fourth)) { \
-        return woken(REAL(name)(condition, mutex, third, fourth), mutex);                \
+        return woken(REAL(name)(condition, mutex, third, fourth), mutex);                 \
     }
 
-#define EACH_ATTEMPT(DO)                                                                                      \
-    DO(pthread_mutex_trylock, CORETRACE_MUTEX) DO(pthread_mutex_timedlock, CORETRACE_MUTEX)                   \
-    DO(pthread_mutex_clocklock, CORETRACE_MUTEX) DO(pthread_rwlock_tryrdlock, CORETRACE_READ_LOCK)            \
-    DO(pthread_rwlock_timedrdlock, CORETRACE_READ_LOCK) DO(pthread_rwlock_clockrdlock, CORETRACE_READ_LOCK)   \
-    DO(pthread_rwlock_trywrlock, CORETRACE_WRITE_LOCK) DO(pthread_rwlock_timedwrlock, CORETRACE_WRITE_LOCK)   \
+/* clang-format off */
+#define EACH_ATTEMPT(DO)                                                                                    \
+    DO(pthread_mutex_trylock, CORETRACE_MUTEX) DO(pthread_mutex_timedlock, CORETRACE_MUTEX)                 \
+    DO(pthread_mutex_clocklock, CORETRACE_MUTEX) DO(pthread_rwlock_tryrdlock, CORETRACE_READ_LOCK)          \
+    DO(pthread_rwlock_timedrdlock, CORETRACE_READ_LOCK) DO(pthread_rwlock_clockrdlock, CORETRACE_READ_LOCK) \
+    DO(pthread_rwlock_trywrlock, CORETRACE_WRITE_LOCK) DO(pthread_rwlock_timedwrlock, CORETRACE_WRITE_LOCK) \
     DO(pthread_rwlock_clockwrlock, CORETRACE_WRITE_LOCK)
+/* clang-format on */
 #define IMPORT_ATTEMPT(name, kind) IMPORT(name, CORETRACE_ANY_DEFINITION),
 
 EACH_ATTEMPT(WATCH_ATTEMPT)

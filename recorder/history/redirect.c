@@ -21,7 +21,7 @@
 #define POINTER R_AARCH64_ABS64
 #endif
 
-#define EACH_IMPORT(import, plan)                             \
+#define EACH_IMPORT(import, plan)                                                                                   \
     for (size_t list = 0; list < ((plan)->how && (plan)->how->only_first_imports ? 2 : (plan)->list_count); list++) \
         for (const struct coretrace_import *(import) = (plan)->lists[list]; (import)->name; (import)++)
 
@@ -63,14 +63,17 @@ static const struct coretrace_import *import_named(const struct plan *plan, cons
 
 static const Elf64_Phdr *segment_at(const struct dl_phdr_info *module, uint64_t address) {
     for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
-        if (segment->p_type == PT_LOAD && address - module->dlpi_addr - segment->p_vaddr < segment->p_memsz) return segment;
+        if (segment->p_type == PT_LOAD && address - module->dlpi_addr - segment->p_vaddr < segment->p_memsz)
+            return segment;
     }
     return NULL;
 }
 
 static uint64_t page_of(uint64_t address) { return address & ~(getauxval(AT_PAGESZ) - 1); }
 
-static bool protect(uint64_t start, uint64_t end, int protection) { return SYSTEM_CALL(SYS_mprotect, start, end - start, protection) == 0; }
+static bool protect(uint64_t start, uint64_t end, int protection) {
+    return SYSTEM_CALL(SYS_mprotect, start, end - start, protection) == 0;
+}
 
 static bool write_slot(struct module *module, uint64_t *slot, uint64_t value) {
     const Elf64_Phdr *segment = segment_at(module->info, (uintptr_t)slot);
@@ -95,7 +98,8 @@ static const Elf64_Phdr *first_code_of(const struct dl_phdr_info *module) {
    through the slot that holds the address. That must stay as it is, so the stub's jump is replaced. The stubs follow
    .init and .plt at the start of the code, and each is 8 or 16 bytes: `jmp *slot(%rip)`, perhaps after endbr64 or
    bnd. */
-static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot, uint64_t watcher) {
+static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot,
+                          uint64_t watcher) {
     enum { JUMP_SIZE = 6, NEAR_JUMP_SIZE = 5, PLT_ENTRY_SIZE = 16, INIT_ROOM = 128 };
     const Elf64_Phdr *code = plan->how ? first_code_of(module->info) : segment_at(module->info, watcher);
     if (!code || code->p_flags != (PF_R | PF_X)) return;
@@ -108,13 +112,16 @@ static void redirect_stub(const struct plan *plan, const struct module *module, 
         if (jump[0] == 0xf2) jump++;
         int32_t distance = 0;
         __builtin_memcpy(&distance, jump + 2, sizeof distance);
-        if (jump[0] != 0xff || jump[1] != 0x25 || (uintptr_t)jump + JUMP_SIZE + (uint64_t)(int64_t)distance != (uintptr_t)slot) continue;
+        if (jump[0] != 0xff || jump[1] != 0x25 ||
+            (uintptr_t)jump + JUMP_SIZE + (uint64_t)(int64_t)distance != (uintptr_t)slot)
+            continue;
         if (plan->how) watcher = plan->how->near(plan->how->context, watcher);
         int64_t to_watcher = (int64_t)(watcher - ((uintptr_t)jump + NEAR_JUMP_SIZE));
         distance = (int32_t)to_watcher;
         uint64_t end = (uintptr_t)jump + JUMP_SIZE;
         /* The page stays executable, since this very code may be in it. */
-        if (!watcher || distance != to_watcher || !protect(page_of(stub), end, PROT_READ | PROT_WRITE | PROT_EXEC)) return;
+        if (!watcher || distance != to_watcher || !protect(page_of(stub), end, PROT_READ | PROT_WRITE | PROT_EXEC))
+            return;
         jump[0] = 0xe9;
         __builtin_memcpy(jump + 1, &distance, sizeof distance);
         protect(page_of(stub), end, PROT_READ | PROT_EXEC);
@@ -122,15 +129,18 @@ static void redirect_stub(const struct plan *plan, const struct module *module, 
     }
 }
 #else
-static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot, uint64_t watcher) {
+static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot,
+                          uint64_t watcher) {
     (void)plan, (void)module, (void)slot, (void)watcher;
 }
 #endif
 
-static bool fits_rule(const struct plan *plan, const struct module *module, enum coretrace_import_rule rule, const Elf64_Phdr *definer) {
+static bool fits_rule(const struct plan *plan, const struct module *module, enum coretrace_import_rule rule,
+                      const Elf64_Phdr *definer) {
     if (rule == CORETRACE_ALLOCATOR_ONLY) return definer == plan->allocator;
     if (rule == CORETRACE_OWN_CALLS_ONLY) return definer == plan->libc && module->is_own;
-    if (rule == CORETRACE_UNWRAPPED_ONLY || rule == CORETRACE_SETS_HANDLERS) return definer == plan->libc && !module->has_wrappers;
+    if (rule == CORETRACE_UNWRAPPED_ONLY || rule == CORETRACE_SETS_HANDLERS)
+        return definer == plan->libc && !module->has_wrappers;
     return rule != CORETRACE_LIBC_ONLY || definer == plan->libc;
 }
 
@@ -144,11 +154,14 @@ static bool is_called_slot(const struct coretrace_redirection *how, uint64_t add
 static void redirect(const struct plan *plan, struct module *module, const Elf64_Rela *relocation) {
     uint64_t type = ELF64_R_TYPE(relocation->r_info), symbol = ELF64_R_SYM(relocation->r_info);
     if ((type != CALL_SLOT && type != ADDRESS_SLOT && type != POINTER) || relocation->r_addend) return;
-    const struct coretrace_import *import = import_named(plan, module->dynamic.names + module->dynamic.symbols[symbol].st_name);
+    const struct coretrace_import *import =
+        import_named(plan, module->dynamic.names + module->dynamic.symbols[symbol].st_name);
     if (!import) return;
     bool could_see_handlers = module->may_see_handlers;
-    module->may_see_handlers |= coretrace_same_name(import->name, "dlopen") || (import->rule == CORETRACE_SETS_HANDLERS && !module->has_wrappers);
-    struct coretrace_definition real = coretrace_find_definition(import->name, coretrace_version_of(&module->dynamic, symbol));
+    module->may_see_handlers |= coretrace_same_name(import->name, "dlopen") ||
+                                (import->rule == CORETRACE_SETS_HANDLERS && !module->has_wrappers);
+    struct coretrace_definition real =
+        coretrace_find_definition(import->name, coretrace_version_of(&module->dynamic, symbol));
     if (!real.module || !fits_rule(plan, module, import->rule, real.module)) return;
     uint64_t *slot = (uint64_t *)(module->info->dlpi_addr + relocation->r_offset);
     /* A slot that is not bound yet leads back into the PLT. dlopen can give a library its own order of search. */
@@ -158,20 +171,27 @@ static void redirect(const struct plan *plan, struct module *module, const Elf64
     if (!is_unbound && real.address && *slot != real.address) return;
     bool is_certain = real.address && (!is_unbound || plan->is_from_start_up || !real.has_rival);
     /* The C and C++ libraries call the allocator through its functions' addresses, and show those to nobody. */
-    bool is_runtime = module->info->dlpi_phdr == plan->libc || (module->info->dlpi_phdr == plan->cxx_runtime && !module->is_own && import->name[1] == 'Z');
-    bool is_only_called = type == CALL_SLOT || (type == ADDRESS_SLOT && (is_runtime || import->rule == CORETRACE_SETS_HANDLERS || is_called_slot(plan->how, relocation->r_offset)));
+    bool is_runtime = module->info->dlpi_phdr == plan->libc ||
+                      (module->info->dlpi_phdr == plan->cxx_runtime && !module->is_own && import->name[1] == 'Z');
+    bool is_only_called =
+        type == CALL_SLOT || (type == ADDRESS_SLOT && (is_runtime || import->rule == CORETRACE_SETS_HANDLERS ||
+                                                       is_called_slot(plan->how, relocation->r_offset)));
     /* A process that is only watched has no plan to tell which slots are only called through. So every slot that holds
        the function's address is changed, and pointers to it still compare equal. */
     bool takes_every_slot = plan->how && coretrace_settings.only_watches;
     bool sees_every_call = false;
-    if (is_certain && (type != POINTER || takes_every_slot) && (!*import->real || (uintptr_t)*import->real == real.address)) {
+    if (is_certain && (type != POINTER || takes_every_slot) &&
+        (!*import->real || (uintptr_t)*import->real == real.address)) {
         *import->real = (void (*)(void))real.address;
-        if (is_only_called || takes_every_slot) sees_every_call = write_slot(module, slot, (uintptr_t)import->watcher);
-        else redirect_stub(plan, module, slot, (uintptr_t)import->watcher);
+        if (is_only_called || takes_every_slot)
+            sees_every_call = write_slot(module, slot, (uintptr_t)import->watcher);
+        else
+            redirect_stub(plan, module, slot, (uintptr_t)import->watcher);
     }
     if (sees_every_call && import->rule == CORETRACE_SETS_HANDLERS) module->may_see_handlers = could_see_handlers;
     /* An allocator's references to its own functions do not count as allocations that go unseen. */
-    bool may_allocate_unseen = !sees_every_call && import->rule == CORETRACE_ALLOCATES && module->info->dlpi_phdr != real.module;
+    bool may_allocate_unseen =
+        !sees_every_call && import->rule == CORETRACE_ALLOCATES && module->info->dlpi_phdr != real.module;
     if (may_allocate_unseen) coretrace_history->misses_allocations = true;
 }
 
@@ -193,7 +213,9 @@ static int redirect_module(struct dl_phdr_info *info, size_t size, void *context
     if (module.is_relro_open) protect(module.relro_start, module.relro_end, PROT_READ);
     plan->may_see_handlers |= module.may_see_handlers;
     /* An allocator that is part of the program is called directly. */
-    if (coretrace_history && (module.is_own || (plan->how && !info->dlpi_name[0])) && info->dlpi_phdr == plan->allocator) coretrace_history->misses_allocations = true;
+    if (coretrace_history && (module.is_own || (plan->how && !info->dlpi_name[0])) &&
+        info->dlpi_phdr == plan->allocator)
+        coretrace_history->misses_allocations = true;
     return 0;
 }
 
@@ -222,7 +244,9 @@ static void add_history_imports(struct plan *plan) {
     add_imports(plan, coretrace_library_imports);
 }
 
-static bool keeps_history(void) { return CORETRACE_SETTINGS_HAVE(keeps_history) && coretrace_process->settings->keeps_history; }
+static bool keeps_history(void) {
+    return CORETRACE_SETTINGS_HAVE(keeps_history) && coretrace_process->settings->keeps_history;
+}
 
 /* Returns false if nothing should be redirected. That includes a process with a sanitizer, which keeps its own history,
    and matches its suppressions against return addresses that a watcher would change. */
@@ -232,7 +256,8 @@ static bool make_plan(struct plan *plan) {
     plan->allocator = coretrace_find_definition("malloc", 0).module;
     if (!plan->libc || coretrace_find_definition("__sanitizer_set_report_path", 0).module) return false;
     bool has_glibc_allocator = plan->allocator == coretrace_find_definition("gnu_get_libc_version", 0).module;
-    bool has_history = keeps_history() && !(plan->how && coretrace_settings.only_watches) && share_block(has_glibc_allocator, plan->in_every_module);
+    bool has_history = keeps_history() && !(plan->how && coretrace_settings.only_watches) &&
+                       share_block(has_glibc_allocator, plan->in_every_module);
     if (has_history) add_history_imports(plan);
     add_imports(plan, coretrace_runtime_imports);
     return has_history || plan->how;

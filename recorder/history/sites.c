@@ -23,13 +23,15 @@ static uint64_t intern_stack(const struct coretrace_thread *thread) {
     if (depth == 0) return 0;
     const struct coretrace_frame *top = &thread->frames[depth];
     uint64_t count = depth < CORETRACE_STACK_DEPTH ? depth : CORETRACE_STACK_DEPTH, hash = 0;
-    for (uint64_t i = 0; i < count; i++) hash = ((hash << 5 | hash >> 59) ^ coretrace_address_in((top - i)->word)) * 0x517cc1b727220a95ULL;
+    for (uint64_t i = 0; i < count; i++)
+        hash = ((hash << 5 | hash >> 59) ^ coretrace_address_in((top - i)->word)) * 0x517cc1b727220a95ULL;
     hash |= 1;
     for (uint64_t probe = 0; probe < STACK_PROBES; probe++) {
         uint64_t index = ((hash >> (64 - STACK_BITS)) + probe) % CORETRACE_STACKS;
         struct coretrace_stack *stack = &coretrace_history->stacks[index];
         uint64_t found = __atomic_load_n(&stack->hash, __ATOMIC_RELAXED);
-        if (!found && index && __atomic_compare_exchange_n(&stack->hash, &found, hash, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+        if (!found && index &&
+            __atomic_compare_exchange_n(&stack->hash, &found, hash, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
             for (uint64_t i = 0; i < count; i++) stack->functions[i] = coretrace_address_in((top - i)->word);
             return index;
         }
@@ -66,7 +68,8 @@ bool coretrace_follow_thread(struct coretrace_thread *thread) {
     /* During a pause, and after a tail call, the open calls change without an event. */
     history->written = thread->is_paused || has_jumped ? 0 : thread->written + 1;
     if (!thread->written) return true;
-    uint64_t ticks = thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
+    uint64_t ticks =
+        thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
     raise_estimate(&history->heap_pace, ticks);
     raise_estimate(&history->lock_pace, ticks);
     return true;
@@ -79,7 +82,8 @@ uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct co
     uint64_t calls = pace->quick_readings < QUICK_READINGS ? 1 : CALLS_PER_READING;
     /* Only the clock can order one thread's free and another's allocation of the same address. */
     bool needs_order = pace == &history->heap_pace && (thread->next || coretrace_process->threads != thread);
-    bool is_quick = !needs_order && ticks - pace->read_ticks < calls * (thread->ticks_per_second >> QUICK_CALLS_PER_SECOND_SHIFT);
+    bool is_quick =
+        !needs_order && ticks - pace->read_ticks < calls * (thread->ticks_per_second >> QUICK_CALLS_PER_SECOND_SHIFT);
     pace->quick_readings = is_quick ? pace->quick_readings + (calls == 1) : 0;
     pace->countdown = pace->quick_readings < QUICK_READINGS ? 1 : CALLS_PER_READING;
     pace->read_ticks = ticks;

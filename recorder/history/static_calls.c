@@ -4,9 +4,11 @@
 
 #ifdef CORETRACE_STATIC
 /* Only names that the standards reserve, and that a static C library links anyway or can link without a clash. */
-#define EACH_C_CALL(DO)                                                                                   \
+/* clang-format off */
+#define EACH_C_CALL(DO)                                                                                              \
     DO(malloc) DO(calloc) DO(realloc) DO(free) DO(fopen) DO(getenv) DO(pthread_mutex_lock) DO(pthread_mutex_trylock) \
     DO(pthread_mutex_unlock)
+/* clang-format on */
 
 #ifdef __x86_64__
 #define JUMP_THROUGH(slot) "endbr64\njmp *" slot "(%rip)\n"
@@ -14,11 +16,13 @@
 #define JUMP_THROUGH(slot) "hint 34\nadrp x16, " slot "\nldr x16, [x16, :lo12:" slot "]\nbr x16\n"
 #endif
 
+/* clang-format off */
 #define DEFINE_ENTRY(name)                                                                                  \
     void __real_##name(void);                                                                               \
     __attribute__((used, visibility("hidden"))) void (*coretrace_slot_##name)(void) = __real_##name;        \
     __asm__(".pushsection .text\n.balign 16\n.weak __wrap_" #name "\n.hidden __wrap_" #name "\n__wrap_" #name ":\n" \
             ".cfi_startproc\n" JUMP_THROUGH("coretrace_slot_" #name) ".cfi_endproc\n.popsection");
+/* clang-format on */
 #define LIST_ENTRY(name) {#name, &coretrace_slot_##name},
 
 EACH_C_CALL(DEFINE_ENTRY)

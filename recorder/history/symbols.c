@@ -44,17 +44,21 @@ void coretrace_read_dynamic(const struct dl_phdr_info *module, struct coretrace_
     }
 }
 
-static const void *following(const void *record, uint32_t offset) { return offset ? (const char *)record + offset : NULL; }
+static const void *following(const void *record, uint32_t offset) {
+    return offset ? (const char *)record + offset : NULL;
+}
 
 /* The hash of the version's name, or 0 if the symbol has none. */
 uint32_t coretrace_version_of(const struct coretrace_dynamic *dynamic, size_t symbol) {
     unsigned index = dynamic->versions ? dynamic->versions[symbol] & VERSION_INDEX : 0;
     if (index < FIRST_NAMED_VERSION) return 0;
-    for (const Elf64_Verdef *version = dynamic->defined_versions; version; version = following(version, version->vd_next)) {
+    for (const Elf64_Verdef *version = dynamic->defined_versions; version;
+         version = following(version, version->vd_next)) {
         if (version->vd_ndx == index) return version->vd_hash;
     }
     for (const Elf64_Verneed *file = dynamic->needed_versions; file; file = following(file, file->vn_next)) {
-        for (const Elf64_Vernaux *version = following(file, file->vn_aux); version; version = following(version, version->vna_next)) {
+        for (const Elf64_Vernaux *version = following(file, file->vn_aux); version;
+             version = following(version, version->vna_next)) {
             if ((version->vna_other & VERSION_INDEX) == index) return version->vna_hash;
         }
     }
@@ -67,7 +71,8 @@ struct search {
     struct coretrace_definition found;
 };
 
-static void consider(struct search *search, const struct dl_phdr_info *module, const struct coretrace_dynamic *dynamic, size_t index) {
+static void consider(struct search *search, const struct dl_phdr_info *module, const struct coretrace_dynamic *dynamic,
+                     size_t index) {
     const Elf64_Sym *symbol = &dynamic->symbols[index];
     if (symbol->st_shndx == SHN_UNDEF || !coretrace_same_name(dynamic->names + symbol->st_name, search->name)) return;
     uint32_t version = coretrace_version_of(dynamic, index);
@@ -75,12 +80,16 @@ static void consider(struct search *search, const struct dl_phdr_info *module, c
     bool is_plain = ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && ELF64_ST_BIND(symbol->st_info) != STB_LOCAL;
     uint64_t address = is_plain ? module->dlpi_addr + symbol->st_value : 0;
     struct coretrace_definition *found = &search->found;
-    if (!found->module) *found = (struct coretrace_definition){address, module->dlpi_phdr, false};
-    else if (found->module != module->dlpi_phdr) found->has_rival = true;
-    else if (found->address != address) found->address = 0; /* Several versions, and the caller asked for none. */
+    if (!found->module)
+        *found = (struct coretrace_definition){address, module->dlpi_phdr, false};
+    else if (found->module != module->dlpi_phdr)
+        found->has_rival = true;
+    else if (found->address != address)
+        found->address = 0; /* Several versions, and the caller asked for none. */
 }
 
-static void search_gnu_table(struct search *search, const struct dl_phdr_info *module, const struct coretrace_dynamic *dynamic) {
+static void search_gnu_table(struct search *search, const struct dl_phdr_info *module,
+                             const struct coretrace_dynamic *dynamic) {
     const struct {
         uint32_t bucket_count, first_symbol, filter_words, filter_shift;
     } *header = (const void *)dynamic->gnu_hash;
@@ -105,7 +114,8 @@ static int search_module(struct dl_phdr_info *module, size_t size, void *search)
         return 0;
     }
     /* The old table's second word is the number of symbols. */
-    for (uint32_t index = 1; dynamic.hash && index < dynamic.hash[1]; index++) consider(search, module, &dynamic, index);
+    for (uint32_t index = 1; dynamic.hash && index < dynamic.hash[1]; index++)
+        consider(search, module, &dynamic, index);
     return 0;
 }
 

@@ -8,4 +8,5 @@ WATCH(void *, __cxa_allocate_exception, (size_t size)) {
     return exception;
 }
 
-const struct coretrace_import coretrace_throw_imports[] = {IMPORT(__cxa_allocate_exception, CORETRACE_ANY_DEFINITION), {0}};
+const struct coretrace_import coretrace_throw_imports[] = {IMPORT(__cxa_allocate_exception, CORETRACE_ANY_DEFINITION),
+                                                           {0}};

@@ -24,7 +24,8 @@ DEFINE_SYSCALL(coretrace_watch_syscall, coretrace_on_watched_syscall, coretrace_
 __asm__(".globl coretrace_watch_syscall\n .hidden coretrace_watch_syscall");
 
 WATCH(int, mlockall, (int flags)) {
-    return CORETRACE_OWNER_HAS(lock_memory) ? coretrace_process->owner->lock_memory(flags, REAL(mlockall)) : REAL(mlockall)(flags);
+    return CORETRACE_OWNER_HAS(lock_memory) ? coretrace_process->owner->lock_memory(flags, REAL(mlockall))
+                                            : REAL(mlockall)(flags);
 }
 
 WATCH(int, pthread_setname_np, (pthread_t thread, const char *name)) {
@@ -34,11 +35,17 @@ WATCH(int, pthread_setname_np, (pthread_t thread, const char *name)) {
 }
 
 /* A library's crash handler ends by putting SIG_DFL back, and the recorder's handler must come back with it. */
-WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigaction *old)) { return coretrace_sigaction(signo, action, old); }
+WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigaction *old)) {
+    return coretrace_sigaction(signo, action, old);
+}
 
-WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) { return coretrace_signal(signo, handler, REAL(signal)); }
+WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) {
+    return coretrace_signal(signo, handler, REAL(signal));
+}
 
-WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) { return coretrace_signal(signo, handler, REAL(__sysv_signal)); }
+WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) {
+    return coretrace_signal(signo, handler, REAL(__sysv_signal));
+}
 
 #define WATCH_EXIT(name)                         \
     WATCH(void, name, (int status)) {            \
@@ -51,7 +58,8 @@ WATCH_EXIT(_Exit)
 
 /* A forked child gets its ring file at its first traced call, and after one of these calls that may be too late.
    None has more than four arguments, and passing on whatever is in the other places does no harm. */
-#define BEFORE_FILE_IS_OUT_OF_REACH(each) each(setuid) each(seteuid) each(setreuid) each(setresuid) each(chroot) each(pthread_create)
+#define BEFORE_FILE_IS_OUT_OF_REACH(each) \
+    each(setuid) each(seteuid) each(setreuid) each(setresuid) each(chroot) each(pthread_create)
 #define WATCH_FOR_FILE(name)                                                                     \
     WATCH(int, name, (uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth)) {   \
         if (CORETRACE_OWNER_HAS(make_wanted_file)) coretrace_process->owner->make_wanted_file(); \

@@ -11,7 +11,9 @@
 #define INLINED_CALLS_SHARE_FRAMES 1
 #endif
 
-IN_HOOK static inline struct coretrace_frame *innermost(struct coretrace_thread *thread) { return &thread->frames[coretrace_depth(thread)]; }
+IN_HOOK static inline struct coretrace_frame *innermost(struct coretrace_thread *thread) {
+    return &thread->frames[coretrace_depth(thread)];
+}
 
 #ifdef __x86_64__
 /* Under -mfunction-return=thunk, a jump to this is how a function returns. */
@@ -28,9 +30,7 @@ IN_HOOK static inline uint64_t return_address_at(uint64_t sp) {
     return sp - (uintptr_t)__builtin_frame_address(0) < LARGEST_FRAME ? ((const uint64_t *)sp)[1] : 0;
 }
 
-IN_HOOK static inline bool is_signal_handler(uint64_t sp) {
-    return return_address_at(sp) == coretrace_signal_return;
-}
+IN_HOOK static inline bool is_signal_handler(uint64_t sp) { return return_address_at(sp) == coretrace_signal_return; }
 
 IN_HOOK static inline const ucontext_t *context_at(uint64_t sp) { return (const ucontext_t *)(sp + 16); }
 
@@ -98,7 +98,8 @@ IN_HOOK static inline bool is_frame_of(const struct coretrace_frame *frame, uint
     if (INLINED_CALLS_SHARE_FRAMES) return frame->sp == sp && entry == address;
     if (coretrace_has_jumped(frame)) return false;
     /* gcc keeps a nested function's static chain on the stack during its entry hook, and then has `pop %r10`. */
-    return sp - frame->sp < CORETRACE_MAX_CHAIN || (frame->sp == sp - 8 && ((const uint8_t *)entry)[0] == 0x41 && ((const uint8_t *)entry)[1] == 0x5a);
+    return sp - frame->sp < CORETRACE_MAX_CHAIN ||
+           (frame->sp == sp - 8 && ((const uint8_t *)entry)[0] == 0x41 && ((const uint8_t *)entry)[1] == 0x5a);
 }
 
 /* The depth of the open call that is at its end, or 0 if there is none. Ends the calls that it had left open. */
@@ -124,7 +125,8 @@ IN_HOOK static inline bool lacks_entry(struct coretrace_thread *thread, uint64_t
 }
 
 /* `kind` is EXIT or JUMP. */
-IN_HOOK static inline void leave(struct coretrace_thread *thread, uint64_t address, uint64_t sp, enum coretrace_kind kind) {
+IN_HOOK static inline void leave(struct coretrace_thread *thread, uint64_t address, uint64_t sp,
+                                 enum coretrace_kind kind) {
     uint64_t depth = coretrace_known_depth(thread);
     if (thread->excess && !coretrace_is_dead(thread, depth, sp)) {
         coretrace_append(thread, coretrace_word_of(kind, CORETRACE_DEPTH_UNKNOWN, address), coretrace_now(thread));
@@ -133,7 +135,9 @@ IN_HOOK static inline void leave(struct coretrace_thread *thread, uint64_t addre
     }
     depth = return_to(thread, address, sp);
     if (depth == 0) {
-        if (!may_lack_entry()) coretrace_append(thread, coretrace_word_of(CORETRACE_STRAY_EXIT, CORETRACE_DEPTH_UNKNOWN, address), coretrace_now(thread));
+        if (!may_lack_entry())
+            coretrace_append(thread, coretrace_word_of(CORETRACE_STRAY_EXIT, CORETRACE_DEPTH_UNKNOWN, address),
+                             coretrace_now(thread));
         return;
     }
     uint64_t ticks = coretrace_stamp(thread);
@@ -162,15 +166,19 @@ IN_HOOK void coretrace_exit(uint64_t address, uint64_t sp) {
 void coretrace_prepare_for_tail_calls(void) {
     coretrace_first_stack_top = getauxval(AT_RANDOM);
     /* The C library names one return address for all handlers. Only the kernel's form of the structure shows it. */
-    struct { uint64_t handler, flags, restorer, mask; } action = {0};
-    if (!coretrace_process->signal_return && SYSTEM_CALL(SYS_rt_sigaction, SIGSYS, NULL, &action, sizeof action.mask) == 0) {
+    struct {
+        uint64_t handler, flags, restorer, mask;
+    } action = {0};
+    if (!coretrace_process->signal_return &&
+        SYSTEM_CALL(SYS_rt_sigaction, SIGSYS, NULL, &action, sizeof action.mask) == 0) {
         coretrace_process->signal_return = action.restorer;
     }
     if (coretrace_process->signal_return) coretrace_signal_return = coretrace_process->signal_return;
     coretrace_has_return_thunk = __x86_return_thunk;
 }
 
-IN_HOOK void coretrace_enter_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint) {
+IN_HOOK void coretrace_enter_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp,
+                                  uint64_t fingerprint) {
     if (!coretrace_enter_target(thread, address, sp, return_address_at(sp), fingerprint)) enter(thread, address, sp);
     keep_return_address(thread, sp);
 }
@@ -202,7 +210,8 @@ IN_HOOK static inline bool is_thunk(struct coretrace_thread *thread, const uint8
 
 IN_HOOK static inline void jump(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint) {
     /* The hook that a signal interrupted expects to find the shadow stack as it left it, so a handler ends at once. */
-    if (coretrace_depth(thread) >= CORETRACE_MAX_DEPTH || is_signal_handler(sp)) return leave(thread, address, sp, CORETRACE_JUMP);
+    if (coretrace_depth(thread) >= CORETRACE_MAX_DEPTH || is_signal_handler(sp))
+        return leave(thread, address, sp, CORETRACE_JUMP);
     if (!return_to(thread, address, sp)) return;
     /* A nested function's entry hook ran with the static chain pushed, so its frame has an `sp` that is 8 too low. */
     if (innermost(thread)->sp == sp - 8) innermost(thread)->sp = sp;
@@ -210,9 +219,12 @@ IN_HOOK static inline void jump(struct coretrace_thread *thread, uint64_t addres
     coretrace_forget_open_calls(thread);
 }
 
-IN_HOOK void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint, bool is_jump) {
-    if (is_jump) jump(thread, address, sp, fingerprint);
-    else leave(thread, address, sp, CORETRACE_EXIT);
+IN_HOOK void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint,
+                                  bool is_jump) {
+    if (is_jump)
+        jump(thread, address, sp, fingerprint);
+    else
+        leave(thread, address, sp, CORETRACE_EXIT);
     coretrace_spend(thread, 0);
 }
 
@@ -220,7 +232,8 @@ IN_HOOK void coretrace_exit_from_hook(uint64_t address, uint64_t sp, uint64_t fi
     struct coretrace_thread *thread = coretrace_recorded_thread();
     if (!thread || lacks_entry(thread, sp)) return;
     bool is_jump = is_tail_call((const uint8_t *)address);
-    if (!is_jump || !is_thunk(thread, (const uint8_t *)address, sp)) coretrace_leave_call(thread, address, sp, fingerprint, is_jump);
+    if (!is_jump || !is_thunk(thread, (const uint8_t *)address, sp))
+        coretrace_leave_call(thread, address, sp, fingerprint, is_jump);
 }
 #else
 void coretrace_prepare_for_tail_calls(void) {}

@@ -45,7 +45,8 @@ IN_HOOK void coretrace_count(uint64_t address) {
     for (uint32_t tries = 0; tries < SLOTS; tries++, slot = (slot + 1) % SLOTS) {
         struct counter *counter = &table->counters[slot];
         uint64_t found = __atomic_load_n(&counter->offset, __ATOMIC_RELAXED);
-        if (!found && __atomic_compare_exchange_n(&counter->offset, &found, offset, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+        if (!found &&
+            __atomic_compare_exchange_n(&counter->offset, &found, offset, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
             found = offset;
         }
         if (found != offset) continue;

@@ -6,7 +6,8 @@
 static bool leave_by_exec(void) {
     if (!coretrace_process) return false;
     int saved = errno;
-    bool had_file = CORETRACE_OWNER_HAS(prepare_for_exec) ? coretrace_process->owner->prepare_for_exec() : coretrace_process->owner->remove_file();
+    bool had_file = CORETRACE_OWNER_HAS(prepare_for_exec) ? coretrace_process->owner->prepare_for_exec()
+                                                          : coretrace_process->owner->remove_file();
     errno = saved;
     return had_file;
 }
@@ -16,11 +17,11 @@ static int stay(bool had_file, int result) {
     return result;
 }
 
-#define WRAP_EXIT(name)                                             \
-    __attribute__((noreturn)) void __real_##name(int status);       \
-    WRAPPER __attribute__((noreturn)) void __wrap_##name(int status) { \
+#define WRAP_EXIT(name)                                                 \
+    __attribute__((noreturn)) void __real_##name(int status);           \
+    WRAPPER __attribute__((noreturn)) void __wrap_##name(int status) {  \
         if (coretrace_process) coretrace_process->owner->remove_file(); \
-        __real_##name(status);                                      \
+        __real_##name(status);                                          \
     }
 
 WRAP_EXIT(_exit)
@@ -28,11 +29,11 @@ WRAP_EXIT(_Exit)
 WRAP_EXIT(quick_exit)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parameter lists. */
-#define WRAP_EXEC(name, parameters, arguments)                 \
-    int __real_##name parameters;                              \
-    WRAPPER int __wrap_##name parameters {                     \
-        bool had_file = leave_by_exec();                       \
-        return stay(had_file, __real_##name arguments);        \
+#define WRAP_EXEC(name, parameters, arguments)          \
+    int __real_##name parameters;                       \
+    WRAPPER int __wrap_##name parameters {              \
+        bool had_file = leave_by_exec();                \
+        return stay(had_file, __real_##name arguments); \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 

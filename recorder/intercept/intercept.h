@@ -15,7 +15,8 @@ void coretrace_exit(uint64_t address, uint64_t sp);
 void coretrace_enter_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint);
 void coretrace_exit_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint);
 void coretrace_enter_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint);
-void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint, bool is_jump);
+void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t fingerprint,
+                          bool is_jump);
 void coretrace_prepare_for_tail_calls(void);
 
 /* counts.c */
@@ -55,10 +56,13 @@ void __return__(void);
 
 #pragma GCC visibility pop
 
-static inline bool coretrace_is_entry_hook(uintptr_t target) { return IS_GCC_HOOK(target, __fentry__) || target == (uintptr_t)__cyg_profile_func_enter; }
+static inline bool coretrace_is_entry_hook(uintptr_t target) {
+    return IS_GCC_HOOK(target, __fentry__) || target == (uintptr_t)__cyg_profile_func_enter;
+}
 
 static inline bool coretrace_is_hook(uintptr_t target) {
-    return coretrace_is_entry_hook(target) || IS_GCC_HOOK(target, __return__) || target == (uintptr_t)__cyg_profile_func_exit;
+    return coretrace_is_entry_hook(target) || IS_GCC_HOOK(target, __return__) ||
+           target == (uintptr_t)__cyg_profile_func_exit;
 }
 
 /* Null if the thread's calls are not recorded. */
@@ -80,15 +84,15 @@ IN_HOOK static inline struct coretrace_thread *coretrace_recorded_thread(void) {
 #endif
 
 /* For the `execl` family: declares `words` and `list`, which is left after the words' closing null. */
-#define GATHER_WORDS(first)                                            \
-    va_list list;                                                      \
-    size_t count = 0;                                                  \
-    va_start(list, first);                                             \
+#define GATHER_WORDS(first)                                                      \
+    va_list list;                                                                \
+    size_t count = 0;                                                            \
+    va_start(list, first);                                                       \
     for (const char *word = (first); word; word = va_arg(list, char *)) count++; \
-    va_end(list);                                                      \
-    char *words[count + 1];                                            \
-    words[0] = (char *)(first);                                        \
-    va_start(list, first);                                             \
+    va_end(list);                                                                \
+    char *words[count + 1];                                                      \
+    words[0] = (char *)(first);                                                  \
+    va_start(list, first);                                                       \
     for (size_t i = 1; i <= count; i++) words[i] = va_arg(list, char *)
 
 int __real_sigaction(int signo, const struct sigaction *action, struct sigaction *old);

@@ -36,7 +36,9 @@ void coretrace_learn_jump_buffers(void) {
 }
 
 /* The stack pointer that a jmp_buf holds, or 0 if glibc's key is unknown. */
-static uint64_t frame_saved_in(const uint64_t *saved) { return knows_pointer_key ? unrotated(saved[SAVED_RSP]) ^ pointer_key : 0; }
+static uint64_t frame_saved_in(const uint64_t *saved) {
+    return knows_pointer_key ? unrotated(saved[SAVED_RSP]) ^ pointer_key : 0;
+}
 #else
 void coretrace_learn_jump_buffers(void) {}
 
@@ -50,11 +52,11 @@ static uint64_t frame_saved_in(const uint64_t *saved) {
 }
 #endif
 
-#define WRAP_LONGJMP(name)                                                     \
-    __attribute__((noreturn)) void __real_##name(void *buffer, int value);     \
+#define WRAP_LONGJMP(name)                                                          \
+    __attribute__((noreturn)) void __real_##name(void *buffer, int value);          \
     WRAPPER __attribute__((noreturn)) void __wrap_##name(void *buffer, int value) { \
-        unwind_below(frame_saved_in(buffer));                                  \
-        __real_##name(buffer, value);                                          \
+        unwind_below(frame_saved_in(buffer));                                       \
+        __real_##name(buffer, value);                                               \
     }
 
 WRAP_LONGJMP(longjmp)

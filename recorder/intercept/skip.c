@@ -23,7 +23,9 @@ static struct file map_file(const char *path) {
     long descriptor = coretrace_open(path, O_RDONLY | O_NONBLOCK);
     if (descriptor < 0) return (struct file){NULL, 0};
     long size = SYSTEM_CALL(SYS_lseek, descriptor, 0L, SEEK_END);
-    const char *bytes = size == 0 ? "" : size < 0 ? NULL : coretrace_map(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    const char *bytes = size == 0  ? ""
+                        : size < 0 ? NULL
+                                   : coretrace_map(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     SYSTEM_CALL(SYS_close, descriptor);
     return (struct file){bytes, bytes ? (size_t)size : 0};
 }
@@ -71,17 +73,22 @@ static bool is_listed(const struct list *list, const char *symbol, size_t length
 #ifdef __x86_64__
 /* The code is searched, not decoded: four bytes after an opcode that lead exactly to a hook are a call of it. */
 static void silence(uint8_t *code, size_t size, const struct coretrace_module *module) {
-    static const uint8_t nop5[] = {0x0f, 0x1f, 0x44, 0, 0}, nop6[] = {0x66, 0x0f, 0x1f, 0x44, 0, 0}, ret5[] = {0xc3, 0xcc, 0xcc, 0xcc, 0xcc};
+    static const uint8_t nop5[] = {0x0f, 0x1f, 0x44, 0, 0}, nop6[] = {0x66, 0x0f, 0x1f, 0x44, 0, 0},
+                         ret5[] = {0xc3, 0xcc, 0xcc, 0xcc, 0xcc};
     for (size_t at = 0; at + 5 <= size; at++) {
         int32_t distance = 0;
         memcpy(&distance, code + at + 1, sizeof distance);
         uintptr_t target = (uintptr_t)(code + at + 5) + distance;
         bool is_through_table = at > 0 && code[at - 1] == 0xff && code[at] == 0x15 && target % 8 == 0 &&
-                                target >= module->start && target < module->end && coretrace_is_readable((void *)target);
+                                target >= module->start && target < module->end &&
+                                coretrace_is_readable((void *)target);
         /* A linker leaves `addr32` before a call that it made direct. It is as harmless before a no-op. */
-        if (code[at] == 0xe8 && coretrace_is_hook(target)) memcpy(code + at, nop5, sizeof nop5);
-        else if (code[at] == 0xe9 && coretrace_is_hook(target)) memcpy(code + at, ret5, sizeof ret5);
-        else if (is_through_table && coretrace_is_hook(*(const uintptr_t *)target)) memcpy(code + at - 1, nop6, sizeof nop6);
+        if (code[at] == 0xe8 && coretrace_is_hook(target))
+            memcpy(code + at, nop5, sizeof nop5);
+        else if (code[at] == 0xe9 && coretrace_is_hook(target))
+            memcpy(code + at, ret5, sizeof ret5);
+        else if (is_through_table && coretrace_is_hook(*(const uintptr_t *)target))
+            memcpy(code + at - 1, nop6, sizeof nop6);
     }
 }
 #else
@@ -104,12 +111,15 @@ static bool protect_code(const Elf64_Ehdr *header, uint64_t bias, int extra) {
     for (const Elf64_Phdr *segment = segments; segment < segments + header->e_phnum; segment++) {
         if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X) || segment->p_flags & PF_W) continue;
         uint64_t start = (bias + segment->p_vaddr) & ~(getauxval(AT_PAGESZ) - 1);
-        is_done &= SYSTEM_CALL(SYS_mprotect, start, bias + segment->p_vaddr + segment->p_memsz - start, PROT_READ | PROT_EXEC | extra) == 0;
+        is_done &= SYSTEM_CALL(SYS_mprotect, start, bias + segment->p_vaddr + segment->p_memsz - start,
+                               PROT_READ | PROT_EXEC | extra) == 0;
     }
     return is_done;
 }
 
-static bool file_holds(struct file file, uint64_t offset, uint64_t size) { return offset <= file.size && size <= file.size - offset; }
+static bool file_holds(struct file file, uint64_t offset, uint64_t size) {
+    return offset <= file.size && size <= file.size - offset;
+}
 
 /* Null if the file has no symbol table, or has been replaced since the module was loaded. A replacement shows in the
    first KiB, which has the headers and the build id. */
@@ -121,7 +131,8 @@ static const Elf64_Shdr *symbol_table(struct file file, const struct coretrace_m
     for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
         if (table->sh_type != SHT_SYMTAB || table->sh_link >= header->e_shnum) continue;
         const Elf64_Shdr *names = &sections[table->sh_link];
-        if (file_holds(file, table->sh_offset, table->sh_size) && file_holds(file, names->sh_offset, names->sh_size)) return table;
+        if (file_holds(file, table->sh_offset, table->sh_size) && file_holds(file, names->sh_offset, names->sh_size))
+            return table;
     }
     return NULL;
 }
@@ -133,10 +144,13 @@ static uint32_t patch(const struct list *list, struct file file, const struct co
     const Elf64_Shdr *names = (const Elf64_Shdr *)(file.bytes + header->e_shoff) + table->sh_link;
     const Elf64_Sym *symbols = (const Elf64_Sym *)(file.bytes + table->sh_offset);
     bool is_writable = protect_code(header, module->bias, PROT_WRITE);
-    for (const Elf64_Sym *symbol = symbols; is_writable && symbol < symbols + table->sh_size / sizeof *symbol; symbol++) {
-        if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || !symbol->st_size || symbol->st_name >= names->sh_size) continue;
+    for (const Elf64_Sym *symbol = symbols; is_writable && symbol < symbols + table->sh_size / sizeof *symbol;
+         symbol++) {
+        if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || !symbol->st_size || symbol->st_name >= names->sh_size)
+            continue;
         const char *name = file.bytes + names->sh_offset + symbol->st_name;
-        if (symbol->st_shndx == SHN_UNDEF || !is_listed(list, name, name_length(name, file.bytes + file.size))) continue;
+        if (symbol->st_shndx == SHN_UNDEF || !is_listed(list, name, name_length(name, file.bytes + file.size)))
+            continue;
         silence((uint8_t *)(module->bias + symbol->st_value), symbol->st_size, module);
         __atomic_fetch_add(&coretrace_process->functions_skipped, 1, __ATOMIC_RELAXED);
     }

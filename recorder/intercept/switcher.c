@@ -11,11 +11,12 @@ static struct coretrace_switcher switcher;
 #ifdef __x86_64__
 static const struct opcodes {
     uint8_t on, off;
-} direct_call = {0xe8, 0xa9},   /* call rel32, and test $imm32, %eax */
-    direct_jump = {0xe9, 0xc3}, /* jmp rel32, and ret */
+} direct_call = {0xe8, 0xa9},     /* call rel32, and test $imm32, %eax */
+    direct_jump = {0xe9, 0xc3},   /* jmp rel32, and ret */
     indirect_call = {0xff, 0x85}; /* call *rel32(%rip), and test %edx, rel32(%rip) */
 #define THROUGH_RIP 0x15
-static const bool may_begin_site[256] = {[0xe8] = true, [0xa9] = true, [0xe9] = true, [0xc3] = true, [THROUGH_RIP] = true};
+static const bool may_begin_site[256] = {
+    [0xe8] = true, [0xa9] = true, [0xe9] = true, [0xc3] = true, [THROUGH_RIP] = true};
 
 /* The start of .eh_frame_hdr, as linkers write it. Its offsets count from itself. */
 #define SORTED_OFFSETS 0x3b031b01
@@ -31,7 +32,9 @@ static const struct frame_index {
 /* The module's RELRO segment, which holds the GOT slots that indirect calls of hooks go through. */
 static uint64_t table_start, table_size;
 
-static bool begin(struct coretrace_switcher *own) { return coretrace_open_code(own->start, own->end_address - own->start, &own->may_be_open); }
+static bool begin(struct coretrace_switcher *own) {
+    return coretrace_open_code(own->start, own->end_address - own->start, &own->may_be_open);
+}
 
 static void end(struct coretrace_switcher *own) { coretrace_close_code(own->start, own->end_address - own->start); }
 
@@ -40,10 +43,14 @@ static uint64_t limit_of(uint64_t address) {
     uint32_t low = 0, high = frame_index ? frame_index->count : 0, count = high;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if ((uintptr_t)frame_index + frame_index->entries[middle].code < address) low = middle + 1;
-        else high = middle;
+        if ((uintptr_t)frame_index + frame_index->entries[middle].code < address)
+            low = middle + 1;
+        else
+            high = middle;
     }
-    return low == count ? switcher.end_address : coretrace_least((uintptr_t)frame_index + frame_index->entries[low].code, switcher.end_address);
+    return low == count
+               ? switcher.end_address
+               : coretrace_least((uintptr_t)frame_index + frame_index->entries[low].code, switcher.end_address);
 }
 
 /* A call of a hook that ends at `after`, and the byte that switches it. */
@@ -87,13 +94,16 @@ static bool set(struct coretrace_switcher *own, uint64_t address, bool is_on) {
 }
 
 static void note_segment(const Elf64_Phdr *segment, uint64_t start) {
-    if (segment->p_type == PT_GNU_EH_FRAME && *(const uint32_t *)start == SORTED_OFFSETS) frame_index = (const void *)start;
+    if (segment->p_type == PT_GNU_EH_FRAME && *(const uint32_t *)start == SORTED_OFFSETS)
+        frame_index = (const void *)start;
     if (segment->p_type == PT_GNU_RELRO) table_start = start, table_size = segment->p_filesz & ~7ULL;
 }
 #else
 /* The code stays as it is, and the entry hook of a function that is off returns at once. */
 static bool begin(struct coretrace_switcher *own) { return (void)own, false; }
-static bool set(struct coretrace_switcher *own, uint64_t address, bool is_on) { return (void)own, (void)address, is_on; }
+static bool set(struct coretrace_switcher *own, uint64_t address, bool is_on) {
+    return (void)own, (void)address, is_on;
+}
 static void end(struct coretrace_switcher *own) { (void)own; }
 static void note_segment(const Elf64_Phdr *segment, uint64_t start) { (void)segment, (void)start; }
 #endif
@@ -105,7 +115,8 @@ static int describe_if_own(struct dl_phdr_info *module, size_t size, void *unuse
         uint64_t start = module->dlpi_addr + segment->p_vaddr;
         note_segment(segment, start);
         if (segment->p_type != PT_LOAD || (uintptr_t)describe_if_own - start >= segment->p_memsz) continue;
-        switcher = (struct coretrace_switcher){begin, set, end, start & ~(getauxval(AT_PAGESZ) - 1), start + segment->p_memsz, false};
+        switcher = (struct coretrace_switcher){
+            begin, set, end, start & ~(getauxval(AT_PAGESZ) - 1), start + segment->p_memsz, false};
     }
     return 1;
 }

@@ -5,9 +5,9 @@ WRAPPER int __wrap_sigaction(int signo, const struct sigaction *action, struct s
     return (coretrace_process ? coretrace_sigaction : __real_sigaction)(signo, action, old);
 }
 
-#define WRAP_SIGNAL(name)                                              \
-    sighandler_t __real_##name(int signo, sighandler_t handler);       \
-    WRAPPER sighandler_t __wrap_##name(int signo, sighandler_t handler) { \
+#define WRAP_SIGNAL(name)                                                                                           \
+    sighandler_t __real_##name(int signo, sighandler_t handler);                                                    \
+    WRAPPER sighandler_t __wrap_##name(int signo, sighandler_t handler) {                                           \
         return coretrace_process ? coretrace_signal(signo, handler, __real_##name) : __real_##name(signo, handler); \
     }
 
@@ -35,7 +35,8 @@ WRAPPER int __wrap_prctl(int option, ...) {
 long __real_syscall(long number, ...);
 __attribute__((used, visibility("hidden"))) long (*const coretrace_wrapped_syscall)(long, ...) = __real_syscall;
 
-__attribute__((used, visibility("hidden"))) long coretrace_on_wrapped_syscall(long number, long a, long b, long c, long d, long e) {
+__attribute__((used, visibility("hidden"))) long coretrace_on_wrapped_syscall(long number, long a, long b, long c,
+                                                                              long d, long e) {
     return coretrace_syscall(__real_syscall, number, a, b, c, d, e);
 }
 
@@ -63,5 +64,7 @@ WRAPPER int __wrap_mlockall(int flags) {
 #if !defined(__GLIBC__) || __GLIBC__ * 100 + __GLIBC_MINOR__ >= 234
 pid_t __real__Fork(void);
 
-WRAPPER pid_t __wrap__Fork(void) { return coretrace_process ? coretrace_process->owner->fork_with(__real__Fork) : __real__Fork(); }
+WRAPPER pid_t __wrap__Fork(void) {
+    return coretrace_process ? coretrace_process->owner->fork_with(__real__Fork) : __real__Fork();
+}
 #endif

@@ -44,9 +44,9 @@ static char *const *without_library(char *const *variables, char **copy, char *o
 }
 
 /* Replaces `variables` if need be. The copy is on the stack, since this may be a child of vfork. */
-#define KEEP_IN_REACH(variables)                          \
-    size_t room = room_for_copy(variables);               \
-    char *copy[room + 1], others[room ? PATH_ROOM : 1];   \
+#define KEEP_IN_REACH(variables)                        \
+    size_t room = room_for_copy(variables);             \
+    char *copy[room + 1], others[room ? PATH_ROOM : 1]; \
     if (room) (variables) = without_library(variables, copy, others)
 
 WATCH(int, execve, (const char *path, char *const *words, char *const *variables)) {
@@ -68,12 +68,12 @@ WATCH(int, execv, (const char *path, char *const *words)) { return WATCHER(execv
 
 WATCH(int, execvp, (const char *path, char *const *words)) { return WATCHER(execvpe)(path, words, environ); }
 
-#define WATCH_LIST(name, variables, vector_form)                        \
-    WATCH(int, name, (const char *path, const char *first, ...)) {      \
-        GATHER_WORDS(first);                                            \
-        char *const *chosen = (variables);                              \
-        va_end(list);                                                   \
-        return WATCHER(vector_form)(path, words, chosen);               \
+#define WATCH_LIST(name, variables, vector_form)                   \
+    WATCH(int, name, (const char *path, const char *first, ...)) { \
+        GATHER_WORDS(first);                                       \
+        char *const *chosen = (variables);                         \
+        va_end(list);                                              \
+        return WATCHER(vector_form)(path, words, chosen);          \
     }
 
 WATCH_LIST(execl, environ, execve)
@@ -106,18 +106,29 @@ WATCH(void *, popen, (const char *command, const char *mode)) {
     return stream;
 }
 
-#define WATCH_SPAWN(name)                                                                                                   \
-    WATCH(int, name, (pid_t *child, const char *path, const void *actions, const void *attributes, char *const *words, char *const *variables)) { \
-        KEEP_IN_REACH(variables);                                                                                           \
-        return REAL(name)(child, path, actions, attributes, words, variables);                                              \
+#define WATCH_SPAWN(name)                                                                                    \
+    WATCH(int, name,                                                                                         \
+          (pid_t * child, const char *path, const void *actions, const void *attributes, char *const *words, \
+           char *const *variables)) {                                                                        \
+        KEEP_IN_REACH(variables);                                                                            \
+        return REAL(name)(child, path, actions, attributes, words, variables);                               \
     }
 
 WATCH_SPAWN(posix_spawn)
 WATCH_SPAWN(posix_spawnp)
 
 const struct coretrace_import coretrace_child_imports[] = {
-    IMPORT(execve, CORETRACE_LIBC_ONLY), IMPORT(execvpe, CORETRACE_LIBC_ONLY),     IMPORT(fexecve, CORETRACE_LIBC_ONLY),      IMPORT(execv, CORETRACE_LIBC_ONLY),
-    IMPORT(execvp, CORETRACE_LIBC_ONLY), IMPORT(posix_spawn, CORETRACE_LIBC_ONLY), IMPORT(posix_spawnp, CORETRACE_LIBC_ONLY), IMPORT(execl, CORETRACE_LIBC_ONLY),
-    IMPORT(execlp, CORETRACE_LIBC_ONLY), IMPORT(execle, CORETRACE_LIBC_ONLY),      IMPORT(system, CORETRACE_LIBC_ONLY),       IMPORT(popen, CORETRACE_LIBC_ONLY),
+    IMPORT(execve, CORETRACE_LIBC_ONLY),
+    IMPORT(execvpe, CORETRACE_LIBC_ONLY),
+    IMPORT(fexecve, CORETRACE_LIBC_ONLY),
+    IMPORT(execv, CORETRACE_LIBC_ONLY),
+    IMPORT(execvp, CORETRACE_LIBC_ONLY),
+    IMPORT(posix_spawn, CORETRACE_LIBC_ONLY),
+    IMPORT(posix_spawnp, CORETRACE_LIBC_ONLY),
+    IMPORT(execl, CORETRACE_LIBC_ONLY),
+    IMPORT(execlp, CORETRACE_LIBC_ONLY),
+    IMPORT(execle, CORETRACE_LIBC_ONLY),
+    IMPORT(system, CORETRACE_LIBC_ONLY),
+    IMPORT(popen, CORETRACE_LIBC_ONLY),
     {0},
 };

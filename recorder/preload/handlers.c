@@ -51,7 +51,8 @@ __attribute__((used, visibility("hidden"))) bool coretrace_struck_a_patch(const 
     return coretrace_find_place(pc, &place) || coretrace_copy_of(pc);
 }
 
-__attribute__((used, visibility("hidden"))) void coretrace_handle_in_true_place(int signo, siginfo_t *info, ucontext_t *context, coretrace_handler *handler) {
+__attribute__((used, visibility("hidden"))) void
+coretrace_handle_in_true_place(int signo, siginfo_t *info, ucontext_t *context, coretrace_handler *handler) {
     greg_t *pc = &context->uc_mcontext.gregs[REG_RIP], *sp = &context->uc_mcontext.gregs[REG_RSP];
     const greg_t struck_pc = *pc, struck_sp = *sp;
     struct coretrace_place place;
@@ -60,7 +61,8 @@ __attribute__((used, visibility("hidden"))) void coretrace_handle_in_true_place(
         *pc = (greg_t)place.address;
         *sp += (greg_t)place.lowered;
         /* These two signals give the instruction's address among their details. */
-        if ((signo == SIGFPE || signo == SIGILL) && info->si_addr == (void *)struck_pc) info->si_addr = (void *)place.address;
+        if ((signo == SIGFPE || signo == SIGILL) && info->si_addr == (void *)struck_pc)
+            info->si_addr = (void *)place.address;
     }
     const greg_t shown_pc = *pc, shown_sp = *sp;
     handler(signo, info, context);
@@ -78,6 +80,7 @@ __attribute__((used, visibility("hidden"))) void coretrace_handle_in_true_place(
 /* The shims. The kernel passes the context to every handler, and puts it just above the return address. If the third
    argument points elsewhere, another handler is chaining to this one with arguments that may be anything, so the shim
    jumps straight on. */
+/* clang-format off */
 __asm__(".pushsection .text\n"
         ".balign 16\n"
         ".type coretrace_signal_shim, @function\n"
@@ -109,11 +112,15 @@ __asm__(".pushsection .text\n"
         ".cfi_endproc\n"
         ".size coretrace_signal_shim, . - coretrace_signal_shim\n"
         ".popsection");
+/* clang-format on */
 
-static uint64_t number_of(sighandler_t shim) { return ((uintptr_t)shim - (uintptr_t)coretrace_signal_shim) / SHIM_SIZE; }
+static uint64_t number_of(sighandler_t shim) {
+    return ((uintptr_t)shim - (uintptr_t)coretrace_signal_shim) / SHIM_SIZE;
+}
 
 static bool needs_shim(sighandler_t handler) {
-    bool is_own = number_of(handler) < SHIMS || (uintptr_t)handler == (uintptr_t)coretrace_process->owner->on_fatal_signal;
+    bool is_own =
+        number_of(handler) < SHIMS || (uintptr_t)handler == (uintptr_t)coretrace_process->owner->on_fatal_signal;
     return handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && handler != SIG_HOLD && !is_own;
 }
 
@@ -121,21 +128,29 @@ static bool needs_shim(sighandler_t handler) {
 static sighandler_t behind_shim(sighandler_t handler) {
     for (uint64_t number = 0; number < SHIMS && needs_shim(handler); number++) {
         coretrace_handler *wanted = (coretrace_handler *)(uintptr_t)handler, *found = NULL;
-        if (__atomic_compare_exchange_n(&coretrace_program_handlers[number], &found, wanted, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) || found == wanted) {
+        if (__atomic_compare_exchange_n(&coretrace_program_handlers[number], &found, wanted, false, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST) ||
+            found == wanted) {
             return (sighandler_t)((uintptr_t)coretrace_signal_shim + number * SHIM_SIZE);
         }
     }
     return handler;
 }
 
-static sighandler_t without_shim(sighandler_t old) { return number_of(old) < SHIMS ? (sighandler_t)(uintptr_t)coretrace_program_handlers[number_of(old)] : old; }
+static sighandler_t without_shim(sighandler_t old) {
+    return number_of(old) < SHIMS ? (sighandler_t)(uintptr_t)coretrace_program_handlers[number_of(old)] : old;
+}
 
 /* Whether every signal handler is behind a shim or is the recorder's. Any other may have interrupted original
    instructions, and would return into the middle of a jump that has since replaced them. */
 bool coretrace_sees_every_handler(void) {
     for (int signo = 1; signo < NSIG; signo++) {
-        struct { sighandler_t handler; uint64_t flags, restorer, mask; } action = {0};
-        if (SYSTEM_CALL(SYS_rt_sigaction, signo, NULL, &action, sizeof action.mask) != 0 || needs_shim(action.handler)) return false;
+        struct {
+            sighandler_t handler;
+            uint64_t flags, restorer, mask;
+        } action = {0};
+        if (SYSTEM_CALL(SYS_rt_sigaction, signo, NULL, &action, sizeof action.mask) != 0 || needs_shim(action.handler))
+            return false;
     }
     return true;
 }

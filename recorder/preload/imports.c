@@ -4,12 +4,16 @@
 
 #include <sched.h>
 
-#define WRAPPERS(each)                                                                                                    \
-    each(longjmp) each(_longjmp) each(siglongjmp) each(__longjmp_chk) each(swapcontext) each(sigaltstack) each(_exit) each(_Exit) \
-    each(quick_exit)
+/* clang-format off */
+#define WRAPPERS(each)                                                                                    \
+    each(longjmp) each(_longjmp) each(siglongjmp) each(__longjmp_chk) each(swapcontext) each(sigaltstack) \
+    each(_exit) each(_Exit) each(quick_exit)
+/* clang-format on */
 
 /* The wrappers are declared without their true types, since only their addresses are needed here. */
-#define DECLARE(name) void __wrap_##name(void); static void (*real_##name)(void);
+#define DECLARE(name)         \
+    void __wrap_##name(void); \
+    static void (*real_##name)(void);
 #define LIST(name) {#name, __wrap_##name, &real_##name, CORETRACE_LIBC_ONLY},
 #pragma GCC visibility push(hidden)
 WRAPPERS(DECLARE)
@@ -17,14 +21,23 @@ sighandler_t __wrap_signal(int signo, sighandler_t handler);
 sighandler_t __wrap___sysv_signal(int signo, sighandler_t handler);
 #pragma GCC visibility pop
 
-WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigaction *old)) { return coretrace_shimmed_sigaction(signo, action, old); }
+WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigaction *old)) {
+    return coretrace_shimmed_sigaction(signo, action, old);
+}
 
-WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, __wrap_signal); }
+WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) {
+    return coretrace_shimmed_signal(signo, handler, __wrap_signal);
+}
 
-WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, __wrap___sysv_signal); }
+WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) {
+    return coretrace_shimmed_signal(signo, handler, __wrap___sysv_signal);
+}
 
 #define OLDER_SETTERS(each) each(sysv_signal) each(bsd_signal) each(ssignal) each(sigset)
-#define WATCH_SETTER(name) WATCH(sighandler_t, name, (int signo, sighandler_t handler)) { return coretrace_shimmed_signal(signo, handler, REAL(name)); }
+#define WATCH_SETTER(name)                                           \
+    WATCH(sighandler_t, name, (int signo, sighandler_t handler)) {   \
+        return coretrace_shimmed_signal(signo, handler, REAL(name)); \
+    }
 #define LIST_SETTER(name) IMPORT(name, CORETRACE_LIBC_ONLY),
 OLDER_SETTERS(WATCH_SETTER)
 
@@ -37,7 +50,8 @@ WATCH(void *, __cxa_begin_catch, (void *exception)) {
     return REAL(__cxa_begin_catch)(exception);
 }
 
-WATCH(int, pthread_create, (pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *), void *argument)) {
+WATCH(int, pthread_create,
+      (pthread_t * thread, const pthread_attr_t *attributes, void *(*start)(void *), void *argument)) {
     coretrace_expect_threads();
     coretrace_make_wanted_file();
     return REAL(pthread_create)(thread, attributes, start, argument);
@@ -49,7 +63,8 @@ WATCH(int, thrd_create, (void *thread, int (*start)(void *), void *argument)) {
 }
 
 /* Its last three arguments are optional, and passing on whatever is in their places does no harm. */
-WATCH(int, clone, (int (*start)(void *), void *stack, int flags, void *argument, void *parent_tid, void *tls, void *child_tid)) {
+WATCH(int, clone,
+      (int (*start)(void *), void *stack, int flags, void *argument, void *parent_tid, void *tls, void *child_tid)) {
     if ((flags & (CLONE_VM | CLONE_VFORK)) == CLONE_VM) coretrace_expect_threads();
     return REAL(clone)(start, stack, flags, argument, parent_tid, tls, child_tid);
 }
@@ -73,11 +88,14 @@ static const struct coretrace_import no_imports[] = {{0}};
 
 static uint64_t island_to(const void *module, uint64_t watcher) { return coretrace_island_to(module, watcher); }
 
-void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info, bool is_from_start_up) {
+void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info,
+                                bool is_from_start_up) {
     bool only_watches = coretrace_settings.only_watches;
     struct coretrace_redirection how = {
-        .more_imports = {coretrace_child_imports, coretrace_settings.supervisor[0] ? coretrace_kill_imports : no_imports,
-                         only_watches ? watching_imports : wrapper_imports, only_watches ? no_imports : coretrace_panic_imports},
+        .more_imports = {coretrace_child_imports,
+                         coretrace_settings.supervisor[0] ? coretrace_kill_imports : no_imports,
+                         only_watches ? watching_imports : wrapper_imports,
+                         only_watches ? no_imports : coretrace_panic_imports},
         .only_first_imports = coretrace_has_recorder(info),
         .is_from_start_up = is_from_start_up,
         .near = island_to,

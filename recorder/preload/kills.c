@@ -46,11 +46,14 @@ WATCH_WAIT(wait4, (pid_t child, int *status, int options, void *usage), (child, 
 WATCH(int, waitid, (int kind, id_t id, siginfo_t *info, int options)) {
     int result = REAL(waitid)(kind, id, info, options);
     bool is_told = result == 0 && info && !(options & WNOWAIT);
-    if (is_told && info->si_pid && (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)) tell(CORETRACE_REAPED, info->si_pid, info->si_status);
+    if (is_told && info->si_pid && (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED))
+        tell(CORETRACE_REAPED, info->si_pid, info->si_status);
     return result;
 }
 
 const struct coretrace_import coretrace_kill_imports[] = {
-    IMPORT(kill, CORETRACE_LIBC_ONLY),  IMPORT(killpg, CORETRACE_LIBC_ONLY), IMPORT(wait, CORETRACE_LIBC_ONLY),   IMPORT(waitpid, CORETRACE_LIBC_ONLY),
-    IMPORT(wait3, CORETRACE_LIBC_ONLY), IMPORT(wait4, CORETRACE_LIBC_ONLY),  IMPORT(waitid, CORETRACE_LIBC_ONLY), {0},
+    IMPORT(kill, CORETRACE_LIBC_ONLY),   IMPORT(killpg, CORETRACE_LIBC_ONLY),
+    IMPORT(wait, CORETRACE_LIBC_ONLY),   IMPORT(waitpid, CORETRACE_LIBC_ONLY),
+    IMPORT(wait3, CORETRACE_LIBC_ONLY),  IMPORT(wait4, CORETRACE_LIBC_ONLY),
+    IMPORT(waitid, CORETRACE_LIBC_ONLY), {0},
 };

@@ -8,7 +8,9 @@ struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
 uint32_t coretrace_loaded_count;
 bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_have_unseen_filter;
 
-static bool is_code(const Elf64_Phdr *segment) { return segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X; }
+static bool is_code(const Elf64_Phdr *segment) {
+    return segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X;
+}
 
 static uint64_t first_page_of(const struct coretrace_loaded *module, const Elf64_Phdr *segment) {
     return (module->bias + segment->p_vaddr) & ~(getauxval(AT_PAGESZ) - 1);
@@ -34,7 +36,9 @@ bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writa
 /* Makes the code writable, unless the program has changed its protection. */
 bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open) {
     const Elf64_Phdr *segment = module->headers, *end = segment + module->header_count;
-    while (segment < end && (!is_code(segment) || coretrace_open_code(first_page_of(module, segment), size_from(module, segment), may_be_open))) segment++;
+    while (segment < end && (!is_code(segment) || coretrace_open_code(first_page_of(module, segment),
+                                                                      size_from(module, segment), may_be_open)))
+        segment++;
     for (const Elf64_Phdr *opened = module->headers; segment < end && opened < segment; opened++) {
         if (is_code(opened)) coretrace_close_code(first_page_of(module, opened), size_from(module, opened));
     }

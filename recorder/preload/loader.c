@@ -17,7 +17,8 @@ static char wanted[PATH_ROOM];
 static bool has_started;
 
 static const char *name_of(const struct dl_phdr_info *info) {
-    const char *path = info->dlpi_name[0] ? info->dlpi_name : (const char *)getauxval(AT_EXECFN), *slash = strrchr(path, '/');
+    const char *path = info->dlpi_name[0] ? info->dlpi_name : (const char *)getauxval(AT_EXECFN),
+               *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
 }
 
@@ -45,7 +46,8 @@ static bool matches(const char *pattern, const char *name) {
 /* Whether to patch a module. The user's patterns are separated by slashes, which no file name holds, and a later
    pattern overrules an earlier one. */
 static bool is_chosen(const struct dl_phdr_info *info) {
-    static const char *const runtime[] = {"libm.so*", "libmvec.so*", "libgcc_s.so*", "libstdc++.so*", "libc++.so*", "libc++abi.so*", "libunwind*"};
+    static const char *const runtime[] = {"libm.so*",   "libmvec.so*",   "libgcc_s.so*", "libstdc++.so*",
+                                          "libc++.so*", "libc++abi.so*", "libunwind*"};
     /* The C library is never patched: the hooks call it themselves, and it runs code in threads that are half started
        or half ended. */
     static const char *const never[] = {"libc.so*", "libpthread.so*", "libdl.so*", "librt.so*"};
@@ -61,16 +63,20 @@ static bool is_chosen(const struct dl_phdr_info *info) {
     return chosen;
 }
 
-static bool holds(const struct coretrace_loaded *module, uint64_t address) { return address >= module->start && address < module->end; }
+static bool holds(const struct coretrace_loaded *module, uint64_t address) {
+    return address >= module->start && address < module->end;
+}
 
 static void note_left_alone(const struct dl_phdr_info *info, enum coretrace_verdict verdict) {
     struct coretrace_patching *patching = &coretrace_process->patching;
-    if (!patching->module_counts[verdict]++) strncpy(patching->first_modules[verdict], name_of(info), sizeof *patching->first_modules - 1);
+    if (!patching->module_counts[verdict]++)
+        strncpy(patching->first_modules[verdict], name_of(info), sizeof *patching->first_modules - 1);
 }
 
 static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *info) {
     module->is_prepared = true;
-    if (coretrace_is_own_module(info) || holds(module, getauxval(AT_SYSINFO_EHDR)) || holds(module, _r_debug.r_brk)) return;
+    if (coretrace_is_own_module(info) || holds(module, getauxval(AT_SYSINFO_EHDR)) || holds(module, _r_debug.r_brk))
+        return;
     if (coretrace_settings.only_watches || coretrace_has_recorder(info)) {
         if (!coretrace_settings.only_watches) note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
         return coretrace_redirect_imports(module, info, !has_started);
@@ -89,19 +95,25 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
 
 static int list_if_new(struct dl_phdr_info *info, size_t size, void *unused) {
     (void)size, (void)unused;
-    struct coretrace_loaded *vacant = coretrace_loaded_count < CORETRACE_MAX_MODULES ? &coretrace_loaded[coretrace_loaded_count] : NULL;
+    struct coretrace_loaded *vacant =
+        coretrace_loaded_count < CORETRACE_MAX_MODULES ? &coretrace_loaded[coretrace_loaded_count] : NULL;
     FOR_EACH_LOADED(module) {
         if (module->headers == info->dlpi_phdr) return 0;
         if (!module->headers) vacant = module;
     }
     if (!vacant) return 0;
-    *vacant = (struct coretrace_loaded){.path = info->dlpi_name, .headers = info->dlpi_phdr, .header_count = info->dlpi_phnum, .bias = info->dlpi_addr, .start = UINT64_MAX};
+    *vacant = (struct coretrace_loaded){.path = info->dlpi_name,
+                                        .headers = info->dlpi_phdr,
+                                        .header_count = info->dlpi_phnum,
+                                        .bias = info->dlpi_addr,
+                                        .start = UINT64_MAX};
     for (const Elf64_Phdr *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
         if (segment->p_type != PT_LOAD) continue;
         vacant->start = coretrace_least(vacant->start, info->dlpi_addr + segment->p_vaddr);
         vacant->end = info->dlpi_addr + segment->p_vaddr + segment->p_memsz;
     }
-    if (vacant == coretrace_loaded + coretrace_loaded_count) __atomic_fetch_add(&coretrace_loaded_count, 1, __ATOMIC_RELEASE);
+    if (vacant == coretrace_loaded + coretrace_loaded_count)
+        __atomic_fetch_add(&coretrace_loaded_count, 1, __ATOMIC_RELEASE);
     return 0;
 }
 
@@ -110,7 +122,10 @@ static int list_if_new(struct dl_phdr_info *info, size_t size, void *unused) {
 static void prepare_new_modules(void) {
     dl_iterate_phdr(list_if_new, NULL);
     FOR_EACH_LOADED(module) {
-        struct dl_phdr_info info = {.dlpi_addr = module->bias, .dlpi_name = module->path, .dlpi_phdr = module->headers, .dlpi_phnum = module->header_count};
+        struct dl_phdr_info info = {.dlpi_addr = module->bias,
+                                    .dlpi_name = module->path,
+                                    .dlpi_phdr = module->headers,
+                                    .dlpi_phnum = module->header_count};
         if (module->headers && !module->is_prepared) prepare(module, &info);
     }
 }
@@ -124,6 +139,7 @@ static struct pending {
 } pending[MAX_PENDING];
 
 /* The loader does not tell an initializer whose it is, so there is one for each slot. */
+/* clang-format off */
 __asm__(".pushsection .text\n"
         ".balign 16\n"
         "initializers:\n"
@@ -138,6 +154,7 @@ __asm__(".pushsection .text\n"
         ".endr\n"
         ".cfi_endproc\n"
         ".popsection");
+/* clang-format on */
 __attribute__((visibility("hidden"))) extern const char initializers[];
 
 /* Every module of one dlopen is relocated before the first initializer runs, so this prepares them all. */
@@ -150,7 +167,8 @@ __attribute__((used)) static void initialize(int count, char **arguments, char *
     int saved = errno;
     prepare_new_modules();
     errno = saved;
-    if (own.own_entry) ((void (*)(int, char **, char **))(own.map->l_addr + own.own_entry->d_un.d_ptr))(count, arguments, environment);
+    if (own.own_entry)
+        ((void (*)(int, char **, char **))(own.map->l_addr + own.own_entry->d_un.d_ptr))(count, arguments, environment);
 }
 
 static bool has_known_layout(struct link_map *map) {
@@ -173,14 +191,16 @@ static void lend_initializers(void) {
        begun. */
     for (struct link_map *map = first_map; map; map = map->l_next) {
         for (struct pending *each = pending; each < pending + MAX_PENDING; each++) {
-            if (each->map == map && ENTRIES_OF(map)[DT_INIT] == &each->our_entry) ENTRIES_OF(map)[DT_INIT] = each->own_entry;
+            if (each->map == map && ENTRIES_OF(map)[DT_INIT] == &each->our_entry)
+                ENTRIES_OF(map)[DT_INIT] = each->own_entry;
         }
     }
     memset(pending, 0, sizeof pending);
     /* The last to be loaded are the first to be initialized. */
     struct link_map *map = first_map;
     while (map && map->l_next) map = map->l_next;
-    for (uint32_t slot = 0; map && slot < MAX_PENDING && !is_known(map) && has_known_layout(map); map = map->l_prev, slot++) {
+    for (uint32_t slot = 0; map && slot < MAX_PENDING && !is_known(map) && has_known_layout(map);
+         map = map->l_prev, slot++) {
         uint64_t initializer = (uintptr_t)initializers + (uint64_t)slot * INITIALIZER_SIZE;
         pending[slot] = (struct pending){map, ENTRIES_OF(map)[DT_INIT], {DT_INIT, {initializer - map->l_addr}}};
         ENTRIES_OF(map)[DT_INIT] = &pending[slot].our_entry;
@@ -218,8 +238,10 @@ __attribute__((force_align_arg_pointer)) static void on_change_of_modules(void) 
     if (debugger_state->r_state == RT_DELETE) set_unloading(true);
     if (debugger_state->r_state == RT_CONSISTENT) {
         forget_unloaded();
-        if (coretrace_is_unloading) set_unloading(false);
-        else lend_initializers();
+        if (coretrace_is_unloading)
+            set_unloading(false);
+        else
+            lend_initializers();
     }
     errno = saved;
 }
@@ -238,7 +260,9 @@ static bool watch_loader(void) {
     bool is_padded = code[1] == 0x66 || code[1] == 0x0f || code[1] == 0x90 || code[1] == 0xcc;
     int64_t distance = (int64_t)((uintptr_t)on_change_of_modules - (uintptr_t)(code + JUMP_SIZE));
     uint64_t page = (uintptr_t)code & ~4095ULL;
-    if (code[0] != RET || !is_padded || distance != (int32_t)distance || SYSTEM_CALL(SYS_mprotect, page, 4096, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) return false;
+    if (code[0] != RET || !is_padded || distance != (int32_t)distance ||
+        SYSTEM_CALL(SYS_mprotect, page, 4096, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
+        return false;
     memcpy(code + 1, &distance, 4);
     code[0] = JUMP;
     SYSTEM_CALL(SYS_mprotect, page, 4096, PROT_READ | PROT_EXEC);

@@ -44,7 +44,8 @@ static bool catches(const struct search *search, struct _Unwind_Context *frame) 
     uint8_t encoding = *table++;
     uint64_t size = take(&table, ULEB128), offset = search->return_address_of(frame) - 1 - search->start_of(frame);
     for (const uint8_t *end = table + size; table < end && (encoding == ULEB128 || encoding == UDATA4);) {
-        uint64_t start = take(&table, encoding), length = take(&table, encoding), landing_pad = take(&table, encoding), action = take(&table, ULEB128);
+        uint64_t start = take(&table, encoding), length = take(&table, encoding), landing_pad = take(&table, encoding),
+                 action = take(&table, ULEB128);
         if (offset - start < length) return landing_pad && action;
     }
     return false;
@@ -59,7 +60,8 @@ static _Unwind_Reason_Code count_frame(struct _Unwind_Context *frame, void *cont
 #define UNWINDERS(name) ((__typeof__(name) *)coretrace_find_definition(#name, 0).address)
 
 static bool is_caught_around_main(void) {
-    struct search search = {UNWINDERS(_Unwind_GetLanguageSpecificData), UNWINDERS(_Unwind_GetRegionStart), UNWINDERS(_Unwind_GetIP), 0};
+    struct search search = {UNWINDERS(_Unwind_GetLanguageSpecificData), UNWINDERS(_Unwind_GetRegionStart),
+                            UNWINDERS(_Unwind_GetIP), 0};
     __typeof__(_Unwind_Backtrace) *walk = UNWINDERS(_Unwind_Backtrace);
     if (walk && search.table_of && search.start_of && search.return_address_of) walk(count_frame, &search);
     return search.frames_from_catch > 0 && search.frames_from_catch <= MAX_FRAMES_FROM_CATCH;
@@ -85,11 +87,20 @@ __attribute__((used)) void coretrace_on_raise(const struct raising *caller) {
     static ucontext_t context;
     /* Rust marks its exceptions with the class "MOZ\0RUST", whose byte order differs between its releases. */
     uint64_t language = caller->exception->exception_class, rust = 0x4d4f5a0052555354;
-    if ((language != rust && language != __builtin_bswap64(rust)) || !coretrace_settings.folder[0] || readings == MAX_READINGS) return;
+    if ((language != rust && language != __builtin_bswap64(rust)) || !coretrace_settings.folder[0] ||
+        readings == MAX_READINGS)
+        return;
     int saved = errno;
-    if (coretrace_tid() == coretrace_pid() && is_caught_around_main() && (readings++ || on_exit(confirm_at_exit, NULL) == 0)) {
-        context.uc_mcontext = (mcontext_t){.gregs = {[REG_RIP] = caller->return_address - 1, [REG_RSP] = (greg_t)(caller + 1), [REG_RBX] = caller->rbx, [REG_RBP] = caller->rbp,
-                                                     [REG_R12] = caller->r12, [REG_R13] = caller->r13, [REG_R14] = caller->r14, [REG_R15] = caller->r15,
+    if (coretrace_tid() == coretrace_pid() && is_caught_around_main() &&
+        (readings++ || on_exit(confirm_at_exit, NULL) == 0)) {
+        context.uc_mcontext = (mcontext_t){.gregs = {[REG_RIP] = caller->return_address - 1,
+                                                     [REG_RSP] = (greg_t)(caller + 1),
+                                                     [REG_RBX] = caller->rbx,
+                                                     [REG_RBP] = caller->rbp,
+                                                     [REG_R12] = caller->r12,
+                                                     [REG_R13] = caller->r13,
+                                                     [REG_R14] = caller->r14,
+                                                     [REG_R15] = caller->r15,
                                                      [REG_RDI] = (greg_t)caller->exception}};
         coretrace_be_read_at_panic(&context);
     }
@@ -114,7 +125,8 @@ __asm__(".pushsection .text\n"
         ".size coretrace_watch__Unwind_RaiseException, . - coretrace_watch__Unwind_RaiseException\n"
         ".popsection");
 
-const struct coretrace_import coretrace_panic_imports[] = {{"_Unwind_RaiseException", WATCHER(_Unwind_RaiseException), &coretrace_real_raise, CORETRACE_ANY_DEFINITION}, {0}};
+const struct coretrace_import coretrace_panic_imports[] = {
+    {"_Unwind_RaiseException", WATCHER(_Unwind_RaiseException), &coretrace_real_raise, CORETRACE_ANY_DEFINITION}, {0}};
 #else
 const struct coretrace_import coretrace_panic_imports[] = {{0}};
 #endif

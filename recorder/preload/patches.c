@@ -20,21 +20,26 @@ enum { NEAR_JUMP = 0xe9, NEAR_JUMP_SIZE = 5, SHORT_JUMP = 0xeb, SHORT_JUMP_SIZE 
 #define LOWEST_PLAN MIB
 
 #pragma GCC visibility push(hidden)
-void coretrace_hook_enter(void), coretrace_hook_enter_or_loop(void), coretrace_hook_return(void), coretrace_hook_jump(void);
+void coretrace_hook_enter(void), coretrace_hook_enter_or_loop(void), coretrace_hook_return(void),
+    coretrace_hook_jump(void);
 #pragma GCC visibility pop
 
 __attribute__((weak)) extern char __libc_single_threaded;
 
-#define FOR_EACH_SITE(site, plan, function)                                                                      \
-    for (const struct coretrace_plan_site *(site) = PLAN_TABLE(plan, sites, struct coretrace_plan_site) + (function)->first_site; (site); \
-         (site) = (site)->next == CORETRACE_NO_SITE ? NULL : PLAN_TABLE(plan, sites, struct coretrace_plan_site) + (site)->next)
+#define FOR_EACH_SITE(site, plan, function)                                                \
+    for (const struct coretrace_plan_site *(site) =                                        \
+             PLAN_TABLE(plan, sites, struct coretrace_plan_site) + (function)->first_site; \
+         (site); (site) = (site)->next == CORETRACE_NO_SITE                                \
+                              ? NULL                                                       \
+                              : PLAN_TABLE(plan, sites, struct coretrace_plan_site) + (site)->next)
 
 static bool is_in_reach(const struct coretrace_loaded *module, uint64_t place, uint64_t size) {
     return (place < module->start ? module->end - place : place + size - module->start) < REACH;
 }
 
 static void *map_if_in_reach(const struct coretrace_loaded *module, uint64_t wanted, uint64_t size) {
-    long place = SYSTEM_CALL(SYS_mmap, wanted, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (wanted ? MAP_FIXED_NOREPLACE : 0), -1, 0);
+    long place = SYSTEM_CALL(SYS_mmap, wanted, size, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | (wanted ? MAP_FIXED_NOREPLACE : 0), -1, 0);
     if (place < 0 || is_in_reach(module, (uint64_t)place, size)) return place < 0 ? NULL : (void *)place;
     SYSTEM_CALL(SYS_munmap, place, size);
     return NULL;
@@ -44,27 +49,33 @@ static void *map_if_in_reach(const struct coretrace_loaded *module, uint64_t wan
 static void *map_near(const struct coretrace_loaded *module, uint64_t size) {
     void *place = map_if_in_reach(module, 0, size);
     uint64_t start = module->start & ~4095ULL;
-    for (uint64_t gap = 0; !place && gap < REACH && start >= LOWEST_PLAN + gap + size; gap = gap ? 2 * gap : MIB) place = map_if_in_reach(module, start - gap - size, size);
-    for (uint64_t gap = MIB; !place && gap < REACH / 2; gap *= 2) place = map_if_in_reach(module, start + REACH - gap - size, size);
+    for (uint64_t gap = 0; !place && gap < REACH && start >= LOWEST_PLAN + gap + size; gap = gap ? 2 * gap : MIB)
+        place = map_if_in_reach(module, start - gap - size, size);
+    for (uint64_t gap = MIB; !place && gap < REACH / 2; gap *= 2)
+        place = map_if_in_reach(module, start + REACH - gap - size, size);
     return place;
 }
 
 /* A debugger's breakpoint, or another tool's patch, makes a function differ from its file. */
-static bool is_as_planned(const struct coretrace_loaded *module, const struct coretrace_plan *plan, const struct coretrace_plan_function *function) {
+static bool is_as_planned(const struct coretrace_loaded *module, const struct coretrace_plan *plan,
+                          const struct coretrace_plan_function *function) {
     FOR_EACH_SITE(site, plan, function) {
         uint32_t checksum = 0x811c9dc5;
-        for (uint32_t at = 0; at < site->span; at++) checksum = (checksum ^ ((const uint8_t *)(module->bias + site->address))[at]) * 0x01000193;
+        for (uint32_t at = 0; at < site->span; at++)
+            checksum = (checksum ^ ((const uint8_t *)(module->bias + site->address))[at]) * 0x01000193;
         if (checksum != site->checksum) return false;
     }
     return true;
 }
 
 static uint32_t distance_of(const struct coretrace_loaded *module, const struct coretrace_plan_site *site, bool is_on) {
-    return (uint32_t)((uintptr_t)module->plan + site->trampoline + (is_on ? 0 : site->skip) - (module->bias + site->jump_address + NEAR_JUMP_SIZE));
+    return (uint32_t)((uintptr_t)module->plan + site->trampoline + (is_on ? 0 : site->skip) -
+                      (module->bias + site->jump_address + NEAR_JUMP_SIZE));
 }
 
 static void write_jump(const struct coretrace_loaded *module, const struct coretrace_plan_site *site, bool is_on) {
-    volatile uint8_t *near = (uint8_t *)(module->bias + site->jump_address), *first = (uint8_t *)(module->bias + site->address);
+    volatile uint8_t *near = (uint8_t *)(module->bias + site->jump_address),
+                     *first = (uint8_t *)(module->bias + site->address);
     uint32_t distance = distance_of(module, site, is_on);
     for (int i = 0; i < 4; i++) near[1 + i] = (uint8_t)(distance >> 8 * i);
     near[0] = NEAR_JUMP;
@@ -75,22 +86,28 @@ static void write_jump(const struct coretrace_loaded *module, const struct coret
 
 /* Whether the function's code is as the last switch left it. The program may have put a mock or a breakpoint there. */
 static bool is_untouched(const struct coretrace_loaded *module, uint32_t index) {
-    const struct coretrace_plan_function *function = PLAN_TABLE(module->plan, functions, struct coretrace_plan_function) + index;
+    const struct coretrace_plan_function *function =
+        PLAN_TABLE(module->plan, functions, struct coretrace_plan_function) + index;
     if (module->states[index] == PATCH_REMOVED) return is_as_planned(module, module->plan, function);
     FOR_EACH_SITE(site, module->plan, function) {
-        const uint8_t *near = (const uint8_t *)(module->bias + site->jump_address), *first = (const uint8_t *)(module->bias + site->address);
+        const uint8_t *near = (const uint8_t *)(module->bias + site->jump_address),
+                      *first = (const uint8_t *)(module->bias + site->address);
         uint32_t distance = 0;
         __builtin_memcpy(&distance, near + 1, sizeof distance);
-        if (near[0] != NEAR_JUMP || (near != first && first[0] != SHORT_JUMP) || distance != distance_of(module, site, module->states[index] == PATCH_ON)) return false;
+        if (near[0] != NEAR_JUMP || (near != first && first[0] != SHORT_JUMP) ||
+            distance != distance_of(module, site, module->states[index] == PATCH_ON))
+            return false;
     }
     return true;
 }
 
 static void set_state(struct coretrace_loaded *module, uint32_t index, enum coretrace_patch_state state) {
-    const struct coretrace_plan_function *function = PLAN_TABLE(module->plan, functions, struct coretrace_plan_function) + index;
+    const struct coretrace_plan_function *function =
+        PLAN_TABLE(module->plan, functions, struct coretrace_plan_function) + index;
     bool has_jumps = module->states[index] == PATCH_ON || module->states[index] == PATCH_BYPASSED;
     FOR_EACH_SITE(site, module->plan, function) {
-        volatile uint8_t *first = (uint8_t *)(module->bias + site->address), *near = (uint8_t *)(module->bias + site->jump_address);
+        volatile uint8_t *first = (uint8_t *)(module->bias + site->address),
+                         *near = (uint8_t *)(module->bias + site->jump_address);
         if (state == PATCH_REMOVED) {
             for (int i = 0; i < (near == first ? NEAR_JUMP_SIZE : SHORT_JUMP_SIZE); i++) first[i] = site->original[i];
         } else if (has_jumps) {
@@ -106,7 +123,10 @@ static void set_state(struct coretrace_loaded *module, uint32_t index, enum core
    round of switches, which runs under the lock with every signal blocked. */
 static bool may_replace_bytes;
 
-static bool is_alone(void) { return &__libc_single_threaded && __libc_single_threaded && !coretrace_may_have_threads && coretrace_sees_every_handler(); }
+static bool is_alone(void) {
+    return &__libc_single_threaded && __libc_single_threaded && !coretrace_may_have_threads &&
+           coretrace_sees_every_handler();
+}
 
 static bool begin_switching(struct coretrace_switcher *switcher) {
     if (coretrace_is_unloading || coretrace_may_have_unseen_filter) return false;
@@ -116,21 +136,28 @@ static bool begin_switching(struct coretrace_switcher *switcher) {
 
 static bool switch_function(struct coretrace_switcher *switcher, uint64_t address, bool is_on) {
     struct coretrace_loaded *module = (struct coretrace_loaded *)switcher;
-    const struct coretrace_plan_function *functions = PLAN_TABLE(module->plan, functions, struct coretrace_plan_function);
+    const struct coretrace_plan_function *functions =
+        PLAN_TABLE(module->plan, functions, struct coretrace_plan_function);
     uint32_t low = 0;
     for (uint32_t high = module->plan->functions.count; low < high;) {
         uint32_t middle = (low + high) / 2;
-        if (module->bias + functions[middle].address < address) low = middle + 1;
-        else high = middle;
+        if (module->bias + functions[middle].address < address)
+            low = middle + 1;
+        else
+            high = middle;
     }
-    if (low == module->plan->functions.count || module->bias + functions[low].address != address || module->states[low] == PATCH_ABSENT) return false;
+    if (low == module->plan->functions.count || module->bias + functions[low].address != address ||
+        module->states[low] == PATCH_ABSENT)
+        return false;
     if (module->states[low] == PATCH_REMOVED && (!is_on || !may_replace_bytes)) return !is_on;
     if (!is_untouched(module, low)) return false;
     set_state(module, low, is_on ? PATCH_ON : may_replace_bytes ? PATCH_REMOVED : PATCH_BYPASSED);
     return true;
 }
 
-static void end_switching(struct coretrace_switcher *switcher) { coretrace_protect_code((struct coretrace_loaded *)switcher, false); }
+static void end_switching(struct coretrace_switcher *switcher) {
+    coretrace_protect_code((struct coretrace_loaded *)switcher, false);
+}
 
 /* Call before a second thread may start. */
 void coretrace_expect_threads(void) {
@@ -139,9 +166,12 @@ void coretrace_expect_threads(void) {
     sigset_t mask;
     coretrace_process->owner->lock(&mask);
     FOR_EACH_LOADED(module) {
-        if (!module->plan || !memchr(module->states, PATCH_REMOVED, module->plan->functions.count) || !begin_switching(&module->switcher)) continue;
+        if (!module->plan || !memchr(module->states, PATCH_REMOVED, module->plan->functions.count) ||
+            !begin_switching(&module->switcher))
+            continue;
         for (uint32_t index = 0; may_replace_bytes && index < module->plan->functions.count; index++) {
-            if (module->states[index] == PATCH_REMOVED && is_untouched(module, index)) set_state(module, index, PATCH_BYPASSED);
+            if (module->states[index] == PATCH_REMOVED && is_untouched(module, index))
+                set_state(module, index, PATCH_BYPASSED);
         }
         end_switching(&module->switcher);
     }
@@ -151,7 +181,8 @@ void coretrace_expect_threads(void) {
 }
 
 static void link_plan(const struct coretrace_loaded *module, struct coretrace_plan *plan) {
-    void (*const hooks[CORETRACE_HOOKS])(void) = {coretrace_hook_enter, coretrace_hook_enter_or_loop, coretrace_hook_return, coretrace_hook_jump};
+    void (*const hooks[CORETRACE_HOOKS])(void) = {coretrace_hook_enter, coretrace_hook_enter_or_loop,
+                                                  coretrace_hook_return, coretrace_hook_jump};
     plan->bias = module->bias;
     for (int hook = 0; hook < CORETRACE_HOOKS; hook++) plan->hooks[hook] = (uintptr_t)hooks[hook];
     const uint32_t *fixups = PLAN_TABLE(plan, fixups, uint32_t);
@@ -172,14 +203,17 @@ static bool has_shadow_stack(void) {
 }
 
 /* Call before any of the module's code can be running. */
-enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long file, const struct coretrace_plan *header) {
-    uint64_t size = coretrace_whole_pages(header->size), all = size + coretrace_whole_pages(header->functions.count + 1);
+enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long file,
+                                       const struct coretrace_plan *header) {
+    uint64_t size = coretrace_whole_pages(header->size),
+             all = size + coretrace_whole_pages(header->functions.count + 1);
     if (has_shadow_stack()) return CORETRACE_PATCH_FORBIDDEN;
     struct coretrace_plan *plan = all <= coretrace_limit(RLIMIT_AS, UINT64_MAX) / 64 ? map_near(module, all) : NULL;
     if (!plan) return CORETRACE_NO_ROOM_NEARBY;
     bool is_read = SYSTEM_CALL(SYS_pread64, file, plan, header->size, 0) == header->size;
     if (is_read) link_plan(module, plan);
-    if (!is_read || SYSTEM_CALL(SYS_mprotect, plan, size, PROT_READ | PROT_EXEC) != 0 || !coretrace_protect_code(module, true)) {
+    if (!is_read || SYSTEM_CALL(SYS_mprotect, plan, size, PROT_READ | PROT_EXEC) != 0 ||
+        !coretrace_protect_code(module, true)) {
         coretrace_protect_code(module, false);
         SYSTEM_CALL(SYS_munmap, plan, all);
         return is_read ? CORETRACE_PATCH_FORBIDDEN : CORETRACE_NO_PLAN;
@@ -190,11 +224,17 @@ enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long fil
     uint32_t *counts = coretrace_process->patching.function_counts;
     for (int fate = 0; fate < CORETRACE_FATES; fate++) counts[fate] += plan->function_counts[fate];
     for (uint32_t index = 0; index < plan->functions.count; index++) {
-        if (is_as_planned(module, plan, PLAN_TABLE(plan, functions, struct coretrace_plan_function) + index)) set_state(module, index, PATCH_ON);
-        else counts[CORETRACE_CODE_DIFFERS]++;
+        if (is_as_planned(module, plan, PLAN_TABLE(plan, functions, struct coretrace_plan_function) + index))
+            set_state(module, index, PATCH_ON);
+        else
+            counts[CORETRACE_CODE_DIFFERS]++;
     }
     coretrace_protect_code(module, false);
-    module->switcher = (struct coretrace_switcher){.begin = begin_switching, .set = switch_function, .end = end_switching, .start = module->start, .end_address = module->end};
+    module->switcher = (struct coretrace_switcher){.begin = begin_switching,
+                                                   .set = switch_function,
+                                                   .end = end_switching,
+                                                   .start = module->start,
+                                                   .end_address = module->end};
     coretrace_add_switcher(&module->switcher);
     return CORETRACE_PATCHED;
 }
@@ -214,7 +254,8 @@ uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t tar
     for (int index = 0; module->plan && index < CORETRACE_PLAN_ISLANDS; index++) {
         uint8_t *island = module->plan->islands[index];
         if (island[0]) continue;
-        if (SYSTEM_CALL(SYS_mprotect, module->plan, sizeof *module->plan, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) return 0;
+        if (SYSTEM_CALL(SYS_mprotect, module->plan, sizeof *module->plan, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
+            return 0;
         memcpy(mempcpy(island, jump_through_next, sizeof jump_through_next), &target, sizeof target);
         SYSTEM_CALL(SYS_mprotect, module->plan, sizeof *module->plan, PROT_READ | PROT_EXEC);
         return (uintptr_t)island;
@@ -222,7 +263,8 @@ uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t tar
     return 0;
 }
 #else
-enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long file, const struct coretrace_plan *header) {
+enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long file,
+                                       const struct coretrace_plan *header) {
     (void)module, (void)file, (void)header;
     return CORETRACE_OTHER_CPU;
 }
@@ -231,5 +273,7 @@ void coretrace_forget_patches(struct coretrace_loaded *module) { (void)module; }
 
 void coretrace_expect_threads(void) {}
 
-uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t target) { return (void)module, (void)target, 0; }
+uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t target) {
+    return (void)module, (void)target, 0;
+}
 #endif

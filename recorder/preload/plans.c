@@ -17,22 +17,28 @@ static uid_t folder_owner;
 void coretrace_find_own_folder(void) {
     Dl_info own;
     struct stat status = {0};
-    if (!dladdr(coretrace_own_path, &own) || strlen(own.dli_fname) >= PATH_ROOM / 2 || SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, own.dli_fname, &status, 0) != 0) return;
+    if (!dladdr(coretrace_own_path, &own) || strlen(own.dli_fname) >= PATH_ROOM / 2 ||
+        SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, own.dli_fname, &status, 0) != 0)
+        return;
     folder_length = (size_t)(stpcpy(coretrace_own_path, own.dli_fname) - coretrace_own_path);
     for (int slashes = 0; folder_length && slashes < 2;) slashes += coretrace_own_path[--folder_length] == '/';
     folder_owner = status.st_uid;
 }
 
-static char *in_folder(char *path, const char *name) { return stpcpy(mempcpy(path, coretrace_own_path, folder_length), name); }
+static char *in_folder(char *path, const char *name) {
+    return stpcpy(mempcpy(path, coretrace_own_path, folder_length), name);
+}
 
 /* A plan is named by its module's build id and file size, since stripping or patching a file keeps its build id. A
    module without a build id is identified by its device, inode and time of change. */
 static void name_plan(char *path, const struct dl_phdr_info *module, const struct stat *status) {
     size_t size = 0;
     const char *build_id = coretrace_find_note(module, "GNU", NT_GNU_BUILD_ID, &size);
-    const uint64_t identity[] = {status->st_dev, status->st_ino, (uint64_t)status->st_ctim.tv_sec, (uint64_t)status->st_ctim.tv_nsec};
+    const uint64_t identity[] = {status->st_dev, status->st_ino, (uint64_t)status->st_ctim.tv_sec,
+                                 (uint64_t)status->st_ctim.tv_nsec};
     char *end = in_folder(path, "/plans/");
-    end = build_id && size && size <= 64 ? coretrace_put_hex(end, build_id, size) : coretrace_put_hex(end, identity, sizeof identity);
+    end = build_id && size && size <= 64 ? coretrace_put_hex(end, build_id, size)
+                                         : coretrace_put_hex(end, identity, sizeof identity);
     coretrace_put_hex(stpcpy(end, "-"), &status->st_size, sizeof status->st_size);
 }
 
@@ -43,7 +49,8 @@ static bool is_file_of(long file, const struct dl_phdr_info *module) {
     for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
         if (segment->p_type != PT_LOAD || segment->p_offset != 0 || segment->p_flags & PF_W) continue;
         size_t size = coretrace_least(sizeof page, segment->p_filesz);
-        return SYSTEM_CALL(SYS_pread64, file, page, size, 0) == (long)size && !memcmp(page, (const void *)(module->dlpi_addr + segment->p_vaddr), size);
+        return SYSTEM_CALL(SYS_pread64, file, page, size, 0) == (long)size &&
+               !memcmp(page, (const void *)(module->dlpi_addr + segment->p_vaddr), size);
     }
     return true;
 }
@@ -56,8 +63,10 @@ struct errand {
 
 static int become_planner(void *context) {
     struct errand *errand = context;
-    if (errand->module_file == STDIN_FILENO) SYSTEM_CALL(SYS_fcntl, STDIN_FILENO, F_SETFD, 0);
-    else SYSTEM_CALL(SYS_dup3, errand->module_file, STDIN_FILENO, 0);
+    if (errand->module_file == STDIN_FILENO)
+        SYSTEM_CALL(SYS_fcntl, STDIN_FILENO, F_SETFD, 0);
+    else
+        SYSTEM_CALL(SYS_dup3, errand->module_file, STDIN_FILENO, 0);
     SYSTEM_CALL(SYS_close, STDOUT_FILENO);
     SYSTEM_CALL(SYS_close, STDERR_FILENO);
     return (int)SYSTEM_CALL(SYS_execve, errand->words[0], errand->words, errand->words + 3);
@@ -65,7 +74,8 @@ static int become_planner(void *context) {
 
 static int wait_for_planner(void *context) {
     struct errand *errand = context;
-    int planner = clone(become_planner, errand->stacks[1] + HELPER_STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, errand);
+    int planner =
+        clone(become_planner, errand->stacks[1] + HELPER_STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, errand);
     return planner > 0 && SYSTEM_CALL(SYS_wait4, planner, NULL, __WALL, NULL) < 0;
 }
 
@@ -73,7 +83,8 @@ static int wait_for_planner(void *context) {
 static bool has_own_pid_namespace_for_children(void) {
     struct stat own, childrens;
     if (SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid", &own, 0) != 0) return true;
-    return SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid_for_children", &childrens, 0) == 0 && own.st_ino == childrens.st_ino;
+    return SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid_for_children", &childrens, 0) == 0 &&
+           own.st_ino == childrens.st_ino;
 }
 
 /* Runs the planner without the program noticing. A child that has called exec sends SIGCHLD and shows in the program's
@@ -81,7 +92,9 @@ static bool has_own_pid_namespace_for_children(void) {
 static void run_planner(long module_file, char *plan_path) {
     static struct errand errand; /* Modules are prepared one at a time, under the loader's lock. */
     const struct coretrace_sandbox *sandbox = coretrace_sandbox;
-    if (coretrace_may_have_unseen_filter || (sandbox && (sandbox->used || sandbox->bans_on_all_calls || sandbox->has_unseen_filter))) return;
+    if (coretrace_may_have_unseen_filter ||
+        (sandbox && (sandbox->used || sandbox->bans_on_all_calls || sandbox->has_unseen_filter)))
+        return;
     if (!has_own_pid_namespace_for_children()) return;
     char planner[PATH_ROOM];
     in_folder(planner, "/planner");
@@ -99,7 +112,8 @@ static long open_trusted(const char *path, struct coretrace_plan *header) {
     struct stat status = {0};
     long file = coretrace_open(path, O_RDONLY | O_NOFOLLOW);
     if (file < 0) return file;
-    bool is_trusted = SYSTEM_CALL(SYS_fstat, file, &status) == 0 && status.st_uid == folder_owner && !(status.st_mode & (S_IWGRP | S_IWOTH));
+    bool is_trusted = SYSTEM_CALL(SYS_fstat, file, &status) == 0 && status.st_uid == folder_owner &&
+                      !(status.st_mode & (S_IWGRP | S_IWOTH));
     bool is_read = is_trusted && SYSTEM_CALL(SYS_pread64, file, header, sizeof *header, 0) == sizeof *header;
     if (is_read && header->magic == CORETRACE_PLAN_MAGIC && header->size == status.st_size) return file;
     SYSTEM_CALL(SYS_close, file);
@@ -108,7 +122,8 @@ static long open_trusted(const char *path, struct coretrace_plan *header) {
 
 /* Returns the plan's file, or a negative number. */
 long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_plan *header) {
-    long file = folder_length ? coretrace_open(module->dlpi_name[0] ? module->dlpi_name : "/proc/self/exe", O_RDONLY) : -ENOENT;
+    long file =
+        folder_length ? coretrace_open(module->dlpi_name[0] ? module->dlpi_name : "/proc/self/exe", O_RDONLY) : -ENOENT;
     if (file < 0) return file;
     struct stat status = {0};
     long plan = -EINVAL;

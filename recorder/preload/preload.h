@@ -22,14 +22,14 @@ struct coretrace_loaded {
     uint64_t bias, start, end;
     struct coretrace_plan *plan; /* Null unless its code has been patched. */
     uint64_t plan_size;
-    uint8_t *states;             /* An enum coretrace_patch_state for each of the plan's functions. */
+    uint8_t *states; /* An enum coretrace_patch_state for each of the plan's functions. */
     struct coretrace_module *listed;
     uint16_t header_count;
     bool is_prepared, is_present;
 };
 
 enum coretrace_patch_state {
-    PATCH_ABSENT,   /* The function's code was not what the plan expected. */
+    PATCH_ABSENT, /* The function's code was not what the plan expected. */
     PATCH_ON,
     PATCH_BYPASSED, /* Its jumps lead to the copies without hooks. */
     PATCH_REMOVED,  /* Its original bytes are back. */
@@ -41,8 +41,9 @@ enum coretrace_patch_state {
 extern struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
 extern uint32_t coretrace_loaded_count; /* The slots from here on have never been taken. */
 extern bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_have_unseen_filter;
-#define FOR_EACH_LOADED(module) \
-    for (struct coretrace_loaded *(module) = coretrace_loaded; (module) < coretrace_loaded + coretrace_loaded_count; (module)++)
+#define FOR_EACH_LOADED(module)                                                                                       \
+    for (struct coretrace_loaded * (module) = coretrace_loaded; (module) < coretrace_loaded + coretrace_loaded_count; \
+         (module)++)
 bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable);
 bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open);
 
@@ -84,7 +85,8 @@ extern const struct coretrace_import coretrace_kill_imports[];
 extern const struct coretrace_import coretrace_panic_imports[];
 
 /* imports.c */
-void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info, bool is_from_start_up);
+void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info,
+                                bool is_from_start_up);
 
 /* loader.c */
 void coretrace_prepare_modules(const char *patterns);

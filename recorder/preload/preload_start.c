@@ -36,7 +36,9 @@ static bool is_program(const char *start) {
 }
 
 /* qemu and valgrind hand their environment to a loader of their own, which would complain of this library. */
-static bool is_emulator(void) { return is_program("qemu-") || (coretrace_settings.only_watches && is_program("valgrind")); }
+static bool is_emulator(void) {
+    return is_program("qemu-") || (coretrace_settings.only_watches && is_program("valgrind"));
+}
 
 static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unused) {
     (void)size, (void)unused;
@@ -45,7 +47,9 @@ static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unu
 
 /* Calls libc's sigaction. Its address is not used instead, since that may be a stub in the program's PLT, which is
    about to be redirected to this library. */
-static int libc_sigaction(int signo, const struct sigaction *action, struct sigaction *old) { return __real_sigaction(signo, action, old); }
+static int libc_sigaction(int signo, const struct sigaction *action, struct sigaction *old) {
+    return __real_sigaction(signo, action, old);
+}
 
 static void start_watching(void) {
     coretrace_expect_unseen_filters();
@@ -76,11 +80,16 @@ __attribute__((weak)) void __ubsan_get_current_report_data(void);
 /* A sanitizer stands in for libc's functions, and those crash until it has started, which would be just after this
    library. Returns false for a sanitizer that is not known. */
 static bool start_sanitizer(void) {
-    if (__asan_init) __asan_init();
-    else if (__tsan_init) __tsan_init();
-    else if (__msan_init) __msan_init();
-    else if (__lsan_init) __lsan_init();
-    else return __ubsan_get_current_report_data;
+    if (__asan_init)
+        __asan_init();
+    else if (__tsan_init)
+        __tsan_init();
+    else if (__msan_init)
+        __msan_init();
+    else if (__lsan_init)
+        __lsan_init();
+    else
+        return __ubsan_get_current_report_data;
     return true;
 }
 
@@ -104,11 +113,15 @@ static void start(int count, char **arguments, char **environment) {
     coretrace_find_own_folder();
     coretrace_read_settings(environment);
     bool is_left_alone = is_emulator();
-    if (is_left_alone) coretrace_drop_from_environment(environment);
-    else dl_iterate_phdr(coretrace_settings.only_watches ? look_for_go : judge_program, &is_left_alone);
+    if (is_left_alone)
+        coretrace_drop_from_environment(environment);
+    else
+        dl_iterate_phdr(coretrace_settings.only_watches ? look_for_go : judge_program, &is_left_alone);
     if (!is_left_alone && coretrace_join(arguments, environment, libc_sigaction)) {
-        if (coretrace_settings.only_watches) start_watching();
-        else start_recording(environment);
+        if (coretrace_settings.only_watches)
+            start_watching();
+        else
+            start_recording(environment);
     }
     errno = saved;
 }

@@ -171,15 +171,18 @@ extern struct coretrace_budget *coretrace_budget; /* The owner's, or null withou
 /* The first release stored no sizes, so 0 stands for what it had. */
 #define FIRST_OWNER_SIZE (12 * sizeof(void (*)(void)))
 #define FIRST_SETTINGS_SIZE (offsetof(struct coretrace_settings, counts) + PATH_ROOM)
-#define CORETRACE_OWNER_HAS(entry) \
-    (offsetof(struct coretrace_owner, entry) < (coretrace_process->owner_size ? coretrace_process->owner_size : FIRST_OWNER_SIZE))
-#define CORETRACE_SETTINGS_HAVE(field) \
-    (offsetof(struct coretrace_settings, field) < (coretrace_process->settings_size ? coretrace_process->settings_size : FIRST_SETTINGS_SIZE))
+#define CORETRACE_OWNER_HAS(entry)             \
+    (offsetof(struct coretrace_owner, entry) < \
+     (coretrace_process->owner_size ? coretrace_process->owner_size : FIRST_OWNER_SIZE))
+#define CORETRACE_SETTINGS_HAVE(field)            \
+    (offsetof(struct coretrace_settings, field) < \
+     (coretrace_process->settings_size ? coretrace_process->settings_size : FIRST_SETTINGS_SIZE))
 CORETRACE_FIELD_AT(coretrace_owner, write_snapshot, FIRST_OWNER_SIZE - sizeof(void (*)(void)));
 CORETRACE_FIELD_AT(coretrace_settings, counts, 40 + 2 * PATH_ROOM);
 
 /* filters.c */
-bool coretrace_filter_allows(const struct coretrace_instruction *code, uint32_t length, long number, const long *arguments);
+bool coretrace_filter_allows(const struct coretrace_instruction *code, uint32_t length, long number,
+                             const long *arguments);
 
 /* system.c. Both macros take a call's number and up to six arguments. */
 extern const struct coretrace_sandbox *coretrace_sandbox; /* The owner's, or null. */
@@ -191,7 +194,8 @@ long coretrace_call(long number, const long *arguments);
 #define MAY_CALL(...) WITH_ARGUMENTS(coretrace_may_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 /* Returns a negative errno value on failure, and leaves errno alone. */
 #define SYSTEM_CALL(...) WITH_ARGUMENTS(coretrace_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
-/* The same without asking the sandbox, for a call that the program would have made itself or that must not be left out. */
+/* The same without asking the sandbox, for a call that the program would have made itself or that must not be left out.
+ */
 #define UNCHECKED_CALL(...) WITH_ARGUMENTS(coretrace_call_unchecked, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 long coretrace_open(const char *path, int flags);
 size_t coretrace_read_file(const char *path, char *text, size_t room);
@@ -256,7 +260,9 @@ void coretrace_set_new_child(bool is_new);
 
 /* nanosleep ignores a third argument. The magic number there tells a reader that the recorder is waiting, and not the
    program. */
-static inline void coretrace_sleep(long ns) { SYSTEM_CALL(SYS_nanosleep, (&(struct timespec){0, ns}), NULL, CORETRACE_SLEEP_MAGIC); }
+static inline void coretrace_sleep(long ns) {
+    SYSTEM_CALL(SYS_nanosleep, (&(struct timespec){0, ns}), NULL, CORETRACE_SLEEP_MAGIC);
+}
 
 /* clock.c */
 struct coretrace_reading {
@@ -294,20 +300,29 @@ static inline struct coretrace_track *coretrace_tracks_of(const struct coretrace
     return (struct coretrace_track *)((char *)thread + thread->tracks_offset);
 }
 
-static inline uint32_t coretrace_history_size(void) { return coretrace_settings.keeps_history ? CORETRACE_HISTORY_SIZE : 0; }
+static inline uint32_t coretrace_history_size(void) {
+    return coretrace_settings.keeps_history ? CORETRACE_HISTORY_SIZE : 0;
+}
 
-static inline bool coretrace_may_read_counter(void) { return !coretrace_sandbox || !coretrace_sandbox->bans_on_counter; }
+static inline bool coretrace_may_read_counter(void) {
+    return !coretrace_sandbox || !coretrace_sandbox->bans_on_counter;
+}
 
 IN_HOOK static inline uint64_t coretrace_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
 /* Writes two digits for each byte and a NUL, and returns the place of the NUL. */
 static inline char *coretrace_put_hex(char *end, const void *bytes, size_t size) {
-    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the analyzer cannot read a number byte by byte. */
-    for (size_t digit = 0; digit < 2 * size; digit++) *end++ = "0123456789abcdef"[((const uint8_t *)bytes)[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
+    /* The analyzer cannot read a number byte by byte. */
+    /* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult) */
+    for (size_t digit = 0; digit < 2 * size; digit++)
+        *end++ = "0123456789abcdef"[((const uint8_t *)bytes)[digit / 2] >> (digit % 2 ? 0 : 4) & 15];
+    /* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult) */
     *end = 0;
     return end;
 }
 
-IN_HOOK static inline uint64_t coretrace_hash(uint64_t key, unsigned bits) { return key * 0x9e3779b97f4a7c15ULL >> (64 - bits); }
+IN_HOOK static inline uint64_t coretrace_hash(uint64_t key, unsigned bits) {
+    return key * 0x9e3779b97f4a7c15ULL >> (64 - bits);
+}
 
 #endif

@@ -28,20 +28,23 @@ static long map_and_unlock(void *place, size_t size, int protection, int flags, 
     long page = SYSTEM_CALL(SYS_mmap, NULL, page_size(), protection, flags, file, offset);
     if (page < 0) return page;
     long start = SYSTEM_CALL(SYS_munlock, page, page_size());
-    if (start == 0) start = SYSTEM_CALL(SYS_mremap, page, page_size(), size, MREMAP_MAYMOVE | (place ? MREMAP_FIXED : 0), place);
+    if (start == 0)
+        start = SYSTEM_CALL(SYS_mremap, page, page_size(), size, MREMAP_MAYMOVE | (place ? MREMAP_FIXED : 0), place);
     if (start < 0) SYSTEM_CALL(SYS_munmap, page, page_size());
     return start;
 }
 
 /* Like mmap, at `place` if that is not null, and without using the program's locked memory. Null on failure. */
 void *coretrace_map(void *place, size_t size, int protection, int flags, long file, uint64_t offset) {
-    long start = are_new_mappings_locked() ? map_and_unlock(place, size, protection, flags, file, offset)
-                                           : SYSTEM_CALL(SYS_mmap, place, size, protection, flags | (place ? MAP_FIXED : 0), file, offset);
+    long start = are_new_mappings_locked()
+                     ? map_and_unlock(place, size, protection, flags, file, offset)
+                     : SYSTEM_CALL(SYS_mmap, place, size, protection, flags | (place ? MAP_FIXED : 0), file, offset);
     return start < 0 ? NULL : (void *)start;
 }
 
 void *coretrace_map_block(uint64_t magic, size_t size) {
-    char *start = coretrace_map(NULL, size + 2 * page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *start =
+        coretrace_map(NULL, size + 2 * page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (!start) return NULL;
     struct coretrace_block_header *block = (void *)(start + page_size());
     if (SYSTEM_CALL(SYS_mprotect, block, size, PROT_READ | PROT_WRITE) < 0) {
@@ -52,7 +55,9 @@ void *coretrace_map_block(uint64_t magic, size_t size) {
     return block;
 }
 
-void coretrace_unmap_block(void *block, size_t size) { SYSTEM_CALL(SYS_munmap, (char *)block - page_size(), size + 2 * page_size()); }
+void coretrace_unmap_block(void *block, size_t size) {
+    SYSTEM_CALL(SYS_munmap, (char *)block - page_size(), size + 2 * page_size());
+}
 
 /* Whether a block with this magic number starts at `address`, which need not be readable. */
 bool coretrace_is_block(const void *address, uint64_t magic) {
@@ -62,7 +67,8 @@ bool coretrace_is_block(const void *address, uint64_t magic) {
 }
 
 size_t coretrace_thread_size(uint64_t ring_size) {
-    return CORETRACE_THREAD_RING + ring_size + coretrace_history_size() + (coretrace_settings.uses_perf ? CORETRACE_TRACKS * sizeof(struct coretrace_track) : 0);
+    return CORETRACE_THREAD_RING + ring_size + coretrace_history_size() +
+           (coretrace_settings.uses_perf ? CORETRACE_TRACKS * sizeof(struct coretrace_track) : 0);
 }
 
 /* Every child that does not share memory finds zeros in these LARGEST_PAGE bytes, however it was made. Linux

@@ -26,7 +26,8 @@ struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts) {
         clock_gettime(clock, &now);
         uint64_t doubt = coretrace_ticks() - before;
         if (doubt >= best.doubt_ticks) continue;
-        best = (struct coretrace_reading){before + doubt / 2, (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec, doubt};
+        best = (struct coretrace_reading){before + doubt / 2,
+                                          (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec, doubt};
     }
     return best;
 }
@@ -38,7 +39,9 @@ static uint64_t rate_since(uint64_t first_ns, struct coretrace_reading now) {
     return (uint64_t)((double)(now.ticks - first.ticks) * (double)NS_PER_SECOND / (double)(now.ns - first_ns));
 }
 
-static uint64_t known_rate(void) { return coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second; }
+static uint64_t known_rate(void) {
+    return coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second;
+}
 
 static void publish_wall_time(struct coretrace_reading wall, uint64_t rate) {
     uint32_t next = !coretrace_process->current_clock;
@@ -82,7 +85,8 @@ static uint64_t better_rate(uint64_t measured) {
 /* Asks the sandbox first, since libc reads an exact clock by a system call where the kernel's clock is not the CPU's
    counter. */
 void coretrace_refresh_clock(void) {
-    if (MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW)) publish(better_rate(rate_since(first.ns, read_clock(CLOCK_MONOTONIC_RAW))));
+    if (MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW))
+        publish(better_rate(rate_since(first.ns, read_clock(CLOCK_MONOTONIC_RAW))));
 }
 
 /* For hooks. The vDSO always answers for the coarse clocks, so it takes no system call, and no lock either. */

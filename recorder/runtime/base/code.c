@@ -14,7 +14,8 @@ static bool is_as_loaded(uint64_t start, uint64_t size) {
     long growth = SYSTEM_CALL(SYS_mremap, start, size, 1ULL << 46, 0);
     bool is_one_mapping = growth == -ENOMEM || growth == -EAGAIN;
     uint32_t nobody_waits = 0;
-    return is_one_mapping && SYSTEM_CALL(SYS_futex, &nobody_waits, FUTEX_WAKE_OP_PRIVATE, 0, 0, start, FUTEX_ADD_NOTHING) == -EFAULT;
+    return is_one_mapping &&
+           SYSTEM_CALL(SYS_futex, &nobody_waits, FUTEX_WAKE_OP_PRIVATE, 0, 0, start, FUTEX_ADD_NOTHING) == -EFAULT;
 }
 
 bool coretrace_open_code(uint64_t start, uint64_t size, bool *may_be_open) {
@@ -23,4 +24,6 @@ bool coretrace_open_code(uint64_t start, uint64_t size, bool *may_be_open) {
     return SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_WRITE | PROT_EXEC) == 0;
 }
 
-void coretrace_close_code(uint64_t start, uint64_t size) { SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC); }
+void coretrace_close_code(uint64_t start, uint64_t size) {
+    SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC);
+}

@@ -22,7 +22,8 @@ enum { WITH_INDEX = 0x08, RETURN_ACCUMULATOR = 0x10, FROM_INDEX = 0x80 };
 enum { NUMBER_WORD, ARCH_WORD, FIRST_ARGUMENT_WORD = 4, DATA_WORDS = 16, SCRATCH_WORDS = 16 };
 
 /* Returns false for a word that is not known. */
-static bool load(struct coretrace_instruction step, long number, const long *arguments, const uint32_t *scratch, uint32_t *value) {
+static bool load(struct coretrace_instruction step, long number, const long *arguments, const uint32_t *scratch,
+                 uint32_t *value) {
     uint32_t word = step.constant / 4;
     switch (step.code & 0xe0) {
     case IMMEDIATE: *value = step.constant; return true;
@@ -31,10 +32,14 @@ static bool load(struct coretrace_instruction step, long number, const long *arg
     case ABSOLUTE: break;
     default: return false;
     }
-    if (word == NUMBER_WORD) *value = (uint32_t)number;
-    else if (word == ARCH_WORD) *value = AUDIT_ARCH;
-    else if (word < FIRST_ARGUMENT_WORD || word >= DATA_WORDS) return false;
-    else *value = (uint32_t)((uint64_t)arguments[(word - FIRST_ARGUMENT_WORD) / 2] >> word % 2 * 32);
+    if (word == NUMBER_WORD)
+        *value = (uint32_t)number;
+    else if (word == ARCH_WORD)
+        *value = AUDIT_ARCH;
+    else if (word < FIRST_ARGUMENT_WORD || word >= DATA_WORDS)
+        return false;
+    else
+        *value = (uint32_t)((uint64_t)arguments[(word - FIRST_ARGUMENT_WORD) / 2] >> word % 2 * 32);
     return true;
 }
 
@@ -67,7 +72,8 @@ static uint32_t steps_skipped(struct coretrace_instruction step, uint32_t value,
 
 /* A filter that reads something unknown, such as the calling instruction's address, counts as refusing the call. BPF's
    jumps only lead forwards, so the loop ends. */
-bool coretrace_filter_allows(const struct coretrace_instruction *code, uint32_t length, long number, const long *arguments) {
+bool coretrace_filter_allows(const struct coretrace_instruction *code, uint32_t length, long number,
+                             const long *arguments) {
     uint32_t value = 0, index = 0, scratch[SCRATCH_WORDS] = {0};
     for (uint64_t at = 0; at < length; at++) {
         struct coretrace_instruction step = code[at];

@@ -7,6 +7,7 @@
 
 /* The two offsets have a page to themselves. With a ring file, a child finds it wiped, so its hooks ask the owner
    before they write to a block that is still the parent's. */
+/* clang-format off */
 __asm__(".pushsection .bss\n"
         ".balign " EXPANDED_STRING(LARGEST_PAGE) "\n"
         ".globl coretrace_exact_offset, coretrace_sampled_offset\n"
@@ -14,6 +15,7 @@ __asm__(".pushsection .bss\n"
         "coretrace_exact_offset: .zero 8\n"
         "coretrace_sampled_offset: .zero " EXPANDED_STRING(LARGEST_PAGE) " - 8\n"
         ".popsection");
+/* clang-format on */
 
 /* Lets this copy's hooks find their thread's block by themselves, if that is possible. */
 void coretrace_use_fixed_offset(void) {
@@ -54,7 +56,9 @@ static intptr_t resolve_descriptor(const intptr_t **descriptor) {
                      "mov x2, x0\n"
                      ".tlsdesccall coretrace_local_variable\n"
                      "blr x1"
-                     : "=r"(offset), "=r"(found) : : "x1", "x30", "cc");
+                     : "=r"(offset), "=r"(found)
+                     :
+                     : "x1", "x30", "cc");
     *descriptor = found;
     return offset;
 }
@@ -74,7 +78,9 @@ struct coretrace_local *coretrace_local(void) {
     return (struct coretrace_local *)((char *)__builtin_thread_pointer() + resolve_descriptor(&descriptor));
 }
 #else
-intptr_t coretrace_local_offset(void) { return (intptr_t)&coretrace_local_variable - (intptr_t)__builtin_thread_pointer(); }
+intptr_t coretrace_local_offset(void) {
+    return (intptr_t)&coretrace_local_variable - (intptr_t)__builtin_thread_pointer();
+}
 
 struct coretrace_local *coretrace_local(void) { return &coretrace_local_variable; }
 #endif

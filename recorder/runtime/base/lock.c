@@ -54,7 +54,8 @@ bool coretrace_lock_within(sigset_t *saved, unsigned seconds) {
     uint32_t expected = FREE;
     if (!__atomic_compare_exchange_n(&lock.state, &expected, HELD, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
         while (__atomic_exchange_n(&lock.state, AWAITED, __ATOMIC_ACQUIRE) != FREE) {
-            long result = SYSTEM_CALL(SYS_futex, &lock.state, FUTEX_WAIT_PRIVATE, CORETRACE_SLEEP_MAGIC, (&(struct timespec){1, 0}));
+            long result = SYSTEM_CALL(SYS_futex, &lock.state, FUTEX_WAIT_PRIVATE, CORETRACE_SLEEP_MAGIC,
+                                      (&(struct timespec){1, 0}));
             bool has_failed = result < 0 && result != -EAGAIN && result != -EINTR;
             if (has_failed && seconds != UINT_MAX && --seconds == 0) {
                 restore_signals(saved);
@@ -70,10 +71,13 @@ void coretrace_lock(sigset_t *saved) { coretrace_lock_within(saved, UINT_MAX); }
 
 void coretrace_unlock(const sigset_t *saved) {
     __atomic_store_n(&lock.holder, NULL, __ATOMIC_RELAXED);
-    if (__atomic_exchange_n(&lock.state, FREE, __ATOMIC_RELEASE) != HELD) SYSTEM_CALL(SYS_futex, &lock.state, FUTEX_WAKE_PRIVATE, 1);
+    if (__atomic_exchange_n(&lock.state, FREE, __ATOMIC_RELEASE) != HELD)
+        SYSTEM_CALL(SYS_futex, &lock.state, FUTEX_WAKE_PRIVATE, 1);
     restore_signals(saved);
 }
 
 /* Whether the calling thread holds the lock. A program may replace a libc function with traced code, whose hooks then
    run under the lock and must not take it again. */
-bool coretrace_holds_lock(void) { return __atomic_load_n(&lock.holder, __ATOMIC_RELAXED) == __builtin_thread_pointer(); }
+bool coretrace_holds_lock(void) {
+    return __atomic_load_n(&lock.holder, __ATOMIC_RELAXED) == __builtin_thread_pointer();
+}

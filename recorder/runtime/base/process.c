@@ -3,6 +3,7 @@
 
 /* `coretrace_registry` is the symbol by which coretrace finds the rings. The magic number after the pointer lets
    the other copies find it where the module's note no longer leads to it. */
+/* clang-format off */
 __asm__(".pushsection .data\n"
         ".balign " EXPANDED_STRING(ANCHOR_SIZE) "\n"
         ".globl coretrace_process, coretrace_registry\n"
@@ -13,6 +14,7 @@ __asm__(".pushsection .data\n"
         "coretrace_registry:\n"
         ".quad 0, " EXPANDED_STRING(ANCHOR_MAGIC) "\n"
         ".popsection");
+/* clang-format on */
 
 /* libc's own sigaction. A call by name would go through the recorder's wrapper. */
 coretrace_sigaction_function *coretrace_libc_sigaction;

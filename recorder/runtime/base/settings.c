@@ -7,7 +7,8 @@
 #define MIN_RING_SIZE (4 * KIB)
 #define MAX_RING_SIZE (KIB * KIB * KIB)
 
-struct coretrace_settings coretrace_settings = {.ring_size = KIB * KIB, .exited_threads = 16, .slow_us = 20, .keeps_history = true};
+struct coretrace_settings coretrace_settings = {
+    .ring_size = KIB * KIB, .exited_threads = 16, .slow_us = 20, .keeps_history = true};
 
 /* getenv does not work yet when an executable's recorder starts. */
 const char *coretrace_value_of(char **environment, const char *name) {
@@ -21,7 +22,8 @@ const char *coretrace_value_of(char **environment, const char *name) {
 /* Returns what follows the number, or null if there is no number. */
 static const char *parse_number(const char *text, uint64_t *number) {
     const char *at = text;
-    for (*number = 0; *at >= '0' && *at <= '9' && *number <= MAX_RING_SIZE; at++) *number = *number * 10 + (uint64_t)(*at - '0');
+    for (*number = 0; *at >= '0' && *at <= '9' && *number <= MAX_RING_SIZE; at++)
+        *number = *number * 10 + (uint64_t)(*at - '0');
     return at == text ? NULL : at;
 }
 
@@ -64,7 +66,8 @@ static bool set_budget(const char *text) {
     if (!rest || percent > MOST_PERCENT) return false;
     uint64_t ppm = percent * PPM_PER_PERCENT;
     if (*rest == '.') {
-        for (uint64_t unit = PPM_PER_PERCENT / 10; *++rest >= '0' && *rest <= '9'; unit /= 10) ppm += unit * (uint64_t)(*rest - '0');
+        for (uint64_t unit = PPM_PER_PERCENT / 10; *++rest >= '0' && *rest <= '9'; unit /= 10)
+            ppm += unit * (uint64_t)(*rest - '0');
     }
     if (rest[*rest == '%'] || !ppm) return false;
     coretrace_settings.budget_ppm = (uint32_t)ppm;
@@ -114,6 +117,7 @@ uint32_t coretrace_read_settings(char **environment) {
     /* `coretrace run` sets these two. */
     if (*coretrace_value_of(environment, "CORETRACE_ONLY_WATCH")) coretrace_settings.only_watches = true;
     text = coretrace_value_of(environment, "CORETRACE_SUPERVISOR");
-    if (strlen(text) < sizeof coretrace_settings.supervisor) memcpy(coretrace_settings.supervisor, text, strlen(text) + 1);
+    if (strlen(text) < sizeof coretrace_settings.supervisor)
+        memcpy(coretrace_settings.supervisor, text, strlen(text) + 1);
     return problems;
 }

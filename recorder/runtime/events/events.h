@@ -20,9 +20,11 @@ void coretrace_push(struct coretrace_thread *thread, uint64_t address, uint64_t 
 /* tail_calls.c */
 extern uint64_t coretrace_first_stack_top;
 /* The innermost call is about to jump from `address`. `fingerprint` is a hash of the registers. */
-void coretrace_note_jump(struct coretrace_thread *thread, uint64_t address, uint64_t return_address, uint64_t fingerprint);
+void coretrace_note_jump(struct coretrace_thread *thread, uint64_t address, uint64_t return_address,
+                         uint64_t fingerprint);
 /* Enters a call if the innermost one jumped to it, which shows in that no register has changed since. */
-bool coretrace_enter_target(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t return_address, uint64_t fingerprint);
+bool coretrace_enter_target(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t return_address,
+                            uint64_t fingerprint);
 /* Enters a call, unless a signal handler has changed the depth from `depth`, which is below the greatest. */
 bool coretrace_push_at(struct coretrace_thread *thread, uint64_t depth, uint64_t address, uint64_t sp, uint64_t ticks);
 /* Ends the innermost calls that have jumped, unless the code that now runs at `sp` is under them. */
@@ -55,7 +57,8 @@ IN_HOOK static inline uint64_t coretrace_stamp(struct coretrace_thread *thread) 
 
 /* Whether a call that ends at `ticks` may be a slow one. Ticks that only repeat the sampled clock's last reading say
    nothing about how long it took. */
-IN_HOOK static inline bool coretrace_may_be_slow(const struct coretrace_thread *thread, const struct coretrace_frame *frame, uint64_t ticks) {
+IN_HOOK static inline bool coretrace_may_be_slow(const struct coretrace_thread *thread,
+                                                 const struct coretrace_frame *frame, uint64_t ticks) {
     return ticks - frame->ticks >= thread->slow_ticks && !(ticks & thread->is_sampled);
 }
 
@@ -70,7 +73,8 @@ IN_HOOK static inline uint64_t coretrace_claim(uint64_t *cursor, uint64_t step) 
 #endif
 }
 
-IN_HOOK static inline void coretrace_fill_slot(struct coretrace_thread *thread, uint64_t at, uint64_t word, uint64_t ticks) {
+IN_HOOK static inline void coretrace_fill_slot(struct coretrace_thread *thread, uint64_t at, uint64_t word,
+                                               uint64_t ticks) {
     volatile struct coretrace_event *event = &thread->ring[(at & thread->mask) / CORETRACE_EVENT_SIZE];
     event->word = word;
     event->ticks = ticks;
@@ -83,7 +87,9 @@ IN_HOOK static inline void coretrace_begin_entry(volatile uint64_t *ticks) {
     __atomic_thread_fence(__ATOMIC_RELEASE);
 }
 
-IN_HOOK static inline void coretrace_publish_entry(volatile uint64_t *place, uint64_t ticks) { __atomic_store_n(place, ticks, __ATOMIC_RELEASE); }
+IN_HOOK static inline void coretrace_publish_entry(volatile uint64_t *place, uint64_t ticks) {
+    __atomic_store_n(place, ticks, __ATOMIC_RELEASE);
+}
 
 /* The calling thread's block. Null if it has none yet, or if there is no fixed offset and only the owner can find
    it. */
@@ -114,7 +120,8 @@ IN_HOOK static inline uint64_t coretrace_word_of(enum coretrace_kind kind, uint6
 }
 
 IN_HOOK static inline void coretrace_append(struct coretrace_thread *thread, uint64_t word, uint64_t ticks) {
-    if (!thread->is_paused) coretrace_fill_slot(thread, coretrace_claim(&thread->written, CORETRACE_EVENT_SIZE), word, ticks);
+    if (!thread->is_paused)
+        coretrace_fill_slot(thread, coretrace_claim(&thread->written, CORETRACE_EVENT_SIZE), word, ticks);
 }
 
 IN_HOOK static inline void coretrace_set_depth(struct coretrace_thread *thread, uint64_t depth) {
@@ -176,12 +183,14 @@ IN_HOOK static inline uint32_t coretrace_mask_of(const struct coretrace_frame *f
     return (uint32_t)(frame->word ^ frame->ticks ^ CORETRACE_THREAD_MAGIC);
 }
 
-IN_HOOK static inline void coretrace_expect_unseen_end(struct coretrace_frame *frame, enum coretrace_unseen_end reason) {
+IN_HOOK static inline void coretrace_expect_unseen_end(struct coretrace_frame *frame,
+                                                       enum coretrace_unseen_end reason) {
     if (!coretrace_has_jumped(frame)) frame->jump_offset = (int32_t)(coretrace_mask_of(frame) ^ reason);
 }
 
 IN_HOOK static inline bool coretrace_may_end_unseen(const struct coretrace_frame *frame) {
-    return ((uint32_t)frame->jump_offset ^ coretrace_mask_of(frame)) <= CORETRACE_WAS_SWITCHED && !coretrace_has_jumped(frame);
+    return ((uint32_t)frame->jump_offset ^ coretrace_mask_of(frame)) <= CORETRACE_WAS_SWITCHED &&
+           !coretrace_has_jumped(frame);
 }
 
 IN_HOOK static inline bool coretrace_was_switched(const struct coretrace_frame *frame) {
@@ -193,7 +202,8 @@ IN_HOOK static inline struct coretrace_hot_function *coretrace_find_hot_function
     for (uint64_t slot = coretrace_hash(address, HOT_INDEX_BITS);; slot = (slot + 1) % (1 << HOT_INDEX_BITS)) {
         uint16_t place = __atomic_load_n(&coretrace_budget->index[slot], __ATOMIC_ACQUIRE);
         if (!place) return NULL;
-        if (coretrace_budget->functions[place - 1].times.address == address) return &coretrace_budget->functions[place - 1];
+        if (coretrace_budget->functions[place - 1].times.address == address)
+            return &coretrace_budget->functions[place - 1];
     }
 }
 
@@ -204,12 +214,14 @@ IN_HOOK static inline bool coretrace_is_switched_off(uint64_t address) {
 
 /* Call before relying on the open calls, since the budget may have switched off the function of one of them. */
 IN_HOOK static inline void coretrace_notice_switches(struct coretrace_thread *thread) {
-    if (coretrace_budget && thread->seen_switches != __atomic_load_n(&coretrace_budget->switches, __ATOMIC_RELAXED)) coretrace_catch_up_with_switches(thread);
+    if (coretrace_budget && thread->seen_switches != __atomic_load_n(&coretrace_budget->switches, __ATOMIC_RELAXED))
+        coretrace_catch_up_with_switches(thread);
 }
 
 /* How much of the time between two events earns calls. In a gap of some milliseconds the thread has probably waited
    for a CPU, and would overspend by as much as the machine is overloaded. A longer gap means that it was idle. */
-IN_HOOK static inline uint64_t coretrace_earning_ticks(const struct coretrace_thread *thread, uint64_t from, uint64_t to) {
+IN_HOOK static inline uint64_t coretrace_earning_ticks(const struct coretrace_thread *thread, uint64_t from,
+                                                       uint64_t to) {
     uint64_t gap = to > from ? to - from : 0, millisecond = thread->ticks_per_second >> 10;
     return gap > millisecond && gap < 100 * millisecond ? millisecond : gap;
 }
@@ -218,10 +230,12 @@ IN_HOOK static inline uint64_t coretrace_earning_ticks(const struct coretrace_th
    one, to save reading the clock. */
 IN_HOOK static inline void coretrace_spend(struct coretrace_thread *thread, int32_t calls) {
     if (!coretrace_budget || thread->is_paused) return;
-    uint64_t ticks = thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
+    uint64_t ticks =
+        thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
     thread->earned_ticks += coretrace_earning_ticks(thread, thread->counted_ticks, ticks);
     thread->counted_ticks = ticks;
-    if ((thread->calls_left -= calls) < 0 || ticks >= __atomic_load_n(&coretrace_budget->probe_ticks, __ATOMIC_RELAXED)) coretrace_settle_budget(thread);
+    if ((thread->calls_left -= calls) < 0 || ticks >= __atomic_load_n(&coretrace_budget->probe_ticks, __ATOMIC_RELAXED))
+        coretrace_settle_budget(thread);
 }
 
 /* Whether to record an entry. A thread that calls only what is off writes no event, so it reads the clock now and

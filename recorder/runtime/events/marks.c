@@ -15,7 +15,8 @@ void coretrace_record(enum coretrace_mark_kind kind, const char *name, uint64_t 
 
     uint64_t at = coretrace_claim(&thread->written, (uint64_t)2 * CORETRACE_EVENT_SIZE);
     coretrace_fill_slot(thread, at, word | value >> CORETRACE_KIND_SHIFT << CORETRACE_DEPTH_SHIFT, ticks);
-    coretrace_fill_slot(thread, at + CORETRACE_EVENT_SIZE, (uint64_t)CORETRACE_VALUE << CORETRACE_KIND_SHIFT | (value & LOW_BITS), ticks);
+    coretrace_fill_slot(thread, at + CORETRACE_EVENT_SIZE,
+                        (uint64_t)CORETRACE_VALUE << CORETRACE_KIND_SHIFT | (value & LOW_BITS), ticks);
 
     volatile struct coretrace_mark *mark = &thread->marks[coretrace_claim(&thread->marks_written, 1) % CORETRACE_MARKS];
     coretrace_begin_entry(&mark->ticks);

@@ -2,11 +2,14 @@
 #include "events.h"
 
 /* Copies a call that is ending to the ring of slow calls, if it lasted long enough. Returns whether it did. */
-IN_HOOK bool coretrace_keep_if_slow(struct coretrace_thread *thread, uint64_t depth, enum coretrace_kind kind, uint64_t ticks) {
+IN_HOOK bool coretrace_keep_if_slow(struct coretrace_thread *thread, uint64_t depth, enum coretrace_kind kind,
+                                    uint64_t ticks) {
     const struct coretrace_frame *frame = &thread->frames[depth];
     uint64_t threshold = thread->ticks_per_second / 1000 * thread->slow_us / 1000;
-    if (!threshold || thread->is_paused || ticks - frame->ticks < threshold || !coretrace_address_in(frame->word)) return false;
-    volatile struct coretrace_slow_call *call = &thread->slow_calls[coretrace_claim(&thread->slow_written, 1) % CORETRACE_SLOW_CALLS];
+    if (!threshold || thread->is_paused || ticks - frame->ticks < threshold || !coretrace_address_in(frame->word))
+        return false;
+    volatile struct coretrace_slow_call *call =
+        &thread->slow_calls[coretrace_claim(&thread->slow_written, 1) % CORETRACE_SLOW_CALLS];
     coretrace_begin_entry(&call->end_ticks);
     call->word = coretrace_word_of(kind, depth, frame->word);
     call->start_ticks = frame->ticks;
@@ -20,7 +23,8 @@ void coretrace_set_paused(struct coretrace_thread *thread, bool is_paused) {
     if (is_paused) thread->paused_depth = coretrace_depth(thread);
     uint64_t depth = thread->paused_depth < CORETRACE_MAX_DEPTH ? thread->paused_depth + 1 : CORETRACE_DEPTH_UNKNOWN;
     thread->is_paused = false;
-    coretrace_append(thread, coretrace_word_of(is_paused ? CORETRACE_PAUSE : CORETRACE_UNPAUSE, depth, 0), coretrace_now(thread));
+    coretrace_append(thread, coretrace_word_of(is_paused ? CORETRACE_PAUSE : CORETRACE_UNPAUSE, depth, 0),
+                     coretrace_now(thread));
     thread->is_paused = is_paused;
 }
 
@@ -28,7 +32,8 @@ IN_HOOK void coretrace_pop_to(struct coretrace_thread *thread, uint64_t depth, e
     if (depth >= coretrace_depth(thread)) return;
     uint64_t ticks = coretrace_now(thread);
     coretrace_append(thread, coretrace_word_of(kind, depth + 1, 0), ticks);
-    for (uint64_t left = coretrace_known_depth(thread); left > depth; left--) coretrace_keep_if_slow(thread, left, kind, ticks);
+    for (uint64_t left = coretrace_known_depth(thread); left > depth; left--)
+        coretrace_keep_if_slow(thread, left, kind, ticks);
     coretrace_set_depth(thread, depth);
     thread->excess = 0;
 }

@@ -19,17 +19,22 @@ IN_HOOK static inline bool change_depth(struct coretrace_thread *thread, uint64_
     uint64_t expected = from * CORETRACE_FRAME_SIZE;
 #ifdef __x86_64__
     bool is_done = false;
-    __asm__ volatile("cmpxchg %3, %1" : "=@ccz"(is_done), "+m"(thread->top), "+a"(expected) : "r"(to * CORETRACE_FRAME_SIZE) : "memory");
+    __asm__ volatile("cmpxchg %3, %1"
+                     : "=@ccz"(is_done), "+m"(thread->top), "+a"(expected)
+                     : "r"(to * CORETRACE_FRAME_SIZE)
+                     : "memory");
     return is_done;
 #else
-    return __atomic_compare_exchange_n(&thread->top, &expected, to * CORETRACE_FRAME_SIZE, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
+    return __atomic_compare_exchange_n(&thread->top, &expected, to * CORETRACE_FRAME_SIZE, false, __ATOMIC_ACQ_REL,
+                                       __ATOMIC_RELAXED);
 #endif
 }
 
 /* Ends the innermost call, which has jumped. It was running at its jump, and at each event since. */
 IN_HOOK static inline void end_call(struct coretrace_thread *thread, uint64_t depth) {
     const struct coretrace_frame *frame = &thread->frames[depth];
-    uint64_t last = thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
+    uint64_t last =
+        thread->ring[((thread->written - CORETRACE_EVENT_SIZE) & thread->mask) / CORETRACE_EVENT_SIZE].ticks;
     uint64_t ticks = time_or_sample(thread, last > frame[1].ticks ? last : frame[1].ticks);
     coretrace_append(thread, coretrace_word_of(CORETRACE_JUMP, depth, frame->word), ticks);
     if (coretrace_may_be_slow(thread, frame, ticks)) coretrace_keep_if_slow(thread, depth, CORETRACE_JUMP, ticks);
@@ -50,7 +55,8 @@ IN_HOOK void coretrace_end_finished_jumps(struct coretrace_thread *thread, uint6
     }
 }
 
-IN_HOOK void coretrace_note_jump(struct coretrace_thread *thread, uint64_t address, uint64_t return_address, uint64_t fingerprint) {
+IN_HOOK void coretrace_note_jump(struct coretrace_thread *thread, uint64_t address, uint64_t return_address,
+                                 uint64_t fingerprint) {
     volatile struct coretrace_frame *frame = &thread->frames[coretrace_depth(thread)];
     frame->return_address = (uint32_t)return_address;
     frame->jump_offset = (int32_t)(address - coretrace_address_in(frame->word));
@@ -61,14 +67,16 @@ IN_HOOK void coretrace_note_jump(struct coretrace_thread *thread, uint64_t addre
 
 /* How many open calls stay when the innermost one jumps to the function at `address`. A chain of tail calls can be
    endless, so it holds each function once, and only so many: `even(odd) even(odd)`, not `even(odd(even(odd)))`. */
-IN_HOOK static inline uint64_t depth_under_target(const struct coretrace_thread *thread, uint64_t depth, uint64_t address) {
+IN_HOOK static inline uint64_t depth_under_target(const struct coretrace_thread *thread, uint64_t depth,
+                                                  uint64_t address) {
     for (uint64_t at = depth;; at--) {
         if (coretrace_address_in(thread->frames[at].word) == address) return at - 1;
         if (!coretrace_continues_chain(&thread->frames[at])) return depth - (depth - at + 1 >= CORETRACE_MAX_CHAIN);
     }
 }
 
-IN_HOOK bool coretrace_enter_target(struct coretrace_thread *thread, uint64_t address, uint64_t sp, uint64_t return_address, uint64_t fingerprint) {
+IN_HOOK bool coretrace_enter_target(struct coretrace_thread *thread, uint64_t address, uint64_t sp,
+                                    uint64_t return_address, uint64_t fingerprint) {
     uint64_t depth = coretrace_depth(thread);
     const struct coretrace_frame *top = &thread->frames[depth];
     uint64_t ticks = top[1].ticks;
@@ -83,7 +91,8 @@ IN_HOOK bool coretrace_enter_target(struct coretrace_thread *thread, uint64_t ad
     return coretrace_push_at(thread, depth, address, is_in_chain ? top->sp - 1 : sp, time_or_sample(thread, ticks));
 }
 
-IN_HOOK bool coretrace_push_at(struct coretrace_thread *thread, uint64_t depth, uint64_t address, uint64_t sp, uint64_t ticks) {
+IN_HOOK bool coretrace_push_at(struct coretrace_thread *thread, uint64_t depth, uint64_t address, uint64_t sp,
+                               uint64_t ticks) {
     volatile struct coretrace_frame *frame = &thread->frames[depth + 1];
     uint64_t word = coretrace_word_of(CORETRACE_ENTER, depth + 1, address);
     bool is_pushed = false;

@@ -12,7 +12,8 @@
 IN_HOOK static inline bool is_over(const struct coretrace_thread *thread, uint64_t depth, uint64_t sp) {
 #ifdef __x86_64__
     const struct coretrace_frame *frame = &thread->frames[depth];
-    return coretrace_is_dead(thread, depth, sp) || (coretrace_may_look_at(frame, sp) && !coretrace_is_return_address_in_place(frame));
+    return coretrace_is_dead(thread, depth, sp) ||
+           (coretrace_may_look_at(frame, sp) && !coretrace_is_return_address_in_place(frame));
 #else
     return coretrace_is_dead(thread, depth, sp - 1); /* Inlined calls share their caller's frame. */
 #endif
@@ -21,7 +22,8 @@ IN_HOOK static inline bool is_over(const struct coretrace_thread *thread, uint64
 IN_HOOK void coretrace_end_unseen_calls(struct coretrace_thread *thread, uint64_t sp) {
     uint64_t top = coretrace_depth(thread), kept = top;
     if (top > CORETRACE_MAX_DEPTH) return;
-    for (uint64_t depth = top; depth > 0 && kept - depth <= CALLERS_ASKED && coretrace_may_end_unseen(&thread->frames[depth]); depth--) {
+    for (uint64_t depth = top;
+         depth > 0 && kept - depth <= CALLERS_ASKED && coretrace_may_end_unseen(&thread->frames[depth]); depth--) {
         if (is_over(thread, depth, sp)) kept = depth - 1;
     }
     if (kept < top) coretrace_pop_to(thread, kept, CORETRACE_UNWIND);

@@ -35,21 +35,27 @@ bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_fu
 /* Defines `name` as a stand-in for `syscall`. prctl and seccomp go to `watched`, and every other call jumps to where
    the variable `real` points. It has no frame, which would be wrong in a child of clone or vfork. */
 #ifdef __x86_64__
+/* clang-format off */
 #define SYSCALL_BRANCHES(watched, real)                              \
     "endbr64\n"                                                      \
     "cmp $" EXPANDED_STRING(SYS_prctl) ", %edi\n je " #watched "\n"   \
     "cmp $" EXPANDED_STRING(SYS_seccomp) ", %edi\n je " #watched "\n" \
     "jmp *" #real "(%rip)\n"
+/* clang-format on */
 #else
+/* clang-format off */
 #define SYSCALL_BRANCHES(watched, real)                   \
     "hint 34\n" /* bti c */                               \
     "cmp w0, " EXPANDED_STRING(SYS_prctl) "\n b.eq 1f\n"   \
     "cmp w0, " EXPANDED_STRING(SYS_seccomp) "\n b.eq 1f\n" \
     "adrp x16, " #real "\n ldr x16, [x16, :lo12:" #real "]\n br x16\n 1: b " #watched "\n"
+/* clang-format on */
 #endif
+/* clang-format off */
 #define DEFINE_SYSCALL(name, watched, real)                                                                   \
     __asm__(".pushsection .text\n .type " #name ", %function\n .balign 16\n" #name ":\n .cfi_startproc\n"      \
             SYSCALL_BRANCHES(watched, real) ".cfi_endproc\n .size " #name ", . - " #name "\n .popsection")
+/* clang-format on */
 
 /* A switcher must stay where it is until it is removed, which comes before its module is unmapped. */
 static inline void coretrace_add_switcher(struct coretrace_switcher *switcher) {

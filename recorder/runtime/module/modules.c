@@ -12,12 +12,14 @@ static struct coretrace_module *own_module;
 /* The time of a module's loading or unloading. It is never 0, which marks a free slot. Where the CPU's counter is
    forbidden, it is the time of the clock's last reading. */
 static uint64_t ticks_for_module(void) {
-    return coretrace_may_read_counter() ? coretrace_ticks() : coretrace_process->clocks[coretrace_process->current_clock & 1].ticks;
+    return coretrace_may_read_counter() ? coretrace_ticks()
+                                        : coretrace_process->clocks[coretrace_process->current_clock & 1].ticks;
 }
 
 static void describe(const struct dl_phdr_info *module, struct coretrace_module *own) {
     size_t size = 0;
-    *own = (struct coretrace_module){.loaded_ticks = ticks_for_module(), .bias = module->dlpi_addr, .start = UINT64_MAX};
+    *own =
+        (struct coretrace_module){.loaded_ticks = ticks_for_module(), .bias = module->dlpi_addr, .start = UINT64_MAX};
     for (int i = 0; i < module->dlpi_phnum; i++) {
         const Elf64_Phdr *segment = &module->dlpi_phdr[i];
         if (segment->p_type != PT_LOAD) continue;
@@ -31,7 +33,8 @@ static void describe(const struct dl_phdr_info *module, struct coretrace_module 
         memcpy(own->build_id, build_id, size);
     }
     own->is_program = module->dlpi_phdr == (const Elf64_Phdr *)getauxval(AT_PHDR);
-    if (!module->dlpi_name[0] || (own->is_program && module->dlpi_name[0] != '/') || !strcmp(module->dlpi_name, OWN_PROGRAM)) {
+    if (!module->dlpi_name[0] || (own->is_program && module->dlpi_name[0] != '/') ||
+        !strcmp(module->dlpi_name, OWN_PROGRAM)) {
         SYSTEM_CALL(SYS_readlinkat, AT_FDCWD, OWN_PROGRAM, own->path, sizeof own->path - 1);
         return;
     }

@@ -7,6 +7,7 @@
 
 #define NOTE_NAME "coretrace"
 
+/* clang-format off */
 __asm__(".pushsection .note.coretrace, \"a\", %note\n"
         ".balign 4\n"
         ".long 10, 4, " EXPANDED_STRING(CORETRACE_FORMAT_VERSION) "\n"
@@ -14,6 +15,7 @@ __asm__(".pushsection .note.coretrace, \"a\", %note\n"
         ".balign 4\n"
         ".long coretrace_process - .\n"
         ".popsection");
+/* clang-format on */
 
 /* The first release's modules have the pointer without the magic number. */
 struct anchor {
@@ -21,18 +23,22 @@ struct anchor {
     uint64_t magic;
 };
 
-#define FOR_EACH_SEGMENT(segment, module) \
-    for (const Elf64_Phdr *(segment) = (module)->dlpi_phdr; (segment) < (module)->dlpi_phdr + (module)->dlpi_phnum; (segment)++)
+#define FOR_EACH_SEGMENT(segment, module)                                                                           \
+    for (const Elf64_Phdr *(segment) = (module)->dlpi_phdr; (segment) < (module)->dlpi_phdr + (module)->dlpi_phnum; \
+         (segment)++)
 
 static bool is_loaded(const struct dl_phdr_info *module, uintptr_t address, size_t size, uint32_t rights) {
     FOR_EACH_SEGMENT(segment, module) {
         uint64_t offset = address - module->dlpi_addr - segment->p_vaddr;
-        if (segment->p_type == PT_LOAD && offset < segment->p_memsz && size <= segment->p_memsz - offset) return (segment->p_flags & rights) == rights;
+        if (segment->p_type == PT_LOAD && offset < segment->p_memsz && size <= segment->p_memsz - offset)
+            return (segment->p_flags & rights) == rights;
     }
     return false;
 }
 
-bool coretrace_is_own_module(const struct dl_phdr_info *module) { return is_loaded(module, (uintptr_t)&coretrace_process, 1, PF_W); }
+bool coretrace_is_own_module(const struct dl_phdr_info *module) {
+    return is_loaded(module, (uintptr_t)&coretrace_process, 1, PF_W);
+}
 
 static size_t padded(size_t size, size_t alignment) { return (size + alignment - 1) & ~(alignment - 1); }
 
@@ -42,7 +48,8 @@ static const char *contents_of(const struct dl_phdr_info *module, const Elf64_Ph
     FOR_EACH_SEGMENT(segment, module) {
         uint64_t offset = part->p_offset - segment->p_offset;
         if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_R) || offset >= segment->p_filesz) continue;
-        if (part->p_memsz <= segment->p_filesz - offset) return (const char *)(module->dlpi_addr + segment->p_vaddr + offset);
+        if (part->p_memsz <= segment->p_filesz - offset)
+            return (const char *)(module->dlpi_addr + segment->p_vaddr + offset);
     }
     return NULL;
 }
@@ -63,7 +70,8 @@ const char *coretrace_find_note(const struct dl_phdr_info *module, const char *n
             size_t contents = padded(at + sizeof *note + note->n_namesz, alignment);
             if (contents + note->n_descsz > segment->p_memsz) break;
             at = padded(contents + note->n_descsz, alignment);
-            if (note->n_type != type || note->n_namesz <= strlen(name) || memcmp(note + 1, name, strlen(name) + 1) != 0) continue;
+            if (note->n_type != type || note->n_namesz <= strlen(name) || memcmp(note + 1, name, strlen(name) + 1) != 0)
+                continue;
             *size = note->n_descsz;
             return notes + contents;
         }
@@ -84,7 +92,8 @@ bool coretrace_has_recorder(const struct dl_phdr_info *module) { return distance
 static const struct anchor *search_for_anchor(const struct dl_phdr_info *module) {
     FOR_EACH_SEGMENT(segment, module) {
         if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W)) continue;
-        uintptr_t start = module->dlpi_addr + segment->p_vaddr, end = (start + segment->p_filesz) & ~(uintptr_t)(ANCHOR_SIZE - 1);
+        uintptr_t start = module->dlpi_addr + segment->p_vaddr,
+                  end = (start + segment->p_filesz) & ~(uintptr_t)(ANCHOR_SIZE - 1);
         bool is_readable = false;
         for (uintptr_t after = end; after >= start + ANCHOR_SIZE; after -= ANCHOR_SIZE) {
             const struct anchor *anchor = (const struct anchor *)after - 1;
@@ -105,7 +114,8 @@ static struct coretrace_process *process_of(const struct dl_phdr_info *module) {
     if (!distance) return NULL;
     uintptr_t guess = (uintptr_t)distance + (uintptr_t)(intptr_t)*distance;
     const struct anchor *anchor = (const struct anchor *)guess;
-    if (guess % sizeof(void *) == 0 && is_loaded(module, guess, sizeof(void *), PF_W) && coretrace_is_readable(anchor)) {
+    if (guess % sizeof(void *) == 0 && is_loaded(module, guess, sizeof(void *), PF_W) &&
+        coretrace_is_readable(anchor)) {
         if (if_registry(anchor->process)) return anchor->process;
         if (guess % ANCHOR_SIZE == 0 && anchor->magic == ANCHOR_MAGIC) return NULL;
     }
@@ -117,7 +127,8 @@ static struct coretrace_process *process_of(const struct dl_phdr_info *module) {
    patchelf has moved lies in a writable segment, so it can be corrected. */
 static void mend_own_note(const struct dl_phdr_info *module) {
     int32_t *distance = distance_in(module);
-    if (distance && is_loaded(module, (uintptr_t)distance, sizeof *distance, PF_W)) *distance = (int32_t)((uintptr_t)&coretrace_process - (uintptr_t)distance);
+    if (distance && is_loaded(module, (uintptr_t)distance, sizeof *distance, PF_W))
+        *distance = (int32_t)((uintptr_t)&coretrace_process - (uintptr_t)distance);
 }
 
 struct search {
@@ -129,15 +140,18 @@ static int look_in(struct dl_phdr_info *module, size_t size, void *context) {
     (void)size;
     struct search *search = context;
     search->has_seen_program |= module->dlpi_phdr == (const Elf64_Phdr *)getauxval(AT_PHDR) || !module->dlpi_name[0];
-    if (coretrace_is_own_module(module)) mend_own_note(module);
-    else if (!search->found) search->found = process_of(module);
+    if (coretrace_is_own_module(module))
+        mend_own_note(module);
+    else if (!search->found)
+        search->found = process_of(module);
     return 0;
 }
 
 /* Finds the registry through the executable, without the loader's list. AT_PHDR says where the program headers are and
    PT_PHDR where they were linked to be, and the difference is the load bias. */
 static struct coretrace_process *process_of_program(void) {
-    struct dl_phdr_info program = {.dlpi_phdr = (const Elf64_Phdr *)getauxval(AT_PHDR), .dlpi_phnum = (uint16_t)getauxval(AT_PHNUM)};
+    struct dl_phdr_info program = {.dlpi_phdr = (const Elf64_Phdr *)getauxval(AT_PHDR),
+                                   .dlpi_phnum = (uint16_t)getauxval(AT_PHNUM)};
     FOR_EACH_SEGMENT(segment, &program) {
         if (segment->p_type != PT_PHDR) continue;
         program.dlpi_addr = (uintptr_t)program.dlpi_phdr - segment->p_vaddr;

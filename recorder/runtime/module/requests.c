@@ -26,10 +26,14 @@ static long call(void *context) {
 static bool is_confinement(const struct request *request, enum coretrace_confinement *how) {
     int operation = (int)request->arguments[0], mode = (int)request->arguments[1];
     bool is_prctl = request->number == SYS_prctl;
-    if (is_prctl ? operation == PR_SET_SECCOMP && mode == PRCTL_FILTER : operation == SECCOMP_FILTER) *how = CORETRACE_FILTER;
-    else if (is_prctl ? operation == PR_SET_SECCOMP && mode == PRCTL_STRICT : operation == SECCOMP_STRICT && mode == 0) *how = CORETRACE_STRICT_MODE;
-    else if (is_prctl && operation == PR_SET_TSC && mode == PR_TSC_SIGSEGV) *how = CORETRACE_COUNTER_OFF;
-    else return false;
+    if (is_prctl ? operation == PR_SET_SECCOMP && mode == PRCTL_FILTER : operation == SECCOMP_FILTER)
+        *how = CORETRACE_FILTER;
+    else if (is_prctl ? operation == PR_SET_SECCOMP && mode == PRCTL_STRICT : operation == SECCOMP_STRICT && mode == 0)
+        *how = CORETRACE_STRICT_MODE;
+    else if (is_prctl && operation == PR_SET_TSC && mode == PR_TSC_SIGSEGV)
+        *how = CORETRACE_COUNTER_OFF;
+    else
+        return false;
     return true;
 }
 
@@ -66,5 +70,6 @@ static long install_nothing(void *unused) {
 __attribute__((weak)) int seccomp_load(void *context);
 
 void coretrace_expect_unseen_filters(void) {
-    if (seccomp_load && CORETRACE_OWNER_HAS(confine)) coretrace_process->owner->confine(CORETRACE_UNSEEN_FILTER, NULL, install_nothing, NULL);
+    if (seccomp_load && CORETRACE_OWNER_HAS(confine))
+        coretrace_process->owner->confine(CORETRACE_UNSEEN_FILTER, NULL, install_nothing, NULL);
 }

@@ -69,9 +69,11 @@ static void add_call(uint64_t address) {
 static uint64_t take_sample(const struct coretrace_thread *thread, uint64_t events, uint64_t ticks) {
     for (; tallies->count; tallies->count--) tally_at(tallies->count - 1)->calls = 0;
     uint64_t span = 0;
-    uint64_t bytes = coretrace_least(coretrace_least(events * CORETRACE_EVENT_SIZE, thread->ring_size), thread->written - thread->kept_from);
+    uint64_t bytes = coretrace_least(coretrace_least(events * CORETRACE_EVENT_SIZE, thread->ring_size),
+                                     thread->written - thread->kept_from);
     for (uint64_t back = CORETRACE_EVENT_SIZE; back <= bytes; back += CORETRACE_EVENT_SIZE) {
-        const struct coretrace_event *event = &thread->ring[((thread->written - back) & thread->mask) / CORETRACE_EVENT_SIZE];
+        const struct coretrace_event *event =
+            &thread->ring[((thread->written - back) & thread->mask) / CORETRACE_EVENT_SIZE];
         if (event->word >> CORETRACE_KIND_SHIFT != CORETRACE_ENTER || !event->word) continue;
         add_call(coretrace_address_in(event->word));
         span += coretrace_earning_ticks(thread, event->ticks, ticks);
@@ -86,7 +88,8 @@ static uint64_t take_sample(const struct coretrace_thread *thread, uint64_t even
 
 static uint64_t calls_of_those_below(uint64_t calls) {
     uint64_t sum = 0;
-    for (uint32_t index = 0; index < tallies->count; index++) sum += tally_at(index)->calls < calls ? tally_at(index)->calls : 0;
+    for (uint32_t index = 0; index < tallies->count; index++)
+        sum += tally_at(index)->calls < calls ? tally_at(index)->calls : 0;
     return sum;
 }
 
@@ -95,8 +98,10 @@ static uint64_t least_calls_to_switch_off(uint64_t allowed, uint64_t events) {
     uint64_t low = LEAST_HOT_CALLS, high = events + 1;
     while (low < high) {
         uint64_t middle = (low + high + 1) / 2;
-        if (calls_of_those_below(middle) <= allowed) low = middle;
-        else high = middle - 1;
+        if (calls_of_those_below(middle) <= allowed)
+            low = middle;
+        else
+            high = middle - 1;
     }
     return low;
 }
@@ -137,7 +142,9 @@ void coretrace_keep_budget(struct coretrace_thread *thread) {
     uint64_t ticks = coretrace_ticks();
     if (ticks >= coretrace_budget->probe_ticks) {
         bool are_all_on = coretrace_switch_on();
-        __atomic_store_n(&coretrace_budget->probe_ticks, are_all_on ? UINT64_MAX : ticks + thread->ticks_per_second / PROBES_PER_SECOND, __ATOMIC_RELAXED);
+        __atomic_store_n(&coretrace_budget->probe_ticks,
+                         are_all_on ? UINT64_MAX : ticks + thread->ticks_per_second / PROBES_PER_SECOND,
+                         __ATOMIC_RELAXED);
         if (thread->calls_left < LEAST_SAMPLE / 2) thread->calls_left = LEAST_SAMPLE / 2;
     } else if (thread->calls_left < 0 && !coretrace_is_cut_off) {
         switch_off_hottest(thread, ticks);

@@ -24,7 +24,9 @@ static void make_private(struct coretrace_entry *entry, void *unused) {
     if (entry->is_shared) coretrace_restore_copy(coretrace_copy_block(&entry->block->header, UINT64_MAX));
 }
 
-static bool lock_if_possible(sigset_t *saved) { return !coretrace_holds_lock() && coretrace_lock_within(saved, LOCK_WAIT_SECONDS); }
+static bool lock_if_possible(sigset_t *saved) {
+    return !coretrace_holds_lock() && coretrace_lock_within(saved, LOCK_WAIT_SECONDS);
+}
 
 /* The kernel leaves the mappings of a shared file out of a core. */
 static void move_into_core(void) {
@@ -77,7 +79,7 @@ static bool record_crash(int signo, const siginfo_t *info, const ucontext_t *con
         stamp_later_crash(signo, info, context);
     }
     if (is_first && is_locked) {
-        coretrace_close_fast_paths(); /* Each thread waits in its next hook, so its stack stays true to its ring. */
+        coretrace_close_fast_paths();     /* Each thread waits in its next hook, so its stack stays true to its ring. */
         crash->ticks = coretrace_ticks(); /* Again, to come after the other threads' last events. */
         coretrace_for_each_thread(complete_thread, NULL);
         coretrace_refresh_clock();
@@ -90,7 +92,8 @@ static bool record_crash(int signo, const siginfo_t *info, const ucontext_t *con
    limit, after which the crash is forgotten and recording goes on. */
 void coretrace_wait_for_death(void) {
     struct coretrace_crash *crash = &coretrace_process->crash;
-    uint64_t patience = DEATH_WAIT_SECONDS * coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second;
+    uint64_t patience =
+        DEATH_WAIT_SECONDS * coretrace_process->clocks[coretrace_process->current_clock & 1].ticks_per_second;
     uint64_t since = coretrace_ticks();
     for (bool crashed_here = crash->tid == coretrace_tid(); !crashed_here && coretrace_ticks() - since < patience;) {
         if (!__atomic_load_n(&crash->ticks, __ATOMIC_RELAXED)) return;
@@ -105,8 +108,11 @@ void coretrace_wait_for_death(void) {
 void coretrace_yield_to_crash(void) {
     const uint64_t *ticks = &coretrace_process->crash.ticks;
     bool is_crashing = __atomic_load_n(&running_handlers, __ATOMIC_SEQ_CST) || __atomic_load_n(ticks, __ATOMIC_SEQ_CST);
-    if (!is_crashing || coretrace_is_new_child() || coretrace_process->pid != coretrace_pid() || !coretrace_may_read_counter()) return;
-    for (int waited_ms = 0; waited_ms < 1000 * DEATH_WAIT_SECONDS && !__atomic_load_n(ticks, __ATOMIC_SEQ_CST); waited_ms++) {
+    if (!is_crashing || coretrace_is_new_child() || coretrace_process->pid != coretrace_pid() ||
+        !coretrace_may_read_counter())
+        return;
+    for (int waited_ms = 0; waited_ms < 1000 * DEATH_WAIT_SECONDS && !__atomic_load_n(ticks, __ATOMIC_SEQ_CST);
+         waited_ms++) {
         if (!__atomic_load_n(&running_handlers, __ATOMIC_SEQ_CST)) break;
         coretrace_sleep(1000000);
     }
@@ -152,7 +158,9 @@ void coretrace_be_read_at_panic(ucontext_t *context) {
     __atomic_store_n(&coretrace_process->crash.ticks, 0, __ATOMIC_SEQ_CST);
 }
 
-static bool is_fault_signal(int signo) { return signo == SIGSEGV || signo == SIGBUS || signo == SIGILL || signo == SIGFPE; }
+static bool is_fault_signal(int signo) {
+    return signo == SIGSEGV || signo == SIGBUS || signo == SIGILL || signo == SIGFPE;
+}
 
 static bool repeats_on_return(int signo, int code) {
     return is_fault_signal(signo) && code > 0 && code != SI_KERNEL && (signo != SIGBUS || code <= BUS_OBJERR);
@@ -160,8 +168,9 @@ static bool repeats_on_return(int signo, int code) {
 
 static bool send_again(int signo, siginfo_t *info) {
     uint32_t pid = coretrace_pid(), tid = coretrace_tid();
-    return (info && SYSTEM_CALL(SYS_rt_tgsigqueueinfo, pid, tid, signo, info) == 0) || SYSTEM_CALL(SYS_tgkill, pid, tid, signo) == 0 ||
-           SYSTEM_CALL(SYS_tkill, tid, signo) == 0 || SYSTEM_CALL(SYS_kill, pid, signo) == 0;
+    return (info && SYSTEM_CALL(SYS_rt_tgsigqueueinfo, pid, tid, signo, info) == 0) ||
+           SYSTEM_CALL(SYS_tgkill, pid, tid, signo) == 0 || SYSTEM_CALL(SYS_tkill, tid, signo) == 0 ||
+           SYSTEM_CALL(SYS_kill, pid, signo) == 0;
 }
 
 /* The last resort when the signal cannot be sent again. It needs no system call: a fault kills the process if its
@@ -213,14 +222,15 @@ void coretrace_on_fatal_signal(int signo, siginfo_t *info, void *context) {
     coretrace_libc_sigaction(signo, NULL, &installed);
     bool is_reset = installed.sa_handler == SIG_DFL;
     bool is_chained = !is_reset && installed.sa_sigaction != coretrace_on_fatal_signal;
-    bool has_details = (is_reset || installed.sa_flags & SA_SIGINFO) && coretrace_is_readable(info) && coretrace_is_readable(context) &&
-                       info->si_signo == signo;
+    bool has_details = (is_reset || installed.sa_flags & SA_SIGINFO) && coretrace_is_readable(info) &&
+                       coretrace_is_readable(context) && info->si_signo == signo;
     if (has_details && !is_chained) {
         die(signo, info, context);
     } else {
         /* A fault comes again, and then with its details. A signal that was sent is fatal only if nothing handled
            it. */
-        bool is_fault = is_fault_signal(signo) && (has_details ? info->si_code > 0 : coretrace_is_handling_fault(signo, is_chained));
+        bool is_fault = is_fault_signal(signo) &&
+                        (has_details ? info->si_code > 0 : coretrace_is_handling_fault(signo, is_chained));
         if (is_fault || !is_chained) coretrace_set_disposition(signo, coretrace_on_fatal_signal);
         if (!is_fault && !is_chained) send_again(signo, NULL);
     }

@@ -41,7 +41,8 @@ static bool create(void) {
         return false;
     }
     long holder = SYSTEM_CALL(SYS_mmap, NULL, 1, PROT_NONE, MAP_SHARED, file, 0);
-    bool is_locked = holder >= 0 && SYSTEM_CALL(SYS_flock, file, LOCK_EX) == 0 && SYSTEM_CALL(SYS_madvise, holder, 1, MADV_DONTFORK) == 0;
+    bool is_locked = holder >= 0 && SYSTEM_CALL(SYS_flock, file, LOCK_EX) == 0 &&
+                     SYSTEM_CALL(SYS_madvise, holder, 1, MADV_DONTFORK) == 0;
     SYSTEM_CALL(SYS_close, file);
     return is_locked;
 }
@@ -51,7 +52,8 @@ static bool move_to_file(struct coretrace_block_header *block, uint64_t size, ui
     if (!coretrace_file_may_grow_to(offset + size)) return false;
     long file = coretrace_open(path, O_RDWR | O_NOFOLLOW);
     if (file < 0) return false;
-    bool has_room = coretrace_file_has_room(file, slots.bytes_taken, size) && SYSTEM_CALL(SYS_fallocate, file, 0, offset, size) == 0;
+    bool has_room = coretrace_file_has_room(file, slots.bytes_taken, size) &&
+                    SYSTEM_CALL(SYS_fallocate, file, 0, offset, size) == 0;
     bool is_moved = has_room && coretrace_write_block(file, block, offset) == 0 &&
                     coretrace_map(block, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
     SYSTEM_CALL(SYS_close, file);

@@ -37,7 +37,8 @@ static bool unshare_block(struct coretrace_entry *entry, bool is_own) {
     if (is_own && coretrace_restore_copy(take(&entry->thread_copy))) return true;
     size_t size = coretrace_thread_size(entry->ring_size);
     if (!coretrace_may_read_counter()) return false;
-    if (!coretrace_map(entry->block, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) return false;
+    if (!coretrace_map(entry->block, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))
+        return false;
     coretrace_format_block(entry);
     coretrace_process->problems |= CORETRACE_PAST_IS_LOST;
     return true;
@@ -71,7 +72,9 @@ static void cut_off(void) {
 static bool sort_out_threads(struct coretrace_entry *own) {
     bool is_survivor = own || coretrace_tid() == coretrace_process->pid;
     FOR_EACH_ENTRY(entry) {
-        bool may_be_in_use = is_survivor ? entry == own : entry->block && (entry->state == ENTRY_LIVE || entry->state == ENTRY_INHERITED);
+        bool may_be_in_use = is_survivor
+                                 ? entry == own
+                                 : entry->block && (entry->state == ENTRY_LIVE || entry->state == ENTRY_INHERITED);
         if (may_be_in_use && !inherit(entry, entry == own)) return false;
         if (!may_be_in_use) entry->state = ENTRY_FREE;
         coretrace_drop_copy(take(&entry->process_copy));
@@ -87,7 +90,8 @@ static void reset_registry(void) {
     long pid = SYSTEM_CALL(SYS_getpid);
     process->pid = pid > 0 ? (uint32_t)pid : coretrace_tid();
     process->threads = NULL;
-    process->threads_forgotten = process->threads_outside_file = process->threads_without_ring = process->rings_shrunk = 0;
+    process->threads_forgotten = process->threads_outside_file = process->threads_without_ring = process->rings_shrunk =
+        0;
     process->problems &= ~(uint32_t)CORETRACE_ENDED;
     process->crash = (struct coretrace_crash){0};
     if (process->death.crash_pc) process->death = (struct coretrace_death){0};

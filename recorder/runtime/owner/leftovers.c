@@ -25,7 +25,8 @@ static void remove_if_ended(long folder, const char *name) {
         uint64_t threads;
         uint32_t pid, problems;
     } start = {{0}, 0, 0, 0};
-    _Static_assert(sizeof start == offsetof(struct coretrace_process, threads_without_ring), "the start of the registry");
+    _Static_assert(sizeof start == offsetof(struct coretrace_process, threads_without_ring),
+                   "the start of the registry");
     SYSTEM_CALL(SYS_read, file, &start, sizeof start);
     bool has_ended = start.header.magic == CORETRACE_PROCESS_MAGIC && start.problems & CORETRACE_ENDED;
     if (has_ended && SYSTEM_CALL(SYS_flock, file, LOCK_EX | LOCK_NB) == 0) SYSTEM_CALL(SYS_unlinkat, folder, name, 0);
@@ -41,7 +42,8 @@ void coretrace_remove_ended_files(void) {
     long folder = coretrace_open(coretrace_settings.folder, O_RDONLY | O_DIRECTORY), size = 0;
     if (folder < 0) return;
     uint64_t listing[40] = {0}; /* Room for the longest name, and small enough for a signal stack. */
-    for (int checked = 0; checked < MOST_FILES_CHECKED && (size = SYSTEM_CALL(SYS_getdents64, folder, listing, sizeof listing)) > 0;) {
+    for (int checked = 0;
+         checked < MOST_FILES_CHECKED && (size = SYSTEM_CALL(SYS_getdents64, folder, listing, sizeof listing)) > 0;) {
         for (long at = 0; at < size; checked++) {
             const struct listed *entry = (const void *)((const char *)listing + at);
             if (is_ring_name(entry->name)) remove_if_ended(folder, entry->name);

@@ -12,7 +12,8 @@ static struct coretrace_entry *newest, *first_free;
 
 bool coretrace_start_table(void) {
     uint32_t capacity = (uint32_t)coretrace_least(coretrace_share().mappings / BLOCK_MAPPINGS, MAX_ENTRIES);
-    coretrace_table = coretrace_map_block(TABLE_MAGIC, sizeof *coretrace_table + capacity * sizeof(struct coretrace_entry));
+    coretrace_table =
+        coretrace_map_block(TABLE_MAGIC, sizeof *coretrace_table + capacity * sizeof(struct coretrace_entry));
     if (coretrace_table) coretrace_table->capacity = capacity;
     return coretrace_table;
 }
@@ -20,8 +21,10 @@ bool coretrace_start_table(void) {
 /* Null if the table is full. */
 struct coretrace_entry *coretrace_new_entry(void) {
     struct coretrace_entry *entry = first_free;
-    if (entry) first_free = entry->next_in_queue;
-    else if (coretrace_table->used < coretrace_table->capacity) entry = &coretrace_table->entries[coretrace_table->used++];
+    if (entry)
+        first_free = entry->next_in_queue;
+    else if (coretrace_table->used < coretrace_table->capacity)
+        entry = &coretrace_table->entries[coretrace_table->used++];
     return entry;
 }
 
@@ -58,7 +61,8 @@ void coretrace_unlist(struct coretrace_entry *entry) {
     struct coretrace_entry *newer = entry->newer, *older = entry->older;
     if (older) older->newer = newer;
     *(newer ? &newer->older : &newest) = older;
-    __atomic_store_n(newer ? &newer->block->next : &coretrace_process->threads, older ? older->block : NULL, __ATOMIC_RELEASE);
+    __atomic_store_n(newer ? &newer->block->next : &coretrace_process->threads, older ? older->block : NULL,
+                     __ATOMIC_RELEASE);
 }
 
 /* Forgets the list of threads and the free entries in a forked child, since another thread may have been changing their

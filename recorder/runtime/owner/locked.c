@@ -30,7 +30,8 @@ static void for_each_own_span(span_visitor *visit, void *context) {
     FOR_EACH_ENTRY(entry) {
         if (entry->block) visit(span_of_block(entry->block, coretrace_thread_size(entry->ring_size)), context);
     }
-    for (const struct coretrace_signal_stack *stack = coretrace_signal_stacks; stack < coretrace_signal_stacks + MAX_SIGNAL_STACKS; stack++) {
+    for (const struct coretrace_signal_stack *stack = coretrace_signal_stacks;
+         stack < coretrace_signal_stacks + MAX_SIGNAL_STACKS; stack++) {
         uintptr_t start = (uintptr_t)stack->start;
         if (start) visit((struct span){start - coretrace_whole_pages(1), start + stack->size}, context);
     }
@@ -91,8 +92,10 @@ static void add_size(struct span span, void *total) { *(uint64_t *)total += span
 
 /* Like mlockall, it passes over pages that cannot be brought in. */
 static void lock_span(struct span span, void *flags) {
-    if (*(int *)flags & MCL_ONFAULT) SYSTEM_CALL(SYS_mlock2, span.start, span.end - span.start, LOCK_ON_FAULT);
-    else SYSTEM_CALL(SYS_mlock, span.start, span.end - span.start);
+    if (*(int *)flags & MCL_ONFAULT)
+        SYSTEM_CALL(SYS_mlock2, span.start, span.end - span.start, LOCK_ON_FAULT);
+    else
+        SYSTEM_CALL(SYS_mlock, span.start, span.end - span.start);
 }
 
 /* mlockall fails if all mappings together exceed the limit, the recorder's included. Where the program's own would have
@@ -109,7 +112,8 @@ static bool lock_programs_memory(int flags) {
    threads' signal stacks may be in use at this moment, and are left alone. */
 static void empty_own_signal_stack(const struct coretrace_entry *own) {
     const struct coretrace_signal_stack *stack = own ? own->signal_stack : NULL;
-    if (stack && (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack->start >= stack->size) SYSTEM_CALL(SYS_madvise, stack->start, stack->size, MADV_DONTNEED);
+    if (stack && (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack->start >= stack->size)
+        SYSTEM_CALL(SYS_madvise, stack->start, stack->size, MADV_DONTNEED);
 }
 
 int coretrace_lock_memory(int flags, int (*real)(int)) {

@@ -14,7 +14,9 @@ void coretrace_read_name(const struct coretrace_entry *entry) {
     memcpy(entry->block->name, name, sizeof entry->block->name);
 }
 
-static void set_name(struct coretrace_thread *thread, const char *name) { strncpy(thread->name, name, sizeof thread->name - 1); }
+static void set_name(struct coretrace_thread *thread, const char *name) {
+    strncpy(thread->name, name, sizeof thread->name - 1);
+}
 
 /* A pthread_t lies at a fixed distance from its thread's thread pointer. */
 void coretrace_rename(pthread_t renamed, const char *name) {

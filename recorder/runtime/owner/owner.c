@@ -71,7 +71,8 @@ static void keep_command(char **arguments) {
 
 void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_read_system_limits();
-    struct coretrace_process *process = coretrace_start_table() ? coretrace_map_block(CORETRACE_PROCESS_MAGIC, sizeof *process) : NULL;
+    struct coretrace_process *process =
+        coretrace_start_table() ? coretrace_map_block(CORETRACE_PROCESS_MAGIC, sizeof *process) : NULL;
     if (!process) return;
     process->pid = (uint32_t)SYSTEM_CALL(SYS_getpid);
     process->problems = coretrace_read_settings(environment);

@@ -9,7 +9,9 @@
 
 /* Whether `coretrace run` only watches the process, and no module with a recorder of its own has joined. Such a
    process gets no rings and no file. */
-static inline bool coretrace_is_only_watched(void) { return coretrace_settings.only_watches && !coretrace_process->module_count; }
+static inline bool coretrace_is_only_watched(void) {
+    return coretrace_settings.only_watches && !coretrace_process->module_count;
+}
 
 /* shares.c. A block takes three of the process's mappings, and a signal stack two. */
 struct coretrace_room {
@@ -57,8 +59,9 @@ struct coretrace_table {
 
 extern bool coretrace_is_cut_off;
 extern struct coretrace_table *coretrace_table;
-#define FOR_EACH_ENTRY(entry) \
-    for (struct coretrace_entry *(entry) = coretrace_table->entries; (entry) < coretrace_table->entries + coretrace_table->used; (entry)++)
+#define FOR_EACH_ENTRY(entry)                                         \
+    for (struct coretrace_entry * (entry) = coretrace_table->entries; \
+         (entry) < coretrace_table->entries + coretrace_table->used; (entry)++)
 bool coretrace_start_table(void);
 struct coretrace_entry *coretrace_new_entry(void);
 void coretrace_free_entry(struct coretrace_entry *entry);

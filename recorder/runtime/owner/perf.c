@@ -22,7 +22,9 @@ static const struct {
     [CORETRACE_BRANCH_MISSES] = {PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES, 20011, 8192},
 };
 
-static size_t mapping_size_of(int source) { return coretrace_whole_pages(1) + coretrace_whole_pages(sources[source].ring_size); }
+static size_t mapping_size_of(int source) {
+    return coretrace_whole_pages(1) + coretrace_whole_pages(sources[source].ring_size);
+}
 
 /* Opens a perf event and maps its ring. The mapping keeps the event alive, so the program sees no descriptor. It is
    read-only, which makes the kernel overwrite old records when it is full. Returns its address, or a negative errno
@@ -42,7 +44,9 @@ static long map_event(int source) {
         .context_switch = source == CORETRACE_SWITCHES,
         .write_backward = 1,
     };
-    long event = MAY_CALL(SYS_close, STDERR_FILENO + 1) ? SYSTEM_CALL(SYS_perf_event_open, &attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC) : -EPERM;
+    long event = MAY_CALL(SYS_close, STDERR_FILENO + 1)
+                     ? SYSTEM_CALL(SYS_perf_event_open, &attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC)
+                     : -EPERM;
     if (event < 0) return event;
     long mapping = SYSTEM_CALL(SYS_mmap, NULL, mapping_size_of(source), PROT_READ, MAP_SHARED, event, 0);
     SYSTEM_CALL(SYS_close, event);
@@ -56,7 +60,8 @@ static int64_t namespace_offset_ns;
    Its first line is "monotonic SECONDS NANOSECONDS". */
 void coretrace_read_time_namespace(void) {
     char text[128], *rest = NULL;
-    if (!coretrace_settings.uses_perf || coretrace_read_file("/proc/self/timens_offsets", text, sizeof text) == 0) return;
+    if (!coretrace_settings.uses_perf || coretrace_read_file("/proc/self/timens_offsets", text, sizeof text) == 0)
+        return;
     uint64_t seconds = (uint64_t)strtoll(text + strcspn(text, " "), &rest, 10);
     namespace_offset_ns = (int64_t)(seconds * NS_PER_SECOND + (uint64_t)strtoll(rest, NULL, 10));
 }
@@ -90,7 +95,8 @@ struct record {
 static struct record record_at(const struct coretrace_track *track, int source, uint64_t position) {
     const char *ring = (const char *)track->mapping + track->mapping->data_offset;
     uint64_t words[3];
-    for (uint64_t i = 0; i < 3; i++) words[i] = *(const volatile uint64_t *)(ring + ((position + 8 * i) & (track->mapping->data_size - 1)));
+    for (uint64_t i = 0; i < 3; i++)
+        words[i] = *(const volatile uint64_t *)(ring + ((position + 8 * i) & (track->mapping->data_size - 1)));
     struct record record;
     memcpy(&record, words, sizeof record);
     if (record.header.type != (source == CORETRACE_SWITCHES ? PERF_RECORD_SWITCH : PERF_RECORD_SAMPLE)) record.ns = 0;
@@ -110,14 +116,19 @@ static void copy_records(struct coretrace_track *track, int source, uint64_t hea
         track->written = 0;
     }
     struct record record;
-    for (uint64_t at = 0; at < length && (record = record_at(track, source, head + at)).header.size; at += record.header.size) count += record.ns != 0;
+    for (uint64_t at = 0; at < length && (record = record_at(track, source, head + at)).header.size;
+         at += record.header.size)
+        count += record.ns != 0;
 
     struct coretrace_reading now = coretrace_read_clock(CLOCK_MONOTONIC_RAW, 2);
     double ticks_per_ns = (double)(now.ticks - track->read_ticks) / (double)(now.ns - track->read_ns + 1);
     uint64_t left = count;
-    for (uint64_t at = 0; left > 0 && at < length && (record = record_at(track, source, head + at)).header.size; at += record.header.size) {
+    for (uint64_t at = 0; left > 0 && at < length && (record = record_at(track, source, head + at)).header.size;
+         at += record.header.size) {
         if (!record.ns) continue;
-        uint64_t ticks = now.ticks - (uint64_t)(int64_t)((double)(int64_t)(now.ns - track->namespace_offset_ns - record.ns) * ticks_per_ns);
+        uint64_t ticks =
+            now.ticks -
+            (uint64_t)(int64_t)((double)(int64_t)(now.ns - track->namespace_offset_ns - record.ns) * ticks_per_ns);
         uint64_t word = source == CORETRACE_SWITCHES ? state_after(record) : record.count;
         track->samples[(track->written + --left) % CORETRACE_TRACK_SAMPLES] = (struct coretrace_event){word, ticks};
     }
@@ -129,7 +140,8 @@ static void copy_records(struct coretrace_track *track, int source, uint64_t hea
 
 /* A child of a raw fork or clone system call has the tracks, and none of their mappings. */
 static bool has_tracks(const struct coretrace_thread *thread) {
-    return thread->tracks_offset && MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW) && coretrace_process->pid == SYSTEM_CALL(SYS_getpid);
+    return thread->tracks_offset && MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW) &&
+           coretrace_process->pid == SYSTEM_CALL(SYS_getpid);
 }
 
 /* Any thread may call it. A track that is busy is being copied already. */
@@ -138,7 +150,9 @@ void coretrace_copy_perf(void *own) {
     if (!has_tracks(thread)) return;
     for (int source = 0; source < CORETRACE_TRACKS; source++) {
         struct coretrace_track *track = &coretrace_tracks_of(thread)[source];
-        if (!__atomic_load_n(&track->mapping, __ATOMIC_ACQUIRE) || __atomic_test_and_set(&track->is_busy, __ATOMIC_ACQUIRE)) continue;
+        if (!__atomic_load_n(&track->mapping, __ATOMIC_ACQUIRE) ||
+            __atomic_test_and_set(&track->is_busy, __ATOMIC_ACQUIRE))
+            continue;
         uint64_t ticks = coretrace_ticks(), head = __atomic_load_n(&track->mapping->data_head, __ATOMIC_ACQUIRE);
         if (head != track->head) copy_records(track, source, head);
         track->until_ticks = ticks;
@@ -170,6 +184,7 @@ void coretrace_close_perf(struct coretrace_thread *thread) { (void)thread; }
 /* A forked child has none of the mappings. It opens its own at its next call. */
 void coretrace_forget_perf(struct coretrace_thread *thread) {
     if (!thread->tracks_offset) return;
-    for (int source = 0; source < CORETRACE_TRACKS; source++) memset(&coretrace_tracks_of(thread)[source], 0, offsetof(struct coretrace_track, samples));
+    for (int source = 0; source < CORETRACE_TRACKS; source++)
+        memset(&coretrace_tracks_of(thread)[source], 0, offsetof(struct coretrace_track, samples));
     thread->has_tried_perf = false;
 }

@@ -21,7 +21,8 @@ static struct queues {
 void coretrace_format_block(const struct coretrace_entry *entry) {
     struct coretrace_thread *thread = entry->block;
     uint64_t ring_size = entry->ring_size;
-    thread->header = (struct coretrace_block_header){0, CORETRACE_FORMAT_VERSION, (uint32_t)coretrace_thread_size(ring_size), (uintptr_t)thread};
+    thread->header = (struct coretrace_block_header){0, CORETRACE_FORMAT_VERSION,
+                                                     (uint32_t)coretrace_thread_size(ring_size), (uintptr_t)thread};
     thread->frames_offset = CORETRACE_THREAD_FRAMES;
     thread->frame_size = CORETRACE_FRAME_SIZE;
     thread->ring_offset = CORETRACE_THREAD_RING;
@@ -35,7 +36,8 @@ void coretrace_format_block(const struct coretrace_entry *entry) {
     thread->marks_offset = offsetof(struct coretrace_thread, marks);
     thread->mark_capacity = CORETRACE_MARKS;
     thread->history_offset = coretrace_history_size() ? CORETRACE_THREAD_RING + (uint32_t)ring_size : 0;
-    thread->tracks_offset = coretrace_settings.uses_perf ? CORETRACE_THREAD_RING + (uint32_t)ring_size + coretrace_history_size() : 0;
+    thread->tracks_offset =
+        coretrace_settings.uses_perf ? CORETRACE_THREAD_RING + (uint32_t)ring_size + coretrace_history_size() : 0;
     thread->track_capacity = CORETRACE_TRACK_SAMPLES;
     thread->is_sampled = coretrace_settings.is_sampled;
     /* With a sampled clock, any short call may seem to be the slow one. */
@@ -50,7 +52,8 @@ static void count_room(int64_t sign, uint64_t ring_size) {
 
 static uint64_t bytes_left(void) {
     struct coretrace_room share = coretrace_share(), taken = coretrace_room_taken;
-    return taken.mappings + BLOCK_MAPPINGS > share.mappings || taken.bytes > share.bytes ? 0 : share.bytes - taken.bytes;
+    return taken.mappings + BLOCK_MAPPINGS > share.mappings || taken.bytes > share.bytes ? 0
+                                                                                         : share.bytes - taken.bytes;
 }
 
 static struct coretrace_entry *map_ring(uint64_t ring_size) {
@@ -99,7 +102,8 @@ static void spare_or_unmap(struct coretrace_entry *entry) {
     size_t count = is_intact ? coretrace_used_parts(header, parts) : 0;
     uint64_t touched = 0;
     for (size_t i = 0; i < count; i++) touched += parts[i].size;
-    if (!is_intact || entry->ring_size != coretrace_settings.ring_size || queues.spares == MOST_SPARES || queues.spare_bytes + touched > MOST_SPARE_BYTES) {
+    if (!is_intact || entry->ring_size != coretrace_settings.ring_size || queues.spares == MOST_SPARES ||
+        queues.spare_bytes + touched > MOST_SPARE_BYTES) {
         unmap_ring(entry);
         return;
     }
@@ -184,7 +188,8 @@ static void carry_over(const struct coretrace_thread *old, struct coretrace_thre
         uint64_t start = parts[i].start, ring_end = CORETRACE_THREAD_RING + old->ring_size;
         if (start >= CORETRACE_THREAD_RING && start < ring_end) continue;
         /* What follows the ring moves with its end. */
-        memcpy((char *)thread + (start < ring_end ? start : start - old->ring_size + ring_size), (const char *)old + start, parts[i].size);
+        memcpy((char *)thread + (start < ring_end ? start : start - old->ring_size + ring_size),
+               (const char *)old + start, parts[i].size);
     }
     thread->tracks_offset = tracks_offset;
     thread->history_offset = history_offset;

@@ -29,8 +29,11 @@ static bool is_readable_program(const struct program *program) {
 /* Threads often install the same filter one by one. */
 static bool is_known(const struct program *program) {
     const struct coretrace_instruction *filters = coretrace_own_sandbox.filters;
-    for (const struct coretrace_instruction *heading = filters; heading < filters + coretrace_own_sandbox.used; heading += 1 + heading->constant) {
-        if (heading->code && heading->constant == program->length && !memcmp(heading + 1, program->code, program->length * sizeof *heading)) return true;
+    for (const struct coretrace_instruction *heading = filters; heading < filters + coretrace_own_sandbox.used;
+         heading += 1 + heading->constant) {
+        if (heading->code && heading->constant == program->length &&
+            !memcmp(heading + 1, program->code, program->length * sizeof *heading))
+            return true;
     }
     return false;
 }
@@ -51,9 +54,11 @@ static struct note note_filter(const struct program *program) {
 static bool handler_can_finish(void) {
     uint32_t pid = coretrace_process->pid;
     bool can = coretrace_may_read_counter() && MAY_CALL(SYS_rt_sigreturn) && MAY_CALL(SYS_getpid);
-    static const int signals[] = {SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS, SIGTERM};
+    static const int signals[] = {SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS, SIGFPE,
+                                  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS,  SIGTERM};
     for (const int *signo = signals; can && signo < signals + sizeof signals / sizeof *signals; signo++) {
-        can = MAY_CALL(SYS_rt_sigaction, *signo, signals, NULL, sizeof(uint64_t)) && MAY_CALL(SYS_rt_sigaction, *signo, NULL, signals, sizeof(uint64_t)) &&
+        can = MAY_CALL(SYS_rt_sigaction, *signo, signals, NULL, sizeof(uint64_t)) &&
+              MAY_CALL(SYS_rt_sigaction, *signo, NULL, signals, sizeof(uint64_t)) &&
               (MAY_CALL(SYS_rt_tgsigqueueinfo, pid, pid, *signo, signals) || MAY_CALL(SYS_tgkill, pid, pid, *signo));
     }
     return can;
@@ -61,8 +66,10 @@ static bool handler_can_finish(void) {
 
 static void set_problem(enum coretrace_problem problem, bool is_there) {
     if (coretrace_is_cut_off) return;
-    if (is_there) __atomic_fetch_or(&coretrace_process->problems, problem, __ATOMIC_RELAXED);
-    else __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)problem, __ATOMIC_RELAXED);
+    if (is_there)
+        __atomic_fetch_or(&coretrace_process->problems, problem, __ATOMIC_RELAXED);
+    else
+        __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)problem, __ATOMIC_RELAXED);
 }
 
 /* Puts a note in force if `change` is 1, and undoes it if that is -1. Call with the lock held, and before the kernel
@@ -84,15 +91,18 @@ static void apply(struct note note, int change) {
 /* Notes a restriction and then runs `install`, which asks the kernel for it and returns -1 if that refuses. `install`
    runs without the lock, since unlocking takes system calls that may be forbidden by then. */
 long coretrace_confine(enum coretrace_confinement how, const void *filter, long (*install)(void *), void *context) {
-    /* Where an earlier filter forbids the probe, this one cannot be read safely, and must be taken to forbid all calls. */
+    /* Where an earlier filter forbids the probe, this one cannot be read safely, and must be taken to forbid all calls.
+     */
     bool is_unknown = how == CORETRACE_FILTER && !coretrace_can_probe();
-    if (coretrace_holds_lock() || (how == CORETRACE_FILTER && !is_unknown && !is_readable_program(filter))) return install(context);
+    if (coretrace_holds_lock() || (how == CORETRACE_FILTER && !is_unknown && !is_readable_program(filter)))
+        return install(context);
     int saved = errno;
     struct coretrace_thread *thread = coretrace_this_thread(); /* It may be the last chance to get a ring. */
     sigset_t mask;
     coretrace_lock_process(&mask);
     coretrace_switch_on(); /* The sandbox may forbid changing code, and functions would then stay off for good. */
-    struct note note = {NULL, how == CORETRACE_STRICT_MODE, how == CORETRACE_STRICT_MODE || how == CORETRACE_COUNTER_OFF};
+    struct note note = {NULL, how == CORETRACE_STRICT_MODE,
+                        how == CORETRACE_STRICT_MODE || how == CORETRACE_COUNTER_OFF};
     if (how == CORETRACE_FILTER) note = is_unknown ? (struct note){.bans_all_calls = true} : note_filter(filter);
     if (how == CORETRACE_UNSEEN_FILTER) coretrace_own_sandbox.has_unseen_filter = true;
     apply(note, 1);

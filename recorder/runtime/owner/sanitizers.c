@@ -22,11 +22,13 @@ static void note(enum coretrace_sanitizer sanitizer, const char *kind, const voi
 }
 
 #if STARTS_BEFORE_PROGRAM
-__attribute__((weak)) int __tsan_get_report_data(void *report, const char **kind, int *count, int *stacks, int *accesses, int *locations, int *mutexes,
-                                                 int *threads, int *tids, void **sleep_trace, unsigned long trace_size);
-__attribute__((weak)) int __tsan_get_report_mop(void *report, unsigned long index, int *tid, void **address, int *size, int *is_write, int *is_atomic,
-                                                void **trace, unsigned long trace_size);
-__attribute__((weak)) int __tsan_get_report_stack(void *report, unsigned long index, void **trace, unsigned long trace_size);
+__attribute__((weak)) int __tsan_get_report_data(void *report, const char **kind, int *count, int *stacks,
+                                                 int *accesses, int *locations, int *mutexes, int *threads, int *tids,
+                                                 void **sleep_trace, unsigned long trace_size);
+__attribute__((weak)) int __tsan_get_report_mop(void *report, unsigned long index, int *tid, void **address, int *size,
+                                                int *is_write, int *is_atomic, void **trace, unsigned long trace_size);
+__attribute__((weak)) int __tsan_get_report_stack(void *report, unsigned long index, void **trace,
+                                                  unsigned long trace_size);
 
 /* ThreadSanitizer reports as it goes and fails at the exit, so its first report is kept. This replaces an empty
    function of a shared runtime. A runtime that is linked statically keeps its own. */
@@ -35,16 +37,20 @@ __attribute__((weak, visibility("default"))) void __tsan_on_report(void *report)
     const char *kind = NULL;
     int stacks = 0, accesses = 0, unused = 0;
     void *place = NULL, *unused_pointer = NULL;
-    __tsan_get_report_data(report, &kind, &unused, &stacks, &accesses, &unused, &unused, &unused, &unused, &unused_pointer, 1);
-    if (accesses) __tsan_get_report_mop(report, 0, &unused, &unused_pointer, &unused, &unused, &unused, &place, 1);
-    else if (stacks) __tsan_get_report_stack(report, 0, &place, 1);
+    __tsan_get_report_data(report, &kind, &unused, &stacks, &accesses, &unused, &unused, &unused, &unused,
+                           &unused_pointer, 1);
+    if (accesses)
+        __tsan_get_report_mop(report, 0, &unused, &unused_pointer, &unused, &unused, &unused, &place, 1);
+    else if (stacks)
+        __tsan_get_report_stack(report, 0, &place, 1);
     /* ThreadSanitizer's traces point into the call instruction, so add 1 to get a return address. */
     note(CORETRACE_THREAD_SANITIZER, kind, place ? (const char *)place + 1 : NULL);
 }
 #endif
 
 static void on_death(void) {
-    if (__asan_report_present && __asan_report_present()) note(CORETRACE_ADDRESS_SANITIZER, __asan_get_report_description(), __asan_get_report_pc());
+    if (__asan_report_present && __asan_report_present())
+        note(CORETRACE_ADDRESS_SANITIZER, __asan_get_report_description(), __asan_get_report_pc());
     if (!error.tid) note(__tsan_acquire ? CORETRACE_THREAD_SANITIZER : CORETRACE_SOME_SANITIZER, NULL, NULL);
     if (coretrace_process && !coretrace_is_new_child()) {
         coretrace_process->death.sanitizer_error = error;

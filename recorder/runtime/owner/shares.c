@@ -17,7 +17,8 @@ static uint64_t number_in(const char *path, uint64_t if_unknown) {
     char text[24];
     if (!coretrace_read_file(path, text, sizeof text)) return if_unknown;
     uint64_t number = 0;
-    for (const char *digit = text; *digit >= '0' && *digit <= '9'; digit++) number = number * 10 + (uint64_t)(*digit - '0');
+    for (const char *digit = text; *digit >= '0' && *digit <= '9'; digit++)
+        number = number * 10 + (uint64_t)(*digit - '0');
     return number;
 }
 

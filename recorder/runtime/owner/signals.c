@@ -3,18 +3,26 @@
 #include "owner.h"
 
 /* Process 1 survives the signals that it does not bring on itself, so there they are left alone. */
-bool coretrace_spares_first_process(int signo) { return signo == SIGQUIT || signo == SIGXCPU || signo == SIGXFSZ || signo == SIGTERM; }
+bool coretrace_spares_first_process(int signo) {
+    return signo == SIGQUIT || signo == SIGXCPU || signo == SIGXFSZ || signo == SIGTERM;
+}
 
 static bool is_watched(int signo) {
     switch (signo) {
-    case SIGSEGV: case SIGBUS: case SIGILL: case SIGFPE: case SIGABRT: case SIGTRAP: case SIGSYS:
-        return true;
-    case SIGQUIT: case SIGXCPU: case SIGXFSZ:
-        return coretrace_process->pid != 1;
+    case SIGSEGV:
+    case SIGBUS:
+    case SIGILL:
+    case SIGFPE:
+    case SIGABRT:
+    case SIGTRAP:
+    case SIGSYS: return true;
+    case SIGQUIT:
+    case SIGXCPU:
+    case SIGXFSZ: return coretrace_process->pid != 1;
     case SIGTERM:
-        return coretrace_process->pid != 1 && CORETRACE_SETTINGS_HAVE(watches_termination) && coretrace_process->settings->watches_termination;
-    default:
-        return false;
+        return coretrace_process->pid != 1 && CORETRACE_SETTINGS_HAVE(watches_termination) &&
+               coretrace_process->settings->watches_termination;
+    default: return false;
     }
 }
 
@@ -37,14 +45,17 @@ bool coretrace_set_disposition(int signo, coretrace_handler *stand_in) {
     return coretrace_libc_sigaction(signo, &action, NULL) == 0;
 }
 
-static bool is_stand_in(const struct sigaction *action) { return action->sa_sigaction == coretrace_process->owner->on_fatal_signal; }
+static bool is_stand_in(const struct sigaction *action) {
+    return action->sa_sigaction == coretrace_process->owner->on_fatal_signal;
+}
 
 /* Puts the handler in, or takes it out again if the sandbox forbids it. */
 void coretrace_watch_signals(void) {
     for (int signo = 1; signo <= SIGSYS; signo++) {
         struct sigaction old;
         if (!is_watched(signo) || coretrace_libc_sigaction(signo, NULL, &old) != 0) continue;
-        if (may_stand_in() && old.sa_handler == SIG_DFL) coretrace_set_disposition(signo, coretrace_process->owner->on_fatal_signal);
+        if (may_stand_in() && old.sa_handler == SIG_DFL)
+            coretrace_set_disposition(signo, coretrace_process->owner->on_fatal_signal);
         if (!may_stand_in() && is_stand_in(&old)) coretrace_set_disposition(signo, NULL);
     }
 }
@@ -54,7 +65,9 @@ void coretrace_watch_signals(void) {
 void coretrace_unwatch_spared_signals(void) {
     for (int signo = 1; signo <= SIGSYS; signo++) {
         struct sigaction old;
-        if (coretrace_spares_first_process(signo) && coretrace_libc_sigaction(signo, NULL, &old) == 0 && is_stand_in(&old)) coretrace_set_disposition(signo, NULL);
+        if (coretrace_spares_first_process(signo) && coretrace_libc_sigaction(signo, NULL, &old) == 0 &&
+            is_stand_in(&old))
+            coretrace_set_disposition(signo, NULL);
     }
 }
 

@@ -29,9 +29,12 @@ static long write_block(long file, const struct coretrace_block_header *block, u
 }
 
 /* Writes to a draft and renames that, so that a reader never sees half a file. Returns 0, or a negative errno value. */
-static long write_file(const char *path, const struct coretrace_process *process, const struct coretrace_thread *first) {
+static long write_file(const char *path, const struct coretrace_process *process,
+                       const struct coretrace_thread *first) {
     char draft[PATH_MAX];
-    if ((size_t)snprintf(draft, sizeof draft, "%s.%llx.part", path, (unsigned long long)process->snapshot_ticks) >= sizeof draft) return -ENAMETOOLONG;
+    if ((size_t)snprintf(draft, sizeof draft, "%s.%llx.part", path, (unsigned long long)process->snapshot_ticks) >=
+        sizeof draft)
+        return -ENAMETOOLONG;
     long file = coretrace_open(draft, O_WRONLY | O_CREAT | O_EXCL);
     if (file < 0) return file;
     uint64_t size = 0;

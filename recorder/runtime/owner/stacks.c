@@ -38,7 +38,9 @@ static uint64_t size_of_own_stack(uint32_t tid) {
     for (const uintptr_t *pair = words; pair < words + DESCRIPTOR_WORDS; pair++) {
         if ((uintptr_t)(pair + 1) % 4096 == 0 && !coretrace_is_readable(pair + 1)) break;
         uintptr_t start = pair[0], size = pair[1];
-        if (start % 16 == 0 && size % 16 == 0 && start < self && self - start < size && size >= LEAST_THREAD_STACK && size <= MOST_SIZE) return size;
+        if (start % 16 == 0 && size % 16 == 0 && start < self && self - start < size && size >= LEAST_THREAD_STACK &&
+            size <= MOST_SIZE)
+            return size;
     }
     return 0;
 }
@@ -86,17 +88,21 @@ static void drop(struct coretrace_signal_stack *stack) {
 static struct coretrace_signal_stack *map(size_t size) {
     struct coretrace_room share = coretrace_share();
     if (pool.bytes + size > share.bytes / 4 || coretrace_room_taken.bytes + size > share.bytes) return NULL;
-    if (coretrace_room_taken.mappings > share.mappings / 2 || (!pool.first_free && pool.used == MAX_SIGNAL_STACKS)) return NULL;
+    if (coretrace_room_taken.mappings > share.mappings / 2 || (!pool.first_free && pool.used == MAX_SIGNAL_STACKS))
+        return NULL;
     size_t guard = coretrace_whole_pages(1);
-    char *start = coretrace_map(NULL, guard + size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    char *start =
+        coretrace_map(NULL, guard + size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (!start) return NULL;
     if (SYSTEM_CALL(SYS_mprotect, start + guard, size, PROT_READ | PROT_WRITE) < 0) {
         SYSTEM_CALL(SYS_munmap, start, guard + size);
         return NULL;
     }
     struct coretrace_signal_stack *stack = pool.first_free;
-    if (stack) pool.first_free = stack->next_idle;
-    else stack = &coretrace_signal_stacks[pool.used++];
+    if (stack)
+        pool.first_free = stack->next_idle;
+    else
+        stack = &coretrace_signal_stacks[pool.used++];
     stack->size = size;
     __atomic_store_n(&stack->start, start + guard, __ATOMIC_RELEASE);
     count_room(1, size);
@@ -127,7 +133,8 @@ static uint64_t size_for(uint32_t tid) {
 void coretrace_offer_signal_stack_without_ring(void) {
     uint64_t size = size_for(coretrace_process->pid);
     stack_without_ring = size ? map(size) : NULL;
-    if (stack_without_ring) SYSTEM_CALL(SYS_sigaltstack, (&(stack_t){.ss_sp = stack_without_ring->start, .ss_size = size}), NULL);
+    if (stack_without_ring)
+        SYSTEM_CALL(SYS_sigaltstack, (&(stack_t){.ss_sp = stack_without_ring->start, .ss_size = size}), NULL);
 }
 
 /* Call with the lock held, on the thread itself. */
@@ -164,9 +171,12 @@ void coretrace_drop_unused_signal_stacks(void) {
     FOR_EACH_ENTRY(entry) {
         if (entry->signal_stack) entry->signal_stack->tid = entry->tid;
     }
-    for (struct coretrace_signal_stack *stack = coretrace_signal_stacks; stack < coretrace_signal_stacks + pool.used; stack++) {
-        if (stack->tid || stack == stack_without_ring) count_room(1, stack->size);
-        else unmap(stack);
+    for (struct coretrace_signal_stack *stack = coretrace_signal_stacks; stack < coretrace_signal_stacks + pool.used;
+         stack++) {
+        if (stack->tid || stack == stack_without_ring)
+            count_room(1, stack->size);
+        else
+            unmap(stack);
     }
 }
 
@@ -181,10 +191,17 @@ static int set_from_elsewhere(const stack_t *stack, stack_t *old) {
     if (SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all) < 0) return -1;
 #ifdef __x86_64__
     long result = SYS_sigaltstack;
-    __asm__ volatile("mov %%rsp, %%rdx; xor %%esp, %%esp; syscall; mov %%rdx, %%rsp" : "+a"(result) : "D"(stack), "S"(old) : "rcx", "rdx", "r11", "cc", "memory");
+    __asm__ volatile("mov %%rsp, %%rdx; xor %%esp, %%esp; syscall; mov %%rdx, %%rsp"
+                     : "+a"(result)
+                     : "D"(stack), "S"(old)
+                     : "rcx", "rdx", "r11", "cc", "memory");
 #else
-    register long call __asm__("x8") = SYS_sigaltstack, first __asm__("x0") = (long)stack, second __asm__("x1") = (long)old;
-    __asm__ volatile("mov x9, sp; mov x10, xzr; mov sp, x10; svc 0; mov sp, x9" : "+r"(first) : "r"(call), "r"(second) : "x9", "x10", "memory");
+    register long call __asm__("x8") = SYS_sigaltstack, first __asm__("x0") = (long)stack,
+                       second __asm__("x1") = (long)old;
+    __asm__ volatile("mov x9, sp; mov x10, xzr; mov sp, x10; svc 0; mov sp, x9"
+                     : "+r"(first)
+                     : "r"(call), "r"(second)
+                     : "x9", "x10", "memory");
     long result = first;
 #endif
     UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
@@ -192,9 +209,9 @@ static int set_from_elsewhere(const stack_t *stack, stack_t *old) {
     return result < 0 ? -1 : 0;
 }
 
-/* When a handler returns, the kernel restores the signal stack that its frame has saved. A thread that had none thus loses
-   one that the handler set. The first thread usually keeps it, since what was saved for it is not valid. This makes the
-   recorder's stack just as invalid in the frames that have saved it. */
+/* When a handler returns, the kernel restores the signal stack that its frame has saved. A thread that had none thus
+   loses one that the handler set. The first thread usually keeps it, since what was saved for it is not valid. This
+   makes the recorder's stack just as invalid in the frames that have saved it. */
 static void forget_in_signal_frames(const struct coretrace_signal_stack *own) {
     uintptr_t last = (uintptr_t)own->start + own->size - sizeof(stack_t);
     for (uintptr_t at = (uintptr_t)__builtin_frame_address(0); at <= last; at += sizeof(void *)) {
@@ -207,7 +224,8 @@ static void forget_in_signal_frames(const struct coretrace_signal_stack *own) {
    program gives up its own. */
 int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(const stack_t *, stack_t *)) {
     /* The call overwrites `stack` if that is `old` too. Otherwise it is read only once the kernel has accepted it. */
-    bool is_overwritten = stack == old && !coretrace_is_only_watched() && coretrace_can_probe() && coretrace_is_readable(stack);
+    bool is_overwritten =
+        stack == old && !coretrace_is_only_watched() && coretrace_can_probe() && coretrace_is_readable(stack);
     stack_t wanted = is_overwritten ? *stack : (stack_t){0};
     const struct coretrace_entry *entry = coretrace_this_thread() ? coretrace_own_entry() : NULL;
     const struct coretrace_signal_stack *own = entry && entry->signal_stack ? entry->signal_stack : stack_without_ring;
@@ -215,7 +233,8 @@ int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(c
     bool is_for_handler = result != 0 && errno == EPERM && runs_on(own);
     if (is_for_handler && (result = set_from_elsewhere(stack, old)) == 0) errno = saved;
     bool outlasts_handler = is_for_handler && result == 0 && coretrace_tid() == coretrace_pid();
-    if (result == 0 && old && stack_without_ring && old->ss_sp == stack_without_ring->start) *old = (stack_t){.ss_flags = SS_DISABLE};
+    if (result == 0 && old && stack_without_ring && old->ss_sp == stack_without_ring->start)
+        *old = (stack_t){.ss_flags = SS_DISABLE};
     if (result == 0 && old && own && old->ss_sp == own->start) *old = (stack_t){.ss_flags = SS_DISABLE};
     if (outlasts_handler) forget_in_signal_frames(own);
     if (result != 0 || !entry) return result;

@@ -10,8 +10,8 @@ static struct coretrace_switcher *switchers[CORETRACE_MAX_MODULES];
 static uint32_t switcher_count;
 static struct coretrace_switcher *begun;
 
-#define FOR_EACH_HOT_FUNCTION(function)                                         \
-    for (struct coretrace_hot_function *(function) = coretrace_budget->functions; \
+#define FOR_EACH_HOT_FUNCTION(function)                                            \
+    for (struct coretrace_hot_function * (function) = coretrace_budget->functions; \
          (function) < coretrace_budget->functions + coretrace_budget->count; (function)++)
 
 static bool covers(const struct coretrace_switcher *switcher, uint64_t address) {
@@ -74,7 +74,8 @@ static void end(void) {
    unseen. */
 static void forget_open_calls(struct coretrace_entry *entry, void *unused) {
     (void)unused;
-    struct coretrace_thread_history *history = (void *)((char *)entry->block + CORETRACE_THREAD_RING + entry->ring_size);
+    struct coretrace_thread_history *history =
+        (void *)((char *)entry->block + CORETRACE_THREAD_RING + entry->ring_size);
     if (coretrace_history_size() && history->written) history->written = 0;
 }
 
@@ -98,7 +99,8 @@ static bool switch_on_in(struct coretrace_switcher *switcher) {
         if (!function->is_off || !covers(switcher, function->times.address)) continue;
         if (function->is_code_changed && !is_refused) {
             is_refused = !begin(switcher);
-            if (!is_refused && switcher->set(switcher, function->times.address, true)) function->is_code_changed = false;
+            if (!is_refused && switcher->set(switcher, function->times.address, true))
+                function->is_code_changed = false;
         }
         are_all_on &= !function->is_code_changed;
         if (function->is_code_changed) continue;

@@ -56,7 +56,8 @@ static void open_wanted_file(void) {
 /* Makes the ring file now, if it is still to be made. Call where later would be too late: before a change of user or of
    root, before a new thread starts, and at a crash. */
 void coretrace_make_wanted_file(void) {
-    if (!coretrace_wants_file || coretrace_is_only_watched() || coretrace_holds_lock() || !coretrace_may_read_counter()) return;
+    if (!coretrace_wants_file || coretrace_is_only_watched() || coretrace_holds_lock() || !coretrace_may_read_counter())
+        return;
     /* A child of vfork must not make its parent's file. */
     if (coretrace_process->pid != coretrace_pid()) return;
     sigset_t saved;
@@ -113,7 +114,8 @@ static bool must_wait(void) { return __atomic_load_n(&coretrace_threads_must_wai
 
 static bool needs_lock(void) {
     if (may_share_with_parent() || coretrace_wants_file) return true;
-    if (coretrace_has_inherited_threads() && coretrace_own_entry() && coretrace_own_entry()->state == ENTRY_INHERITED) return true;
+    if (coretrace_has_inherited_threads() && coretrace_own_entry() && coretrace_own_entry()->state == ENTRY_INHERITED)
+        return true;
     return must_wait() && !coretrace_is_new_child();
 }
 
@@ -124,7 +126,8 @@ static bool open_fast_path(struct coretrace_thread *thread) {
     if (has_crashed() || needs_lock()) return false;
     coretrace_set_paused(thread, thread->is_ignored || __atomic_load_n(&coretrace_pauses, __ATOMIC_SEQ_CST) > 0);
     if (!thread->is_paused && !coretrace_settings.counts[0] && !coretrace_budget) {
-        thread->slow_ticks = thread->ticks_per_second / 1000 * (thread->slow_us ? thread->slow_us : REFRESHING_CALL_US) / 1000;
+        thread->slow_ticks =
+            thread->ticks_per_second / 1000 * (thread->slow_us ? thread->slow_us : REFRESHING_CALL_US) / 1000;
         thread->top_limit = (uint64_t)CORETRACE_MAX_DEPTH * CORETRACE_FRAME_SIZE;
     }
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
