@@ -44,7 +44,7 @@ struct coretrace_hold {
 };
 
 /* The last thing that happened to an object, in a table that is indexed by a hash of its address. */
-struct coretrace_act {
+struct coretrace_object_call {
     uint64_t object; /* 0 while the entry is being written. */
     struct coretrace_site site;
     uint32_t tid;
@@ -108,7 +108,7 @@ struct coretrace_thread_history {
     struct coretrace_heap_event heap[CORETRACE_HEAP_EVENTS];
 };
 
-#define CORETRACE_ACT_BITS 10
+#define CORETRACE_OBJECT_CALL_BITS 10
 #define CORETRACE_CHANGES 256
 #define CORETRACE_DESCRIPTORS 256
 
@@ -122,10 +122,10 @@ struct coretrace_process_history {
     uint8_t allocator;
     uint8_t misses_allocations; /* Some code or some thread allocates where the recorder does not see it. */
 
-    _Alignas(64) struct coretrace_act signals[1 << CORETRACE_ACT_BITS]; /* By condition variable. */
-    struct coretrace_act throws[1 << CORETRACE_ACT_BITS];               /* By exception object. */
-    struct coretrace_library_call unmappings[CORETRACE_CHANGES];        /* munmap, mremap and dlclose. */
-    struct coretrace_library_call file_changes[CORETRACE_CHANGES];      /* Files that were mapped or truncated. */
+    _Alignas(64) struct coretrace_object_call signals[1 << CORETRACE_OBJECT_CALL_BITS]; /* By condition variable. */
+    struct coretrace_object_call throws[1 << CORETRACE_OBJECT_CALL_BITS];               /* By exception object. */
+    struct coretrace_library_call unmappings[CORETRACE_CHANGES];   /* munmap, mremap and dlclose. */
+    struct coretrace_library_call file_changes[CORETRACE_CHANGES]; /* Files that were mapped or truncated. */
     struct coretrace_stack stacks[CORETRACE_STACKS];
 
     /* Not read from outside. The path that each descriptor was last opened with. */

@@ -131,14 +131,16 @@ ALWAYS_INLINE uint64_t coretrace_tagged(const void *address, uint64_t tag) {
 }
 
 /* Replaces what `table` has on the object. */
-ALWAYS_INLINE void coretrace_note_act(struct coretrace_act *table, const void *object, uint64_t caller) {
-    volatile struct coretrace_act *act = &table[coretrace_hash(coretrace_tagged(object, 0), CORETRACE_ACT_BITS)];
-    act->object = 0; /* Cleared even if this thread keeps no history, or an older entry would pass for the latest. */
+ALWAYS_INLINE void coretrace_note_object_call(struct coretrace_object_call *table, const void *object,
+                                              uint64_t caller) {
+    volatile struct coretrace_object_call *entry =
+        &table[coretrace_hash(coretrace_tagged(object, 0), CORETRACE_OBJECT_CALL_BITS)];
+    entry->object = 0; /* Cleared even if this thread keeps no history, or an older entry would pass for the latest. */
     const struct coretrace_thread_history *history = coretrace_own_history();
     if (!history) return;
-    act->site = coretrace_exact_site(history, caller);
-    act->tid = coretrace_known_thread()->tid;
-    act->object = coretrace_tagged(object, 0);
+    entry->site = coretrace_exact_site(history, caller);
+    entry->tid = coretrace_known_thread()->tid;
+    entry->object = coretrace_tagged(object, 0);
 }
 
 #endif

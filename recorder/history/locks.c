@@ -72,10 +72,10 @@ ALWAYS_INLINE void unlocking(const void *lock) {
         unlocking(lock);             \
         return REAL(name)(lock);     \
     }
-#define WATCH_SIGNAL(name)                                                           \
-    WATCH(int, name, (void *condition)) {                                            \
-        coretrace_note_act(coretrace_history->signals, condition, RETURN_ADDRESS()); \
-        return REAL(name)(condition);                                                \
+#define WATCH_SIGNAL(name)                                                                   \
+    WATCH(int, name, (void *condition)) {                                                    \
+        coretrace_note_object_call(coretrace_history->signals, condition, RETURN_ADDRESS()); \
+        return REAL(name)(condition);                                                        \
     }
 
 /* Waking counts as a release: it shows that the thread has looked at what the mutex guards. */

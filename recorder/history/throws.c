@@ -4,7 +4,7 @@
 /* Both `throw` and std::make_exception_ptr begin with this call. */
 WATCH(void *, __cxa_allocate_exception, (size_t size)) {
     void *exception = REAL(__cxa_allocate_exception)(size);
-    coretrace_note_act(coretrace_history->throws, exception, RETURN_ADDRESS());
+    coretrace_note_object_call(coretrace_history->throws, exception, RETURN_ADDRESS());
     return exception;
 }
 

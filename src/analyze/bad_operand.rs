@@ -35,7 +35,7 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
     let holders: Vec<(&Holder, &Place)> =
         instruction.operand.iter().flat_map(|operand| own_holders(case, operand)).collect();
     let actor = actor(case, instruction, &crash.function());
-    let mut message = format!("{actor} {}.", deed(instruction));
+    let mut message = format!("{actor} {}.", what_it_did(instruction));
     let mut evidence = Vec::new();
     if let Some(operand) = &instruction.operand {
         let in_other =
@@ -124,7 +124,7 @@ fn role_of(operation: Operation) -> &'static str {
 }
 
 /// What the instruction did, such as `read user->age at 0x8, where nothing is mapped`.
-fn deed(instruction: &FaultingInstruction) -> String {
+fn what_it_did(instruction: &FaultingInstruction) -> String {
     let address = instruction.address.map(|address| format!("{address:#x}"));
     let what = match (&instruction.target, address) {
         (Some(target), Some(address)) => format!("{target} at {address}"),

@@ -38,7 +38,7 @@ impl<'a> Case<'a> {
 
     /// The inlined functions at one of the inspection's code addresses, innermost first, and then the function itself.
     pub fn places_at(&self, code_address: u64) -> &'a [Place] {
-        let places = self.names.sites.get(&code_address).map_or(0..0, |site| site.places.clone());
+        let places = self.names.addresses.get(&code_address).map_or(0..0, |resolved| resolved.places.clone());
         &self.names.places[places.start as usize..places.end as usize]
     }
 

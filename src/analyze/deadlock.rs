@@ -13,7 +13,7 @@ const MAX_SIDES_TOLD: usize = 6;
 pub fn find(case: &Case) -> Vec<Finding> {
     let mut waits: BTreeMap<u32, &LockWait> = case
         .inspection
-        .backstory
+        .history
         .lock_waits
         .iter()
         .filter_map(|wait| Some((case.waiter(wait)?.inner_tid, wait)))
@@ -40,7 +40,7 @@ pub fn find(case: &Case) -> Vec<Finding> {
 /// A sentence on one thread's wait. It adds where that thread waits, and where the other took the lock, to `evidence`.
 fn tell_side(case: &Case, wait: &LockWait, holding: &Holding, evidence: &mut Vec<Clue>) -> Option<String> {
     let waits = case.final_clue("waits", case.waiter(wait)?);
-    let taken = holding.taken.as_ref().map(|deed| case.clue_of("locked", deed));
+    let taken = holding.taken.as_ref().map(|call| case.clue_of("locked", call));
     let other = match holding.tid == case.waiter(wait)?.inner_tid {
         true => "that same thread".into(),
         false => case.final_clue("", case.lane_of(holding.tid)?).thread(),

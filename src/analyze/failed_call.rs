@@ -20,10 +20,10 @@ fn what_failed(failure: &Failure) -> String {
 }
 
 pub fn find(case: &Case) -> Vec<Finding> {
-    let failures = &case.inspection.backstory.failures;
+    let failures = &case.inspection.history.failures;
     let (Some(last), Some(lane)) = (failures.first(), case.timeline.crashed_thread()) else { return Vec::new() };
     let used = case.final_clue("crashed", lane);
-    let clues = failures.iter().map(|failure| case.clue_of(&format!("{} failed", failure.function), &failure.deed));
+    let clues = failures.iter().map(|failure| case.clue_of(&format!("{} failed", failure.function), &failure.call));
     let evidence: Vec<_> = clues.collect();
     let sentence = |(failure, clue)| format!("{} in {}.", what_failed(failure), case.account(clue));
     let sentences: Vec<String> = failures.iter().zip(&evidence).rev().map(sentence).collect();

@@ -19,9 +19,9 @@ pub fn tell(case: &Case, block: &Block) -> Story {
             Releaser::Delete => ("deleted", "deleted"),
             Releaser::Realloc => ("reallocated", "freed, through a realloc that moved it,"),
         };
-        (verb, case.clue_of(role, &release.deed))
+        (verb, case.clue_of(role, &release.call))
     });
-    let allocated = block.allocated.as_ref().map(|deed| case.clue_of("allocated", deed));
+    let allocated = block.allocated.as_ref().map(|call| case.clue_of("allocated", call));
     let release = released.iter().map(|(verb, clue)| format!("It was {verb} by {}.", case.account(clue)));
     let allocation = allocated.iter().map(|clue| format!("{} had allocated it.", clue.function_and_caller()));
     Story {
@@ -39,7 +39,7 @@ pub fn tell(case: &Case, block: &Block) -> Story {
 /// Only the newest few blocks are known, so it gives them as examples. Their releases are added to `evidence`.
 pub fn tell_earlier(case: &Case, blocks: &[Block], evidence: &mut Vec<Clue>) -> String {
     let releases = blocks.iter().filter_map(|block| block.released.as_ref());
-    let clues: Vec<Clue> = releases.map(|release| case.clue_of("earlier freed", &release.deed)).collect();
+    let clues: Vec<Clue> = releases.map(|release| case.clue_of("earlier freed", &release.call)).collect();
     let mut functions: Vec<String> = clues.iter().map(Clue::function_and_caller).collect();
     functions.dedup();
     evidence.extend(clues);

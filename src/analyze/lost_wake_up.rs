@@ -11,7 +11,7 @@ fn finding(case: &Case, missed: &MissedSignal) -> Option<Finding> {
     let (signal, wait) = (case.clue_of("signalled", &missed.signal), case.clue_of("waits", &missed.wait));
     // A loop on a predicate cannot miss a signal, as long as the signaller changes the predicate under the mutex.
     let is_hang = match missed.is_in_loop {
-        true => !missed.signaller_locks && case.inspection.backstory.is_standstill,
+        true => !missed.signaller_locks && case.inspection.history.is_standstill,
         false => case.is_overdue(wait.time),
     };
     let lead = signal.time.zip(wait.time).map(|(signal, wait)| format!("{} ", duration(wait.abs_diff(signal))));
@@ -34,6 +34,6 @@ fn finding(case: &Case, missed: &MissedSignal) -> Option<Finding> {
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let mut seen = FxHashSet::default();
-    let signals = case.inspection.backstory.missed_signals.iter();
+    let signals = case.inspection.history.missed_signals.iter();
     signals.filter(|missed| seen.insert(missed.condition.address)).filter_map(|missed| finding(case, missed)).collect()
 }

@@ -4,13 +4,13 @@ mod bad_operand;
 mod blame;
 mod case;
 mod deadlock;
-mod deeds;
 mod double_free;
 mod failed_call;
 mod freed_block;
 mod last_words;
 mod later_fault;
 mod lost_wake_up;
+mod recorded_calls;
 mod sanitizer_error;
 mod signature;
 mod silence;
@@ -49,8 +49,8 @@ const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
 ];
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
-    waits::attach_noted(&mut timeline, &capture.inspection.backstory.lock_waits);
-    timeline.deadlocks = deadlock::mutex_cycles(&timeline, &capture.inspection.backstory.lock_waits);
+    waits::attach_noted(&mut timeline, &capture.inspection.history.lock_waits);
+    timeline.deadlocks = deadlock::mutex_cycles(&timeline, &capture.inspection.history.lock_waits);
     let authorship = blame::Authorship::new(&timeline, names);
     authorship.mark_foreign_functions(&mut timeline);
     let blamed: Vec<_> = timeline

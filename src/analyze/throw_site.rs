@@ -6,7 +6,7 @@ use crate::model::inspection::LastWords;
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let finding = || {
-        let thrown = case.clue_of("thrown", case.inspection.backstory.throw.as_ref()?);
+        let thrown = case.clue_of("thrown", case.inspection.history.throw.as_ref()?);
         let lane = case.timeline.crashed_thread()?;
         let ended = case.final_clue("ended", lane);
         let is_on_stack = thrown.tid == ended.tid && thrown.function() == ended.function();

@@ -22,8 +22,8 @@ fn is_meant_to_hold(place: &Place) -> bool {
 }
 
 /// The function that took the lock, if it has returned and had no business keeping it.
-fn deserter(case: &Case, holding: &Holding, owner: &Lane) -> Option<Place> {
-    let places = case.places_of_deed(holding.taken.as_ref()?);
+fn taker_that_returned(case: &Case, holding: &Holding, owner: &Lane) -> Option<Place> {
+    let places = case.places_of_recorded(holding.taken.as_ref()?);
     let taker = places.iter().find(|place| case.is_own(place) && !is_meant_to_hold(place))?;
     // A ring's open calls lack the functions that are inlined or untraced, so they cannot show that one has returned.
     let stack = owner.stack.as_ref().filter(|stack| stack.end != StackEnd::NoRegisters)?;
@@ -38,7 +38,7 @@ fn deserter(case: &Case, holding: &Holding, owner: &Lane) -> Option<Place> {
 
 fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
     let (owner, lock) = (case.lane_of(holding.tid), wait.lock_name());
-    let taken = holding.taken.as_ref().map(|deed| case.clue_of("locked", deed));
+    let taken = holding.taken.as_ref().map(|call| case.clue_of("locked", call));
     let origin = |thread: String| match &taken {
         Some(clue) => format!("It was taken by {}", case.account(clue)),
         None => format!("It is held by {thread}"),
@@ -49,7 +49,7 @@ fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
             (certainty, origin(case.final_clue("", owner).thread()) + ", and that thread exited without releasing it.")
         }
         Some(owner) => {
-            let taker = deserter(case, holding, owner)
+            let taker = taker_that_returned(case, holding, owner)
                 .filter(|_| case.is_overdue(taken.as_ref().and_then(|clue| clue.time)))?;
             let (taker, now) = (short_name(&taker.function), case.final_clue("", owner).function());
             let fate = format!(". {taker} has returned without releasing it, and that thread is now in {now}.");
@@ -61,7 +61,7 @@ fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
             (Certainty::Suspect, origin(format!("thread {}", holding.tid)) + fate)
         }
     };
-    let waits = case.inspection.backstory.lock_waits.iter().filter(|each| each.lock.address == wait.lock.address);
+    let waits = case.inspection.history.lock_waits.iter().filter(|each| each.lock.address == wait.lock.address);
     let waiters: Vec<Clue> = waits.filter_map(|each| Some(case.final_clue("waits", case.waiter(each)?))).collect();
     let first = waiters.first()?;
     let others = match waiters.len() - 1 {
@@ -81,7 +81,7 @@ fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
 /// Gives at most one finding for each lock. A holder that itself waits for a lock is passed over: either it is in a
 /// deadlock, or the finding belongs to the lock that it waits for.
 pub fn find(case: &Case) -> Vec<Finding> {
-    let waits = &case.inspection.backstory.lock_waits;
+    let waits = &case.inspection.history.lock_waits;
     let waiting: FxHashSet<u32> = waits
         .iter()
         .filter(|wait| wait.awaited != Awaited::Exit)

@@ -9,7 +9,7 @@ use crate::model::inspection::history::{FreedMemory, Usage};
 use crate::model::inspection::{Holder, Operation};
 
 pub fn find(case: &Case) -> Vec<Finding> {
-    let memory = case.inspection.backstory.freed_memory.as_ref().filter(|memory| memory.usage != Usage::Release);
+    let memory = case.inspection.history.freed_memory.as_ref().filter(|memory| memory.usage != Usage::Release);
     let memory = memory.filter(|memory| was_freed_after_load(case, memory) != Some(true));
     memory.and_then(|memory| finding(case, memory)).into_iter().collect()
 }
@@ -28,7 +28,7 @@ fn was_freed_after_load(case: &Case, memory: &FreedMemory) -> Option<bool> {
     let callees = &frames[..frames.iter().position(|frame| case.timeline.place(frame).function == *loader)?];
     let (called, _) =
         callees.iter().rev().filter(|frame| !case.timeline.place(frame).is_inlined).find_map(|frame| frame.running)?;
-    Some(case.time_of(memory.blocks.first()?.released.as_ref()?.deed.ticks)? > called)
+    Some(case.time_of(memory.blocks.first()?.released.as_ref()?.call.ticks)? > called)
 }
 
 /// The start of the message, such as ``port_of read `session->peer` from``. The words for the block come next.
@@ -53,7 +53,7 @@ fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
     let (latest, earlier) = memory.blocks.split_first()?;
     let used = case
         .final_clue(if memory.usage == Usage::Overwrite { "noticed" } else { "used" }, case.timeline.crashed_thread()?);
-    let deed = what_it_did(case, memory, &used);
+    let did = what_it_did(case, memory, &used);
     let mut evidence = vec![used];
     let message = if latest.released.is_some() {
         let story = tell(case, latest);
@@ -66,7 +66,7 @@ fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
             _ => UNCONFIRMED,
         };
         let others = tell_earlier(case, earlier, &mut evidence);
-        format!("{deed} {} that had been freed. {}{doubt}{others}", story.block, story.sentences)
+        format!("{did} {} that had been freed. {}{doubt}{others}", story.block, story.sentences)
     } else {
         let reused = case.clue_of("reused", latest.allocated.as_ref()?);
         let (freed, earlier) = earlier.split_first()?;
@@ -76,7 +76,7 @@ fn finding(case: &Case, memory: &FreedMemory) -> Option<Finding> {
             Some(text) => format!(", and that now holds the text \"{text}\""),
             None => String::new(),
         };
-        let now = format!("{deed} memory that {} has allocated{contents}.", reused.function_and_caller());
+        let now = format!("{did} memory that {} has allocated{contents}.", reused.function_and_caller());
         evidence.extend([reused].into_iter().chain(story.evidence));
         let others = tell_earlier(case, earlier, &mut evidence);
         format!("{now} The pointer may be left from {} that was there before. {}{others}", story.block, story.sentences)

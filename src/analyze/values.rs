@@ -15,8 +15,8 @@ pub fn attach(timeline: &mut Timeline, threads: &[ThreadValues], names: &Names) 
         // Recursion gives many frames one place. The values are matched to them in order.
         let mut next = 0;
         for values in &thread.frames {
-            let site = names.sites.get(&values.code_address);
-            let place = site.and_then(|site| site.places.clone().nth_back(values.inlining as usize));
+            let resolved = names.addresses.get(&values.code_address);
+            let place = resolved.and_then(|resolved| resolved.places.clone().nth_back(values.inlining as usize));
             if let Some(skipped) = stack.frames[next..].iter().take(REACH).position(|frame| Some(frame.place) == place)
             {
                 stack.variables.insert(next + skipped, values.variables.clone());

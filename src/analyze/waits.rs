@@ -15,7 +15,7 @@ impl Case<'_> {
 
     /// Whether what began at `time` has gone on for too long, or can no longer end since no thread can run.
     pub(super) fn is_overdue(&self, time: Option<Nanos>) -> bool {
-        self.inspection.backstory.is_standstill || time.is_some_and(|time| time <= -PATIENCE)
+        self.inspection.history.is_standstill || time.is_some_and(|time| time <= -PATIENCE)
     }
 }
 

@@ -5,11 +5,11 @@ use crate::model::findings::{Certainty, Finding, FindingKind};
 use crate::model::inspection::history::{Loss, Withdrawal};
 
 pub fn find(case: &Case) -> Vec<Finding> {
-    let (Some(withdrawal), Some(lane)) = (&case.inspection.backstory.withdrawal, case.timeline.crashed_thread()) else {
+    let (Some(withdrawal), Some(lane)) = (&case.inspection.history.withdrawal, case.timeline.crashed_thread()) else {
         return Vec::new();
     };
     let Withdrawal { function, address, .. } = withdrawal;
-    let (used, taken) = (case.final_clue("used", lane), case.clue_of(function, &withdrawal.deed));
+    let (used, taken) = (case.final_clue("used", lane), case.clue_of(function, &withdrawal.call));
     let (user, account) = (used.function(), case.account(&taken));
     let path = withdrawal.path.as_deref();
     let (kind, title, message) = match &withdrawal.loss {
@@ -39,7 +39,7 @@ pub fn find(case: &Case) -> Vec<Finding> {
         Loss::Truncated(_) => " The record does not prove that this call made this file shorter.",
         Loss::Unmapped(_) | Loss::Unloaded => " An overrun of other memory may have led there by chance.",
     };
-    let mapped = withdrawal.mapped.iter().map(|deed| case.clue_of("mapped", deed));
+    let mapped = withdrawal.mapped.iter().map(|call| case.clue_of("mapped", call));
     vec![Finding {
         kind,
         certainty: if withdrawal.is_sure { Certainty::Certain } else { Certainty::Suspect },

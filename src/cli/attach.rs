@@ -24,9 +24,9 @@ pub struct Attach {
 
 impl Attach {
     pub fn run(self) -> Result<ExitCode> {
-        let evidence = read_process(self.pid, self.reading.read_options(self.binary.as_deref())?, Occasion::Attach)?;
-        let stem = evidence.process_name();
-        self.writing.deliver(evidence, &self.reading, stem.as_ref())?;
+        let readout = read_process(self.pid, self.reading.read_options(self.binary.as_deref())?, Occasion::Attach)?;
+        let stem = readout.process_name();
+        self.writing.deliver(readout, &self.reading, stem.as_ref())?;
         Ok(ExitCode::SUCCESS)
     }
 }

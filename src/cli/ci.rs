@@ -54,13 +54,13 @@ impl Ci {
                 let mut options = self.reading.read_options(None)?;
                 options.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
                 options.search.index = index.clone();
-                let evidence = read_file(&Input::new(&path), options)?;
+                let readout = read_file(&Input::new(&path), options)?;
                 // A snapshot, or a bundle of a process that was only attached to.
-                let is_alive = evidence.capture().signal.is_none() && evidence.capture().ending == Ending::Evident;
-                if (is_alive && !form.is_core()) || copies.is_copy(form, evidence.capture()) {
+                let is_alive = readout.capture().signal.is_none() && readout.capture().ending == Ending::Evident;
+                if (is_alive && !form.is_core()) || copies.is_copy(form, readout.capture()) {
                     return Ok(());
                 }
-                self.add(&mut job, &path, form, self.filing.explain(evidence, &self.reading)?, &expectations)
+                self.add(&mut job, &path, form, self.filing.explain(readout, &self.reading)?, &expectations)
             };
             if let Err(error) = take() {
                 console::say(&error);

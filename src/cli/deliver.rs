@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output::{self, BUNDLE, WriteOptions, is_bundle};
-use crate::pipeline::{Evidence, ExplainOptions, Explanation, explain};
+use crate::pipeline::{ExplainOptions, Explanation, Readout, explain};
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
 
@@ -86,7 +86,7 @@ fn with_extensions<'a>(stem: &Path, extensions: impl IntoIterator<Item = &'a &'a
 
 impl Content {
     /// A bundle and the JSON report need the line of every function.
-    fn explain(&self, evidence: Evidence, reading: &Reading, has_bundle: bool) -> Result<Explanation> {
+    fn explain(&self, readout: Readout, reading: &Reading, has_bundle: bool) -> Result<Explanation> {
         let options = ExplainOptions {
             selection: reading.selection(),
             lines: if self.json || has_bundle { Lines::Everywhere } else { Lines::AroundCrash },
@@ -94,7 +94,7 @@ impl Content {
             without_command_line: self.no_command_line,
             without_values: self.no_values,
         };
-        explain(evidence, &options)
+        explain(readout, &options)
     }
 
     fn write(&self, explanation: Explanation, outputs: &[PathBuf]) -> Delivered {
@@ -119,9 +119,9 @@ impl Content {
 
 impl Writing {
     /// Default files are `stem` with an extension added.
-    pub fn deliver(&self, evidence: Evidence, reading: &Reading, stem: &Path) -> Result<()> {
+    pub fn deliver(&self, readout: Readout, reading: &Reading, stem: &Path) -> Result<()> {
         let outputs = if self.outputs.is_empty() { &with_extensions(stem, DEFAULT_OUTPUTS) } else { &self.outputs };
-        let explanation = self.content.explain(evidence, reading, outputs.iter().any(|path| is_bundle(path)))?;
+        let explanation = self.content.explain(readout, reading, outputs.iter().any(|path| is_bundle(path)))?;
         let delivered = self.content.write(explanation, outputs);
         console::print(self.content.spell(&delivered, render::json::to_text))?;
         delivered.failure.map_or(Ok(()), Err)
@@ -134,9 +134,9 @@ impl Filing {
         self.content.spell(delivered, render::json::to_line)
     }
 
-    pub fn explain(&self, evidence: Evidence, reading: &Reading) -> Result<Explained> {
-        let (name, command) = (evidence.process_name(), evidence.capture().command.clone());
-        Ok(Explained { name, command, explanation: self.content.explain(evidence, reading, true)? })
+    pub fn explain(&self, readout: Readout, reading: &Reading) -> Result<Explained> {
+        let (name, command) = (readout.process_name(), readout.capture().command.clone());
+        Ok(Explained { name, command, explanation: self.content.explain(readout, reading, true)? })
     }
 
     /// The files of one crash.

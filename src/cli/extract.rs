@@ -55,9 +55,9 @@ impl Extract {
         if self.list_snapshots {
             return console::print(input.list_snapshots()?).map(|()| ExitCode::SUCCESS);
         }
-        let evidence = read_file(&input, self.reading.read_options(self.binary.as_deref())?)?;
+        let readout = read_file(&input, self.reading.read_options(self.binary.as_deref())?)?;
         bar.clear();
-        self.writing.deliver(evidence, &self.reading, input.stem().as_ref())?;
+        self.writing.deliver(readout, &self.reading, input.stem().as_ref())?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -33,13 +33,13 @@ impl Gdb {
     pub fn run(self) -> Result<ExitCode> {
         let socket =
             std::io::stdin().as_fd().try_clone_to_owned().map_err(|error| Error::reading("gdb".as_ref(), &error))?;
-        let (evidence, name) = read_gdb(socket.into(), self.reading.read_options(None)?)?;
+        let (readout, name) = read_gdb(socket.into(), self.reading.read_options(None)?)?;
         let Some(path) = &self.funtrace else {
-            return self.writing.deliver(evidence, &self.reading, name.as_ref()).map(|()| ExitCode::SUCCESS);
+            return self.writing.deliver(readout, &self.reading, name.as_ref()).map(|()| ExitCode::SUCCESS);
         };
         let options =
             ExplainOptions { selection: self.reading.selection(), lines: Lines::AroundCrash, ..Default::default() };
-        let timeline = explain(evidence, &options)?.timeline;
+        let timeline = explain(readout, &options)?.timeline;
         timeline.diagnostics.iter().for_each(|each| console::say(format!("{} {}", each.message, each.remedy)));
         if timeline.lanes.iter().all(|thread| thread.calls.is_empty()) {
             return Err(Error::new(

@@ -67,10 +67,10 @@ impl Recover {
 
     fn recover(&self, path: &Path) -> Result<()> {
         let input = Input { origin: Origin::Left(Witness::default()), ..Input::new(path) };
-        let evidence = read_file(&input, self.reading.read_options(None)?)?;
+        let readout = read_file(&input, self.reading.read_options(None)?)?;
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string().replace([':', '-', '.'], "");
-        let now = if evidence.capture().ending == Ending::Unexplained { now.replace('Z', UNEXPLAINED) } else { now };
-        let delivered = self.filing.file(self.filing.explain(evidence, &self.reading)?, &format!("{PREFIX}{now}-"));
+        let now = if readout.capture().ending == Ending::Unexplained { now.replace('Z', UNEXPLAINED) } else { now };
+        let delivered = self.filing.file(self.filing.explain(readout, &self.reading)?, &format!("{PREFIX}{now}-"));
         console::print(self.filing.spell(&delivered))?;
         delivered.failure.map_or(Ok(()), Err)?;
         for written in delivered.files.iter().chain([&self.filing.out]) {

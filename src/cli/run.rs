@@ -16,7 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text::{fitted, without_commands};
 use crate::launch::record::{hand_down, watch};
 use crate::launch::supervise::{Outcome, Supervisor, command_of};
-use crate::pipeline::Evidence;
+use crate::pipeline::Readout;
 
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
 #[derive(Args)]
@@ -69,8 +69,8 @@ impl Run {
         }
         let had_folder = self.filing.out.exists();
         let mut backlog = Backlog::default();
-        let mut found = |evidence: Result<Evidence>| {
-            match evidence.and_then(|evidence| self.filing.explain(evidence, &self.reading)) {
+        let mut found = |readout: Result<Readout>| {
+            match readout.and_then(|readout| self.filing.explain(readout, &self.reading)) {
                 Ok(death) => self.take(death, &expectations, &mut backlog),
                 Err(error) => backlog.notes.push(error),
             }

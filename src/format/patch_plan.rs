@@ -59,7 +59,7 @@ layouts! {
         reserved: u8,
     }
 
-    struct Place is "coretrace_plan_place" {
+    struct Origin is "coretrace_plan_place" {
         offset: u32,
         address: u32,
     }

@@ -6,25 +6,25 @@ use crate::base::files::Contents;
 use crate::format::bundle;
 use crate::model::capture::{Capture, Recording};
 use crate::model::inspection::Disclosure;
-use crate::pipeline::{Evidence, ExplainOptions, Explanation, Input, ReadOptions, explain, read_bytes};
+use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, Readout, explain, read_bytes};
 use crate::read::image::{Image, Locator, Search};
 use crate::rebuild::Selection;
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
 
 pub fn of_input(bytes: impl Contents + 'static, options: ReadOptions) {
-    read_bytes(bytes, &Input::new("input".as_ref()), options).into_iter().for_each(of_evidence);
+    read_bytes(bytes, &Input::new("input".as_ref()), options).into_iter().for_each(of_readout);
 }
 
 pub fn of_recordings(recordings: Vec<Recording>) {
     let no_files = Locator::new(Search::default()).and_then(|locator| Image::of_identities(Vec::new(), locator));
-    of_evidence(Evidence::new(Capture { recordings, ..Capture::default() }, no_files.expect("no file is opened")));
+    of_readout(Readout::new(Capture { recordings, ..Capture::default() }, no_files.expect("no file is opened")));
 }
 
-pub fn of_evidence(evidence: Evidence) {
+pub fn of_readout(readout: Readout) {
     let selection = Selection { max_calls: Some(200), ..Selection::default() };
     let options = ExplainOptions { selection, lines: Lines::AroundCrash, ..ExplainOptions::default() };
-    let Ok(Explanation { capture, names, timeline }) = explain(evidence, &options) else { return };
+    let Ok(Explanation { capture, names, timeline }) = explain(readout, &options) else { return };
     for thread in &timeline.lanes {
         let mut ends = Vec::new();
         for call in &thread.calls {

@@ -46,6 +46,6 @@ fn gdb_session(bytes: &[u8]) {
         target
             .and_then(|target| read_target(&target, ReadOptions::default()))
             .into_iter()
-            .for_each(outputs::of_evidence);
+            .for_each(outputs::of_readout);
     });
 }

@@ -107,14 +107,14 @@ pub struct Report {
 /// Only when there is no result at all. What a partial result lacks is among its diagnostics.
 pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
     let perf = PerfOptions { pid: options.pid, core: options.core.as_deref(), last: options.last };
-    let evidence = read_file(&Input { perf, ..Input::new(input.as_ref()) }, options.read_options()?)?;
+    let readout = read_file(&Input { perf, ..Input::new(input.as_ref()) }, options.read_options()?)?;
     let explain_options = ExplainOptions {
         selection: options.selection(),
         without_values: options.no_values,
         ..ExplainOptions::default()
     };
     let write_options = WriteOptions { bundle_values: options.bundle_values, ..WriteOptions::default() };
-    Ok(Report { explanation: explain(evidence, &explain_options)?, write_options })
+    Ok(Report { explanation: explain(readout, &explain_options)?, write_options })
 }
 
 impl Report {

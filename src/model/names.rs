@@ -20,7 +20,7 @@ pub struct Names {
     pub labels: FxHashMap<Label, FunctionId>,
     pub places: Vec<Place>,
     /// The source places at the code address of each frame, and at each address that the inspection mentions.
-    pub sites: BTreeMap<u64, Site>,
+    pub addresses: BTreeMap<u64, ResolvedAddress>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -41,7 +41,7 @@ pub struct CodeProperties {
 }
 
 #[derive(Debug, Clone)]
-pub struct Site {
+pub struct ResolvedAddress {
     /// Indices into `places`: the inlined functions, innermost first, and then the function itself.
     pub places: Range<u32>,
     /// The function of each place. An inlined function has one only if a recorded function has its name.
@@ -54,13 +54,15 @@ impl Names {
     /// Whether every index is in range. A damaged bundle may hold one that is not.
     pub fn is_consistent(&self) -> bool {
         let is_function = |id: &FunctionId| id.index() < self.functions.len();
-        let is_site = |site: &Site| {
-            let has_places = !site.places.is_empty() && site.places.end as usize <= self.places.len();
-            has_places && site.places.len() == site.functions.len() && site.functions.iter().flatten().all(is_function)
+        let is_resolved = |resolved: &ResolvedAddress| {
+            let has_places = !resolved.places.is_empty() && resolved.places.end as usize <= self.places.len();
+            has_places
+                && resolved.places.len() == resolved.functions.len()
+                && resolved.functions.iter().flatten().all(is_function)
         };
         self.properties.len() == self.functions.len()
             && self.function_at.values().chain(self.labels.values()).all(is_function)
-            && self.sites.values().all(is_site)
+            && self.addresses.values().all(is_resolved)
     }
 
     pub fn add(&mut self, function: Function, properties: CodeProperties) -> FunctionId {

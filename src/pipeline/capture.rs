@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Evidence, ReadOptions};
+use super::{ReadOptions, Readout};
 use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
 use crate::format::ring::SanitizerError;
@@ -16,10 +16,10 @@ use crate::read::ring::{self, Crash, LayoutFile, Rings};
 use crate::read::target::{Memory, Process, StoppedThread, Target};
 use crate::read::unwind::{Unwinder, Unwound};
 
-pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Evidence> {
+pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Readout> {
     let mut image = Image::of_target(target, Locator::new(search)?)?;
     let capture = capture(target, &mut image, &layouts, Circumstances::default());
-    Ok(Evidence::new(capture, image))
+    Ok(Readout::new(capture, image))
 }
 
 /// What is known of a live process besides its memory.

@@ -3,13 +3,13 @@
 use std::os::unix::net::UnixStream;
 
 use super::capture::read_target;
-use super::{Evidence, Input, ReadOptions, read_file};
+use super::{Input, ReadOptions, Readout, read_file};
 use crate::base::error::Result;
 use crate::base::files::name_of;
 use crate::read::target::gdb::Connection;
 
-/// Reads the core or the live process that gdb has open. Returns the evidence, and a name for the output files.
-pub fn read_gdb(stream: UnixStream, mut options: ReadOptions) -> Result<(Evidence, String)> {
+/// Reads the core or the live process that gdb has open. Returns the readout, and a name for the output files.
+pub fn read_gdb(stream: UnixStream, mut options: ReadOptions) -> Result<(Readout, String)> {
     let (connection, greeting) = Connection::accept(stream)?;
     options.search.binary = greeting.program.clone();
     options.search.sysroot = options.search.sysroot.or(greeting.sysroot.clone());
@@ -19,7 +19,7 @@ pub fn read_gdb(stream: UnixStream, mut options: ReadOptions) -> Result<(Evidenc
     }
     let target = connection.clone().target(greeting)?;
     options.search.fetch = Some(Box::new(move |path| connection.fetch(path)));
-    let evidence = read_target(&target, options)?;
-    let name = evidence.process_name();
-    Ok((evidence, name))
+    let readout = read_target(&target, options)?;
+    let name = readout.process_name();
+    Ok((readout, name))
 }

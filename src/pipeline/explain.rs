@@ -1,6 +1,6 @@
-//! From evidence to a timeline: the stages that come after reading.
+//! From a readout to a timeline: the stages that come after reading.
 
-use super::Evidence;
+use super::Readout;
 use crate::analyze::analyze;
 use crate::base::error::Result;
 use crate::model::capture::Capture;
@@ -10,7 +10,7 @@ use crate::read::image::{Image, Module};
 use crate::rebuild::{Selection, narrow, rebuild};
 use crate::resolve::{self, Lines};
 
-/// How much of the evidence goes into the outputs.
+/// How much of the readout goes into the outputs.
 #[derive(Debug, Clone, Default)]
 pub struct ExplainOptions {
     pub selection: Selection,
@@ -28,7 +28,7 @@ pub struct Explanation {
 }
 
 pub fn explain(
-    Evidence { mut capture, mut image, stored_names }: Evidence,
+    Readout { mut capture, mut image, stored_names }: Readout,
     options: &ExplainOptions,
 ) -> Result<Explanation> {
     if image.catch_up() {

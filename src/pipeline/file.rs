@@ -10,7 +10,7 @@ use memmap2::Mmap;
 use super::capture::{capture_of_image, read_target};
 use super::perf::{PerfOptions, read_perf_data};
 use super::ring_file::{Origin, read_ring_file};
-use super::{Evidence, ReadOptions};
+use super::{ReadOptions, Readout};
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
 use crate::base::error::{Error, Result};
 use crate::base::files::{self, Contents};
@@ -131,15 +131,15 @@ impl<'a> Input<'a> {
     }
 }
 
-pub fn read_file(input: &Input, options: ReadOptions) -> Result<Evidence> {
+pub fn read_file(input: &Input, options: ReadOptions) -> Result<Readout> {
     let (bytes, trouble) = input.open()?;
-    let mut evidence = read_bytes(bytes, input, options)?;
-    evidence.capture.diagnostics.splice(..0, trouble);
-    Ok(evidence)
+    let mut readout = read_bytes(bytes, input, options)?;
+    readout.capture.diagnostics.splice(..0, trouble);
+    Ok(readout)
 }
 
 /// Picks the reader by the content of `bytes`, which are the input's bytes after any unpacking.
-pub fn read_bytes(bytes: impl Contents + 'static, input: &Input, options: ReadOptions) -> Result<Evidence> {
+pub fn read_bytes(bytes: impl Contents + 'static, input: &Input, options: ReadOptions) -> Result<Readout> {
     let name = &input.name();
     if input.snapshot.is_some() && !raw::is_raw(&bytes) {
         return Err(has_no_snapshots(name));
@@ -152,7 +152,7 @@ pub fn read_bytes(bytes: impl Contents + 'static, input: &Input, options: ReadOp
         return read_target(&ring_file::fill_core(core::open(bytes, name)?), options);
     }
     let has_layouts = !options.layouts.is_empty();
-    let mut evidence = if is_perf_data(&bytes) {
+    let mut readout = if is_perf_data(&bytes) {
         read_perf_data(&bytes, input, options)
     } else if raw::is_raw(&bytes) {
         read_funtrace_raw(&bytes, name, options.search, input.snapshot)
@@ -165,12 +165,12 @@ pub fn read_bytes(bytes: impl Contents + 'static, input: &Input, options: ReadOp
     }?;
     if has_layouts {
         let message = format!("--layout does not apply to {name}, which does not hold the process's memory.");
-        evidence.capture.diagnostics.push(LAYOUT_UNUSED.because(message));
+        readout.capture.diagnostics.push(LAYOUT_UNUSED.because(message));
     }
-    Ok(evidence)
+    Ok(readout)
 }
 
-fn read_bundle(bytes: &[u8], name: &str, search: Search) -> Result<Evidence> {
+fn read_bundle(bytes: &[u8], name: &str, search: Search) -> Result<Readout> {
     let (capture, names) = bundle::read(bytes, name)?;
     let identity = |module: &ModuleFacts| Identity {
         path: module.path.clone().into(),
@@ -180,10 +180,10 @@ fn read_bundle(bytes: &[u8], name: &str, search: Search) -> Result<Evidence> {
         is_program: Some(&module.path) == capture.program.as_ref(),
     };
     let image = Image::of_identities(capture.modules.iter().map(identity).collect(), Locator::new(search)?)?;
-    Ok(Evidence { capture, image, stored_names: Some(names) })
+    Ok(Readout { capture, image, stored_names: Some(names) })
 }
 
-fn read_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<usize>) -> Result<Evidence> {
+fn read_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<usize>) -> Result<Readout> {
     let snapshots = raw::snapshots(bytes);
     let (count, index) = (snapshots.len(), wanted.unwrap_or(snapshots.len().saturating_sub(1)));
     let snapshot = snapshots.get(index).ok_or_else(|| {
@@ -207,7 +207,7 @@ fn read_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<us
     if wanted.is_none() && count > 1 {
         capture.diagnostics.push(MORE_SNAPSHOTS.because(format!("This is the last of {count} snapshots in {name}.")));
     }
-    Ok(Evidence::new(capture, image))
+    Ok(Readout::new(capture, image))
 }
 
 fn has_no_snapshots(name: &str) -> Error {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::capture::{Circumstances, capture};
-use super::{Evidence, ReadOptions};
+use super::{ReadOptions, Readout};
 use crate::base::diagnostic::TIMED_OUT;
 use crate::base::error::Result;
 use crate::format::ring::SanitizerError;
@@ -30,11 +30,7 @@ pub enum Occasion {
     Timeout(Duration),
 }
 
-pub fn read_process(
-    pid: u32,
-    ReadOptions { mut search, layouts }: ReadOptions,
-    occasion: Occasion,
-) -> Result<Evidence> {
+pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, occasion: Occasion) -> Result<Readout> {
     let live = Live::open(pid)?;
     let running = live.running()?;
     search.fallbacks = live.file_handles(&running.process);
@@ -74,5 +70,5 @@ pub fn read_process(
     };
     let threads = stopped.threads.into_iter().map(with_name).collect();
     let diagnostics = note.into_iter().chain(stopped.diagnostics).collect();
-    Ok(Evidence::new(Capture { ending, paused_ns, threads, diagnostics, ..stopped }, image))
+    Ok(Readout::new(Capture { ending, paused_ns, threads, diagnostics, ..stopped }, image))
 }

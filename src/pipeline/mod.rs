@@ -1,15 +1,15 @@
-//! Runs the stages in order. A `read_…` function turns one kind of input into `Evidence`, and `explain` turns that
+//! Runs the stages in order. A `read_…` function turns one kind of input into `Readout`, and `explain` turns that
 //! into the `Explanation` from which every output is written.
 
 mod capture;
 mod copies;
 mod debugged;
-mod evidence;
 mod explain;
 mod file;
 mod live;
 pub mod output;
 mod perf;
+mod readout;
 mod ring_file;
 pub mod ring_folder;
 mod search_deaths;
@@ -18,13 +18,13 @@ mod search_deaths;
 pub use capture::read_target;
 pub use copies::Copies;
 pub use debugged::read_gdb;
-pub use evidence::{Evidence, ReadOptions};
 pub use explain::{ExplainOptions, Explanation, explain};
 #[cfg(feature = "fuzzing")]
 pub use file::read_bytes;
 pub use file::{Input, read_file};
 pub use live::{Occasion, read_process};
 pub use perf::PerfOptions;
+pub use readout::{ReadOptions, Readout};
 pub use ring_file::{Origin, Witness};
 pub use search_deaths::{Form, Found, explain_no_cores, find_deaths};
 

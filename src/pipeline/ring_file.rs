@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 
 use super::capture::{capture_of_image, later_faults};
 use super::ring_folder::is_in_use;
-use super::{Evidence, Input};
+use super::{Input, Readout};
 use crate::base::diagnostic::{DEATH_UNSEEN, Diagnostic, RING_FILE_IN_USE};
 use crate::base::error::{Error, Result};
 use crate::base::files::open_regular;
@@ -34,7 +34,7 @@ pub struct Witness {
     pub ticks: Option<u64>,
 }
 
-pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Result<Evidence> {
+pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Result<Readout> {
     if let Origin::Left(witness) = input.origin {
         target.process.stopped.cpu_ticks = witness.ticks;
     }
@@ -61,7 +61,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
     let inspection = Inspection {
         final_address: failure.and_then(|error| error.call).or(notes.crash.and(notes.crash_pc)),
         later_faults: later_faults(&notes.later_crashes),
-        backstory: scene.backstory_of_notes(),
+        history: scene.history_facts_of_notes(),
         sanitizer_error,
         ..Inspection::default()
     };
@@ -78,7 +78,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
         diagnostics: note.into_iter().chain(rings.diagnostics).collect(),
         ..capture_of_image(&image)
     };
-    Ok(Evidence::new(capture, image))
+    Ok(Readout::new(capture, image))
 }
 
 /// What can be said of a process whose recorder saw neither its end nor a snapshot.

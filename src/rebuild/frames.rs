@@ -27,18 +27,19 @@ impl JoinableFrame {
 
 /// The timeline's stack, and what the join needs of each frame. `hide_hooks` leaves out the recorder's own frames.
 pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) -> (Stack, Vec<JoinableFrame>) {
-    let is_hook =
-        |frame: &capture::UnwoundFrame| names.sites.get(&frame.code_address()).is_some_and(|site| site.is_hook);
+    let is_hook = |frame: &capture::UnwoundFrame| {
+        names.addresses.get(&frame.code_address()).is_some_and(|resolved| resolved.is_hook)
+    };
     let innermost = stack.frames.iter().take(12).take_while(|frame| !frame.is_signal).enumerate();
     let hook = innermost.filter(|(_, frame)| hide_hooks && is_hook(frame)).last();
     let shown = &stack.frames[hook.map_or(0, |(index, _)| index + 1).min(stack.frames.len().saturating_sub(1))..];
 
     let (mut frames, mut joinable) = (Vec::with_capacity(shown.len()), Vec::with_capacity(shown.len()));
     for (index, frame) in shown.iter().enumerate() {
-        let Some(site) = names.sites.get(&frame.code_address()) else { continue };
+        let Some(resolved) = names.addresses.get(&frame.code_address()) else { continue };
         // The recorder's watchers stand between the program and the library functions that it calls, and its shim
         // between the kernel and the program's signal handlers.
-        let function = site.places.clone().last().map(|place| &names.places[place as usize].function);
+        let function = resolved.places.clone().last().map(|place| &names.places[place as usize].function);
         if index > 0
             && function
                 .is_some_and(|name| name.starts_with("coretrace_watch_") || name == "coretrace_handle_in_true_place")
@@ -49,7 +50,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
         let caller = shown.get(index + 1).filter(|caller| is_sure && caller.found_by == FoundBy::Cfi);
         let memory =
             frame.stack_pointer.zip(caller.and_then(|caller| caller.stack_pointer)).map(|(low, high)| low..high);
-        for (place, &function) in site.places.clone().zip(&site.functions) {
+        for (place, &function) in resolved.places.clone().zip(&resolved.functions) {
             frames.push(Frame {
                 pc: frame.pc,
                 place,
@@ -59,7 +60,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
             });
             joinable.push(JoinableFrame {
                 function,
-                is_inlined: place + 1 < site.places.end,
+                is_inlined: place + 1 < resolved.places.end,
                 is_signal: frame.is_signal,
                 is_sure,
                 memory: memory.clone(),

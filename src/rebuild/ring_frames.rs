@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::model::facts::{FoundBy, StackEnd};
-use crate::model::names::{Names, Site};
+use crate::model::names::{Names, ResolvedAddress};
 use crate::model::timeline::{Call, End, Frame, Lane, Place, Stack, Timeline};
 
 /// Gives a lane without a stack one, and fills a stack that has one wherever unwinding may have missed frames.
@@ -53,10 +53,13 @@ pub fn complete(lane: &mut Lane, timeline: &mut Timeline) {
 
 /// Puts the place at which a thread stopped on top of a stack that was made from its open calls.
 pub fn add_final_place(stack: &mut Option<Stack>, address: u64, names: &Names) {
-    let has_line = |site: &&Site| site.places.clone().any(|place| names.places[place as usize].line.is_some());
-    let Some(site) = names.sites.get(&address).filter(has_line).filter(|site| !site.is_hook) else { return };
+    let has_line =
+        |resolved: &&ResolvedAddress| resolved.places.clone().any(|place| names.places[place as usize].line.is_some());
+    let Some(resolved) = names.addresses.get(&address).filter(has_line).filter(|resolved| !resolved.is_hook) else {
+        return;
+    };
     let stack = stack.get_or_insert_with(|| Stack::new(Vec::new(), StackEnd::NoRegisters));
-    let function = site.functions.last().copied().flatten().map(|function| &names.functions[function.index()]);
+    let function = resolved.functions.last().copied().flatten().map(|function| &names.functions[function.index()]);
     let is_same_call = stack.frames.first().zip(function).is_some_and(|(top, function)| top.pc == function.code.start);
     let running = is_same_call.then(|| stack.frames.remove(0).running).flatten();
     let frame = |place: u32| Frame {
@@ -64,7 +67,7 @@ pub fn add_final_place(stack: &mut Option<Stack>, address: u64, names: &Names) {
         place,
         found_by: FoundBy::Registers,
         is_signal: false,
-        running: running.filter(|_| place + 1 == site.places.end),
+        running: running.filter(|_| place + 1 == resolved.places.end),
     };
-    stack.frames.splice(..0, site.places.clone().map(frame));
+    stack.frames.splice(..0, resolved.places.clone().map(frame));
 }

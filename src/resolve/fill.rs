@@ -33,10 +33,10 @@ pub fn fill(stored: &mut Names, fresh: &Names) {
             has_gained = true;
         }
     }
-    for (address, site) in &fresh.sites {
-        let Some(old) = stored.sites.get_mut(address) else { continue };
-        let places = &fresh.places[site.places.start as usize..site.places.end as usize];
-        let (Some(&Some(old_id)), Some(&Some(new_id))) = (old.functions.last(), site.functions.last()) else {
+    for (address, resolved) in &fresh.addresses {
+        let Some(old) = stored.addresses.get_mut(address) else { continue };
+        let places = &fresh.places[resolved.places.start as usize..resolved.places.end as usize];
+        let (Some(&Some(old_id)), Some(&Some(new_id))) = (old.functions.last(), resolved.functions.last()) else {
             continue;
         };
         let gains_name = !stored.properties[old_id.index()].has_symbol && fresh.properties_of(new_id).has_symbol;

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::capture::{Capture, EventKind, History, Label, UnwoundFrame};
-use crate::model::names::{Names, Site};
+use crate::model::names::{Names, ResolvedAddress};
 use crate::model::timeline::{FunctionId, Place};
 use crate::read::image::{Image, Module, SourceFrame, demangle};
 pub use fill::fill;
@@ -192,9 +192,10 @@ impl Interner {
         };
         let is_hook = HOOKS.contains(&name.as_str());
         self.names.places.push(place(name, outermost, false));
-        self.names
-            .sites
-            .insert(lookup.address, Site { places: first..self.names.places.len() as u32, functions, is_hook });
+        self.names.addresses.insert(
+            lookup.address,
+            ResolvedAddress { places: first..self.names.places.len() as u32, functions, is_hook },
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use iced_x86::FlowControl;
 use serde_json::json;
 
-use crate::harness::pt::{Deed, Encoding, Entry, TICKS_PER_INSTRUCTION, Timing, writing};
+use crate::harness::pt::{Action, Encoding, Entry, TICKS_PER_INSTRUCTION, Timing, writing};
 use crate::harness::trace::{Extracted, Slice};
 use crate::harness::{KERNEL_WRITES_CORES, Sandbox, assert_mentions};
 use crate::scenarios::{EVERYTHING, Scenario};
@@ -172,8 +172,7 @@ fn a_trace_that_starts_in_mid_stack_finds_its_callers() {
 #[test]
 fn a_longjmp_to_a_frame_from_before_the_trace_makes_no_staircase() {
     let (sandbox, log) = stepped("gcc -Wl,-z,now", "scenarios/long_jump.c");
-    let is_leap =
-        |entry: &Entry| matches!(entry.deed, Deed::Ran(step, _) if step.flow_control() == FlowControl::IndirectBranch);
+    let is_leap = |entry: &Entry| matches!(entry.action, Action::Ran(step, _) if step.flow_control() == FlowControl::IndirectBranch);
     let kept_from = log.iter().rposition(is_leap).unwrap() - 45;
     sandbox.record(&log, &Encoding { kept_from, sync_period: 0, ..per_thread() });
     let found = only(sandbox.report("extract perf.data"), "main protect recover finish");
@@ -203,14 +202,15 @@ fn an_overflow_is_a_gap_and_only_the_calls_that_must_have_outlasted_it_are_kept(
 #[test]
 fn an_aborted_transaction_is_a_gap_and_the_target_before_it_is_not_believed() {
     let (sandbox, log) = stepped("gcc", "intel_pt/server.c");
-    let instruction = |entry: &Entry| if let Deed::Ran(instruction, _) = entry.deed { Some(instruction) } else { None };
+    let instruction =
+        |entry: &Entry| if let Action::Ran(instruction, _) = entry.action { Some(instruction) } else { None };
     let is_return = |entry: &Entry| instruction(entry).is_some_and(|each| each.flow_control() == FlowControl::Return);
     let begin = writing(&log, 2) + 1;
     let end = begin + log[begin..].iter().position(is_return).unwrap();
     // The transaction's last return claims to go to the program's entry point.
     let (at, to) = (log.iter().find_map(instruction).unwrap().ip(), instruction(&log[begin]).unwrap().ip());
-    let deeds = [Deed::Ran(instruction(&log[end]).unwrap(), at), Deed::Aborted { at, to }];
-    let abort = deeds.map(|deed| Entry { deed, ..log[end] });
+    let actions = [Action::Ran(instruction(&log[end]).unwrap(), at), Action::Aborted { at, to }];
+    let abort = actions.map(|action| Entry { action, ..log[end] });
     let encoding = Encoding { interrupt_period: usize::MAX, ..per_thread() };
     sandbox.record_unchecked(log[..end].iter().chain(&abort).chain(&log[begin..]), &encoding);
     let found = sandbox.report("extract perf.data");
@@ -223,7 +223,7 @@ fn an_aborted_transaction_is_a_gap_and_the_target_before_it_is_not_believed() {
     let is_call = |entry: &Entry| instruction(entry).is_some_and(|each| each.flow_control() == FlowControl::Call);
     let inside = begin + log[begin..].iter().position(is_call).unwrap() + 1;
     let at = instruction(&log[inside]).unwrap().ip();
-    let abort = [Entry { deed: Deed::Aborted { at, to: at }, ..log[inside] }];
+    let abort = [Entry { action: Action::Aborted { at, to: at }, ..log[inside] }];
     sandbox.record_unchecked(log[..inside].iter().chain(&abort).chain(&log[inside..]), &encoding);
     assert_eq!(sandbox.report("extract perf.data").notes(), ["trace-alone"]);
 }
@@ -278,8 +278,8 @@ fn a_library_that_took_the_place_of_another_has_its_own_code_and_names() {
          gcc -O2 -g $DATA/intel_pt/plugins.c -o program",
     );
     let log = sandbox.single_step("program ./first.so ./second.so ./first.so");
-    let start = |entry: &Entry| match &entry.deed {
-        Deed::Mapped(mapping) if mapping.path.ends_with(".so") => Some(mapping.start),
+    let start = |entry: &Entry| match &entry.action {
+        Action::Mapped(mapping) if mapping.path.ends_with(".so") => Some(mapping.start),
         _ => None,
     };
     let starts: Vec<u64> = log.iter().filter_map(start).collect();
@@ -303,7 +303,8 @@ fn a_library_that_took_the_place_of_another_has_its_own_code_and_names() {
 fn a_target_that_the_cpu_put_off_does_not_end_a_gap_with_false_calls() {
     let (sandbox, log) = stepped("gcc", "intel_pt/two_callers.c");
     // Without the C library, `main` is entered from missing code, and its first decisions come before that target.
-    let is_of_libc = |entry: &Entry| matches!(&entry.deed, Deed::Mapped(mapping) if mapping.path.contains("libc.so"));
+    let is_of_libc =
+        |entry: &Entry| matches!(&entry.action, Action::Mapped(mapping) if mapping.path.contains("libc.so"));
     let log: Vec<Entry> = log.into_iter().filter(|entry| !is_of_libc(entry)).collect();
     let encoding = Encoding { timing: Timing::Tsc, interrupt_period: usize::MAX, sync_period: 400, ..per_thread() };
     sandbox.record_unchecked(&log, &encoding);
@@ -315,7 +316,8 @@ fn code_that_no_file_has_comes_from_the_core_or_is_a_gap() {
     let (sandbox, log) = stepped("gcc", "intel_pt/no_file.c");
     let names = "main read_clock run_made called_back finish";
     // perf cannot read code that was made at run time either, so it checks the trace only up to there.
-    let made = log.iter().position(|entry| matches!(&entry.deed, Deed::Mapped(mapping) if mapping.path == "//anon"));
+    let made =
+        log.iter().position(|entry| matches!(&entry.action, Action::Mapped(mapping) if mapping.path == "//anon"));
     sandbox.record(&log[..made.unwrap()], &Encoding { has_build_ids: false, ..Encoding::default() });
     // Its build id says that this machine's vDSO is the one that ran.
     sandbox.record_unchecked(&log[..made.unwrap()], &Encoding::default());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::pt::{Deed, Encoding, Entry, Timing, writing};
+use crate::harness::pt::{Action, Encoding, Entry, Timing, writing};
 use crate::harness::{KERNEL_WRITES_CORES, Sandbox, assert_mentions, text};
 use crate::intel_pt::{only, stepped};
 
@@ -15,7 +15,7 @@ fn recorded_server(encoding: &Encoding) -> Sandbox {
 #[test]
 fn the_process_that_crashed_is_read_unless_another_is_picked() {
     let (sandbox, log) = stepped("gcc", "intel_pt/family.c");
-    let born = log.iter().filter(|entry| matches!(entry.deed, Deed::Born { .. })).map(|entry| entry.pid);
+    let born = log.iter().filter(|entry| matches!(entry.action, Action::Born { .. })).map(|entry| entry.pid);
     let [parent, crasher, quiet] = [log[0].pid].into_iter().chain(born).collect::<Vec<_>>()[..] else { panic!() };
     for is_per_cpu in [false, true] {
         // These tests skip the dynamic linker, so a thread's trace jumps at `exec`, as a real one does.
@@ -243,12 +243,12 @@ fn a_file_that_is_compressed_cut_or_damaged_gives_what_it_can_or_one_sentence() 
 fn only_the_end_of_a_long_trace_is_decoded() {
     let (sandbox, log) = stepped("gcc", "intel_pt/server.c");
     // Two calls of `checksum` are the same instructions, so one repeated is a trace that the program could have left.
-    let is_call = |index: &usize| matches!(log[*index].deed, Deed::Ran(step, _) if step.is_call_near());
+    let is_call = |index: &usize| matches!(log[*index].action, Action::Ran(step, _) if step.is_call_near());
     let [first, second] = [1, 2].map(|nth| (writing(&log, 2)..).filter(is_call).nth(nth).unwrap());
-    let Deed::Ran(_, checksum) = log[first].deed else { panic!() };
-    let is_told = |entry: &&Entry| !matches!(entry.deed, Deed::Ran(step, _) if step.flow_control() == iced_x86::FlowControl::Next);
+    let Action::Ran(_, checksum) = log[first].action else { panic!() };
+    let is_told = |entry: &&Entry| !matches!(entry.action, Action::Ran(step, _) if step.flow_control() == iced_x86::FlowControl::Next);
     let once: Vec<_> = log[first..second].iter().filter(is_told).collect();
-    let last_round = once.iter().rposition(|entry| matches!(entry.deed, Deed::Ran(step, _) if step.is_jcc_short() && step.ip() > checksum && step.ip() < checksum + 32));
+    let last_round = once.iter().rposition(|entry| matches!(entry.action, Action::Ran(step, _) if step.is_jcc_short() && step.ip() > checksum && step.ip() < checksum + 32));
     let short = [&once[..1], &once[last_round.unwrap()..]].concat();
     let repeated =
         log[..first].iter().chain(short.iter().copied().cycle().take(short.len() * 1_500_000)).chain(&log[first..]);

@@ -33,7 +33,7 @@ impl Demo {
         create_folder(&self.out)?;
         let program = build(&self.out)?;
         let read_options = || self.reading.read_options(Some(&program));
-        let evidence = match crash(&program, &self.out) {
+        let readout = match crash(&program, &self.out) {
             Some(core) => {
                 console::say(format!(
                     "it crashed; running `coretrace extract {} {}`",
@@ -48,14 +48,14 @@ impl Demo {
                     program.display()
                 ));
                 let mut first = None;
-                Supervisor { read_options: &read_options, found: &mut |evidence| first = Some(evidence) }
+                Supervisor { read_options: &read_options, found: &mut |readout| first = Some(readout) }
                     .run(Command::new(&program), None)?;
                 first.ok_or_else(|| {
                     Error::new("the demo did not crash", "check that its folder allows running programs")
                 })??
             }
         };
-        self.writing.deliver(evidence, &self.reading, &program)?;
+        self.writing.deliver(readout, &self.reading, &program)?;
         Ok(ExitCode::SUCCESS)
     }
 }

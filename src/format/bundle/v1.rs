@@ -241,7 +241,7 @@ stored!(struct Names for names::Names {
     function_at: BTreeMap<u64, u32>,
     labels: BTreeMap<Label, u32>,
     places: Vec<Place>,
-    sites: BTreeMap<u64, Site>,
+    sites as addresses: BTreeMap<u64, ResolvedAddress>,
     diagnostics: Vec<Diagnostic>,
 });
 
@@ -281,4 +281,4 @@ stored!(struct Place for timeline::Place {
     is_in_program: bool,
 });
 
-stored!(struct Site for names::Site { places: Range<u32>, functions: Vec<Option<u32>>, is_hook: bool });
+stored!(struct ResolvedAddress for names::ResolvedAddress { places: Range<u32>, functions: Vec<Option<u32>>, is_hook: bool });

@@ -12,7 +12,7 @@ pub const IS_ESTIMATE: u64 = 1;
 pub const STACKS: usize = 16384;
 pub const HEAP_EVENTS: usize = 20480;
 pub const RELEASE_BITS: u32 = 6;
-pub const ACT_BITS: u32 = 10;
+pub const OBJECT_CALL_BITS: u32 = 10;
 pub const CHANGES: usize = 256;
 const LARGE_SIZE: u64 = 0x8000;
 
@@ -37,7 +37,7 @@ pub struct Roots {
 
 layouts! {
     /// Where and when the program made a call.
-    struct Site is "coretrace_site" {
+    struct CallSite is "coretrace_site" {
         callers: u64,
         ticks: u64,
     }
@@ -49,23 +49,23 @@ layouts! {
 
     struct HeapEvent is "coretrace_heap_event" {
         block: u64,
-        site: Site,
+        site: CallSite,
     }
 
     struct Hold is "coretrace_hold" {
         lock: u64,
-        site: Site,
+        site: CallSite,
     }
 
-    struct Act is "coretrace_act" {
+    struct ObjectCall is "coretrace_object_call" {
         object: u64,
-        site: Site,
+        site: CallSite,
         tid: u32,
         reserved: u32,
     }
 
     struct LibraryCall is "coretrace_library_call" {
-        site: Site,
+        site: CallSite,
         address: u64,
         length: u64,
         tid: u32,
@@ -84,7 +84,7 @@ layouts! {
         failure_count: u32,
         awaited: u64,
         _private: [u64; 12],
-        wait_site: Site,
+        wait_site: CallSite,
         wait_mutex: u64,
         since_ticks: u64,
         _reserved: [u64; 12],
@@ -106,8 +106,8 @@ layouts! {
 }
 
 pub const SIGNALS_OFFSET: usize = size_of::<ProcessHistory>();
-pub const THROWS_OFFSET: usize = SIGNALS_OFFSET + (size_of::<Act>() << ACT_BITS);
-pub const UNMAPPINGS_OFFSET: usize = THROWS_OFFSET + (size_of::<Act>() << ACT_BITS);
+pub const THROWS_OFFSET: usize = SIGNALS_OFFSET + (size_of::<ObjectCall>() << OBJECT_CALL_BITS);
+pub const UNMAPPINGS_OFFSET: usize = THROWS_OFFSET + (size_of::<ObjectCall>() << OBJECT_CALL_BITS);
 pub const FILE_CHANGES_OFFSET: usize = UNMAPPINGS_OFFSET + size_of::<LibraryCall>() * CHANGES;
 pub const STACKS_OFFSET: usize = FILE_CHANGES_OFFSET + size_of::<LibraryCall>() * CHANGES;
 

@@ -20,7 +20,7 @@ use crate::base::files::name_of;
 use crate::model::capture::Capture;
 use crate::model::facts::{Ending, Signal};
 use crate::pipeline::ring_folder::left_ring_files;
-use crate::pipeline::{Evidence, Input, Occasion, Origin, ReadOptions, Witness, read_file, read_process};
+use crate::pipeline::{Input, Occasion, Origin, ReadOptions, Readout, Witness, read_file, read_process};
 
 const CRASH_SIGNALS: [i32; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS];
 /// Pipelines and test harnesses end their helpers with these all the time.
@@ -33,7 +33,7 @@ const MAX_ROUTINE_DEATHS: usize = 16;
 
 /// What was read of a process that may not die after all.
 struct Early {
-    evidence: Result<Evidence>,
+    readout: Result<Readout>,
     ring_files: Vec<OsString>,
 }
 
@@ -42,7 +42,7 @@ pub struct Deaths<'a> {
     folder: &'a Path,
     closings: Option<Arc<Closings>>,
     read_options: &'a dyn Fn() -> Result<ReadOptions>,
-    found: Sender<Result<Evidence>>,
+    found: Sender<Result<Readout>>,
     status_of_command: Option<ExitStatus>,
     crash_of_command: Option<i32>,
     /// The processes that need no further reading, each with its start time, since pids come again.
@@ -54,11 +54,11 @@ pub struct Deaths<'a> {
     panicking: BTreeMap<u32, Early>,
     readings_before_kills: usize,
     /// The latest deaths of the kind that only matters if the command fails.
-    routine: VecDeque<Result<Evidence>>,
+    routine: VecDeque<Result<Readout>>,
 }
 
 fn has_lock_waits(capture: &Capture) -> bool {
-    !capture.inspection.backstory.lock_waits.is_empty()
+    !capture.inspection.history.lock_waits.is_empty()
 }
 
 fn is_blocked(capture: &Capture) -> bool {
@@ -79,7 +79,7 @@ impl<'a> Deaths<'a> {
         folder: &'a Path,
         closings: Option<Arc<Closings>>,
         read_options: &'a dyn Fn() -> Result<ReadOptions>,
-        found: Sender<Result<Evidence>>,
+        found: Sender<Result<Readout>>,
     ) -> Self {
         Self {
             command,
@@ -106,7 +106,7 @@ impl<'a> Deaths<'a> {
 
     fn read(&self, pid: u32, occasion: Occasion) -> Early {
         let ring_files = tree::ring_files_of(pid);
-        Early { evidence: (self.read_options)().and_then(|options| read_process(pid, options, occasion)), ring_files }
+        Early { readout: (self.read_options)().and_then(|options| read_process(pid, options, occasion)), ring_files }
     }
 
     /// Notes that a process needs no further reading. Returns false if that was known already, as when a sanitizer goes
@@ -117,16 +117,13 @@ impl<'a> Deaths<'a> {
     }
 
     /// Removes the ring files of a process that has been read. If reading failed, they stay and are read later.
-    fn retire_files(&self, Early { evidence, ring_files }: Early) -> Result<Evidence> {
-        ring_files
-            .iter()
-            .filter(|_| evidence.is_ok())
-            .for_each(|name| _ = std::fs::remove_file(self.folder.join(name)));
-        evidence
+    fn retire_files(&self, Early { readout, ring_files }: Early) -> Result<Readout> {
+        ring_files.iter().filter(|_| readout.is_ok()).for_each(|name| _ = std::fs::remove_file(self.folder.join(name)));
+        readout
     }
 
-    fn report(&mut self, death: Result<Evidence>) {
-        let capture = death.as_ref().ok().map(Evidence::capture);
+    fn report(&mut self, death: Result<Readout>) {
+        let capture = death.as_ref().ok().map(Readout::capture);
         let signal = capture.and_then(|capture| capture.signal).map(|signal| signal.number);
         let is_unrecorded = capture.is_some_and(|capture| !capture.is_recorded());
         if capture.is_some_and(|capture| capture.pid == Some(self.command)) {
@@ -138,7 +135,7 @@ impl<'a> Deaths<'a> {
         }
     }
 
-    fn hold(&mut self, death: Result<Evidence>) {
+    fn hold(&mut self, death: Result<Readout>) {
         self.routine.push_back(death);
         if self.routine.len() > MAX_ROUTINE_DEATHS {
             self.routine.pop_front();
@@ -177,7 +174,7 @@ impl<'a> Deaths<'a> {
     }
 
     /// Wrappers such as `timeout` pass on the signal that ended their child by raising it, and that is no second death.
-    fn is_echo(&self, pid: u32, death: &Evidence) -> bool {
+    fn is_echo(&self, pid: u32, death: &Readout) -> bool {
         let is_passed_on =
             |signal: Signal| signal.sender.is_some() && self.signals_of_children.get(&pid) == Some(&signal.number);
         let capture = death.capture();
@@ -258,14 +255,14 @@ impl<'a> Deaths<'a> {
         let stats = tree::stats_of_descendants();
         let mut hangs = Vec::new();
         for stat in &stats {
-            let death = self.read(stat.pid as u32, Occasion::Timeout(timeout)).evidence;
+            let death = self.read(stat.pid as u32, Occasion::Timeout(timeout)).readout;
             let has_children = stats.iter().any(|other| other.ppid == stat.pid);
             let is_bystander = death.as_ref().is_ok_and(|death| has_children && is_bystander(death.capture()));
             hangs.extend((!is_bystander).then_some(death));
         }
         // Where some process is stuck on a lock, the blocked ones of its pipeline are only waiting for it.
         let is_explained = hangs.iter().flatten().any(|hang| has_lock_waits(hang.capture()));
-        let matters = |hang: &Evidence| {
+        let matters = |hang: &Readout| {
             let capture = hang.capture();
             !is_explained || has_lock_waits(capture) || capture.is_recorded() || !is_blocked(capture)
         };

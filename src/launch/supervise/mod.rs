@@ -22,7 +22,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use crate::base::error::{Error, Result};
-use crate::pipeline::{Evidence, ReadOptions};
+use crate::pipeline::{ReadOptions, Readout};
 use closings::Closings;
 use deaths::Deaths;
 use switchboard::Switchboard;
@@ -43,7 +43,7 @@ pub struct Supervisor<'a> {
     pub read_options: &'a dyn Fn() -> Result<ReadOptions>,
     /// Gets each process that was read, or why it could not be. It runs on a thread of its own, so that no process
     /// waits for another's report.
-    pub found: &'a mut (dyn FnMut(Result<Evidence>) + Send),
+    pub found: &'a mut (dyn FnMut(Result<Readout>) + Send),
 }
 
 fn unprepared(error: impl std::fmt::Display) -> Error {
@@ -73,7 +73,7 @@ fn watch(
     timeout: Option<Duration>,
     signals: &SignalFd,
     read_options: &dyn Fn() -> Result<ReadOptions>,
-    found: Sender<Result<Evidence>>,
+    found: Sender<Result<Readout>>,
 ) -> Result<Outcome> {
     let switchboard = Switchboard::open(&mut command).map_err(unprepared)?;
     let closings = Closings::watch(switchboard.folder());

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 #[derive(Debug, Clone, Default)]
-pub struct Backstory {
+pub struct HistoryFacts {
     pub freed_memory: Option<FreedMemory>,
     /// Where the exception that ended the program was first thrown.
-    pub throw: Option<Deed>,
+    pub throw: Option<RecordedCall>,
     /// The failed call whose result fits the fault, and then the one that made it fail, if any.
     pub failures: Vec<Failure>,
     pub withdrawal: Option<Withdrawal>,
@@ -18,7 +18,7 @@ pub struct Backstory {
 
 /// A call that the program made.
 #[derive(Debug, Clone)]
-pub struct Deed {
+pub struct RecordedCall {
     /// The calling thread, by its tid inside the process's PID namespace.
     pub tid: u32,
     /// When the call was made. A hot loop does not read the clock at every call, and gets the latest earlier reading.
@@ -26,7 +26,7 @@ pub struct Deed {
     /// The entry of the function that made the call, if it did so by a tail call and so left no return address.
     pub tail_caller: Option<u64>,
     /// An address in the call instruction.
-    pub call: u64,
+    pub code_address: u64,
     /// An address in each of the traced functions that were running, innermost first.
     pub open_calls: Vec<u64>,
 }
@@ -63,13 +63,13 @@ pub struct Block {
     pub address: u64,
     /// The size in bytes. It is `None`, like `allocated`, if the allocation is too old to be on record.
     pub size: Option<u64>,
-    pub allocated: Option<Deed>,
+    pub allocated: Option<RecordedCall>,
     pub released: Option<Release>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Release {
-    pub deed: Deed,
+    pub call: RecordedCall,
     pub by: Releaser,
 }
 
@@ -82,7 +82,7 @@ pub enum Releaser {
 
 #[derive(Debug, Clone)]
 pub struct Failure {
-    pub deed: Deed,
+    pub call: RecordedCall,
     pub function: String,
     /// The path, or the name that was looked up.
     pub subject: Option<String>,
@@ -94,13 +94,13 @@ pub struct Failure {
 /// The call that took away the memory at which the thread faulted.
 #[derive(Debug, Clone)]
 pub struct Withdrawal {
-    pub deed: Deed,
+    pub call: RecordedCall,
     pub function: String,
     pub loss: Loss,
     /// The library that was closed, or the file that was truncated.
     pub path: Option<String>,
     pub address: u64,
-    pub mapped: Option<Deed>,
+    pub mapped: Option<RecordedCall>,
     /// False if the call may have been about another file, or the address be wild by chance.
     pub is_sure: bool,
 }
@@ -145,7 +145,7 @@ pub struct Variable {
 #[derive(Debug, Clone)]
 pub struct Holding {
     pub tid: u32,
-    pub taken: Option<Deed>,
+    pub taken: Option<RecordedCall>,
     /// Whether the lock's own memory agrees that the thread holds it.
     pub is_confirmed: bool,
     /// Whether the function that took the lock also has a call that unlocks.
@@ -156,28 +156,28 @@ pub struct Holding {
 #[derive(Debug, Clone)]
 pub struct MissedSignal {
     pub condition: Variable,
-    pub signal: Deed,
-    pub wait: Deed,
+    pub signal: RecordedCall,
+    pub wait: RecordedCall,
     /// Whether the waiter tests something as soon as it wakes, as in a loop on a predicate.
     pub is_in_loop: bool,
     /// Whether the signalling thread has ever held the waiter's mutex.
     pub signaller_locks: bool,
 }
 
-impl Backstory {
-    fn deeds(&self) -> impl Iterator<Item = &Deed> {
+impl HistoryFacts {
+    fn calls(&self) -> impl Iterator<Item = &RecordedCall> {
         let blocks = self.freed_memory.iter().flat_map(|memory| &memory.blocks);
-        let releases = blocks.clone().filter_map(|block| Some(&block.released.as_ref()?.deed));
+        let releases = blocks.clone().filter_map(|block| Some(&block.released.as_ref()?.call));
         let holdings = self.lock_waits.iter().flat_map(|wait| &wait.holdings);
         (blocks.flat_map(|block| &block.allocated).chain(releases).chain(&self.throw))
-            .chain(self.failures.iter().map(|failure| &failure.deed))
-            .chain(self.withdrawal.iter().flat_map(|each| each.mapped.iter().chain([&each.deed])))
+            .chain(self.failures.iter().map(|failure| &failure.call))
+            .chain(self.withdrawal.iter().flat_map(|each| each.mapped.iter().chain([&each.call])))
             .chain(holdings.flat_map(|holding| &holding.taken))
             .chain(self.missed_signals.iter().flat_map(|missed| [&missed.signal, &missed.wait]))
     }
 
     pub(super) fn code_addresses(&self) -> impl Iterator<Item = u64> {
-        self.deeds().flat_map(|deed| deed.open_calls.iter().copied().chain(deed.tail_caller).chain([deed.call]))
+        self.calls().flat_map(|call| call.open_calls.iter().copied().chain(call.tail_caller).chain([call.code_address]))
     }
 
     /// Drops the text that came from the process's memory. The paths of libraries and mapped files stay, since the list

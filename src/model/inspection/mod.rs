@@ -23,7 +23,7 @@ pub struct Inspection {
     pub handled_fault_pc: Option<u64>,
     /// Whether the crashed thread's stack overflowed, where the signal has no address to show that.
     pub has_full_stack: bool,
-    pub backstory: history::Backstory,
+    pub history: history::HistoryFacts,
     pub values: Vec<ThreadValues>,
 }
 
@@ -44,7 +44,7 @@ impl Inspection {
     pub fn code_addresses(&self) -> Vec<u64> {
         let Self {
             instruction,
-            backstory,
+            history,
             sanitizer_error,
             final_address,
             later_faults: _,
@@ -55,7 +55,7 @@ impl Inspection {
         } = self;
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
-        of_instruction.chain(backstory.code_addresses()).chain(of_death).collect()
+        of_instruction.chain(history.code_addresses()).chain(of_death).collect()
     }
 
     /// Drops what may not be disclosed.
@@ -63,7 +63,7 @@ impl Inspection {
         let Self {
             instruction,
             last_words,
-            backstory,
+            history,
             values,
             later_faults,
             sanitizer_error: _,
@@ -76,7 +76,7 @@ impl Inspection {
             values.clear();
             later_faults.iter_mut().for_each(|fault| fault.signal = fault.signal.without_wild_address());
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
-            backstory.forget_values();
+            history.forget_values();
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::base::diagnostic::{MORE_PROCESSES, TRACE_ALONE};
 use crate::base::error::{Error, Result};
 use crate::model::capture::{Capture, CapturedThread, History};
 use crate::model::facts::Ending;
-use crate::pipeline::Evidence;
+use crate::pipeline::Readout;
 use crate::pipeline::capture::capture_of_image;
 use crate::read::image::{Image, Locator};
 use crate::read::pt::Reach;
@@ -77,7 +77,7 @@ impl Source<'_> {
         first.or(pids.first().copied()).ok_or_else(|| self.nothing_to_read(None))
     }
 
-    pub(super) fn read_alone(&self, wanted: Option<u32>, reach: Reach, locator: &Arc<Locator>) -> Result<Evidence> {
+    pub(super) fn read_alone(&self, wanted: Option<u32>, reach: Reach, locator: &Arc<Locator>) -> Result<Readout> {
         let mut pids = self.census.processes();
         let pid = wanted.map_or_else(|| self.choose(&pids, locator), Ok)?;
         if !pids.contains(&pid) {
@@ -126,7 +126,7 @@ impl Source<'_> {
             capture.threads.extend(stacks.remove(tid).map(thread));
         }
         capture.recordings.push(recording);
-        Ok(Evidence::new(capture, image))
+        Ok(Readout::new(capture, image))
     }
 
     fn doubt_about_end(&self, pid: u32, fate: &Fate, suspects: &[u32]) -> Option<String> {

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::capture::{Circumstances, capture};
-use super::{Evidence, Input, ReadOptions};
+use super::{Input, ReadOptions, Readout};
 use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, RECORDS_LOST, TRACE_ABSENT, TRACE_TOO_LONG};
 use crate::base::error::{Error, Result};
@@ -57,7 +57,7 @@ struct Decoded<'a> {
     diagnostics: Vec<Diagnostic>,
 }
 
-pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions) -> Result<Evidence> {
+pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions) -> Result<Readout> {
     let name = input.name();
     let file = PerfFile::open(bytes)
         .ok_or_else(|| Error::new(format!("the header of {name} is cut or damaged"), "copy the whole file again"))?;
@@ -73,7 +73,7 @@ pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions)
     let mut capture = capture(&target, &mut image, &options.layouts, Circumstances::default());
     capture.diagnostics.splice(..0, trouble);
     source.join(&mut capture, &mut image, &target, input.perf.pid, reach)?;
-    Ok(Evidence::new(capture, image))
+    Ok(Readout::new(capture, image))
 }
 
 impl Source<'_> {

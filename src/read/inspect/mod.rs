@@ -38,7 +38,7 @@ impl Scene<'_> {
         let crashed = self.crashed.and_then(|thread| self.stacks.get(thread));
         Inspection {
             handled_fault_pc: crashed.and_then(|unwound| Some(unwound.stack.frames.get(unwound.faulting_frame()?)?.pc)),
-            backstory: self.backstory(instruction.as_ref(), last_words.as_ref()),
+            history: self.history_facts(instruction.as_ref(), last_words.as_ref()),
             has_full_stack: instruction.is_none() && self.has_full_stack(),
             instruction,
             last_words,

@@ -3,7 +3,7 @@
 
 use super::Unwinder;
 use crate::base::bytes::Fields;
-use crate::format::patch_plan::{MAGIC, PLACE_OFFSET_BITS, Place, Plan};
+use crate::format::patch_plan::{MAGIC, Origin, PLACE_OFFSET_BITS, Plan};
 use crate::read::target::Registers;
 
 const NEAR_JUMP: u8 = 0xe9;
@@ -19,7 +19,7 @@ impl Unwinder<'_> {
             .ok()
             .filter(|plan: &Plan| plan.magic == MAGIC && pc - start < plan.size.into())?;
         let place = |index: u32| {
-            self.memory.read_as::<Place>(start.wrapping_add(u64::from(plan.places.offset) + 8 * u64::from(index))).ok()
+            self.memory.read_as::<Origin>(start.wrapping_add(u64::from(plan.places.offset) + 8 * u64::from(index))).ok()
         };
         let (mut low, mut high) = (0, plan.places.count);
         while low < high {

@@ -8,7 +8,7 @@ use crate::model::capture::{
     Capture, CapturedThread, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, UnwoundFrame, UnwoundStack,
 };
 use crate::model::facts::{FoundBy, StackEnd};
-use crate::model::names::{CodeProperties, Names, Site};
+use crate::model::names::{CodeProperties, Names, ResolvedAddress};
 use crate::model::timeline::{Call, End, Function, FunctionId, Place, Start};
 use crate::rebuild::rebuild;
 
@@ -28,9 +28,10 @@ fn names() -> Names {
         let id = names.add(Function { name: name.into(), ..Function::default() }, properties);
         names.function_at.insert(address_of(name), id);
         names.places.push(Place { function: name.into(), ..Place::default() });
-        names
-            .sites
-            .insert(address_of(name), Site { places: index..index + 1, functions: vec![Some(id)], is_hook: false });
+        names.addresses.insert(
+            address_of(name),
+            ResolvedAddress { places: index..index + 1, functions: vec![Some(id)], is_hook: false },
+        );
     }
     names
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use crate::format::bundle::stored::{Stores, stored};
 use crate::model::inspection::history;
 
-stored!(struct Backstory for history::Backstory {
+stored!(struct HistoryFacts for history::HistoryFacts {
     freed_memory: Option<FreedMemory>,
-    throw: Option<Deed>,
+    throw: Option<RecordedCall>,
     failures: Vec<Failure>,
     withdrawal: Option<Withdrawal>,
     lock_waits: Vec<LockWait>,
@@ -15,7 +15,7 @@ stored!(struct Backstory for history::Backstory {
     is_standstill: bool,
 });
 
-stored!(struct Deed for history::Deed { tid: u32, ticks: u64, tail_caller: Option<u64>, call: u64, open_calls: Vec<u64> });
+stored!(struct RecordedCall for history::RecordedCall { tid: u32, ticks: u64, tail_caller: Option<u64>, call as code_address: u64, open_calls: Vec<u64> });
 
 stored!(struct FreedMemory for history::FreedMemory {
     usage: Usage,
@@ -27,14 +27,14 @@ stored!(struct FreedMemory for history::FreedMemory {
 
 stored!(enum Usage for history::Usage { Release as Release, Access as Access, Load as Load, Match as Match, Overwrite as Overwrite });
 
-stored!(struct Block for history::Block { address: u64, size: Option<u64>, allocated: Option<Deed>, released: Option<Release> });
+stored!(struct Block for history::Block { address: u64, size: Option<u64>, allocated: Option<RecordedCall>, released: Option<Release> });
 
-stored!(struct Release for history::Release { deed: Deed, by: Releaser });
+stored!(struct Release for history::Release { deed as call: RecordedCall, by: Releaser });
 
 stored!(enum Releaser for history::Releaser { Free as Free, Delete as Delete, Realloc as Realloc });
 
 stored!(struct Failure for history::Failure {
-    deed: Deed,
+    deed as call: RecordedCall,
     function: String,
     subject: Option<String>,
     size: Option<u64>,
@@ -42,12 +42,12 @@ stored!(struct Failure for history::Failure {
 });
 
 stored!(struct Withdrawal for history::Withdrawal {
-    deed: Deed,
+    deed as call: RecordedCall,
     function: String,
     loss: Loss,
     path: Option<String>,
     address: u64,
-    mapped: Option<Deed>,
+    mapped: Option<RecordedCall>,
     is_sure: bool,
 });
 
@@ -70,12 +70,12 @@ stored!(enum Awaited for history::Awaited { Mutex as Mutex, ReadLock as ReadLock
 
 stored!(struct Variable for history::Variable { address: u64, name: Option<String> });
 
-stored!(struct Holding for history::Holding { tid: u32, taken: Option<Deed>, is_confirmed: bool, taker_can_unlock: bool });
+stored!(struct Holding for history::Holding { tid: u32, taken: Option<RecordedCall>, is_confirmed: bool, taker_can_unlock: bool });
 
 stored!(struct MissedSignal for history::MissedSignal {
     condition: Variable,
-    signal: Deed,
-    wait: Deed,
+    signal: RecordedCall,
+    wait: RecordedCall,
     is_in_loop: bool,
     signaller_locks: bool,
 });

@@ -62,7 +62,7 @@ stored!(struct Inspection for inspection::Inspection {
     final_address: Option<u64>,
     handled_fault_pc: Option<u64>,
     has_full_stack: bool,
-    backstory: history::Backstory,
+    backstory as history: history::HistoryFacts,
     values: Vec<ThreadValues>,
 });
 

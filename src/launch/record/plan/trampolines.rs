@@ -7,7 +7,7 @@ use zerocopy::FromZeros;
 
 use super::code::{Code, direct_target, falls_through, is_call};
 use super::sites::{Draft, NEAR_JUMP_SIZE, Site};
-use crate::format::patch_plan::{self as format, Hook, NO_SITE, PLACE_OFFSET_BITS, Place, Plan};
+use crate::format::patch_plan::{self as format, Hook, NO_SITE, Origin, PLACE_OFFSET_BITS, Plan};
 
 const NEAR_JUMP: u8 = 0xe9;
 const TRAP: u8 = 0xcc;
@@ -20,7 +20,7 @@ pub struct Trampolines {
     pub bytes: Vec<u8>,
     pub functions: Vec<format::Function>,
     pub sites: Vec<format::Site>,
-    pub places: Vec<Place>,
+    pub places: Vec<Origin>,
     pub fixups: Vec<u32>,
 }
 
@@ -112,7 +112,7 @@ impl Trampolines {
 
     /// Says that what comes next stands for the instruction at `address`, with the stack lowered by this many words.
     fn mark_place(&mut self, address: u64, lowered: u32) {
-        let place = Place { offset: self.bytes.len() as u32 | lowered << PLACE_OFFSET_BITS, address: address as u32 };
+        let place = Origin { offset: self.bytes.len() as u32 | lowered << PLACE_OFFSET_BITS, address: address as u32 };
         if self
             .places
             .last()

@@ -33,7 +33,7 @@ pub struct Unit {
 
 /// A reference to a DWARF entry that has not been read: its unit, and its offset in that unit.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct EntryRef {
     pub unit: Unit,
     pub offset: UnitOffset,
 }
@@ -79,9 +79,9 @@ impl DwarfFile {
         self.unit(self.units.partition_point(|(header, _)| starts_before(header)).checked_sub(1)?)
     }
 
-    fn place_at(self: &Arc<Self>, offset: DebugInfoOffset) -> Option<Place> {
+    fn reference_at(self: &Arc<Self>, offset: DebugInfoOffset) -> Option<EntryRef> {
         let unit = self.unit_holding(offset)?;
-        Some(Place { offset: offset.to_unit_offset(&unit.parsed.header)?, unit })
+        Some(EntryRef { offset: offset.to_unit_offset(&unit.parsed.header)?, unit })
     }
 }
 
@@ -137,7 +137,7 @@ impl Unit {
     }
 }
 
-impl Place {
+impl EntryRef {
     pub fn entry(&self) -> Option<Entry> {
         self.unit.entry(self.offset)
     }
@@ -148,8 +148,8 @@ pub fn text_of(string: &SectionReader) -> String {
 }
 
 impl Entry {
-    pub fn place(&self) -> Place {
-        Place { unit: self.unit.clone(), offset: self.raw.offset() }
+    pub fn reference(&self) -> EntryRef {
+        EntryRef { unit: self.unit.clone(), offset: self.raw.offset() }
     }
 
     pub fn tag(&self) -> DwTag {
@@ -189,15 +189,15 @@ impl Entry {
         self.string(dw::DW_AT_name).is_some_and(|name| name.bytes() == wanted.as_bytes())
     }
 
-    pub fn follow(&self, name: DwAt) -> Option<Place> {
+    pub fn follow(&self, name: DwAt) -> Option<EntryRef> {
         let file = &self.unit.file;
         match self.value(name)? {
-            AttributeValue::UnitRef(offset) => Some(Place { unit: self.unit.clone(), offset }),
-            AttributeValue::DebugInfoRef(offset) => file.place_at(offset),
-            AttributeValue::DebugInfoRefSup(offset) => file.supplement.as_ref()?.place_at(offset),
+            AttributeValue::UnitRef(offset) => Some(EntryRef { unit: self.unit.clone(), offset }),
+            AttributeValue::DebugInfoRef(offset) => file.reference_at(offset),
+            AttributeValue::DebugInfoRefSup(offset) => file.supplement.as_ref()?.reference_at(offset),
             AttributeValue::DebugTypesRef(signature) => {
                 let &(index, offset) = file.signatures.get(&signature)?;
-                Some(Place { unit: file.unit(index)?, offset })
+                Some(EntryRef { unit: file.unit(index)?, offset })
             }
             _ => None,
         }
@@ -216,7 +216,7 @@ impl Entry {
         self.with_origins().find(|entry| entry.has(name))
     }
 
-    pub fn type_place(&self) -> Option<Place> {
+    pub fn type_reference(&self) -> Option<EntryRef> {
         self.holder_of(dw::DW_AT_type)?.follow(dw::DW_AT_type)
     }
 

@@ -13,7 +13,7 @@ use gimli::{DebugInfoOffset, Dwarf, DwarfPackage, DwoId, Section, UnitOffset, co
 use rustc_hash::FxHashMap;
 
 use entry::DwarfFile;
-pub use entry::{Entry, Place, Unit, Value, text_of};
+pub use entry::{Entry, EntryRef, Unit, Value, text_of};
 pub use sections::{SectionReader, reader_of};
 
 use super::{Binary, Locator, debug_files, types};
@@ -155,7 +155,7 @@ impl DebugInfo {
             hash_map::Entry::Vacant(new) => {
                 let entries = unit.entries_tagged(&[dw::DW_TAG_subprogram]);
                 let ranges =
-                    entries.flat_map(|(_, entry)| entry.ranges().map(move |range| (range, entry.place().offset)));
+                    entries.flat_map(|(_, entry)| entry.ranges().map(move |range| (range, entry.reference().offset)));
                 new.insert(ranges.collect())
             }
         };

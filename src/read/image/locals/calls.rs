@@ -4,7 +4,7 @@ use gimli::{DwTag, constants as dw};
 
 use super::{Expression, Scope};
 use crate::read::image::Module;
-use crate::read::image::dwarf::{Entry, Place, text_of};
+use crate::read::image::dwarf::{Entry, EntryRef, text_of};
 
 const CALL_SITES: &[DwTag] = &[dw::DW_TAG_call_site, dw::DW_TAG_GNU_call_site];
 /// How many functions are searched for a way back through tail calls.
@@ -29,7 +29,7 @@ pub enum Callee {
 pub enum Parameter {
     Register(u16),
     /// A parameter that gcc no longer passes to its optimised clone of the function, known by its DWARF entry.
-    Dropped(Place),
+    Dropped(EntryRef),
 }
 
 impl Scope {
@@ -72,7 +72,7 @@ impl Scope {
                 };
                 for address in addresses {
                     let callee = module.debug_info()?.function_at(address)?;
-                    match reached.iter().position(|known| known.place() == callee.place()) {
+                    match reached.iter().position(|known| known.reference() == callee.reference()) {
                         Some(0) => return None,
                         Some(_) => {}
                         None => reached.push(callee),

@@ -3,7 +3,7 @@
 use gimli::{AttributeValue, DebugAddrIndex, Evaluation, Operation, UnitOffset, ValueType, constants as dw};
 
 use super::Parameter;
-use crate::read::image::dwarf::{Place, SectionReader, Unit, reader_of};
+use crate::read::image::dwarf::{EntryRef, SectionReader, Unit, reader_of};
 
 /// Bounds the evaluation of an expression, since damaged DWARF can loop.
 const MAX_OPERATIONS: u32 = 10_000;
@@ -78,6 +78,6 @@ impl Expression {
 
     /// The parameter to which `DW_OP_GNU_parameter_ref` refers.
     pub fn parameter(&self, offset: UnitOffset) -> Parameter {
-        Parameter::Dropped(Place { unit: self.unit.clone(), offset })
+        Parameter::Dropped(EntryRef { unit: self.unit.clone(), offset })
     }
 }

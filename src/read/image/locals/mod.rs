@@ -98,7 +98,7 @@ impl Scope {
                 Some(LocalVariable {
                     next_register: (is_parameter && is_in_register).then(next_register).flatten(),
                     name: entry.holder_of(dw::DW_AT_name)?.name(),
-                    of_type: Type::new(info, entry.type_place()),
+                    of_type: Type::new(info, entry.type_reference()),
                     is_parameter,
                     location: operation.map_or(Location::Other, |operation| simple_location(operation, &base)),
                     function: inlined,
@@ -160,11 +160,11 @@ fn declared_in(scope: &Entry, mut children: Vec<Entry>) -> Vec<Entry> {
         _ => false,
     };
     children.retain(is_variable);
-    let original = scope.follow(dw::DW_AT_abstract_origin).and_then(|place| place.entry());
+    let original = scope.follow(dw::DW_AT_abstract_origin).and_then(|reference| reference.entry());
     let originals = original.iter().flat_map(Entry::children).filter(is_variable);
     let mut variables: Vec<Entry> = originals
         .map(|original| {
-            let is_copy = |entry: &Entry| entry.with_origins().any(|origin| origin.place() == original.place());
+            let is_copy = |entry: &Entry| entry.with_origins().any(|origin| origin.reference() == original.reference());
             children.iter().position(is_copy).map_or(original.clone(), |index| children.remove(index))
         })
         .collect();

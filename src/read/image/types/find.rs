@@ -3,7 +3,7 @@
 use gimli::{DwTag, Operation, constants as dw};
 use rustc_hash::FxHashMap;
 
-use crate::read::image::dwarf::{DebugInfo, Entry, Place, Unit, text_of};
+use crate::read::image::dwarf::{DebugInfo, Entry, EntryRef, Unit, text_of};
 use crate::read::image::symbols::Variable;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -19,17 +19,17 @@ pub enum TypeQuery {
 
 pub const STRUCT_TAGS: [DwTag; 3] = [dw::DW_TAG_structure_type, dw::DW_TAG_class_type, dw::DW_TAG_union_type];
 
-pub fn find(info: &DebugInfo, query: &TypeQuery) -> Option<Place> {
+pub fn find(info: &DebugInfo, query: &TypeQuery) -> Option<EntryRef> {
     const VARIABLES: &[DwTag] = &[dw::DW_TAG_variable];
     match query {
         TypeQuery::VariableNamed { name, unit_hint } => {
             let is_hinted =
                 |unit: &Unit| unit.get().name.as_ref().is_some_and(|name| text_of(name).contains(unit_hint));
             let units = info.units().filter(is_hinted).chain(info.units());
-            search(units, VARIABLES, |entry| entry.is_named(name).then(|| entry.type_place())?)
+            search(units, VARIABLES, |entry| entry.is_named(name).then(|| entry.type_reference())?)
         }
         TypeQuery::Variable(variable) => {
-            let answer = |entry: &Entry| (fixed_location(entry) == Some(*variable)).then(|| entry.type_place())?;
+            let answer = |entry: &Entry| (fixed_location(entry) == Some(*variable)).then(|| entry.type_reference())?;
             match variable.is_thread_local {
                 true => search(info.units(), VARIABLES, answer),
                 false => search(info.units_mentioning(variable.address), VARIABLES, answer),
@@ -37,9 +37,10 @@ pub fn find(info: &DebugInfo, query: &TypeQuery) -> Option<Place> {
         }
         TypeQuery::Enum(name) => search(info.units(), &[dw::DW_TAG_enumeration_type, dw::DW_TAG_typedef], |entry| {
             let named = entry.is_named(name).then_some(entry)?;
-            let found = if named.tag() == dw::DW_TAG_typedef { named.type_place()?.entry()? } else { named.clone() };
+            let found =
+                if named.tag() == dw::DW_TAG_typedef { named.type_reference()?.entry()? } else { named.clone() };
             let is_defined = found.has_children() || found.has(dw::DW_AT_signature);
-            (found.tag() == dw::DW_TAG_enumeration_type && is_defined).then(|| found.place())
+            (found.tag() == dw::DW_TAG_enumeration_type && is_defined).then(|| found.reference())
         }),
     }
 }
@@ -47,8 +48,8 @@ pub fn find(info: &DebugInfo, query: &TypeQuery) -> Option<Place> {
 fn search(
     mut units: impl Iterator<Item = Unit>,
     tags: &[DwTag],
-    answer: impl Fn(&Entry) -> Option<Place>,
-) -> Option<Place> {
+    answer: impl Fn(&Entry) -> Option<EntryRef>,
+) -> Option<EntryRef> {
     units.find_map(|unit| unit.entries_tagged(tags).find_map(|(_, entry)| answer(&entry)))
 }
 
@@ -74,8 +75,8 @@ fn fixed_location(entry: &Entry) -> Option<Variable> {
 pub struct Definitions {
     /// Each struct's definition and size, by its qualified name. `None` where namesakes differ in size, so neither is
     /// safe.
-    defined: FxHashMap<String, Option<(Place, u64)>>,
-    declared: FxHashMap<Place, String>,
+    defined: FxHashMap<String, Option<(EntryRef, u64)>>,
+    declared: FxHashMap<EntryRef, String>,
 }
 
 impl Definitions {
@@ -94,10 +95,10 @@ impl Definitions {
                 let name = format!("{}::{}", scopes.last().map_or("", |(_, outer)| outer), entry.name());
                 match entry.number(dw::DW_AT_byte_size).filter(|_| !entry.has(dw::DW_AT_declaration)) {
                     Some(size) => {
-                        let known = index.defined.entry(name.clone()).or_insert(Some((entry.place(), size)));
+                        let known = index.defined.entry(name.clone()).or_insert(Some((entry.reference(), size)));
                         known.take_if(|known| known.1 != size);
                     }
-                    None => _ = index.declared.insert(entry.place(), name.clone()),
+                    None => _ = index.declared.insert(entry.reference(), name.clone()),
                 }
                 scopes.push((depth, name));
             }
@@ -105,11 +106,11 @@ impl Definitions {
         index
     }
 
-    pub fn name_of(&self, declaration: &Place) -> Option<String> {
+    pub fn name_of(&self, declaration: &EntryRef) -> Option<String> {
         self.declared.get(declaration).cloned()
     }
 
-    pub fn definition_of(&self, declaration: &Place) -> Option<Place> {
+    pub fn definition_of(&self, declaration: &EntryRef) -> Option<EntryRef> {
         Some(self.defined.get(self.declared.get(declaration)?)?.as_ref()?.0.clone())
     }
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 pub use find::TypeQuery;
 
-use super::dwarf::{DebugInfo, Place, lock};
+use super::dwarf::{DebugInfo, EntryRef, lock};
 
 /// One type. Typedefs and qualifiers are seen through.
 #[derive(Clone)]
@@ -23,8 +23,8 @@ pub struct Type {
 /// What has been read of a module's types, so that a live process is not kept stopped while it is read again.
 #[derive(Default)]
 pub struct Cache {
-    nodes: Mutex<FxHashMap<Place, Arc<Node>>>,
-    answers: Mutex<FxHashMap<TypeQuery, Option<Place>>>,
+    nodes: Mutex<FxHashMap<EntryRef, Arc<Node>>>,
+    answers: Mutex<FxHashMap<TypeQuery, Option<EntryRef>>>,
     definitions: OnceLock<find::Definitions>,
 }
 
@@ -62,11 +62,11 @@ struct Node {
     declared_as: Option<String>,
     size: Option<u64>,
     /// The type that this one points to, is an array of, or is another name for.
-    target: Option<Place>,
+    target: Option<EntryRef>,
     /// For an instance of a template or a generic type, its first type argument.
-    first_argument: Option<Place>,
-    members: Vec<Member<Place>>,
-    variants: Option<Variants<Place>>,
+    first_argument: Option<EntryRef>,
+    members: Vec<Member<EntryRef>>,
+    variants: Option<Variants<EntryRef>>,
 }
 
 /// The cases of a Rust enum.
@@ -92,9 +92,9 @@ const MAX_STEPS: usize = 256;
 
 impl Type {
     /// The type at a place, or `void` if there is none.
-    pub(super) fn new(info: &Arc<DebugInfo>, mut place: Option<Place>) -> Self {
+    pub(super) fn new(info: &Arc<DebugInfo>, mut reference: Option<EntryRef>) -> Self {
         for _ in 0..MAX_STEPS {
-            let Some(next) = place else { break };
+            let Some(next) = reference else { break };
             let known = lock(&info.types.nodes).get(&next).cloned();
             let node = known.unwrap_or_else(|| {
                 let node = Arc::new(read::node(info, &next).unwrap_or_default());
@@ -104,26 +104,26 @@ impl Type {
             if node.kind != TypeKind::Alias {
                 return Self { info: info.clone(), node };
             }
-            place = node.target.clone();
+            reference = node.target.clone();
         }
         Self { info: info.clone(), node: Arc::default() }
     }
 
     pub(super) fn find(info: &Arc<DebugInfo>, query: TypeQuery) -> Option<Self> {
         let known = lock(&info.types.answers).get(&query).cloned();
-        let place = known.unwrap_or_else(|| {
+        let reference = known.unwrap_or_else(|| {
             let found = find::find(info, &query);
             lock(&info.types.answers).insert(query, found.clone());
             found
         });
-        place.map(|place| Self::new(info, Some(place)))
+        reference.map(|reference| Self::new(info, Some(reference)))
     }
 
-    fn at(&self, place: &Place) -> Self {
-        Self::new(&self.info, Some(place.clone()))
+    fn at(&self, reference: &EntryRef) -> Self {
+        Self::new(&self.info, Some(reference.clone()))
     }
 
-    fn with_type(&self, Member { name, offset, bits, of_type }: &Member<Place>) -> Member {
+    fn with_type(&self, Member { name, offset, bits, of_type }: &Member<EntryRef>) -> Member {
         Member { name: name.clone(), offset: *offset, bits: *bits, of_type: self.at(of_type) }
     }
 

@@ -6,19 +6,19 @@ use gimli::{AttributeValue, constants as dw};
 
 use super::find::{Definitions, STRUCT_TAGS};
 use super::{Member, Node, TypeKind, Variants};
-use crate::read::image::dwarf::{DebugInfo, Entry, Place};
+use crate::read::image::dwarf::{DebugInfo, Entry, EntryRef};
 
-pub fn node(info: &DebugInfo, place: &Place) -> Option<Node> {
-    let entry = place.entry()?;
+pub fn node(info: &DebugInfo, reference: &EntryRef) -> Option<Node> {
+    let entry = reference.entry()?;
     let is_declaration = entry.has(dw::DW_AT_declaration);
     let is_struct = STRUCT_TAGS.contains(&entry.tag());
     let index = || (is_declaration && is_struct).then(|| info.types.definitions.get_or_init(|| Definitions::of(info)));
-    let elsewhere = entry.follow(dw::DW_AT_signature).or_else(|| index()?.definition_of(place));
+    let elsewhere = entry.follow(dw::DW_AT_signature).or_else(|| index()?.definition_of(reference));
     if elsewhere.is_some() {
         return Some(Node { kind: TypeKind::Alias, target: elsewhere, ..Node::default() });
     }
     let (name, size) = (entry.name(), entry.number(dw::DW_AT_byte_size));
-    let declared_as = index().and_then(|index| index.name_of(place));
+    let declared_as = index().and_then(|index| index.name_of(reference));
     let mut node = Node { name, size, declared_as, tag: Some(entry.tag()), ..Node::default() };
     node.kind = match entry.tag() {
         dw::DW_TAG_typedef
@@ -57,7 +57,7 @@ fn add_members(holder: &Entry, node: &mut Node) -> TypeKind {
     TypeKind::Struct { has_variants: node.variants.is_some() }
 }
 
-fn variants(part: &Entry) -> Variants<Place> {
+fn variants(part: &Entry) -> Variants<EntryRef> {
     let case = |variant: &Entry| {
         let tag = variant.value(dw::DW_AT_discr_value);
         // A tag that is too wide to read must not turn its case into the default one.
@@ -66,12 +66,12 @@ fn variants(part: &Entry) -> Variants<Place> {
         Some((tag, variant.children().iter().find_map(member)?))
     };
     Variants {
-        tag: part.follow(dw::DW_AT_discr).and_then(|place| member(&place.entry()?)),
+        tag: part.follow(dw::DW_AT_discr).and_then(|reference| member(&reference.entry()?)),
         cases: part.children().iter().filter(|entry| entry.tag() == dw::DW_TAG_variant).filter_map(case).collect(),
     }
 }
 
-fn member(entry: &Entry) -> Option<Member<Place>> {
+fn member(entry: &Entry) -> Option<Member<EntryRef>> {
     // A virtual base's offset is an expression, so it is left out. A union's member has no offset, which means zero.
     let offset = entry.value(dw::DW_AT_data_member_location).map_or(Some(0), |value| value.udata_value())?;
     let width = entry.number(dw::DW_AT_bit_size);

@@ -128,21 +128,21 @@ pub struct Fate {
 
 /// A place that may hold the null result: a register, a stack slot as its base register and offset, or a global.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Storage {
     Register(Register),
     Slot(Register, u64),
     Global(u64),
 }
 
-fn place_of(instruction: &Instruction, operand: u32) -> Option<Place> {
+fn place_of(instruction: &Instruction, operand: u32) -> Option<Storage> {
     let base = instruction.memory_base();
     match instruction.try_op_kind(operand).ok()? {
-        OpKind::Register => Some(Place::Register(instruction.op_register(operand).full_register())),
-        OpKind::Memory if base == Register::RIP => Some(Place::Global(instruction.ip_rel_memory_address())),
+        OpKind::Register => Some(Storage::Register(instruction.op_register(operand).full_register())),
+        OpKind::Memory if base == Register::RIP => Some(Storage::Global(instruction.ip_rel_memory_address())),
         OpKind::Memory
             if matches!(base, Register::RSP | Register::RBP) && instruction.memory_index() == Register::None =>
         {
-            Some(Place::Slot(base, instruction.memory_displacement64()))
+            Some(Storage::Slot(base, instruction.memory_displacement64()))
         }
         _ => None,
     }
@@ -151,14 +151,14 @@ fn place_of(instruction: &Instruction, operand: u32) -> Option<Place> {
 /// Follows a call's null result through the code after the call. At a branch that does not test the result, the walk
 /// goes straight on.
 pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
-    let (mut fate, mut places) = (Fate::default(), vec![Place::Register(Register::RAX)]);
+    let (mut fate, mut places) = (Fate::default(), vec![Storage::Register(Register::RAX)]);
     let (mut at, mut flags_say_zero, mut factory) = (return_address, false, InstructionInfoFactory::new());
     if is_tail_call(scene, return_address) {
         return fate;
     }
     for _ in 0..200 {
         let Some(instruction) = instructions(scene, at).next() else { break };
-        let holds = |register: Register| places.contains(&Place::Register(register));
+        let holds = |register: Register| places.contains(&Storage::Register(register));
         let [first, second] = [0, 1].map(|operand| place_of(&instruction, operand));
         let [in_first, in_second] = [first, second].map(|place| place.is_some_and(|place| places.contains(&place)));
         let is_call = matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
@@ -175,7 +175,7 @@ pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
         match (instruction.flow_control(), instruction.mnemonic()) {
             _ if is_call && callee(scene, &instruction).is_some_and(|name| PRESERVING_HOOKS.contains(&&*name)) => {}
             _ if is_call => {
-                places.retain(|place| !matches!(place, Place::Register(each) if !SURVIVES_CALLS.contains(each)));
+                places.retain(|place| !matches!(place, Storage::Register(each) if !SURVIVES_CALLS.contains(each)));
             }
             (FlowControl::UnconditionalBranch, _) => at = instruction.near_branch_target(),
             (FlowControl::ConditionalBranch, Mnemonic::Je) if flags_say_zero => at = instruction.near_branch_target(),
@@ -190,15 +190,15 @@ pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
                 let writes = |access| !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead);
                 let written = info.used_registers().iter().filter(|used| writes(used.access()));
                 let overwritten = first.filter(|_| writes(info.op0_access()));
-                let lost: Vec<Place> =
-                    written.map(|used| Place::Register(used.register().full_register())).chain(overwritten).collect();
+                let lost: Vec<Storage> =
+                    written.map(|used| Storage::Register(used.register().full_register())).chain(overwritten).collect();
                 places.retain(|place| !lost.contains(place));
                 places.extend(first.filter(|_| mnemonic == Mnemonic::Mov && in_second));
             }
             _ => break,
         }
     }
-    let global = |place| if let Place::Global(address) = place { Some(address) } else { None };
+    let global = |place| if let Storage::Global(address) = place { Some(address) } else { None };
     fate.globals = places.into_iter().filter_map(global).collect();
     fate
 }

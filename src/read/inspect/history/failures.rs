@@ -92,7 +92,7 @@ pub fn fitting(record: &Record, crash: &Crash) -> Vec<Failure> {
     let before = calls[index + 1..].iter().find(|call| call.tid == calls[index].tid);
     let cause = before.filter(|call| calls[index].error == libc::EBADF && call.function.c_text().contains("open"));
     let failure = |call: &&LibraryCall| Failure {
-        deed: record.deed(call.tid, call.site),
+        call: record.call_at(call.tid, call.site),
         function: call.function.c_text(),
         subject: Some(call.name.c_text()).filter(|name| !name.is_empty()),
         size: Some(call.length).filter(|&length| length != 0),

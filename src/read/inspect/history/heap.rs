@@ -231,19 +231,19 @@ impl<'a> Heap<'a> {
     /// Describes `lives` for the report, newest first. Of blocks that were allocated at the same call site and released
     /// at the same call site, only the latest is kept.
     fn described(&self, usage: Usage, address: u64, lives: &[Life]) -> FreedMemory {
-        let deed = |event: Event| self.record.deed(event.tid, event.entry.site);
+        let call = |event: Event| self.record.call_at(event.tid, event.entry.site);
         let release = |event: Event| {
             let by = match event.entry.kind() {
                 DELETED => Releaser::Delete,
                 REALLOCATED => Releaser::Realloc,
                 _ => Releaser::Free,
             };
-            Release { deed: deed(event), by }
+            Release { call: call(event), by }
         };
         let block = |life: &Life| Block {
             address: life.address,
             size: life.size(),
-            allocated: life.allocated.map(deed),
+            allocated: life.allocated.map(call),
             released: life.released.map(release),
         };
         let mut seen = FxHashSet::default();
@@ -308,8 +308,9 @@ impl<'a> Heap<'a> {
         let Some(release) = life.released else { return false };
         let Some(depth) = code::frame_reached_straight(scene, crash, holder.code_address) else { return false };
         let function_at = |address| code::symbol_at(scene, address).map(|(range, _)| range.start);
-        let deed = self.record.deed(release.tid, release.entry.site);
-        let releasers: Vec<u64> = deed.open_calls.into_iter().chain([deed.call]).filter_map(function_at).collect();
+        let call = self.record.call_at(release.tid, release.entry.site);
+        let releasers: Vec<u64> =
+            call.open_calls.into_iter().chain([call.code_address]).filter_map(function_at).collect();
         let mut callees = crash.frames[..depth].iter().filter_map(|(frame, _)| function_at(frame.code_address()));
         release.tid != crash.tid || !callees.any(|callee| releasers.contains(&callee))
     }

@@ -6,7 +6,7 @@ use super::record::{Record, ThreadRecord};
 use super::{code, pointers};
 use crate::base::bytes::Fields;
 use crate::format::ring::history::{
-    CONDITION, IS_ESTIMATE, MUTEX, READ_LOCK, RELEASE_BITS, Site, TAG_SHIFT, WRITE_LOCK, address_in, slot_for,
+    CONDITION, CallSite, IS_ESTIMATE, MUTEX, READ_LOCK, RELEASE_BITS, TAG_SHIFT, WRITE_LOCK, address_in, slot_for,
 };
 use crate::model::inspection::history::{Awaited, Holding, LockWait, MissedSignal, Variable};
 use crate::read::inspect::Scene;
@@ -50,7 +50,7 @@ struct Locks<'a> {
     scene: &'a Scene<'a>,
     record: Option<&'a Record<'a>>,
     /// For each lock: the thread, the kind of its hold, and where it took it. A thread's first hold comes first.
-    holds: FxHashMap<u64, Vec<(u32, u64, Site)>>,
+    holds: FxHashMap<u64, Vec<(u32, u64, CallSite)>>,
     named: FxHashMap<u64, Variable>,
 }
 
@@ -68,14 +68,14 @@ impl<'a> Locks<'a> {
         Self { scene, record, holds, named: FxHashMap::default() }
     }
 
-    fn holding(&self, tid: u32, site: Option<Site>, is_confirmed: bool) -> Holding {
-        let taken = self.record.zip(site).map(|(record, site)| record.deed(tid, site));
-        let taker = taken.as_ref().map(|deed| deed.tail_caller.unwrap_or(deed.call));
+    fn holding(&self, tid: u32, site: Option<CallSite>, is_confirmed: bool) -> Holding {
+        let taken = self.record.zip(site).map(|(record, site)| record.call_at(tid, site));
+        let taker = taken.as_ref().map(|call| call.tail_caller.unwrap_or(call.code_address));
         let taker_can_unlock = taker.is_some_and(|address| code::can_unlock(self.scene, address));
         Holding { tid, taken, is_confirmed, taker_can_unlock }
     }
 
-    fn recorded(&self, lock: u64) -> &[(u32, u64, Site)] {
+    fn recorded(&self, lock: u64) -> &[(u32, u64, CallSite)] {
         self.holds.get(&lock).map_or(&[], Vec::as_slice)
     }
 
@@ -95,7 +95,7 @@ impl<'a> Locks<'a> {
         if let Some(&(tid, _, site)) = holds.iter().rfind(|hold| hold.1 == WRITE_LOCK && hold.0 == writer) {
             return vec![self.holding(tid, Some(site), true)];
         }
-        let is_in_the_way = |hold: &&(u32, u64, Site)| hold.1 != READ_LOCK || awaited == WRITE_LOCK;
+        let is_in_the_way = |hold: &&(u32, u64, CallSite)| hold.1 != READ_LOCK || awaited == WRITE_LOCK;
         let readers_agree =
             !bytes.is_empty() && holds.iter().all(|hold| hold.1 == READ_LOCK) && state >> 3 == holds.len() as u32;
         let in_the_way = holds.iter().filter(is_in_the_way).take(MAX_HOLDERS);
@@ -193,7 +193,7 @@ fn missed_signal(record: &Record, thread: &StoppedThread, futex: Futex) -> Optio
         is_in_loop: code::waits_in_loop(scene, callers),
         signaller_locks: record.thread(signal.tid).is_none_or(|thread| last_release(thread) != 0),
         signal,
-        wait: record.deed(waiter.block.tid, history.wait_site),
+        wait: record.call_at(waiter.block.tid, history.wait_site),
     })
 }
 

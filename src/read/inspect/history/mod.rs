@@ -11,7 +11,7 @@ mod withdrawal;
 
 use super::Scene;
 use crate::model::capture::UnwoundFrame;
-use crate::model::inspection::history::{Backstory, Usage};
+use crate::model::inspection::history::{HistoryFacts, Usage};
 use crate::model::inspection::{FaultingInstruction, LastWords};
 use crate::read::target::{Registers, StoppedThread};
 use record::Record;
@@ -30,16 +30,16 @@ struct Crash<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub(super) fn backstory(
+    pub(super) fn history_facts(
         &self,
         instruction: Option<&FaultingInstruction>,
         last_words: Option<&LastWords>,
-    ) -> Backstory {
+    ) -> HistoryFacts {
         let record = Record::read(self);
-        let mut story = Backstory {
+        let mut story = HistoryFacts {
             lock_waits: locks::lock_waits(self, record.as_ref()),
             is_standstill: locks::is_standstill(self),
-            ..Backstory::default()
+            ..HistoryFacts::default()
         };
         let Some(record) = record else { return story };
         story.missed_signals = locks::missed_signals(&record);
@@ -59,9 +59,9 @@ impl<'a> Scene<'a> {
 
     /// The lock waits in a ring file, which has the recorder's notes on locks but neither registers nor the locks
     /// themselves.
-    pub fn backstory_of_notes(&self) -> Backstory {
+    pub fn history_facts_of_notes(&self) -> HistoryFacts {
         let lock_waits = Record::read(self).map(|record| locks::noted_lock_waits(self, &record));
-        Backstory { lock_waits: lock_waits.unwrap_or_default(), ..Backstory::default() }
+        HistoryFacts { lock_waits: lock_waits.unwrap_or_default(), ..HistoryFacts::default() }
     }
 
     /// The tid by which the process knows a thread. In a PID namespace only the recorder can tell that at this stage.
@@ -97,10 +97,10 @@ impl<'a> Scene<'a> {
 
 /// If the faulting address was both freed and unmapped, keeps only the later of the two as the cause. The allocator and
 /// the program's own mappings use the same addresses again and again.
-fn keep_the_later_cause(story: &mut Backstory) {
+fn keep_the_later_cause(story: &mut HistoryFacts) {
     let (Some(memory), Some(withdrawal)) = (&story.freed_memory, &story.withdrawal) else { return };
     let Some(release) = memory.blocks[0].released.as_ref().filter(|_| memory.usage == Usage::Access) else { return };
-    if withdrawal.deed.ticks < release.deed.ticks {
+    if withdrawal.call.ticks < release.call.ticks {
         story.withdrawal = None;
     } else {
         story.freed_memory = None;

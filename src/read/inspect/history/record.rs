@@ -4,11 +4,11 @@ use zerocopy::{FromBytes, FromZeros};
 
 use crate::format::ring::Thread;
 use crate::format::ring::history::{
-    ACT_BITS, Act, CHANGES, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC, ProcessHistory, SIGNALS_OFFSET,
-    STACKS, STACKS_OFFSET, Site, Stack, TAG_SHIFT, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, address_in,
-    slot_for,
+    CHANGES, CallSite, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC, OBJECT_CALL_BITS, ObjectCall,
+    ProcessHistory, SIGNALS_OFFSET, STACKS, STACKS_OFFSET, Stack, TAG_SHIFT, THROWS_OFFSET, ThreadHistory,
+    UNMAPPINGS_OFFSET, address_in, slot_for,
 };
-use crate::model::inspection::history::Deed;
+use crate::model::inspection::history::RecordedCall;
 use crate::read::inspect::Scene;
 
 pub struct Record<'a> {
@@ -59,30 +59,30 @@ impl<'a> Record<'a> {
         self.scene.memory.read_as(self.process.header.address.wrapping_add(offset as u64)).ok()
     }
 
-    pub fn deed(&self, tid: u32, site: Site) -> Deed {
+    pub fn call_at(&self, tid: u32, site: CallSite) -> RecordedCall {
         let index = (site.callers >> TAG_SHIFT) as usize % STACKS;
         let functions = self.entry::<Stack>(STACKS_OFFSET, index).into_iter().flat_map(|stack| stack.functions);
         let return_address = address_in(site.callers);
-        Deed {
+        RecordedCall {
             tid,
             ticks: site.ticks & !IS_ESTIMATE,
             tail_caller: super::code::function_called_before(self.scene, return_address),
-            call: return_address.wrapping_sub(1),
+            code_address: return_address.wrapping_sub(1),
             open_calls: functions.filter(|&address| address != 0).collect(),
         }
     }
 
-    fn act(&self, table: usize, object: u64) -> Option<Deed> {
-        let act: Act = self.entry(table, slot_for(object, ACT_BITS))?;
-        (act.object == object).then(|| self.deed(act.tid, act.site))
+    fn latest_call_on(&self, table: usize, object: u64) -> Option<RecordedCall> {
+        let entry: ObjectCall = self.entry(table, slot_for(object, OBJECT_CALL_BITS))?;
+        (entry.object == object).then(|| self.call_at(entry.tid, entry.site))
     }
 
-    pub fn throw_of(&self, exception: u64) -> Option<Deed> {
-        self.act(THROWS_OFFSET, exception)
+    pub fn throw_of(&self, exception: u64) -> Option<RecordedCall> {
+        self.latest_call_on(THROWS_OFFSET, exception)
     }
 
-    pub fn last_signal_of(&self, condition: u64) -> Option<Deed> {
-        self.act(SIGNALS_OFFSET, condition)
+    pub fn last_signal_of(&self, condition: u64) -> Option<RecordedCall> {
+        self.latest_call_on(SIGNALS_OFFSET, condition)
     }
 
     /// The calls in one of the process's circular tables, the latest first. `count` is how many were ever written to

@@ -14,7 +14,7 @@ use super::Sandbox;
 use file::{Event, PerfFile, Stamp};
 pub use ring::Timing;
 use ring::{Branch, Ring};
-pub use step::{Deed, Entry};
+pub use step::{Action, Entry};
 
 pub const TICKS_PER_INSTRUCTION: u64 = 20;
 const TICKS_IN_KERNEL: u64 = 4000;
@@ -118,9 +118,9 @@ impl Encoder<'_> {
     fn add(&mut self, index: usize, entry: &Entry) {
         self.now += TICKS_PER_INSTRUCTION;
         let (stamp, Encoding { overflow, interrupt_period, sample_period, .. }) = (self.stamp(entry), self.encoding);
-        match entry.deed {
-            Deed::Ran(..) if overflow.contains(&index) => self.ring_of(entry.tid).begin_overflow(),
-            Deed::Ran(instruction, to) => {
+        match entry.action {
+            Action::Ran(..) if overflow.contains(&index) => self.ring_of(entry.tid).begin_overflow(),
+            Action::Ran(instruction, to) => {
                 if !overflow.is_empty() && index == overflow.end {
                     self.ring_of(entry.tid).end_overflow(instruction.ip());
                 }
@@ -142,27 +142,27 @@ impl Encoder<'_> {
                     self.leave(entry, Some(to));
                 }
             }
-            Deed::Wrote(instruction, value) => {
+            Action::Wrote(instruction, value) => {
                 self.enter(entry, instruction.ip());
                 let now = self.now;
                 self.ring_of(entry.tid).value(now, value);
             }
-            Deed::CalledKernel(instruction) => {
+            Action::CalledKernel(instruction) => {
                 self.enter(entry, instruction.ip());
                 self.leave(entry, None);
             }
-            Deed::Interrupted(at) => {
+            Action::Interrupted(at) => {
                 self.enter(entry, at);
                 self.leave(entry, Some(at));
             }
-            Deed::Aborted { at, to } => {
+            Action::Aborted { at, to } => {
                 let now = self.now;
                 self.ring_of(entry.tid).abort(now, at, to);
             }
-            Deed::Mapped(ref mapping) => self.file.mapping(stamp, mapping),
-            Deed::Named { ref name, is_exec } => self.file.name(stamp, name, is_exec),
-            Deed::Born { parent_pid, parent_tid } => self.file.birth_or_exit(stamp, Some((parent_pid, parent_tid))),
-            Deed::Exited => self.file.birth_or_exit(stamp, None),
+            Action::Mapped(ref mapping) => self.file.mapping(stamp, mapping),
+            Action::Named { ref name, is_exec } => self.file.name(stamp, name, is_exec),
+            Action::Born { parent_pid, parent_tid } => self.file.birth_or_exit(stamp, Some((parent_pid, parent_tid))),
+            Action::Exited => self.file.birth_or_exit(stamp, None),
         }
     }
 }
@@ -207,7 +207,7 @@ fn encode<'a>(log: impl IntoIterator<Item = &'a Entry>, encoding: &Encoding) -> 
 
 /// The entry of the log at which the program writes a value.
 pub fn writing(log: &[Entry], value: u64) -> usize {
-    log.iter().position(|entry| matches!(entry.deed, Deed::Wrote(_, written) if written == value)).unwrap()
+    log.iter().position(|entry| matches!(entry.action, Action::Wrote(_, written) if written == value)).unwrap()
 }
 
 impl Sandbox {

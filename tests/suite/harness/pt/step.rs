@@ -16,11 +16,11 @@ use nix::unistd::Pid;
 pub struct Entry {
     pub pid: u32,
     pub tid: u32,
-    pub deed: Deed,
+    pub action: Action,
 }
 
 #[derive(Clone)]
-pub enum Deed {
+pub enum Action {
     /// An instruction, and the address of the next.
     Ran(Instruction, u64),
     /// A `ptwrite`, which this machine need not have, and its operand.
@@ -94,8 +94,8 @@ fn executable_mappings(pid: u32) -> Vec<Mapping> {
 }
 
 impl Stepper {
-    fn log(&mut self, tid: Pid, deed: Deed) {
-        self.log.push(Entry { pid: self.threads[&tid].pid, tid: tid.as_raw() as u32, deed });
+    fn log(&mut self, tid: Pid, action: Action) {
+        self.log.push(Entry { pid: self.threads[&tid].pid, tid: tid.as_raw() as u32, action });
     }
 
     fn adopt(&mut self, tid: Pid) {
@@ -110,14 +110,14 @@ impl Stepper {
         let pid = self.threads[&tid].pid;
         let old = self.mappings.insert(pid, executable_mappings(pid)).unwrap();
         let new = self.mappings[&pid].clone().into_iter().filter(|mapping| !old.contains(mapping));
-        new.for_each(|mapping| self.log(tid, Deed::Mapped(mapping)));
+        new.for_each(|mapping| self.log(tid, Action::Mapped(mapping)));
     }
 
     /// The dynamic linker alone would take seconds to step through.
     fn run_to_entry(&mut self, tid: Pid) {
         self.adopt(tid);
         self.mappings.insert(tid.as_raw() as u32, Vec::new());
-        self.log(tid, Deed::Named { name: status_field(tid, "Name:"), is_exec: true });
+        self.log(tid, Action::Named { name: status_field(tid, "Name:"), is_exec: true });
         let auxv = fs::read(format!("/proc/{tid}/auxv")).unwrap();
         let words: Vec<u64> = auxv.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
         let entry = words.chunks(2).find(|pair| pair[0] == libc::AT_ENTRY).unwrap()[1] as ptrace::AddressType;
@@ -139,11 +139,11 @@ impl Stepper {
             self.note_mappings(tid);
         } else if let Some(instruction) = stepped.filter(|instruction| instruction.ip() != registers.rip) {
             thread.is_in_kernel = false;
-            self.log(tid, Deed::Ran(instruction, registers.rip));
+            self.log(tid, Action::Ran(instruction, registers.rip));
         } else if let Some(libc::SYS_mmap | libc::SYS_mprotect | libc::SYS_munmap) = system_call {
             self.note_mappings(tid);
         } else if system_call == Some(libc::SYS_prctl) {
-            self.log(tid, Deed::Named { name: status_field(tid, "Name:"), is_exec: false });
+            self.log(tid, Action::Named { name: status_field(tid, "Name:"), is_exec: false });
         }
         Some(registers)
     }
@@ -155,13 +155,13 @@ impl Stepper {
         if instruction.mnemonic() == Mnemonic::Ptwrite {
             assert_eq!(instruction.op0_register(), Register::RDI);
             thread.is_in_kernel = false;
-            self.log(tid, Deed::Wrote(instruction, registers.rdi));
+            self.log(tid, Action::Wrote(instruction, registers.rdi));
             registers.rip = instruction.next_ip();
             ptrace::setregs(tid, registers).unwrap();
             return self.step(tid, registers);
         } else if instruction.mnemonic() == Mnemonic::Syscall {
             (thread.system_call, thread.is_in_kernel) = (Some(registers.rax as i64), true);
-            self.log(tid, Deed::CalledKernel(instruction));
+            self.log(tid, Action::CalledKernel(instruction));
         } else {
             assert_ne!(instruction.flow_control(), FlowControl::Interrupt);
             thread.stepping = Some(instruction);
@@ -173,17 +173,17 @@ impl Stepper {
     fn interrupt(&mut self, tid: Pid, is_fault: bool) {
         let Some(registers) = self.catch_up(tid) else { return };
         if !std::mem::replace(&mut self.threads.get_mut(&tid).unwrap().is_in_kernel, true) || is_fault {
-            self.log(tid, Deed::Interrupted(registers.rip));
+            self.log(tid, Action::Interrupted(registers.rip));
         }
     }
 
     /// A thread that is killed while it is stopped may be stepped past the stop at its exit.
     fn end(&mut self, tid: Pid) {
-        let last = self.log.iter().rfind(|entry| entry.tid == tid.as_raw() as u32).map(|entry| entry.deed.clone());
-        if let Some(Deed::Ran(_, next)) = last {
-            self.log(tid, Deed::Interrupted(next));
+        let last = self.log.iter().rfind(|entry| entry.tid == tid.as_raw() as u32).map(|entry| entry.action.clone());
+        if let Some(Action::Ran(_, next)) = last {
+            self.log(tid, Action::Interrupted(next));
         }
-        self.log(tid, Deed::Exited);
+        self.log(tid, Action::Exited);
         self.threads.remove(&tid);
     }
 
@@ -205,7 +205,7 @@ impl Stepper {
                     waitpid(child, Some(WaitPidFlag::__WALL)).unwrap();
                 }
                 self.adopt(child);
-                self.log(child, Deed::Born { parent_pid: self.threads[&tid].pid, parent_tid: tid.as_raw() as u32 });
+                self.log(child, Action::Born { parent_pid: self.threads[&tid].pid, parent_tid: tid.as_raw() as u32 });
                 self.step(child, ptrace::getregs(child).unwrap());
                 ptrace::step(tid, None).ok();
             }

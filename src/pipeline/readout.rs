@@ -14,7 +14,7 @@ pub struct ReadOptions {
 }
 
 /// All that was read from one input. It needs the process no longer, so a live one has been let go.
-pub struct Evidence {
+pub struct Readout {
     pub(super) capture: Capture,
     /// The process's files, which give the capture's addresses their names.
     pub(super) image: Image,
@@ -22,7 +22,7 @@ pub struct Evidence {
     pub(super) stored_names: Option<Names>,
 }
 
-impl Evidence {
+impl Readout {
     pub fn new(capture: Capture, image: Image) -> Self {
         Self { capture, image, stored_names: None }
     }
