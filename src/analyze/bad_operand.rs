@@ -63,7 +63,7 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
     }
     evidence.insert(0, crash);
     // If the faulting address is in a freed block, the operand may have been right for it, so the title blames none.
-    let is_taken = case.inspection.backstory.freed_memory.as_ref().is_some_and(|memory| memory.usage == Usage::Access);
+    let is_taken = case.inspection.history.freed_memory.as_ref().is_some_and(|memory| memory.usage == Usage::Access);
     let (kind, title) = match is_taken {
         true => (FindingKind::BadPointer, "bad address".into()),
         false => heading(instruction, holders.iter().map(|&(holder, _)| holder)),
