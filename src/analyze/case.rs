@@ -5,6 +5,7 @@ use crate::base::duration::duration;
 use crate::base::short_name::short_name;
 use crate::model::capture::{Capture, Recording};
 use crate::model::findings::Clue;
+use crate::model::ids::InnerTid;
 use crate::model::inspection::Inspection;
 use crate::model::names::Names;
 use crate::model::timeline::{Call, Lane, Nanos, Place, Timeline};
@@ -32,7 +33,7 @@ impl<'a> Case<'a> {
     }
 
     /// The first lane of the thread that the process knows by this tid. A live thread goes before an exited namesake.
-    pub fn lane_of(&self, inner_tid: u32) -> Option<&'a Lane> {
+    pub fn lane_of(&self, inner_tid: InnerTid) -> Option<&'a Lane> {
         self.timeline.lanes.iter().find(|lane| lane.inner_tid == inner_tid)
     }
 
@@ -83,14 +84,7 @@ impl<'a> Case<'a> {
 }
 
 pub fn clue(role: &str, lane: &Lane, time: Option<Nanos>, places: Vec<Place>) -> Clue {
-    Clue {
-        role: role.into(),
-        tid: (lane.tid != 0).then_some(lane.tid),
-        thread_name: lane.name.clone(),
-        time,
-        places,
-        aim: None,
-    }
+    Clue { role: role.into(), tid: lane.tid.known(), thread_name: lane.name.clone(), time, places, aim: None }
 }
 
 impl Clue {

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use super::case::Case;
 use super::waits::last_event;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::ids::{InnerTid, Tid};
 use crate::model::inspection::history::{Awaited, Holding, LockWait};
 use crate::model::timeline::Timeline;
 
 const MAX_SIDES_TOLD: usize = 6;
 
 pub fn find(case: &Case) -> Vec<Finding> {
-    let mut waits: BTreeMap<u32, &LockWait> = case
+    let mut waits: BTreeMap<InnerTid, &LockWait> = case
         .inspection
         .history
         .lock_waits
@@ -22,18 +23,18 @@ pub fn find(case: &Case) -> Vec<Finding> {
     // itself stuck can close a cycle.
     loop {
         let is_free = |wait: &LockWait| !wait.holdings.iter().any(|holding| waits.contains_key(&holding.tid));
-        let free: Vec<u32> = waits.iter().filter(|(_, wait)| is_free(wait)).map(|(&tid, _)| tid).collect();
+        let free: Vec<InnerTid> = waits.iter().filter(|(_, wait)| is_free(wait)).map(|(&tid, _)| tid).collect();
         if free.is_empty() {
             break;
         }
         free.iter().for_each(|tid| _ = waits.remove(tid));
     }
-    let side_of = |tid: u32| {
+    let side_of = |tid: InnerTid| {
         let wait = *waits.get(&tid)?;
         Some((wait, wait.holdings.iter().find(|holding| waits.contains_key(&holding.tid))?))
     };
     let edges = waits.keys().filter_map(|&tid| Some((tid, side_of(tid)?.1.tid))).collect();
-    let sides_of = |cycle: Vec<u32>| cycle.into_iter().map(side_of).collect::<Option<Vec<_>>>();
+    let sides_of = |cycle: Vec<InnerTid>| cycle.into_iter().map(side_of).collect::<Option<Vec<_>>>();
     cycles(edges).into_iter().filter_map(|cycle| finding(case, &sides_of(cycle)?)).collect()
 }
 
@@ -84,15 +85,15 @@ fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
 }
 
 /// Each cycle of mutexes that no timeout will break, as the tids of its threads in the order in which they wait.
-pub fn mutex_cycles(timeline: &Timeline, lock_waits: &[LockWait]) -> Vec<Vec<u32>> {
-    let mut waits_for: BTreeMap<u32, u32> =
-        timeline.lanes.iter().filter_map(|lane| Some((lane.tid, lane.wait.as_ref()?.mutex?.owner_tid))).collect();
+pub fn mutex_cycles(timeline: &Timeline, lock_waits: &[LockWait]) -> Vec<Vec<Tid>> {
+    let mut waits_for: BTreeMap<Tid, Tid> =
+        timeline.lanes.iter().filter_map(|lane| Some((lane.tid, Tid(lane.wait.as_ref()?.mutex?.owner_tid)))).collect();
     lock_waits.iter().filter(|wait| wait.has_timeout).for_each(|wait| _ = waits_for.remove(&wait.tid));
     cycles(waits_for)
 }
 
 /// The cycles in `waits_for`, which maps each waiting thread to the thread in its way. Each starts at its lowest tid.
-fn cycles(mut waits_for: BTreeMap<u32, u32>) -> Vec<Vec<u32>> {
+fn cycles<Id: Ord + Copy>(mut waits_for: BTreeMap<Id, Id>) -> Vec<Vec<Id>> {
     let mut cycles = Vec::new();
     while let Some((first, mut owner)) = waits_for.pop_first() {
         let mut path = vec![first];

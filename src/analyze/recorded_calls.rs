@@ -33,7 +33,7 @@ impl Case<'_> {
         let (time, places) = (self.time_of(call.ticks), self.own_places(&self.places_of_recorded(call)));
         match self.lane_of(call.tid) {
             Some(lane) => clue(role, lane, time, places),
-            None => Clue { role: role.into(), tid: Some(call.tid), time, places, ..Clue::default() },
+            None => Clue { role: role.into(), tid: Some(call.tid.assume_outer()), time, places, ..Clue::default() },
         }
     }
 

@@ -13,7 +13,7 @@ fn place_of(case: &Case, error: &SanitizerError) -> Option<Clue> {
         return Some(case.final_clue("failed", lane));
     }
     let places = case.own_places(case.places_at(error.call?).iter().filter(|place| place.line.is_some()));
-    let of_unknown_thread = || Clue { role: "failed".into(), tid: Some(error.tid), ..Clue::default() };
+    let of_unknown_thread = || Clue { role: "failed".into(), tid: Some(error.tid.assume_outer()), ..Clue::default() };
     let of_thread = lane.map_or_else(of_unknown_thread, |lane| clue("failed", lane, None, Vec::new()));
     (!places.is_empty()).then_some(Clue { places, ..of_thread })
 }

@@ -6,6 +6,7 @@ use super::case::Case;
 use crate::base::short_name::short_name;
 use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::ids::InnerTid;
 use crate::model::inspection::history::{Awaited, Holding, LockWait};
 use crate::model::timeline::{Lane, Place};
 
@@ -82,7 +83,7 @@ fn finding(case: &Case, wait: &LockWait, holding: &Holding) -> Option<Finding> {
 /// deadlock, or the finding belongs to the lock that it waits for.
 pub fn find(case: &Case) -> Vec<Finding> {
     let waits = &case.inspection.history.lock_waits;
-    let waiting: FxHashSet<u32> = waits
+    let waiting: FxHashSet<InnerTid> = waits
         .iter()
         .filter(|wait| wait.awaited != Awaited::Exit)
         .filter_map(|wait| Some(case.waiter(wait)?.inner_tid))

@@ -26,8 +26,8 @@ pub fn attach_noted(timeline: &mut Timeline, lock_waits: &[LockWait]) {
             continue;
         };
         // A thread that takes a recursive mutex again passes through the same state without waiting.
-        let owner = wait.holdings.last().filter(|owner| wait.awaited == Awaited::Mutex && owner.tid != wait.tid);
-        let mutex = owner.map(|owner| MutexWait { address: wait.lock.address, owner_tid: owner.tid });
+        let owner = wait.holdings.last().filter(|owner| wait.awaited == Awaited::Mutex && owner.tid != lane.inner_tid);
+        let mutex = owner.map(|owner| MutexWait { address: wait.lock.address, owner_tid: owner.tid.0 });
         lane.wait.get_or_insert(Wait { system_call: "futex".into(), mutex });
     }
 }

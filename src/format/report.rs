@@ -4,6 +4,8 @@
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use crate::model::ids::{Pid, Tid};
+
 pub const VERSION: u32 = 1;
 
 /// Written as a hex string, since JavaScript's numbers do not hold 64 bits.
@@ -20,7 +22,7 @@ impl Serialize for Address {
 pub struct Report<'a> {
     pub version: u32,
     pub program: Option<&'a str>,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub command: Option<&'a str>,
     pub test: Option<String>,
     pub signal: Option<Signal>,
@@ -28,12 +30,12 @@ pub struct Report<'a> {
     pub findings: Vec<Finding<'a>>,
     pub unusual_calls: Vec<UnusualCall<'a>>,
     pub signature: String,
-    pub crashed_tid: Option<u32>,
+    pub crashed_tid: Option<Tid>,
     pub time: Option<String>,
     pub time_is_stamped: bool,
     pub window_ns: u64,
     pub attach_pause_ns: Option<u64>,
-    pub deadlocks: &'a [Vec<u32>],
+    pub deadlocks: &'a [Vec<Tid>],
     pub threads: Vec<Thread<'a>>,
     pub switched_functions: Vec<SwitchedFunction<'a>>,
     pub sampled_functions: Vec<SampledFunction<'a>>,
@@ -66,7 +68,7 @@ pub struct Signal {
     pub number: i32,
     pub code: Option<i32>,
     pub address: Option<Address>,
-    pub sender_pid: Option<u32>,
+    pub sender_pid: Option<Pid>,
     pub meaning: String,
 }
 
@@ -88,7 +90,7 @@ pub struct Evidence<'a> {
 
 #[derive(Serialize)]
 pub struct Event<'a> {
-    pub tid: Option<u32>,
+    pub tid: Option<Tid>,
     pub thread: Option<&'a str>,
     pub function: Option<&'a str>,
     pub file: Option<&'a str>,
@@ -124,7 +126,7 @@ pub struct Diagnostic<'a> {
 
 #[derive(Serialize)]
 pub struct Thread<'a> {
-    pub tid: Option<u32>,
+    pub tid: Option<Tid>,
     pub name: Option<&'a str>,
     pub exited: bool,
     #[serde(flatten)]

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::model::ids::Pid;
+
 pub const VERSION: u32 = 1;
 
 #[derive(Serialize)]
@@ -18,7 +20,7 @@ pub struct Summary<'a> {
 pub struct Crash<'a> {
     pub core: String,
     pub program: &'a str,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub test: Option<&'a str>,
     pub build_id: Option<&'a str>,
     pub time: Option<&'a str>,

@@ -62,7 +62,7 @@ impl<'a> Finding<'a> {
     pub(super) fn of(finding: &'a findings::Finding) -> Self {
         let evidence = |clue: &'a findings::Clue| Evidence {
             role: &clue.role,
-            tid: clue.tid,
+            tid: clue.tid.map(|tid| tid.0),
             time_ns: clue.time,
             places: clue.places.iter().map(Place::of).collect(),
         };

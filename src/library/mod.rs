@@ -158,6 +158,10 @@ impl Report {
 impl Debug for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Timeline { program, pid, .. } = &self.explanation.timeline;
-        formatter.debug_struct("Report").field("program", program).field("pid", pid).finish_non_exhaustive()
+        formatter
+            .debug_struct("Report")
+            .field("program", program)
+            .field("pid", &pid.map(|pid| pid.0))
+            .finish_non_exhaustive()
     }
 }

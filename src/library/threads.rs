@@ -73,7 +73,7 @@ pub struct Frame<'a> {
 impl<'a> Thread<'a> {
     /// The thread's id, or `None` for a ring whose thread is unknown.
     pub fn tid(&self) -> Option<u32> {
-        Some(self.lanes[0].tid).filter(|&tid| tid != 0)
+        self.lanes[0].tid.known().map(|tid| tid.0)
     }
 
     /// The name that the thread gave itself, if it is known.

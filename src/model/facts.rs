@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use crate::base::count::count_of;
+use crate::model::ids::Pid;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal {
@@ -11,7 +12,7 @@ pub struct Signal {
     /// `si_code`, where the input has it.
     pub code: Option<i32>,
     pub address: Option<u64>,
-    pub sender: Option<u32>,
+    pub sender: Option<Pid>,
 }
 
 impl Signal {
@@ -34,7 +35,7 @@ impl Signal {
         let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&number);
         let has_none = code == libc::SI_KERNEL || (number, code) == (libc::SIGSEGV, Self::LATE_TAG_FAULT);
         let address = (faults && code > 0 && !has_none).then_some(address);
-        let sender = [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE].contains(&code).then_some(sender);
+        let sender = [libc::SI_USER, libc::SI_TKILL, libc::SI_QUEUE].contains(&code).then_some(Pid(sender));
         Self { number, code: Some(code), address, sender }
     }
 

@@ -1,5 +1,6 @@
 //! What coretrace concludes about the cause, with the evidence for it. docs/findings.md explains each kind.
 
+use crate::model::ids::Tid;
 use crate::model::timeline::{Nanos, Place};
 
 #[derive(Debug, Clone)]
@@ -61,7 +62,7 @@ pub struct Clue {
     pub role: String,
     /// What the thread waits for, if the clue is a wait, such as ``for the mutex `ledger` ``.
     pub aim: Option<String>,
-    pub tid: Option<u32>,
+    pub tid: Option<Tid>,
     pub thread_name: Option<String>,
     pub time: Option<Nanos>,
     /// The function in which it happened, and then that function's callers.

@@ -3,6 +3,7 @@
 pub mod capture;
 pub mod facts;
 pub mod findings;
+pub mod ids;
 pub mod inspection;
 pub mod names;
 pub mod timeline;

@@ -9,6 +9,7 @@ use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
 use crate::format::ring::SanitizerError;
 use crate::model::capture::{Capture, CapturedThread, Shadow};
 use crate::model::facts::{Signal, Wait};
+use crate::model::ids::InnerTid;
 use crate::model::inspection::{Inspection, LaterFault};
 use crate::read::image::{Image, Locator, Module};
 use crate::read::inspect::{Scene, sanitizer};
@@ -67,12 +68,14 @@ pub fn capture(
         if let Some((index, thread)) = dying.and_then(|index| Some((index, process.threads.get(index)?)))
             && sanitizer::take_off_stack(error, &mut stacks[index], image)
         {
-            sanitizer::prefer_fault(error, &stacks[index], thread.inner_tid.unwrap_or(thread.tid));
+            sanitizer::prefer_fault(error, &stacks[index], thread.own_tid());
             in_recorder = Some(index);
         }
     }
     let failed_tid = sanitizer_error.as_ref().filter(|error| !error.is_earlier).map(|error| error.tid);
-    let outer_tid = |tid| thread_with_tid(process, &rings, tid).map_or(tid, |index| process.threads[index].tid);
+    let outer_tid = |tid: InnerTid| {
+        thread_with_tid(process, &rings, tid).map_or(tid.assume_outer(), |index| process.threads[index].tid)
+    };
     let recorded_tid = crash.map(|crash| crash.tid).or(failed_tid).map(outer_tid);
     let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
     let crashed = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
@@ -154,13 +157,13 @@ fn max_frames(process: &Process, thread: &StoppedThread) -> usize {
 }
 
 /// The index among the process's threads of the one for which the recorder stored this tid.
-fn thread_with_tid(process: &Process, rings: &Rings, tid: u32) -> Option<usize> {
+fn thread_with_tid(process: &Process, rings: &Rings, tid: InnerTid) -> Option<usize> {
     // The recorder stored the tid inside the PID namespace, so match the thread by its thread pointer.
     let mut histories = rings.recordings.iter().flat_map(|recording| &recording.histories);
     let history = histories.find(|history| history.tid == tid && !history.has_exited);
     let pointer = history.and_then(|history| history.thread_pointer);
     let has_pointer = |thread: &StoppedThread| pointer.is_some() && thread.registers.thread_pointer == pointer;
-    let has_tid = |thread: &StoppedThread| thread.inner_tid.unwrap_or(thread.tid) == tid;
+    let has_tid = |thread: &StoppedThread| thread.own_tid() == tid;
     process.threads.iter().position(has_pointer).or(process.threads.iter().position(has_tid))
 }
 

@@ -18,6 +18,7 @@ use crate::base::limits::DEFAULT_MAX_UNPACKED_SIZE;
 use crate::format::bundle;
 use crate::model::capture::Capture;
 use crate::model::facts::ModuleFacts;
+use crate::model::ids::Pid;
 use crate::read::image::{Identity, Image, Locator, Search};
 use crate::read::perf::is_perf_data;
 use crate::read::ring::funtrace::{self, raw};
@@ -194,7 +195,7 @@ fn read_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<us
     })?;
     let image = Image::of_mappings(&snapshot.mappings(), Locator::new(search)?)?;
     let mut capture = Capture {
-        pid: snapshot.pid(),
+        pid: snapshot.pid().map(Pid),
         command: snapshot.command.clone(),
         recordings: vec![snapshot.recording(&image)],
         ..capture_of_image(&image)

@@ -11,6 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::open_regular;
 use crate::model::capture::Capture;
 use crate::model::facts::{Ending, Signal};
+use crate::model::ids::InnerTid;
 use crate::model::inspection::Inspection;
 use crate::read::image::{Image, Locator, Search};
 use crate::read::inspect::{Scene, sanitizer};
@@ -55,7 +56,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
         crash => (crash.and_then(|crash| crash.signal), Ending::Evident, None),
     };
     let failure = sanitizer_error.as_ref().filter(|error| !error.is_earlier);
-    let crashed_tid = notes.crash.map(|crash| crash.tid).or(failure.map(|error| error.tid));
+    let crashed_tid = notes.crash.map(|crash| crash.tid).or(failure.map(|error| error.tid)).map(InnerTid::assume_outer);
     let history = rings.history.as_ref();
     let scene = Scene { process, memory, image: &image, stacks: &[], signal, crashed: None, is_paused: false, history };
     let inspection = Inspection {

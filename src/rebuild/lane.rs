@@ -11,6 +11,7 @@ use crate::base::count::count_of;
 use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
 use crate::model::capture;
 use crate::model::facts::{FoundBy, StackEnd};
+use crate::model::ids::{InnerTid, Tid};
 use crate::model::names::Names;
 use crate::model::timeline::{Coverage, End, Lane, Nanos, Stack, StateSpan, Tally};
 
@@ -35,14 +36,16 @@ pub struct Recorded<'a> {
 }
 
 impl LaneSources<'_> {
-    pub fn tid(&self) -> u32 {
-        self.live.map(|live| live.tid).or(self.recorded.map(|recorded| recorded.history.tid)).unwrap_or_default()
+    pub fn tid(&self) -> Tid {
+        self.live
+            .map(|live| live.tid)
+            .or(self.recorded.map(|recorded| recorded.history.tid.assume_outer()))
+            .unwrap_or_default()
     }
 
-    /// The thread's tid inside the process's PID namespace.
-    pub fn inner_tid(&self) -> u32 {
-        let recorded = self.recorded.map(|recorded| recorded.history.tid).filter(|&tid| tid != 0);
-        self.live.and_then(|live| live.inner_tid).or(recorded).unwrap_or(self.tid())
+    pub fn inner_tid(&self) -> InnerTid {
+        let recorded = self.recorded.and_then(|recorded| recorded.history.tid.known());
+        self.live.and_then(|live| live.inner_tid).or(recorded).unwrap_or(self.tid().assume_inner())
     }
 
     fn empty_lane(&self, is_extra: bool) -> Lane {

@@ -70,7 +70,7 @@ fn assign_track_ids(lanes: &mut [Lane]) {
     const FIRST_SPARE: u32 = 1 << 23;
     let mut taken = FxHashSet::default();
     for (lane, spare) in lanes.iter_mut().zip(FIRST_SPARE..) {
-        let is_usable = (1..FIRST_SPARE).contains(&lane.tid) && taken.insert(lane.tid);
-        lane.track_id = if is_usable { lane.tid } else { spare };
+        let is_usable = (1..FIRST_SPARE).contains(&lane.tid.0) && taken.insert(lane.tid);
+        lane.track_id = if is_usable { lane.tid.0 } else { spare };
     }
 }

@@ -6,11 +6,11 @@ use super::clock::Scale;
 use super::lane::{LaneSources, Recorded};
 use super::unseen::Unseen;
 use crate::model::capture::{Capture, CapturedThread, History};
+use crate::model::ids::InnerTid;
 
 struct Living<'a> {
     by_pointer: FxHashMap<u64, &'a CapturedThread>,
-    /// The live threads by their tid inside the process's PID namespace.
-    by_tid: FxHashMap<u32, &'a CapturedThread>,
+    by_tid: FxHashMap<InnerTid, &'a CapturedThread>,
 }
 
 impl<'a> Living<'a> {
@@ -21,7 +21,7 @@ impl<'a> Living<'a> {
         let same_pointer = history.thread_pointer.and_then(|pointer| self.by_pointer.get(&pointer)).copied();
         match history.has_exited {
             // A thread is marked as exited before its last destructors have run, so it may still have a stack.
-            true => same_pointer.filter(|thread| thread.tid == history.tid),
+            true => same_pointer.filter(|thread| thread.own_tid() == history.tid),
             false => {
                 same_pointer.or(same_tid.filter(|thread| thread.thread_pointer.and(history.thread_pointer).is_none()))
             }
@@ -38,7 +38,7 @@ pub fn pair<'a>(
 ) -> Vec<LaneSources<'a>> {
     let living = Living {
         by_pointer: capture.threads.iter().filter_map(|thread| Some((thread.thread_pointer?, thread))).collect(),
-        by_tid: capture.threads.iter().map(|thread| (thread.inner_tid.unwrap_or(thread.tid), thread)).collect(),
+        by_tid: capture.threads.iter().map(|thread| (thread.own_tid(), thread)).collect(),
     };
     let mut all = Vec::new();
     let mut with_history = FxHashSet::default();
@@ -49,8 +49,10 @@ pub fn pair<'a>(
             // A recorder of calls has one ring for each thread. A second match is the ring of an earlier thread with
             // that tid.
             let live = living.thread_of(history).filter(|thread| taken.insert(thread.tid) || history.has_only_marks());
-            let is_gone =
-                history.thread_pointer.is_none() && history.tid != 0 && has_same_tids && !history.follows_branches;
+            let is_gone = history.thread_pointer.is_none()
+                && history.tid != InnerTid::UNKNOWN
+                && has_same_tids
+                && !history.follows_branches;
             all.push(LaneSources {
                 live,
                 recorded: Some(Recorded { recorder: &recording.recorder, history, scale, unseen }),

@@ -33,7 +33,7 @@ fn push_micros(out: &mut Vec<u8>, ns: u64) {
 }
 
 pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()> {
-    let pid = timeline.pid.unwrap_or(1);
+    let pid = timeline.pid.map_or(1, |pid| pid.0);
     let names: Vec<String> = timeline.functions.iter().map(event_name).collect();
     let quoted: Vec<String> = names.iter().map(|name| format!(",\"name\":{}", Value::from(name.as_str()))).collect();
     let process =

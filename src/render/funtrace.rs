@@ -54,7 +54,8 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
 
 fn id_of(timeline: &Timeline, thread: &Lane) -> Vec<u8> {
     let name = thread.name.as_deref().unwrap_or_default();
-    let mut id = [timeline.pid.unwrap_or(1), thread.track_id].map(|number| u64::from(number).to_le_bytes()).concat();
+    let mut id =
+        [timeline.pid.map_or(1, |pid| pid.0), thread.track_id].map(|number| u64::from(number).to_le_bytes()).concat();
     id.extend(name[..name.floor_char_boundary(15)].bytes());
     id.resize(32, 0);
     id

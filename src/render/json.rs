@@ -145,7 +145,7 @@ fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Lane]) -> report::Thread<'a> {
     let is_kept = |&(index, _): &(usize, &Frame)| index < FRAMES_PER_END || frames.len() - index <= FRAMES_PER_END;
     let registers = thread.stack.iter().flat_map(|stack| &stack.registers);
     report::Thread {
-        tid: (thread.tid != 0).then_some(thread.tid),
+        tid: thread.tid.known(),
         name: thread.name.as_deref(),
         exited: thread.has_exited,
         ring: ring(timeline, thread),

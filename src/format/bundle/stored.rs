@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::model::ids::{InnerTid, Pid, Tid};
+
 /// A type whose serialized form is promised, and which stands for `Model` in a file.
 pub trait Stores<Model> {
     fn store(model: &Model) -> Self;
@@ -90,6 +92,21 @@ stored_as_they_are!(
     Range<u64>,
     BTreeSet<u32>
 );
+
+macro_rules! stored_as_numbers {
+    ($($id:ident),*) => {$(
+        impl Stores<$id> for u32 {
+            fn store(model: &$id) -> Self {
+                model.0
+            }
+
+            fn load(self) -> $id {
+                $id(self)
+            }
+        }
+    )*};
+}
+stored_as_numbers!(InnerTid, Pid, Tid);
 
 impl<Model, Stored: Stores<Model>> Stores<Option<Model>> for Option<Stored> {
     fn store(model: &Option<Model>) -> Self {

@@ -19,6 +19,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
 use crate::model::capture::Capture;
 use crate::model::facts::{Ending, Signal};
+use crate::model::ids::Pid;
 use crate::pipeline::ring_folder::left_ring_files;
 use crate::pipeline::{Input, Occasion, Origin, ReadOptions, Readout, Witness, read_file, read_process};
 
@@ -126,7 +127,7 @@ impl<'a> Deaths<'a> {
         let capture = death.as_ref().ok().map(Readout::capture);
         let signal = capture.and_then(|capture| capture.signal).map(|signal| signal.number);
         let is_unrecorded = capture.is_some_and(|capture| !capture.is_recorded());
-        if capture.is_some_and(|capture| capture.pid == Some(self.command)) {
+        if capture.is_some_and(|capture| capture.pid == Some(Pid(self.command))) {
             self.crash_of_command = signal.filter(|signal| CRASH_SIGNALS.contains(signal));
         }
         match signal {

@@ -13,16 +13,17 @@ pub use recording::{
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};
+use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::model::inspection::{Disclosure, FaultingInstruction, Inspection};
 
 #[derive(Debug, Default)]
 pub struct Capture {
     pub program: Option<String>,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub command: Option<String>,
     pub signal: Option<Signal>,
     pub ending: Ending,
-    pub crashed_tid: Option<u32>,
+    pub crashed_tid: Option<Tid>,
     /// How long a live process was stopped to be read.
     pub paused_ns: Option<u64>,
     /// The window that a snapshot was asked for.
@@ -67,13 +68,19 @@ impl Capture {
 /// A thread that was alive at the end.
 #[derive(Debug)]
 pub struct CapturedThread {
-    pub tid: u32,
+    pub tid: Tid,
     pub name: Option<String>,
     pub thread_pointer: Option<u64>,
     /// The tid by which the process knows the thread, if that differs from `tid`, as in a PID namespace.
-    pub inner_tid: Option<u32>,
+    pub inner_tid: Option<InnerTid>,
     pub stack: UnwoundStack,
     pub wait: Option<Wait>,
+}
+
+impl CapturedThread {
+    pub fn own_tid(&self) -> InnerTid {
+        self.inner_tid.unwrap_or(self.tid.assume_inner())
+    }
 }
 
 #[derive(Debug)]

@@ -3,6 +3,7 @@
 use super::event::{Event, EventKind};
 use super::marks::Marks;
 use crate::model::facts::{FtraceLine, TallyKind, ThreadState};
+use crate::model::ids::InnerTid;
 
 #[derive(Debug, Default)]
 pub struct Recording {
@@ -61,7 +62,7 @@ pub enum ClockBase {
 /// One thread's events.
 #[derive(Debug, Default)]
 pub struct History {
-    pub tid: u32,
+    pub tid: InnerTid,
     pub thread_pointer: Option<u64>,
     pub name: Option<String>,
     pub has_exited: bool,

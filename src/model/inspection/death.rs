@@ -1,6 +1,7 @@
 //! What is known of a death besides its fatal signal.
 
 use crate::model::facts::Signal;
+use crate::model::ids::InnerTid;
 
 /// The error for which a sanitizer ended the process.
 #[derive(Debug, Clone)]
@@ -9,8 +10,8 @@ pub struct SanitizerError {
     pub sanitizer: Option<String>,
     /// The kind of error in the sanitizer's own words, such as `heap-use-after-free`.
     pub kind: Option<String>,
-    /// The thread that made the error, by its tid inside the process's PID namespace.
-    pub tid: u32,
+    /// The thread that made the error.
+    pub tid: InnerTid,
     /// An address in the call of the check that failed.
     pub call: Option<u64>,
     /// Whether the sanitizer let the process run on, so that the final stack does not show the error.
@@ -20,7 +21,7 @@ pub struct SanitizerError {
 /// A fatal signal that another thread took while the first was being handled.
 #[derive(Debug, Clone)]
 pub struct LaterFault {
-    /// The thread that took the signal, by its tid inside the process's PID namespace.
-    pub tid: u32,
+    /// The thread that took the signal.
+    pub tid: InnerTid,
     pub signal: Signal,
 }

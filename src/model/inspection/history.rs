@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::model::ids::{InnerTid, Tid};
+
 #[derive(Debug, Clone, Default)]
 pub struct HistoryFacts {
     pub freed_memory: Option<FreedMemory>,
@@ -19,8 +21,7 @@ pub struct HistoryFacts {
 /// A call that the program made.
 #[derive(Debug, Clone)]
 pub struct RecordedCall {
-    /// The calling thread, by its tid inside the process's PID namespace.
-    pub tid: u32,
+    pub tid: InnerTid,
     /// When the call was made. A hot loop does not read the clock at every call, and gets the latest earlier reading.
     pub ticks: u64,
     /// The entry of the function that made the call, if it did so by a tail call and so left no return address.
@@ -116,8 +117,8 @@ pub enum Loss {
 /// A thread that is blocked until other threads let go.
 #[derive(Debug, Clone)]
 pub struct LockWait {
-    /// The waiting thread, by its `CapturedThread::tid`. The tids in `holdings` are those inside the PID namespace.
-    pub tid: u32,
+    /// The waiting thread.
+    pub tid: Tid,
     pub awaited: Awaited,
     pub lock: Variable,
     pub has_timeout: bool,
@@ -144,7 +145,7 @@ pub struct Variable {
 
 #[derive(Debug, Clone)]
 pub struct Holding {
-    pub tid: u32,
+    pub tid: InnerTid,
     pub taken: Option<RecordedCall>,
     /// Whether the lock's own memory agrees that the thread holds it.
     pub is_confirmed: bool,

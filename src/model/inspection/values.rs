@@ -1,10 +1,11 @@
 //! The values that were read from one thread.
 
+use crate::model::ids::Tid;
 use crate::model::values::{Register, Variable};
 
 #[derive(Debug, Clone)]
 pub struct ThreadValues {
-    pub tid: u32,
+    pub tid: Tid,
     /// The registers of the thread's innermost frame.
     pub registers: Vec<Register>,
     /// The frames whose variables were read, innermost first.

@@ -5,12 +5,13 @@ use std::ops::Range;
 use super::{Call, Frame, FunctionId, Nanos, Stack};
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{NamedValue, TallyKind, ThreadState, Value, Wait};
+use crate::model::ids::{InnerTid, Tid};
 
 #[derive(Debug, Default)]
 pub struct Lane {
-    pub tid: u32,
+    pub tid: Tid,
     /// The tid that the process's own memory has for the thread. It differs from `tid` in a PID namespace.
-    pub inner_tid: u32,
+    pub inner_tid: InnerTid,
     /// The id of its track in a viewer, which must be unique: the tid, unless an earlier lane has that too.
     pub track_id: u32,
     pub name: Option<String>,

@@ -23,6 +23,7 @@ use crate::base::files::name_of;
 use crate::base::runtime_code::is_standard_library;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, Value};
 use crate::model::findings::{Clue, Finding, Signature, UnusualCall};
+use crate::model::ids::{Pid, Tid};
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
 pub type Nanos = i64;
@@ -30,14 +31,14 @@ pub type Nanos = i64;
 #[derive(Debug, Default)]
 pub struct Timeline {
     pub program: Option<String>,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub command: Option<String>,
     /// The signal that killed the process.
     pub signal: Option<Signal>,
     /// A fault whose handler was running in the crashed thread.
     pub fault: Option<Signal>,
     pub ending: Ending,
-    pub crashed_tid: Option<u32>,
+    pub crashed_tid: Option<Tid>,
     pub is_stack_overflow: bool,
     /// What `analyze` concluded, strongest first.
     pub findings: Vec<Finding>,
@@ -45,7 +46,7 @@ pub struct Timeline {
     /// The calls of rarely run functions shortly before the end, latest first.
     pub unusual_calls: Vec<UnusualCall>,
     /// The cycles of threads that wait for one another's mutexes. Each lists its tids in the order in which they wait.
-    pub deadlocks: Vec<Vec<u32>>,
+    pub deadlocks: Vec<Vec<Tid>>,
     /// For a hang: when the first of the threads that hang logged its last event.
     pub silent_since: Option<Nanos>,
     /// How long a live process was stopped to be read.
@@ -218,7 +219,7 @@ impl Timeline {
     /// in a deadlock, then the most recently active, since one of them is the likeliest other half of a race. Without a
     /// crash, threads that wait for a mutex go before the others, and exited threads go last.
     pub fn lanes_by_interest(&self) -> Vec<&[Lane]> {
-        let deadlocked: BTreeSet<u32> = self.deadlocks.iter().flatten().copied().collect();
+        let deadlocked: BTreeSet<Tid> = self.deadlocks.iter().flatten().copied().collect();
         let mut threads: Vec<&[Lane]> = self.lanes_by_thread().collect();
         let has_crash = self.crashed_thread().is_some();
         threads.sort_by_key(|lanes| {

@@ -9,6 +9,7 @@ use crate::base::diagnostic::{MORE_PROCESSES, TRACE_ALONE};
 use crate::base::error::{Error, Result};
 use crate::model::capture::{Capture, CapturedThread, History};
 use crate::model::facts::Ending;
+use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::pipeline::Readout;
 use crate::pipeline::capture::capture_of_image;
 use crate::read::image::{Image, Locator};
@@ -92,7 +93,7 @@ impl Source<'_> {
         if decoded.is_empty() {
             return Err(self.nothing_to_read(Some(pid)));
         }
-        let mut capture = Capture { pid: Some(pid), ..capture_of_image(decoded.space.image) };
+        let mut capture = Capture { pid: Some(Pid(pid)), ..capture_of_image(decoded.space.image) };
         let (fate, suspects) = self.fate_of(pid, &decoded);
         let dying = if let Fate::Died { thread } = fate { thread } else { None };
         if let Some(message) = self.doubt_about_end(pid, &fate, &suspects) {
@@ -100,7 +101,7 @@ impl Source<'_> {
             capture.ending = Ending::Unexplained;
         }
         let end;
-        (capture.crashed_tid, end) = dying.unzip();
+        (capture.crashed_tid, end) = dying.map(|(tid, ticks)| (Tid(tid), ticks)).unzip();
         pids.retain(|&other| other != pid);
         if wanted.is_none() && !pids.is_empty() {
             let others =
@@ -111,12 +112,12 @@ impl Source<'_> {
                 self.list(&pids)
             )));
         }
-        let mut stacks: BTreeMap<u32, _> =
+        let mut stacks: BTreeMap<InnerTid, _> =
             decoded.threads.iter().map(|each| (each.history.tid, each.stack(&decoded.space))).collect();
         let recording = self.finish(decoded, end, &mut capture.diagnostics);
         for History { tid, .. } in recording.histories.iter().filter(|history| !history.has_exited) {
             let thread = |stack| CapturedThread {
-                tid: *tid,
+                tid: tid.assume_outer(),
                 name: None,
                 thread_pointer: None,
                 inner_tid: None,

@@ -60,7 +60,7 @@ pub fn suspects<'a>(threads: &'a [TracedThread], pid: u32, long_ago: u64, image:
         let is_known = stop.ends_handler || is_in(stop, &[EXITS, SIGNALS_ITSELF].concat(), image);
         !stop.is_interrupt && !is_known && (stop.ticks < long_ago || ends_thread || is_in(stop, WAITS, image))
     };
-    let stops = threads.iter().filter_map(|thread| Some((thread.history.tid, thread.stop.as_ref()?)));
+    let stops = threads.iter().filter_map(|thread| Some((thread.history.tid.0, thread.stop.as_ref()?)));
     stops.filter(|&(tid, stop)| !is_harmless(tid, stop)).collect()
 }
 

@@ -4,6 +4,7 @@ use super::{Core, Source};
 use crate::base::diagnostic::{NO_RINGS, TRACE_ABSENT};
 use crate::base::error::{Error, Result};
 use crate::model::capture::Capture;
+use crate::model::ids::Pid;
 use crate::read::image::{Image, Module};
 use crate::read::pt::Reach;
 use crate::read::target::Target;
@@ -25,8 +26,8 @@ impl Source<'_> {
                 "give that run's core, or leave out --core",
             )
         };
-        let pid = wanted.or(capture.pid).unwrap_or_default();
-        if !pids.contains(&pid) || capture.pid != Some(pid) {
+        let pid = wanted.or(capture.pid.map(|pid| pid.0)).unwrap_or_default();
+        if !pids.contains(&pid) || capture.pid != Some(Pid(pid)) {
             let recorded = self.list(&wanted.map_or(pids, |pid| vec![pid]));
             return Err(another_run(format!(
                 "it is of process {}, and not of {recorded}",
@@ -40,10 +41,11 @@ impl Source<'_> {
             return Err(another_run("it has another program, or has it at another address".into()));
         }
         for thread in &mut decoded.threads {
-            let stopped = target.process.threads.iter().find(|each| each.tid == thread.history.tid);
+            let stopped = target.process.threads.iter().find(|each| each.tid == thread.history.tid.assume_outer());
             stopped.and_then(|each| each.registers.pc).into_iter().for_each(|address| thread.end_at(address));
         }
-        let crashed = decoded.threads.iter().find(|thread| Some(thread.history.tid) == capture.crashed_tid);
+        let crashed =
+            decoded.threads.iter().find(|thread| Some(thread.history.tid.assume_outer()) == capture.crashed_tid);
         let end = crashed.and_then(|thread| Some(thread.stop.as_ref()?.ticks));
         capture.modules = decoded.space.image.modules().iter().map(Module::facts).collect();
         if decoded.is_empty() {

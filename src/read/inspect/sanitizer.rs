@@ -5,6 +5,7 @@ use crate::base::bytes::Fields;
 use crate::base::runtime_code::{is_sanitizer_function, is_sanitizer_library};
 use crate::format::ring::{self, ADDRESS_SANITIZER, THREAD_SANITIZER};
 use crate::model::capture::UnwoundFrame;
+use crate::model::ids::InnerTid;
 use crate::model::inspection::SanitizerError;
 use crate::read::image::Image;
 use crate::read::unwind::Unwound;
@@ -22,7 +23,7 @@ pub fn noted(note: &ring::SanitizerError) -> SanitizerError {
     SanitizerError {
         sanitizer: sanitizer.map(String::from),
         kind: Some(note.kind.c_text()).filter(|kind| !kind.is_empty()),
-        tid: note.tid,
+        tid: InnerTid(note.tid),
         call: note.return_address.checked_sub(1),
         is_earlier: note.sanitizer == THREAD_SANITIZER,
     }
@@ -68,7 +69,7 @@ pub fn take_off_stack(error: &mut SanitizerError, unwound: &mut Unwound, image: 
 
 /// Makes a fault that the sanitizer's handler caught the error. A sanitizer also ends a process for a fault, and an
 /// error that it had reported earlier is then not the cause.
-pub fn prefer_fault(error: &mut SanitizerError, unwound: &Unwound, tid: u32) {
+pub fn prefer_fault(error: &mut SanitizerError, unwound: &Unwound, tid: InnerTid) {
     if let Some(fault) = unwound.stack.handled_fault.filter(|_| error.is_earlier || error.kind.is_none()) {
         (error.kind, error.tid, error.call, error.is_earlier) = (Some(fault.name()), tid, None, false);
     }

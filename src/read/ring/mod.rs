@@ -16,6 +16,7 @@ use crate::format::ring::SanitizerError;
 use crate::format::ring::history::Roots;
 use crate::model::capture::Recording;
 use crate::model::facts::Signal;
+use crate::model::ids::{InnerTid, Pid};
 use crate::read::image::{Identity, Image};
 use crate::read::target::{Fault, FaultCause, Memory, Moment, Process};
 
@@ -49,7 +50,7 @@ pub struct Rings {
 /// What a recorder knows of its process. A ring file holds nothing else about the process.
 #[derive(Default)]
 pub struct ProcessNotes {
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub command: Option<String>,
     pub crash: Option<Crash>,
     pub crash_pc: Option<u64>,
@@ -86,7 +87,7 @@ pub struct Snapshot {
 #[derive(Clone, Copy)]
 pub struct Crash {
     pub ticks: u64,
-    pub tid: u32,
+    pub tid: InnerTid,
     /// The signal, or `None` for a Rust panic.
     pub signal: Option<Signal>,
     /// The address of its `ucontext_t`, if the thread is still in the recorder's handler.

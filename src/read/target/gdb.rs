@@ -14,6 +14,7 @@ use super::{Arch, FileMapping, Process, Region, Registers, StoppedThread, Target
 use crate::base::bytes::Fields;
 use crate::base::error::{Error, Result};
 use crate::model::facts::Signal;
+use crate::model::ids::{Pid, Tid};
 
 const PROTOCOL_VERSION: u64 = 1;
 
@@ -30,7 +31,7 @@ pub struct Greeting {
 #[derive(Deserialize)]
 struct Inferior {
     architecture: String,
-    pid: u32,
+    pid: Pid,
     auxv: Vec<(u64, u64)>,
     mappings: Vec<Mapping>,
     /// The process's threads, starting with the one that is selected in gdb.
@@ -48,7 +49,7 @@ struct Mapping {
 
 #[derive(Deserialize)]
 struct ReportedThread {
-    tid: u32,
+    tid: Tid,
     name: Option<String>,
     registers: BTreeMap<String, u64>,
     /// The signal's number, its code, and the word that holds the address or the sender.

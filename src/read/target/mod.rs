@@ -19,6 +19,7 @@ pub use registers::{Arch, Registers};
 use crate::base::bytes::Fields;
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::Signal;
+use crate::model::ids::{InnerTid, Pid, Tid};
 
 pub struct Target {
     pub process: Process,
@@ -28,7 +29,7 @@ pub struct Target {
 #[derive(Default)]
 pub struct Process {
     pub arch: Arch,
-    pub pid: Option<u32>,
+    pub pid: Option<Pid>,
     pub command: Option<String>,
     pub threads: Vec<StoppedThread>,
     /// Sorted by address.
@@ -39,7 +40,7 @@ pub struct Process {
     /// On aarch64: the bits in which pointer authentication signs a code address, if the input says.
     pub signature_mask: Option<u64>,
     pub signal: Option<Signal>,
-    pub crashed_tid: Option<u32>,
+    pub crashed_tid: Option<Tid>,
     /// When a live process was stopped.
     pub stopped: Moment,
     pub diagnostics: Vec<Diagnostic>,
@@ -54,11 +55,17 @@ pub struct Moment {
 }
 
 pub struct StoppedThread {
-    pub tid: u32,
+    pub tid: Tid,
     /// The tid by which the process knows it, if that differs, as in a PID namespace.
-    pub inner_tid: Option<u32>,
+    pub inner_tid: Option<InnerTid>,
     pub name: Option<String>,
     pub registers: Registers,
+}
+
+impl StoppedThread {
+    pub fn own_tid(&self) -> InnerTid {
+        self.inner_tid.unwrap_or(self.tid.assume_inner())
+    }
 }
 
 pub struct Region {

@@ -8,6 +8,7 @@ use crate::model::capture::{
     Capture, CapturedThread, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, UnwoundFrame, UnwoundStack,
 };
 use crate::model::facts::{FoundBy, StackEnd};
+use crate::model::ids::{InnerTid, Tid};
 use crate::model::names::{CodeProperties, Names, ResolvedAddress};
 use crate::model::timeline::{Call, End, Function, FunctionId, Place, Start};
 use crate::rebuild::rebuild;
@@ -86,7 +87,7 @@ impl Example {
             };
             Shadow { calls: (1..).zip(calls).map(open).collect(), excess: 0 }
         });
-        let history = History { tid: 1, events, shadow, is_whole: !self.has_wrapped, ..History::default() };
+        let history = History { tid: InnerTid(1), events, shadow, is_whole: !self.has_wrapped, ..History::default() };
         let thread = self.stack.map(|(functions, end)| {
             let frame = |name| UnwoundFrame {
                 pc: address_of(name) + 1,
@@ -96,7 +97,7 @@ impl Example {
             };
             let stack =
                 UnwoundStack { frames: functions.iter().rev().copied().map(frame).collect(), end, handled_fault: None };
-            CapturedThread { tid: 1, name: None, thread_pointer: None, inner_tid: None, stack, wait: None }
+            CapturedThread { tid: Tid(1), name: None, thread_pointer: None, inner_tid: None, stack, wait: None }
         });
         let clock = Clock { ticks_per_second: Some(1_000_000_000), ..Clock::default() };
         let recording = Recording { clock, ended_ticks: Some(END), histories: vec![history], ..Recording::default() };

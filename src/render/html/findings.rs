@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::base::count::count_of;
 use crate::base::text::printable;
 use crate::model::findings::{Certainty, Clue, FindingKind};
+use crate::model::ids::Tid;
 use crate::model::timeline::{Call, End, GapKind, Lane, Timeline};
 use crate::render::words;
 
@@ -24,11 +25,11 @@ pub fn headline(timeline: &Timeline) -> String {
 
 /// Such as ``Deadlock: "debit" waits for the mutex `left`, and "credit" waits for the mutex `right` ``.
 fn deadlock(timeline: &Timeline) -> Option<String> {
-    let wait = |tid: Option<u32>, aim: &str| {
+    let wait = |tid: Option<Tid>, aim: &str| {
         let thread = timeline.lanes.iter().find(|lane| Some(lane.tid) == tid)?;
         Some(format!("thread {} waits {aim}", words::thread_title(thread)))
     };
-    let of_mutex = |&tid: &u32| {
+    let of_mutex = |&tid: &Tid| {
         let mutex = timeline.lanes.iter().find(|lane| lane.tid == tid)?.wait.as_ref()?.mutex?;
         wait(Some(tid), &format!("for the mutex at {:#x}", mutex.address))
     };

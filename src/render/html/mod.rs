@@ -16,6 +16,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use crate::model::findings::FindingKind;
+use crate::model::ids::Tid;
 use crate::model::timeline::{Lane, Timeline};
 
 const MARKUP: &str = include_str!("page.html");
@@ -85,7 +86,7 @@ fn in_order(timeline: &Timeline) -> Vec<&Lane> {
     let (later, causes): (Vec<_>, Vec<_>) =
         timeline.findings.iter().partition(|each| each.kind == FindingKind::LaterFault);
     let clues = causes.into_iter().chain(later).flat_map(|finding| &finding.evidence);
-    let involved: Vec<u32> = clues.filter_map(|clue| clue.tid).collect();
+    let involved: Vec<Tid> = clues.filter_map(|clue| clue.tid).collect();
     let mut threads = timeline.lanes_by_interest();
     let rank = |lane: &Lane| involved.iter().position(|&tid| tid == lane.tid).unwrap_or(usize::MAX);
     threads.sort_by_key(|lanes| (!lanes[0].has_crashed, rank(&lanes[0])));

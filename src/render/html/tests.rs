@@ -4,6 +4,7 @@ use std::fs::File;
 use std::process::Command;
 
 use crate::model::facts::{FoundBy, MutexWait, Signal, StackEnd, ThreadState, Wait};
+use crate::model::ids::Tid;
 use crate::model::timeline::{
     Call, Coverage, End, Frame, Function, FunctionId, Gap, GapKind, Lane, Nanos, Place, Stack, Start, StateSpan,
     Timeline,
@@ -30,7 +31,7 @@ fn waiting_thread(tid: u32, owner_tid: u32) -> Lane {
     let states = [(-10, -6, ThreadState::Running), (-6, -4, ThreadState::Runnable), (-4, 0, ThreadState::Sleeping)];
     let gaps = [(-10, -9, GapKind::Overwritten), (-8, -5, GapKind::Missing)];
     Lane {
-        tid,
+        tid: Tid(tid),
         track_id: tid,
         calls: vec![
             call(0, 0, -200 * 86_400 * SECOND, Start::BeforeRing, 0, End::Open),
@@ -55,7 +56,7 @@ fn the_page_shows_states_waits_gaps_and_ancient_calls() {
     let timeline = Timeline {
         start: -10 * SECOND,
         end_is_stamped: true,
-        deadlocks: vec![vec![12, 13]],
+        deadlocks: vec![vec![Tid(12), Tid(13)]],
         functions: ["serve", "parse", "commit"]
             .map(|name| Function { name: name.into(), ..Function::default() })
             .into(),

@@ -14,6 +14,7 @@ use crate::base::text::printable;
 use crate::format::keys::Key;
 use crate::format::summary;
 use crate::model::findings::{Certainty, Finding, Signature};
+use crate::model::ids::Pid;
 use crate::model::timeline::{Lane, Timeline};
 
 #[derive(Default)]
@@ -33,7 +34,7 @@ pub struct Job {
 struct Crash {
     core: PathBuf,
     program: String,
-    pid: Option<u32>,
+    pid: Option<Pid>,
     test: Option<String>,
     build_id: Option<String>,
     /// When the process died, in RFC 3339, so that sorting the text sorts the times.

@@ -31,7 +31,7 @@ struct Writer<'a> {
 
 pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()> {
     pipe::through(out, |pipe| {
-        let mut writer = Writer { timeline, pipe, pid: timeline.pid.unwrap_or(1), tracks: 0 };
+        let mut writer = Writer { timeline, pipe, pid: timeline.pid.map_or(1, |pid| pid.0), tracks: 0 };
         writer.preamble();
         timeline.lanes.iter().try_for_each(|thread| writer.thread(thread))
     })

@@ -6,6 +6,7 @@ use std::fmt::{self, Formatter};
 use super::fold::{MAX_RECENT, Repeat, lines};
 use super::{FAINT, HEADING, fitted, fitted_name};
 use crate::base::text::printable;
+use crate::model::ids::Tid;
 use crate::model::timeline::{Call, End, Function, Lane, Mark, Nanos, Start, Timeline};
 use crate::render::words;
 
@@ -81,7 +82,7 @@ fn write_heading(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) ->
     let coverage = thread.coverage.as_ref();
     let what =
         if coverage.is_some_and(|coverage| coverage.has_spans) || thread.calls.is_empty() { "events" } else { "calls" };
-    let owner = if thread.tid == 0 { format!(" of {}", words::thread_title(thread)) } else { String::new() };
+    let owner = if thread.tid == Tid::UNKNOWN { format!(" of {}", words::thread_title(thread)) } else { String::new() };
     let end = if thread.has_own_clock() { "its own newest event" } else { timeline.end_name() };
     let tag = words::ring_tag(thread);
     let gap =

@@ -18,6 +18,7 @@ use super::words;
 use crate::base::short_name::without_copy_suffix;
 use crate::base::text::{fitted, printable};
 use crate::model::facts::FoundBy;
+use crate::model::ids::Tid;
 use crate::model::timeline::{Function, Lane, Timeline};
 
 const ALARM: Style = AnsiColor::Red.on_default().bold();
@@ -60,7 +61,7 @@ impl Display for Report<'_> {
             stack::write(timeline, &focus[0], out)?;
             values::write(timeline, &focus[0], others, out)?;
             // A ring that belongs to no thread may hold all there is to see.
-            let unowned = others.iter().filter(|lanes| lanes[0].tid == 0);
+            let unowned = others.iter().filter(|lanes| lanes[0].tid == Tid::UNKNOWN);
             let unowned = unowned.max_by_key(|lanes| Lane::last_event_of(lanes)).into_iter().copied().flatten();
             focus.iter().chain(unowned).try_for_each(|lane| last_calls::write(timeline, lane, out))?;
             findings::write_unusual(timeline, out)?;

@@ -3,6 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use super::{FAINT, HEADING, fitted, fitted_name, fitted_symbol};
+use crate::model::ids::Tid;
 use crate::model::timeline::{Call, End, Lane, Timeline};
 use crate::render::words;
 
@@ -28,7 +29,7 @@ fn whereabouts(timeline: &Timeline, thread: &Lane) -> String {
         Some(fitted_name(timeline.function(call.function), 40))
     };
     let inside = || own.or_else(open).map(|function| format!("in {function}"));
-    let unknown = if thread.tid == 0 { "of an unknown thread" } else { "outside traced code" };
+    let unknown = if thread.tid == Tid::UNKNOWN { "of an unknown thread" } else { "outside traced code" };
     words::exit_sentence(thread).or_else(inside).unwrap_or(unknown.into())
 }
 

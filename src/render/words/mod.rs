@@ -20,6 +20,7 @@ use crate::base::files::name_of;
 pub use crate::base::short_name::short_name;
 use crate::base::text::printable;
 use crate::model::facts::{Ending, FoundBy, NamedValue};
+use crate::model::ids::Tid;
 use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, Start, Timeline};
 
 /// Whether the call may have begun before its `start`, or gone on after its `end`.
@@ -162,14 +163,15 @@ pub fn short_location(file: Option<&String>, line: Option<u32>) -> Option<String
 /// A lane's name for a viewer. A thread without a name gets `thread TID`, since viewers reject an empty name.
 pub fn thread_name(thread: &Lane) -> String {
     let name = thread.name.clone().unwrap_or_else(|| format!("thread {}", thread.tid));
-    let is_plain = thread.track_id == thread.tid || thread.is_extra || thread.tid == 0 || thread.name.is_none();
+    let is_plain =
+        thread.track_id == thread.tid.0 || thread.is_extra || thread.tid == Tid::UNKNOWN || thread.name.is_none();
     if is_plain { name + &ring_tag(thread) } else { format!("{name} (tid {}){}", thread.tid, ring_tag(thread)) }
 }
 
 /// Such as `12 "worker"`. A ring whose thread is unknown has only a name.
 pub fn thread_title(thread: &Lane) -> String {
     match (thread.tid, thread.name.as_deref().map(printable)) {
-        (0, Some(name)) => format!("\"{name}\""),
+        (Tid::UNKNOWN, Some(name)) => format!("\"{name}\""),
         (tid, Some(name)) => format!("{tid} \"{name}\""),
         (tid, None) => tid.to_string(),
     }

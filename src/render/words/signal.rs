@@ -1,12 +1,13 @@
 //! A fatal signal in plain words.
 
 use crate::model::facts::Signal;
+use crate::model::ids::Pid;
 use crate::model::timeline::Timeline;
 
 pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
     const NULL_PAGE: u64 = 4096;
     if let Some(sender) = signal.sender.filter(|&sender| Some(sender) != timeline.pid) {
-        return if sender == 0 {
+        return if sender == Pid(0) {
             "sent from outside the process's namespace".into()
         } else {
             format!("sent by process {sender}")

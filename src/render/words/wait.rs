@@ -1,6 +1,7 @@
 //! What a blocked thread waits for.
 
 use crate::model::facts::StackEnd;
+use crate::model::ids::Tid;
 use crate::model::timeline::{Lane, Timeline};
 
 /// The outermost of the untraced frames that the thread's own code called, such as `pthread_mutex_lock`.
@@ -35,7 +36,7 @@ pub fn silent_ns(thread: &Lane) -> Option<u64> {
 pub fn wait_sentence(timeline: &Timeline, thread: &Lane) -> Option<String> {
     let mut sentence = format!("waits in {}", blocking_call(timeline, thread)?);
     if let Some(mutex) = thread.wait.as_ref()?.mutex {
-        let owner = timeline.lanes.iter().find(|owner| owner.tid == mutex.owner_tid);
+        let owner = timeline.lanes.iter().find(|owner| owner.tid.0 == mutex.owner_tid);
         let name = owner.and_then(|owner| owner.name.as_ref()).map_or(String::new(), |name| format!(" \"{name}\""));
         let fate = if owner.is_some_and(|owner| owner.has_exited) { ", which has exited" } else { "" };
         sentence += &format!(" for mutex {:#x}, held by thread {}{name}{fate}", mutex.address, mutex.owner_tid);
@@ -44,10 +45,14 @@ pub fn wait_sentence(timeline: &Timeline, thread: &Lane) -> Option<String> {
 }
 
 /// Such as `Deadlock: thread 12 waits for 13, which waits for 12`.
-pub fn deadlock_sentence(cycle: &[u32]) -> String {
+pub fn deadlock_sentence(cycle: &[Tid]) -> String {
     if let [tid] = cycle {
         return format!("Deadlock: thread {tid} waits for a mutex that it holds itself");
     }
-    let waited_for: Vec<String> = cycle.iter().cycle().skip(1).take(cycle.len()).map(u32::to_string).collect();
-    format!("Deadlock: thread {} waits for {}", cycle.first().unwrap_or(&0), waited_for.join(", which waits for "))
+    let waited_for: Vec<String> = cycle.iter().cycle().skip(1).take(cycle.len()).map(Tid::to_string).collect();
+    format!(
+        "Deadlock: thread {} waits for {}",
+        cycle.first().unwrap_or(&Tid::UNKNOWN),
+        waited_for.join(", which waits for ")
+    )
 }

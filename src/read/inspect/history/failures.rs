@@ -6,6 +6,7 @@ use super::{Crash, code};
 use crate::base::bytes::Fields;
 use crate::base::files::name_of;
 use crate::format::ring::history::{LibraryCall, address_in};
+use crate::model::ids::InnerTid;
 use crate::model::inspection::history::Failure;
 use crate::model::inspection::{Look, Obstacle};
 
@@ -77,7 +78,7 @@ fn fits(record: &Record, crash: &Crash, call: &LibraryCall) -> bool {
             };
             let is_from_global = operand.is_some_and(|operand| operand.holders.iter().any(|holder| holder.is_global));
             let went_elsewhere = fate.is_tested || is_from_global && !fate.globals.is_empty();
-            fate.reaches_crash && call.tid == crash.tid || is_traced_here || is_of_its_type && !went_elsewhere
+            fate.reaches_crash && InnerTid(call.tid) == crash.tid || is_traced_here || is_of_its_type && !went_elsewhere
         }
     }
 }
@@ -92,7 +93,7 @@ pub fn fitting(record: &Record, crash: &Crash) -> Vec<Failure> {
     let before = calls[index + 1..].iter().find(|call| call.tid == calls[index].tid);
     let cause = before.filter(|call| calls[index].error == libc::EBADF && call.function.c_text().contains("open"));
     let failure = |call: &&LibraryCall| Failure {
-        call: record.call_at(call.tid, call.site),
+        call: record.call_at(InnerTid(call.tid), call.site),
         function: call.function.c_text(),
         subject: Some(call.name.c_text()).filter(|name| !name.is_empty()),
         size: Some(call.length).filter(|&length| length != 0),

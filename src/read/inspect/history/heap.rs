@@ -11,6 +11,7 @@ use crate::base::bytes::{Fields, words};
 use crate::format::ring::history::{
     ALLOCATED, DELETED, GLIBC_ALLOCATOR, HEAP_EVENTS, HeapEvent, REALLOCATED, ThreadHistory, address_in,
 };
+use crate::model::ids::InnerTid;
 use crate::model::inspection::history::{Block, FreedMemory, Release, Releaser, Usage};
 use crate::model::inspection::{AbortMessage, Check, Holder, LastWords, Look};
 use crate::read::target::PAGE;
@@ -40,7 +41,7 @@ struct Ring<'a> {
 
 #[derive(Clone, Copy)]
 struct Event {
-    tid: u32,
+    tid: InnerTid,
     entry: HeapEvent,
 }
 
@@ -69,7 +70,7 @@ impl Ring<'_> {
         let (newer, older) = self.bytes.split_at(next);
         let entries = older.chunks_exact(size_of::<HeapEvent>()).chain(newer.chunks_exact(size_of::<HeapEvent>()));
         let entries = entries.flat_map(HeapEvent::read_from_bytes).filter(|entry| entry.block != 0);
-        entries.map(|entry| Event { tid: self.thread.block.tid, entry })
+        entries.map(|entry| Event { tid: InnerTid(self.thread.block.tid), entry })
     }
 }
 

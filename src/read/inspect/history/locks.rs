@@ -8,6 +8,7 @@ use crate::base::bytes::Fields;
 use crate::format::ring::history::{
     CONDITION, CallSite, IS_ESTIMATE, MUTEX, READ_LOCK, RELEASE_BITS, TAG_SHIFT, WRITE_LOCK, address_in, slot_for,
 };
+use crate::model::ids::{InnerTid, Tid};
 use crate::model::inspection::history::{Awaited, Holding, LockWait, MissedSignal, Variable};
 use crate::read::inspect::Scene;
 use crate::read::inspect::wait::Futex;
@@ -36,7 +37,7 @@ fn without_insides(expression: &str) -> String {
 }
 
 /// Names the lock or condition variable at `address`: as a global, or else through a pointer variable of the waiter.
-fn variable(scene: &Scene, waiter: u32, address: u64) -> Variable {
+fn variable(scene: &Scene, waiter: Tid, address: u64) -> Variable {
     let through_pointer = || {
         let thread = scene.process.threads.iter().position(|thread| thread.tid == waiter)?;
         let members = pointers::of_thread(scene, thread).into_iter().filter_map(|pointer| pointer.member_at(address));
@@ -50,7 +51,7 @@ struct Locks<'a> {
     scene: &'a Scene<'a>,
     record: Option<&'a Record<'a>>,
     /// For each lock: the thread, the kind of its hold, and where it took it. A thread's first hold comes first.
-    holds: FxHashMap<u64, Vec<(u32, u64, CallSite)>>,
+    holds: FxHashMap<u64, Vec<(InnerTid, u64, CallSite)>>,
     named: FxHashMap<u64, Variable>,
 }
 
@@ -62,26 +63,30 @@ impl<'a> Locks<'a> {
             let released = (history.awaited >> TAG_SHIFT == CONDITION).then_some(history.wait_mutex);
             let all = history.holds.iter().take(history.hold_count as usize);
             for hold in all.filter(|hold| Some(address_in(hold.lock)) != released) {
-                holds.entry(address_in(hold.lock)).or_default().push((block.tid, hold.lock >> TAG_SHIFT, hold.site));
+                holds.entry(address_in(hold.lock)).or_default().push((
+                    InnerTid(block.tid),
+                    hold.lock >> TAG_SHIFT,
+                    hold.site,
+                ));
             }
         }
         Self { scene, record, holds, named: FxHashMap::default() }
     }
 
-    fn holding(&self, tid: u32, site: Option<CallSite>, is_confirmed: bool) -> Holding {
+    fn holding(&self, tid: InnerTid, site: Option<CallSite>, is_confirmed: bool) -> Holding {
         let taken = self.record.zip(site).map(|(record, site)| record.call_at(tid, site));
         let taker = taken.as_ref().map(|call| call.tail_caller.unwrap_or(call.code_address));
         let taker_can_unlock = taker.is_some_and(|address| code::can_unlock(self.scene, address));
         Holding { tid, taken, is_confirmed, taker_can_unlock }
     }
 
-    fn recorded(&self, lock: u64) -> &[(u32, u64, CallSite)] {
+    fn recorded(&self, lock: u64) -> &[(InnerTid, u64, CallSite)] {
         self.holds.get(&lock).map_or(&[], Vec::as_slice)
     }
 
     /// How thread `tid` holds a mutex that glibc says it owns. The recorder misses an unlock that is made through a
     /// function pointer, so of several recorded holds the latest is the true one.
-    fn owner(&self, mutex: u64, tid: u32) -> Holding {
+    fn owner(&self, mutex: u64, tid: InnerTid) -> Holding {
         let own = self.recorded(mutex).iter().rfind(|hold| hold.0 == tid);
         self.holding(tid, own.map(|hold| hold.2), true)
     }
@@ -92,10 +97,10 @@ impl<'a> Locks<'a> {
         let bytes = self.scene.memory.read(lock, 28).unwrap_or_default();
         let (state, writer) = (bytes.u32_at(0).unwrap_or(0), bytes.u32_at(24).unwrap_or(0));
         let holds = self.recorded(lock);
-        if let Some(&(tid, _, site)) = holds.iter().rfind(|hold| hold.1 == WRITE_LOCK && hold.0 == writer) {
+        if let Some(&(tid, _, site)) = holds.iter().rfind(|hold| hold.1 == WRITE_LOCK && hold.0 == InnerTid(writer)) {
             return vec![self.holding(tid, Some(site), true)];
         }
-        let is_in_the_way = |hold: &&(u32, u64, CallSite)| hold.1 != READ_LOCK || awaited == WRITE_LOCK;
+        let is_in_the_way = |hold: &&(InnerTid, u64, CallSite)| hold.1 != READ_LOCK || awaited == WRITE_LOCK;
         let readers_agree =
             !bytes.is_empty() && holds.iter().all(|hold| hold.1 == READ_LOCK) && state >> 3 == holds.len() as u32;
         let in_the_way = holds.iter().filter(is_in_the_way).take(MAX_HOLDERS);
@@ -107,10 +112,10 @@ impl<'a> Locks<'a> {
     fn joined(&self, futex: Futex) -> Option<Holding> {
         let is_its_tid = |thread: &&StoppedThread| {
             let pointer = thread.registers.thread_pointer;
-            self.scene.inner_tid(thread) == futex.expected
+            self.scene.inner_tid(thread) == InnerTid(futex.expected)
                 && pointer.is_some_and(|each| each.abs_diff(futex.address) < PAGE)
         };
-        self.scene.process.threads.iter().find(is_its_tid).map(|_| self.holding(futex.expected, None, true))
+        self.scene.process.threads.iter().find(is_its_tid).map(|_| self.holding(InnerTid(futex.expected), None, true))
     }
 
     fn wait_of(&mut self, thread: &StoppedThread, futex: Futex) -> Option<LockWait> {
@@ -122,7 +127,9 @@ impl<'a> Locks<'a> {
         let (lock, kind) = (address_in(noted), noted >> TAG_SHIFT);
         let is_noted = futex.address.wrapping_sub(lock) < LOCK_BYTES;
         let (awaited, address, holdings) = match (self.scene.wait(&thread.registers)?.mutex, kind) {
-            (Some(mutex), _) => (Awaited::Mutex, mutex.address, vec![self.owner(mutex.address, mutex.owner_tid)]),
+            (Some(mutex), _) => {
+                (Awaited::Mutex, mutex.address, vec![self.owner(mutex.address, InnerTid(mutex.owner_tid))])
+            }
             (None, MUTEX) if is_noted => (Awaited::Mutex, lock, self.holders(lock, kind)),
             (None, READ_LOCK) if is_noted => (Awaited::ReadLock, lock, self.holders(lock, kind)),
             (None, WRITE_LOCK) if is_noted => (Awaited::WriteLock, lock, self.holders(lock, kind)),
@@ -154,7 +161,7 @@ pub fn noted_lock_waits(scene: &Scene, record: &Record) -> Vec<LockWait> {
             WRITE_LOCK => Awaited::WriteLock,
             _ => return None,
         };
-        let (tid, holdings) = (thread.block.tid, locks.holders(address, kind));
+        let (tid, holdings) = (Tid(thread.block.tid), locks.holders(address, kind));
         let lock = variable(scene, tid, address);
         (!holdings.is_empty()).then_some(LockWait {
             tid,
@@ -180,7 +187,7 @@ fn missed_signal(record: &Record, thread: &StoppedThread, futex: Futex) -> Optio
     let last_release = |thread: &ThreadRecord| thread.history.release_ticks[slot_for(history.wait_mutex, RELEASE_BITS)];
     let may_have_heard = |thread: &ThreadRecord| {
         let is_later = last_release(thread) > signal.ticks || last_release(thread) & IS_ESTIMATE != 0;
-        is_later && (thread.block.tid != signal.tid || thread.block.tid == waiter.block.tid)
+        is_later && (thread.block.tid != signal.tid.0 || thread.block.tid == waiter.block.tid)
     };
     if record.lacks_threads || record.threads.iter().any(may_have_heard) {
         return None;
@@ -193,7 +200,7 @@ fn missed_signal(record: &Record, thread: &StoppedThread, futex: Futex) -> Optio
         is_in_loop: code::waits_in_loop(scene, callers),
         signaller_locks: record.thread(signal.tid).is_none_or(|thread| last_release(thread) != 0),
         signal,
-        wait: record.call_at(waiter.block.tid, history.wait_site),
+        wait: record.call_at(InnerTid(waiter.block.tid), history.wait_site),
     })
 }
 

@@ -11,6 +11,7 @@ mod withdrawal;
 
 use super::Scene;
 use crate::model::capture::UnwoundFrame;
+use crate::model::ids::InnerTid;
 use crate::model::inspection::history::{HistoryFacts, Usage};
 use crate::model::inspection::{FaultingInstruction, LastWords};
 use crate::read::target::{Registers, StoppedThread};
@@ -18,8 +19,7 @@ use record::Record;
 
 /// The crashed thread, from the frame that faulted or aborted outwards.
 struct Crash<'a> {
-    /// The thread's tid as the process knows it, which in a PID namespace is not the one in the core.
-    tid: u32,
+    tid: InnerTid,
     /// The innermost frames, each with its registers.
     frames: Vec<(&'a UnwoundFrame, &'a Registers)>,
     signal: i32,
@@ -65,12 +65,12 @@ impl<'a> Scene<'a> {
     }
 
     /// The tid by which the process knows a thread. In a PID namespace only the recorder can tell that at this stage.
-    fn inner_tid(&self, thread: &StoppedThread) -> u32 {
+    fn inner_tid(&self, thread: &StoppedThread) -> InnerTid {
         let blocks = self.history.iter().flat_map(|roots| &roots.threads);
         let own = blocks
             .filter(|block| block.exited_ticks == 0 && Some(block.thread_pointer) == thread.registers.thread_pointer);
-        let recorded = own.max_by_key(|block| block.started_ticks).map(|block| block.tid);
-        thread.inner_tid.or(recorded).unwrap_or(thread.tid)
+        let recorded = own.max_by_key(|block| block.started_ticks).map(|block| InnerTid(block.tid));
+        thread.inner_tid.or(recorded).unwrap_or(thread.tid.assume_inner())
     }
 
     fn crash_for_history<'b>(&self, instruction: Option<&'b FaultingInstruction>) -> Option<Crash<'b>>

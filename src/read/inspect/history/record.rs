@@ -8,6 +8,7 @@ use crate::format::ring::history::{
     ProcessHistory, SIGNALS_OFFSET, STACKS, STACKS_OFFSET, Stack, TAG_SHIFT, THROWS_OFFSET, ThreadHistory,
     UNMAPPINGS_OFFSET, address_in, slot_for,
 };
+use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
 use crate::read::inspect::Scene;
 
@@ -49,8 +50,8 @@ impl<'a> Record<'a> {
     }
 
     /// The newest thread with this tid, since the kernel may give an exited thread's tid to a new one.
-    pub fn thread(&self, tid: u32) -> Option<&ThreadRecord<'a>> {
-        let namesakes = self.threads.iter().filter(|thread| thread.block.tid == tid);
+    pub fn thread(&self, tid: InnerTid) -> Option<&ThreadRecord<'a>> {
+        let namesakes = self.threads.iter().filter(|thread| thread.block.tid == tid.0);
         namesakes.max_by_key(|thread| thread.block.started_ticks)
     }
 
@@ -59,7 +60,7 @@ impl<'a> Record<'a> {
         self.scene.memory.read_as(self.process.header.address.wrapping_add(offset as u64)).ok()
     }
 
-    pub fn call_at(&self, tid: u32, site: CallSite) -> RecordedCall {
+    pub fn call_at(&self, tid: InnerTid, site: CallSite) -> RecordedCall {
         let index = (site.callers >> TAG_SHIFT) as usize % STACKS;
         let functions = self.entry::<Stack>(STACKS_OFFSET, index).into_iter().flat_map(|stack| stack.functions);
         let return_address = address_in(site.callers);
@@ -74,7 +75,7 @@ impl<'a> Record<'a> {
 
     fn latest_call_on(&self, table: usize, object: u64) -> Option<RecordedCall> {
         let entry: ObjectCall = self.entry(table, slot_for(object, OBJECT_CALL_BITS))?;
-        (entry.object == object).then(|| self.call_at(entry.tid, entry.site))
+        (entry.object == object).then(|| self.call_at(InnerTid(entry.tid), entry.site))
     }
 
     pub fn throw_of(&self, exception: u64) -> Option<RecordedCall> {

@@ -6,6 +6,7 @@ use super::record::Record;
 use crate::base::bytes::Fields;
 use crate::base::files::name_of;
 use crate::format::ring::history::{LibraryCall, address_in};
+use crate::model::ids::InnerTid;
 use crate::model::inspection::Look;
 use crate::model::inspection::history::{Loss, Withdrawal};
 use crate::read::target::{FileMapping, PAGE};
@@ -53,7 +54,7 @@ fn unmapping(record: &Record, crash: &Crash, address: u64) -> Option<Withdrawal>
     // memory.
     let may_be_overrun = scene.process.region_at(address.wrapping_sub(LONGEST_STEP)).is_some();
     Some(Withdrawal {
-        call: record.call_at(call.tid, call.site),
+        call: record.call_at(InnerTid(call.tid), call.site),
         function,
         loss: if is_library {
             Loss::Unloaded
@@ -62,7 +63,7 @@ fn unmapping(record: &Record, crash: &Crash, address: u64) -> Option<Withdrawal>
         },
         path: Some(mapping.unwrap_or(call).name.c_text()).filter(|name| !name.is_empty()),
         address,
-        mapped: mapping.map(|map| record.call_at(map.tid, map.site)),
+        mapped: mapping.map(|map| record.call_at(InnerTid(map.tid), map.site)),
         is_sure: !may_be_overrun && operand.is_none_or(|operand| operand.look != Look::Index),
     })
 }
@@ -90,12 +91,12 @@ fn truncation(record: &Record, file: &FileMapping, address: u64) -> Option<Withd
     let is_whole_path = call.name.c_path() == file.path || is_same_path(call) && has_its_name(call);
     let has_only_grown = !had_the_page && resizings[0].length > call.length;
     (!has_only_grown).then(|| Withdrawal {
-        call: record.call_at(call.tid, call.site),
+        call: record.call_at(InnerTid(call.tid), call.site),
         function: call.function.c_text(),
         loss: Loss::Truncated(call.length),
         path: Some(file.path.display().to_string()),
         address,
-        mapped: mapping.map(|map| record.call_at(map.tid, map.site)),
+        mapped: mapping.map(|map| record.call_at(InnerTid(map.tid), map.site)),
         is_sure: is_whole_path && !is_before_mapping(call) && (had_the_page || call.length == 0),
     })
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::bytes::Fields;
 use crate::model::capture::{Event, EventKind, History};
+use crate::model::ids::InnerTid;
 use crate::read::image::Image;
 use crate::read::ring::jumps::{jump_at, jump_target};
 use crate::read::target::Memory;
@@ -13,7 +14,7 @@ use crate::read::target::Memory;
 /// A history without events, from a `thread_id`: pid, tid and name.
 pub fn identity(id: &[u8]) -> Option<History> {
     let name = Some(id.get(16..32)?.c_text()).filter(|name| !name.is_empty());
-    Some(History { tid: id.u64_at(8)?.try_into().ok()?, name, ..History::default() })
+    Some(History { tid: InnerTid(id.u64_at(8)?.try_into().ok()?), name, ..History::default() })
 }
 
 pub fn decode(word: u64, ticks: u64) -> Event {

@@ -47,7 +47,7 @@ fn changes(event: &str) -> Option<Vec<(&str, &str, Option<ThreadState>)>> {
 /// Gives the recording's threads their states, and the names that funtrace itself has not copied yet.
 pub fn add(recording: &mut Recording, lines: &[impl AsRef<str>]) {
     recording.ftrace = lines.iter().filter_map(|line| split(line.as_ref())).collect();
-    let by_tid: FxHashMap<u32, usize> = recording.histories.iter().map(|history| history.tid).zip(0..).collect();
+    let by_tid: FxHashMap<u32, usize> = recording.histories.iter().map(|history| history.tid.0).zip(0..).collect();
     let mut names = FxHashMap::default();
     for (ticks, line) in &recording.ftrace {
         for (tid, name, state) in changes(&line.event).unwrap_or_default() {

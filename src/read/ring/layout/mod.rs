@@ -204,7 +204,7 @@ impl<'a> Reader<'a> {
             let mut history = History { name, is_whole: !ring.has_wrapped, ..History::default() };
             match (writer.or(owner), thread) {
                 (_, Some(thread)) if writer.is_none() => {
-                    (history.tid, history.thread_pointer) = (thread.tid, holder.thread_pointer)
+                    (history.tid, history.thread_pointer) = (thread.own_tid(), holder.thread_pointer)
                 }
                 (Some(id @ 1..), _) => owners::identify(&mut history, id as u64, self.source.process),
                 _ => _ = history.name.get_or_insert_with(|| format!("ring {number}")),

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::model::capture::History;
+use crate::model::ids::InnerTid;
 use crate::read::target::{Arch, Process};
 
 /// Gives a history the thread that `id` stands for. `id` is a tid if it is small, and otherwise a `pthread_t`.
@@ -11,14 +12,15 @@ pub fn identify(history: &mut History, id: u64, process: &Process) {
     const MAX_STRUCTURE: u64 = 4096;
     const MAX_TID: u64 = 1 << 22;
     if id <= MAX_TID {
-        history.tid = id as u32;
+        history.tid = InnerTid(id as u32);
         return;
     }
     let reach = match process.arch {
         Arch::X86_64 => 0,
         Arch::Aarch64 => MAX_STRUCTURE,
     };
-    let mut pointers = process.threads.iter().filter_map(|thread| Some((thread.tid, thread.registers.thread_pointer?)));
+    let mut pointers =
+        process.threads.iter().filter_map(|thread| Some((thread.own_tid(), thread.registers.thread_pointer?)));
     match pointers.find(|&(_, pointer)| pointer.wrapping_sub(id) <= reach) {
         Some((tid, pointer)) => (history.tid, history.thread_pointer) = (tid, Some(pointer)),
         None => _ = history.name.get_or_insert_with(|| format!("thread {id:#x}")),
@@ -37,7 +39,7 @@ pub fn doubt_reused_ids(histories: &mut [History]) {
     }
     for history in histories {
         if let Some(id) = history.thread_pointer.filter(|id| history.newest_ticks() < latest_start.get(id).copied()) {
-            (history.tid, history.thread_pointer) = (0, None);
+            (history.tid, history.thread_pointer) = (InnerTid::UNKNOWN, None);
             history.name.get_or_insert_with(|| format!("earlier thread {id:#x}"));
         }
     }

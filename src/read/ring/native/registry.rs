@@ -10,6 +10,7 @@ use crate::format::patching::{self, Patching};
 use crate::format::ring::{self, MAX_MODULES, MAX_SWITCHED, PROCESS_MAGIC};
 use crate::model::capture::{Clock, Switch};
 use crate::model::facts::Signal;
+use crate::model::ids::{InnerTid, Pid};
 use crate::read::image::Identity;
 use crate::read::ring::{Crash, Snapshot, plausible_rate};
 use crate::read::target::{Memory, Moment};
@@ -62,8 +63,8 @@ impl Registry {
         })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.block.pid
+    pub fn pid(&self) -> Pid {
+        Pid(self.block.pid)
     }
 
     pub fn first_thread(&self) -> u64 {
@@ -173,7 +174,7 @@ fn stamped(crash: &ring::Crash) -> Option<Crash> {
     let (has_signal, is_panic) = ((1..=64).contains(&crash.signal), crash.signal == 0 && crash.context != 0);
     (crash.ticks != 0 && (has_signal || is_panic)).then(|| Crash {
         ticks: crash.ticks,
-        tid: crash.tid,
+        tid: InnerTid(crash.tid),
         context: (crash.context != 0).then_some(crash.context),
         signal: has_signal.then(|| Signal::with_details(crash.signal, crash.code, crash.address, crash.sender)),
     })

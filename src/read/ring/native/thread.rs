@@ -8,6 +8,7 @@ use crate::base::diagnostic::{Diagnostic, RING_DAMAGED};
 use crate::base::limits::MAX_RING_SIZE;
 use crate::format::ring::{self, DEPTH_SHIFT, FIRST_MARK_KIND, JUMP_KIND, KIND_SHIFT, MAX_DEPTH, THREAD_MAGIC};
 use crate::model::capture::{Event, EventKind, History, Marks, OpenCall, Shadow, SlowCall, SlowCalls, TailCall};
+use crate::model::ids::InnerTid;
 use crate::read::ring::plausible_rate;
 use crate::read::ring::slots::Ring;
 use crate::read::target::Memory;
@@ -46,7 +47,7 @@ impl ThreadBlock {
     }
 
     pub fn history(&self, memory: &dyn Memory) -> (History, Option<Diagnostic>) {
-        let tid = self.header.tid;
+        let tid = InnerTid(self.header.tid);
         let exited_ticks = Some(self.header.exited_ticks).filter(|&ticks| ticks != 0);
         let mut history = History {
             tid,

@@ -2,6 +2,7 @@
 
 use super::records::{Buffer, Record};
 use crate::model::capture::{Event, EventKind, History};
+use crate::model::ids::InnerTid;
 
 /// A buffer, and the number of bytes that were left free in it.
 pub type Filled = (Buffer, usize);
@@ -17,7 +18,7 @@ pub fn start_of((buffer, _): &Filled) -> u64 {
 /// whether some buffer of the pool cannot be read: it could be any thread's, at any place.
 pub fn stitch(buffers: Vec<Filled>, is_whole: bool, lost_any: bool) -> History {
     let mut history =
-        History { tid: buffers.first().map_or(0, |(buffer, _)| buffer.tid), is_whole, ..History::default() };
+        History { tid: InnerTid(buffers.first().map_or(0, |(buffer, _)| buffer.tid)), is_whole, ..History::default() };
     let mut open = Vec::new();
     let mut previous_room = None;
     for (buffer, room) in buffers {

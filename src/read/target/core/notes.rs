@@ -5,6 +5,7 @@ use object::{LittleEndian as Le, elf};
 
 use crate::base::bytes::{Fields, word_pairs};
 use crate::model::facts::Signal;
+use crate::model::ids::{Pid, Tid};
 use crate::read::target::{
     FileMapping, Process, Registers, StoppedThread, is_fatal, listed_path, without_deleted_mark,
 };
@@ -58,7 +59,7 @@ pub fn read(bytes: &[u8], process: &mut Process) {
 /// Adds the thread of an `NT_PRSTATUS` note. The first thread is the one that crashed, though every thread carries the
 /// signal.
 fn read_thread(status: &[u8], process: &mut Process) -> Option<()> {
-    let tid = status.u32_at(32)?;
+    let tid = Tid(status.u32_at(32)?);
     let signal = i16::from_le_bytes(status.array_at(12)?).into();
     let registers = Registers::from_user_regs(process.arch, status.get(112..)?);
     if process.threads.is_empty() && is_fatal(signal) {
@@ -70,7 +71,7 @@ fn read_thread(status: &[u8], process: &mut Process) -> Option<()> {
 }
 
 fn read_identity(info: &[u8], process: &mut Process) -> Option<()> {
-    process.pid = info.u32_at(24);
+    process.pid = info.u32_at(24).map(Pid);
     process.command = Some(info.get(56..136)?.c_text().trim_end().into());
     Some(())
 }

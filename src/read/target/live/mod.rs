@@ -22,6 +22,7 @@ use super::{Arch, FileMapping, Process, Region, StoppedThread, Target, listed_pa
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::THREAD_NOT_STOPPED;
 use crate::base::error::{Error, Result};
+use crate::model::ids::{InnerTid, Tid};
 
 const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
 
@@ -108,7 +109,7 @@ impl Live {
         let read = |name| fs::read(path(name)).map_err(|error| Error::reading(&path(name), &error));
         let mut process = Process {
             arch: HOST,
-            pid: Some(self.pid),
+            pid: Some(crate::model::ids::Pid(self.pid)),
             command: Some(String::from_utf8_lossy(&read("cmdline")?).trim_end_matches('\0').replace('\0', " ")),
             auxv: word_pairs(&read("auxv")?).collect(),
             ..Process::default()
@@ -157,8 +158,8 @@ impl Live {
                         .diagnostics
                         .push(THREAD_NOT_STOPPED.because(format!("Thread {tid} did not stop, so it has no stack.")));
                 }
-                let inner_tid = is_contained.then(|| inner_tid_of(tid)).flatten();
-                target.process.threads.push(StoppedThread { tid, inner_tid, name: None, registers });
+                let inner_tid = is_contained.then(|| inner_tid_of(tid)).flatten().map(InnerTid);
+                target.process.threads.push(StoppedThread { tid: Tid(tid), inner_tid, name: None, registers });
             }
             let result = read(&target);
             drop(stopped);
@@ -170,10 +171,10 @@ impl Live {
     }
 
     /// A thread's name, and the tid that it has in its own namespace. Neither needs it stopped.
-    pub fn describe_thread(tid: u32) -> (Option<String>, Option<u32>) {
+    pub fn describe_thread(tid: Tid) -> (Option<String>, Option<InnerTid>) {
         let name =
             fs::read(format!("/proc/{tid}/comm")).ok().map(|name| name.strip_suffix(b"\n").unwrap_or(&name).c_text());
-        (name, inner_tid_of(tid))
+        (name, inner_tid_of(tid.0).map(InnerTid))
     }
 }
 
