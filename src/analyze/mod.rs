@@ -14,6 +14,9 @@ mod recorded_calls;
 mod sanitizer_error;
 mod signature;
 mod silence;
+#[cfg(test)]
+#[allow(dead_code)]
+mod sketch;
 mod stack_overflow;
 mod store_to_global;
 mod throw_site;
@@ -21,32 +24,42 @@ mod unreleased_lock;
 mod unusual;
 mod use_after_free;
 mod values;
+mod verdict;
 mod waits;
 mod withdrawn_memory;
 
 use crate::model::capture::Capture;
-use crate::model::findings::Finding;
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use case::Case;
+use verdict::{Verdict, Verdicts};
 
-/// Adding a kind of finding takes a file and a line here.
-const FINDERS: &[fn(&Case) -> Vec<Finding>] = &[
-    sanitizer_error::find,
-    last_words::find,
-    stack_overflow::find,
-    bad_operand::find,
-    store_to_global::find,
-    use_after_free::find,
-    double_free::find,
-    withdrawn_memory::find,
-    deadlock::find,
-    unreleased_lock::find,
-    lost_wake_up::find,
-    failed_call::find,
-    throw_site::find,
-    later_fault::find,
-];
+/// Asks every finder. Each is a module with a `fn find(&Case)` that returns a `Verdict`.
+fn judge(case: &Case) -> Verdicts {
+    let mut verdicts = Verdicts::default();
+    macro_rules! ask {
+        ($($finder:ident,)*) => { $($finder::find(case).add_to(&mut verdicts, stringify!($finder));)* };
+    }
+    ask! {
+        sanitizer_error,
+        last_words,
+        stack_overflow,
+        bad_operand,
+        store_to_global,
+        use_after_free,
+        double_free,
+        withdrawn_memory,
+        deadlock,
+        unreleased_lock,
+        lost_wake_up,
+        failed_call,
+        throw_site,
+        later_fault,
+    }
+    verdicts.findings.sort_by_key(|finding| (finding.certainty, finding.kind));
+    verdicts.leads.sort_by_key(|lead| lead.kind);
+    verdicts
+}
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
     waits::attach_noted(&mut timeline, &capture.inspection.history.lock_waits);
@@ -63,10 +76,9 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     }
     values::attach(&mut timeline, &capture.inspection.values, names);
     let case = Case::new(&timeline, capture, names, authorship);
-    let mut findings: Vec<Finding> = FINDERS.iter().flat_map(|find| find(&case)).collect();
-    findings.sort_by_key(|finding| (finding.certainty, finding.kind));
+    let Verdicts { findings, leads, rejections } = judge(&case);
     let unusual_calls = unusual::find(&case, !findings.is_empty());
     let silent_since = silence::silent_since(&timeline, &findings);
-    let timeline = Timeline { findings, unusual_calls, silent_since, ..timeline };
+    let timeline = Timeline { findings, leads, rejections, unusual_calls, silent_since, ..timeline };
     Timeline { signature: signature::of(&timeline), ..timeline }
 }

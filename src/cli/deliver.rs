@@ -35,6 +35,9 @@ pub struct Content {
     /// Keep values in a bundle too. They are copies of the process's heap and stacks
     #[arg(long, conflicts_with = "no_values")]
     bundle_values: bool,
+    /// Say why each kind of finding was not given
+    #[arg(long)]
+    why_not: bool,
     /// In .txt, list the events of all threads in time order in place of a tree for each
     #[arg(long)]
     interleave: bool,
@@ -93,6 +96,7 @@ impl Content {
             without_source: self.no_source,
             without_command_line: self.no_command_line,
             without_values: self.no_values,
+            with_rejections: self.why_not,
         };
         explain(readout, &options)
     }

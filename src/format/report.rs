@@ -28,6 +28,9 @@ pub struct Report<'a> {
     pub signal: Option<Signal>,
     pub fault: Option<Signal>,
     pub findings: Vec<Finding<'a>>,
+    pub leads: Vec<Lead<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rejections: Vec<Rejection<'a>>,
     pub unusual_calls: Vec<UnusualCall<'a>>,
     pub signature: String,
     pub crashed_tid: Option<Tid>,
@@ -79,6 +82,21 @@ pub struct Finding<'a> {
     pub title: &'a str,
     pub message: &'a str,
     pub evidence: Vec<Evidence<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Lead<'a> {
+    pub kind: &'static str,
+    pub title: &'a str,
+    pub message: &'a str,
+    pub evidence: Vec<Evidence<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Rejection<'a> {
+    pub finder: &'a str,
+    pub reason: &'a str,
+    pub message: &'a str,
 }
 
 #[derive(Serialize)]

@@ -20,7 +20,21 @@ pub struct Finding<'a> {
     pub evidence: Vec<Evidence<'a>>,
 }
 
-/// One event on which a finding rests.
+/// Something that may be involved, though nothing shows that it is. Unlike a finding, it blames nobody.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Lead<'a> {
+    /// The kind of finding that it would be if it were borne out.
+    pub kind: FindingKind,
+    /// A few words for a heading.
+    pub title: &'a str,
+    /// Whole sentences that say what is known and what is not.
+    pub message: &'a str,
+    /// The events that it speaks of.
+    pub evidence: Vec<Evidence<'a>>,
+}
+
+/// One event on which a finding or a lead rests.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Evidence<'a> {
@@ -60,19 +74,27 @@ pub struct Diagnostic<'a> {
 
 impl<'a> Finding<'a> {
     pub(super) fn of(finding: &'a findings::Finding) -> Self {
-        let evidence = |clue: &'a findings::Clue| Evidence {
-            role: &clue.role,
-            tid: clue.tid.map(|tid| tid.0),
-            time_ns: clue.time,
-            places: clue.places.iter().map(Place::of).collect(),
-        };
         Self {
             kind: FindingKind::of(finding.kind),
             certainty: Certainty::of(finding.certainty),
             title: &finding.title,
             message: &finding.message,
-            evidence: finding.evidence.iter().map(evidence).collect(),
+            evidence: finding.evidence.iter().map(Evidence::of).collect(),
         }
+    }
+}
+
+impl<'a> Lead<'a> {
+    pub(super) fn of(lead: &'a findings::Lead) -> Self {
+        let evidence = lead.evidence.iter().map(Evidence::of).collect();
+        Self { kind: FindingKind::of(lead.kind), title: &lead.title, message: &lead.message, evidence }
+    }
+}
+
+impl<'a> Evidence<'a> {
+    fn of(clue: &'a findings::Clue) -> Self {
+        let places = clue.places.iter().map(Place::of).collect();
+        Self { role: &clue.role, tid: clue.tid.map(|tid| tid.0), time_ns: clue.time, places }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::pipeline::output::{self, WriteOptions};
 use crate::pipeline::{ExplainOptions, Explanation, Input, PerfOptions, ReadOptions, explain, read_file};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
-pub use findings::{Diagnostic, Evidence, Finding, Place};
+pub use findings::{Diagnostic, Evidence, Finding, Lead, Place};
 pub use threads::{Call, Frame, Gap, Ring, Thread};
 pub use variants::{CallEnd, CallStart, Certainty, FindingKind, FoundBy, GapReason};
 
@@ -121,6 +121,11 @@ impl Report {
     /// The causes that were found, strongest first.
     pub fn findings(&self) -> impl Iterator<Item = Finding<'_>> {
         self.explanation.timeline.findings.iter().map(Finding::of)
+    }
+
+    /// What may be involved, though nothing shows that it is.
+    pub fn leads(&self) -> impl Iterator<Item = Lead<'_>> {
+        self.explanation.timeline.leads.iter().map(Lead::of)
     }
 
     /// The threads, the crashed one first.

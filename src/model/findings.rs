@@ -15,6 +15,27 @@ pub struct Finding {
     pub evidence: Vec<Clue>,
 }
 
+/// Something that may be involved, though nothing shows that it is. It accuses nobody, so it is kept apart from the
+/// findings in every output.
+#[derive(Debug, Clone)]
+pub struct Lead {
+    /// The kind of finding that it would be if it were borne out.
+    pub kind: FindingKind,
+    pub title: String,
+    pub message: String,
+    pub evidence: Vec<Clue>,
+}
+
+/// Why a finder made no finding of a candidate. It holds nothing from the process.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rejection {
+    /// The finder's module in `analyze`, such as `use_after_free`.
+    pub finder: &'static str,
+    /// The variant of the finder's enum of reasons, such as `LoadedBeforeRelease`.
+    pub reason: String,
+    pub message: &'static str,
+}
+
 /// Among findings of equal certainty, a kind that comes earlier here says more about the cause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {

@@ -18,6 +18,7 @@ pub struct ExplainOptions {
     pub without_source: bool,
     pub without_command_line: bool,
     pub without_values: bool,
+    pub with_rejections: bool,
 }
 
 /// What the outputs are written from. A bundle stores the capture and the names; every other output reads the timeline.
@@ -46,6 +47,9 @@ pub fn explain(
         whole.sources = resolve::sources::load(&names, &image.locator, own_modules.filter_map(Module::built_at).max());
     }
     let mut timeline = narrow(analyze(whole, &capture, &names), &options.selection)?;
+    if !options.with_rejections {
+        timeline.rejections.clear();
+    }
     timeline.diagnostics.extend(image.locator.diagnostics());
     Ok(Explanation { capture, names, timeline })
 }

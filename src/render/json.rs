@@ -10,7 +10,7 @@ use crate::base::text::is_active;
 use crate::format::keys::Key;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
-use crate::model::findings::{Clue, Finding, UnusualCall};
+use crate::model::findings::{Clue, Finding, Lead, Rejection, UnusualCall};
 use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, SampledFunction, SwitchedFunction, Timeline};
 use crate::model::values::{Content, Variable};
 
@@ -28,6 +28,8 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         signal: timeline.signal.map(|each| signal(timeline, each)),
         fault: timeline.fault.map(|each| signal(timeline, each)),
         findings: timeline.findings.iter().map(finding).collect(),
+        leads: timeline.leads.iter().map(lead).collect(),
+        rejections: timeline.rejections.iter().map(rejection).collect(),
         unusual_calls: timeline.unusual_calls.iter().map(unusual_call).collect(),
         signature: timeline.signature.hash(),
         crashed_tid: timeline.crashed_tid,
@@ -92,12 +94,25 @@ pub fn finding(finding: &Finding) -> report::Finding<'_> {
         certainty: finding.certainty.key(),
         title: &finding.title,
         message: &finding.message,
-        evidence: finding
-            .evidence
-            .iter()
-            .map(|clue| report::Evidence { role: &clue.role, event: event(clue) })
-            .collect(),
+        evidence: evidence(&finding.evidence),
     }
+}
+
+fn lead(lead: &Lead) -> report::Lead<'_> {
+    report::Lead {
+        kind: lead.kind.key(),
+        title: &lead.title,
+        message: &lead.message,
+        evidence: evidence(&lead.evidence),
+    }
+}
+
+fn rejection(Rejection { finder, reason, message }: &Rejection) -> report::Rejection<'_> {
+    report::Rejection { finder, reason, message }
+}
+
+fn evidence(clues: &[Clue]) -> Vec<report::Evidence<'_>> {
+    clues.iter().map(|clue| report::Evidence { role: &clue.role, event: event(clue) }).collect()
 }
 
 fn unusual_call(UnusualCall { call, earlier_calls, rare_callees }: &UnusualCall) -> report::UnusualCall<'_> {

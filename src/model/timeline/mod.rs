@@ -22,7 +22,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::files::name_of;
 use crate::base::runtime_code::is_standard_library;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, Value};
-use crate::model::findings::{Clue, Finding, Signature, UnusualCall};
+use crate::model::findings::{Clue, Finding, Lead, Rejection, Signature, UnusualCall};
 use crate::model::ids::{Pid, Tid};
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
@@ -42,6 +42,9 @@ pub struct Timeline {
     pub is_stack_overflow: bool,
     /// What `analyze` concluded, strongest first.
     pub findings: Vec<Finding>,
+    pub leads: Vec<Lead>,
+    /// Why there are not more findings. It is empty unless the user asked.
+    pub rejections: Vec<Rejection>,
     pub signature: Signature,
     /// The calls of rarely run functions shortly before the end, latest first.
     pub unusual_calls: Vec<UnusualCall>,

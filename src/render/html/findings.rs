@@ -53,7 +53,7 @@ pub fn alarms(timeline: &Timeline) -> Vec<String> {
     [fault, deadlock].iter().flatten().map(|alarm| printable(alarm).into()).collect()
 }
 
-/// The findings, and last the unusual calls in the same form.
+/// The findings, then the leads, and last the unusual calls in the same form.
 pub fn describe(timeline: &Timeline, threads: &[&Lane]) -> Vec<Value> {
     let findings = timeline.findings.iter().enumerate().map(|(rank, finding)| {
         let evidence = finding.evidence.iter().map(|clue| place(timeline, threads, clue, words::clue_cells(clue)));
@@ -61,6 +61,15 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane]) -> Vec<Value> {
             "heading": words::finding_heading(finding, rank),
             "weight": if finding.certainty == Certainty::Certain { "certain" } else { "suspect" },
             "message": printable(&finding.message),
+            "evidence": evidence.collect::<Value>(),
+        })
+    });
+    let leads = timeline.leads.iter().map(|lead| {
+        let evidence = lead.evidence.iter().map(|clue| place(timeline, threads, clue, words::clue_cells(clue)));
+        json!({
+            "heading": format!("Lead, which may be unrelated: {}", printable(&lead.title)),
+            "weight": "lead",
+            "message": printable(&lead.message),
             "evidence": evidence.collect::<Value>(),
         })
     });
@@ -74,7 +83,7 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane]) -> Vec<Value> {
             "evidence": calls.collect::<Value>(),
         })
     });
-    findings.chain(unusual).collect()
+    findings.chain(leads).chain(unusual).collect()
 }
 
 /// A row of evidence, with the thread and the call on the chart that it leads to. A clue without a time is about where

@@ -1,13 +1,14 @@
-//! The findings with which the report opens, and the unusual calls that follow them.
+//! The findings with which the report opens, and the leads, rejections and unusual calls that follow.
 
 use std::fmt::{self, Formatter};
 
 use super::{ALARM, FAINT, HEADING, NOTICE, fitted};
-use crate::model::findings::{Certainty, Finding};
+use crate::model::findings::{Certainty, Clue, Finding, Lead, Rejection};
 use crate::model::timeline::Timeline;
 use crate::render::words;
 
 const MAX_FINDINGS: usize = 4;
+const MAX_LEADS: usize = 3;
 const MAX_CLUES: usize = 6;
 const MAX_MESSAGE: usize = 600;
 
@@ -20,7 +21,7 @@ pub fn write(findings: &[Finding], out: &mut Formatter<'_>) -> fmt::Result {
         writeln!(out, "{style}{}{style:#}", fitted(&words::finding_heading(finding, rank), 120))?;
         // One line, which the terminal wraps, so that a search for any part of the message finds it.
         writeln!(out, "  {}", fitted(&finding.message, MAX_MESSAGE))?;
-        write_evidence(finding, out)?;
+        write_evidence(&finding.evidence, out)?;
     }
     match findings.len().saturating_sub(MAX_FINDINGS) {
         0 => Ok(()),
@@ -28,13 +29,35 @@ pub fn write(findings: &[Finding], out: &mut Formatter<'_>) -> fmt::Result {
     }
 }
 
-fn write_evidence(finding: &Finding, out: &mut Formatter<'_>) -> fmt::Result {
+pub fn write_leads(leads: &[Lead], out: &mut Formatter<'_>) -> fmt::Result {
+    if !leads.is_empty() {
+        writeln!(out, "\n{HEADING}Leads{HEADING:#} {FAINT}(nothing shows that these are involved){FAINT:#}")?;
+    }
+    for lead in leads.iter().take(MAX_LEADS) {
+        writeln!(out, "  {}", fitted(&lead.message, MAX_MESSAGE))?;
+        write_evidence(&lead.evidence, out)?;
+    }
+    match leads.len().saturating_sub(MAX_LEADS) {
+        0 => Ok(()),
+        more => writeln!(out, "  {FAINT}… {more} more leads, all in --json{FAINT:#}"),
+    }
+}
+
+pub fn write_rejections(rejections: &[Rejection], out: &mut Formatter<'_>) -> fmt::Result {
+    if !rejections.is_empty() {
+        writeln!(out, "\n{HEADING}Why not{HEADING:#}")?;
+    }
+    let width = rejections.iter().map(|rejection| rejection.finder.len()).max().unwrap_or(0);
+    rejections.iter().try_for_each(|Rejection { finder, message, .. }| writeln!(out, "  {finder:<width$}  {message}"))
+}
+
+fn write_evidence(evidence: &[Clue], out: &mut Formatter<'_>) -> fmt::Result {
     // Where the thread crashed is the next thing in the report, so that row alone would only repeat it.
-    if finding.evidence.iter().all(|clue| clue.time == Some(0)) {
+    if evidence.iter().all(|clue| clue.time == Some(0)) {
         return Ok(());
     }
-    write_rows(finding.evidence.iter().take(MAX_CLUES).map(words::clue_cells), out)?;
-    match finding.evidence.len().saturating_sub(MAX_CLUES) {
+    write_rows(evidence.iter().take(MAX_CLUES).map(words::clue_cells), out)?;
+    match evidence.len().saturating_sub(MAX_CLUES) {
         0 => Ok(()),
         more => writeln!(out, "  {FAINT}… {more} more, all in --json{FAINT:#}"),
     }

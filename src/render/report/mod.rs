@@ -69,6 +69,8 @@ impl Display for Report<'_> {
             samples::write(timeline, out)?;
             threads::write(timeline, others, out)?;
         }
+        findings::write_leads(&timeline.leads, out)?;
+        findings::write_rejections(&timeline.rejections, out)?;
         self.notes(out)?;
         let files: Vec<_> = self.files.iter().map(|path| printable(&path.to_string_lossy()).into_owned()).collect();
         if files.is_empty() { Ok(()) } else { writeln!(out, "\n{HEADING}Wrote{HEADING:#} {}", files.join(", ")) }

@@ -25,7 +25,7 @@ import { byId } from './dom.js';
  * @typedef {{cells: string[], threadIndex: number | null, time: number, call: number | null, name: string,
  *   file: string | null, line: number | null, absence: string | null}} Evidence Its cells are the role, the time, the
  *   thread, the functions and the line. `absence` says why its call is not on the chart.
- * @typedef {{heading: string, weight: 'certain' | 'suspect' | 'unusual', message: string, evidence: Evidence[]}} Finding
+ * @typedef {{heading: string, weight: 'certain' | 'suspect' | 'lead' | 'unusual', message: string, evidence: Evidence[]}} Finding
  * @typedef {Evidence & {finding: Finding, thread: Thread | undefined}} Clue
  *
  * @typedef {object} Model
@@ -73,8 +73,13 @@ export const crashedThread = threads.find((thread) => thread.hasCrashed);
 /** @type {Clue[]} */
 export const clues = model.findings.flatMap((finding) => finding.evidence.map((evidence) => ({ ...evidence, finding, thread: threads[evidence.threadIndex ?? -1] })));
 
+/** Leads and unusual calls are listed like findings, but accuse nobody. @param {Finding} finding */
+export function isFinding({ weight }) {
+  return weight === 'certain' || weight === 'suspect';
+}
+
 /** The clues that the chart marks. Findings often rest on the same event, which is marked once. */
-export const markedClues = clues.filter((clue) => clue.finding.weight !== 'unusual' && clue.thread
+export const markedClues = clues.filter((clue) => isFinding(clue.finding) && clue.thread
   && clues.find(({ cells, thread, time }) => cells[0] === clue.cells[0] && thread === clue.thread && time === clue.time) === clue);
 
 /** The functions that the budget had switched off during some of the window. */

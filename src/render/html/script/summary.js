@@ -2,7 +2,7 @@
 import { copyButton } from './copy.js';
 import { byId, element, linkButton, withCode, withoutBackticks } from './dom.js';
 import { formatCounted } from './format.js';
-import { clues, crashedThread, culpritOf, model } from './model.js';
+import { clues, crashedThread, culpritOf, isFinding, model } from './model.js';
 import { goToClue } from './navigation.js';
 import { sourceLines } from './source.js';
 import { watch } from './state.js';
@@ -27,9 +27,9 @@ function findingText({ heading, message, evidence }) {
 /** The evidence always shows. The strongest finding's words do too, and the others' on a click.
  * @param {Finding} finding @param {number} rank */
 function findingItem(finding, rank) {
-  const title = element('summary', { certain: 'alarm', suspect: 'note', unusual: 'faint' }[finding.weight], ...withCode(finding.heading));
+  const title = element('summary', { certain: 'alarm', suspect: 'note', lead: 'faint', unusual: 'faint' }[finding.weight], ...withCode(finding.heading));
   const details = element('details', '', title, element('p', '', ...withCode(finding.message)));
-  details.toggleAttribute('open', rank === 0 && finding.weight !== 'unusual');
+  details.toggleAttribute('open', rank === 0 && isFinding(finding));
   const body = element('tbody', '', ...clues.filter((clue) => clue.finding === finding).map(clueRow));
   watch(['selected'], () => markRows(body));
   return element('li', '', copyButton('this finding', () => findingText(finding)), details, element('table', '', body));

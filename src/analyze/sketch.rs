@@ -1,0 +1,134 @@
+//! Builds a case by hand, for the finders' unit tests. Functions are named, and threads are numbered, as a test likes.
+
+use super::blame::Authorship;
+use super::case::Case;
+use crate::model::capture::{Capture, Recording};
+use crate::model::facts::{FoundBy, Signal, StackEnd};
+use crate::model::findings::Clue;
+use crate::model::ids::{InnerTid, Tid};
+use crate::model::inspection::history::RecordedCall;
+use crate::model::names::{CodeProperties, Names, ResolvedAddress};
+use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Lane, Nanos, Scale, Stack, Start, Timeline};
+
+/// The clock's reading at the end. A tick is a nanosecond.
+const END_TICKS: u64 = 1 << 40;
+const FUNCTION_SIZE: u64 = 0x100;
+
+/// A test sets whatever else it needs, such as `capture.inspection`, directly.
+pub struct Sketch {
+    pub timeline: Timeline,
+    pub capture: Capture,
+    pub names: Names,
+}
+
+impl Sketch {
+    /// A recorded process with no threads yet.
+    pub fn new() -> Self {
+        let scale = Scale { end_ticks: END_TICKS, factor: 1 << 32, is_related: true };
+        let recording = Recording { recorder: Recording::NATIVE.into(), ..Recording::default() };
+        Self {
+            timeline: Timeline { scales: vec![scale], end_is_stamped: true, ..Timeline::default() },
+            capture: Capture { recordings: vec![recording], ..Capture::default() },
+            names: Names::default(),
+        }
+    }
+
+    /// A process whose thread 1 got SIGSEGV with this stack, which is innermost first.
+    pub fn crashed_in(stack: &[&str]) -> Self {
+        let mut sketch = Self::new();
+        let signal = Signal { number: libc::SIGSEGV, code: Some(1), address: None, sender: None };
+        let lane = sketch.thread(1, stack);
+        lane.has_crashed = true;
+        let tid = Some(lane.tid);
+        (sketch.timeline.signal, sketch.timeline.crashed_tid) = (Some(signal), tid);
+        (sketch.capture.signal, sketch.capture.crashed_tid) = (Some(signal), tid);
+        sketch
+    }
+
+    /// The program's own function of this name, which is made on first use.
+    pub fn function(&mut self, name: &str) -> FunctionId {
+        match self.names.functions.iter().position(|function| function.name == name) {
+            Some(index) => FunctionId(index as u32),
+            None => self.new_function(name),
+        }
+    }
+
+    /// One more function, even if another has its name.
+    pub fn new_function(&mut self, name: &str) -> FunctionId {
+        let start = 0x40_0000 + FUNCTION_SIZE * self.names.functions.len() as u64;
+        let function = Function { name: name.into(), code: start..start + FUNCTION_SIZE, ..Function::default() };
+        let id = self.names.add(function.clone(), CodeProperties::default());
+        let place = self.timeline.place_of(&function, false);
+        self.timeline.functions.push(function);
+        self.timeline.places.push(place.clone());
+        self.names.places.push(place);
+        self.names.function_at.insert(start, id);
+        let resolved = ResolvedAddress { places: id.0..id.0 + 1, functions: vec![Some(id)], is_hook: false };
+        self.names.addresses.insert(start, resolved);
+        id
+    }
+
+    /// A code address in the function of this name.
+    pub fn code(&mut self, name: &str) -> u64 {
+        let id = self.function(name);
+        self.timeline.function(id).code.start
+    }
+
+    /// Adds a thread with this final stack, which is innermost first.
+    pub fn thread(&mut self, tid: u32, stack: &[&str]) -> &mut Lane {
+        let frame = |name: &&str| Frame {
+            pc: self.code(name),
+            place: self.function(name).0,
+            found_by: FoundBy::Cfi,
+            is_signal: false,
+            running: None,
+        };
+        let stack = Stack { blamed: Some(0), ..Stack::new(stack.iter().map(frame).collect(), StackEnd::Outermost) };
+        let stack = (!stack.frames.is_empty()).then_some(stack);
+        self.timeline.lanes.push(Lane { tid: Tid(tid), inner_tid: InnerTid(tid), stack, ..Lane::default() });
+        self.lane(tid)
+    }
+
+    pub fn lane(&mut self, tid: u32) -> &mut Lane {
+        self.timeline.lanes.iter_mut().find(|lane| lane.tid == Tid(tid)).expect("the thread was added")
+    }
+
+    /// Adds a call to a thread's timeline. Add callers first, and earlier calls before later ones. A call with no `end`
+    /// is still running, and its frame on the final stack learns its start.
+    pub fn ran(&mut self, tid: u32, name: &str, start: Nanos, end: Option<Nanos>) {
+        let function = self.function(name);
+        let lane = self.lane(tid);
+        let depth = lane.calls.iter().filter(|call| call.end > start).count() as u32;
+        let ended = if end.is_some() { End::Observed } else { End::Open };
+        lane.calls.push(Call { end: end.unwrap_or(0), ended, depth, ..Call::open(function, start, Start::Observed) });
+        let frames = lane.stack.iter_mut().flat_map(|stack| &mut stack.frames);
+        if let Some(frame) = frames.filter(|frame| end.is_none() && frame.place == function.0).last() {
+            frame.running = Some((start, Start::Observed));
+        }
+    }
+
+    pub fn ticks(time: Nanos) -> u64 {
+        END_TICKS.wrapping_add_signed(time)
+    }
+
+    /// A watched call that `chain[0]` made at `time`. The rest of `chain` are that function's callers.
+    pub fn recorded(&mut self, tid: u32, time: Nanos, chain: &[&str]) -> RecordedCall {
+        let open_calls: Vec<u64> = chain.iter().map(|name| self.code(name)).collect();
+        RecordedCall {
+            tid: InnerTid(tid),
+            ticks: Self::ticks(time),
+            tail_caller: None,
+            code_address: open_calls[0],
+            open_calls,
+        }
+    }
+
+    pub fn case(&self) -> Case<'_> {
+        Case::new(&self.timeline, &self.capture, &self.names, Authorship::new(&self.timeline, &self.names))
+    }
+}
+
+/// Each clue's role and function, such as `freed: sweep`, for a test to compare.
+pub fn roles(evidence: &[Clue]) -> Vec<String> {
+    evidence.iter().map(|clue| format!("{}: {}", clue.role, clue.function())).collect()
+}

@@ -1,0 +1,86 @@
+//! What a finder makes of one candidate: a finding, a lead, or the reason why it is neither.
+
+use std::fmt::Debug;
+
+use crate::model::findings::{Finding, Lead, Rejection};
+
+/// Why a finder passed over a candidate. Each finder declares its own with `reasons!`.
+pub trait Reason: Debug {
+    fn message(&self) -> &'static str;
+}
+
+/// Declares a finder's enum of reasons, each with the sentence that `--why-not` prints.
+macro_rules! reasons {
+    ($(#[$doc:meta])* $visibility:vis enum $name:ident { $($variant:ident => $message:expr),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        $visibility enum $name { $($variant),* }
+
+        impl $crate::analyze::verdict::Reason for $name {
+            fn message(&self) -> &'static str {
+                match self { $(Self::$variant => $message),* }
+            }
+        }
+    };
+}
+pub(super) use reasons;
+
+/// For a finder whose candidates may come out either way. Most return `Result<Finding, Rejected>` instead.
+#[derive(Debug)]
+pub enum Conclusion {
+    Finding(Finding),
+    Lead(Lead),
+}
+
+/// Everything that the finders concluded.
+#[derive(Default)]
+pub struct Verdicts {
+    pub findings: Vec<Finding>,
+    pub leads: Vec<Lead>,
+    pub rejections: Vec<Rejection>,
+}
+
+/// What a finder may return: a finding, a lead, a `Result` of one with a `Reason`, or a list of those.
+pub trait Verdict {
+    fn add_to(self, verdicts: &mut Verdicts, finder: &'static str);
+}
+
+impl Verdict for Finding {
+    fn add_to(self, verdicts: &mut Verdicts, _: &'static str) {
+        verdicts.findings.push(self);
+    }
+}
+
+impl Verdict for Lead {
+    fn add_to(self, verdicts: &mut Verdicts, _: &'static str) {
+        verdicts.leads.push(self);
+    }
+}
+
+impl Verdict for Conclusion {
+    fn add_to(self, verdicts: &mut Verdicts, finder: &'static str) {
+        match self {
+            Self::Finding(finding) => finding.add_to(verdicts, finder),
+            Self::Lead(lead) => lead.add_to(verdicts, finder),
+        }
+    }
+}
+
+impl<V: Verdict, R: Reason> Verdict for Result<V, R> {
+    fn add_to(self, verdicts: &mut Verdicts, finder: &'static str) {
+        let reason = match self {
+            Ok(verdict) => return verdict.add_to(verdicts, finder),
+            Err(reason) => reason,
+        };
+        let rejection = Rejection { finder, reason: format!("{reason:?}"), message: reason.message() };
+        if !verdicts.rejections.contains(&rejection) {
+            verdicts.rejections.push(rejection);
+        }
+    }
+}
+
+impl<V: Verdict> Verdict for Vec<V> {
+    fn add_to(self, verdicts: &mut Verdicts, finder: &'static str) {
+        self.into_iter().for_each(|verdict| verdict.add_to(verdicts, finder));
+    }
+}
