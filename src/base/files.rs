@@ -4,11 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, UncheckedAdvice};
-use nix::unistd::{AccessFlags, access};
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, access, getegid, linkat};
 
 use crate::base::error::{Error, Result};
 
@@ -41,20 +43,91 @@ impl Contents for Mmap {
     }
 }
 
+/// Who may read a file besides its owner. The umask narrows it further.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Readers {
+    #[default]
+    Owner,
+    Group(u32),
+    Anyone,
+}
+
+impl Readers {
+    /// A pipe does not say whose bytes it carries, so they count as private.
+    pub fn of(file: &File) -> Self {
+        match file.metadata() {
+            Ok(metadata) if metadata.is_file() && metadata.mode() & 0o044 == 0o044 => Self::Anyone,
+            Ok(metadata) if metadata.is_file() && metadata.mode() & 0o040 != 0 => Self::Group(metadata.gid()),
+            _ => Self::Owner,
+        }
+    }
+
+    /// Those who are among both.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Anyone, narrower) | (narrower, Self::Anyone) => narrower,
+            _ if self == other => self,
+            _ => Self::Owner,
+        }
+    }
+
+    /// The mode for a new file in `folder`. It gets the folder's group or ours, depending on the file system.
+    fn mode_in(self, folder: &Path) -> u32 {
+        let is_group_of_new_files =
+            |group| getegid().as_raw() == group && folder.metadata().is_ok_and(|folder| folder.gid() == group);
+        match self {
+            Self::Anyone => 0o666,
+            Self::Group(group) if is_group_of_new_files(group) => 0o640,
+            Self::Group(_) | Self::Owner => 0o600,
+        }
+    }
+}
+
 /// Replaces the file at `path` in one step, so that readers see the old file or the whole new one, never a part.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> Result<()> {
-    let attempt = || {
-        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut builder = tempfile::Builder::new();
-        let file = builder.prefix(".coretrace").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        let mut writer = BufWriter::with_capacity(64 << 10, file.as_file());
+    write_for(Readers::Anyone, path, write)
+}
+
+/// As `write_atomically`, for a file that not everyone may read.
+pub fn write_for(
+    readers: Readers,
+    path: &Path,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+) -> Result<()> {
+    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mode = readers.mode_in(folder);
+    let fill = |file: &File| {
+        let mut writer = BufWriter::with_capacity(64 << 10, file);
         write(&mut writer)?;
-        writer.flush()?;
-        drop(writer);
-        file.persist(path)?;
-        Ok(())
+        writer.flush()
+    };
+    let attempt = || {
+        let mut partial = tempfile::Builder::new();
+        partial.prefix("coretrace-").suffix(".partial");
+        // A file without a name vanishes with this process, however that ends. NFS has no such files.
+        let Some((file, handle)) = nameless_file(folder, mode) else {
+            let file = partial.permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+            fill(file.as_file())?;
+            return Ok(file.into_temp_path().persist(path)?);
+        };
+        fill(&file)?;
+        let link = |name: &Path| io::Result::Ok(linkat(AT_FDCWD, &handle, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?);
+        match link(path) {
+            // Only `rename` can replace a file.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                Ok(partial.make_in(folder, link)?.persist(path)?)
+            }
+            outcome => outcome,
+        }
     };
     attempt().map_err(|error| Error::writing(path, &error))
+}
+
+/// A new file in `folder`, and the path in /proc through which it can be given a name.
+fn nameless_file(folder: &Path, mode: u32) -> Option<(File, PathBuf)> {
+    let file = File::options().write(true).custom_flags(libc::O_TMPFILE).mode(mode).open(folder).ok()?;
+    let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    handle.exists().then_some((file, handle))
 }
 
 pub fn create_folder(path: &Path) -> Result<()> {
