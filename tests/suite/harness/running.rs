@@ -1,10 +1,11 @@
 //! A program that a test starts and talks to.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use super::Sandbox;
+use super::{Sandbox, text};
 
 /// Far more than a busy machine needs. It only turns a test that would hang into one that fails.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -12,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Killed when it is dropped.
 pub struct Running {
     pub child: Child,
-    output: BufReader<ChildStdout>,
+    lines: Receiver<String>,
 }
 
 impl Sandbox {
@@ -20,7 +21,13 @@ impl Sandbox {
     pub fn start(&self, command: &str, greeting: &str) -> (Running, String) {
         let mut child =
             self.shell(&format!("exec {command}")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut running = Running { output: BufReader::new(child.stdout.take().unwrap()), child };
+        // The channel has no room, so a program that prints much still blocks until the test reads.
+        let (sender, lines) = mpsc::sync_channel(0);
+        let output = BufReader::new(child.stdout.take().unwrap());
+        std::thread::spawn(move || {
+            output.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(text(&line)))
+        });
+        let mut running = Running { lines, child };
         let line = running.await_line(greeting);
         (running, line)
     }
@@ -32,8 +39,14 @@ impl Running {
     }
 
     pub fn await_line(&mut self, part: &str) -> String {
-        let mut lines = (&mut self.output).lines().map(Result::unwrap);
-        lines.find(|line| line.contains(part)).unwrap_or_else(|| panic!("it ended without printing {part:?}"))
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(line) if line.contains(part) => return line.trim_end_matches('\r').into(),
+                Ok(_) => assert!(Instant::now() < deadline, "it has not printed {part:?} after {PATIENCE:?}"),
+                Err(reason) => panic!("it did not print {part:?}: {reason}"),
+            }
+        }
     }
 
     pub fn tell(&mut self, line: &str) {
