@@ -42,7 +42,8 @@ pub struct Ci {
 }
 
 impl Ci {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
+        self.reading.pass_over_broken_settings();
         // A failed build may not have made its folder, and that must not hide what else there is.
         let (folders, absent): (Vec<_>, Vec<_>) = self.dirs.iter().cloned().partition(|folder| folder.exists());
         absent.iter().for_each(|folder| console::say(format!("{} does not exist", folder.display())));

@@ -18,6 +18,7 @@ mod record;
 mod recorder;
 mod recover;
 mod run;
+mod start;
 mod tune;
 
 use std::ffi::OsString;
@@ -50,7 +51,7 @@ enum Command {
     Manual(manual::Manual),
 }
 
-/// Adds what only gdb's script and the preloaded library run, which thus stays out of the manual and the completions.
+/// Adds what only coretrace's own parts run, which thus stays out of the manual and the completions.
 #[derive(Parser)]
 #[command(name = "coretrace", version, about = ABOUT, long_about = None, after_help = EXAMPLE)]
 enum AnyCommand {
@@ -60,6 +61,8 @@ enum AnyCommand {
     Gdb(gdb::Gdb),
     #[command(hide = true)]
     Plan(record::Plan),
+    #[command(hide = true)]
+    Witness,
 }
 
 impl Command {
@@ -89,6 +92,7 @@ pub fn run_command_line(arguments: impl IntoIterator<Item = OsString>) -> ExitCo
         Ok(AnyCommand::Public(command)) => command.run(),
         Ok(AnyCommand::Gdb(command)) => command.run(),
         Ok(AnyCommand::Plan(command)) => command.run(),
+        Ok(AnyCommand::Witness) => Ok(ExitCode::from(u8::from(crate::launch::supervise::testify().is_err()))),
         Err(usage) => {
             usage.print().ok();
             Ok(ExitCode::from(usage.exit_code() as u8))

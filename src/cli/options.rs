@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::Args;
 
 use crate::base::error::{Error, Result};
+use crate::base::files::open_regular;
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
 use crate::library::Options;
 use crate::pipeline::ReadOptions;
@@ -41,6 +42,8 @@ pub struct Reading {
     layouts: Vec<PathBuf>,
     #[arg(skip)]
     servers: Arc<Servers>,
+    #[arg(skip)]
+    settled_replacements: Option<Vec<(String, String)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +92,7 @@ fn parse_substitution(text: &str) -> std::result::Result<(PathBuf, PathBuf), &'s
 fn funtrace_replacements() -> Result<Vec<(String, String)>> {
     let path = Path::new("substitute-path.json");
     let remedy = r#"write it as [["/old/folder", "/new/folder"]], or remove it"#;
-    match std::fs::read_to_string(path) {
+    match open_regular(path).and_then(std::io::read_to_string) {
         Ok(text) => json5::from_str(&text).map_err(|error| Error::new(format!("{}: {error}", path.display()), remedy)),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(Error::new(format!("cannot read {}: {error}", path.display()), remedy)),
@@ -110,9 +113,14 @@ impl Reading {
         }
     }
 
+    /// For the commands that run unattended, where a file that nobody named must not cost the command or its reports.
+    pub fn pass_over_broken_settings(&mut self) {
+        self.settled_replacements = Some(funtrace_replacements().map_err(super::console::say).unwrap_or_default());
+    }
+
     pub fn read_options(&self, binary: Option<&Path>) -> Result<ReadOptions> {
         let mut read_options = Options { binary: binary.map(Path::to_path_buf), ..self.options() }.read_options()?;
-        read_options.search.replacements = funtrace_replacements()?;
+        read_options.search.replacements = self.settled_replacements.clone().map_or_else(funtrace_replacements, Ok)?;
         read_options.search.servers = self.servers.clone();
         Ok(read_options)
     }

@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::console;
 use crate::base::error::{Error, Result};
-use crate::launch::record::{Recording, add_plan, become_command};
+use crate::launch::record::{Recording, add_plan, ease_own_limits};
 use crate::launch::supervise::command_of;
 
 /// Become a command, and record its calls with no rebuild
@@ -83,9 +83,10 @@ impl Patching {
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
+        ease_own_limits();
         let mut command = command_of(&self.command);
         self.patching.apply_to(&mut command)?;
-        Ok(super::run::not_started(&self.command[0], &become_command(command)))
+        Ok(super::start::replace_with(command))
     }
 }
 

@@ -38,7 +38,8 @@ pub struct Recover {
 }
 
 impl Recover {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
+        self.reading.pass_over_broken_settings();
         // A service's first start finds no folder.
         if let Some(error) = self.dir.read_dir().err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {
             return Err(Error::reading(&self.dir, &error));

@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,8 +14,8 @@ use super::options::{Reading, parse_duration};
 use super::record::Patching;
 use crate::base::error::{Error, Result};
 use crate::base::text::{fitted, without_commands};
-use crate::launch::record::{hand_down, watch};
-use crate::launch::supervise::{Outcome, Supervisor, command_of};
+use crate::launch::record::{ease_own_limits, hand_down, watch};
+use crate::launch::supervise::{Outcome, Supervisor, command_of, die_like};
 use crate::pipeline::Readout;
 
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
@@ -51,7 +51,9 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
+        ease_own_limits();
+        self.reading.pass_over_broken_settings();
         // A mistake in a layout should not wait for a crash to be found.
         self.reading.read_options(None)?;
         let expectations = self.expecting.load()?;
@@ -78,24 +80,43 @@ impl Run {
                 backlog.print();
             }
         };
-        let mut supervisor = Supervisor { read_options: &|| self.reading.read_options(None), found: &mut found };
-        let outcome = supervisor.run(command, self.timeout)?;
+        let read_options = || self.reading.read_options(None);
+        let supervisor = Supervisor { read_options: &read_options, found: &mut found, warn: &console::say };
+        let outcome = match supervisor.run(command, self.timeout) {
+            Ok(outcome) => outcome,
+            Err(error) => return Ok(self.run_unwatched(&error)),
+        };
         if self.only_on_failure && matches!(outcome, Outcome::Ended(status) if status.success()) {
             backlog.discard();
-            _ = had_folder || std::fs::remove_dir(&self.filing.out).is_ok();
+            if !had_folder {
+                std::fs::remove_dir(&self.filing.out).ok();
+            }
         }
         backlog.print();
         for (rule, count) in backlog.expected {
             console::say(format!("{} as expected by `{rule}`", deaths(count)));
         }
         Ok(match outcome {
-            Outcome::Ended(status) => super::exit_code_of(status),
+            Outcome::Ended(status) => {
+                die_like(status);
+                super::exit_code_of(status)
+            }
             Outcome::TimedOut => {
                 console::say("the command timed out, and was killed");
                 ExitCode::from(124)
             }
-            Outcome::NotStarted(error) => not_started(&self.command[0], &error),
         })
+    }
+
+    /// Becomes the command, which needs no second process, no thread and no descriptor.
+    fn run_unwatched(&self, obstacle: &std::io::Error) -> ExitCode {
+        // These errors are the command's own, and come again.
+        if !matches!(obstacle.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) {
+            let timeout = if self.timeout.is_some() { " and with no timeout" } else { "" };
+            let cause = format!("the command runs unwatched{timeout}: {obstacle}");
+            console::say(Error::new(cause, "raise the limit on open files, processes or memory"));
+        }
+        super::start::replace_with(command_of(&self.command))
     }
 
     /// The files are written at once, in case this process is killed with the command.
@@ -142,10 +163,4 @@ impl Backlog<'_> {
             count => console::say(format!("{} left unreported, since the command succeeded", deaths(count))),
         }
     }
-}
-
-/// Says why, and gives the status that a shell would.
-pub fn not_started(program: &OsStr, error: &std::io::Error) -> ExitCode {
-    console::say(format!("cannot run {}: {error}", program.display()));
-    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }

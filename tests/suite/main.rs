@@ -44,6 +44,7 @@ mod run;
 mod scenarios;
 mod scheduling;
 mod services;
+mod signals;
 mod stacks;
 mod symbols;
 mod system_calls;

@@ -1,5 +1,7 @@
 //! `coretrace run`.
 
+use std::os::unix::process::ExitStatusExt;
+
 use serde_json::Value;
 
 use crate::building::NULL_WRITE;
@@ -29,6 +31,31 @@ fn a_clean_run_passes_everything_through_and_leaves_nothing() {
     };
     assert_eq!(inherited("coretrace run"), inherited("env"));
     assert_eq!(sandbox.run("coretrace run valgrind -q /bin/true 2>&1"), "");
+}
+
+#[test]
+fn no_trouble_of_ours_keeps_the_command_from_starting() {
+    let sandbox = Sandbox::new();
+    let limits = (4..=12).map(|count| format!("ulimit -n {count};"));
+    let troubles = [
+        "ulimit -S -n 5;",
+        "ulimit -f 0; export TMPDIR=$PWD XDG_CACHE_HOME=$PWD;",
+        "export TMPDIR=/proc/none HOME=/proc/none XDG_CACHE_HOME=/proc/none;",
+        "TMPDIR=/proc/none unshare -Urm sh -c 'mount -t tmpfs -o ro none /dev/shm && exec \"$@\"' sh",
+        "unshare -Urm sh -c 'mount -t tmpfs none /proc && exec \"$@\"' sh",
+        "mkdir gone; cd gone; rmdir ../gone;",
+        "echo '[[' >substitute-path.json;",
+        "rm substitute-path.json; mkfifo substitute-path.json;",
+    ];
+    let state = "sh -c 'ulimit -S -n; exit 7'";
+    for trouble in limits.chain(troubles.map(String::from)) {
+        let plain = text(&sandbox.attempt(&format!("{trouble} {state}")).stdout);
+        for wrapper in ["run", "run --record", "record"] {
+            let output = sandbox.attempt(&format!("{trouble} coretrace {wrapper} -- {state}"));
+            let outcome = (output.status.code(), text(&output.stdout));
+            assert_eq!(outcome, (Some(7), plain.clone()), "{trouble} {wrapper}: {}", text(&output.stderr));
+        }
+    }
 }
 
 #[test]
@@ -92,7 +119,7 @@ fn ctrl_c_and_other_signals_reach_the_command() {
     let (mut running, _) = sandbox.start("coretrace run ./program linger", "ready");
     running.signal(libc::SIGTERM);
     running.await_line("SIGTERM");
-    assert_eq!(running.child.wait().unwrap().code(), Some(143));
+    assert_eq!(running.child.wait().unwrap().signal(), Some(libc::SIGTERM));
 
     let (mut running, _) =
         sandbox.start("env --default-signal script -qec 'exec coretrace run ./program linger' /dev/null", "ready");

@@ -48,8 +48,18 @@ impl Demo {
                     program.display()
                 ));
                 let mut first = None;
-                Supervisor { read_options: &read_options, found: &mut |readout| first = Some(readout) }
-                    .run(Command::new(&program), None)?;
+                Supervisor {
+                    read_options: &read_options,
+                    found: &mut |readout| first = Some(readout),
+                    warn: &console::say,
+                }
+                .run(Command::new(&program), None)
+                .map_err(|error| {
+                    Error::new(
+                        format!("cannot run {}: {error}", program.display()),
+                        "choose a folder from which programs may run",
+                    )
+                })?;
                 first.ok_or_else(|| {
                     Error::new("the demo did not crash", "check that its folder allows running programs")
                 })??

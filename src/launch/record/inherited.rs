@@ -1,9 +1,13 @@
 //! Hands a command the state that this process was started with. Before `main`, Rust's runtime ignores SIGPIPE and
 //! opens /dev/null on any standard descriptor that is closed, so only a constructor can see that state.
+//! `ease_own_limits` changes more of it.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
 
 struct Inherited {
     /// Whether SIGPIPE was ignored, as systemd arranges for its services.
@@ -39,13 +43,31 @@ fn restore(inherited: &Inherited) {
     }
 }
 
+/// What `ease_own_limits` has replaced: the action for SIGXFSZ, and the soft and hard limits on open files.
+static BEFORE_EASING: OnceLock<(SigHandler, (u64, u64))> = OnceLock::new();
+
+/// Keeps the limits that were meant for the command from ending this process: a write past `ulimit -f` only fails, and
+/// `ulimit -n` rises to its hard limit.
+pub fn ease_own_limits() {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return };
+    // SAFETY: ignoring a signal installs no handler, so no code of ours can run in one.
+    let Ok(action) = (unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) }) else { return };
+    BEFORE_EASING.get_or_init(|| (action, (soft, hard)));
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok();
+}
+
 /// Makes `command` start with the state that this process was started with.
 pub fn hand_down(command: &mut Command) -> &mut Command {
     let prepare = || {
         INHERITED.get().into_iter().for_each(restore);
+        if let Some(&(action, (soft, hard))) = BEFORE_EASING.get() {
+            // SAFETY: a process starts with each signal ignored or at its default, so this installs no handler.
+            unsafe { signal(Signal::SIGXFSZ, action) }?;
+            setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+        }
         Ok(())
     };
-    // SAFETY: `signal` and `fcntl` are async-signal-safe.
+    // SAFETY: `signal`, `setrlimit` and `fcntl` are async-signal-safe.
     unsafe { command.pre_exec(prepare) }
 }
 

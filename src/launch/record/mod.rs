@@ -14,7 +14,7 @@ use std::process::Command;
 use crate::base::files::programs_called;
 
 pub use cache::add_plan;
-pub use inherited::{become_command, hand_down};
+pub use inherited::{become_command, ease_own_limits, hand_down};
 
 const ONLY_WATCH: &str = "CORETRACE_ONLY_WATCH";
 

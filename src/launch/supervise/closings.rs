@@ -19,18 +19,19 @@ pub struct Closings {
 
 impl Closings {
     /// A thread takes the times until the folder is removed, since the supervisor may be busy reading a process.
-    /// `None` where the user has no inotify instance left.
+    /// `None` where the user has no inotify instance or thread left.
     pub fn watch(folder: &Path) -> Option<Arc<Self>> {
         let events = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok()?;
         let unless_removed = AddWatchFlags::from_bits_retain(libc::IN_EXCL_UNLINK);
         events.add_watch(folder, AddWatchFlags::IN_CLOSE_WRITE | AddWatchFlags::IN_DELETE | unless_removed).ok()?;
         let closings = Arc::new(Self { events, ticks: Mutex::default() });
         let watched = closings.clone();
-        std::thread::spawn(move || {
+        let take_times = move || {
             while watched.take_events() {
                 poll(&mut [PollFd::new(watched.events.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE).ok();
             }
-        });
+        };
+        std::thread::Builder::new().spawn(take_times).ok()?;
         Some(closings)
     }
 

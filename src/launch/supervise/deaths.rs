@@ -40,7 +40,7 @@ struct Early {
 
 pub struct Deaths<'a> {
     command: u32,
-    folder: &'a Path,
+    folder: Option<&'a Path>,
     closings: Option<Arc<Closings>>,
     read_options: &'a dyn Fn() -> Result<ReadOptions>,
     found: Sender<Result<Readout>>,
@@ -77,7 +77,7 @@ fn is_bystander(capture: &Capture) -> bool {
 impl<'a> Deaths<'a> {
     pub fn new(
         command: u32,
-        folder: &'a Path,
+        folder: Option<&'a Path>,
         closings: Option<Arc<Closings>>,
         read_options: &'a dyn Fn() -> Result<ReadOptions>,
         found: Sender<Result<Readout>>,
@@ -119,7 +119,9 @@ impl<'a> Deaths<'a> {
 
     /// Removes the ring files of a process that has been read. If reading failed, they stay and are read later.
     fn retire_files(&self, Early { readout, ring_files }: Early) -> Result<Readout> {
-        ring_files.iter().filter(|_| readout.is_ok()).for_each(|name| _ = std::fs::remove_file(self.folder.join(name)));
+        if let (Ok(_), Some(folder)) = (&readout, self.folder) {
+            ring_files.iter().for_each(|name| _ = std::fs::remove_file(folder.join(name)));
+        }
         readout
     }
 
@@ -233,7 +235,8 @@ impl<'a> Deaths<'a> {
     pub fn read_left_files(&mut self, only: Option<(u32, ExitStatus)>) -> bool {
         let (prefix, status) = (only.map_or(String::new(), |(pid, _)| format!("{pid}-")), only.map(|only| only.1));
         let mut was_any = false;
-        for left in left_ring_files(self.folder).filter(|left| name_of(&left.path).starts_with(&prefix)) {
+        let all = self.folder.into_iter().flat_map(left_ring_files);
+        for left in all.filter(|left| name_of(&left.path).starts_with(&prefix)) {
             let ticks = self.closings.as_ref().and_then(|closings| closings.ticks_of(&left.path));
             let input = Input { origin: Origin::Left(Witness { status, ticks }), ..Input::new(&left.path) };
             let death = (self.read_options)().and_then(|mut options| {

@@ -5,38 +5,37 @@
 
 mod closings;
 mod deaths;
+mod relay;
 mod switchboard;
 mod tree;
+mod witness;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use nix::sys::prctl::set_child_subreaper;
 
 use crate::base::error::{Error, Result};
 use crate::pipeline::{ReadOptions, Readout};
 use closings::Closings;
 use deaths::Deaths;
+use relay::Relay;
+pub use relay::die_like;
 use switchboard::Switchboard;
 pub(super) use tree::descendants;
+pub use witness::testify;
 
-const PASSED_ON: [Signal; 6] =
-    [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
 /// How long a process that is dying as the command ends may take. Freeing much memory takes seconds.
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
 pub enum Outcome {
     Ended(ExitStatus),
     TimedOut,
-    NotStarted(io::Error),
 }
 
 pub struct Supervisor<'a> {
@@ -44,59 +43,64 @@ pub struct Supervisor<'a> {
     /// Gets each process that was read, or why it could not be. It runs on a thread of its own, so that no process
     /// waits for another's report.
     pub found: &'a mut (dyn FnMut(Result<Readout>) + Send),
-}
-
-fn unprepared(error: impl std::fmt::Display) -> Error {
-    Error::new(format!("cannot watch the command: {error}"), "set TMPDIR to a writable folder with a short path")
+    /// Gets what keeps some deaths from being seen.
+    pub warn: &'a dyn Fn(Error),
 }
 
 impl Supervisor<'_> {
     /// Call it before any other thread starts: it takes over the signals that are meant for the command.
-    pub fn run(&mut self, mut command: Command, timeout: Option<Duration>) -> Result<Outcome> {
-        let (signals, original_mask) = take_signals(&mut command).map_err(unprepared)?;
+    ///
+    /// It fails only if the command has not started, and then leaves this process as it was, fit to become the command.
+    pub fn run(self, mut command: Command, timeout: Option<Duration>) -> io::Result<Outcome> {
+        let Self { read_options, found, warn } = self;
+        let relay = Relay::new(&mut command)?;
         // A download blocks a thread of its pool, and reading a process must not queue behind it.
-        let reporting = rayon::ThreadPoolBuilder::new().build().map_err(unprepared)?;
+        let reporting = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
         let (sender, receiver) = mpsc::channel();
         std::thread::scope(|scope| {
-            scope.spawn(|| reporting.install(|| receiver.into_iter().for_each(&mut *self.found)));
-            let outcome = watch(command, timeout, &signals, self.read_options, sender);
-            // The last reports may wait for a slow server, and Ctrl-C should end that.
-            while let Ok(Some(_)) = signals.read_signal() {}
-            original_mask.thread_set_mask().ok();
-            outcome
+            let report = || reporting.install(|| receiver.into_iter().for_each(found));
+            std::thread::Builder::new().spawn_scoped(scope, report)?;
+            let unheard = |error| {
+                let cause = format!("crashes cannot be read, since there is no folder for coretrace's socket: {error}");
+                warn(Error::new(cause, "set TMPDIR to a writable folder with a short path"));
+            };
+            let switchboard = Switchboard::open(&mut command).map_err(unheard).ok();
+            // Orphans come to this process, so that the whole tree can be found.
+            set_child_subreaper(true).ok();
+            let child = command.spawn().inspect_err(|_| _ = set_child_subreaper(false))?.id();
+            // The relay ends with `watch`, so that Ctrl-C can end the last reports, which may wait for a slow server.
+            Ok(watch(child, timeout, relay, switchboard, read_options, sender))
         })
     }
 }
 
 fn watch(
-    mut command: Command,
+    child: u32,
     timeout: Option<Duration>,
-    signals: &SignalFd,
+    mut relay: Relay,
+    switchboard: Option<Switchboard>,
     read_options: &dyn Fn() -> Result<ReadOptions>,
     found: Sender<Result<Readout>>,
-) -> Result<Outcome> {
-    let switchboard = Switchboard::open(&mut command).map_err(unprepared)?;
-    let closings = Closings::watch(switchboard.folder());
-    let child = match command.spawn() {
-        Ok(child) => child.id(),
-        Err(error) => return Ok(Outcome::NotStarted(error)),
-    };
-    let mut deaths = Deaths::new(child, switchboard.folder(), closings, read_options, found);
+) -> Outcome {
+    let folder = switchboard.as_ref().map(Switchboard::folder);
+    let mut deaths = Deaths::new(child, folder, folder.and_then(Closings::watch), read_options, found);
     // Waits up to `patience`, and then handles a call, signals and ended children. Returns whether a process called.
-    let serve = |deaths: &mut Deaths, patience: Option<Duration>| {
+    let mut serve = |deaths: &mut Deaths, patience: Option<Duration>| {
         let wait = patience
             .map_or(PollTimeout::NONE, |left| (left + Duration::from_millis(1)).try_into().unwrap_or(PollTimeout::MAX));
-        let sources = switchboard.lines().chain([signals.as_fd()]);
+        let sources = switchboard.iter().flat_map(Switchboard::lines).chain(relay.lines());
         poll(&mut sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect::<Vec<_>>(), wait).ok();
-        let was_called = switchboard.next_call().map(|call| deaths.answer(call)).is_some();
-        while let Ok(Some(info)) = signals.read_signal() {
-            // The terminal sends its signals to the command too.
-            let is_ours = |signal: &Signal| PASSED_ON.contains(signal) && info.ssi_code <= 0;
-            let signal = Signal::try_from(info.ssi_signo as i32).ok().filter(is_ours);
-            if let Some(signal) = signal.filter(|_| deaths.status_of_command().is_none()) {
-                deaths.before_signal(info.ssi_pid, vec![child], signal as i32);
-                kill(Pid::from_raw(child as i32), signal).ok();
+        let was_called =
+            switchboard.as_ref().and_then(Switchboard::next_call).map(|call| deaths.answer(call)).is_some();
+        let signals = relay.receive(child);
+        if deaths.status_of_command().is_none() {
+            for received in signals {
+                if !received.has_reached_command {
+                    deaths.before_signal(received.sender, vec![child], received.signal);
+                }
+                relay.pass_on(&received, child);
             }
+            relay.stop_with(child);
         }
         std::iter::from_fn(reap).for_each(|(pid, status)| deaths.after_own_wait(pid, status));
         was_called
@@ -124,30 +128,16 @@ fn watch(
         // Collect the killed processes here, since a container's first process may never do so.
         while reap().is_some() {}
         deaths.finish(false);
-        return Ok(Outcome::TimedOut);
+        return Outcome::TimedOut;
     };
     deaths.finish(status.success());
-    Ok(Outcome::Ended(status))
+    Outcome::Ended(status)
 }
 
 pub fn command_of(words: &[OsString]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     command
-}
-
-/// Routes SIGCHLD and the signals that are passed on to a descriptor, and adopts orphans so that the whole tree can be
-/// found. Returns the descriptor, and the signal mask that the thread had.
-fn take_signals(command: &mut Command) -> nix::Result<(SignalFd, SigSet)> {
-    nix::sys::prctl::set_child_subreaper(true)?;
-    let taken: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
-    let original = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    // While SIGCHLD is ignored, the kernel keeps no exit status.
-    // SAFETY: the default action installs no handler, so no code of ours can run in one.
-    let on_child = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-    // SAFETY: setting the signal mask and a disposition is async-signal-safe and allocates nothing.
-    unsafe { command.pre_exec(move || Ok(signal(Signal::SIGCHLD, on_child).and(original.thread_set_mask())?)) };
-    Ok((SignalFd::with_flags(&taken, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?, original))
 }
 
 /// Collects one ended child without waiting. It calls libc directly, since nix's status cannot hold a real-time signal.

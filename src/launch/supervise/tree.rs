@@ -8,6 +8,8 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::{MMapPath, Process, Stat, StatFlags};
 
+use super::witness;
+
 fn process(pid: u32) -> Option<Process> {
     Process::new(pid as i32).ok()
 }
@@ -16,10 +18,11 @@ pub fn stat_of(pid: u32) -> Option<Stat> {
     process(pid)?.stat().ok()
 }
 
-/// The descendants of this process that have not exited, parents first.
+/// The descendants of this process that have not exited, parents first. Witnesses of signals are left out.
 pub fn stats_of_descendants() -> Vec<Stat> {
     let all = procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
-    let mut others: Vec<Stat> = all.filter(is_alive).collect();
+    let mut others: Vec<Stat> =
+        all.filter(|stat| is_alive(stat) && stat.comm.as_bytes() != witness::NAME.to_bytes()).collect();
     let mut tree: Vec<Stat> = others.extract_if(.., |stat| stat.ppid as u32 == std::process::id()).collect();
     let mut next = 0;
     while let Some(parent) = tree.get(next).map(|stat| stat.pid) {
