@@ -11,7 +11,7 @@ use crate::base::runtime_code::{
 };
 use crate::model::facts::ModuleFacts;
 use crate::model::names::Names;
-use crate::model::timeline::{Frame, Lane, Place, Timeline};
+use crate::model::timeline::{Frame, FunctionId, Lane, Place, Timeline};
 
 /// Where a distribution installs programs and libraries.
 const SYSTEM_FOLDERS: [&str; 6] = ["/usr/lib", "/lib", "/usr/bin/", "/usr/sbin/", "/bin/", "/sbin/"];
@@ -32,9 +32,8 @@ impl Authorship {
     /// Works out which modules are the program's own. A distribution's library counts only if the program is the
     /// distribution's too, or if the library's calls were recorded.
     pub fn new(timeline: &Timeline, names: &Names) -> Self {
-        let functions =
-            names.functions.iter().zip(&names.properties).filter(|(_, properties)| properties.is_instrumented);
-        let mut recorded: Vec<u64> = functions.map(|(function, _)| function.code.start).collect();
+        let functions = names.functions.iter().filter(|function| function.properties.is_instrumented);
+        let mut recorded: Vec<u64> = functions.map(|function| function.code.start).collect();
         recorded.sort_unstable();
         let is_recorded = |module: &ModuleFacts| {
             recorded.get(recorded.partition_point(|&start| start < module.start)).is_some_and(|&at| at < module.end)
@@ -78,7 +77,7 @@ impl Authorship {
     pub fn mark_foreign_functions(&self, timeline: &mut Timeline) {
         if timeline.lanes.iter().any(Lane::follows_branches) {
             for index in 0..timeline.functions.len() {
-                let place = timeline.place_of(&timeline.functions[index], true);
+                let place = timeline.place_of(FunctionId(index as u32), true);
                 timeline.functions[index].is_foreign = place.module.is_some() && !self.is_own(&place);
             }
         }

@@ -72,9 +72,7 @@ impl<'a> Case<'a> {
         let mut depth = lane.calls[index].depth + 1;
         let is_caller = |call: &&Call| call.depth < depth && std::mem::replace(&mut depth, call.depth) > 0;
         let chain = lane.calls[..=index].iter().rev().filter(is_caller).take(lane.calls[index].depth as usize + 1);
-        chain
-            .map(|call| self.timeline.place_of(self.timeline.function(call.function), lane.follows_branches()))
-            .collect()
+        chain.map(|call| self.timeline.place_of(call.function, lane.follows_branches())).collect()
     }
 
     /// Such as `73 µs before the crash`.

@@ -7,7 +7,7 @@ use crate::model::facts::{FoundBy, Signal, StackEnd};
 use crate::model::findings::Clue;
 use crate::model::ids::{InnerTid, Tid};
 use crate::model::inspection::history::RecordedCall;
-use crate::model::names::{CodeProperties, Names, ResolvedAddress};
+use crate::model::names::{Names, ResolvedAddress};
 use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Lane, Nanos, Scale, Stack, Start, Timeline};
 
 /// The clock's reading at the end. A tick is a nanosecond.
@@ -57,13 +57,13 @@ impl Sketch {
     pub fn new_function(&mut self, name: &str) -> FunctionId {
         let start = 0x40_0000 + FUNCTION_SIZE * self.names.functions.len() as u64;
         let function = Function { name: name.into(), code: start..start + FUNCTION_SIZE, ..Function::default() };
-        let id = self.names.add(function.clone(), CodeProperties::default());
-        let place = self.timeline.place_of(&function, false);
+        let id = self.names.add(function.clone());
         self.timeline.functions.push(function);
+        let place = self.timeline.place_of(id, false);
         self.timeline.places.push(place.clone());
         self.names.places.push(place);
         self.names.function_at.insert(start, id);
-        let resolved = ResolvedAddress { places: id.0..id.0 + 1, functions: vec![Some(id)], is_hook: false };
+        let resolved = ResolvedAddress { places: id.0..id.0 + 1, is_hook: false };
         self.names.addresses.insert(start, resolved);
         id
     }

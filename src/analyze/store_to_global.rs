@@ -26,7 +26,7 @@ fn finding(case: &Case) -> Option<Finding> {
     // Where a function has several stores, the one with the very value says most.
     let mut stores = operand.stores.clone();
     stores.sort_by_key(|store| store.stores_the_value);
-    let function_of = |store: &Store| *case.names.addresses.get(&store.code_address)?.functions.last()?;
+    let function_of = |store: &Store| case.names.function_holding(store.code_address);
     let writers: FxHashMap<FunctionId, Store> =
         stores.iter().filter_map(|store| Some((function_of(store)?, *store))).collect();
 

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnostic {
     pub code: String,
     pub message: String,
@@ -62,6 +64,7 @@ pub const RING_NOT_SAVED: Problem =
 pub const RING_DAMAGED: Problem =
     problem("ring-damaged", "The program probably wrote over it. Look for a wild write, with AddressSanitizer.");
 pub const RING_TOO_NEW: Problem = problem("ring-too-new", "Update coretrace to the version that built the program.");
+pub const BUNDLE_NEWER: Problem = problem("bundle-newer", "Update coretrace to the version that wrote the bundle.");
 pub const RECORDER_SETTING: Problem =
     problem("recorder-setting", "Correct the variable; `coretrace manual recorder` lists what each takes.");
 pub const THREADS_UNRECORDED: Problem = problem(

@@ -59,6 +59,7 @@ impl Key for StackEnd {
             Self::NoUnwindInfo(_) => "no_unwind_info",
             Self::Loops => "loops",
             Self::TooDeep(_) => "too_deep",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -72,6 +73,7 @@ impl Key for FoundBy {
             Self::BadCall => "bad_call",
             Self::FramePointer => "frame_pointer",
             Self::Ring => "ring",
+            Self::Unknown => "unknown",
             Self::TailCall => "tail_call",
         }
     }

@@ -1,4 +1,4 @@
-//! What is stored or promised, with types of its own for each version, so that no change to the model changes a file.
+//! What is stored or promised: the bundle, the recorder's blocks and the JSON.
 
 pub mod bundle;
 pub mod keys;

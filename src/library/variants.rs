@@ -158,5 +158,7 @@ public! {
         Ring = Ring,
         /// It is an open call that has jumped out of its frame.
         TailCall = TailCall,
+        /// A later release wrote the bundle, and found the frame in a way that this one does not know.
+        Unknown = Unknown,
     }
 }

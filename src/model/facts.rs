@@ -3,10 +3,13 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::count::count_of;
+use crate::base::lenient::{self, Fallback};
 use crate::model::ids::Pid;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signal {
     pub number: i32,
     /// `si_code`, where the input has it.
@@ -46,7 +49,7 @@ impl Signal {
 }
 
 /// What is known of how a process ended, beyond its signal.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     /// The signal says how the process ended. Where there is no signal, the process was read while it ran.
     #[default]
@@ -61,7 +64,11 @@ pub enum Ending {
     Sanitized,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+impl Fallback for Ending {
+    const FALLBACK: Self = Self::Unexplained;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ModuleStatus {
     /// The file's build id is the one in the process.
     Verified,
@@ -72,8 +79,12 @@ pub enum ModuleStatus {
     Missing,
 }
 
+impl Fallback for ModuleStatus {
+    const FALLBACK: Self = Self::Unverified;
+}
+
 /// An executable or library of the process.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModuleFacts {
     /// The path by which the process knew the module.
     pub path: String,
@@ -85,11 +96,12 @@ pub struct ModuleFacts {
     /// The load bias: subtracting it from a runtime address gives the address in the file.
     pub bias: u64,
     pub code: Vec<CodeSegment>,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub status: ModuleStatus,
 }
 
 /// How the unwinder reached a frame.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FoundBy {
     Registers,
     Cfi,
@@ -102,10 +114,16 @@ pub enum FoundBy {
     Ring,
     /// An open call in the ring that has left its frame by a tail call.
     TailCall,
+    /// A later release wrote the bundle, and found the frame in a way that this one does not know.
+    Unknown,
+}
+
+impl Fallback for FoundBy {
+    const FALLBACK: Self = Self::Unknown;
 }
 
 /// Why a stack has no further frame.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StackEnd {
     Outermost,
     /// The outermost frame of a fiber. The calls that switched to it are on another stack.
@@ -117,6 +135,12 @@ pub enum StackEnd {
     NoUnwindInfo(u64),
     Loops,
     TooDeep(usize),
+    /// A later release wrote the bundle, and gave a reason that this one does not know.
+    Unknown,
+}
+
+impl Fallback for StackEnd {
+    const FALLBACK: Self = Self::Unknown;
 }
 
 impl StackEnd {
@@ -129,7 +153,7 @@ impl StackEnd {
 impl FoundBy {
     /// Whether frames may be missing between this one and the one before it.
     pub fn may_skip_frames(self) -> bool {
-        matches!(self, Self::FramePointer | Self::Ring)
+        matches!(self, Self::FramePointer | Self::Ring | Self::Unknown)
     }
 }
 
@@ -146,13 +170,14 @@ impl Display for StackEnd {
             }
             Self::Unreadable(fault) => write!(formatter, "{fault}"),
             Self::NoUnwindInfo(address) => write!(formatter, "there is no usable unwind information for {address:#x}"),
+            Self::Unknown => write!(formatter, "the bundle gives a reason that only a later coretrace can read"),
             Self::Loops => write!(formatter, "unwinding leads back to a frame that it has passed"),
             Self::TooDeep(limit) => write!(formatter, "it is deeper than the limit of {}", count_of(*limit, "frame")),
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ThreadState {
     Running,
     /// Ready, and waiting for a CPU.
@@ -173,7 +198,7 @@ impl ThreadState {
 }
 
 /// What the kernel can count for a thread.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TallyKind {
     PageFaults,
     CacheMisses,
@@ -193,20 +218,20 @@ impl TallyKind {
 }
 
 /// A system call in which a thread is blocked.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
     pub system_call: String,
     pub mutex: Option<MutexWait>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MutexWait {
     pub address: u64,
     pub owner_tid: u32,
 }
 
 /// A line of the kernel's `trace_pipe`, around its timestamp.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FtraceLine {
     pub task: String,
     pub event: String,
@@ -219,20 +244,20 @@ impl FtraceLine {
 }
 
 /// Part of a file in a process's memory.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CodeSegment {
     pub range: std::ops::Range<u64>,
     pub offset: u64,
 }
 
 /// What a program logged with a mark or a span.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NamedValue {
     pub name: Arc<str>,
     pub value: Value,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     Unsigned(u64),
     Signed(i64),

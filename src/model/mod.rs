@@ -1,4 +1,7 @@
-//! The plain data that the stages hand to one another. Nothing here reads memory or files, or is stored as it stands.
+//! The plain data that the stages hand to one another. Nothing here reads memory or files.
+//!
+//! A type that derives `Serialize` is stored in bundles, under the names that it has here. docs/bundle-format.md says
+//! how such a type may change.
 
 pub mod capture;
 pub mod facts;

@@ -1,6 +1,8 @@
 //! The values of a frame's variables, and of a thread's registers.
 
-#[derive(Debug, Clone)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Variable {
     pub name: String,
     pub is_argument: bool,
@@ -10,13 +12,13 @@ pub struct Variable {
     pub has_more_fields: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub content: Content,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Content {
     /// Spelled much as source code would, such as `250`, `"tea"` or `Some(3)`. Empty for a struct that has only its
     /// fields.
@@ -27,7 +29,7 @@ pub enum Content {
     Unavailable,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Register {
     pub name: String,
     pub value: u64,

@@ -50,7 +50,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
         let caller = shown.get(index + 1).filter(|caller| is_sure && caller.found_by == FoundBy::Cfi);
         let memory =
             frame.stack_pointer.zip(caller.and_then(|caller| caller.stack_pointer)).map(|(low, high)| low..high);
-        for (place, &function) in resolved.places.clone().zip(&resolved.functions) {
+        for place in resolved.places.clone() {
             frames.push(Frame {
                 pc: frame.pc,
                 place,
@@ -59,7 +59,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
                 running: None,
             });
             joinable.push(JoinableFrame {
-                function,
+                function: names.places[place as usize].function_id,
                 is_inlined: place + 1 < resolved.places.end,
                 is_signal: frame.is_signal,
                 is_sure,

@@ -17,7 +17,7 @@ pub fn complete(lane: &mut Lane, timeline: &mut Timeline) {
     let (mut place_of, follows_branches) = (FxHashMap::default(), lane.follows_branches());
     let mut frame_of = |call: &Call| {
         let place = *place_of.entry(call.function).or_insert_with(|| {
-            let place = timeline.place_of(timeline.function(call.function), follows_branches);
+            let place = timeline.place_of(call.function, follows_branches);
             timeline.places.push(Place { line: None, ..place });
             timeline.places.len() as u32 - 1
         });
@@ -59,7 +59,7 @@ pub fn add_final_place(stack: &mut Option<Stack>, address: u64, names: &Names) {
         return;
     };
     let stack = stack.get_or_insert_with(|| Stack::new(Vec::new(), StackEnd::NoRegisters));
-    let function = resolved.functions.last().copied().flatten().map(|function| &names.functions[function.index()]);
+    let function = names.function_holding(address).map(|function| &names.functions[function.index()]);
     let is_same_call = stack.frames.first().zip(function).is_some_and(|(top, function)| top.pc == function.code.start);
     let running = is_same_call.then(|| stack.frames.remove(0).running).flatten();
     let frame = |place: u32| Frame {

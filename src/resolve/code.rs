@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::bytes::Fields;
 use crate::model::names::Names;
-use crate::model::timeline::Function;
+use crate::model::timeline::{Function, FunctionId};
 use crate::read::image::Image;
 
 const CALL: u8 = 0xe8;
@@ -45,14 +45,15 @@ fn entry_of(image: &Image, function: &Function) -> Option<Entry> {
 /// Marks the functions that begin as recorded ones do, and lists each function's direct callees.
 pub fn study(names: &mut Names, image: &Image) {
     let entries: Vec<_> = names.functions.iter().map(|function| entry_of(image, function)).collect();
-    let recorded = entries.iter().zip(&names.properties).filter(|(_, properties)| properties.is_instrumented);
+    let recorded = entries.iter().zip(&names.functions).filter(|(_, function)| function.properties.is_instrumented);
     let hooks: FxHashSet<&Entry> = recorded.filter_map(|(entry, _)| entry.as_ref()).collect();
-    let by_start: FxHashMap<u64, u32> = names.functions.iter().map(|function| function.code.start).zip(0..).collect();
-    for ((function, properties), entry) in names.functions.iter().zip(&mut names.properties).zip(&entries) {
-        properties.is_instrumented |= entry.as_ref().is_some_and(|entry| hooks.contains(entry));
-        let code = code_of(image, function);
+    let by_start: FxHashMap<u64, FunctionId> =
+        names.functions.iter().map(|function| function.code.start).zip((0..).map(FunctionId)).collect();
+    for (function, entry) in names.functions.iter_mut().zip(&entries) {
+        function.properties.is_instrumented |= entry.as_ref().is_some_and(|entry| hooks.contains(entry));
+        let (code, start) = (code_of(image, function), function.code.start);
         let branches = (0..code.len()).filter(|&at| matches!(code[at], CALL | JUMP));
-        let targets = branches.filter_map(|at| relative_target(code, function.code.start, at + 1));
-        properties.callees = targets.filter_map(|target| by_start.get(&target).copied()).collect();
+        let targets = branches.filter_map(|at| relative_target(code, start, at + 1));
+        function.properties.callees = targets.filter_map(|target| by_start.get(&target).copied()).collect();
     }
 }

@@ -4,15 +4,17 @@ use rustc_hash::FxHashMap;
 
 use crate::model::capture::Label;
 use crate::model::names::Names;
+use crate::model::timeline::{Function, Place};
 
 pub fn fill(stored: &mut Names, fresh: &Names) {
     let mut has_gained = false;
     let mut improve = |stored: &mut Names, old: usize, new: usize| {
         let (function, known) = (&mut stored.functions[old], &fresh.functions[new]);
-        if !stored.properties[old].has_symbol && fresh.properties[new].has_symbol
+        if !function.properties.has_symbol && known.properties.has_symbol
             || function.line.is_none() && known.line.is_some()
         {
-            (*function, has_gained) = (known.clone(), true);
+            *function = Function { properties: std::mem::take(&mut function.properties), ..known.clone() };
+            has_gained = true;
         }
     };
     for (address, new) in &fresh.function_at {
@@ -26,25 +28,25 @@ pub fn fill(stored: &mut Names, fresh: &Names) {
         if stored.labels.get(label).is_some_and(|&old| !stored.properties_of(old).has_symbol)
             && fresh.properties_of(new).has_symbol
         {
-            let id = *named
-                .entry(new)
-                .or_insert_with(|| stored.add(fresh.functions[new.index()].clone(), fresh.properties_of(new).clone()));
+            let id = *named.entry(new).or_insert_with(|| stored.add(fresh.functions[new.index()].clone()));
             stored.labels.insert(label.clone(), id);
             has_gained = true;
         }
     }
-    for (address, resolved) in &fresh.addresses {
-        let Some(old) = stored.addresses.get_mut(address) else { continue };
-        let places = &fresh.places[resolved.places.start as usize..resolved.places.end as usize];
-        let (Some(&Some(old_id)), Some(&Some(new_id))) = (old.functions.last(), resolved.functions.last()) else {
+    for &address in fresh.addresses.keys() {
+        let (Some(old_id), Some(new_id)) = (stored.function_holding(address), fresh.function_holding(address)) else {
             continue;
         };
-        let gains_name = !stored.properties[old_id.index()].has_symbol && fresh.properties_of(new_id).has_symbol;
-        let gains_line = stored.places[old.places.start as usize].line.is_none() && places[0].line.is_some();
+        let places = fresh.places_at(address);
+        let gains_name = !stored.properties_of(old_id).has_symbol && fresh.properties_of(new_id).has_symbol;
+        let gains_line = stored.places_at(address)[0].line.is_none() && places[0].line.is_some();
         if gains_name || gains_line {
-            old.places = stored.places.len() as u32..(stored.places.len() + places.len()) as u32;
-            old.functions = std::iter::repeat_n(None, places.len() - 1).chain([Some(old_id)]).collect();
-            stored.places.extend_from_slice(places);
+            let first = stored.places.len() as u32;
+            // The ids in `fresh` mean nothing in `stored`.
+            let renumbered =
+                |place: &Place| Place { function_id: (!place.is_inlined).then_some(old_id), ..place.clone() };
+            stored.places.extend(places.iter().map(renumbered));
+            stored.addresses.entry(address).and_modify(|resolved| resolved.places = first..stored.places.len() as u32);
             has_gained = true;
         }
     }

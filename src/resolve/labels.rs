@@ -6,8 +6,8 @@ use super::lookup::offset_name;
 use crate::base::bytes::Fields;
 use crate::base::limits::MAX_TEXT;
 use crate::model::capture::Label;
-use crate::model::names::{CodeProperties, Names};
-use crate::model::timeline::Function;
+use crate::model::names::Names;
+use crate::model::timeline::{CodeProperties, Function};
 use crate::read::image::{Image, Module};
 
 /// Gives each label a name. A label that is a code address takes its function, so resolve those addresses first.
@@ -35,10 +35,8 @@ pub fn name<'a>(names: &mut Names, labels: impl Iterator<Item = &'a Label>, imag
             },
         };
         let id = *by_text.entry(text).or_insert_with_key(|text| {
-            names.add(
-                Function { name: text.clone(), ..Function::default() },
-                CodeProperties { has_symbol, ..CodeProperties::default() },
-            )
+            let properties = CodeProperties { has_symbol, ..CodeProperties::default() };
+            names.add(Function { name: text.clone(), properties, ..Function::default() })
         });
         names.labels.insert(label.clone(), id);
     }

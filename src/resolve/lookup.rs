@@ -2,8 +2,7 @@
 
 use crate::base::diagnostic::{Diagnostic, NO_LINES, NO_SYMBOLS};
 use crate::model::capture::RecordedSample;
-use crate::model::names::CodeProperties;
-use crate::model::timeline::Function;
+use crate::model::timeline::{CodeProperties, Function};
 use crate::read::image::{Module, SourceFrame, demangle};
 
 /// The addresses in one module, or in none.
@@ -20,7 +19,6 @@ pub struct Batch<'a> {
 pub struct Lookup {
     pub address: u64,
     pub function: Function,
-    pub properties: CodeProperties,
     /// The mangled names of the function and of its aliases.
     pub symbols: Vec<String>,
     pub frames: Vec<SourceFrame>,
@@ -51,8 +49,8 @@ impl Batch<'_> {
         for (lookup, mut at_entry) in lookups.iter_mut().zip(&mut answers) {
             let entry = at_entry.pop().unwrap_or_default();
             (lookup.function.file, lookup.function.line) = (entry.file, entry.line);
-            if let Some(name) = entry.function.filter(|_| !lookup.properties.has_symbol) {
-                (lookup.function.name, lookup.properties.has_symbol) = (demangle(&name), true);
+            if let Some(name) = entry.function.filter(|_| !lookup.function.properties.has_symbol) {
+                (lookup.function.name, lookup.function.properties.has_symbol) = (demangle(&name), true);
             }
         }
         for (lookup, frames) in lookups[self.recorded.len()..].iter_mut().zip(answers) {
@@ -91,8 +89,7 @@ impl Batch<'_> {
         };
         Lookup {
             address,
-            function: Function { name, code, ..Function::default() },
-            properties,
+            function: Function { name, code, properties, ..Function::default() },
             symbols,
             frames: Vec::new(),
         }
@@ -105,7 +102,10 @@ impl Batch<'_> {
         let matters = self.is_central();
         if module.binary().is_none() || matters && module.trouble().is_some() {
             module.trouble()
-        } else if matters && !module.has_symbol_table() && lookups.iter().any(|lookup| !lookup.properties.has_symbol) {
+        } else if matters
+            && !module.has_symbol_table()
+            && lookups.iter().any(|lookup| !lookup.function.properties.has_symbol)
+        {
             let note = NO_SYMBOLS.because(format!("{} is stripped, so its functions show as offsets.", module.name()));
             let remedy = format!("{} For a distribution's file, set DEBUGINFOD_URLS.", note.remedy);
             Some(if module.could_use_debuginfod() { note.with_remedy(remedy) } else { note })

@@ -153,7 +153,7 @@ impl Interner {
                 name_folded_functions(&mut lookup);
             }
             let id = self.intern(&lookup);
-            self.names.properties[id.index()].is_instrumented |= logs;
+            self.names.functions[id.index()].properties.is_instrumented |= logs;
             self.names.function_at.insert(lookup.address, id);
             by_symbol.extend(lookup.symbols.into_iter().map(|symbol| (symbol, id)));
         }
@@ -163,15 +163,16 @@ impl Interner {
     }
 
     fn intern(&mut self, lookup: &Lookup) -> FunctionId {
-        let add = || self.names.add(lookup.function.clone(), lookup.properties.clone());
+        let add = || self.names.add(lookup.function.clone());
         *self.by_entry.entry(lookup.function.code.start).or_insert_with(add)
     }
 
     fn add_site(&mut self, module: Option<&Module>, mut lookup: Lookup, by_symbol: &FxHashMap<String, FunctionId>) {
         let id = self.intern(&lookup);
         let outermost = lookup.frames.pop().unwrap_or_default();
-        let place = |function, frame: SourceFrame, is_inlined| Place {
+        let place = |function, function_id, frame: SourceFrame, is_inlined| Place {
             function,
+            function_id,
             file: frame.file,
             line: frame.line,
             module: module.map(Module::name),
@@ -179,23 +180,19 @@ impl Interner {
             is_in_program: module.is_some_and(|module| module.identity.is_program),
         };
         let first = self.names.places.len() as u32;
-        let mut functions = Vec::new();
         for frame in lookup.frames {
             let symbol = frame.function.as_deref().unwrap_or("(unnamed)");
-            functions.push(by_symbol.get(symbol).copied());
-            self.names.places.push(place(demangle(symbol), frame, true));
+            self.names.places.push(place(demangle(symbol), by_symbol.get(symbol).copied(), frame, true));
         }
-        functions.push(Some(id));
-        let name = match lookup.properties.has_symbol {
+        let name = match lookup.function.properties.has_symbol {
             true => self.names.functions[id.index()].name.clone(),
             false => offset_name(module, lookup.address),
         };
         let is_hook = HOOKS.contains(&name.as_str());
-        self.names.places.push(place(name, outermost, false));
-        self.names.addresses.insert(
-            lookup.address,
-            ResolvedAddress { places: first..self.names.places.len() as u32, functions, is_hook },
-        );
+        self.names.places.push(place(name, Some(id), outermost, false));
+        self.names
+            .addresses
+            .insert(lookup.address, ResolvedAddress { places: first..self.names.places.len() as u32, is_hook });
     }
 }
 

@@ -1,5 +1,6 @@
-//! Data flows one way, and the docs explain every diagnostic.
+//! Data flows one way, the docs explain every diagnostic, and no stored key changes by accident.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use regex_lite::Regex;
@@ -118,13 +119,50 @@ fn imports_go_one_way_and_only_the_cli_prints() {
 fn every_diagnostic_is_documented() {
     let codes = |pattern: &str, file: &str| {
         let text = fs::read_to_string(format!("{ROOT}/{file}")).unwrap();
-        Regex::new(pattern)
-            .unwrap()
-            .captures_iter(&text)
-            .map(|found| found[1].to_owned())
-            .collect::<std::collections::BTreeSet<_>>()
+        Regex::new(pattern).unwrap().captures_iter(&text).map(|found| found[1].to_owned()).collect::<BTreeSet<_>>()
     };
     let documented = codes(r"(?m)^\| `([a-z-]+)`", "docs/diagnostics.md");
     assert!(documented.contains("core-cut"));
     assert_eq!(codes(r#"problem\(\s*"([a-z-]+)""#, "src/base/diagnostic.rs"), documented);
+}
+
+/// The keys and variants of the model's stored types, such as `Signal.number`. A `?` marks a key that may be absent.
+fn stored_keys() -> BTreeSet<String> {
+    let stored_type =
+        Regex::new(r"(?s)Serialize[^\n]*\n((?:#[^\n]*\n)*)pub (?:struct|enum) (\w+) \{\n(.*?)\n\}").unwrap();
+    let member = Regex::new(r"(?m)((?:^ +(?:#|//).*\n)*)^ +(?:pub\S* )?(\w+)(: Option<)?").unwrap();
+    let renamed = Regex::new(r#"rename = "([^"]+)""#).unwrap();
+    let mut keys = BTreeSet::new();
+    for (_, source) in modules().iter().filter(|(module, _)| is_within(module, "model") || is_within(module, "base")) {
+        for found in stored_type.captures_iter(source) {
+            let (type_attributes, type_name) = (&found[1], &found[2]);
+            for member in member.captures_iter(&found[3]) {
+                let attributes: String = member[1].lines().filter(|line| line.contains("#[serde")).collect();
+                if attributes.contains("(skip)") {
+                    continue;
+                }
+                let name = renamed.captures(&attributes).map_or(member[2].to_owned(), |new| new[1].to_owned());
+                let is_optional =
+                    member.get(3).is_some() || attributes.contains("default") || type_attributes.contains("(default");
+                keys.insert(format!("{type_name}.{name}{}", if is_optional { "?" } else { "" }));
+            }
+        }
+    }
+    keys
+}
+
+#[test]
+fn no_key_of_a_bundle_changes_by_accident() {
+    let path = format!("{ROOT}/testdata/bundle_keys.txt");
+    let keys = stored_keys();
+    if std::env::var_os("UPDATE_BUNDLE_KEYS").is_some() {
+        fs::write(&path, keys.iter().map(|key| format!("{key}\n")).collect::<String>()).unwrap();
+    }
+    let listed: BTreeSet<String> = fs::read_to_string(path).unwrap().lines().map(Into::into).collect();
+    let (gone, new): (Vec<_>, Vec<_>) = (listed.difference(&keys).collect(), keys.difference(&listed).collect());
+    assert!(
+        gone.is_empty() && new.is_empty(),
+        "Bundles lose the keys {gone:?} and gain {new:?}. A released key must keep its name, with #[serde(rename)], and \
+         a released type may gain only keys that may be absent. If both hold, run this test with UPDATE_BUNDLE_KEYS=1."
+    );
 }

@@ -7,6 +7,7 @@ mod blame;
 mod budget;
 mod build_systems;
 mod building;
+mod bundles;
 mod cheaper;
 mod ci;
 mod containers;

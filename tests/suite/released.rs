@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::bundle_file::Bundle;
 use crate::harness::trace::{Extracted, Slice};
 use crate::harness::{ROOT, Sandbox};
 
@@ -70,25 +69,6 @@ fn assert_as_released(sandbox: &Sandbox, arguments: &str, name: &str) {
     assert_eq!(trace["systemTraceEvents"], old_trace["systemTraceEvents"], "{arguments}: ftrace lines");
 }
 
-/// Like `assert_keeps`, for what a bundle stores. The order of a map's entries means nothing.
-fn assert_still_stored(new: &rmpv::Value, old: &rmpv::Value, path: &str) {
-    match (new, old) {
-        (rmpv::Value::Map(new), rmpv::Value::Map(old)) => {
-            for (key, old) in old {
-                let (_, new) = new.iter().find(|(own, _)| own == key).unwrap_or_else(|| panic!("{path}.{key} is gone"));
-                assert_still_stored(new, old, &format!("{path}.{key}"));
-            }
-        }
-        (rmpv::Value::Array(new), rmpv::Value::Array(old)) => {
-            assert_eq!(new.len(), old.len(), "the length of {path}");
-            for (index, (new, old)) in new.iter().zip(old).enumerate() {
-                assert_still_stored(new, old, &format!("{path}[{index}]"));
-            }
-        }
-        _ => assert_eq!(new, old, "{path}"),
-    }
-}
-
 #[test]
 fn a_core_with_its_layouts_a_ring_file_and_a_snapshot() {
     let sandbox = Sandbox::new();
@@ -107,10 +87,6 @@ fn bundles_also_when_they_are_saved_again() {
     for (file, name) in [("v1/every_variant.ctb", "every_variant"), ("v1/core.ctb", "core"), ("v1.ctb", "marks")] {
         assert_as_released(&sandbox, &format!("$DATA/formats/{file}"), name);
         sandbox.run(&format!("coretrace extract $DATA/formats/{file} -o again.ctb"));
-        let (new, old) = (Bundle::of(&sandbox.read("again.ctb")), Bundle::of(&fixture(file)));
-        for (index, part) in ["capture", "names"].into_iter().enumerate() {
-            assert_still_stored(&new.contents[index], &old.contents[index], &format!("{file}: {part}"));
-        }
         assert_as_released(&sandbox, "again.ctb", name);
     }
 }
@@ -140,10 +116,7 @@ fn the_second_releases_cores_ring_file_and_bundles() {
         assert_keeps(&report(&format!("$DATA/formats/v2/{file}")), old, file);
         if file.ends_with(".ctb") {
             sandbox.run(&format!("coretrace extract $DATA/formats/v2/{file} --bundle-values -o again.ctb"));
-            let (new, stored) = (Bundle::of(&sandbox.read("again.ctb")), Bundle::of(&fixture(&format!("v2/{file}"))));
-            for (index, part) in ["capture", "names", "additions"].into_iter().enumerate() {
-                assert_still_stored(&new.contents[index], &stored.contents[index], &format!("{file}: {part}"));
-            }
+            assert_keeps(&report("again.ctb"), old, &format!("{file}, saved again"));
         }
     }
 }

@@ -2,22 +2,27 @@
 //!
 //! A magic number, a version, and then MessagePack with named fields, in zstd.
 
-mod stored;
+mod current;
+mod msgpack;
+mod size;
+mod upgrade;
 mod v1;
 mod v2;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
-use self::stored::Stores;
+use bytesize::ByteSize;
+
 use crate::base::bytes::Fields;
 use crate::base::error::{Error, Result};
-use crate::base::limits::MAX_EVENT_BYTES;
+use crate::base::memory;
 use crate::model::capture::Capture;
 use crate::model::inspection::Disclosure;
 use crate::model::names::Names;
+use size::Allowance;
 
 const MAGIC: &[u8; 8] = b"CTBUNDLE";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 pub fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
@@ -27,32 +32,9 @@ pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut
     out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
     let mut encoder = zstd::Encoder::new(out, 3)?;
     encoder.include_checksum(true)?;
-    let mut inspection = capture.inspection.clone();
-    inspection.limit_to(disclosure);
-    let switches = capture.recordings.iter().map(|recording| Stores::store(&recording.switches)).collect();
-    let histories = (capture.recordings.iter().flat_map(|recording| &recording.histories))
-        .map(|each| v2::HistoryAdditions {
-            follows_branches: each.follows_branches,
-            samples: Stores::store(&each.samples),
-        })
-        .collect();
-    let additions = v2::Additions {
-        ending: Stores::store(&capture.ending),
-        inspection: Stores::store(&inspection),
-        switches,
-        histories,
-    };
-    let mut first_version = v1::Capture::store(capture);
-    if disclosure < Disclosure::Everything {
-        let faults = first_version.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
-        for (signal, harmless) in
-            [&mut first_version.signal].into_iter().chain(faults).zip(capture.signals_without_data())
-        {
-            *signal = Stores::store(&harmless);
-        }
-    }
-    let stored = (first_version, v1::Names::store(names), additions);
-    encoder.write_all(&rmp_serde::to_vec_named(&stored).map_err(io::Error::other)?)?;
+    let mut disclosed = capture.clone();
+    disclosed.limit_to(disclosure);
+    current::write(&disclosed, names, &mut encoder)?;
     encoder.finish().map(drop)
 }
 
@@ -65,35 +47,29 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
             "update coretrace",
         ));
     }
-    let decode = || {
-        let unpacked = zstd::Decoder::new(bytes.get(MAGIC.len() + 4..).unwrap_or_default())?;
-        let mut unpacked = io::BufReader::new(unpacked.take(MAX_EVENT_BYTES));
-        let (capture, names) = load(version, &mut unpacked).map_err(io::Error::other)?;
-        // zstd's checksum comes last, and is verified only if the stream is read to its end.
-        io::copy(&mut unpacked, &mut io::sink())?;
-        if names.is_consistent() {
-            Ok((capture, names))
-        } else {
-            Err(io::Error::other("its names do not fit together"))
-        }
-    };
-    decode().map_err(|error| Error::new(format!("the bundle {name} is damaged: {error}"), "copy it again"))
+    // The other half is for the program itself, its threads, and lists that double as they grow.
+    let limit = memory::ceiling() / 2;
+    let packed = bytes.get(MAGIC.len() + 4..).unwrap_or_default();
+    decode(version, packed, Allowance(limit)).map_err(|error| match error.kind() {
+        io::ErrorKind::OutOfMemory => Error::new(
+            format!("the bundle {name} needs more than {}, which is half of the memory at hand", ByteSize(limit)),
+            "raise `ulimit -v`, `ulimit -d` or the container's limit, or use a machine with more memory",
+        ),
+        _ => Error::new(format!("the bundle {name} is damaged: {error}"), "copy it again"),
+    })
 }
 
-fn load(version: u32, unpacked: impl Read) -> std::result::Result<(Capture, Names), rmp_serde::decode::Error> {
-    if version < 2 {
-        let (capture, names): (v1::Capture, v1::Names) = rmp_serde::from_read(unpacked)?;
-        return Ok((Capture { ending: capture.ending(), ..capture.load() }, names.load()));
+fn decode(version: u32, packed: &[u8], mut allowance: Allowance) -> io::Result<(Capture, Names)> {
+    let length = allowance.spend_on_contents(zstd::Decoder::with_buffer(packed)?)?;
+    let unpacked = zstd::bulk::decompress(packed, length)?;
+    let (capture, names) = match version {
+        ..=1 => v1::read(&unpacked).map_err(io::Error::other)?,
+        2 => v2::read(&unpacked).map_err(io::Error::other)?,
+        _ => current::read(&unpacked)?,
+    };
+    if !names.is_consistent() {
+        return Err(io::Error::other("its names do not fit together"));
     }
-    let (capture, names, additions): (v1::Capture, v1::Names, v2::Additions) = rmp_serde::from_read(unpacked)?;
-    let mut capture =
-        Capture { ending: additions.ending.load(), inspection: additions.inspection.load(), ..capture.load() };
-    for (recording, switches) in capture.recordings.iter_mut().zip(additions.switches) {
-        recording.switches = switches.load();
-    }
-    let histories = capture.recordings.iter_mut().flat_map(|recording| &mut recording.histories);
-    for (history, added) in histories.zip(additions.histories) {
-        (history.follows_branches, history.samples) = (added.follows_branches, added.samples.load());
-    }
-    Ok((capture, names.load()))
+    allowance.spend_on_inlined_frames(&capture, &names)?;
+    Ok((capture, names))
 }

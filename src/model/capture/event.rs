@@ -1,6 +1,9 @@
 //! The one kind of event that every recorder is read into.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+/// Bundles store a kind's position here, so a new kind goes last. Only the first sixteen can have a depth.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EventKind {
     Enter,
     /// The address is in the function that returns.
@@ -37,9 +40,9 @@ pub enum EventKind {
 
 impl EventKind {
     /// The index of a kind here is its number in an `Event`.
-    const ALL: [Self; 16] = {
+    const ALL: &[Self] = {
         use EventKind::*;
-        [
+        &[
             Enter,
             Exit,
             Unwind,
@@ -58,10 +61,17 @@ impl EventKind {
             Reveal,
         ]
     };
+
+    pub fn of_number(number: usize) -> Option<Self> {
+        Self::ALL.get(number).copied()
+    }
 }
 
 /// One entry of a thread's history. A capture holds millions, so each takes only sixteen bytes: the ticks, and a word
 /// with four bits of kind, twelve of depth, and an address.
+///
+/// A mark has no depth, so the kinds from the seventeenth on share its four bits, and have their number, less sixteen,
+/// in place of a depth.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Event {
     word: u64,
@@ -72,22 +82,45 @@ impl Event {
     pub const GAP: Self = Self::new(EventKind::Gap, None, 0, 0);
     pub const ADDRESS_MASK: u64 = (1 << 48) - 1;
     const NO_DEPTH: u16 = 0xfff;
+    /// How many kinds fit in the word's four bits.
+    const SHORT_KINDS: u16 = 16;
+    const SHARED_BITS: u16 = EventKind::Mark as u16;
 
     /// `depth` counts open calls from 1, where the recorder knows it.
     pub const fn new(kind: EventKind, depth: Option<u16>, address: u64, ticks: u64) -> Self {
-        let depth = match depth {
-            Some(depth) if depth < Self::NO_DEPTH => depth,
-            _ => Self::NO_DEPTH,
+        Self::of_kind_number(kind as u16, depth, address, ticks)
+    }
+
+    const fn of_kind_number(number: u16, depth: Option<u16>, address: u64, ticks: u64) -> Self {
+        let (kind_bits, depth_bits) = match depth {
+            _ if number >= Self::SHORT_KINDS => (Self::SHARED_BITS, number - Self::SHORT_KINDS),
+            Some(depth) if depth < Self::NO_DEPTH && number != Self::SHARED_BITS => (number, depth),
+            _ => (number, Self::NO_DEPTH),
         };
-        Self { word: (kind as u64) << 60 | (depth as u64) << 48 | address & Self::ADDRESS_MASK, ticks }
+        Self { word: (kind_bits as u64) << 60 | (depth_bits as u64) << 48 | address & Self::ADDRESS_MASK, ticks }
+    }
+
+    fn kind_and_depth_bits(&self) -> (u16, u16) {
+        ((self.word >> 60) as u16, (self.word >> 48) as u16 & Self::NO_DEPTH)
+    }
+
+    fn known_kind(&self) -> Option<EventKind> {
+        let number = match self.kind_and_depth_bits() {
+            (Self::SHARED_BITS, rest) if rest != Self::NO_DEPTH => Self::SHORT_KINDS + rest,
+            (number, _) => number,
+        };
+        EventKind::of_number(number.into())
     }
 
     pub fn kind(&self) -> EventKind {
-        EventKind::ALL[(self.word >> 60) as usize]
+        self.known_kind().unwrap_or(EventKind::Gap)
     }
 
     pub fn depth(&self) -> Option<u16> {
-        Some((self.word >> 48) as u16 & Self::NO_DEPTH).filter(|&depth| depth != Self::NO_DEPTH)
+        match self.kind_and_depth_bits() {
+            (Self::SHARED_BITS, _) | (_, Self::NO_DEPTH) => None,
+            (_, depth) => Some(depth),
+        }
     }
 
     /// The event's address, or 0 for a kind of event that has none.
@@ -105,5 +138,55 @@ impl Event {
 
     pub fn with_address(self, address: u64) -> Self {
         Self::new(self.kind(), self.depth(), address, self.ticks)
+    }
+}
+
+/// Stores each event as its word and the step from the previous event's ticks, which compresses several times better
+/// than the ticks do. Reading leaves out the kinds of event that a later release added.
+pub mod as_steps {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Event;
+
+    pub fn serialize<S: Serializer>(events: &[Event], to: S) -> Result<S::Ok, S::Error> {
+        let mut previous = 0;
+        let mut step_to = |ticks: u64| ticks.wrapping_sub(std::mem::replace(&mut previous, ticks));
+        to.collect_seq(events.iter().map(|event| (event.word, step_to(event.ticks))))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Event>, D::Error> {
+        let mut ticks = 0u64;
+        let event_of = |(word, step)| {
+            ticks = ticks.wrapping_add(step);
+            Event { word, ticks }
+        };
+        let events = Vec::<(u64, u64)>::deserialize(from)?.into_iter().map(event_of);
+        Ok(events.filter(|event| event.known_kind().is_some()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_comes_back_from_its_word() {
+        for &kind in EventKind::ALL {
+            for depth in [None, Some(0), Some(4094)] {
+                let event = Event::new(kind, depth, Event::ADDRESS_MASK, 1);
+                assert_eq!((event.kind(), event.address()), (kind, Event::ADDRESS_MASK));
+            }
+        }
+    }
+
+    #[test]
+    fn a_later_kind_is_no_entry_and_a_bundle_drops_it_without_losing_time() {
+        let (enter, exit) = (Event::new(EventKind::Enter, Some(1), 8, 10), Event::new(EventKind::Exit, Some(1), 8, 30));
+        for number in [EventKind::ALL.len() as u16, 32, 4000] {
+            let later = Event::of_kind_number(number, Some(1), 8, 20);
+            assert_eq!((later.kind(), later.depth(), later.mark_index()), (EventKind::Gap, None, None));
+            let stored = as_steps::serialize(&[enter, later, exit], serde_json::value::Serializer).unwrap();
+            assert_eq!(as_steps::deserialize(stored).unwrap(), [enter, exit]);
+        }
     }
 }

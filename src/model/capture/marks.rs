@@ -1,9 +1,12 @@
 //! The events that a program logs on purpose: moments, counters, and the two ends of a span.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Event, EventKind};
+use crate::base::lenient::{self, Fallback};
 use crate::model::facts::NamedValue;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Marks {
     /// The marks that the history's events refer to, by their index here.
     pub in_events: Vec<RecordedMark>,
@@ -13,16 +16,19 @@ pub struct Marks {
     pub older_are_whole: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RecordedMark {
     pub ticks: u64,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub kind: MarkKind,
     /// An end that has no label ends the innermost span.
+    #[serde(default, deserialize_with = "lenient::or_fallback")]
     pub label: Option<Label>,
+    #[serde(deserialize_with = "lenient::known_items")]
     pub values: Vec<NamedValue>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MarkKind {
     Instant,
     Counter,
@@ -30,13 +36,17 @@ pub enum MarkKind {
     End,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Label {
     Text(String),
     /// The address of a string in a module's file.
     Literal(u64),
     /// An address in a function.
     Code(u64),
+}
+
+impl Fallback for MarkKind {
+    const FALLBACK: Self = Self::Instant;
 }
 
 impl Marks {

@@ -4,7 +4,9 @@ mod event;
 mod marks;
 mod recording;
 
-pub use event::{Event, EventKind};
+use serde::{Deserialize, Serialize};
+
+pub use event::{Event, EventKind, as_steps};
 pub use marks::{Label, MarkKind, Marks, RecordedMark};
 pub use recording::{
     Clock, ClockBase, History, OpenCall, RecordedSample, RecordedTally, Recording, Shadow, SlowCall, SlowCalls, Switch,
@@ -12,16 +14,18 @@ pub use recording::{
 };
 
 use crate::base::diagnostic::Diagnostic;
+use crate::base::lenient;
 use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};
 use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::model::inspection::{Disclosure, FaultingInstruction, Inspection};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Capture {
     pub program: Option<String>,
     pub pid: Option<Pid>,
     pub command: Option<String>,
     pub signal: Option<Signal>,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub ending: Ending,
     pub crashed_tid: Option<Tid>,
     /// How long a live process was stopped to be read.
@@ -30,6 +34,8 @@ pub struct Capture {
     pub window_ns: Option<u64>,
     pub threads: Vec<CapturedThread>,
     pub recordings: Vec<Recording>,
+    /// A bundle stores this beside the capture, where it can leave out one fact and keep the others.
+    #[serde(skip)]
     pub inspection: Inspection,
     pub modules: Vec<ModuleFacts>,
     pub diagnostics: Vec<Diagnostic>,
@@ -43,7 +49,7 @@ impl Capture {
 
     /// The fatal signal and then each thread's handled fault, without the addresses that may spell out bytes of the
     /// process's memory. Only the crashed thread's instruction has been examined for that.
-    pub fn signals_without_data(&self) -> Vec<Option<Signal>> {
+    fn signals_without_data(&self) -> Vec<Option<Signal>> {
         let is_data = self.inspection.instruction.as_ref().is_some_and(FaultingInstruction::address_is_data);
         let of_crash = |signal: Signal| Signal { address: signal.address.filter(|_| !is_data), ..signal };
         let of_thread = |thread: &CapturedThread| match Some(thread.tid) == self.crashed_tid {
@@ -53,12 +59,21 @@ impl Capture {
         [self.signal.map(of_crash)].into_iter().chain(self.threads.iter().map(of_thread)).collect()
     }
 
+    /// Drops what may not be disclosed.
+    pub fn limit_to(&mut self, disclosure: Disclosure) {
+        if disclosure < Disclosure::Everything {
+            let harmless = self.signals_without_data();
+            let faults = self.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
+            for (signal, harmless) in [&mut self.signal].into_iter().chain(faults).zip(harmless) {
+                *signal = harmless;
+            }
+        }
+        self.inspection.limit_to(disclosure);
+    }
+
     /// Drops every value and message that came from the process, those of its marks too.
     pub fn forget_values(&mut self) {
-        let harmless = self.signals_without_data();
-        let faults = self.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
-        [&mut self.signal].into_iter().chain(faults).zip(harmless).for_each(|(signal, harmless)| *signal = harmless);
-        self.inspection.limit_to(Disclosure::Nothing);
+        self.limit_to(Disclosure::Nothing);
         for history in self.recordings.iter_mut().flat_map(|recording| &mut recording.histories) {
             history.marks.in_events.iter_mut().chain(&mut history.marks.older).for_each(|mark| mark.values.clear());
         }
@@ -66,7 +81,7 @@ impl Capture {
 }
 
 /// A thread that was alive at the end.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CapturedThread {
     pub tid: Tid,
     pub name: Option<String>,
@@ -74,6 +89,7 @@ pub struct CapturedThread {
     /// The tid by which the process knows the thread, if that differs from `tid`, as in a PID namespace.
     pub inner_tid: Option<InnerTid>,
     pub stack: UnwoundStack,
+    #[serde(default, deserialize_with = "lenient::or_fallback")]
     pub wait: Option<Wait>,
 }
 
@@ -83,19 +99,21 @@ impl CapturedThread {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UnwoundStack {
     /// Innermost first.
     pub frames: Vec<UnwoundFrame>,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub end: StackEnd,
     /// The first fault for which a signal handler is still running.
     pub handled_fault: Option<Signal>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct UnwoundFrame {
     pub pc: u64,
     pub stack_pointer: Option<u64>,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub found_by: FoundBy,
     /// The kernel's signal frame, between a handler and what it interrupted.
     pub is_signal: bool,

@@ -1,11 +1,14 @@
 //! What a recorder kept: a clock, and a history for each thread.
 
+use serde::{Deserialize, Serialize};
+
 use super::event::{Event, EventKind};
 use super::marks::Marks;
+use crate::base::lenient::{self, Fallback};
 use crate::model::facts::{FtraceLine, TallyKind, ThreadState};
 use crate::model::ids::InnerTid;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Recording {
     pub recorder: String,
     pub clock: Clock,
@@ -18,7 +21,7 @@ pub struct Recording {
 }
 
 /// A function that the recorder's budget switched off at least once.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Switch {
     /// The address by which the ring's events refer to the function.
     pub address: u64,
@@ -40,16 +43,17 @@ impl Recording {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Clock {
     pub ticks_per_second: Option<u64>,
     /// A reading of the ticks, and the nanoseconds since the Unix epoch at that moment.
     pub wall: Option<(u64, u64)>,
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub base: ClockBase,
 }
 
 /// What a clock's ticks count. Two clocks with one base have the same zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClockBase {
     #[default]
     Cpu,
@@ -59,8 +63,12 @@ pub enum ClockBase {
     Own,
 }
 
+impl Fallback for ClockBase {
+    const FALLBACK: Self = Self::Own;
+}
+
 /// One thread's events.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct History {
     pub tid: InnerTid,
     pub thread_pointer: Option<u64>,
@@ -70,13 +78,16 @@ pub struct History {
     /// Whether nothing before the first event was overwritten or lost.
     pub is_whole: bool,
     /// The events in the order in which they happened, whatever their ticks say.
+    #[serde(with = "super::event::as_steps")]
     pub events: Vec<Event>,
     /// The calls that were open at the end, if the recorder keeps them apart from its ring.
     pub shadow: Option<Shadow>,
     /// Each change of the thread's scheduling state with its ticks, in order.
+    #[serde(deserialize_with = "lenient::or_fallback")]
     pub states: Vec<(u64, ThreadState)>,
     /// The ticks after which the thread's state is unknown. `None` if it is known to the end.
     pub states_until: Option<u64>,
+    #[serde(deserialize_with = "lenient::known_items")]
     pub tallies: Vec<RecordedTally>,
     pub marks: Marks,
     pub slow: Option<SlowCalls>,
@@ -94,11 +105,12 @@ pub struct History {
 }
 
 /// Where a thread was when one of perf's counters ran over.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RecordedSample {
     pub ticks: u64,
     pub address: u64,
     /// What was counted, if it is something that is shown, and how many of those the sample stands for.
+    #[serde(default, deserialize_with = "lenient::or_fallback")]
     pub kind: Option<TallyKind>,
     pub count: u64,
     /// The addresses of the last branches, newest first, where the CPU kept them.
@@ -135,7 +147,7 @@ impl RecordedSample {
 }
 
 /// Something that the kernel counted for a thread, such as page faults.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RecordedTally {
     pub kind: TallyKind,
     /// Ticks, and the count until then.
@@ -143,16 +155,17 @@ pub struct RecordedTally {
 }
 
 /// The finished calls that lasted long, which reach further back than the events.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SlowCalls {
     pub threshold_ns: u64,
     /// Whether the recorder still had every slow call, and had overwritten none.
     pub is_whole: bool,
     /// In the order in which they ended.
+    #[serde(deserialize_with = "lenient::known_items")]
     pub calls: Vec<SlowCall>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct SlowCall {
     pub address: u64,
     pub depth: u16,
@@ -162,7 +175,7 @@ pub struct SlowCall {
     pub ended_by: EventKind,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Shadow {
     /// Outermost first.
     pub calls: Vec<OpenCall>,
@@ -170,7 +183,7 @@ pub struct Shadow {
     pub excess: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct OpenCall {
     pub address: u64,
     pub depth: u16,
@@ -178,6 +191,7 @@ pub struct OpenCall {
     /// An address in the call's stack frame.
     pub frame_address: u64,
     /// Set only until `read::ring::tail_calls` has compared the call with the stack.
+    #[serde(skip)]
     pub tail_call: Option<TailCall>,
 }
 

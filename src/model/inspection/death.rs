@@ -1,10 +1,12 @@
 //! What is known of a death besides its fatal signal.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::facts::Signal;
 use crate::model::ids::InnerTid;
 
 /// The error for which a sanitizer ended the process.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SanitizerError {
     /// Such as `AddressSanitizer`.
     pub sanitizer: Option<String>,
@@ -19,7 +21,7 @@ pub struct SanitizerError {
 }
 
 /// A fatal signal that another thread took while the first was being handled.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LaterFault {
     /// The thread that took the signal.
     pub tid: InnerTid,

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::ids::{InnerTid, Tid};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HistoryFacts {
     pub freed_memory: Option<FreedMemory>,
     /// Where the exception that ended the program was first thrown.
@@ -19,7 +22,7 @@ pub struct HistoryFacts {
 }
 
 /// A call that the program made.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RecordedCall {
     pub tid: InnerTid,
     /// When the call was made. A hot loop does not read the clock at every call, and gets the latest earlier reading.
@@ -33,7 +36,7 @@ pub struct RecordedCall {
 }
 
 /// The heap blocks that have occupied the memory that the crashed thread used.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FreedMemory {
     pub usage: Usage,
     pub address: u64,
@@ -45,7 +48,7 @@ pub struct FreedMemory {
     pub text: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Usage {
     /// The thread was releasing the block.
     Release,
@@ -59,7 +62,7 @@ pub enum Usage {
     Overwrite,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Block {
     pub address: u64,
     /// The size in bytes. It is `None`, like `allocated`, if the allocation is too old to be on record.
@@ -68,20 +71,20 @@ pub struct Block {
     pub released: Option<Release>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Release {
     pub call: RecordedCall,
     pub by: Releaser,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Releaser {
     Free,
     Delete,
     Realloc,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Failure {
     pub call: RecordedCall,
     pub function: String,
@@ -93,7 +96,7 @@ pub struct Failure {
 }
 
 /// The call that took away the memory at which the thread faulted.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Withdrawal {
     pub call: RecordedCall,
     pub function: String,
@@ -106,7 +109,7 @@ pub struct Withdrawal {
     pub is_sure: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Loss {
     Unmapped(Range<u64>),
     Unloaded,
@@ -115,7 +118,7 @@ pub enum Loss {
 }
 
 /// A thread that is blocked until other threads let go.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LockWait {
     /// The waiting thread.
     pub tid: Tid,
@@ -127,7 +130,7 @@ pub struct LockWait {
     pub holdings: Vec<Holding>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Awaited {
     Mutex,
     ReadLock,
@@ -136,14 +139,14 @@ pub enum Awaited {
     Exit,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Variable {
     pub address: u64,
     /// The variable's name as the source would spell it, such as `savings.lock`.
     pub name: Option<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Holding {
     pub tid: InnerTid,
     pub taken: Option<RecordedCall>,
@@ -154,7 +157,7 @@ pub struct Holding {
 }
 
 /// A condition variable's last signal came before a wait, and no thread had used the mutex in between.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MissedSignal {
     pub condition: Variable,
     pub signal: RecordedCall,

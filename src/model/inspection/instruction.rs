@@ -1,6 +1,8 @@
 //! The instruction at which the crashed thread faulted, and where its bad operand came from.
 
-#[derive(Debug, Clone)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FaultingInstruction {
     pub pc: u64,
     pub operation: Operation,
@@ -13,7 +15,7 @@ pub struct FaultingInstruction {
     pub operand: Option<Operand>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operation {
     Read,
     Write,
@@ -24,7 +26,7 @@ pub enum Operation {
 }
 
 /// Why the operation failed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {
     Unmapped,
     /// No process can have the address, because its upper bits are not all equal.
@@ -39,12 +41,13 @@ pub enum Obstacle {
 }
 
 /// The value that made the instruction fault: a pointer, an index or a divisor.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Operand {
     /// The bad value itself. `None` where values are withheld.
     pub value: Option<u64>,
     pub look: Look,
     /// For an index: the good pointer that it was added to.
+    #[serde(skip)]
     pub base: Option<u64>,
     /// Where the value was kept on its way to the instruction, the latest place first.
     pub holders: Vec<Holder>,
@@ -54,7 +57,7 @@ pub struct Operand {
     pub stores: Vec<Store>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Look {
     Zero,
     /// The value's bytes are printable characters.
@@ -67,7 +70,7 @@ pub enum Look {
 }
 
 /// A variable or a field that held the value.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Holder {
     /// The holder as the source would spell it, such as `session->peer`. `None` without debug information.
     pub expression: Option<String>,
@@ -80,7 +83,7 @@ pub struct Holder {
     pub is_global: bool,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Store {
     pub code_address: u64,
     /// Whether the instruction stores a constant, and that constant is the bad value.

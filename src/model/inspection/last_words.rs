@@ -1,8 +1,10 @@
 //! What the process said as it died.
 
+use serde::{Deserialize, Serialize};
+
 use super::Disclosure;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum LastWords {
     Abort(AbortMessage),
     Exception(UncaughtException),
@@ -11,7 +13,7 @@ pub enum LastWords {
 }
 
 /// What glibc printed before it called `abort`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AbortMessage {
     pub check: Check,
     /// The message itself. `None` where messages are withheld.
@@ -23,7 +25,7 @@ pub struct AbortMessage {
 }
 
 /// Which of glibc's checks failed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Check {
     Assertion,
     Heap,
@@ -34,9 +36,10 @@ pub enum Check {
 }
 
 /// The C++ exception that was current when the crashed thread terminated the program.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UncaughtException {
     /// The thrown object, which is what `__cxa_throw` was given. Rethrowing keeps it where it is.
+    #[serde(skip)]
     pub object: u64,
     pub type_name: String,
     /// What `what()` returns, or the text itself where a C string was thrown.

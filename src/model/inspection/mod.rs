@@ -6,12 +6,15 @@ mod instruction;
 mod last_words;
 mod values;
 
+use serde::{Deserialize, Serialize};
+
 pub use death::{LaterFault, SanitizerError};
 pub use instruction::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation, Store};
 pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
 pub use values::{FrameValues, ThreadValues};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Inspection {
     pub instruction: Option<FaultingInstruction>,
     pub last_words: Option<LastWords>,

@@ -1,9 +1,11 @@
 //! The values that were read from one thread.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::ids::Tid;
 use crate::model::values::{Register, Variable};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ThreadValues {
     pub tid: Tid,
     /// The registers of the thread's innermost frame.
@@ -12,7 +14,7 @@ pub struct ThreadValues {
     pub frames: Vec<FrameValues>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FrameValues {
     pub code_address: u64,
     /// 0 for the function whose machine code it is, 1 for a function that was inlined into that, and so on.

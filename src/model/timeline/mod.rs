@@ -1,6 +1,7 @@
 //! The model that every output reads.
 
 mod call;
+mod function;
 mod lane;
 mod sampled;
 mod scale;
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 pub use call::{Call, End, Start};
+pub use function::{CodeProperties, Function, FunctionId};
 pub use lane::{Coverage, Fold, Gap, GapKind, Lane, Mark, Sample, StateSpan, Tally};
 pub use sampled::SampledFunction;
 pub use scale::{DAWN, Scale};
@@ -20,7 +22,6 @@ pub use switched::SwitchedFunction;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::files::name_of;
-use crate::base::runtime_code::is_standard_library;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, Value};
 use crate::model::findings::{Clue, Finding, Lead, Rejection, Signature, UnusualCall};
 use crate::model::ids::{Pid, Tid};
@@ -77,40 +78,6 @@ pub struct Timeline {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct FunctionId(pub u32);
-
-impl FunctionId {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// A function of the process, or the name of a mark or a span, which has no code.
-#[derive(Debug, Clone, Default)]
-pub struct Function {
-    /// The demangled name, or `module+0x1234` for a function without a symbol.
-    pub name: String,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    /// Its runtime addresses, where they are known.
-    pub code: Range<u64>,
-    /// Whether the function is not the program's own. It is set only for a branch trace, which also has the calls
-    /// within libraries such as the C library.
-    pub is_foreign: bool,
-}
-
-impl Function {
-    /// Whether its name is the program's own words, and not a symbol.
-    pub fn is_label(&self) -> bool {
-        self.code == (0..0)
-    }
-
-    pub fn is_standard_library(&self) -> bool {
-        self.is_foreign || is_standard_library(&self.name, self.file.as_deref())
-    }
-}
-
 #[derive(Debug)]
 pub struct Source {
     pub text: String,
@@ -125,11 +92,13 @@ impl Timeline {
 
     /// The place at which a function begins. Without `has_module` the place names no module, and so can count as the
     /// program's own: someone chose to record that code. A branch trace records everything, and passes true.
-    pub fn place_of(&self, function: &Function, has_module: bool) -> Place {
-        let mut modules = self.modules.iter().filter(|_| has_module);
-        let module = modules.find(|module| (module.start..module.end).contains(&function.code.start));
+    pub fn place_of(&self, id: FunctionId, has_module: bool) -> Place {
+        let function = self.function(id);
+        let modules = if has_module { &self.modules[..] } else { &[] };
+        let module = modules.iter().find(|module| (module.start..module.end).contains(&function.code.start));
         Place {
             function: function.name.clone(),
+            function_id: Some(id),
             file: function.file.clone(),
             line: function.line,
             module: module.map(|module| name_of(module.path.as_ref())),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Nanos, Start};
+use serde::{Deserialize, Serialize};
+
+use super::{FunctionId, Nanos, Start};
 use crate::base::runtime_code::{is_runtime_library, is_standard_library};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::values::{Register, Variable};
@@ -47,9 +49,12 @@ pub struct Frame {
     pub running: Option<(Nanos, Start)>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Place {
+    /// The function's name, for showing. `function_id` says which function it is.
     pub function: String,
+    /// An inlined function has an id only if it is among the recorded functions.
+    pub function_id: Option<FunctionId>,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub module: Option<String>,

@@ -9,8 +9,8 @@ use crate::model::capture::{
 };
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::ids::{InnerTid, Tid};
-use crate::model::names::{CodeProperties, Names, ResolvedAddress};
-use crate::model::timeline::{Call, End, Function, FunctionId, Place, Start};
+use crate::model::names::{Names, ResolvedAddress};
+use crate::model::timeline::{Call, CodeProperties, End, Function, FunctionId, Place, Start};
 use crate::rebuild::rebuild;
 
 const END: u64 = 100;
@@ -26,13 +26,10 @@ fn names() -> Names {
         let is_instrumented = name != "untraced";
         let properties =
             CodeProperties { has_symbol: true, has_extent: true, is_instrumented, ..CodeProperties::default() };
-        let id = names.add(Function { name: name.into(), ..Function::default() }, properties);
+        let id = names.add(Function { name: name.into(), properties, ..Function::default() });
         names.function_at.insert(address_of(name), id);
-        names.places.push(Place { function: name.into(), ..Place::default() });
-        names.addresses.insert(
-            address_of(name),
-            ResolvedAddress { places: index..index + 1, functions: vec![Some(id)], is_hook: false },
-        );
+        names.places.push(Place { function: name.into(), function_id: Some(id), ..Place::default() });
+        names.addresses.insert(address_of(name), ResolvedAddress { places: index..index + 1, is_hook: false });
     }
     names
 }

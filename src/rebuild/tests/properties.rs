@@ -8,8 +8,8 @@ use proptest::test_runner::RngSeed;
 use crate::model::capture::{
     Capture, Clock, Event, EventKind, History, OpenCall, Recording, Shadow, SlowCall, SlowCalls,
 };
-use crate::model::names::{CodeProperties, Names};
-use crate::model::timeline::{Call, End, Function, FunctionId, Start};
+use crate::model::names::Names;
+use crate::model::timeline::{Call, CodeProperties, End, Function, FunctionId, Start};
 use crate::rebuild::rebuild;
 
 const FUNCTIONS: u64 = 5;
@@ -77,17 +77,10 @@ fn record(steps: &[(Step, u64)], has_shadow: bool) -> Run {
 }
 
 fn rebuilt(history: History, end: u64) -> Vec<Call> {
+    let properties =
+        CodeProperties { has_extent: true, has_symbol: true, is_instrumented: true, ..CodeProperties::default() };
     let names = Names {
-        functions: vec![Function::default(); FUNCTIONS as usize + 1],
-        properties: vec![
-            CodeProperties {
-                has_extent: true,
-                has_symbol: true,
-                is_instrumented: true,
-                ..CodeProperties::default()
-            };
-            FUNCTIONS as usize + 1
-        ],
+        functions: vec![Function { properties, ..Function::default() }; FUNCTIONS as usize + 1],
         function_at: (1..=FUNCTIONS).map(|address| (address, FunctionId(address as u32))).collect(),
         ..Names::default()
     };

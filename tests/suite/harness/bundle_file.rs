@@ -6,7 +6,7 @@ const HEADER_SIZE: usize = 12;
 #[derive(Clone)]
 pub struct Bundle {
     header: Vec<u8>,
-    /// An array: the capture, its names, and whatever later versions add.
+    /// A map of the capture, the inspection and the names. Versions 1 and 2 have an array.
     pub contents: rmpv::Value,
 }
 
@@ -15,6 +15,17 @@ impl Bundle {
         let (header, packed) = file.split_at(HEADER_SIZE);
         let contents = rmpv::decode::read_value(&mut &*zstd::decode_all(packed).unwrap()).unwrap();
         Self { header: header.to_vec(), contents }
+    }
+
+    /// The value at a path of keys and indices, such as `capture.threads.0.tid`.
+    pub fn at(&mut self, path: &str) -> &mut rmpv::Value {
+        path.split('.').fold(&mut self.contents, |value, step| match value {
+            rmpv::Value::Array(items) => &mut items[step.parse::<usize>().unwrap()],
+            rmpv::Value::Map(entries) => {
+                &mut entries.iter_mut().find(|(key, _)| key.as_str() == Some(step)).expect(path).1
+            }
+            other => panic!("{path}: {other} has no {step}"),
+        })
     }
 
     /// A file whose checksum is right, whatever has become of the contents.

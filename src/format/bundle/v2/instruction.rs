@@ -1,9 +1,9 @@
 //! The faulting instruction, as version 2 stores it.
 
-use crate::format::bundle::stored::{Stores, stored};
+use crate::format::bundle::upgrade::{Upgrade, released};
 use crate::model::inspection;
 
-stored!(struct Instruction for inspection::FaultingInstruction {
+released!(struct Instruction for inspection::FaultingInstruction {
     pc: u64,
     operation: Operation,
     address: Option<u64>,
@@ -12,9 +12,9 @@ stored!(struct Instruction for inspection::FaultingInstruction {
     operand: Option<Operand>,
 });
 
-stored!(enum Operation for inspection::Operation { Read as Read, Write as Write, Jump as Jump, Return as Return, Divide as Divide });
+released!(enum Operation for inspection::Operation { Read as Read, Write as Write, Jump as Jump, Return as Return, Divide as Divide });
 
-stored!(enum Obstacle for inspection::Obstacle {
+released!(enum Obstacle for inspection::Obstacle {
     Unmapped as Unmapped,
     Impossible as Impossible,
     Forbidden as Forbidden,
@@ -24,15 +24,15 @@ stored!(enum Obstacle for inspection::Obstacle {
     QuotientTooLarge as QuotientTooLarge,
 });
 
-stored!(struct Operand for inspection::Operand {
+released!(struct Operand for inspection::Operand {
     value: Option<u64>,
     look: Look,
     holders: Vec<Holder>,
     returned_by: Option<u64>,
     stores: Vec<Store>,
-} unstored { base });
+} lacks { base });
 
-stored!(enum Look for inspection::Look {
+released!(enum Look for inspection::Look {
     Zero as Zero,
     Text as Text,
     Poison(whose: String) as Poison,
@@ -40,6 +40,6 @@ stored!(enum Look for inspection::Look {
     Ordinary as Ordinary,
 });
 
-stored!(struct Holder for inspection::Holder { expression: Option<String>, code_address: u64, inline_depth: u32, address: Option<u64>, is_global: bool });
+released!(struct Holder for inspection::Holder { expression: Option<String>, code_address: u64, inline_depth: u32, address: Option<u64>, is_global: bool } lacks others);
 
-stored!(struct Store for inspection::Store { code_address: u64, stores_the_value: bool });
+released!(struct Store for inspection::Store { code_address: u64, stores_the_value: bool });

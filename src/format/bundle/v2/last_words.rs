@@ -1,22 +1,22 @@
 //! The process's last words, as version 2 stores them.
 
-use crate::format::bundle::stored::{Stores, stored};
+use crate::format::bundle::upgrade::{Upgrade, released};
 use crate::model::inspection;
 
-stored!(enum LastWords for inspection::LastWords {
+released!(enum LastWords for inspection::LastWords {
     Abort(message: AbortMessage) as Abort,
     Exception(exception: Exception) as Exception,
     Panic(text: Option<String>) as Panic,
 });
 
-stored!(struct AbortMessage for inspection::AbortMessage {
+released!(struct AbortMessage for inspection::AbortMessage {
     check: Check,
     text: Option<String>,
     is_constant: bool,
     may_be_anothers: bool,
 });
 
-stored!(enum Check for inspection::Check {
+released!(enum Check for inspection::Check {
     Assertion as Assertion,
     Heap as Heap,
     Fortify as Fortify,
@@ -24,8 +24,8 @@ stored!(enum Check for inspection::Check {
     Other as Other,
 });
 
-stored!(struct Exception for inspection::UncaughtException {
+released!(struct Exception for inspection::UncaughtException {
     type_name: String,
     text: Option<String>,
     was_caught: bool,
-} unstored { object });
+} lacks { object });

@@ -1,20 +1,39 @@
-//! Version 2 of the bundle: the two parts of version 1, and these additions as a third.
-//! docs/bundle-format.md describes it.
+//! Reads version 2 of the bundle: the two parts of version 1, and these additions as a third. It is released, so no
+//! stored name here may change.
 
 mod history;
 mod instruction;
 mod last_words;
+mod locks;
 mod values;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::stored::{Stores, stored};
+use super::upgrade::{Upgrade, released};
+use super::v1;
+use crate::model::names::Names;
 use crate::model::{capture, facts, inspection};
+use history::{Failure, FreedMemory, RecordedCall, Withdrawal};
 use instruction::Instruction;
 use last_words::LastWords;
+use locks::{LockWait, MissedSignal};
 use values::ThreadValues;
 
-#[derive(Serialize, Deserialize)]
+pub fn read(unpacked: &[u8]) -> Result<(capture::Capture, Names), rmp_serde::decode::Error> {
+    let (capture, names, additions): (v1::Capture, v1::Names, Additions) = rmp_serde::from_slice(unpacked)?;
+    let (ending, inspection) = (additions.ending.upgrade(), additions.inspection.upgrade());
+    let mut capture = capture::Capture { ending, inspection, ..capture.upgrade() };
+    for (recording, switches) in capture.recordings.iter_mut().zip(additions.switches) {
+        recording.switches = switches.upgrade();
+    }
+    let histories = capture.recordings.iter_mut().flat_map(|recording| &mut recording.histories);
+    for (history, added) in histories.zip(additions.histories) {
+        (history.follows_branches, history.samples) = (added.follows_branches, added.samples.upgrade());
+    }
+    Ok((capture, names.upgrade()))
+}
+
+#[derive(Deserialize)]
 pub struct Additions {
     pub ending: Ending,
     pub inspection: Inspection,
@@ -24,29 +43,29 @@ pub struct Additions {
     pub histories: Vec<HistoryAdditions>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub struct HistoryAdditions {
     pub follows_branches: bool,
     pub samples: Vec<Sample>,
 }
 
-stored!(struct Sample for capture::RecordedSample {
+released!(struct Sample for capture::RecordedSample {
     ticks: u64,
     address: u64,
-    kind: Option<super::v1::TallyKind>,
+    kind: Option<v1::TallyKind>,
     count: u64,
     branches: Vec<u64>,
     is_call_stack: bool,
 });
 
-stored!(struct Switch for capture::Switch {
+released!(struct Switch for capture::Switch {
     address: u64,
     first_off_ticks: u64,
     last_off_ticks: u64,
     last_on_ticks: Option<u64>,
 });
 
-stored!(enum Ending for facts::Ending {
+released!(enum Ending for facts::Ending {
     Evident as Evident,
     Unexplained as Unexplained,
     TimedOut as TimedOut,
@@ -54,7 +73,7 @@ stored!(enum Ending for facts::Ending {
     Sanitized as Sanitized,
 });
 
-stored!(struct Inspection for inspection::Inspection {
+released!(struct Inspection for inspection::Inspection {
     instruction: Option<Instruction>,
     last_words: Option<LastWords>,
     sanitizer_error: Option<SanitizerError>,
@@ -62,11 +81,21 @@ stored!(struct Inspection for inspection::Inspection {
     final_address: Option<u64>,
     handled_fault_pc: Option<u64>,
     has_full_stack: bool,
-    backstory as history: history::HistoryFacts,
+    backstory as history: HistoryFacts,
     values: Vec<ThreadValues>,
-});
+} lacks others);
 
-stored!(struct SanitizerError for inspection::SanitizerError {
+released!(struct HistoryFacts for inspection::history::HistoryFacts {
+    freed_memory: Option<FreedMemory>,
+    throw: Option<RecordedCall>,
+    failures: Vec<Failure>,
+    withdrawal: Option<Withdrawal>,
+    lock_waits: Vec<LockWait>,
+    missed_signals: Vec<MissedSignal>,
+    is_standstill: bool,
+} lacks others);
+
+released!(struct SanitizerError for inspection::SanitizerError {
     sanitizer: Option<String>,
     kind: Option<String>,
     tid: u32,
@@ -74,4 +103,4 @@ stored!(struct SanitizerError for inspection::SanitizerError {
     is_earlier: bool,
 });
 
-stored!(struct LaterFault for inspection::LaterFault { tid: u32, signal: super::v1::Signal });
+released!(struct LaterFault for inspection::LaterFault { tid: u32, signal: v1::Signal });

@@ -1,15 +1,15 @@
 //! Variables and registers, as version 2 stores them.
 
-use crate::format::bundle::stored::{Stores, stored};
+use crate::format::bundle::upgrade::{Upgrade, released};
 use crate::model::{inspection, values};
 
-stored!(struct ThreadValues for inspection::ThreadValues { tid: u32, registers: Vec<Register>, frames: Vec<FrameValues> });
+released!(struct ThreadValues for inspection::ThreadValues { tid: u32, registers: Vec<Register>, frames: Vec<FrameValues> });
 
-stored!(struct Register for values::Register { name: String, value: u64 });
+released!(struct Register for values::Register { name: String, value: u64 });
 
-stored!(struct FrameValues for inspection::FrameValues { code_address: u64, inlining: u32, variables: Vec<Variable> });
+released!(struct FrameValues for inspection::FrameValues { code_address: u64, inlining: u32, variables: Vec<Variable> });
 
-stored!(struct Variable for values::Variable {
+released!(struct Variable for values::Variable {
     name: String,
     is_argument: bool,
     content: Content,
@@ -17,9 +17,9 @@ stored!(struct Variable for values::Variable {
     has_more_fields: bool,
 });
 
-stored!(struct Field for values::Field { name: String, content: Content });
+released!(struct Field for values::Field { name: String, content: Content });
 
-stored!(enum Content for values::Content {
+released!(enum Content for values::Content {
     Known(text: String) as Known,
     OptimisedOut as OptimisedOut,
     Unavailable as Unavailable,
