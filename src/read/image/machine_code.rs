@@ -1,10 +1,7 @@
 //! Facts about x86-64 code that the unwinder, the inspection and the trace decoder all need.
 
-use iced_x86::{Instruction, Mnemonic, Register};
+use iced_x86::{Instruction, Mnemonic};
 
-/// The registers of a call's first six integer arguments.
-pub const ARGUMENTS: [Register; 6] =
-    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 /// The hooks that gcc calls on entry and before a return. They give every register back.
 pub const PRESERVING_HOOKS: [&str; 2] = ["__fentry__", "__return__"];
 /// `mov $15, %rax; syscall`, to which a signal handler returns, as every C library and Go spell it.

@@ -4,6 +4,7 @@ mod full_stack;
 mod history;
 mod instruction;
 mod last_words;
+mod machine;
 pub mod sanitizer;
 mod values;
 mod wait;

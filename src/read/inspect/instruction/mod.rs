@@ -1,23 +1,20 @@
 //! What the faulting instruction tried to do, why it could not, and which of its operands was at fault.
 
-mod code;
 mod copies;
 mod look;
 mod naming;
 mod operand;
 mod origin;
-mod registers;
 mod stores;
 
-use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, UsedMemory};
+use std::rc::Rc;
 
 use super::Scene;
+use super::machine::{self, Access, Code, Effect, Flow, follows_values, low_bytes};
 use crate::model::facts::{FoundBy, Signal};
 use crate::model::inspection::{FaultingInstruction, Obstacle, Operation};
-use crate::read::target::{Arch, PAGE};
-use code::{Code, fixed_target, instruction_at, is_write};
+use crate::read::target::PAGE;
 use origin::{Point, Tracer, Trail};
-use registers::{low_bytes, operand_address, value_of};
 
 /// The `si_code` of a fault on a page that is not mapped, and on one whose permissions forbid the access.
 const SEGV_MAPERR: i32 = 1;
@@ -32,9 +29,8 @@ fn is_impossible(address: u64) -> bool {
 impl Scene<'_> {
     /// `None` unless the CPU itself raised the signal, and the instruction agrees with what the kernel reported.
     pub(super) fn faulting_instruction(&self) -> Option<FaultingInstruction> {
-        match self.process.arch {
-            Arch::X86_64 => {}
-            Arch::Aarch64 => return None,
+        if !follows_values(self.process.arch) {
+            return None;
         }
         let stack = self.stacks.get(self.crashed?)?;
         let frames = &stack.stack.frames;
@@ -48,8 +44,8 @@ impl Scene<'_> {
         if is_access && signal.address == Some(pc) {
             return tracer.arrival_at_bad_address(frame, signal);
         }
-        let code = Code::around(self.image, self.memory, pc).filter(|code| code.index_of(pc).is_some());
-        let code = code.or_else(|| instruction_at(self.memory, pc).map(Code::of_one))?;
+        let code = self.code_around(pc).filter(|code| code.index_of(pc).is_some());
+        let code = code.or_else(|| Some(Code::of_one(self.process.arch, self.instruction_at(pc)?)))?;
         let point = Point {
             frame,
             cfa: state.cfa,
@@ -87,123 +83,122 @@ impl Scene<'_> {
 }
 
 impl Tracer<'_> {
-    /// The trail of the instruction's only explicit operand: a divisor, or the target of a jump.
-    fn trail_of_only_operand(&self, point: &Point) -> Option<Trail> {
-        match point.instruction().op0_kind() {
-            OpKind::Register => Some(self.trail_of_register(point, point.instruction().op0_register())),
-            OpKind::Memory => Some(self.trail_of_memory(point)),
+    fn stack_pointer(&self) -> u16 {
+        self.scene.process.arch.stack_pointer()
+    }
+
+    fn division(&self, point: &Point) -> Option<FaultingInstruction> {
+        let Effect::Divide { divisor } = point.instruction().effect else { return None };
+        let trail = self.trail_of(point, divisor)?;
+        let value = trail.value?;
+        // A divisor in memory may have been zero then and be something else now.
+        if let machine::Operand::Memory(memory) = divisor
+            && ![0, low_bytes(u64::MAX, memory.size)].contains(&value)
+        {
+            return None;
+        }
+        Some(FaultingInstruction {
+            pc: point.instruction().address,
+            operation: Operation::Divide,
+            address: None,
+            obstacle: if value == 0 { Obstacle::ZeroDivisor } else { Obstacle::QuotientTooLarge },
+            target: None,
+            operand: self.divisor_operand(trail),
+        })
+    }
+
+    /// The address at which an access failed and why, if that access can have raised the signal.
+    fn fault_of(&self, point: &Point, access: &Access, signal: Signal) -> Option<(u64, Obstacle)> {
+        let start = access.address.value_in(&point.registers)?;
+        // A repeated string instruction has no one size, and faults at or just beyond where it had got to.
+        let size = if access.address.size == 0 { PAGE } else { access.address.size as u64 };
+        match signal.address {
+            Some(address) if address.wrapping_sub(start) < size => {
+                Some((address, self.scene.obstacle_at(address, signal)?))
+            }
+            None if is_impossible(start) => Some((start, Obstacle::Impossible)),
+            None if (16..=64).contains(&size) && start % size != 0 => Some((start, Obstacle::Misaligned)),
             _ => None,
         }
     }
 
-    fn division(&self, point: &Point) -> Option<FaultingInstruction> {
-        matches!(point.instruction().mnemonic(), Mnemonic::Div | Mnemonic::Idiv).then_some(())?;
-        let divisor = self.trail_of_only_operand(point)?;
-        let is_zero = divisor.value? == 0;
-        let is_minus_one = divisor.value == Some(low_bytes(u64::MAX, point.instruction().memory_size().size()));
-        // A divisor in memory may have been zero then and be something else now.
-        (is_zero || is_minus_one || point.instruction().op0_kind() == OpKind::Register).then_some(())?;
+    fn access(&self, point: &Point, signal: Signal) -> Option<FaultingInstruction> {
+        let instruction = point.instruction();
+        let faults = instruction.accesses.iter().filter_map(|each| Some((each, self.fault_of(point, each, signal)?)));
+        let (access, (address, obstacle)) =
+            faults.min_by_key(|(_, (_, obstacle))| *obstacle == Obstacle::Misaligned)?;
+        let spelled_out = instruction.memory_operand.filter(|memory| memory.base == access.address.base);
         Some(FaultingInstruction {
-            pc: point.instruction().ip(),
-            operation: Operation::Divide,
-            address: None,
-            obstacle: if is_zero { Obstacle::ZeroDivisor } else { Obstacle::QuotientTooLarge },
-            target: None,
-            operand: self.divisor_operand(divisor),
+            pc: instruction.address,
+            operation: if access.is_write { Operation::Write } else { Operation::Read },
+            address: Some(address),
+            target: spelled_out.and_then(|memory| self.name_of_memory(point, memory)).map(|named| named.expression),
+            operand: self.address_operand(point, access.address, &obstacle),
+            obstacle,
         })
     }
 
-    fn access(&self, point: &Point, signal: Signal) -> Option<FaultingInstruction> {
-        let fault_of = |used: &UsedMemory| {
-            let start = used.virtual_address(0, |register, _, _| value_of(&point.registers, register))?;
-            // A repeated string instruction has no one size, and faults at or just beyond where it had got to.
-            let size = Some(used.memory_size().size() as u64).filter(|&size| size > 0).unwrap_or(PAGE);
-            let (address, obstacle) = match signal.address {
-                Some(address) if address.wrapping_sub(start) < size => {
-                    (address, self.scene.obstacle_at(address, signal)?)
-                }
-                None if is_impossible(start) => (start, Obstacle::Impossible),
-                None if (16..=64).contains(&size) && start % size != 0 => (start, Obstacle::Misaligned),
-                _ => return None,
-            };
-            Some((*used, address, obstacle))
-        };
-        let mut factory = InstructionInfoFactory::new();
-        let accesses = factory
-            .info(point.instruction())
-            .used_memory()
-            .iter()
-            .filter(|used| used.access() != OpAccess::NoMemAccess);
-        let (used, address, obstacle) =
-            accesses.filter_map(fault_of).min_by_key(|(.., obstacle)| *obstacle == Obstacle::Misaligned)?;
-        let is_explicit = operand_address(&point.registers, point.instruction()).is_some()
-            && used.base() == point.instruction().memory_base();
-        Some(FaultingInstruction {
-            pc: point.instruction().ip(),
-            operation: if is_write(used.access()) { Operation::Write } else { Operation::Read },
-            address: Some(address),
-            target: is_explicit.then(|| self.name_of_memory(point)).flatten().map(|named| named.expression),
-            operand: self.address_operand(point, &used, &obstacle),
-            obstacle,
-        })
+    fn trail_of_target(&self, point: &Point) -> Option<Trail> {
+        self.trail_of(point, point.instruction().indirect_target()?)
     }
 
     /// Explains a branch to an impossible address. The CPU refuses to go there, so the fault is at the call, the jump
     /// or the return itself.
     fn impossible_jump(&self, point: &Point, signal: Signal) -> Option<FaultingInstruction> {
-        let (operation, trail) = match point.instruction().flow_control() {
-            FlowControl::IndirectCall | FlowControl::IndirectBranch => {
-                (Operation::Jump, self.trail_of_only_operand(point)?)
-            }
-            FlowControl::Return => {
-                let value = self.scene.read_number(point.registers.get(Arch::X86_64.stack_pointer())?, 8);
-                (Operation::Return, Trail { value, ..Trail::default() })
-            }
-            _ => return None,
+        if signal.address.is_some() {
+            return None;
+        }
+        let (operation, trail) = if point.instruction().flow == Flow::Return {
+            (Operation::Return, Trail::of_value(self.scene.read_number(point.registers.get(self.stack_pointer())?, 8)))
+        } else {
+            (Operation::Jump, self.trail_of_target(point)?)
         };
-        let address = trail.value.filter(|&target| is_impossible(target) && signal.address.is_none())?;
-        Some(self.jump(point.instruction().ip(), operation, address, Obstacle::Impossible, trail))
+        let address = trail.value.filter(|&target| is_impossible(target))?;
+        Some(self.jump(point.instruction().address, operation, address, Obstacle::Impossible, trail))
     }
 
     /// Explains a fault whose pc is itself the bad address, because the thread went where there is no code. The return
     /// address on its stack tells which call took it there.
     fn arrival_at_bad_address(&self, frame: usize, signal: Signal) -> Option<FaultingInstruction> {
-        let (address, state) = (signal.address?, self.stack.states.get(frame)?);
+        let address = signal.address?;
         let obstacle = self.scene.obstacle_at(address, signal)?;
-        let stack_pointer = state.registers.get(Arch::X86_64.stack_pointer())?;
-        let leads_there = |point: &Point| {
-            let trail = self.trail_of_only_operand(point).filter(|trail| trail.value == Some(address))?;
-            Some((point.instruction().ip(), trail))
-        };
-        // Nothing has run since the jump, so every register is as it was then.
-        let mut call =
-            self.call_in(frame + 1).filter(|_| self.stack.stack.frames[frame + 1].found_by == FoundBy::BadCall);
-        call.iter_mut().for_each(|call| {
-            call.registers = state.registers.clone();
-            call.registers.set(Arch::X86_64.stack_pointer(), stack_pointer.checked_add(8));
-        });
-        let tail_call = || {
-            let callee = fixed_target(self.scene.memory, call.as_ref()?.instruction())?;
-            let code = std::rc::Rc::new(Code::around(self.scene.image, self.scene.memory, callee)?);
-            let jumps = (0..code.instructions.len())
-                .filter(|&index| code.instructions[index].flow_control() == FlowControl::IndirectBranch);
-            let point_at = |index| Point {
-                frame,
-                cfa: stack_pointer.checked_add(8),
-                code: code.clone(),
-                index,
-                registers: state.registers.clone(),
-            };
-            let mut fitting = jumps.filter_map(|index| leads_there(&point_at(index)));
-            fitting.next().filter(|_| fitting.next().is_none())
-        };
-        if let Some((pc, trail)) = call.as_ref().and_then(leads_there).or_else(tail_call) {
+        if let Some(call) = self.call_that_went_astray(frame) {
+            let (pc, trail) = self.leads_to(&call, address).or_else(|| self.tail_call_to(&call, frame, address))?;
             return Some(self.jump(pc, Operation::Jump, address, obstacle, trail));
         }
         // A return leaves its target just below the stack pointer. A zero is too common there to prove anything.
+        let stack_pointer = self.stack.states.get(frame)?.registers.get(self.stack_pointer())?;
         let was_returned_to = address != 0 && self.scene.read_number(stack_pointer.checked_sub(8)?, 8) == Some(address);
-        let trail = Trail { value: Some(address), ..Trail::default() };
-        (was_returned_to && call.is_none()).then(|| self.jump(address, Operation::Return, address, obstacle, trail))
+        was_returned_to
+            .then(|| self.jump(address, Operation::Return, address, obstacle, Trail::of_value(Some(address))))
+    }
+
+    /// The call that left the return address beneath a frame at a bad address. Nothing has run since, so every register
+    /// is as it was then.
+    fn call_that_went_astray(&self, frame: usize) -> Option<Point> {
+        if self.stack.stack.frames.get(frame + 1)?.found_by != FoundBy::BadCall {
+            return None;
+        }
+        let mut registers = self.stack.states.get(frame)?.registers.clone();
+        registers.set(self.stack_pointer(), registers.get(self.stack_pointer())?.checked_add(8));
+        Some(Point { registers, ..self.call_in(frame + 1)? })
+    }
+
+    /// The address of the point's call or jump and the trail of its target, if that target is `address`.
+    fn leads_to(&self, point: &Point, address: u64) -> Option<(u64, Trail)> {
+        let trail = self.trail_of_target(point)?;
+        (trail.value == Some(address)).then_some((point.instruction().address, trail))
+    }
+
+    /// Like `leads_to`, for the one jump by which the function that `call` called can have gone on to `address`.
+    fn tail_call_to(&self, call: &Point, frame: usize, address: u64) -> Option<(u64, Trail)> {
+        let code = Rc::new(self.scene.code_around(self.scene.fixed_target(call.instruction())?)?);
+        let (cfa, registers) = (call.registers.get(self.stack_pointer()), &self.stack.states.get(frame)?.registers);
+        let point_at = |index| Point { frame, cfa, code: code.clone(), index, registers: registers.clone() };
+        let jumps = (0..code.instructions.len()).filter(|&index| code.instructions[index].is_indirect_jump());
+        let mut fitting = jumps.filter_map(|index| self.leads_to(&point_at(index), address));
+        let first = fitting.next()?;
+        fitting.next().is_none().then_some(first)
     }
 
     fn jump(

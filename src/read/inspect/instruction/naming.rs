@@ -1,11 +1,9 @@
 //! Spells a register or a memory operand as the source would, from debug information and symbols.
 
-use iced_x86::{Instruction, Register};
-
 use super::origin::{Point, Trail};
-use super::registers::number_of;
 use crate::read::image::{LocalVariable, Location, Type, TypeKind};
 use crate::read::inspect::Scene;
+use crate::read::inspect::machine::Address;
 
 #[derive(Clone)]
 pub struct Named {
@@ -54,15 +52,15 @@ impl Named {
     }
 
     /// The memory operand of an instruction, by the pointer in its base register.
-    pub fn through(instruction: &Instruction, base: &Trail, index: Option<&Trail>) -> Option<Self> {
+    pub fn through(memory: Address, base: &Trail, index: Option<&Trail>) -> Option<Self> {
         let (pointer, added) = base.first_name(Self::is_pointer)?;
         let target = pointer.of_type.as_ref()?.target()?;
         let size = target.size().filter(|&size| size > 0)?;
-        let scale = u64::from(instruction.memory_index_scale());
+        let scale = memory.scale;
         // A compiler may add part of a member's offset to the index.
         let index_name = index.and_then(|index| index.first_name(|_| true));
         let in_index = index_name.map_or(0, |(_, added)| added.wrapping_mul(scale));
-        let offset = instruction.memory_displacement64().wrapping_add(added).wrapping_add(in_index) as i64;
+        let offset = memory.displacement.wrapping_add(added).wrapping_add(in_index) as i64;
         let subscript = |step: u64| index_name.filter(|_| step == scale).map_or("…", |(name, _)| &name.expression);
         let (element, within) = (offset.div_euclid(size as i64), offset.rem_euclid(size as i64) as u64);
         let (path, of_type) = target.field_at(within)?;
@@ -107,8 +105,8 @@ impl Scene<'_> {
         module.map(|module| module.variables_at(module.file_address(code_address))).unwrap_or_default()
     }
 
-    pub(super) fn variable_in_register(&self, code_address: u64, register: Register) -> Option<Named> {
-        let location = Location::Register(number_of(register)?);
+    pub(super) fn variable_in_register(&self, code_address: u64, register: u16) -> Option<Named> {
+        let location = Location::Register(register);
         let there = self.variables_at(code_address).into_iter().filter(|variable| variable.location == location);
         let best = there
             .min_by_key(|variable| (is_reserved(&variable.name), variable.name == "this" || variable.name == "self"));
@@ -116,7 +114,7 @@ impl Scene<'_> {
     }
 
     pub(super) fn variable_in_frame(&self, point: &Point, address: u64) -> Option<Named> {
-        self.variables_at(point.instruction().ip()).into_iter().find_map(|variable| {
+        self.variables_at(point.instruction().address).into_iter().find_map(|variable| {
             let start = match variable.location {
                 Location::AtCfa(offset) => point.cfa?.wrapping_add_signed(offset),
                 Location::AtRegister { register, offset } => point.registers.get(register)?.wrapping_add_signed(offset),

@@ -1,29 +1,28 @@
 //! Picks the operand that is to blame, and turns its trail into plain facts.
 
-use iced_x86::{Register, UsedMemory};
-
 use super::look::look_of;
 use super::origin::{Point, Tracer, Trail};
 use crate::model::inspection::{Holder, Look, Obstacle, Operand, Store};
 use crate::read::image::Module;
+use crate::read::inspect::machine::{self, Address, Register};
 
 /// How many variables and fields are listed for one value.
 const MAX_HOLDERS: usize = 6;
 
 impl Tracer<'_> {
     /// The pointer in a memory operand, or its index if the pointer is a good one.
-    pub(super) fn address_operand(&self, point: &Point, used: &UsedMemory, obstacle: &Obstacle) -> Option<Operand> {
-        let trail_of = |register: Register| register.is_gpr().then(|| self.trail_of_register(point, register));
+    pub(super) fn address_operand(&self, point: &Point, memory: Address, obstacle: &Obstacle) -> Option<Operand> {
+        let trail_of = |register: Option<Register>| self.trail_of(point, machine::Operand::Register(register?));
         let is_mapped = |address: u64| {
             self.scene.process.region_at(address).is_some() || self.scene.image.module_at(address).is_some()
         };
         let leads_somewhere = |trail: &Trail| trail.value.is_some_and(is_mapped);
-        let (pointer, index) = match (trail_of(used.base()), trail_of(used.index())) {
-            (None, Some(index)) if is_mapped(used.displacement()) => {
-                return self.index_operand(index, used.displacement());
+        let (pointer, index) = match (trail_of(memory.base), trail_of(memory.index)) {
+            (None, Some(index)) if is_mapped(memory.displacement) => {
+                return self.index_operand(index, memory.displacement);
             }
             // Unscaled, the two registers are interchangeable, so either may be the pointer.
-            (Some(base), Some(index)) if used.scale() == 1 => {
+            (Some(base), Some(index)) if memory.scale == 1 => {
                 let rank = |trail: &Trail| {
                     (trail.is_of_pointer(), leads_somewhere(trail), trail.value.is_some_and(|value| value >> 32 != 0))
                 };
@@ -33,7 +32,8 @@ impl Tracer<'_> {
                     std::cmp::Ordering::Equal => return None,
                 }
             }
-            (base, index) => (base.filter(|_| used.base() != Register::RSP)?, index),
+            _ if memory.is_based_on(self.stack_pointer()) => return None,
+            (base, index) => (base?, index),
         };
         let is_astray = matches!(obstacle, Obstacle::Unmapped | Obstacle::Impossible);
         match index {
@@ -54,24 +54,24 @@ impl Tracer<'_> {
         let pointer = value.wrapping_sub(added);
         let is_bad = is_astray && self.scene.process.region_at(pointer).is_none();
         if is_astray && !is_bad && added != 0 {
-            let unnamed = || Trail { value: Some(added), ..Trail::default() };
+            let unnamed = || Trail::of_value(Some(added));
             return self.index_operand(trail.index.take().map_or_else(unnamed, |index| *index), pointer);
         }
-        self.operand(trail, added, if is_bad { look_of(pointer) } else { Look::Ordinary }, is_bad)
+        self.facts_of(trail, added, if is_bad { look_of(pointer) } else { Look::Ordinary }, is_bad)
     }
 
     fn index_operand(&self, trail: Trail, base: u64) -> Option<Operand> {
         let added = trail.stops.iter().find(|stop| stop.named.is_some()).map_or(0, |stop| stop.added);
-        Some(Operand { base: Some(base), ..self.operand(trail, added, Look::Index, false)? })
+        Some(Operand { base: Some(base), ..self.facts_of(trail, added, Look::Index, false)? })
     }
 
     pub(super) fn divisor_operand(&self, trail: Trail) -> Option<Operand> {
         let is_zero = trail.value? == 0;
-        self.operand(trail, 0, if is_zero { Look::Zero } else { Look::Ordinary }, is_zero)
+        self.facts_of(trail, 0, if is_zero { Look::Zero } else { Look::Ordinary }, is_zero)
     }
 
     /// Keeps the places that held the trail's value less `added`. `is_bad` says that the value is wrong in itself.
-    fn operand(&self, trail: Trail, added: u64, look: Look, is_bad: bool) -> Option<Operand> {
+    fn facts_of(&self, trail: Trail, added: u64, look: Look, is_bad: bool) -> Option<Operand> {
         let value = trail.value?.wrapping_sub(added);
         let stops = trail
             .stops

@@ -3,14 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-
-use super::code::{Code, Setter, Slot, is_write};
-use super::registers::{immediate, low_bytes};
 use crate::base::bytes::words;
 use crate::model::inspection::Store;
 use crate::read::image::{Global, Module, TypeKind};
 use crate::read::inspect::Scene;
+use crate::read::inspect::machine::{Code, Effect, Operand, Origin, Register, Setter, Slot, low_bytes};
 
 /// Of the functions that mention the global, only this many are decoded.
 const MAX_FUNCTIONS: usize = 4096;
@@ -24,28 +21,27 @@ impl Scene<'_> {
         let extent = global.address..global.address.saturating_add(global.size);
         let element = global.of_type.as_ref().filter(|of_type| matches!(of_type.kind(), TypeKind::Array(_)));
         let stride = element.and_then(|array| array.target()?.size()).unwrap_or(8);
-        let mut factory = InstructionInfoFactory::new();
         let mut stores = Vec::new();
         for entry in modules.iter().flat_map(|module| self.functions_that_mention(module, &extent)).take(MAX_FUNCTIONS)
         {
-            let Some(code) = Code::around(self.image, self.memory, entry) else { continue };
+            let Some(code) = self.code_around(entry) else { continue };
             for (index, instruction) in code.instructions.iter().enumerate() {
-                let writes =
-                    factory.info(instruction).used_memory().iter().find(|used| is_write(used.access())).copied();
-                let Some(write) = writes.filter(|used| used.base() != Register::RSP) else { continue };
-                let base =
-                    if write.base() == Register::None { Some(0) } else { self.constant_in(&code, index, write.base()) };
-                let Some(start) = base.map(|base| base.wrapping_add(write.displacement())) else { continue };
-                let (distance, size) = (address.wrapping_sub(start), write.memory_size().size());
-                let reaches = match write.index() {
-                    Register::None => distance < size as u64,
+                let Some(write) = instruction.stores().find(|write| write.origin == Origin::Zero) else { continue };
+                if write.is_based_on(self.process.arch.stack_pointer()) {
+                    continue;
+                }
+                let base = write.base.map_or(Some(0), |base| self.constant_in(&code, index, base));
+                let Some(start) = base.map(|base| base.wrapping_add(write.displacement)) else { continue };
+                let (distance, size) = (address.wrapping_sub(start), write.size);
+                let reaches = match write.index {
+                    None => distance < size as u64,
                     _ => extent.contains(&start) && start <= address && distance.checked_rem(stride) == Some(0),
                 };
                 let constant = (reaches && distance == 0).then(|| self.stored_constant(&code, index)).flatten();
                 let stores_the_value = constant.map(|constant| low_bytes(constant, size) == low_bytes(value, size));
                 if reaches && stores_the_value != Some(false) {
                     stores.push(Store {
-                        code_address: instruction.ip(),
+                        code_address: instruction.address,
                         stores_the_value: stores_the_value == Some(true),
                     });
                 }
@@ -85,32 +81,32 @@ impl Scene<'_> {
 
     /// The value of a register before an instruction, if it is the same whenever that instruction runs.
     fn constant_in(&self, code: &Code, index: usize, register: Register) -> Option<u64> {
-        let Setter::Instruction(setter) = code.setter_of(Slot::Register(register.full_register()), index)?.setter
-        else {
-            return None;
-        };
-        let setter: &Instruction =
-            Some(&code.instructions[setter]).filter(|setter| setter.op0_register().size() >= 4)?;
-        let relative = setter.is_ip_rel_memory_operand().then(|| setter.ip_rel_memory_address());
-        match setter.mnemonic() {
-            Mnemonic::Xor if setter.op0_register() == setter.op1_register() => Some(0),
-            Mnemonic::Lea => relative,
-            Mnemonic::Mov if setter.op1_kind() == OpKind::Memory => {
-                let is_in_got = self.got_of(self.image.module_at(setter.ip())?)?.contains(&relative?);
-                self.memory.read_u64(relative.filter(|_| is_in_got)?).ok()
-            }
-            Mnemonic::Mov => immediate(setter, 1),
+        let reach = code.setter_of(Slot::Register(register.number), index)?;
+        let Setter::Instruction(setter) = reach.setter else { return None };
+        let setter = &code.instructions[setter];
+        let is_filled = |to: Register| to.number == register.number && to.size >= 4;
+        match setter.effect {
+            Effect::AddressOf { to, of } if is_filled(to) => of.fixed(),
+            Effect::Copy { to: Operand::Register(to), from } if is_filled(to) => match from {
+                Operand::Constant(constant) => Some(constant),
+                Operand::Memory(slot) => self.slot_of_got(setter.address, slot.fixed()?),
+                Operand::Register(_) | Operand::Other => None,
+            },
             _ => None,
         }
     }
 
+    /// The word at `slot`, if that is in the GOT of the module that holds `code_address`.
+    fn slot_of_got(&self, code_address: u64, slot: u64) -> Option<u64> {
+        let is_in_got = self.got_of(self.image.module_at(code_address)?)?.contains(&slot);
+        if is_in_got { self.memory.read_u64(slot).ok() } else { None }
+    }
+
     fn stored_constant(&self, code: &Code, index: usize) -> Option<u64> {
-        let store = Some(&code.instructions[index])
-            .filter(|store| matches!(store.mnemonic(), Mnemonic::Mov | Mnemonic::Xchg))?;
-        let source = u32::from(store.op0_kind() == OpKind::Memory);
-        match store.op_kind(source) {
-            OpKind::Register => self.constant_in(code, index, store.op_register(source)),
-            _ => immediate(store, source),
+        match code.instructions[index].effect {
+            Effect::Copy { from: Operand::Constant(constant), .. } => Some(constant),
+            Effect::Copy { from: Operand::Register(register), .. } => self.constant_in(code, index, register),
+            _ => None,
         }
     }
 }
