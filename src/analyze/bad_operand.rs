@@ -160,7 +160,7 @@ fn state(instruction: &FaultingInstruction, operand: &Operand, name: Option<Stri
     let noun = match (instruction.operation, &operand.look) {
         (Operation::Divide, _) => return Some(format!("The divisor is {}", name?)),
         (Operation::Return, _) => "The overwritten return address",
-        (_, Look::Index) => "The index",
+        _ if operand.is_index() => "The index",
         _ => "The pointer",
     };
     let subject = match &name {
@@ -200,7 +200,9 @@ fn heading<'a>(
         _ if instruction.operation == Operation::Return => {
             (FindingKind::BadPointer, "overwritten return address".into())
         }
-        (_, Some(Look::Zero)) => (FindingKind::NullPointer, about("is null", "null pointer")),
+        _ if instruction.operand.as_ref().is_some_and(Operand::is_null) => {
+            (FindingKind::NullPointer, about("is null", "null pointer"))
+        }
         (_, Some(Look::Text)) => (FindingKind::BadPointer, about("holds text", "a pointer holds text")),
         (_, Some(Look::Poison(_))) => {
             (FindingKind::BadPointer, about("holds a pattern, not an address", "a pointer holds a pattern"))

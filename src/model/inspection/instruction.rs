@@ -90,6 +90,17 @@ pub struct Store {
     pub stores_the_value: bool,
 }
 
+impl Operand {
+    /// Whether the value is a null pointer or a zero divisor.
+    pub fn is_null(&self) -> bool {
+        self.look == Look::Zero
+    }
+
+    pub fn is_index(&self) -> bool {
+        self.look == Look::Index
+    }
+}
+
 impl FaultingInstruction {
     /// The memory from which the bad operand was loaded, other than a stack slot.
     pub fn loaded_from(&self) -> Option<&Holder> {
