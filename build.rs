@@ -1,16 +1,28 @@
-//! Builds the library that `coretrace record` preloads, so that the machine which runs it needs no compiler.
+//! Builds the library that `coretrace record` preloads, so that the machine which runs it needs no compiler, and lists
+//! the sources that `coretrace cc` compiles.
 
 #[expect(dead_code, reason = "the preloaded library is neither static nor C++")]
 #[path = "src/base/wrapped.rs"]
 mod wrapped;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The planner's sources count towards the version, since a cached plan is good only for the code that made it.
 const INPUTS: [&str; 3] = ["recorder", "src/launch/record", "src/format/patch_plan.rs"];
 /// What starts, counts and skips in a module that `coretrace cc` built.
 const ONLY_FOR_REBUILT_CODE: [&str; 2] = ["recorder/intercept/start.c", "recorder/intercept/skip.c"];
+
+/// A Rust expression for the file name and text of each source that a rebuilt program links.
+fn table_of_sources(paths: &[PathBuf]) -> String {
+    let is_linked = |path: &&PathBuf| path.starts_with("recorder") && !path.starts_with("recorder/preload");
+    let is_source = |path: &&PathBuf| path.extension().is_some_and(|end| end == "c" || end == "h" || end == "S");
+    let row = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default();
+        format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {path:?}))),\n")
+    };
+    format!("&[{}]", paths.iter().filter(is_linked).filter(is_source).map(row).collect::<String>())
+}
 
 fn main() -> std::io::Result<()> {
     let entries = INPUTS.into_iter().flat_map(|input| walkdir::WalkDir::new(input).sort_by_file_name());
@@ -19,7 +31,9 @@ fn main() -> std::io::Result<()> {
         path.extension().is_some_and(|end| end == "c" || end == "S")
             && !ONLY_FOR_REBUILT_CODE.iter().any(|other| path.ends_with(other))
     };
-    let library = Path::new(&std::env::var_os("OUT_DIR").expect("cargo sets it")).join("libcoretrace-record.so");
+    let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
+    std::fs::write(out.join("recorder_sources.rs"), table_of_sources(&paths))?;
+    let library = out.join("libcoretrace-record.so");
     let mut build = cc::Build::new();
     build
         .opt_level(2)
@@ -34,11 +48,15 @@ fn main() -> std::io::Result<()> {
         .flag("-fno-stack-protector")
         .flag("-U_FORTIFY_SOURCE")
         .flag("-fvisibility=hidden");
+    // The library is linked against nothing, not even libc: recorder/preload/libc.c says why.
+    build.flag("-fno-builtin").flag_if_supported("-fno-tree-loop-distribute-patterns");
+    build.flag_if_supported("-mno-outline-atomics");
     build.flag_if_supported("-fcf-protection=full").flag_if_supported("-mbranch-protection=standard");
     let wraps: String = wrapped::WRAPPED.iter().map(|name| format!(",--wrap={name}")).collect();
     let mut link = build.get_compiler().to_command();
-    link.args(build.compile_intermediates()).args(["-shared", "-pthread", "-ldl", "-o"]).arg(&library);
-    let status = link.arg(format!("-Wl,-z,initfirst,-z,now,-z,nodelete,-z,defs,--build-id{wraps}")).status()?;
+    link.args(build.compile_intermediates()).args(["-shared", "-nostdlib", "-lgcc", "-o"]).arg(&library);
+    let status =
+        link.arg(format!("-Wl,-z,initfirst,-z,now,-z,nodelete,-z,defs,--eh-frame-hdr,--build-id{wraps}")).status()?;
     assert!(status.success(), "the preloaded library did not link");
 
     let mut version = DefaultHasher::new();

@@ -26,13 +26,24 @@ enum coretrace_import_rule {
     CORETRACE_SETS_HANDLERS,
 };
 
-/* A list of these ends with a null name. */
+/* A list of these ends with a null name. A watcher forwards to one function, so a name that glibc defines differently
+   in two versions is listed twice in a row, with a watcher for each. */
 struct coretrace_import {
     const char *name;
     void (*watcher)(void);
     void (**real)(void);
     enum coretrace_import_rule rule;
 };
+
+struct coretrace_definition {
+    uint64_t address; /* 0 if there is no definition, or if only the loader can resolve it, as with an ifunc. */
+    const Elf64_Phdr *module;
+    bool is_in_libc;
+    bool has_rival; /* A later module defines it too. */
+};
+
+/* definitions.c */
+struct coretrace_definition coretrace_find_definition(const char *name, uint32_t version);
 
 /* sites.c */
 extern struct coretrace_process_history *coretrace_history;
@@ -46,6 +57,21 @@ void coretrace_note_failure(const char *function, const char *name, uint64_t len
 
 /* untraced.c. Only its watchers may make system calls and take the lock, as the wrappers of the same functions do. */
 extern const struct coretrace_import coretrace_runtime_imports[];
+/* If set, it makes the execve and execveat that a program asks of `syscall`, by calling `real`. */
+extern long (*coretrace_exec_by_syscall)(long (*real)(long, ...), long number, long *arguments);
+
+/* slots.c */
+struct coretrace_slots {
+    const struct dl_phdr_info *module;
+    uint64_t relro_start, relro_end;
+    bool is_relro_open;
+};
+const Elf64_Phdr *coretrace_segment_at(const struct dl_phdr_info *module, uint64_t address);
+struct coretrace_slots coretrace_slots_of(const struct dl_phdr_info *module);
+bool coretrace_write_slot(struct coretrace_slots *slots, uint64_t *slot, uint64_t value);
+void coretrace_close_slots(const struct coretrace_slots *slots);
+uint8_t *coretrace_find_stub(const struct dl_phdr_info *module, size_t relocation_count, const uint64_t *slot);
+bool coretrace_redirect_stub(uint8_t *jump, uint64_t target);
 
 /* static_calls.c. The list ends with a null name, and is empty in a program that has a loader. */
 extern const struct coretrace_static_call {
@@ -75,6 +101,13 @@ void coretrace_redirect_module(const struct dl_phdr_info *info, const struct cor
 
 #pragma GCC visibility pop
 
+/* Assembly for a jump to where the variable `slot` points. */
+#ifdef __x86_64__
+#define JUMP_THROUGH(slot) "endbr64\njmp *" slot "(%rip)\n"
+#else
+#define JUMP_THROUGH(slot) "hint 34\nadrp x16, " slot "\nldr x16, [x16, :lo12:" slot "]\nbr x16\n"
+#endif
+
 /* Readers hide the frames of functions with this prefix. */
 #define WATCHER(name) coretrace_watch_##name
 #define REAL(name) ((__typeof__(&WATCHER(name)))real_##name)
@@ -86,7 +119,8 @@ void coretrace_redirect_module(const struct dl_phdr_info *info, const struct cor
 #define WATCH(result, name, parameters) \
     static void (*real_##name)(void);   \
     static result WATCHER(name) parameters
-#define IMPORT(name, rule) {#name, (void (*)(void))WATCHER(name), &real_##name, rule}
+#define IMPORT_AS(name, watched, rule) {name, (void (*)(void))WATCHER(watched), &real_##watched, rule}
+#define IMPORT(name, rule) IMPORT_AS(#name, name, rule)
 
 ALWAYS_INLINE struct coretrace_thread_history *coretrace_history_of(struct coretrace_thread *thread) {
     return (struct coretrace_thread_history *)((char *)thread + thread->history_offset);

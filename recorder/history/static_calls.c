@@ -10,12 +10,6 @@
     DO(pthread_mutex_unlock)
 /* clang-format on */
 
-#ifdef __x86_64__
-#define JUMP_THROUGH(slot) "endbr64\njmp *" slot "(%rip)\n"
-#else
-#define JUMP_THROUGH(slot) "hint 34\nadrp x16, " slot "\nldr x16, [x16, :lo12:" slot "]\nbr x16\n"
-#endif
-
 /* clang-format off */
 #define DEFINE_ENTRY(name)                                                                                  \
     void __real_##name(void);                                                                               \

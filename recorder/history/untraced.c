@@ -11,12 +11,17 @@ WATCH(int, prctl, (int option, ...)) {
     return result;
 }
 
+long (*coretrace_exec_by_syscall)(long (*real)(long, ...), long number, long *arguments);
+
 #pragma GCC visibility push(hidden)
 __attribute__((used)) void (*coretrace_watched_syscall)(void);
 void WATCHER(syscall)(void);
 
 __attribute__((used)) long coretrace_on_watched_syscall(long number, long a, long b, long c, long d, long e) {
-    return coretrace_syscall((long (*)(long, ...))coretrace_watched_syscall, number, a, b, c, d, e);
+    long (*real)(long, ...) = (long (*)(long, ...))coretrace_watched_syscall;
+    if (coretrace_exec_by_syscall && coretrace_is_exec(number))
+        return coretrace_exec_by_syscall(real, number, (long[]){a, b, c, d, e});
+    return coretrace_syscall(real, number, a, b, c, d, e);
 }
 #pragma GCC visibility pop
 
@@ -55,6 +60,10 @@ WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) {
 
 WATCH_EXIT(_exit)
 WATCH_EXIT(_Exit)
+/* Before glibc 2.24, quick_exit ran the destructors of thread-local variables, and programs that were linked then still
+   get that version. */
+WATCH_EXIT(quick_exit)
+WATCH_EXIT(other_quick_exit)
 
 /* A forked child gets its ring file at its first traced call, and after one of these calls that may be too late.
    None has more than four arguments, and passing on whatever is in the other places does no harm. */
@@ -75,6 +84,8 @@ const struct coretrace_import coretrace_runtime_imports[] = {
     IMPORT(__sysv_signal, CORETRACE_SETS_HANDLERS),
     IMPORT(_exit, CORETRACE_UNWRAPPED_ONLY),
     IMPORT(_Exit, CORETRACE_UNWRAPPED_ONLY),
+    IMPORT(quick_exit, CORETRACE_UNWRAPPED_ONLY),
+    IMPORT_AS("quick_exit", other_quick_exit, CORETRACE_UNWRAPPED_ONLY),
     IMPORT(prctl, CORETRACE_LIBC_ONLY),
     {"syscall", WATCHER(syscall), &coretrace_watched_syscall, CORETRACE_LIBC_ONLY},
     IMPORT(mlockall, CORETRACE_LIBC_ONLY),

@@ -3,20 +3,6 @@
 
 #include <fcntl.h>
 
-static bool leave_by_exec(void) {
-    if (!coretrace_process) return false;
-    int saved = errno;
-    bool had_file = CORETRACE_OWNER_HAS(prepare_for_exec) ? coretrace_process->owner->prepare_for_exec()
-                                                          : coretrace_process->owner->remove_file();
-    errno = saved;
-    return had_file;
-}
-
-static int stay(bool had_file, int result) {
-    if (had_file) coretrace_process->owner->want_file();
-    return result;
-}
-
 #define WRAP_EXIT(name)                                                 \
     __attribute__((noreturn)) void __real_##name(int status);           \
     WRAPPER __attribute__((noreturn)) void __wrap_##name(int status) {  \
@@ -29,11 +15,11 @@ WRAP_EXIT(_Exit)
 WRAP_EXIT(quick_exit)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parameter lists. */
-#define WRAP_EXEC(name, parameters, arguments)          \
-    int __real_##name parameters;                       \
-    WRAPPER int __wrap_##name parameters {              \
-        bool had_file = leave_by_exec();                \
-        return stay(had_file, __real_##name arguments); \
+#define WRAP_EXEC(name, parameters, arguments)                    \
+    int __real_##name parameters;                                 \
+    WRAPPER int __wrap_##name parameters {                        \
+        bool had_file = coretrace_leave_by_exec();                \
+        return coretrace_stay(had_file, __real_##name arguments); \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -42,6 +28,11 @@ WRAP_EXEC(execvp, (const char *path, char *const *words), (path, words))
 WRAP_EXEC(execve, (const char *path, char *const *words, char *const *variables), (path, words, variables))
 WRAP_EXEC(execvpe, (const char *path, char *const *words, char *const *variables), (path, words, variables))
 WRAP_EXEC(fexecve, (int file, char *const *words, char *const *variables), (file, words, variables))
+#if !defined(__GLIBC__) || __GLIBC__ * 100 + __GLIBC_MINOR__ < 234
+#pragma weak __real_execveat /* This C library has none, but the program may have its own. */
+#endif
+WRAP_EXEC(execveat, (int folder, const char *path, char *const *words, char *const *variables, int flags),
+          (folder, path, words, variables, flags))
 
 /* Makes the call that libc makes for `dup2`, which is thus the one that a program's filter allows. */
 static void duplicate(int file, int onto) {

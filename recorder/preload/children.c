@@ -1,97 +1,167 @@
-/* The programs that a recorded one starts inherit LD_PRELOAD. After a change of user or of root this library may be
-   out of their reach, and their loader would then print an error. So it is taken out of their environment. */
+/* The programs that a recorded one starts inherit LD_PRELOAD, and their loader prints an error if it cannot load what
+   that names. So each exec gets the entry that suits it.
+
+   - An exec passes FOLDER/$PLATFORM/NAME, which leads a 32-bit loader to an empty library.
+   - The program itself sees FOLDER/preloaded/NAME, since make and `eval` would expand a dollar sign.
+   - After a change of user or of root the library may be out of reach, and the entry is then left out. */
 #include "preload.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 
 #define VARIABLE "LD_PRELOAD="
+#define FOR_LOADER "$PLATFORM"
+#define FOR_PROGRAM "preloaded"
+#define SUBFOLDER_LENGTH (sizeof FOR_LOADER - 1)
+_Static_assert(sizeof FOR_LOADER == sizeof FOR_PROGRAM, "one replaces the other in place");
 
-int __wrap_execve(const char *path, char *const *words, char *const *variables);
-int __wrap_execvpe(const char *path, char *const *words, char *const *variables);
-int __wrap_fexecve(int file, char *const *words, char *const *variables);
+/* A copy of the environment lies on the stack, so a huge one is copied only if the library is out of reach. */
+#define MOST_ENTRIES_COPIED 1024
+#define LONGEST_VARIABLE_COPIED 4096
 
-/* How many entries a copy of the environment needs. 0 if this library is still within reach, so that no copy is
-   needed. */
-static size_t room_for_copy(char *const *variables) {
-    long error = variables ? SYSTEM_CALL(SYS_faccessat, AT_FDCWD, coretrace_own_path, R_OK) : 0;
-    size_t count = 0;
-    while ((error == -EACCES || error == -ENOENT) && variables[count++]) continue;
-    return count;
-}
+/* This library's part of LD_PRELOAD. */
+struct entry {
+    size_t start, subfolder, end; /* Offsets in the variable. `end` is 0 if it has no such part. */
+};
 
-/* If `variable` is LD_PRELOAD and starts with this library, as `coretrace record` sets it, returns the rest, which
-   names the program's own preloads. Otherwise null. */
-static const char *after_library(const char *variable) {
+static struct entry entry_in(const char *variable) {
     const char *name = strrchr(coretrace_own_path, '/');
-    const char *own = name && !strncmp(variable, VARIABLE, strlen(VARIABLE)) ? strstr(variable, name) : NULL;
-    return own && strcspn(variable, ": ") >= (size_t)(own - variable) ? own + strlen(name) : NULL;
+    if (!name || strncmp(variable, VARIABLE, strlen(VARIABLE)) != 0) return (struct entry){0};
+    const char *found = strstr(variable, name);
+    if (!found) return (struct entry){0};
+    size_t name_start = (size_t)(found - variable), start = name_start;
+    while (start > strlen(VARIABLE) && variable[start - 1] != ':' && variable[start - 1] != ' ') start--;
+    if (name_start - start < SUBFOLDER_LENGTH) return (struct entry){0};
+    return (struct entry){start, name_start - SUBFOLDER_LENGTH, name_start + strlen(name)};
 }
 
-static char *const *without_library(char *const *variables, char **copy, char *others) {
+static void change_subfolder(char *variable, const char *from, const char *to) {
+    struct entry entry = entry_in(variable);
+    if (entry.end && !memcmp(variable + entry.subfolder, from, SUBFOLDER_LENGTH))
+        memcpy(variable + entry.subfolder, to, SUBFOLDER_LENGTH);
+}
+
+static void remove_entry(char *variable) {
+    struct entry entry = entry_in(variable);
+    if (!entry.end) return;
+    const char *rest = variable + entry.end + (variable[entry.end] != 0);
+    memmove(variable + entry.start, rest, strlen(rest) + 1);
+}
+
+static bool is_out_of_reach(void) {
+    long error = SYSTEM_CALL(SYS_faccessat, AT_FDCWD, coretrace_own_path, R_OK);
+    return error == -EACCES || error == -ENOENT;
+}
+
+/* What a child's copy of the environment needs. */
+struct copying {
+    size_t count;       /* Of its entries, with the closing null. 0 if no copy is made. */
+    size_t index, size; /* Of the variable that names this library. */
+    bool drops_library;
+};
+
+static struct copying plan_copy(char *const *variables) {
+    struct copying copying = {0};
     size_t count = 0;
-    for (; *variables; variables++) {
-        const char *rest = after_library(*variables);
-        if (!rest || strlen(rest) + sizeof VARIABLE > PATH_ROOM) {
-            copy[count++] = *variables;
-        } else if (*rest) {
-            stpcpy(stpcpy(others, VARIABLE), rest + 1);
-            copy[count++] = others;
-        }
+    for (; variables && variables[count]; count++) {
+        if (entry_in(variables[count]).end) copying = (struct copying){0, count, strlen(variables[count]) + 1, false};
     }
-    copy[count] = NULL;
+    if (!copying.size || copying.size > LONGEST_VARIABLE_COPIED) return (struct copying){0};
+    copying.drops_library = is_out_of_reach();
+    if (count < MOST_ENTRIES_COPIED || copying.drops_library) copying.count = count + 1;
+    return copying;
+}
+
+static char *const *make_copy(char *const *variables, struct copying copying, char **copy, char *variable) {
+    memcpy((void *)copy, (const void *)variables, (copying.count - 1) * sizeof *copy);
+    copy[copying.count - 1] = NULL;
+    copy[copying.index] = strncpy(variable, variables[copying.index], copying.size);
+    if (!copying.drops_library) {
+        change_subfolder(variable, FOR_PROGRAM, FOR_LOADER);
+        return copy;
+    }
+    remove_entry(variable);
+    bool is_empty = !variable[strlen(VARIABLE)];
+    for (size_t i = copying.index; is_empty && copy[i]; i++) copy[i] = copy[i + 1];
     return copy;
 }
 
-/* Replaces `variables` if need be. The copy is on the stack, since this may be a child of vfork. */
-#define KEEP_IN_REACH(variables)                        \
-    size_t room = room_for_copy(variables);             \
-    char *copy[room + 1], others[room ? PATH_ROOM : 1]; \
-    if (room) (variables) = without_library(variables, copy, others)
+/* Replaces `variables` with the child's. The copy is on the stack, since this may be a child of vfork. */
+#define ADAPT_FOR_CHILD(variables)                             \
+    struct copying copying = plan_copy(variables);             \
+    char *copy[copying.count + 1], variable[copying.size + 1]; \
+    if (copying.count) (variables) = make_copy(variables, copying, copy, variable)
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parameter lists. */
+#define EXEC_BY(function, arguments)           \
+    ADAPT_FOR_CHILD(variables);                \
+    bool had_file = coretrace_leave_by_exec(); \
+    return coretrace_stay(had_file, function arguments)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 WATCH(int, execve, (const char *path, char *const *words, char *const *variables)) {
-    KEEP_IN_REACH(variables);
-    return __wrap_execve(path, words, variables);
+    EXEC_BY(REAL(execve), (path, words, variables));
 }
 
 WATCH(int, execvpe, (const char *path, char *const *words, char *const *variables)) {
-    KEEP_IN_REACH(variables);
-    return __wrap_execvpe(path, words, variables);
+    EXEC_BY(REAL(execvpe), (path, words, variables));
 }
 
 WATCH(int, fexecve, (int file, char *const *words, char *const *variables)) {
-    KEEP_IN_REACH(variables);
-    return __wrap_fexecve(file, words, variables);
+    EXEC_BY(REAL(fexecve), (file, words, variables));
 }
 
-WATCH(int, execv, (const char *path, char *const *words)) { return WATCHER(execve)(path, words, environ); }
+WATCH(int, execveat, (int folder, const char *path, char *const *words, char *const *variables, int flags)) {
+    EXEC_BY(REAL(execveat), (folder, path, words, variables, flags));
+}
 
-WATCH(int, execvp, (const char *path, char *const *words)) { return WATCHER(execvpe)(path, words, environ); }
+static long exec_by_syscall(long (*real)(long, ...), long number, long *arguments) {
+    long *place = &arguments[(int)number == SYS_execve ? 2 : 3];
+    char *const *variables = (char *const *)*place;
+    ADAPT_FOR_CHILD(variables);
+    *place = (long)variables;
+    return coretrace_syscall(real, number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]);
+}
+
+/* glibc's other forms of exec end in these two, by calls that no library can intercept. */
+int __real_execve(const char *path, char *const *words, char *const *variables);
+int __real_execvpe(const char *path, char *const *words, char *const *variables);
+
+static int exec_with(__typeof__(__real_execve) *function, const char *path, char *const *words,
+                     char *const *variables) {
+    EXEC_BY(function, (path, words, variables));
+}
+
+WATCH(int, execv, (const char *path, char *const *words)) { return exec_with(__real_execve, path, words, environ); }
+
+WATCH(int, execvp, (const char *path, char *const *words)) { return exec_with(__real_execvpe, path, words, environ); }
 
 #define WATCH_LIST(name, variables, vector_form)                   \
     WATCH(int, name, (const char *path, const char *first, ...)) { \
         GATHER_WORDS(first);                                       \
         char *const *chosen = (variables);                         \
         va_end(list);                                              \
-        return WATCHER(vector_form)(path, words, chosen);          \
+        return exec_with(vector_form, path, words, chosen);        \
     }
 
-WATCH_LIST(execl, environ, execve)
-WATCH_LIST(execlp, environ, execvpe)
-WATCH_LIST(execle, va_arg(list, char *const *), execve)
+WATCH_LIST(execl, environ, __real_execve)
+WATCH_LIST(execlp, environ, __real_execvpe)
+WATCH_LIST(execle, va_arg(list, char *const *), __real_execve)
 
 /* Takes this library out of LD_PRELOAD. The string is edited in place, which is possible because it only gets
    shorter. */
 void coretrace_drop_from_environment(char **variables) {
-    for (; *variables; variables++) {
-        const char *rest = after_library(*variables);
-        if (rest) memmove(*variables + strlen(VARIABLE), rest + !!*rest, strlen(rest + !!*rest) + 1);
-    }
+    for (; variables && *variables; variables++) remove_entry(*variables);
+}
+
+/* Call at start-up, before the program reads its environment, and only where its execs will be watched. */
+void coretrace_watch_children(char **variables) {
+    for (; *variables; variables++) change_subfolder(*variables, FOR_LOADER, FOR_PROGRAM);
+    coretrace_exec_by_syscall = exec_by_syscall;
 }
 
 /* `system` and `popen` take no environment, so the process's own has to change. */
 static void drop_from_own_environment(void) {
-    if (room_for_copy(environ)) coretrace_drop_from_environment(environ);
+    if (is_out_of_reach()) coretrace_drop_from_environment(environ);
 }
 
 WATCH(int, system, (const char *command)) {
@@ -106,25 +176,35 @@ WATCH(void *, popen, (const char *command, const char *mode)) {
     return stream;
 }
 
-#define WATCH_SPAWN(name)                                                                                    \
-    WATCH(int, name,                                                                                         \
-          (pid_t * child, const char *path, const void *actions, const void *attributes, char *const *words, \
-           char *const *variables)) {                                                                        \
-        KEEP_IN_REACH(variables);                                                                            \
-        return REAL(name)(child, path, actions, attributes, words, variables);                               \
+#define WATCH_SPAWN(name)                                                                                 \
+    WATCH(int, name,                                                                                      \
+          (int *child, const char *path, const void *actions, const void *attributes, char *const *words, \
+           char *const *variables)) {                                                                     \
+        ADAPT_FOR_CHILD(variables);                                                                       \
+        return REAL(name)(child, path, actions, attributes, words, variables);                            \
     }
 
+/* Before glibc 2.15, posix_spawn gave a file that is no program to the shell, and that version remains. */
 WATCH_SPAWN(posix_spawn)
+WATCH_SPAWN(other_posix_spawn)
 WATCH_SPAWN(posix_spawnp)
+WATCH_SPAWN(other_posix_spawnp)
+WATCH_SPAWN(pidfd_spawn)
+WATCH_SPAWN(pidfd_spawnp)
 
 const struct coretrace_import coretrace_child_imports[] = {
-    IMPORT(execve, CORETRACE_LIBC_ONLY),
+    IMPORT(execve, CORETRACE_ANY_DEFINITION),
     IMPORT(execvpe, CORETRACE_LIBC_ONLY),
-    IMPORT(fexecve, CORETRACE_LIBC_ONLY),
+    IMPORT(fexecve, CORETRACE_ANY_DEFINITION),
+    IMPORT(execveat, CORETRACE_LIBC_ONLY),
     IMPORT(execv, CORETRACE_LIBC_ONLY),
     IMPORT(execvp, CORETRACE_LIBC_ONLY),
-    IMPORT(posix_spawn, CORETRACE_LIBC_ONLY),
-    IMPORT(posix_spawnp, CORETRACE_LIBC_ONLY),
+    IMPORT(posix_spawn, CORETRACE_ANY_DEFINITION),
+    IMPORT_AS("posix_spawn", other_posix_spawn, CORETRACE_ANY_DEFINITION),
+    IMPORT(posix_spawnp, CORETRACE_ANY_DEFINITION),
+    IMPORT_AS("posix_spawnp", other_posix_spawnp, CORETRACE_ANY_DEFINITION),
+    IMPORT(pidfd_spawn, CORETRACE_LIBC_ONLY),
+    IMPORT(pidfd_spawnp, CORETRACE_LIBC_ONLY),
     IMPORT(execl, CORETRACE_LIBC_ONLY),
     IMPORT(execlp, CORETRACE_LIBC_ONLY),
     IMPORT(execle, CORETRACE_LIBC_ONLY),

@@ -7,7 +7,7 @@
 /* clang-format off */
 #define WRAPPERS(each)                                                                                    \
     each(longjmp) each(_longjmp) each(siglongjmp) each(__longjmp_chk) each(swapcontext) each(sigaltstack) \
-    each(_exit) each(_Exit) each(quick_exit)
+    each(_exit) each(_Exit)
 /* clang-format on */
 
 /* The wrappers are declared without their true types, since only their addresses are needed here. */
@@ -83,7 +83,7 @@ static const struct coretrace_import wrapper_imports[] = {
 };
 
 /* What a process that is only watched needs besides the calls that history/untraced.c lists. */
-static const struct coretrace_import watching_imports[] = {LIST(sigaltstack) LIST(quick_exit){0}};
+static const struct coretrace_import watching_imports[] = {LIST(sigaltstack){0}};
 static const struct coretrace_import no_imports[] = {{0}};
 
 static uint64_t island_to(const void *module, uint64_t watcher) { return coretrace_island_to(module, watcher); }

@@ -165,6 +165,7 @@ __attribute__((used)) static void initialize(int count, char **arguments, char *
         each->map = NULL;
     }
     int saved = errno;
+    coretrace_find_thread_library();
     prepare_new_modules();
     errno = saved;
     if (own.own_entry)
@@ -246,9 +247,9 @@ __attribute__((force_align_arg_pointer)) static void on_change_of_modules(void) 
     errno = saved;
 }
 
-/* The function for debuggers is a `ret`, perhaps after endbr64, with padding up to a multiple of 16. */
+/* The function for debuggers is a `ret`, perhaps after endbr64 or rep, with padding up to a multiple of 16. */
 static bool watch_loader(void) {
-    enum { ENDBR = 0xfa1e0ff3, RET = 0xc3, JUMP = 0xe9, JUMP_SIZE = 5 };
+    enum { ENDBR = 0xfa1e0ff3, REP = 0xf3, RET = 0xc3, JUMP = 0xe9, JUMP_SIZE = 5 };
     /* A program that uses `_r_debug` has a stale copy of it. The true one is in its dynamic section. */
     first_map = _r_debug.r_map;
     for (const Elf64_Dyn *entry = first_map ? first_map->l_ld : NULL; entry && entry->d_tag != DT_NULL; entry++) {
@@ -257,10 +258,11 @@ static bool watch_loader(void) {
     if (!first_map || !debugger_state || debugger_state->r_brk % 16 != 0 || !has_known_layout(first_map)) return false;
     uint8_t *code = (uint8_t *)debugger_state->r_brk;
     if (*(const uint32_t *)code == ENDBR) code += 4;
-    bool is_padded = code[1] == 0x66 || code[1] == 0x0f || code[1] == 0x90 || code[1] == 0xcc;
+    const uint8_t *ret = code + (code[0] == REP);
+    bool is_padded = ret[1] == 0x66 || ret[1] == 0x0f || ret[1] == 0x90 || ret[1] == 0xcc;
     int64_t distance = (int64_t)((uintptr_t)on_change_of_modules - (uintptr_t)(code + JUMP_SIZE));
     uint64_t page = (uintptr_t)code & ~4095ULL;
-    if (code[0] != RET || !is_padded || distance != (int32_t)distance ||
+    if (ret[0] != RET || !is_padded || distance != (int32_t)distance ||
         SYSTEM_CALL(SYS_mprotect, page, 4096, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
         return false;
     memcpy(code + 1, &distance, 4);

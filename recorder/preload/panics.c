@@ -5,7 +5,6 @@
    read, and reports it if that exit follows. */
 #include "preload.h"
 
-#include "../history/symbols.h"
 #include "../runtime/owner/owner.h"
 
 #include <stdlib.h>

@@ -1,7 +1,6 @@
 /* Finds a module's plan in the cache beside this library, and has the planner make it if it is not there. */
 #include "preload.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/stat.h>
@@ -13,14 +12,19 @@ char coretrace_own_path[PATH_ROOM];
 static size_t folder_length;
 static uid_t folder_owner;
 
+static int take_own_path(struct dl_phdr_info *module, size_t size, void *path) {
+    (void)size;
+    if (coretrace_is_own_module(module)) *(const char **)path = module->dlpi_name;
+    return 0;
+}
+
 /* This library is FOLDER/PLATFORM/NAME. */
 void coretrace_find_own_folder(void) {
-    Dl_info own;
+    const char *path = "";
     struct stat status = {0};
-    if (!dladdr(coretrace_own_path, &own) || strlen(own.dli_fname) >= PATH_ROOM / 2 ||
-        SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, own.dli_fname, &status, 0) != 0)
-        return;
-    folder_length = (size_t)(stpcpy(coretrace_own_path, own.dli_fname) - coretrace_own_path);
+    dl_iterate_phdr(take_own_path, (void *)&path);
+    if (strlen(path) >= PATH_ROOM / 2 || SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0) return;
+    folder_length = (size_t)(stpcpy(coretrace_own_path, path) - coretrace_own_path);
     for (int slashes = 0; folder_length && slashes < 2;) slashes += coretrace_own_path[--folder_length] == '/';
     folder_owner = status.st_uid;
 }
@@ -61,8 +65,32 @@ struct errand {
     _Alignas(16) char stacks[2][HELPER_STACK_SIZE];
 };
 
-static int become_planner(void *context) {
-    struct errand *errand = context;
+/* Runs `function` in a child that shares this memory, and returns the child's pid once it has exited or called exec.
+   glibc's `clone` will not do: before 2.25 its child overwrites the thread's id, which the two share. */
+static long run_child(int (*function)(struct errand *), struct errand *errand, char *stack, long exit_signal) {
+    long flags = CLONE_VM | CLONE_VFORK | exit_signal;
+    if (!MAY_CALL(SYS_clone, flags, stack)) return -EPERM;
+#ifdef __x86_64__
+    long result = SYS_clone;
+    __asm__ volatile("syscall\n test %%rax, %%rax\n jnz 1f\n"
+                     "mov %%rdx, %%rdi\n call *%%rbx\n mov %[exit], %%eax\n syscall\n 1:"
+                     : "+a"(result)
+                     : "D"(flags), "S"(stack + HELPER_STACK_SIZE), "d"(errand), "b"(function), [exit] "i"(SYS_exit)
+                     : "rcx", "r11", "cc", "memory");
+#else
+    register long number __asm__("x8") = SYS_clone;
+    register long result __asm__("x0") = flags;
+    register char *top __asm__("x1") = stack + HELPER_STACK_SIZE;
+    __asm__ volatile("svc 0\n cbnz x0, 1f\n"
+                     "mov x0, %[errand]\n blr %[function]\n mov x8, %[exit]\n svc 0\n 1:"
+                     : "+&r"(result)
+                     : "r"(number), "r"(top), [errand] "r"(errand), [function] "r"(function), [exit] "i"(SYS_exit)
+                     : "memory");
+#endif
+    return result;
+}
+
+static int become_planner(struct errand *errand) {
     if (errand->module_file == STDIN_FILENO)
         SYSTEM_CALL(SYS_fcntl, STDIN_FILENO, F_SETFD, 0);
     else
@@ -72,10 +100,8 @@ static int become_planner(void *context) {
     return (int)SYSTEM_CALL(SYS_execve, errand->words[0], errand->words, errand->words + 3);
 }
 
-static int wait_for_planner(void *context) {
-    struct errand *errand = context;
-    int planner =
-        clone(become_planner, errand->stacks[1] + HELPER_STACK_SIZE, CLONE_VM | CLONE_VFORK | SIGCHLD, errand);
+static int wait_for_planner(struct errand *errand) {
+    long planner = run_child(become_planner, errand, errand->stacks[1], SIGCHLD);
     return planner > 0 && SYSTEM_CALL(SYS_wait4, planner, NULL, __WALL, NULL) < 0;
 }
 
@@ -102,7 +128,7 @@ static void run_planner(long module_file, char *plan_path) {
     memcpy(errand.words, (char *[]){planner, "plan", plan_path, NULL}, sizeof errand.words);
     uint64_t all = UINT64_MAX, mask = 0;
     if (SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all) != 0) return;
-    int child = clone(wait_for_planner, errand.stacks[0] + HELPER_STACK_SIZE, CLONE_VM | CLONE_VFORK, &errand);
+    long child = run_child(wait_for_planner, &errand, errand.stacks[0], 0);
     if (child > 0) SYSTEM_CALL(SYS_wait4, child, NULL, __WCLONE, NULL);
     SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
 }

@@ -12,6 +12,10 @@
 
 #include <ucontext.h>
 
+/* The library is linked against nothing, so the variables that it shares with glibc are weak references. */
+#pragma weak _r_debug
+#pragma weak environ
+
 #pragma GCC visibility push(hidden)
 
 /* A module that the loader has mapped. The slot is free while `headers` is null. */
@@ -36,6 +40,10 @@ enum coretrace_patch_state {
 };
 
 #define PLAN_TABLE(plan, name, type) ((const type *)((const char *)(plan) + (plan)->name.offset))
+
+/* libc.c. With strings.c, it defines every standard function that the library may call. */
+bool coretrace_find_libc(void);
+void coretrace_find_thread_library(void);
 
 /* loaded.c */
 extern struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
@@ -77,6 +85,7 @@ uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t tar
 /* children.c */
 extern const struct coretrace_import coretrace_child_imports[];
 void coretrace_drop_from_environment(char **variables);
+void coretrace_watch_children(char **variables);
 
 /* kills.c */
 extern const struct coretrace_import coretrace_kill_imports[];

@@ -1,7 +1,9 @@
 /* Starts the preloaded library. It is linked to be initialized first, before even the C library has its environment. */
 #include "preload.h"
 
+#include <fcntl.h>
 #include <sys/auxv.h>
+#include <sys/stat.h>
 
 /* Every sanitizer's runtime defines this function. Sanitizers intercept the same functions as the recorder, and take
    over the fatal signals. */
@@ -45,16 +47,20 @@ static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unu
     return coretrace_has_recorder(module) && !coretrace_is_own_module(module);
 }
 
-/* Calls libc's sigaction. Its address is not used instead, since that may be a stub in the program's PLT, which is
-   about to be redirected to this library. */
-static int libc_sigaction(int signo, const struct sigaction *action, struct sigaction *old) {
-    return __real_sigaction(signo, action, old);
-}
-
 static void start_watching(void) {
     coretrace_expect_unseen_filters();
     coretrace_prepare_modules("");
     if (!dl_iterate_phdr(look_for_recorder, NULL)) coretrace_offer_signal_stack_without_ring();
+}
+
+/* The loader starts only one library first, and before glibc 2.34 that is libpthread. Other constructors have then run,
+   and code cannot be patched under a thread that one of them has started. */
+static bool has_other_threads(void) {
+    enum { LINKS_WITH_ONE_THREAD = 3 };
+    struct stat tasks = {0};
+    if (!environ) return false; /* Not even the C library has started. */
+    SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0);
+    return tasks.st_nlink != LINKS_WITH_ONE_THREAD;
 }
 
 static void start_recording(char **environment) {
@@ -64,50 +70,25 @@ static void start_recording(char **environment) {
     coretrace_prepare_for_tail_calls();
     coretrace_learn_jump_buffers();
     coretrace_expect_unseen_filters();
-    coretrace_prepare_modules(coretrace_value_of(environment, "CORETRACE_MODULES"));
+    coretrace_prepare_modules(has_other_threads() ? "!*" : coretrace_value_of(environment, "CORETRACE_MODULES"));
     if (!coretrace_process->patching.misses_later_modules) coretrace_watch_termination();
     /* Where no function is patched, nothing else would give the first thread its block. */
     coretrace_this_thread();
 }
 
-__attribute__((weak)) int __sigaction(int signo, const struct sigaction *action, struct sigaction *old);
-__attribute__((weak)) void __asan_init(void);
-__attribute__((weak)) void __tsan_init(void);
-__attribute__((weak)) void __msan_init(void);
-__attribute__((weak)) void __lsan_init(void);
-__attribute__((weak)) void __ubsan_get_current_report_data(void);
-
-/* A sanitizer stands in for libc's functions, and those crash until it has started, which would be just after this
-   library. Returns false for a sanitizer that is not known. */
-static bool start_sanitizer(void) {
-    if (__asan_init)
-        __asan_init();
-    else if (__tsan_init)
-        __tsan_init();
-    else if (__msan_init)
-        __msan_init();
-    else if (__lsan_init)
-        __lsan_init();
-    else
-        return __ubsan_get_current_report_data;
-    return true;
-}
-
 /* Starts in a process that has a sanitizer, where no call is intercepted. Under `coretrace run` the recorder's handler
    still stands in for the signals that the sanitizer leaves alone. */
 static void start_beside_sanitizer(char **arguments, char **environment) {
-    if (!start_sanitizer()) return;
     coretrace_watch_sanitizer();
     coretrace_read_settings(environment);
-    /* clang's UndefinedBehaviorSanitizer cannot be started from here, and `sigaction` is all that it stands in for. */
-    bool may_set_handlers = __asan_init || __tsan_init || __msan_init || __lsan_init || __real_sigaction == __sigaction;
-    if (!coretrace_settings.supervisor[0] || !may_set_handlers || dl_iterate_phdr(look_for_recorder, NULL)) return;
+    if (!coretrace_settings.supervisor[0] || dl_iterate_phdr(look_for_recorder, NULL)) return;
     coretrace_settings.only_watches = true;
-    coretrace_join(arguments, environment, libc_sigaction);
+    coretrace_join(arguments, environment, __real_sigaction);
 }
 
 static void start(int count, char **arguments, char **environment) {
     (void)count;
+    if (!coretrace_find_libc()) return;
     if (__sanitizer_set_report_path) return start_beside_sanitizer(arguments, environment);
     int saved = errno;
     coretrace_find_own_folder();
@@ -117,7 +98,8 @@ static void start(int count, char **arguments, char **environment) {
         coretrace_drop_from_environment(environment);
     else
         dl_iterate_phdr(coretrace_settings.only_watches ? look_for_go : judge_program, &is_left_alone);
-    if (!is_left_alone && coretrace_join(arguments, environment, libc_sigaction)) {
+    if (!is_left_alone && coretrace_join(arguments, environment, __real_sigaction)) {
+        coretrace_watch_children(environment);
         if (coretrace_settings.only_watches)
             start_watching();
         else

@@ -24,6 +24,7 @@ pub const WRAPPED: &[&str] = &[
     "execlp",
     "execv",
     "execve",
+    "execveat",
     "execvp",
     "execvpe",
     "fexecve",

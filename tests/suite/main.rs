@@ -34,6 +34,7 @@ mod manual;
 mod marks;
 mod page;
 mod perf_data;
+mod preloading;
 mod record;
 mod recorder;
 mod recorder_layers;

@@ -1,4 +1,4 @@
-//! The recorder's files call one way only, and the folder that `coretrace recorder` writes keeps its shape.
+//! The recorder's files call one way only, and the folder that `coretrace recorder` writes is whole.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,14 +49,10 @@ fn files_call_downwards_and_never_in_a_circle() {
     assert!(calls.is_empty(), "these calls hold a circle: {calls:#?}");
 }
 
-/// A released file that a new export did not overwrite would be compiled with the new ones, and clash with them.
 #[test]
-fn an_export_has_every_source_and_replaces_each_released_one() {
-    let sandbox = Sandbox::new();
-    sandbox.run(
+fn an_export_has_every_source() {
+    Sandbox::new().run(
         "coretrace recorder out; cd out
-         diff <(find $ROOT/recorder -name '*.[chS]' ! -path '*/preload/*' -printf '%f\\n' | sort) <(ls *.[chS] | sort)
-         ls hooks_x86_64.S {blocks,calls,clock,controls,counts,exits,file,forks,jumps,local,lock,marks}.c
-         ls {modules,names,perf,settings,signals,skip,snapshot,start,supervisor,threads}.c",
+         diff <(find $ROOT/recorder -name '*.[chS]' ! -path '*/preload/*' -printf '%f\\n' | sort) <(ls *.[chS] | sort)",
     );
 }

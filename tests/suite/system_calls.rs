@@ -63,9 +63,8 @@ fn strace_sees_only_the_listed_calls_and_none_in_a_running_thread() {
 
 #[test]
 fn the_list_has_every_call_in_the_sources_and_no_other() {
-    let under_record = Sandbox::new().run(
-        r"sed -n '/^Under .`record/,/^## /p' $ROOT/docs/recorder.md | grep '^|' | grep -oP '`\K\w+(?=`(?! through))'",
-    );
+    let under_record = Sandbox::new()
+        .run(r"sed -n '/^Under .`record/,/^## /p' $ROOT/docs/recorder.md | grep '^|' | grep -oP '`\K\w+(?=`)'");
     let listed: BTreeSet<_> =
         documented().into_values().flatten().flatten().chain(under_record.lines().map(String::from)).collect();
     let found = Sandbox::new().run(r"grep -rhoP 'CALL\(SYS_\K(?!rt_sigreturn)\w+' $ROOT/recorder");

@@ -1,5 +1,5 @@
 /* Relates ticks to seconds and to the wall clock. */
-#include "base.h"
+#include "symbols.h"
 
 #include <sys/auxv.h>
 
@@ -16,6 +16,28 @@ static struct coretrace_reading first;
 static uint64_t first_monotonic_ns; /* CLOCK_MONOTONIC, just before `first`. */
 static bool is_being_refreshed;
 
+#ifdef __x86_64__
+#define VDSO_CLOCK "__vdso_clock_gettime"
+#else
+#define VDSO_CLOCK "__kernel_clock_gettime"
+#endif
+
+/* The kernel's own function, or null where there is no vDSO. The C library's may have been replaced by one that fakes
+   the time, or that is not ready to be called yet. */
+static int (*vdso_clock)(clockid_t clock, struct timespec *now);
+
+static void find_vdso_clock(void) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+    if (!header) return;
+    struct dl_phdr_info vdso = {.dlpi_phdr = (const Elf64_Phdr *)((const char *)header + header->e_phoff),
+                                .dlpi_phnum = header->e_phnum};
+    /* Its first segment is the only one that is loaded. */
+    vdso.dlpi_addr = (uintptr_t)header - vdso.dlpi_phdr->p_vaddr;
+    struct coretrace_dynamic dynamic;
+    coretrace_read_dynamic(&vdso, &dynamic);
+    vdso_clock = (__typeof__(vdso_clock))coretrace_look_up(&dynamic, VDSO_CLOCK, CORETRACE_DEFAULT_VERSION).address;
+}
+
 /* Pairs a clock's time with the counter. It keeps the quickest attempt, since the thread can be interrupted within
    one. */
 struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts) {
@@ -23,7 +45,10 @@ struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts) {
     for (int attempt = 0; attempt < attempts; attempt++) {
         struct timespec now = {0, 0};
         uint64_t before = coretrace_ticks();
-        clock_gettime(clock, &now);
+        if (vdso_clock)
+            vdso_clock(clock, &now);
+        else
+            SYSTEM_CALL(SYS_clock_gettime, clock, &now);
         uint64_t doubt = coretrace_ticks() - before;
         if (doubt >= best.doubt_ticks) continue;
         best = (struct coretrace_reading){before + doubt / 2,
@@ -58,6 +83,7 @@ static void publish(uint64_t rate) {
 }
 
 void coretrace_start_clock(void) {
+    find_vdso_clock();
     first_monotonic_ns = coretrace_read_clock(CLOCK_MONOTONIC, 1).ns;
     first = read_clock(CLOCK_MONOTONIC_RAW);
 #ifdef __aarch64__
@@ -82,8 +108,8 @@ static uint64_t better_rate(uint64_t measured) {
     return change < known / 500 ? measured : known;
 }
 
-/* Asks the sandbox first, since libc reads an exact clock by a system call where the kernel's clock is not the CPU's
-   counter. */
+/* Asks the sandbox first, since the vDSO reads an exact clock by a system call where the kernel's clock is not the
+   CPU's counter. */
 void coretrace_refresh_clock(void) {
     if (MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_RAW))
         publish(better_rate(rate_since(first.ns, read_clock(CLOCK_MONOTONIC_RAW))));
@@ -92,7 +118,7 @@ void coretrace_refresh_clock(void) {
 /* For hooks. The vDSO always answers for the coarse clocks, so it takes no system call, and no lock either. */
 void coretrace_refresh_clock_coarsely(void) {
     if (coretrace_ticks() - first.ticks < COARSE_IS_BETTER_AFTER_SECONDS * known_rate()) return;
-    if (!getauxval(AT_SYSINFO_EHDR) || !MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE)) return;
+    if (!vdso_clock || !MAY_CALL(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE)) return;
     if (__atomic_test_and_set(&is_being_refreshed, __ATOMIC_ACQUIRE)) return;
     uint64_t rate = better_rate(rate_since(first_monotonic_ns, coretrace_read_clock(CLOCK_MONOTONIC_COARSE, 2)));
     publish_wall_time(coretrace_read_clock(CLOCK_REALTIME_COARSE, 2), rate);

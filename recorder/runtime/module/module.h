@@ -26,32 +26,33 @@ void coretrace_pin_module(void);
 int coretrace_prctl(int (*real)(int, ...), int option, va_list list);
 long coretrace_syscall(long (*real)(long, ...), long number, long a, long b, long c, long d, long e);
 void coretrace_expect_unseen_filters(void);
+bool coretrace_leave_by_exec(void);
+int coretrace_stay(bool had_file, int result);
 
 /* join.c */
 bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_function *libc_sigaction);
 
 #pragma GCC visibility pop
 
-/* Defines `name` as a stand-in for `syscall`. prctl and seccomp go to `watched`, and every other call jumps to where
-   the variable `real` points. It has no frame, which would be wrong in a child of clone or vfork. */
+static inline bool coretrace_is_exec(long number) { return (int)number == SYS_execve || (int)number == SYS_execveat; }
+
+/* Defines `name` as a stand-in for `syscall`. prctl, seccomp and the execs go to `watched`, and every other call jumps
+   to where the variable `real` points. It has no frame, which would be wrong in a child of clone or vfork. */
+/* clang-format off */
+#define FOR_WATCHED_NUMBERS                                                              \
+    ".irp number, " EXPANDED_STRING(SYS_prctl) ", " EXPANDED_STRING(SYS_seccomp) ", "    \
+    EXPANDED_STRING(SYS_execve) ", " EXPANDED_STRING(SYS_execveat) "\n"
 #ifdef __x86_64__
-/* clang-format off */
-#define SYSCALL_BRANCHES(watched, real)                              \
-    "endbr64\n"                                                      \
-    "cmp $" EXPANDED_STRING(SYS_prctl) ", %edi\n je " #watched "\n"   \
-    "cmp $" EXPANDED_STRING(SYS_seccomp) ", %edi\n je " #watched "\n" \
+#define SYSCALL_BRANCHES(watched, real)                                   \
+    "endbr64\n"                                                           \
+    FOR_WATCHED_NUMBERS "cmp $\\number, %edi\n je " #watched "\n .endr\n" \
     "jmp *" #real "(%rip)\n"
-/* clang-format on */
 #else
-/* clang-format off */
-#define SYSCALL_BRANCHES(watched, real)                   \
-    "hint 34\n" /* bti c */                               \
-    "cmp w0, " EXPANDED_STRING(SYS_prctl) "\n b.eq 1f\n"   \
-    "cmp w0, " EXPANDED_STRING(SYS_seccomp) "\n b.eq 1f\n" \
+#define SYSCALL_BRANCHES(watched, real)                        \
+    "hint 34\n" /* bti c */                                    \
+    FOR_WATCHED_NUMBERS "cmp w0, \\number\n b.eq 1f\n .endr\n" \
     "adrp x16, " #real "\n ldr x16, [x16, :lo12:" #real "]\n br x16\n 1: b " #watched "\n"
-/* clang-format on */
 #endif
-/* clang-format off */
 #define DEFINE_SYSCALL(name, watched, real)                                                                   \
     __asm__(".pushsection .text\n .type " #name ", %function\n .balign 16\n" #name ":\n .cfi_startproc\n"      \
             SYSCALL_BRANCHES(watched, real) ".cfi_endproc\n .size " #name ", . - " #name "\n .popsection")

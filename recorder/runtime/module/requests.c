@@ -1,4 +1,4 @@
-/* `prctl` and `syscall`, through which a program names a thread or gives up rights. */
+/* `prctl` and `syscall`, through which a program names a thread, gives up rights or becomes another program. */
 #include "module.h"
 
 #include <sys/prctl.h>
@@ -56,9 +56,28 @@ int coretrace_prctl(int (*real)(int, ...), int option, va_list list) {
     return (int)pass_on(&request);
 }
 
+/* Call before an exec, so that no ring file is left behind to tell of a death. Returns whether there was one. */
+bool coretrace_leave_by_exec(void) {
+    if (!coretrace_process) return false;
+    int saved = errno;
+    bool had_file = CORETRACE_OWNER_HAS(prepare_for_exec) ? coretrace_process->owner->prepare_for_exec()
+                                                          : coretrace_process->owner->remove_file();
+    errno = saved;
+    return had_file;
+}
+
+/* Call after an exec has failed. Returns `result`. */
+int coretrace_stay(bool had_file, int result) {
+    if (had_file) coretrace_process->owner->want_file();
+    return result;
+}
+
 /* For the calls that DEFINE_SYSCALL picks out. */
 long coretrace_syscall(long (*real)(long, ...), long number, long a, long b, long c, long d, long e) {
-    return pass_on(&(struct request){NULL, real, (int)number, {a, b, c, d, e}});
+    struct request request = {NULL, real, (int)number, {a, b, c, d, e}};
+    if (!coretrace_is_exec(number)) return pass_on(&request);
+    bool had_file = coretrace_leave_by_exec();
+    return coretrace_stay(had_file, (int)call(&request));
 }
 
 static long install_nothing(void *unused) {

@@ -93,6 +93,8 @@ struct coretrace_thread *coretrace_current_thread(void) {
     sigset_t saved;
     coretrace_lock_process(&saved);
     bool is_first = !local->attach_tried; /* A signal handler may have come first. */
+    /* glibc before 2.34 has no keys until libpthread is loaded, which dlopen may do late. */
+    if (is_first && !has_exit_key) coretrace_start_threads();
     if (is_first) coretrace_set_own_entry(coretrace_is_cut_off ? NULL : attach());
     coretrace_unlock(&saved);
     if (is_first && local->thread && has_exit_key) pthread_setspecific(exit_key, local);

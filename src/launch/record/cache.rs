@@ -67,7 +67,7 @@ fn prepare_in(parent: &Path) -> io::Result<PathBuf> {
     {
         return Ok(folder);
     }
-    let libraries = OWN_PLATFORMS.iter().map(|name| (name, LIBRARY.to_vec()));
+    let libraries = OWN_PLATFORMS.iter().chain([&"preloaded"]).map(|name| (name, LIBRARY.to_vec()));
     for (platform, library) in libraries.chain(PLATFORMS_OF_32_BITS.iter().map(|name| (name, empty_32_bit_library()))) {
         make_own_folder(&folder.join(platform))?;
         // An existing library stays: replacing it would make the cores of processes that use it name a deleted file.

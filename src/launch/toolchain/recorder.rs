@@ -8,89 +8,9 @@ use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
 use crate::base::wrapped::{WRAPPED, WRAPPED_IF_CXX, WRAPPED_IF_STATIC};
 
-macro_rules! embed {
-    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../../recorder/", $name)))),*] };
-}
-
-const SOURCES: &[(&str, &str)] = embed![
-    "coretrace.h",
-    "history_layout.h",
-    "layout.h",
-    "runtime/base/assembly.h",
-    "runtime/base/base.h",
-    "runtime/base/blocks.c",
-    "runtime/base/clock.c",
-    "runtime/base/code.c",
-    "runtime/base/copies.c",
-    "runtime/base/filters.c",
-    "runtime/base/limits.c",
-    "runtime/base/local.c",
-    "runtime/base/lock.c",
-    "runtime/base/process.c",
-    "runtime/base/settings.c",
-    "runtime/base/system.c",
-    "runtime/base/vectors_x86_64.S",
-    "runtime/events/allowance.c",
-    "runtime/events/current.c",
-    "runtime/events/events.h",
-    "runtime/events/marks.c",
-    "runtime/events/shadow.c",
-    "runtime/events/unseen_ends.c",
-    "runtime/owner/budget.c",
-    "runtime/owner/crash.c",
-    "runtime/events/tail_calls.c",
-    "runtime/owner/file.c",
-    "runtime/owner/forks.c",
-    "runtime/owner/frames.c",
-    "runtime/owner/leftovers.c",
-    "runtime/owner/list.c",
-    "runtime/owner/locked.c",
-    "runtime/owner/names.c",
-    "runtime/owner/owner.c",
-    "runtime/owner/owner.h",
-    "runtime/owner/perf.c",
-    "runtime/owner/rings.c",
-    "runtime/owner/sandbox.c",
-    "runtime/owner/sanitizers.c",
-    "runtime/owner/shares.c",
-    "runtime/owner/signals.c",
-    "runtime/owner/snapshot.c",
-    "runtime/owner/stacks.c",
-    "runtime/owner/supervisor.c",
-    "runtime/owner/switchers.c",
-    "runtime/owner/threads.c",
-    "runtime/module/controls.c",
-    "runtime/module/join.c",
-    "runtime/module/module.h",
-    "runtime/module/modules.c",
-    "runtime/module/notes.c",
-    "runtime/module/requests.c",
-    "history/heap.c",
-    "history/history.h",
-    "history/library_calls.c",
-    "history/locks.c",
-    "history/redirect.c",
-    "history/sites.c",
-    "history/static_calls.c",
-    "history/symbols.c",
-    "history/symbols.h",
-    "history/throws.c",
-    "history/untraced.c",
-    "intercept/calls.c",
-    "intercept/counts.c",
-    "intercept/exits.c",
-    "intercept/hooks_x86_64.S",
-    "intercept/hooks_x86_64.h",
-    "intercept/intercept.h",
-    "intercept/jumps.c",
-    "intercept/patched.c",
-    "intercept/skip.c",
-    "intercept/slow_paths_x86_64.S",
-    "intercept/start.c",
-    "intercept/tail_calls_x86_64.S",
-    "intercept/switcher.c",
-    "intercept/wrappers.c",
-];
+/// Each file's name and text. The build script lists them.
+const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/recorder_sources.rs"));
+const PUBLIC_HEADER: &str = include_str!("../../../recorder/coretrace.h");
 
 #[derive(Debug, Clone, Copy, Hash)]
 pub struct Variant {
@@ -153,8 +73,8 @@ fn file_name(path: &str) -> &str {
 
 /// Users' builds compile `DIR/*.c DIR/*.S`, so the sources leave their folders, and their includes follow.
 fn write_sources(folder: &Path) -> Result<()> {
-    SOURCES.iter().try_for_each(|(path, text)| {
-        write_atomically(&folder.join(file_name(path)), |out| {
+    SOURCES.iter().try_for_each(|(name, text)| {
+        write_atomically(&folder.join(name), |out| {
             text.lines().try_for_each(|line| match line.strip_prefix("#include \"") {
                 Some(included) => writeln!(out, "#include \"{}", file_name(included)),
                 None => writeln!(out, "{line}"),
@@ -194,8 +114,8 @@ pub fn export(folder: &Path) -> Result<()> {
 
 /// A folder with `coretrace.h` and nothing else.
 pub fn include_folder(store: &Store) -> Result<PathBuf> {
-    let (name, text) = SOURCES[0];
-    let mut path = store.file(&format!("include-{}/{name}", digest(text)), || Ok(text.into()))?;
+    let mut path =
+        store.file(&format!("include-{}/coretrace.h", digest(PUBLIC_HEADER)), || Ok(PUBLIC_HEADER.into()))?;
     path.pop();
     Ok(path)
 }
@@ -212,7 +132,7 @@ pub fn object(store: &Store, compiler: &Compiler, variant: Variant) -> Result<Pa
         for (name, _) in SOURCES.iter().filter(|(name, _)| !name.ends_with(".h")) {
             command
                 .args(["-x", if name.ends_with(".c") { "c" } else { "assembler-with-cpp" }])
-                .arg(scratch.path().join(file_name(name)));
+                .arg(scratch.path().join(name));
         }
         compiler.run(&mut command)?;
         std::fs::read(&object).map_err(|error| Error::writing(&object, &error))

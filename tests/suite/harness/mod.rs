@@ -2,6 +2,7 @@
 
 pub mod bundle_file;
 pub mod core_file;
+pub mod glibc;
 pub mod pt;
 pub mod real_programs;
 pub mod running;

@@ -1,8 +1,8 @@
-/* Finds the function that the loader would bind a name to. dlsym will not do: it may allocate before the program's
-   allocator is ready, it resets dlerror, and it knows nothing of the version that a module was linked against. */
+/* Reads a loaded module's dynamic symbols. It calls nothing, so it works before the C library has been found. */
 #include "symbols.h"
 
 #define VERSION_INDEX 0x7fff
+#define VERSION_IS_OLD 0x8000
 #define FIRST_NAMED_VERSION 2
 
 /* Compares names without strcmp, which the program may have replaced with code that is not ready to run. */
@@ -11,20 +11,17 @@ bool coretrace_same_name(const char *one, const char *other) {
     return *one == *other;
 }
 
-void coretrace_read_dynamic(const struct dl_phdr_info *module, struct coretrace_dynamic *dynamic) {
-    *dynamic = (struct coretrace_dynamic){0};
-    const Elf64_Dyn *entry = NULL;
-    for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
-        if (segment->p_type == PT_DYNAMIC) entry = (const Elf64_Dyn *)(module->dlpi_addr + segment->p_vaddr);
-    }
-    size_t relative_count = 0;
+void coretrace_read_dynamic_at(uint64_t bias, const Elf64_Dyn *entry, struct coretrace_dynamic *dynamic) {
+    *dynamic = (struct coretrace_dynamic){.bias = bias, .soname = ""};
+    size_t relative_count = 0, soname = 0;
     for (; entry && entry->d_tag != DT_NULL; entry++) {
         uint64_t value = entry->d_un.d_val;
         /* glibc relocates some of these entries in place, and musl none. */
-        const void *table = (const void *)(value < module->dlpi_addr ? module->dlpi_addr + value : value);
+        const void *table = (const void *)(value < bias ? bias + value : value);
         switch (entry->d_tag) {
         case DT_SYMTAB: dynamic->symbols = table; break;
         case DT_STRTAB: dynamic->names = table; break;
+        case DT_SONAME: soname = value; break;
         case DT_GNU_HASH: dynamic->gnu_hash = table; break;
         case DT_HASH: dynamic->hash = table; break;
         case DT_VERSYM: dynamic->versions = table; break;
@@ -38,10 +35,19 @@ void coretrace_read_dynamic(const struct dl_phdr_info *module, struct coretrace_
         default: break;
         }
     }
+    if (dynamic->names) dynamic->soname = dynamic->names + soname;
     if (relative_count && relative_count <= dynamic->data.count) {
         dynamic->data.first += relative_count;
         dynamic->data.count -= relative_count;
     }
+}
+
+void coretrace_read_dynamic(const struct dl_phdr_info *module, struct coretrace_dynamic *dynamic) {
+    const Elf64_Dyn *entry = NULL;
+    for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
+        if (segment->p_type == PT_DYNAMIC) entry = (const Elf64_Dyn *)(module->dlpi_addr + segment->p_vaddr);
+    }
+    coretrace_read_dynamic_at(module->dlpi_addr, entry, dynamic);
 }
 
 static const void *following(const void *record, uint32_t offset) {
@@ -66,63 +72,58 @@ uint32_t coretrace_version_of(const struct coretrace_dynamic *dynamic, size_t sy
 }
 
 struct search {
+    const struct coretrace_dynamic *dynamic;
     const char *name;
     uint32_t version;
-    struct coretrace_definition found;
+    struct coretrace_symbol found;
 };
 
-static void consider(struct search *search, const struct dl_phdr_info *module, const struct coretrace_dynamic *dynamic,
-                     size_t index) {
-    const Elf64_Sym *symbol = &dynamic->symbols[index];
-    if (symbol->st_shndx == SHN_UNDEF || !coretrace_same_name(dynamic->names + symbol->st_name, search->name)) return;
+static bool has_wanted_version(const struct search *search, size_t index) {
+    const struct coretrace_dynamic *dynamic = search->dynamic;
+    if (!search->version || !dynamic->versions) return true;
+    if (search->version == CORETRACE_DEFAULT_VERSION) return !(dynamic->versions[index] & VERSION_IS_OLD);
     uint32_t version = coretrace_version_of(dynamic, index);
-    if (search->version && version && version != search->version) return;
-    bool is_plain = ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && ELF64_ST_BIND(symbol->st_info) != STB_LOCAL;
-    uint64_t address = is_plain ? module->dlpi_addr + symbol->st_value : 0;
-    struct coretrace_definition *found = &search->found;
-    if (!found->module)
-        *found = (struct coretrace_definition){address, module->dlpi_phdr, false};
-    else if (found->module != module->dlpi_phdr)
-        found->has_rival = true;
-    else if (found->address != address)
-        found->address = 0; /* Several versions, and the caller asked for none. */
+    return !version || version == search->version;
 }
 
-static void search_gnu_table(struct search *search, const struct dl_phdr_info *module,
-                             const struct coretrace_dynamic *dynamic) {
+static void consider(struct search *search, size_t index) {
+    const Elf64_Sym *symbol = &search->dynamic->symbols[index];
+    if (symbol->st_shndx == SHN_UNDEF) return;
+    if (!coretrace_same_name(search->dynamic->names + symbol->st_name, search->name)) return;
+    if (!has_wanted_version(search, index)) return;
+    /* Functions that are written in assembly, as in aarch64's vDSO, may have no type. */
+    unsigned type = ELF64_ST_TYPE(symbol->st_info);
+    bool is_plain = (type == STT_FUNC || type == STT_NOTYPE) && ELF64_ST_BIND(symbol->st_info) != STB_LOCAL;
+    uint64_t address = is_plain ? search->dynamic->bias + symbol->st_value : 0;
+    /* With several versions, of which the caller asked for none, the choice is the loader's. */
+    bool is_ambiguous = search->found.is_defined && search->found.address != address;
+    search->found = (struct coretrace_symbol){true, is_ambiguous ? 0 : address};
+}
+
+static void search_gnu_table(struct search *search) {
     const struct {
         uint32_t bucket_count, first_symbol, filter_words, filter_shift;
-    } *header = (const void *)dynamic->gnu_hash;
+    } *header = (const void *)search->dynamic->gnu_hash;
     uint32_t hash = 5381;
     for (const char *at = search->name; *at; at++) hash = hash * 33 + (uint8_t)*at;
     const uint32_t *buckets = (const uint32_t *)((const uint64_t *)(header + 1) + header->filter_words);
     const uint32_t *chains = buckets + header->bucket_count;
     for (uint32_t index = header->bucket_count ? buckets[hash % header->bucket_count] : 0; index; index++) {
         uint32_t link = chains[index - header->first_symbol];
-        if ((link | 1) == (hash | 1)) consider(search, module, dynamic, index);
+        if ((link | 1) == (hash | 1)) consider(search, index);
         if (link & 1) break;
     }
 }
 
-static int search_module(struct dl_phdr_info *module, size_t size, void *search) {
-    (void)size;
-    struct coretrace_dynamic dynamic;
-    coretrace_read_dynamic(module, &dynamic);
-    if (!dynamic.symbols) return 0;
-    if (dynamic.gnu_hash) {
-        search_gnu_table(search, module, &dynamic);
-        return 0;
+/* `version` is the hash of a version's name, CORETRACE_DEFAULT_VERSION, or 0 for a reference that names none. */
+struct coretrace_symbol coretrace_look_up(const struct coretrace_dynamic *dynamic, const char *name, uint32_t version) {
+    struct search search = {dynamic, name, version, {false, 0}};
+    if (!dynamic->symbols) return search.found;
+    if (dynamic->gnu_hash) {
+        search_gnu_table(&search);
+        return search.found;
     }
     /* The old table's second word is the number of symbols. */
-    for (uint32_t index = 1; dynamic.hash && index < dynamic.hash[1]; index++)
-        consider(search, module, &dynamic, index);
-    return 0;
-}
-
-/* Finds the first definition in the order of loading, which is the loader's choice for every module that was loaded at
-   start-up. */
-struct coretrace_definition coretrace_find_definition(const char *name, uint32_t version) {
-    struct search search = {name, version, {0}};
-    dl_iterate_phdr(search_module, &search);
+    for (uint32_t index = 1; dynamic->hash && index < dynamic->hash[1]; index++) consider(&search, index);
     return search.found;
 }

@@ -2,7 +2,7 @@
 #ifndef CORETRACE_SYMBOLS_H
 #define CORETRACE_SYMBOLS_H
 
-#include "../runtime/base/base.h"
+#include "base.h"
 
 #include <link.h>
 
@@ -15,8 +15,10 @@ struct coretrace_relocations {
 
 /* What a module's dynamic section leads to. `symbols` is null if it has none. */
 struct coretrace_dynamic {
+    uint64_t bias;
     const Elf64_Sym *symbols;
     const char *names;
+    const char *soname; /* Empty if it has none. */
     const uint32_t *gnu_hash, *hash;
     const Elf64_Half *versions;
     const Elf64_Verdef *defined_versions;
@@ -24,16 +26,19 @@ struct coretrace_dynamic {
     struct coretrace_relocations calls, data; /* The PLT's relocations, and the other relocations that have a symbol. */
 };
 
-struct coretrace_definition {
-    uint64_t address; /* 0 if there is no definition, or if only the loader can resolve it, as with an ifunc. */
-    const Elf64_Phdr *module;
-    bool has_rival; /* A later module defines it too. */
+struct coretrace_symbol {
+    bool is_defined;
+    uint64_t address; /* 0 if only the loader can resolve it, as with an ifunc. */
 };
 
+/* In place of a version's hash, which has 28 bits: the version that a program would get if it were linked today. */
+#define CORETRACE_DEFAULT_VERSION UINT32_MAX
+
 /* symbols.c */
+void coretrace_read_dynamic_at(uint64_t bias, const Elf64_Dyn *entry, struct coretrace_dynamic *dynamic);
 void coretrace_read_dynamic(const struct dl_phdr_info *module, struct coretrace_dynamic *dynamic);
 uint32_t coretrace_version_of(const struct coretrace_dynamic *dynamic, size_t symbol);
-struct coretrace_definition coretrace_find_definition(const char *name, uint32_t version);
+struct coretrace_symbol coretrace_look_up(const struct coretrace_dynamic *dynamic, const char *name, uint32_t version);
 bool coretrace_same_name(const char *one, const char *other);
 
 #pragma GCC visibility pop
