@@ -1,6 +1,6 @@
 //! The public form of a report's findings and notes.
 
-use super::variants::{Certainty, FindingKind};
+use super::{Certainty, FindingKind};
 use crate::base::diagnostic;
 use crate::model::{findings, timeline};
 
@@ -75,8 +75,8 @@ pub struct Diagnostic<'a> {
 impl<'a> Finding<'a> {
     pub(super) fn of(finding: &'a findings::Finding) -> Self {
         Self {
-            kind: FindingKind::of(finding.kind),
-            certainty: Certainty::of(finding.certainty),
+            kind: finding.kind,
+            certainty: finding.certainty,
             title: &finding.title,
             message: &finding.message,
             evidence: finding.evidence.iter().map(Evidence::of).collect(),
@@ -87,7 +87,7 @@ impl<'a> Finding<'a> {
 impl<'a> Lead<'a> {
     pub(super) fn of(lead: &'a findings::Lead) -> Self {
         let evidence = lead.evidence.iter().map(Evidence::of).collect();
-        Self { kind: FindingKind::of(lead.kind), title: &lead.title, message: &lead.message, evidence }
+        Self { kind: lead.kind, title: &lead.title, message: &lead.message, evidence }
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod findings;
 mod threads;
-mod variants;
 
 use std::fmt::{self, Debug};
 use std::path::{Path, PathBuf};
@@ -17,7 +16,10 @@ use crate::rebuild::Selection;
 use crate::render::{json, report};
 pub use findings::{Diagnostic, Evidence, Finding, Lead, Place};
 pub use threads::{Call, Frame, Gap, Ring, Thread};
-pub use variants::{CallEnd, CallStart, Certainty, FindingKind, FoundBy, GapReason};
+
+pub use crate::model::facts::FoundBy;
+pub use crate::model::findings::{Certainty, FindingKind};
+pub use crate::model::timeline::{End as CallEnd, GapKind as GapReason, Start as CallStart};
 
 /// How to read an input. Each field is the option of `coretrace extract` with that name, and has its default.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug};
 
 use super::findings::Place;
-use super::variants::{CallEnd, CallStart, FoundBy, GapReason};
+use super::{CallEnd, CallStart, FoundBy, GapReason};
 use crate::model::facts::StackEnd;
 use crate::model::timeline::{Lane, Timeline};
 
@@ -97,7 +97,7 @@ impl<'a> Thread<'a> {
         self.lanes[0].stack.iter().flat_map(move |stack| {
             stack.frames.iter().enumerate().map(move |(index, frame)| Frame {
                 place: Place::of(timeline.place(frame)),
-                found_by: FoundBy::of(frame.found_by),
+                found_by: frame.found_by,
                 is_blamed: stack.blamed == Some(index),
             })
         })
@@ -138,8 +138,8 @@ impl<'a> Ring<'a> {
                 depth: call.depth,
                 start_ns: call.start,
                 end_ns: call.end,
-                start: CallStart::of(call.started),
-                end: CallEnd::of(call.ended),
+                start: call.started,
+                end: call.ended,
                 caller_is_uncertain: call.caller_is_uncertain,
                 is_estimated: call.is_estimated,
             }
@@ -149,7 +149,7 @@ impl<'a> Ring<'a> {
     /// The parts of the window in which calls may be missing, in order.
     pub fn gaps(&self) -> impl Iterator<Item = Gap> + use<'a> {
         let gaps = self.timeline.gaps_in_window(self.lane);
-        gaps.map(|gap| Gap { start_ns: gap.span.start, end_ns: gap.span.end, reason: GapReason::of(gap.kind) })
+        gaps.map(|gap| Gap { start_ns: gap.span.start, end_ns: gap.span.end, reason: gap.kind })
     }
 }
 

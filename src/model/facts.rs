@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::count::count_of;
 use crate::base::lenient::{self, Fallback};
 use crate::model::ids::Pid;
+use crate::model::keyed::keyed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signal {
@@ -79,6 +80,18 @@ pub enum ModuleStatus {
     Missing,
 }
 
+impl ModuleStatus {
+    /// The word that the JSON report has for it.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Verified => "verified",
+            Self::Unverified => "unverified",
+            Self::Mismatched => "mismatched",
+            Self::Missing => "missing",
+        }
+    }
+}
+
 impl Fallback for ModuleStatus {
     const FALLBACK: Self = Self::Unverified;
 }
@@ -100,22 +113,27 @@ pub struct ModuleFacts {
     pub status: ModuleStatus,
 }
 
-/// How the unwinder reached a frame.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FoundBy {
-    Registers,
-    Cfi,
-    SignalFrame,
-    /// The return address that a call to a bad address left behind.
-    BadCall,
-    /// A guess from the frame pointer, where there is no CFI. It can skip a frame.
-    FramePointer,
-    /// An open call in the ring, where the stack was not saved or could not be unwound. Untraced frames may be missing.
-    Ring,
-    /// An open call in the ring that has left its frame by a tail call.
-    TailCall,
-    /// A later release wrote the bundle, and found the frame in a way that this one does not know.
-    Unknown,
+keyed! {
+    /// How a frame of a stack was found.
+    #[derive(Serialize, Deserialize)]
+    pub enum FoundBy {
+        /// It is the innermost frame, and comes from the thread's registers.
+        Registers = "registers",
+        /// The module's unwind rules led to it.
+        Cfi = "cfi",
+        /// A signal interrupted it, and the kernel saved its registers.
+        SignalFrame = "signal_frame",
+        /// It made a call to an address that holds no code.
+        BadCall = "bad_call",
+        /// The frame pointer led to it. That is a guess, which can skip a frame.
+        FramePointer = "frame_pointer",
+        /// It is an open call of the ring, where the stack was not saved or could not be unwound.
+        Ring = "ring",
+        /// It is an open call that has jumped out of its frame.
+        TailCall = "tail_call",
+        /// A later release wrote the bundle, and found the frame in a way that this one does not know.
+        Unknown = "unknown",
+    }
 }
 
 impl Fallback for FoundBy {
@@ -144,6 +162,21 @@ impl Fallback for StackEnd {
 }
 
 impl StackEnd {
+    /// The word that the JSON report has for it.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Outermost => "outermost",
+            Self::Fiber => "fiber",
+            Self::NoRegisters => "no_registers",
+            Self::BadReturnAddress(_) => "bad_return_address",
+            Self::Unreadable(_) => "unreadable",
+            Self::NoUnwindInfo(_) => "no_unwind_info",
+            Self::Loops => "loops",
+            Self::TooDeep(_) => "too_deep",
+            Self::Unknown => "unknown",
+        }
+    }
+
     /// Whether unwinding began, and could not go on.
     pub fn is_early(&self) -> bool {
         matches!(self, Self::BadReturnAddress(_) | Self::Unreadable(_) | Self::NoUnwindInfo(_) | Self::Loops)
@@ -152,7 +185,7 @@ impl StackEnd {
 
 impl FoundBy {
     /// Whether frames may be missing between this one and the one before it.
-    pub fn may_skip_frames(self) -> bool {
+    pub(crate) fn may_skip_frames(self) -> bool {
         matches!(self, Self::FramePointer | Self::Ring | Self::Unknown)
     }
 }

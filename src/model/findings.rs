@@ -1,6 +1,7 @@
 //! What coretrace concludes about the cause, with the evidence for it. docs/findings.md explains each kind.
 
 use crate::model::ids::Tid;
+use crate::model::keyed::keyed;
 use crate::model::timeline::{Nanos, Place};
 
 #[derive(Debug, Clone)]
@@ -36,44 +37,71 @@ pub struct Rejection {
     pub message: &'static str,
 }
 
-/// Among findings of equal certainty, a kind that comes earlier here says more about the cause.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FindingKind {
-    SanitizerError,
-    StackOverflow,
-    FailedAssertion,
-    UncaughtException,
-    Panic,
-    UseAfterFree,
-    DoubleFree,
-    FailedLibcCheck,
-    UnloadedLibrary,
-    UnmappedMemory,
-    TruncatedFile,
-    Deadlock,
-    UnreleasedLock,
-    LostWakeUp,
-    FailedCall,
-    ThrowSite,
-    NullPointer,
-    BadPointer,
-    BadDivision,
-    StoreToGlobal,
-    LaterFault,
+keyed! {
+    /// What a finding is about. `coretrace manual findings` says when each kind is given.
+    /// Among findings of equal certainty, a kind that comes earlier here says more about the cause.
+    #[derive(PartialOrd, Ord)]
+    pub enum FindingKind {
+        /// A sanitizer ended the process.
+        SanitizerError = "sanitizer_error",
+        /// A recursion used up a thread's stack.
+        StackOverflow = "stack_overflow",
+        /// An `assert` failed.
+        FailedAssertion = "failed_assertion",
+        /// A C++ exception was not caught.
+        UncaughtException = "uncaught_exception",
+        /// A Rust panic ended the process.
+        Panic = "panic",
+        /// The fault is in a freed block, or its bad operand was read from one.
+        UseAfterFree = "use_after_free",
+        /// A block was released twice.
+        DoubleFree = "double_free",
+        /// One of glibc's own checks failed, such as those of the heap.
+        FailedLibcCheck = "failed_libc_check",
+        /// The fault is in a library that `dlclose` had unloaded.
+        UnloadedLibrary = "unloaded_library",
+        /// The fault is in memory that the process had unmapped.
+        UnmappedMemory = "unmapped_memory",
+        /// The fault is past the end of a mapped file that the process had cut.
+        TruncatedFile = "truncated_file",
+        /// Threads wait for one another in a cycle.
+        Deadlock = "deadlock",
+        /// A thread waits for a lock whose holder will not release it.
+        UnreleasedLock = "unreleased_lock",
+        /// A condition variable was signalled before its waiter began to wait.
+        LostWakeUp = "lost_wake_up",
+        /// A library call failed, and its result fits the fault.
+        FailedCall = "failed_call",
+        /// Where the exception that ended the process was thrown.
+        ThrowSite = "throw_site",
+        /// The faulting instruction used a null pointer.
+        NullPointer = "null_pointer",
+        /// The faulting instruction used a pointer or an index that is wrong in another way.
+        BadPointer = "bad_pointer",
+        /// The faulting instruction divided by zero, or its quotient overflowed.
+        BadDivision = "bad_division",
+        /// A function may have stored the bad value to the global that it came from.
+        StoreToGlobal = "store_to_global",
+        /// Another thread faulted while the crash was being handled.
+        LaterFault = "later_fault",
+    }
 }
 
 impl FindingKind {
-    pub fn is_hang(self) -> bool {
+    pub(crate) fn is_hang(self) -> bool {
         matches!(self, Self::Deadlock | Self::UnreleasedLock | Self::LostWakeUp)
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Certainty {
-    /// The record proves it.
-    Certain,
-    /// It fits the record, and so might something else.
-    Suspect,
+keyed! {
+    /// How far the record supports a finding.
+    #[derive(PartialOrd, Ord)]
+    pub enum Certainty {
+        /// The record proves what the message says.
+        Certain = "certain",
+        /// The message fits the record, and so might something else.
+        Suspect = "suspect",
+    }
 }
 
 /// One thing that happened, on which a finding rests.

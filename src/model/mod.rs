@@ -8,6 +8,7 @@ pub mod facts;
 pub mod findings;
 pub mod ids;
 pub mod inspection;
+mod keyed;
 pub mod names;
 pub mod timeline;
 pub mod values;

@@ -29,6 +29,17 @@ pub enum Content {
     Unavailable,
 }
 
+impl Content {
+    /// The word that the JSON report has for it.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Known(_) => "known",
+            Self::OptimisedOut => "optimised_out",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Register {
     pub name: String,

@@ -33,7 +33,7 @@ pub fn thin(timeline: &mut Timeline, max_calls: usize) {
         let first = thread.calls.iter().find(|call| is_dropped(call)).map(|call| call.start);
         let last = thread.calls.iter().filter(|call| is_dropped(call)).map(|call| call.end).max();
         let (Some(first), Some(last), Some(coverage)) = (first, last, &mut thread.coverage) else { continue };
-        coverage.add_gap(first..last, GapKind::Thinned);
+        coverage.add_gap(first..last, GapKind::Dropped);
         dropped += thread.calls.iter().filter(|call| is_dropped(call)).count();
         // What ended before the window may hang from a dropped call, and no viewer shows it.
         thread.calls.retain(|call| call.end > start && !is_dropped(call));

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::words;
-use crate::format::keys::Key;
 use crate::model::timeline::{Call, Function, Lane, Timeline};
 
 /// vizviewer finds a function's source by its event name, so the name includes the place.

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::words;
 use crate::base::text::is_active;
-use crate::format::keys::Key;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
 use crate::model::findings::{Clue, Finding, Lead, Rejection, UnusualCall};

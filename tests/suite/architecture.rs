@@ -57,7 +57,6 @@ const IMPORTS: &[(&str, &[&str])] = &[
             "model::findings",
             "model::values",
             "model::timeline",
-            "format::keys",
             "format::report",
             "format::summary",
         ],
@@ -71,7 +70,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ),
     ("launch::stopwatch", &["launch::supervise"]),
     ("launch::tune", &["read"]),
-    ("library", &["model", "format::keys", "read::image", "resolve", "rebuild", "render", "pipeline"]),
+    ("library", &["model", "read::image", "resolve", "rebuild", "render", "pipeline"]),
     ("fuzz", &["model", "format", "read", "resolve", "rebuild", "render", "pipeline", "launch", "cli::expected"]),
     ("cli", &["model", "read::image", "resolve", "rebuild", "render", "pipeline", "launch", "library"]),
 ];

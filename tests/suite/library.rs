@@ -104,3 +104,37 @@ fn gaps_spans_and_threads_without_a_ring() {
     assert_eq!(plain.threads().flat_map(|thread| thread.rings()).count(), 0);
     assert_eq!(plain.diagnostics().map(|note| note.code).collect::<Vec<_>>(), ["no-rings"]);
 }
+
+/// The library exports the model's own enums, so a rename there would break its users.
+#[test]
+fn the_released_variants_keep_their_names_and_words() {
+    let snake_case = |name: &str| {
+        let spell = |letter: char| if letter.is_uppercase() { format!("_{letter}") } else { letter.into() };
+        name.chars().map(spell).collect::<String>()[1..].to_lowercase()
+    };
+    macro_rules! assert_words {
+        ($name:ident: $($variant:ident)*) => {
+            $(assert_eq!(coretrace::$name::$variant.to_string(), snake_case(stringify!($variant)));)*
+        };
+    }
+    assert_words!(Certainty:
+        Certain Suspect
+    );
+    assert_words!(FindingKind:
+        SanitizerError StackOverflow FailedAssertion UncaughtException Panic UseAfterFree DoubleFree FailedLibcCheck
+        UnloadedLibrary UnmappedMemory TruncatedFile Deadlock UnreleasedLock LostWakeUp FailedCall ThrowSite
+        NullPointer BadPointer BadDivision StoreToGlobal LaterFault
+    );
+    assert_words!(CallStart:
+        Observed BeforeRing InGap Resumed Unrecorded
+    );
+    assert_words!(CallEnd:
+        Observed Open Unwound Unseen TailCall Suspended Lost
+    );
+    assert_words!(GapReason:
+        Overwritten SlowCallsOnly Missing Paused Unattributed Dropped
+    );
+    assert_words!(FoundBy:
+        Registers Cfi SignalFrame BadCall FramePointer Ring TailCall
+    );
+}

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use super::{FunctionId, Nanos};
+use crate::model::keyed::keyed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Call {
@@ -21,38 +22,46 @@ pub struct Call {
     pub values: Option<NonZeroU32>,
 }
 
-/// How much is known of a call's start. Unless that is `Observed` or `Resumed`, `Call::start` is only the latest time
-/// at which the call can have started.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Start {
-    Observed,
-    BeforeRing,
-    InGap,
-    /// Its fiber runs again from here.
-    Resumed,
-    /// Only its return was recorded.
-    Unrecorded,
+keyed! {
+    /// How the start of a call is known.
+    /// Unless it is `Observed` or `Resumed`, the call's start is only the latest time at which it can have started.
+    pub enum Start {
+        /// The entry was recorded.
+        Observed = "observed",
+        /// The entry was overwritten, so the call started no later than its start.
+        BeforeRing = "before_ring",
+        /// The entry lies in a gap, so the call started no later than its start.
+        InGap = "in_gap",
+        /// The call's fiber runs again from here.
+        Resumed = "resumed",
+        /// Only the return was recorded.
+        Unrecorded = "unrecorded",
+    }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum End {
-    Observed,
-    /// An exception, a longjmp or the thread's exit left it, no later than its `end`.
-    Unwound,
-    /// Its return was not recorded, since its function was switched off or has a silent exit. It ran no longer than
-    /// shown.
-    Unseen,
-    /// It jumped to a function that may be untraced, and ran at least until its `end`.
-    TailCall,
-    /// Its fiber stops running here.
-    Suspended,
-    /// Its end is not in the record.
-    Lost,
-    Open,
+keyed! {
+    /// How the end of a call is known.
+    pub enum End {
+        /// The return was recorded.
+        Observed = "observed",
+        /// The call was still running at the end.
+        Open = "open",
+        /// An exception, a `longjmp` or the thread's exit left the call, no later than its end.
+        Unwound = "unwound",
+        /// The function was switched off or has a silent exit, so its return was not recorded. That came no
+        /// later than the call's end.
+        Unseen = "unseen",
+        /// The call jumped to a function that may be untraced, and ran at least until its end.
+        TailCall = "tail_call",
+        /// The call's fiber stops running here.
+        Suspended = "suspended",
+        /// The end is not in the record.
+        Lost = "lost",
+    }
 }
 
 impl Start {
-    pub fn is_known(self) -> bool {
+    pub(crate) fn is_known(self) -> bool {
         matches!(self, Self::Observed | Self::Resumed)
     }
 }

@@ -6,6 +6,7 @@ use super::{Call, Frame, FunctionId, Nanos, Stack};
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{NamedValue, TallyKind, ThreadState, Value, Wait};
 use crate::model::ids::{InnerTid, Tid};
+use crate::model::keyed::keyed;
 
 #[derive(Debug, Default)]
 pub struct Lane {
@@ -114,17 +115,22 @@ pub struct Gap {
     pub kind: GapKind,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum GapKind {
-    Overwritten,
-    Missing,
-    /// Short calls were dropped to keep the trace small.
-    Thinned,
-    /// The events are overwritten, and the calls that lasted long are kept.
-    SlowCallsOnly,
-    Paused,
-    /// No event is missing, but a sampled clock cannot tell which call took this time.
-    Unattributed,
+keyed! {
+    /// Why some of a ring's events are missing.
+    pub enum GapKind {
+        /// The ring wrapped.
+        Overwritten = "overwritten",
+        /// The ring wrapped, and the calls that took long were kept.
+        SlowCallsOnly = "slow_calls_only",
+        /// The events were not saved, or are damaged.
+        Missing = "missing",
+        /// The program paused the recorder.
+        Paused = "paused",
+        /// No event is missing, but the sampled clock cannot tell which call took this time.
+        Unattributed = "unattributed",
+        /// Short calls were dropped to stay within `Options::max_calls`.
+        Dropped = "dropped",
+    }
 }
 
 impl Lane {
@@ -179,15 +185,15 @@ impl Coverage {
 
 impl GapKind {
     /// Whether this kind of gap is left by a ring that wrapped, and so lies before every event.
-    pub fn is_of_age(self) -> bool {
+    pub(crate) fn is_of_age(self) -> bool {
         matches!(self, Self::Overwritten | Self::SlowCallsOnly)
     }
 
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Overwritten => "history overwritten",
             Self::Missing => "events missing",
-            Self::Thinned => "short calls dropped",
+            Self::Dropped => "short calls dropped",
             Self::SlowCallsOnly => "only slow calls kept",
             Self::Paused => "recording paused",
             Self::Unattributed => "unattributed time",

@@ -11,7 +11,6 @@ use super::report::Report;
 use super::test_name::test_name;
 use super::{json, words};
 use crate::base::text::printable;
-use crate::format::keys::Key;
 use crate::format::summary;
 use crate::model::findings::{Certainty, Finding, Signature};
 use crate::model::ids::Pid;

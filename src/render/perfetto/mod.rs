@@ -11,7 +11,6 @@ use prost::encoding::{encode_varint, encoded_len_varint, message};
 
 use super::pipe::{self, Pipe};
 use super::words;
-use crate::format::keys::Key;
 use crate::model::facts::{NamedValue, Value};
 use crate::model::timeline::{Call, Lane, Nanos, Timeline};
 use proto::{Annotation, Packet, TrackDescriptor, TrackEvent};
