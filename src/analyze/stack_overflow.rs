@@ -7,7 +7,7 @@ use crate::base::count::count_of;
 use crate::base::short_name::short_name;
 use crate::model::capture::UnwoundFrame;
 use crate::model::findings::{Certainty, Finding, FindingKind};
-use crate::model::timeline::Place;
+use crate::model::timeline::{FunctionId, Place};
 
 /// The fewest frames in a row that count as a recursion.
 const LEAST_FRAMES: usize = 4;
@@ -23,7 +23,8 @@ pub fn find(case: &Case) -> Vec<Finding> {
 struct Level<'a> {
     /// The inlined functions, innermost first, and then the frame's own.
     places: &'a [Place],
-    function: &'a str,
+    /// The place of the function whose frame it is.
+    own: &'a Place,
     /// The bytes of stack from the tip up to this frame.
     below: u64,
 }
@@ -37,7 +38,7 @@ fn levels<'a>(case: &Case<'a>) -> Option<Vec<Level<'a>>> {
     let tip = frames.first()?.stack_pointer?;
     let level = |frame: &UnwoundFrame| {
         let places = case.places_at(frame.code_address());
-        Some(Level { places, function: &places.last()?.function, below: frame.stack_pointer?.checked_sub(tip)? })
+        Some(Level { places, own: places.last()?, below: frame.stack_pointer?.checked_sub(tip)? })
     };
     Some(frames.iter().map_while(level).collect())
 }
@@ -48,9 +49,9 @@ fn recursion(levels: &[Level]) -> Option<std::ops::Range<usize>> {
     let eighth = levels.last()?.below / 8;
     let innermost =
         levels.iter().enumerate().take_while(|(index, level)| *index < LEAST_FRAMES || level.below < eighth);
-    let mut repeats = FxHashMap::<&str, usize>::default();
-    innermost.for_each(|(_, level)| *repeats.entry(level.function).or_default() += 1);
-    let recurs = |level: &Level| repeats.get(level.function).is_some_and(|&count| count > 1);
+    let mut repeats = FxHashMap::<Option<FunctionId>, usize>::default();
+    innermost.for_each(|(_, level)| *repeats.entry(level.own.function_id).or_default() += 1);
+    let recurs = |level: &Level| repeats.get(&level.own.function_id).is_some_and(|&count| count > 1);
     let (mut found, mut start) = (None::<std::ops::Range<usize>>, 0);
     for run in levels.chunk_by(|inner, outer| recurs(inner) == recurs(outer)) {
         if recurs(&run[0]) && run.len() >= found.as_ref().map_or(LEAST_FRAMES, |_| LEAST_OUTER_RUN) {
@@ -65,10 +66,10 @@ fn recursion(levels: &[Level]) -> Option<std::ops::Range<usize>> {
 /// least, so only the best kind is kept.
 fn members<'a>(case: &Case, levels: &[Level<'a>]) -> Vec<&'a Place> {
     let (inner, outer) = levels.split_at(levels.len() / 2);
-    let mut of_inner: FxHashSet<&str> =
-        inner.iter().flat_map(|level| level.places).map(|place| &*place.function).collect();
+    let mut of_inner: FxHashSet<Option<FunctionId>> =
+        inner.iter().flat_map(|level| level.places).map(|place| place.function_id).collect();
     let outwards_in = outer.iter().rev().flat_map(|level| level.places.iter().rev());
-    let mut members: Vec<&Place> = outwards_in.filter(|place| of_inner.remove(&*place.function)).collect();
+    let mut members: Vec<&Place> = outwards_in.filter(|place| of_inner.remove(&place.function_id)).collect();
     let rank = |place: &Place| (!case.is_own(place), place.is_inlined);
     let best = members.iter().map(|place| rank(place)).min();
     members.retain(|place| Some(rank(place)) == best);
@@ -93,10 +94,10 @@ fn finding(case: &Case) -> Option<Finding> {
     let overflowed = case.final_clue("overflowed", lane);
     let mut message = format!("A recursion through {through} took {percent}% of the stack of {}.", overflowed.thread());
     let mut evidence = vec![overflowed];
-    let (first, depth) = (short_name(levels[recursion.end - 1].function), count_of(recursion.len(), "frame"));
+    let (first, depth) = (short_name(&levels[recursion.end - 1].own.function), count_of(recursion.len(), "frame"));
     match caller {
         Some(caller) => {
-            let caller = short_name(caller.function);
+            let caller = short_name(&caller.own.function);
             message += &format!(" The recursion began where `{caller}` called `{first}`, and went {depth} deep.");
             let places = levels[recursion.end..].iter().take(256).flat_map(|level| level.places);
             evidence.push(clue("began", lane, None, case.own_places(places)));

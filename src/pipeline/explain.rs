@@ -39,7 +39,8 @@ pub fn explain(
     if options.without_values {
         capture.forget_values();
     }
-    let names = names_of(&capture, &image, stored_names, options.lines);
+    let mut names = names_of(&capture, &image, stored_names, options.lines);
+    resolve::inlined::identify(&mut names);
     let mut whole = rebuild(&capture, &names);
     if !options.without_source {
         // An upgrade of the C library must not hide that a source file has changed.

@@ -2,6 +2,7 @@
 
 mod code;
 mod fill;
+pub mod inlined;
 mod labels;
 mod lookup;
 pub mod sources;
@@ -135,6 +136,9 @@ fn addresses_in(history: &History) -> FxHashSet<(u64, bool)> {
     distinct
 }
 
+/// A module's recorded functions. The file tells apart two `static` functions of one name.
+type BySymbolAndFile = FxHashMap<(String, Option<String>), FunctionId>;
+
 #[derive(Default)]
 struct Interner {
     names: Names,
@@ -155,7 +159,7 @@ impl Interner {
             let id = self.intern(&lookup);
             self.names.functions[id.index()].properties.is_instrumented |= logs;
             self.names.function_at.insert(lookup.address, id);
-            by_symbol.extend(lookup.symbols.into_iter().map(|symbol| (symbol, id)));
+            by_symbol.extend(lookup.symbols.into_iter().map(|symbol| ((symbol, lookup.function.file.clone()), id)));
         }
         for lookup in on_stacks {
             self.add_site(batch.module, lookup, &by_symbol);
@@ -167,7 +171,7 @@ impl Interner {
         *self.by_entry.entry(lookup.function.code.start).or_insert_with(add)
     }
 
-    fn add_site(&mut self, module: Option<&Module>, mut lookup: Lookup, by_symbol: &FxHashMap<String, FunctionId>) {
+    fn add_site(&mut self, module: Option<&Module>, mut lookup: Lookup, by_symbol: &BySymbolAndFile) {
         let id = self.intern(&lookup);
         let outermost = lookup.frames.pop().unwrap_or_default();
         let place = |function, function_id, frame: SourceFrame, is_inlined| Place {
@@ -182,7 +186,8 @@ impl Interner {
         let first = self.names.places.len() as u32;
         for frame in lookup.frames {
             let symbol = frame.function.as_deref().unwrap_or("(unnamed)");
-            self.names.places.push(place(demangle(symbol), by_symbol.get(symbol).copied(), frame, true));
+            let recorded = by_symbol.get(&(symbol.into(), frame.file.clone())).copied();
+            self.names.places.push(place(demangle(symbol), recorded, frame, true));
         }
         let name = match lookup.function.properties.has_symbol {
             true => self.names.functions[id.index()].name.clone(),

@@ -56,6 +56,9 @@ pub struct CodeProperties {
     pub is_runtime: bool,
     pub is_throw: bool,
     pub is_instrumented: bool,
+    /// Whether it is known only from places where it was inlined. Its `code` is then an empty range at one of those.
+    #[serde(default)]
+    pub is_only_inlined: bool,
     /// The functions that its code calls by address. Only gathered for recorders that miss jumps.
     pub callees: BTreeSet<FunctionId>,
 }

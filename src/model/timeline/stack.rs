@@ -53,7 +53,7 @@ pub struct Frame {
 pub struct Place {
     /// The function's name, for showing. `function_id` says which function it is.
     pub function: String,
-    /// An inlined function has an id only if it is among the recorded functions.
+    /// Every place that `resolve` has finished has one. An inlined function shares it with its own out-of-line copy.
     pub function_id: Option<FunctionId>,
     pub file: Option<String>,
     pub line: Option<u32>,

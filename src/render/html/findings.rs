@@ -93,7 +93,7 @@ fn place(timeline: &Timeline, threads: &[&Lane], clue: &Clue, cells: [String; 5]
     let time = clue.time.unwrap_or(0);
     let code = clue.places.first().cloned().unwrap_or_default();
     // A moment before the window or in a gap gets no call. Any call that is drawn there is only one of the callers,
-    // even if it has the same name.
+    // even if it is of the same function.
     let absence = thread.and_then(|thread| match time < timeline.start {
         true => Some("before the window, which --last widens"),
         false => (timeline.gaps_in_window(threads[thread]))
@@ -106,10 +106,8 @@ fn place(timeline: &Timeline, threads: &[&Lane], clue: &Clue, cells: [String; 5]
         // A call that jumped to a library function is drawn only up to its jump, which is just before the clue.
         let holds =
             |index: usize| calls[index].end >= time || index + 1 == calls.len() && calls[index].ended == End::TailCall;
-        let of_function = |name: &String| {
-            (0..calls.len()).rfind(|&index| holds(index) && timeline.function(calls[index].function).name == *name)
-        };
-        clue.places.iter().find_map(|place| of_function(&place.function))
+        let of_function = |id| (0..calls.len()).rfind(|&index| holds(index) && calls[index].function == id);
+        clue.places.iter().find_map(|place| of_function(place.function_id?))
     });
     json!({
         "cells": cells,

@@ -33,7 +33,8 @@ pub fn of_functions(timeline: &Timeline) -> Vec<String> {
     let plain = |function: &Function| if function.is_label() { function.name.clone() } else { SPELLINGS[0](function) };
     let mut labels: Vec<String> = functions.iter().map(plain).collect();
     let mut namesakes = FxHashMap::<String, Vec<usize>>::default();
-    for (index, label) in labels.iter().enumerate().filter(|&(index, _)| !functions[index].is_label()) {
+    let has_code = |function: &Function| !function.is_label() && !function.properties.is_only_inlined;
+    for (index, label) in labels.iter().enumerate().filter(|&(index, _)| has_code(&functions[index])) {
         namesakes.entry(label.clone()).or_default().push(index);
     }
     for group in namesakes.values().filter(|group| group.len() > 1) {

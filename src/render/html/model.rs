@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
 
 use super::calls::PackedCalls;
@@ -13,8 +12,6 @@ use crate::render::words;
 
 pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> Value {
     let labels = labels::of_functions(timeline);
-    let label_of: FxHashMap<&str, &str> =
-        timeline.functions.iter().zip(&labels).map(|(function, label)| (&*function.name, &**label)).collect();
     let functions = timeline.functions.iter().zip(&labels).map(|(function, label)| {
         json!({"name": printable(&function.name), "shortName": label, "file": function.file, "line": function.line})
     });
@@ -24,7 +21,7 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
     });
     let sources = (timeline.sources.iter())
         .map(|(path, source)| (path.clone(), json!({"text": source.text, "isNewer": source.is_newer_than_binary})));
-    let described = threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count, &label_of));
+    let described = threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count, &labels));
     let diagnostics = (timeline.diagnostics.iter())
         .map(|diagnostic| json!({"message": printable(&diagnostic.message), "remedy": printable(&diagnostic.remedy)}));
     let (headings, rows) = words::sample_table(timeline);
@@ -52,7 +49,7 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> 
     })
 }
 
-fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, label_of: &FxHashMap<&str, &str>) -> Value {
+fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[String]) -> Value {
     let gaps = (timeline.gaps_in_window(thread))
         .map(|gap| json!({"start": gap.span.start, "end": gap.span.end, "label": gap.kind.label(), "lacksEvents": gap.kind != GapKind::Unattributed}));
     let states = (thread.states.iter().filter(|each| each.span.end > timeline.start))
@@ -88,7 +85,7 @@ fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, label_of: &FxHa
         "folds": folds.collect::<Value>(),
         "gaps": gaps.collect::<Value>(),
         "states": states.collect::<Value>(),
-        "stack": stack::describe(timeline, thread, label_of),
+        "stack": stack::describe(timeline, thread, labels),
     })
 }
 

@@ -1,6 +1,5 @@
 //! A thread's final stack, as the rows that the page lists.
 
-use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::base::text::printable;
@@ -14,7 +13,7 @@ const OUTER_ROWS: usize = 50;
 const BRIEF_VALUE: usize = 24;
 
 /// Repeats of a frame share a row. A very deep stack loses its middle, which shows in the rows' numbers.
-pub fn describe(timeline: &Timeline, thread: &Lane, label_of: &FxHashMap<&str, &str>) -> Option<Value> {
+pub fn describe(timeline: &Timeline, thread: &Lane, labels: &[String]) -> Option<Value> {
     let stack = thread.stack.as_ref()?;
     let mut runs = stack.runs();
     if runs.len() > INNER_ROWS + OUTER_ROWS {
@@ -25,16 +24,18 @@ pub fn describe(timeline: &Timeline, thread: &Lane, label_of: &FxHashMap<&str, &
         .and_then(|frame| runs.iter().position(|(_, run)| run.as_ptr_range().contains(&std::ptr::from_ref(frame))));
     let registers = stack.registers.iter().map(|each| json!([printable(&each.name), format!("{:#x}", each.value)]));
     Some(json!({
-        "frames": runs.iter().map(|&(number, run)| row(timeline, thread, number, run, label_of)).collect::<Value>(),
+        "frames": runs.iter().map(|&(number, run)| row(timeline, thread, number, run, labels)).collect::<Value>(),
         "culprit": culprit,
         "registers": registers.collect::<Value>(),
         "cutBecause": (stack.end != StackEnd::Outermost).then(|| printable(&stack.end.to_string()).into_owned()),
     }))
 }
 
-fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], label_of: &FxHashMap<&str, &str>) -> Value {
+fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], labels: &[String]) -> Value {
     let (frame, place) = (&run[0], timeline.place(&run[0]));
     let name = if frame.is_signal { "<signal handler called>".into() } else { printable(&place.function) };
+    // A frame without a symbol is shown by its own offset, which is not that of its function's entry.
+    let function = place.function_id.filter(|&id| !frame.is_signal && timeline.function(id).properties.has_symbol);
     let location = words::short_location(place.file.as_ref(), place.line).or(place.module.clone());
     let variables = thread.stack.as_ref().map_or(&[][..], |stack| stack.variables_of(number));
     let briefly =
@@ -48,7 +49,7 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], label_o
         "number": number,
         "repeats": run.len(),
         "name": name,
-        "shortName": label_of.get(&*name).map_or_else(|| words::short_name(&name), |&label| label.into()),
+        "shortName": function.map_or_else(|| words::short_name(&name), |id| labels[id.index()].clone()),
         "file": place.file,
         "line": place.line,
         "location": printable(&location.unwrap_or_default()),
