@@ -16,6 +16,9 @@ inputs:
   expect:
     description: A file that lists expected deaths.
     default: ''
+  show-strings:
+    description: Put the bytes of the crashed programs' strings in the log and the artifact, and not only their lengths.
+    default: 'false'
   binary:
     description: The path of a coretrace to use. Without it, one on the PATH is used, or one is built and cached.
     default: ''
@@ -65,12 +68,14 @@ runs:
         SINCE: ${{ inputs.since }}
         EXPECT: ${{ inputs.expect }}
         BINARY: ${{ inputs.binary }}
+        SHOW_STRINGS: ${{ inputs.show-strings }}
         FAIL_ON_CRASH: ${{ inputs.fail-on-crash }}
       run: |
         mapfile -t dirs < <(grep . <<<"$DIRS")
         options=("--out=$OUT")
         [ -z "$SINCE" ] || options+=("--since=$SINCE")
         [ "$FAIL_ON_CRASH" != true ] || options+=(--fail-on-crash)
+        [ "$SHOW_STRINGS" != true ] || options+=(--show-strings)
         [ -z "$EXPECT" ] || options+=("--expect=$EXPECT")
         "${BINARY:-coretrace}" ci "${options[@]}" -- "${dirs[@]}"
     - name: Upload

@@ -1,7 +1,7 @@
 //! Finding and mapping input files, and replacing output files whole.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
@@ -54,10 +54,10 @@ pub enum Readers {
 
 impl Readers {
     /// A pipe does not say whose bytes it carries, so they count as private.
-    pub fn of(file: &File) -> Self {
-        match file.metadata() {
-            Ok(metadata) if metadata.is_file() && metadata.mode() & 0o044 == 0o044 => Self::Anyone,
-            Ok(metadata) if metadata.is_file() && metadata.mode() & 0o040 != 0 => Self::Group(metadata.gid()),
+    pub fn of(metadata: &Metadata) -> Self {
+        match metadata.mode() & 0o044 {
+            0o044 if metadata.is_file() => Self::Anyone,
+            0o040 if metadata.is_file() => Self::Group(metadata.gid()),
             _ => Self::Owner,
         }
     }

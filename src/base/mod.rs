@@ -10,6 +10,7 @@ pub mod lenient;
 pub mod limits;
 pub mod memory;
 pub mod runtime_code;
+pub mod secrets;
 pub mod short_name;
 pub mod text;
 pub mod wrapped;

@@ -13,7 +13,7 @@ use super::deliver::{Explained, Filing};
 use super::expected::{Expectations, Expecting};
 use super::options::{Reading, parse_duration};
 use crate::base::error::{Error, Result};
-use crate::base::files::{create_folder, write_atomically};
+use crate::base::files::{Readers, create_folder, write_for};
 use crate::base::text::{printable, without_commands};
 use crate::model::facts::Ending;
 use crate::pipeline::{Copies, Form, Found, Input, explain_no_cores, find_deaths, read_file};
@@ -50,6 +50,7 @@ impl Ci {
         let expectations = self.expecting.load()?;
         let Found { files, forbidden } = find_deaths(&folders, self.since, &self.filing.out);
         let (mut job, mut copies, index) = (Job::default(), Copies::default(), Arc::<FolderIndex>::default());
+        let mut readers = Readers::Anyone;
         for (form, path) in files {
             let mut take = || {
                 let mut options = self.reading.read_options(None)?;
@@ -61,7 +62,9 @@ impl Ci {
                 if (is_alive && !form.is_core()) || copies.is_copy(form, readout.capture()) {
                     return Ok(());
                 }
-                self.add(&mut job, &path, form, self.filing.explain(readout, &self.reading)?, &expectations)
+                let death = self.filing.explain(readout, &self.reading)?;
+                readers = readers.and(death.explanation.readers);
+                self.add(&mut job, &path, form, death, &expectations)
             };
             if let Err(error) = take() {
                 console::say(&error);
@@ -75,7 +78,7 @@ impl Ci {
         let note = |path: &PathBuf| format!("{} was passed over: this user may not read it.", path.display());
         job.notes.extend(forbidden.iter().map(note));
         self.print_summary(&job)?;
-        self.write_summaries(&job)?;
+        self.write_summaries(&job, readers)?;
         Ok(ExitCode::from(if has_cores && self.fail_on_crash { 3 } else { 0 }))
     }
 
@@ -115,14 +118,14 @@ impl Ci {
         }
     }
 
-    fn write_summaries(&self, job: &Job) -> Result<()> {
+    fn write_summaries(&self, job: &Job, readers: Readers) -> Result<()> {
         let out = &self.filing.out;
         create_folder(out)?;
-        write_atomically(&out.join("summary.md"), |file| {
+        write_for(readers, &out.join("summary.md"), |file| {
             file.write_all(markdown::summary(job, usize::MAX).as_bytes())
         })?;
-        write_atomically(&out.join("summary.json"), |file| file.write_all(job.to_json().as_bytes()))?;
-        write_atomically(&out.join("junit.xml"), |file| junit::write(job, file))?;
+        write_for(readers, &out.join("summary.json"), |file| file.write_all(job.to_json().as_bytes()))?;
+        write_for(readers, &out.join("junit.xml"), |file| junit::write(job, file))?;
         let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return Ok(()) };
         let append = || {
             let mut file = File::options().append(true).create(true).open(&path)?;

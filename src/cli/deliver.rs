@@ -9,8 +9,9 @@ use super::console;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
+use crate::model::disclosure::Disclosure;
 use crate::model::timeline::Timeline;
-use crate::pipeline::output::{self, BUNDLE, WriteOptions, is_bundle};
+use crate::pipeline::output::{self, BUNDLE, is_bundle};
 use crate::pipeline::{ExplainOptions, Explanation, Readout, explain};
 use crate::render::{self, report::Report};
 use crate::resolve::Lines;
@@ -60,6 +61,9 @@ pub struct Filing {
     /// The folder for the timelines and bundles
     #[arg(long, value_name = "DIR", default_value = "coretrace-reports")]
     pub out: PathBuf,
+    /// Show the bytes of strings, and not only their lengths. The files are then as private as the process or its core
+    #[arg(long, conflicts_with = "no_values")]
+    show_strings: bool,
     #[command(flatten)]
     pub content: Content,
 }
@@ -89,23 +93,23 @@ fn with_extensions<'a>(stem: &Path, extensions: impl IntoIterator<Item = &'a &'a
 
 impl Content {
     /// A bundle and the JSON report need the line of every function.
-    fn explain(&self, readout: Readout, reading: &Reading, has_bundle: bool) -> Result<Explanation> {
-        let options = ExplainOptions {
+    fn options(&self, reading: &Reading, has_bundle: bool) -> ExplainOptions {
+        ExplainOptions {
             selection: reading.selection(),
             lines: if self.json || has_bundle { Lines::Everywhere } else { Lines::AroundCrash },
             without_source: self.no_source,
             without_command_line: self.no_command_line,
-            without_values: self.no_values,
+            disclosure: if self.no_values { Disclosure::Nothing } else { Disclosure::Everything },
+            bundle_values: self.bundle_values,
+            is_for_log: false,
             with_rejections: self.why_not,
-        };
-        explain(readout, &options)
+        }
     }
 
     fn write(&self, explanation: Explanation, outputs: &[PathBuf]) -> Delivered {
-        let write_options = WriteOptions { interleave: self.interleave, bundle_values: self.bundle_values };
         let (mut files, mut failure) = (Vec::new(), None);
         for path in outputs {
-            match output::write(path, &explanation, write_options) {
+            match output::write(path, &explanation, self.interleave) {
                 Ok(()) => files.push(path.clone()),
                 Err(error) => failure.replace(error).into_iter().for_each(console::say),
             }
@@ -125,7 +129,8 @@ impl Writing {
     /// Default files are `stem` with an extension added.
     pub fn deliver(&self, readout: Readout, reading: &Reading, stem: &Path) -> Result<()> {
         let outputs = if self.outputs.is_empty() { &with_extensions(stem, DEFAULT_OUTPUTS) } else { &self.outputs };
-        let explanation = self.content.explain(readout, reading, outputs.iter().any(|path| is_bundle(path)))?;
+        let options = self.content.options(reading, outputs.iter().any(|path| is_bundle(path)));
+        let explanation = explain(readout, &options)?;
         let delivered = self.content.write(explanation, outputs);
         console::print(self.content.spell(&delivered, render::json::to_text))?;
         delivered.failure.map_or(Ok(()), Err)
@@ -140,7 +145,11 @@ impl Filing {
 
     pub fn explain(&self, readout: Readout, reading: &Reading) -> Result<Explained> {
         let (name, command) = (readout.process_name(), readout.capture().command.clone());
-        Ok(Explained { name, command, explanation: self.content.explain(readout, reading, true)? })
+        let mut options = ExplainOptions { is_for_log: true, ..self.content.options(reading, true) };
+        if !self.show_strings {
+            options.disclosure = options.disclosure.min(Disclosure::NoStrings);
+        }
+        Ok(Explained { name, command, explanation: explain(readout, &options)? })
     }
 
     /// The files of one crash.
@@ -153,8 +162,9 @@ impl Filing {
         let name = format!("{prefix}{name}");
         let stems = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
         let files = stems.map(|stem| self.files_of(&stem)).find(|files| !files.iter().any(|file| file.exists()));
-        let unwritable = create_folder(&self.out).err();
-        let delivered = self.content.write(explanation, &files.filter(|_| unwritable.is_none()).unwrap_or_default());
-        Delivered { failure: unwritable.or(delivered.failure), ..delivered }
+        match create_folder(&self.out) {
+            Ok(()) => self.content.write(explanation, &files.unwrap_or_default()),
+            Err(error) => Delivered { timeline: explanation.timeline, files: Vec::new(), failure: Some(error) },
+        }
     }
 }

@@ -8,8 +8,8 @@ use super::console;
 use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
-use crate::base::files::write_atomically;
-use crate::pipeline::{ExplainOptions, explain, read_gdb};
+use crate::base::files::write_for;
+use crate::pipeline::{ExplainOptions, Explanation, explain, read_gdb};
 use crate::render;
 use crate::resolve::Lines;
 
@@ -39,7 +39,7 @@ impl Gdb {
         };
         let options =
             ExplainOptions { selection: self.reading.selection(), lines: Lines::AroundCrash, ..Default::default() };
-        let timeline = explain(readout, &options)?.timeline;
+        let Explanation { timeline, readers, .. } = explain(readout, &options)?;
         timeline.diagnostics.iter().for_each(|each| console::say(format!("{} {}", each.message, each.remedy)));
         if timeline.lanes.iter().all(|thread| thread.calls.is_empty()) {
             return Err(Error::new(
@@ -47,7 +47,7 @@ impl Gdb {
                 "let a traced program run first",
             ));
         }
-        write_atomically(path, |out| render::funtrace::write(&timeline, out))?;
+        write_for(readers, path, |out| render::funtrace::write(&timeline, out))?;
         console::say(format!("wrote {0}; read it with `coretrace extract {0}` or funtrace2viz", path.display()));
         Ok(ExitCode::SUCCESS)
     }

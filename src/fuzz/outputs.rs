@@ -5,7 +5,6 @@ use std::io::sink;
 use crate::base::files::Contents;
 use crate::format::bundle;
 use crate::model::capture::{Capture, Recording};
-use crate::model::inspection::Disclosure;
 use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, Readout, explain, read_bytes};
 use crate::read::image::{Image, Locator, Search};
 use crate::rebuild::Selection;
@@ -24,7 +23,7 @@ pub fn of_recordings(recordings: Vec<Recording>) {
 pub fn of_readout(readout: Readout) {
     let selection = Selection { max_calls: Some(200), ..Selection::default() };
     let options = ExplainOptions { selection, lines: Lines::AroundCrash, ..ExplainOptions::default() };
-    let Ok(Explanation { capture, names, timeline }) = explain(readout, &options) else { return };
+    let Ok(Explanation { capture, names, timeline, .. }) = explain(readout, &options) else { return };
     for thread in &timeline.lanes {
         let mut ends = Vec::new();
         for call in &thread.calls {
@@ -40,7 +39,7 @@ pub fn of_readout(readout: Readout) {
         let render = render::for_path(format!("out.{extension}").as_ref(), timeline.window_ns() % 2 == 0);
         render.map(|render| render(&timeline, &mut sink()));
     }
-    gets_all.then(|| bundle::write(&capture, &names, Disclosure::NoMemory, &mut sink()));
+    gets_all.then(|| bundle::write(&capture, &names, &mut sink()));
     std::hint::black_box((
         Report { timeline: &timeline, files: &[] }.to_string(),
         render::json::report(&timeline, &[]),

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use crate::base::error::Result;
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
+use crate::model::disclosure::Disclosure;
 use crate::model::timeline::Timeline;
-use crate::pipeline::output::{self, WriteOptions};
+use crate::pipeline::output;
 use crate::pipeline::{ExplainOptions, Explanation, Input, PerfOptions, ReadOptions, explain, read_file};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
@@ -99,7 +100,6 @@ impl Options {
 /// messages may hold any text from the process, control characters too: escape them before you show them.
 pub struct Report {
     explanation: Explanation,
-    write_options: WriteOptions,
 }
 
 /// Reads a core, a `perf.data`, a ring file, a bundle or a `funtrace.raw`.
@@ -112,11 +112,11 @@ pub fn extract(input: impl AsRef<Path>, options: &Options) -> Result<Report> {
     let readout = read_file(&Input { perf, ..Input::new(input.as_ref()) }, options.read_options()?)?;
     let explain_options = ExplainOptions {
         selection: options.selection(),
-        without_values: options.no_values,
+        disclosure: if options.no_values { Disclosure::Nothing } else { Disclosure::Everything },
+        bundle_values: options.bundle_values,
         ..ExplainOptions::default()
     };
-    let write_options = WriteOptions { bundle_values: options.bundle_values, ..WriteOptions::default() };
-    Ok(Report { explanation: explain(readout, &explain_options)?, write_options })
+    Ok(Report { explanation: explain(readout, &explain_options)? })
 }
 
 impl Report {
@@ -158,7 +158,7 @@ impl Report {
     ///
     /// If the extension is another one, or the file cannot be written.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        output::write(path.as_ref(), &self.explanation, self.write_options)
+        output::write(path.as_ref(), &self.explanation, false)
     }
 }
 

@@ -148,7 +148,8 @@ pub enum StackEnd {
     Fiber,
     /// The input holds no registers for this thread.
     NoRegisters,
-    BadReturnAddress(u64),
+    /// The address is `None` where it is withheld, since it is really text.
+    BadReturnAddress(Option<u64>),
     Unreadable(String),
     NoUnwindInfo(u64),
     Loops,
@@ -198,7 +199,8 @@ impl Display for StackEnd {
             Self::NoRegisters => {
                 write!(formatter, "the input holds no registers for the thread, so only traced calls can show")
             }
-            Self::BadReturnAddress(address) => {
+            Self::BadReturnAddress(None) => write!(formatter, "text has overwritten the return address"),
+            Self::BadReturnAddress(Some(address)) => {
                 write!(formatter, "the return address {address:#x} is not in any code that the input shows")
             }
             Self::Unreadable(fault) => write!(formatter, "{fault}"),
@@ -296,6 +298,8 @@ pub enum Value {
     Signed(i64),
     Float(f64),
     Text(String),
+    /// A string that was copied from the process's memory, and so may be private.
+    Copied(String),
 }
 
 impl NamedValue {
@@ -309,7 +313,7 @@ impl Value {
             Self::Unsigned(number) => Some(number as f64),
             Self::Signed(number) => Some(number as f64),
             Self::Float(number) => number.is_finite().then_some(number),
-            Self::Text(_) => None,
+            Self::Text(_) | Self::Copied(_) => None,
         }
     }
 }
@@ -320,7 +324,7 @@ impl Display for Value {
             Self::Unsigned(number) => number.fmt(formatter),
             Self::Signed(number) => number.fmt(formatter),
             Self::Float(number) => write!(formatter, "{number:?}"),
-            Self::Text(text) => text.fmt(formatter),
+            Self::Text(text) | Self::Copied(text) => text.fmt(formatter),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! how such a type may change.
 
 pub mod capture;
+pub mod disclosure;
 pub mod facts;
 pub mod findings;
 pub mod ids;

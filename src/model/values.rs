@@ -45,3 +45,8 @@ pub struct Register {
     pub name: String,
     pub value: u64,
 }
+
+/// Stands for a string whose bytes are withheld.
+pub fn length_of_text(length: usize) -> String {
+    format!("<text of {}>", crate::base::count::count_of(length, "byte"))
+}

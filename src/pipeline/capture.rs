@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::privacy::{Privacy, secrets_of, whole_command};
 use super::{ReadOptions, Readout};
 use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
@@ -12,15 +13,16 @@ use crate::model::facts::{Signal, Wait};
 use crate::model::ids::InnerTid;
 use crate::model::inspection::{Inspection, LaterFault};
 use crate::read::image::{Image, Locator, Module};
-use crate::read::inspect::{Scene, sanitizer};
+use crate::read::inspect::{Scene, Strings, sanitizer};
 use crate::read::ring::{self, Crash, LayoutFile, Rings};
+use crate::read::target::startup::Startup;
 use crate::read::target::{Memory, Process, StoppedThread, Target};
 use crate::read::unwind::{Unwinder, Unwound};
 
 pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Readout> {
     let mut image = Image::of_target(target, Locator::new(search)?)?;
-    let capture = capture(target, &mut image, &layouts, Circumstances::default());
-    Ok(Readout::new(capture, image))
+    let (capture, privacy) = capture(target, &mut image, &layouts, Circumstances::default());
+    Ok(Readout { privacy, ..Readout::new(capture, image) })
 }
 
 /// What is known of a live process besides its memory.
@@ -39,7 +41,7 @@ pub fn capture(
     image: &mut Image,
     layouts: &[LayoutFile],
     Circumstances { told, is_paused }: Circumstances,
-) -> Capture {
+) -> (Capture, Privacy) {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
     let (mut rings, mut stacks) = rayon::join(
@@ -89,15 +91,25 @@ pub fn capture(
         is_paused,
         history: rings.history.as_ref(),
     };
-    let inspection = Inspection { sanitizer_error, later_faults: later_faults(later_crashes), ..scene.inspect() };
+    let startup = Startup::read(process, &memory);
+    let secrets = secrets_of(startup.as_ref(), &memory, image);
+    let read_values = |strings| scene.values(secrets.as_ref().unwrap_or(&Default::default()), strings);
+    // Only `attach` pauses a process, and it does not write for logs.
+    let outlines = if is_paused { Vec::new() } else { read_values(Strings::Measured) };
+    let inspection = Inspection {
+        values: read_values(Strings::Quoted),
+        sanitizer_error,
+        later_faults: later_faults(later_crashes),
+        ..scene.inspect()
+    };
     let waits = scene.waits(in_recorder);
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
     let mut threads: Vec<_> = process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect();
     ring::tail_calls::reconcile(&mut rings.recordings, &mut threads);
-    Capture {
+    let capture = Capture {
         pid: process.pid,
-        command: process.command.clone(),
+        command: whole_command(process, startup.as_ref()),
         signal,
         crashed_tid,
         inspection,
@@ -105,7 +117,8 @@ pub fn capture(
         recordings: rings.recordings,
         diagnostics: process.diagnostics.iter().cloned().chain(rings.diagnostics).collect(),
         ..capture_of_image(image)
-    }
+    };
+    (capture, Privacy { secrets, outlines, ..Privacy::default() })
 }
 
 /// A capture that holds only the program and its modules.

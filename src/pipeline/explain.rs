@@ -1,9 +1,13 @@
 //! From a readout to a timeline: the stages that come after reading.
 
 use super::Readout;
+use super::privacy::measure_marks;
 use crate::analyze::analyze;
 use crate::base::error::Result;
+use crate::base::files::Readers;
+use crate::base::secrets::Secrets;
 use crate::model::capture::Capture;
+use crate::model::disclosure::Disclosure;
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use crate::read::image::{Image, Module};
@@ -17,30 +21,55 @@ pub struct ExplainOptions {
     pub lines: Lines,
     pub without_source: bool,
     pub without_command_line: bool,
-    pub without_values: bool,
+    /// For the report and every file but a bundle.
+    pub disclosure: Disclosure,
+    /// Whether a bundle keeps what was copied from the process's heap and stacks, whatever `disclosure` is.
+    pub bundle_values: bool,
+    /// Whether the outputs go to the log of the job or service that this process is part of, and whose secrets it has.
+    pub is_for_log: bool,
     pub with_rejections: bool,
 }
 
 /// What the outputs are written from. A bundle stores the capture and the names; every other output reads the timeline.
 pub struct Explanation {
+    /// Cut down to what a bundle may hold.
     pub capture: Capture,
     pub names: Names,
     pub timeline: Timeline,
+    /// Who may read what is written from the timeline, and who may read a bundle.
+    pub readers: Readers,
+    pub readers_of_bundle: Readers,
 }
 
 pub fn explain(
-    Readout { mut capture, mut image, stored_names }: Readout,
+    Readout { mut capture, mut image, stored_names, privacy }: Readout,
     options: &ExplainOptions,
 ) -> Result<Explanation> {
     if image.catch_up() {
         capture.modules = image.modules().iter().map(Module::facts).collect();
     }
-    capture.command.take_if(|_| options.without_command_line);
-    if options.without_values {
-        capture.forget_values();
+    if options.without_command_line {
+        capture.command = None;
     }
     let mut names = names_of(&capture, &image, stored_names, options.lines);
     resolve::inlined::identify(&mut names);
+    // A ring file or a cut core holds no environment. Ours is likely to have the same secrets.
+    let needs_own = options.is_for_log || privacy.secrets.is_none();
+    let own = needs_own.then(|| Secrets::own(capture.program.as_deref().unwrap_or_default()));
+    let secrets: Vec<&Secrets> = privacy.secrets.iter().chain(&own).collect();
+    secrets.iter().for_each(|secrets| capture.mask(&mut names, secrets));
+    let is_bundle_fuller = options.bundle_values && options.disclosure == Disclosure::NoStrings;
+    let for_bundle = is_bundle_fuller.then(|| (capture.clone(), names.clone()));
+    match options.disclosure {
+        Disclosure::Everything => {}
+        Disclosure::NoStrings => {
+            capture.forget_strings(privacy.outlines);
+            measure_marks(&mut capture, &mut names, &image);
+            // The outlines have not been masked yet.
+            secrets.iter().for_each(|secrets| capture.mask(&mut names, secrets));
+        }
+        less => capture.forget_memory(less),
+    }
     let mut whole = rebuild(&capture, &names);
     if !options.without_source {
         // An upgrade of the C library must not hide that a source file has changed.
@@ -52,7 +81,15 @@ pub fn explain(
         timeline.rejections.clear();
     }
     timeline.diagnostics.extend(image.locator.diagnostics());
-    Ok(Explanation { capture, names, timeline })
+    let readers_if = |has_memory| if has_memory { privacy.readers } else { Readers::Anyone };
+    let readers = readers_if(options.disclosure == Disclosure::Everything);
+    if !options.bundle_values {
+        capture.forget_memory(Disclosure::NoMemory);
+    }
+    let has_logged_strings = options.disclosure != Disclosure::NoStrings && capture.has_copied_marks();
+    let readers_of_bundle = readers_if(options.bundle_values || has_logged_strings);
+    let (capture, names) = for_bundle.unwrap_or((capture, names));
+    Ok(Explanation { capture, names, timeline, readers, readers_of_bundle })
 }
 
 /// A bundle's own names stand. Files are read only for the names that it lacked when it was written.

@@ -13,8 +13,9 @@ use super::ring_file::{Origin, read_ring_file};
 use super::{ReadOptions, Readout};
 use crate::base::diagnostic::{Diagnostic, INPUT_CUT, LAYOUT_UNUSED, MORE_SNAPSHOTS, UNPACKING_FAILED};
 use crate::base::error::{Error, Result};
-use crate::base::files::{self, Contents};
+use crate::base::files::{self, Contents, Readers};
 use crate::base::limits::DEFAULT_MAX_UNPACKED_SIZE;
+use crate::base::secrets::Secrets;
 use crate::format::bundle;
 use crate::model::capture::Capture;
 use crate::model::facts::ModuleFacts;
@@ -85,6 +86,11 @@ impl<'a> Input<'a> {
         if self.is_standard() { "stdin".into() } else { files::name_of(self.path) }
     }
 
+    fn readers(&self) -> Readers {
+        let path = if self.is_standard() { Path::new("/dev/stdin") } else { self.path };
+        path.metadata().map_or(Readers::Owner, |metadata| Readers::of(&metadata))
+    }
+
     fn open(&self) -> Result<(Mmap, Option<Diagnostic>)> {
         let name = self.name();
         let unreadable = |error| Error::reading(name.as_ref(), &error);
@@ -124,8 +130,11 @@ impl<'a> Input<'a> {
         if !raw::is_raw(&bytes) {
             return Err(has_no_snapshots(&self.name()));
         }
+        let secrets = Secrets::own("");
         let line = |(index, snapshot): (usize, &raw::Snapshot)| {
-            let command = crate::base::text::printable(snapshot.command.as_deref().unwrap_or_default());
+            let mut command = snapshot.command.clone().unwrap_or_default();
+            secrets.mask(&mut command, false);
+            let command = crate::base::text::printable(&command);
             format!("{index}: {} threads, {} events, of `{command}`\n", snapshot.thread_count(), snapshot.slot_count())
         };
         Ok(raw::snapshots(&bytes).iter().enumerate().map(line).collect())
@@ -136,6 +145,8 @@ pub fn read_file(input: &Input, options: ReadOptions) -> Result<Readout> {
     let (bytes, trouble) = input.open()?;
     let mut readout = read_bytes(bytes, input, options)?;
     readout.capture.diagnostics.splice(..0, trouble);
+    let of_core = input.perf.core.map_or(Readers::Anyone, |path| Input::new(path).readers());
+    readout.privacy.readers = input.readers().and(of_core);
     Ok(readout)
 }
 
@@ -181,7 +192,7 @@ fn read_bundle(bytes: &[u8], name: &str, search: Search) -> Result<Readout> {
         is_program: Some(&module.path) == capture.program.as_ref(),
     };
     let image = Image::of_identities(capture.modules.iter().map(identity).collect(), Locator::new(search)?)?;
-    Ok(Readout { capture, image, stored_names: Some(names) })
+    Ok(Readout { stored_names: Some(names), ..Readout::new(capture, image) })
 }
 
 fn read_funtrace_raw(bytes: &[u8], name: &str, search: Search, wanted: Option<usize>) -> Result<Readout> {

@@ -45,7 +45,8 @@ pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, 
     }
     let told = if let Occasion::Sanitizer(error) = occasion { Some(error) } else { None };
     let circumstances = Circumstances { told, is_paused: is_attach };
-    let (mut stopped, pause) = live.while_stopped(|stopped| capture(stopped, &mut image, &layouts, circumstances))?;
+    let ((mut stopped, privacy), pause) =
+        live.while_stopped(|stopped| capture(stopped, &mut image, &layouts, circumstances))?;
 
     // Names are read only now, since they do not need the process stopped.
     let with_name = |thread: CapturedThread| {
@@ -70,5 +71,6 @@ pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, 
     };
     let threads = stopped.threads.into_iter().map(with_name).collect();
     let diagnostics = note.into_iter().chain(stopped.diagnostics).collect();
-    Ok(Readout::new(Capture { ending, paused_ns, threads, diagnostics, ..stopped }, image))
+    let capture = Capture { ending, paused_ns, threads, diagnostics, ..stopped };
+    Ok(Readout { privacy, ..Readout::new(capture, image) })
 }

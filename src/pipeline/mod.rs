@@ -9,6 +9,7 @@ mod file;
 mod live;
 pub mod output;
 mod perf;
+mod privacy;
 mod readout;
 mod ring_file;
 pub mod ring_folder;

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use crate::base::error::{Error, Result};
-use crate::base::files::write_atomically;
+use crate::base::files::write_for;
 use crate::format::bundle;
-use crate::model::inspection::Disclosure;
 use crate::pipeline::Explanation;
 use crate::render;
 
@@ -25,20 +24,12 @@ pub fn choices() -> String {
     format!("the extension picks the format: {}", known.join(", "))
 }
 
-/// The choices that concern only one format each.
-#[derive(Clone, Copy, Default)]
-pub struct WriteOptions {
-    /// A `.txt` lists the events of all threads in time order.
-    pub interleave: bool,
-    /// A bundle keeps what was copied from the process's heap and stacks.
-    pub bundle_values: bool,
-}
-
-pub fn write(path: &Path, Explanation { capture, names, timeline }: &Explanation, options: WriteOptions) -> Result<()> {
-    let disclosure = if options.bundle_values { Disclosure::Everything } else { Disclosure::NoMemory };
-    match render::for_path(path, options.interleave) {
-        Some(render) => write_atomically(path, |out| render(timeline, out)),
-        None if is_bundle(path) => write_atomically(path, |out| bundle::write(capture, names, disclosure, out)),
+/// With `interleave`, a `.txt` lists the events of all threads in time order.
+pub fn write(path: &Path, explanation: &Explanation, interleave: bool) -> Result<()> {
+    let Explanation { capture, names, timeline, readers, readers_of_bundle } = explanation;
+    match render::for_path(path, interleave) {
+        Some(render) => write_for(*readers, path, |out| render(timeline, out)),
+        None if is_bundle(path) => write_for(*readers_of_bundle, path, |out| bundle::write(capture, names, out)),
         None => Err(Error::new(format!("{} names no format", path.display()), choices())),
     }
 }

@@ -1,5 +1,6 @@
 //! What reading an input gives, whatever its kind.
 
+use super::privacy::Privacy;
 use crate::base::files::name_of;
 use crate::model::capture::Capture;
 use crate::model::names::Names;
@@ -20,11 +21,12 @@ pub struct Readout {
     pub(super) image: Image,
     /// The names that were stored in the bundle, if the input was one.
     pub(super) stored_names: Option<Names>,
+    pub(super) privacy: Privacy,
 }
 
 impl Readout {
     pub fn new(capture: Capture, image: Image) -> Self {
-        Self { capture, image, stored_names: None }
+        Self { capture, image, stored_names: None, privacy: Privacy::default() }
     }
 
     pub fn capture(&self) -> &Capture {

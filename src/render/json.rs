@@ -216,7 +216,7 @@ pub fn values(values: &[NamedValue]) -> report::Values {
         facts::Value::Unsigned(number) => json!(number),
         facts::Value::Signed(number) => json!(number),
         facts::Value::Float(number) => json!(number),
-        facts::Value::Text(text) => json!(text),
+        facts::Value::Text(text) | facts::Value::Copied(text) => json!(text),
     };
     values.iter().map(|each| (each.name.to_string(), plain(&each.value))).collect()
 }

@@ -22,7 +22,7 @@ pub fn name<'a>(names: &mut Names, labels: impl Iterator<Item = &'a Label>, imag
                 names.labels.extend(names.function_at.get(address).map(|&function| (label.clone(), function)));
                 continue;
             }
-            Label::Text(text) => (text.clone(), true),
+            Label::Text(text) | Label::Copied(text) => (text.clone(), true),
             Label::Literal(address) => match image.code_at(*address) {
                 Some(bytes) => (bytes[..bytes.len().min(MAX_TEXT)].c_text(), true),
                 None => {

@@ -35,6 +35,7 @@ mod marks;
 mod page;
 mod perf_data;
 mod preloading;
+mod private_data;
 mod record;
 mod recorder;
 mod recorder_layers;

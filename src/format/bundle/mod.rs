@@ -1,4 +1,4 @@
-//! `.ctb`: a saved capture with its names. Unless asked to, it holds no bytes of the process's heap or stacks.
+//! `.ctb`: a saved capture with its names.
 //!
 //! A magic number, a version, and then MessagePack with named fields, in zstd.
 
@@ -17,7 +17,6 @@ use crate::base::bytes::Fields;
 use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::model::capture::Capture;
-use crate::model::inspection::Disclosure;
 use crate::model::names::Names;
 use size::Allowance;
 
@@ -28,13 +27,12 @@ pub fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
-pub fn write(capture: &Capture, names: &Names, disclosure: Disclosure, out: &mut dyn Write) -> io::Result<()> {
+/// Stores all that it is given. `explain` has cut the capture down to what a bundle may hold.
+pub fn write(capture: &Capture, names: &Names, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
     let mut encoder = zstd::Encoder::new(out, 3)?;
     encoder.include_checksum(true)?;
-    let mut disclosed = capture.clone();
-    disclosed.limit_to(disclosure);
-    current::write(&disclosed, names, &mut encoder)?;
+    current::write(capture, names, &mut encoder)?;
     encoder.finish().map(drop)
 }
 

@@ -93,7 +93,7 @@ released!(enum StackEnd for facts::StackEnd {
     Outermost as Outermost,
     Fiber as Fiber,
     NoRegisters as NoRegisters,
-    BadReturnAddress(address: u64) as BadReturnAddress,
+    BadReturnAddress(address: Option<u64>) as BadReturnAddress,
     Unreadable(fault: String) as Unreadable,
     NoUnwindInfo(address: u64) as NoUnwindInfo,
     Loops as Loops,

@@ -39,6 +39,8 @@ pub enum MarkKind {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Label {
     Text(String),
+    /// A string that was copied from the process's memory, and so may be private.
+    Copied(String),
     /// The address of a string in a module's file.
     Literal(u64),
     /// An address in a function.

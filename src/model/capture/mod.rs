@@ -17,7 +17,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::lenient;
 use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};
 use crate::model::ids::{InnerTid, Pid, Tid};
-use crate::model::inspection::{Disclosure, FaultingInstruction, Inspection};
+use crate::model::inspection::Inspection;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Capture {
@@ -45,38 +45,6 @@ impl Capture {
     /// Whether any thread has a ring.
     pub fn is_recorded(&self) -> bool {
         self.recordings.iter().any(|recording| !recording.histories.is_empty())
-    }
-
-    /// The fatal signal and then each thread's handled fault, without the addresses that may spell out bytes of the
-    /// process's memory. Only the crashed thread's instruction has been examined for that.
-    fn signals_without_data(&self) -> Vec<Option<Signal>> {
-        let is_data = self.inspection.instruction.as_ref().is_some_and(FaultingInstruction::address_is_data);
-        let of_crash = |signal: Signal| Signal { address: signal.address.filter(|_| !is_data), ..signal };
-        let of_thread = |thread: &CapturedThread| match Some(thread.tid) == self.crashed_tid {
-            true => thread.stack.handled_fault.map(of_crash),
-            false => thread.stack.handled_fault.map(Signal::without_wild_address),
-        };
-        [self.signal.map(of_crash)].into_iter().chain(self.threads.iter().map(of_thread)).collect()
-    }
-
-    /// Drops what may not be disclosed.
-    pub fn limit_to(&mut self, disclosure: Disclosure) {
-        if disclosure < Disclosure::Everything {
-            let harmless = self.signals_without_data();
-            let faults = self.threads.iter_mut().map(|thread| &mut thread.stack.handled_fault);
-            for (signal, harmless) in [&mut self.signal].into_iter().chain(faults).zip(harmless) {
-                *signal = harmless;
-            }
-        }
-        self.inspection.limit_to(disclosure);
-    }
-
-    /// Drops every value and message that came from the process, those of its marks too.
-    pub fn forget_values(&mut self) {
-        self.limit_to(Disclosure::Nothing);
-        for history in self.recordings.iter_mut().flat_map(|recording| &mut recording.histories) {
-            history.marks.in_events.iter_mut().chain(&mut history.marks.older).for_each(|mark| mark.values.clear());
-        }
     }
 }
 

@@ -184,6 +184,13 @@ impl HistoryFacts {
         self.calls().flat_map(|call| call.open_calls.iter().copied().chain(call.tail_caller).chain([call.code_address]))
     }
 
+    /// Every text that was copied from the process's memory.
+    pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        (self.freed_memory.iter_mut().flat_map(|memory| &mut memory.text))
+            .chain(self.failures.iter_mut().flat_map(|failure| &mut failure.subject))
+            .chain(self.withdrawal.iter_mut().flat_map(|withdrawal| &mut withdrawal.path))
+    }
+
     /// Drops the text that came from the process's memory. The paths of libraries and mapped files stay, since the list
     /// of mappings is no secret.
     pub(super) fn forget_values(&mut self) {

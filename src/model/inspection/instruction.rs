@@ -119,6 +119,19 @@ impl FaultingInstruction {
         self.obstacle == Obstacle::Impossible || self.operand.as_ref().is_some_and(|operand| operand.look == Look::Text)
     }
 
+    pub(super) fn path(&mut self) -> Option<&mut String> {
+        let Obstacle::PastEndOfFile(path) = &mut self.obstacle else { return None };
+        Some(path)
+    }
+
+    pub(super) fn forget_words(&mut self, is_private: &dyn Fn(u64) -> bool) {
+        self.address.take_if(|address| is_private(*address));
+        let Some(operand) = &mut self.operand else { return };
+        if operand.value.take_if(|value| is_private(*value)).is_some() {
+            self.address = None;
+        }
+    }
+
     pub(super) fn forget_values(&mut self) {
         self.operand.iter_mut().for_each(|operand| (operand.value, operand.base) = (None, None));
         if self.address_is_data() {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Disclosure;
+use crate::model::disclosure::Disclosure;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum LastWords {
@@ -49,13 +49,17 @@ pub struct UncaughtException {
 }
 
 impl LastWords {
+    pub(super) fn text(&mut self) -> &mut Option<String> {
+        let (Self::Abort(AbortMessage { text, .. })
+        | Self::Exception(UncaughtException { text, .. })
+        | Self::Panic(text)) = self;
+        text
+    }
+
     pub(super) fn limit_to(&mut self, disclosure: Disclosure) {
-        let (text, least) = match self {
-            Self::Abort(AbortMessage { text, is_constant: true, .. }) => (text, Disclosure::NoMemory),
-            Self::Abort(AbortMessage { text, .. })
-            | Self::Exception(UncaughtException { text, .. })
-            | Self::Panic(text) => (text, Disclosure::Everything),
-        };
-        text.take_if(|_| disclosure < least);
+        let is_constant = matches!(self, Self::Abort(AbortMessage { is_constant: true, .. }));
+        if disclosure < if is_constant { Disclosure::NoMemory } else { Disclosure::NoStrings } {
+            *self.text() = None;
+        }
     }
 }

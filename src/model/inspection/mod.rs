@@ -8,6 +8,7 @@ mod values;
 
 use serde::{Deserialize, Serialize};
 
+use super::disclosure::Disclosure;
 pub use death::{LaterFault, SanitizerError};
 pub use instruction::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation, Store};
 pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
@@ -28,17 +29,6 @@ pub struct Inspection {
     pub has_full_stack: bool,
     pub history: history::HistoryFacts,
     pub values: Vec<ThreadValues>,
-}
-
-/// How much of the process's private data may be shown or stored.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Disclosure {
-    /// No value and no message.
-    Nothing,
-    /// Nothing that was copied from the program's heap or stacks. This is what a bundle holds by default.
-    NoMemory,
-    #[default]
-    Everything,
 }
 
 impl Inspection {
@@ -77,9 +67,30 @@ impl Inspection {
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
         if disclosure < Disclosure::Everything {
             values.clear();
+            history.forget_values();
+        }
+        if disclosure < Disclosure::NoStrings {
             later_faults.iter_mut().for_each(|fault| fault.signal = fault.signal.without_wild_address());
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
-            history.forget_values();
+        }
+    }
+
+    /// Every text that may have been copied from the process's memory.
+    pub(super) fn texts(&mut self) -> Vec<&mut String> {
+        let of_values = self.values.iter_mut().flat_map(ThreadValues::texts);
+        (self.last_words.iter_mut().flat_map(LastWords::text))
+            .chain(self.instruction.iter_mut().filter_map(FaultingInstruction::path))
+            .chain(self.history.texts())
+            .chain(of_values)
+            .collect()
+    }
+
+    /// Drops the registers, operands and addresses that spell out private text.
+    pub(super) fn forget_words(&mut self, is_private: &dyn Fn(u64) -> bool) {
+        self.values.iter_mut().for_each(|thread| thread.registers.retain(|register| !is_private(register.value)));
+        self.instruction.iter_mut().for_each(|instruction| instruction.forget_words(is_private));
+        for fault in &mut self.later_faults {
+            fault.signal.address.take_if(|address| is_private(*address));
         }
     }
 }

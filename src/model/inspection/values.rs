@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::ids::Tid;
-use crate::model::values::{Register, Variable};
+use crate::model::values::{Content, Register, Variable};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ThreadValues {
@@ -21,4 +21,16 @@ pub struct FrameValues {
     pub inlining: u32,
     /// The function's arguments, and then its locals.
     pub variables: Vec<Variable>,
+}
+
+impl ThreadValues {
+    /// The spelling of each variable and field that is known.
+    pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        let variables = self.frames.iter_mut().flat_map(|frame| &mut frame.variables);
+        variables
+            .flat_map(|variable| {
+                variable.fields.iter_mut().map(|field| &mut field.content).chain([&mut variable.content])
+            })
+            .filter_map(|content| if let Content::Known(text) = content { Some(text) } else { None })
+    }
 }

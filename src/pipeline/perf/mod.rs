@@ -70,10 +70,10 @@ pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions)
 
     let (target, trouble) = Input { path, ..*input }.open_core()?;
     let mut image = Image::of_target(&target, locator)?;
-    let mut capture = capture(&target, &mut image, &options.layouts, Circumstances::default());
+    let (mut capture, privacy) = capture(&target, &mut image, &options.layouts, Circumstances::default());
     capture.diagnostics.splice(..0, trouble);
     source.join(&mut capture, &mut image, &target, input.perf.pid, reach)?;
-    Ok(Readout::new(capture, image))
+    Ok(Readout { privacy, ..Readout::new(capture, image) })
 }
 
 impl Source<'_> {

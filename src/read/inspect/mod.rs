@@ -9,7 +9,7 @@ pub mod sanitizer;
 mod values;
 mod wait;
 
-pub use values::rehearse;
+pub use values::{Strings, rehearse};
 
 use crate::format::ring::history::Roots;
 use crate::model::facts::{Signal, Wait};
@@ -34,6 +34,7 @@ pub struct Scene<'a> {
 }
 
 impl Scene<'_> {
+    /// All but the values, which `values` reads.
     pub fn inspect(&self) -> Inspection {
         let (instruction, last_words) = (self.faulting_instruction(), self.last_words());
         let crashed = self.crashed.and_then(|thread| self.stacks.get(thread));
@@ -43,7 +44,6 @@ impl Scene<'_> {
             has_full_stack: instruction.is_none() && self.has_full_stack(),
             instruction,
             last_words,
-            values: self.values(),
             ..Inspection::default()
         }
     }

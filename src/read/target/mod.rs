@@ -8,6 +8,7 @@ pub mod live;
 mod memory;
 mod registers;
 pub mod ring_file;
+pub mod startup;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -211,7 +211,7 @@ impl<'a> Unwinder<'a> {
             _ if is_planted => Err(StackEnd::Fiber),
             FoundBy::FramePointer => Err(StackEnd::NoUnwindInfo(frame.pc)),
             _ if is_code => Ok((caller, found_by)),
-            _ => Err(StackEnd::BadReturnAddress(pc)),
+            _ => Err(StackEnd::BadReturnAddress(Some(pc))),
         }
     }
 

@@ -217,7 +217,7 @@ fn a_whole_stack_ends_a_call_that_an_unrecorded_jump_left() {
 
 #[test]
 fn a_stack_that_ends_early_proves_nothing_about_the_calls_that_it_lacks() {
-    Example { stack: Some((&["recover"], StackEnd::BadReturnAddress(1))), ..Example::default() }.check(
+    Example { stack: Some((&["recover"], StackEnd::BadReturnAddress(Some(1)))), ..Example::default() }.check(
         "10 enter main    | main 10-100 Open
          20 enter fail    |   fail 20-100 Open
          50 enter recover |     recover 50-100 Open",

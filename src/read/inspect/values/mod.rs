@@ -4,17 +4,21 @@ mod library;
 mod locate;
 mod object;
 mod spell;
+mod text;
 
 use std::sync::Arc;
 
 use super::Scene;
 use crate::base::bytes::words;
 use crate::base::runtime_code::{is_machinery, is_standard_library};
+use crate::base::secrets::Secrets;
 use crate::model::inspection::{FrameValues, ThreadValues};
 use crate::model::values::{Register, Variable};
 use crate::read::image::{Image, LocalVariable, Scope, SourceFrame};
 use crate::read::target::{Memory, PAGE};
 use locate::Frame;
+use spell::Speller;
+pub use text::Strings;
 
 const FRAMES_OF_CRASH: usize = 12;
 /// How many threads get values if none crashed. It is small, since a live process is stopped while they are read.
@@ -23,9 +27,10 @@ const FRAMES_WITHOUT_CRASH: usize = 3;
 const MAX_VARIABLES: usize = 48;
 
 impl<'a> Scene<'a> {
-    pub(super) fn values(&self) -> Vec<ThreadValues> {
+    pub fn values(&self, secrets: &Secrets, strings: Strings) -> Vec<ThreadValues> {
+        let speller = Speller { memory: self.memory, image: self.image, secrets, strings };
         if let Some(crashed) = self.crashed {
-            return vec![self.values_of(crashed, FRAMES_OF_CRASH)];
+            return vec![self.values_of(crashed, FRAMES_OF_CRASH, &speller)];
         }
         let mut threads: Vec<usize> = (0..self.stacks.len()).collect();
         threads.sort_by_cached_key(|&thread| {
@@ -35,11 +40,11 @@ impl<'a> Scene<'a> {
         threads
             .into_iter()
             .take(THREADS_WITHOUT_CRASH)
-            .map(|thread| self.values_of(thread, FRAMES_WITHOUT_CRASH))
+            .map(|thread| self.values_of(thread, FRAMES_WITHOUT_CRASH, &speller))
             .collect()
     }
 
-    fn values_of(&self, thread: usize, max_frames: usize) -> ThreadValues {
+    fn values_of(&self, thread: usize, max_frames: usize, speller: &Speller) -> ThreadValues {
         let states = &self.stacks[thread].states;
         let (names, pc) = self.process.arch.register_names();
         let registers = states.first().into_iter().flat_map(|state| {
@@ -51,7 +56,7 @@ impl<'a> Scene<'a> {
         ThreadValues {
             tid: self.process.threads[thread].tid,
             registers: registers.filter_map(|(name, value)| Some(Register { name, value: value? })).collect(),
-            frames: frames.flat_map(|frame| values_in(&frame)).take(max_frames).collect(),
+            frames: frames.flat_map(|frame| values_in(&frame, speller)).take(max_frames).collect(),
         }
     }
 
@@ -87,12 +92,15 @@ fn is_own_function(function: &SourceFrame) -> bool {
 }
 
 /// The variables of each of the program's own functions in the frame, innermost inlined function first.
-fn values_in(frame: &Frame) -> Vec<FrameValues> {
+fn values_in(frame: &Frame, speller: &Speller) -> Vec<FrameValues> {
     let functions = frame.scope.functions.iter().enumerate().filter(|(_, function)| is_own_function(function));
     let values = functions.map(|(index, _)| FrameValues {
         code_address: frame.code_address,
         inlining: (frame.scope.functions.len() - 1 - index) as u32,
-        variables: visible_variables(&frame.scope, index).into_iter().map(|each| value_of(frame, each)).collect(),
+        variables: visible_variables(&frame.scope, index)
+            .into_iter()
+            .map(|each| value_of(frame, each, speller))
+            .collect(),
     });
     values.filter(|values| !values.variables.is_empty()).collect()
 }
@@ -115,9 +123,9 @@ fn visible_variables(scope: &Scope, function: usize) -> Vec<&LocalVariable> {
     visible
 }
 
-fn value_of(frame: &Frame, variable: &LocalVariable) -> Variable {
+fn value_of(frame: &Frame, variable: &LocalVariable, speller: &Speller) -> Variable {
     let object = object::Object::new(frame.storage_of(variable), variable.of_type.clone());
-    let (content, fields, has_more_fields) = frame.scene.describe(&object);
+    let (content, fields, has_more_fields) = speller.describe(&object);
     Variable { name: variable.name.clone(), is_argument: variable.is_parameter, content, fields, has_more_fields }
 }
 

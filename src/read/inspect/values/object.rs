@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use crate::base::bytes::Fields;
 use crate::model::values::Content;
 use crate::read::image::{Member, Type};
 use crate::read::target::Memory;
@@ -73,6 +74,25 @@ impl Object {
             }
             Storage::Absent(absence) => Err(*absence),
         }
+    }
+
+    /// Up to `limit` bytes, as far as they are known, and whether a NUL ended them. Fails if the first is not known.
+    pub fn bytes_until_nul(&self, memory: &dyn Memory, limit: usize) -> Known<(Vec<u8>, bool)> {
+        const STEP: usize = 64;
+        let mut text = Vec::new();
+        while text.len() < limit {
+            let read = |length| self.bytes(memory, text.len() as u64, length);
+            let next = match read(STEP.min(limit - text.len())).or_else(|_| read(1)) {
+                Ok(next) => next,
+                Err(absence) if text.is_empty() => return Err(absence),
+                Err(_) => break,
+            };
+            text.extend(next.until_nul());
+            if next.contains(&0) {
+                return Ok((text, true));
+            }
+        }
+        Ok((text, false))
     }
 
     pub fn word(&self, memory: &dyn Memory, offset: u64) -> Known<u64> {

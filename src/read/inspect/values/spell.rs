@@ -1,22 +1,28 @@
 //! Spells a value much as source code would. Text is escaped, and every length and depth is bounded.
 
-use std::fmt::Write;
-
-use super::Scene;
 use super::library::{Meaning, meaning_of};
 use super::object::Absence::Unavailable;
 use super::object::{Known, Object};
+use super::text::Strings;
+use crate::base::secrets::Secrets;
 use crate::base::short_name::short_name;
 use crate::model::values::{Content, Field};
-use crate::read::image::{Type, TypeKind, demangle};
+use crate::read::image::{Image, Type, TypeKind, demangle};
+use crate::read::target::Memory;
 
 const MAX_FIELDS: usize = 24;
-const MAX_TEXT_BYTES: u64 = 120;
 const MAX_ELEMENTS: u64 = 4;
 /// How many containers and enums within one another are opened.
 const MAX_DEPTH: u32 = 2;
 
-impl Scene<'_> {
+pub struct Speller<'a> {
+    pub memory: &'a dyn Memory,
+    pub image: &'a Image,
+    pub secrets: &'a Secrets,
+    pub strings: Strings,
+}
+
+impl Speller<'_> {
     /// A variable's content, its fields, and whether it has more. Only here is a pointer followed to more than text.
     pub(super) fn describe(&self, object: &Object) -> (Content, Vec<Field>, bool) {
         let object = self.unwrapped(object);
@@ -55,8 +61,10 @@ impl Scene<'_> {
 
     /// What a pointer leads to, if that is in memory and is more than the text or the function that `spell` shows.
     fn pointee(&self, pointer: &Object) -> Option<Object> {
-        let target = pointer.of_type.target().filter(|_| *pointer.of_type.kind() == TypeKind::Pointer)?;
-        let target = Object::at(pointer.word(self.memory, 0).ok()?, target);
+        if *pointer.of_type.kind() != TypeKind::Pointer {
+            return None;
+        }
+        let target = Object::at(pointer.word(self.memory, 0).ok()?, pointer.of_type.target()?);
         let is_known = *target.of_type.kind() != TypeKind::Opaque || meaning_of(&target, self.memory).is_some();
         let is_text = is_character(&target.of_type) && !pointer.of_type.is_reference();
         (is_known && !is_text && target.absence(self.memory).is_none()).then_some(target)
@@ -64,6 +72,14 @@ impl Scene<'_> {
 
     fn spell(&self, object: &Object, depth: u32) -> Known<String> {
         let memory = self.memory;
+        let is_scalar = matches!(
+            object.of_type.kind(),
+            TypeKind::Integer { .. } | TypeKind::Float | TypeKind::Enum { .. } | TypeKind::Pointer
+        );
+        if is_scalar && let Some(stand_in) = object.number(memory, false).ok().and_then(|bits| self.stand_in_for(bits))
+        {
+            return Ok(stand_in);
+        }
         match object.of_type.kind() {
             TypeKind::Integer { is_signed, is_bool, .. } => {
                 let number = object.number(memory, *is_signed)?;
@@ -106,10 +122,7 @@ impl Scene<'_> {
                     Some(Meaning::Inner(inner)) if inner.of_type.members().is_empty() => self.spell(&inner, 0),
                     Some(Meaning::Text(text)) => {
                         let (first, length) = text?;
-                        Ok(quoted(
-                            &first.bytes(memory, 0, length.min(MAX_TEXT_BYTES) as usize)?,
-                            length > MAX_TEXT_BYTES,
-                        ))
+                        self.spell_counted_string(&first, length)
                     }
                     Some(Meaning::Elements(elements)) => {
                         let (first, length) = elements?;
@@ -131,36 +144,40 @@ impl Scene<'_> {
             let character = target.clone().filter(|target| is_character(target) && !of_type.is_reference())?;
             self.spell_c_string(&Object::at(address, character), u64::MAX).ok()
         };
-        // Only the program's functions are named. Another module's symbols may not be loaded yet, and a live process
-        // would have to wait for that.
-        let function = || {
-            let program = self.image.program().filter(|_| target.as_ref().is_some_and(Type::is_function))?;
-            let offset = program.file_address(address);
-            let symbol = program.function_at(offset).filter(|symbol| symbol.range.start == offset)?;
-            Some(format!("{address:#x} <{}>", short_name(&demangle(str::from_utf8(symbol.names.first()?).ok()?))))
-        };
-        text().or_else(function).unwrap_or_else(|| format!("{address:#x}"))
+        text().or_else(|| self.spell_function(address, target.as_ref()?)).unwrap_or_else(|| format!("{address:#x}"))
     }
 
-    /// Quotes the characters from `first` up to a NUL, the end of the array, or the first byte that is not known.
-    fn spell_c_string(&self, first: &Object, capacity: u64) -> Known<String> {
-        let mut text = Vec::new();
-        for offset in 0..capacity {
-            match first.bytes(self.memory, offset, 1).map(|byte| byte[0]) {
-                Ok(0) => break,
-                Ok(byte) if offset < MAX_TEXT_BYTES => text.push(byte),
-                Err(absence) if offset == 0 => return Err(absence),
-                _ => return Ok(quoted(&text, true)),
-            }
+    /// Only the program's functions are named. Another module's symbols may not be loaded yet, and a live process would
+    /// have to wait for that.
+    fn spell_function(&self, address: u64, of_type: &Type) -> Option<String> {
+        if !of_type.is_function() {
+            return None;
         }
-        Ok(quoted(&text, false))
+        let program = self.image.program()?;
+        let offset = program.file_address(address);
+        let symbol = program.function_at(offset).filter(|symbol| symbol.range.start == offset)?;
+        Some(format!("{address:#x} <{}>", short_name(&demangle(str::from_utf8(symbol.names.first()?).ok()?))))
+    }
+
+    /// Whether these are the elements of a buffer whose bytes may not be shown, such as a `Vec<u8>` with a key in it.
+    fn is_private_buffer(&self, first: &Object, length: u64) -> bool {
+        const MAX_SEARCHED: u64 = 256;
+        if first.of_type.size() != Some(1) || matches!(first.of_type.kind(), TypeKind::Integer { is_bool: true, .. }) {
+            return false;
+        }
+        let holds_secret = |bytes: Vec<u8>| !self.secrets.occurrences(&bytes, Default::default()).is_empty();
+        self.strings == Strings::Measured
+            || first.bytes(self.memory, 0, length.min(MAX_SEARCHED) as usize).is_ok_and(holds_secret)
     }
 
     fn spell_elements(&self, first: &Object, length: u64, depth: u32) -> String {
-        let size = first.of_type.size().filter(|_| depth > 0 && !self.is_plain_struct(first));
-        let element =
-            |index: u64| self.spell(&first.part(index.wrapping_mul(size?), first.of_type.clone()), depth - 1).ok();
-        let mut shown: Vec<String> = (0..length.min(MAX_ELEMENTS)).map_while(element).collect();
+        let is_opened = depth > 0 && !self.is_plain_struct(first) && !self.is_private_buffer(first, length);
+        let element = |index: u64| {
+            let offset = index.wrapping_mul(first.of_type.size()?);
+            self.spell(&first.part(offset, first.of_type.clone()), depth - 1).ok()
+        };
+        let count = if is_opened { length.min(MAX_ELEMENTS) } else { 0 };
+        let mut shown: Vec<String> = (0..count).map_while(element).collect();
         shown.extend(((shown.len() as u64) < length).then(|| "…".into()));
         format!("[{}]", shown.join(", "))
     }
@@ -194,15 +211,4 @@ fn is_character(of_type: &Type) -> bool {
 
 fn decimal(number: u128, is_signed: bool) -> String {
     if is_signed { (number as i128).to_string() } else { number.to_string() }
-}
-
-fn quoted(bytes: &[u8], has_more: bool) -> String {
-    let mut text = String::from('"');
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if character == '\'' { text.push(character) } else { text.extend(character.escape_debug()) }
-        }
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
-    }
-    text + if has_more { "\"…" } else { "\"" }
 }

@@ -146,7 +146,10 @@ impl EntryReader {
             Shape::Code | Shape::Pointer(_) => {
                 Some(self.name.whole_number(entry)? as u64).filter(|&address| address != 0).map(Label::Code)
             }
-            _ => shown(&self.name).map(|name| name.to_string()).filter(|name| !name.is_empty()).map(Label::Text),
+            _ => match shown(&self.name) {
+                Some(Value::Copied(text)) => (!text.is_empty()).then_some(Label::Copied(text)),
+                name => name.map(|name| Label::Text(name.to_string())),
+            },
         };
         let values = self
             .values

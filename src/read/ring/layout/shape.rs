@@ -238,7 +238,7 @@ impl Shape {
             Self::Code | Self::Pointer(_) => Value::Text(format!("{:#x}", memory.read_u64(address)?)),
             Self::Text(text) => match text.read(memory, address, 1)? {
                 (0, _) => return Ok(None),
-                (start, count) => Value::Text(
+                (start, count) => Value::Copied(
                     memory.read_c_string(start, count.unwrap_or(u64::MAX).min(MAX_TEXT as u64) as usize)?.c_text(),
                 ),
             },

@@ -93,7 +93,7 @@ fn next(bytes: &[u8], ticks: &mut u64, functions: &[u64]) -> Option<(usize, Opti
             let mark = RecordedMark {
                 ticks: *ticks,
                 kind: MarkKind::Instant,
-                label: Some(Label::Text(text)),
+                label: Some(Label::Copied(text)),
                 values: values.into_iter().collect(),
             };
             return Some((METADATA + content.len(), Some(Record::Custom(mark))));
