@@ -8,6 +8,7 @@ pub mod error;
 pub mod files;
 pub mod lenient;
 pub mod limits;
+pub mod lock;
 pub mod memory;
 pub mod runtime_code;
 pub mod secrets;

@@ -80,7 +80,7 @@ fn is_within(path: &str, room: &str) -> bool {
 }
 
 /// Each source file's module path, such as `read::ring::slots`, with its text.
-fn modules() -> Vec<(String, String)> {
+pub fn modules() -> Vec<(String, String)> {
     let root = format!("{ROOT}/src");
     let paths = walkdir::WalkDir::new(&root).into_iter().map(|entry| entry.unwrap().into_path());
     let module = |path: std::path::PathBuf| {

@@ -24,6 +24,7 @@ mod hangs;
 mod harmless;
 mod harness;
 mod history;
+mod import_circles;
 mod intel_pt;
 mod killed;
 mod last_words;

@@ -1,13 +1,7 @@
 //! From an address to the global or static variable that holds it.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use object::{Object, ObjectSymbol, SymbolKind};
-
 use super::symbols::source_name;
-use super::{Binary, Image, Module, Type, TypeQuery, Variable, demangle};
-use crate::read::target::find_range;
+use super::{Image, Module, Type, TypeQuery, Variable, demangle};
 
 #[derive(Clone)]
 pub struct Global {
@@ -20,34 +14,11 @@ pub struct Global {
     pub of_type: Option<Type>,
 }
 
-/// A module's data symbols, sorted by address. Of several names for one address, the most public comes last.
-pub struct DataSymbols(Vec<(Range<u64>, Box<str>)>);
-
-impl DataSymbols {
-    pub fn of<'a>(files: impl Iterator<Item = &'a Arc<Binary>>) -> Self {
-        let mut symbols = Vec::new();
-        for elf in files.filter_map(|file| file.elf()) {
-            let variables = (elf.symbols().chain(elf.dynamic_symbols()))
-                .filter(|symbol| symbol.kind() == SymbolKind::Data && !symbol.is_undefined() && symbol.size() > 0);
-            symbols.extend(variables.filter_map(|symbol| {
-                let name: Box<str> = symbol.name().ok()?.split('@').next()?.into();
-                Some((symbol.address()..symbol.address().checked_add(symbol.size())?, name))
-            }));
-        }
-        symbols.sort_by_key(|(range, name)| (range.start, range.end, !name.starts_with('_')));
-        Self(symbols)
-    }
-}
-
 impl Image {
     /// The variable that holds an address of the process.
     pub fn global_at(&self, address: u64) -> Option<Global> {
         let module = self.module_at(address)?;
-        let symbols = module.data_symbols.get_or_init(|| {
-            let is_stripped = !module.binary().is_some_and(|binary| binary.has_section(".symtab"));
-            DataSymbols::of(module.binary().into_iter().chain(is_stripped.then(|| module.debug_file()).flatten()))
-        });
-        let (range, symbol) = find_range(&symbols.0, module.file_address(address), |(range, _)| range)?;
+        let (range, symbol) = module.data_symbols().at(module.file_address(address))?;
         let size = range.end - range.start;
         let type_at = |module: &Module, address| {
             module.find_type(TypeQuery::Variable(Variable { address, is_thread_local: false }))

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::dwarf::lock;
 use super::headers::Shape;
 use super::{Binary, Identity, debuginfod};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::{Error, Result};
+use crate::base::lock::lock;
 use crate::read::target::core::is_core;
 
 /// Where binaries, debug files and sources are now.

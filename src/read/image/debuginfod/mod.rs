@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Binary;
-use super::dwarf::lock;
 use crate::base::diagnostic::{DEBUGINFOD_FAILED, Diagnostic};
+use crate::base::lock::lock;
 use download::Failure;
 use settings::{Server, Settings};
 

@@ -6,7 +6,7 @@ mod sections;
 use std::collections::hash_map;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{DebugInfoOffset, Dwarf, DwarfPackage, DwoId, Section, UnitOffset, constants as dw};
@@ -16,8 +16,9 @@ use entry::DwarfFile;
 pub use entry::{Entry, EntryRef, Unit, Value, text_of};
 pub use sections::{SectionReader, reader_of};
 
-use super::{Binary, Locator, debug_files, types};
+use super::{Binary, Locator, debug_files};
 use crate::base::bytes::Fields;
+use crate::base::lock::lock;
 
 /// A value that is loaded at its first use, and is `None` if loading failed.
 type OnDemand<T> = OnceLock<Option<Arc<T>>>;
@@ -33,22 +34,17 @@ pub struct DebugInfo {
     /// For each compilation with split DWARF, its unit in the main file, and the file with the rest.
     split: OnceLock<FxHashMap<DwoId, (Unit, OnDemand<DwarfFile>)>>,
     functions: Mutex<FxHashMap<Unit, FunctionRanges>>,
-    pub(super) types: types::Cache,
 }
 
 type FunctionRanges = Vec<(Range<u64>, UnitOffset)>;
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl DebugInfo {
-    pub fn load(file: &Arc<Binary>, locator: &Arc<Locator>) -> Option<Arc<Self>> {
+    pub fn load(file: &Arc<Binary>, locator: &Arc<Locator>) -> Option<Self> {
         let mut dwarf = Dwarf::load(sections::loader(file, sections::COMMON)).ok()?;
         if let Some(supplement) = debug_files::supplement(locator, file) {
             dwarf.load_sup(sections::loader(&supplement, sections::COMMON)).ok()?;
         }
-        Some(Arc::new(Self {
+        Some(Self {
             file: file.clone(),
             locator: locator.clone(),
             main: DwarfFile::new(Arc::new(dwarf), None),
@@ -57,8 +53,7 @@ impl DebugInfo {
             package: OnceLock::new(),
             split: OnceLock::new(),
             functions: Mutex::default(),
-            types: types::Cache::default(),
-        }))
+        })
     }
 
     pub fn context(&self) -> Option<MutexGuard<'_, Context<SectionReader>>> {

@@ -2,9 +2,9 @@
 
 use gimli::{DwTag, constants as dw};
 
-use super::{Expression, Scope};
-use crate::read::image::Module;
-use crate::read::image::dwarf::{Entry, EntryRef, text_of};
+use super::{Expression, Parameter, Scope};
+use crate::read::image::dwarf::{DebugInfo, Entry, text_of};
+use crate::read::image::symbols::Symbols;
 
 const CALL_SITES: &[DwTag] = &[dw::DW_TAG_call_site, dw::DW_TAG_GNU_call_site];
 /// How many functions are searched for a way back through tail calls.
@@ -25,13 +25,6 @@ pub enum Callee {
     Computed(Expression),
 }
 
-#[derive(PartialEq)]
-pub enum Parameter {
-    Register(u16),
-    /// A parameter that gcc no longer passes to its optimised clone of the function, known by its DWARF entry.
-    Dropped(EntryRef),
-}
-
 impl Scope {
     /// The call that the scope's instruction makes. It is found only if the scope's address is the return address less
     /// one.
@@ -46,13 +39,11 @@ impl Scope {
         self.call.get_or_init(read).as_ref()
     }
 
-    /// Whether tail calls might lead from the function back to itself. Its frame may then have been entered with
-    /// other arguments than those that its caller passed.
-    pub fn may_be_reentered(&self, module: &Module) -> bool {
-        *self.may_be_reentered.get_or_init(|| self.rule_out_reentry(module).is_none())
+    pub(in crate::read::image) fn may_be_reentered(&self, info: &DebugInfo, symbols: &Symbols) -> bool {
+        *self.may_be_reentered.get_or_init(|| self.rule_out_reentry(info, symbols).is_none())
     }
 
-    fn rule_out_reentry(&self, module: &Module) -> Option<()> {
+    fn rule_out_reentry(&self, info: &DebugInfo, symbols: &Symbols) -> Option<()> {
         let complete_lists = [
             dw::DW_AT_call_all_calls,
             dw::DW_AT_call_all_tail_calls,
@@ -67,11 +58,11 @@ impl Scope {
                 let addresses = match callee_of(&site)? {
                     Callee::At(address) => vec![address],
                     // A function of another module is taken not to jump back.
-                    Callee::Named(symbol) => module.symbols().functions_named(&symbol).collect(),
+                    Callee::Named(symbol) => symbols.functions_named(&symbol).collect(),
                     Callee::Computed(_) => return None,
                 };
                 for address in addresses {
-                    let callee = module.debug_info()?.function_at(address)?;
+                    let callee = info.function_at(address)?;
                     match reached.iter().position(|known| known.reference() == callee.reference()) {
                         Some(0) => return None,
                         Some(_) => {}

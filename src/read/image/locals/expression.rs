@@ -2,7 +2,6 @@
 
 use gimli::{AttributeValue, DebugAddrIndex, Evaluation, Operation, UnitOffset, ValueType, constants as dw};
 
-use super::Parameter;
 use crate::read::image::dwarf::{EntryRef, SectionReader, Unit, reader_of};
 
 /// Bounds the evaluation of an expression, since damaged DWARF can loop.
@@ -12,6 +11,13 @@ const MAX_OPERATIONS: u32 = 10_000;
 pub struct Expression {
     bytecode: gimli::Expression<SectionReader>,
     unit: Unit,
+}
+
+#[derive(PartialEq)]
+pub enum Parameter {
+    Register(u16),
+    /// A parameter that gcc no longer passes to its optimised clone of the function, known by its DWARF entry.
+    Dropped(EntryRef),
 }
 
 impl Expression {

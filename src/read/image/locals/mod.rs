@@ -7,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use gimli::{AttributeValue, Operation, constants as dw};
 
-pub use calls::{Call, Callee, Parameter};
-pub use expression::Expression;
+pub use calls::{Call, Callee};
+pub use expression::{Expression, Parameter};
 
-use super::dwarf::{DebugInfo, Entry, SectionReader};
+use super::dwarf::{Entry, SectionReader};
+use super::types::Types;
 use super::{SourceFrame, Type, lines};
 
 /// Bounds the nesting of blocks and inlined functions.
@@ -72,7 +73,8 @@ pub enum Location {
 }
 
 impl Scope {
-    pub(super) fn at(info: &Arc<DebugInfo>, address: u64) -> Option<Self> {
+    pub(super) fn at(types: &Arc<Types>, address: u64) -> Option<Self> {
+        let info = &types.info;
         let function = info.function_at(address)?;
         let expression = |entry: &Entry, name| {
             Some(Expression::new(info.expression_at(&entry.unit, entry.value(name)?, address)?, &entry.unit))
@@ -98,7 +100,7 @@ impl Scope {
                 Some(LocalVariable {
                     next_register: (is_parameter && is_in_register).then(next_register).flatten(),
                     name: entry.holder_of(dw::DW_AT_name)?.name(),
-                    of_type: Type::new(info, entry.type_reference()),
+                    of_type: Type::new(types, entry.type_reference()),
                     is_parameter,
                     location: operation.map_or(Location::Other, |operation| simple_location(operation, &base)),
                     function: inlined,

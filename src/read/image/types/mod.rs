@@ -11,18 +11,20 @@ use rustc_hash::FxHashMap;
 
 pub use find::TypeQuery;
 
-use super::dwarf::{DebugInfo, EntryRef, lock};
+use super::dwarf::{DebugInfo, EntryRef};
+use crate::base::lock::lock;
 
 /// One type. Typedefs and qualifiers are seen through.
 #[derive(Clone)]
 pub struct Type {
-    info: Arc<DebugInfo>,
+    types: Arc<Types>,
     node: Arc<Node>,
 }
 
-/// What has been read of a module's types, so that a live process is not kept stopped while it is read again.
-#[derive(Default)]
-pub struct Cache {
+/// A module's DWARF with what has been read of its types, so that a live process is not kept stopped while they are
+/// read again.
+pub struct Types {
+    pub info: DebugInfo,
     nodes: Mutex<FxHashMap<EntryRef, Arc<Node>>>,
     answers: Mutex<FxHashMap<TypeQuery, Option<EntryRef>>>,
     definitions: OnceLock<find::Definitions>,
@@ -90,37 +92,43 @@ pub struct Member<T = Type> {
 /// Bounds every walk, since damaged DWARF can have cycles.
 const MAX_STEPS: usize = 256;
 
+impl Types {
+    pub fn new(info: DebugInfo) -> Arc<Self> {
+        Arc::new(Self { info, nodes: Mutex::default(), answers: Mutex::default(), definitions: OnceLock::new() })
+    }
+}
+
 impl Type {
     /// The type at a place, or `void` if there is none.
-    pub(super) fn new(info: &Arc<DebugInfo>, mut reference: Option<EntryRef>) -> Self {
+    pub(super) fn new(types: &Arc<Types>, mut reference: Option<EntryRef>) -> Self {
         for _ in 0..MAX_STEPS {
             let Some(next) = reference else { break };
-            let known = lock(&info.types.nodes).get(&next).cloned();
+            let known = lock(&types.nodes).get(&next).cloned();
             let node = known.unwrap_or_else(|| {
-                let node = Arc::new(read::node(info, &next).unwrap_or_default());
-                lock(&info.types.nodes).insert(next, node.clone());
+                let node = Arc::new(read::node(types, &next).unwrap_or_default());
+                lock(&types.nodes).insert(next, node.clone());
                 node
             });
             if node.kind != TypeKind::Alias {
-                return Self { info: info.clone(), node };
+                return Self { types: types.clone(), node };
             }
             reference = node.target.clone();
         }
-        Self { info: info.clone(), node: Arc::default() }
+        Self { types: types.clone(), node: Arc::default() }
     }
 
-    pub(super) fn find(info: &Arc<DebugInfo>, query: TypeQuery) -> Option<Self> {
-        let known = lock(&info.types.answers).get(&query).cloned();
+    pub(super) fn find(types: &Arc<Types>, query: TypeQuery) -> Option<Self> {
+        let known = lock(&types.answers).get(&query).cloned();
         let reference = known.unwrap_or_else(|| {
-            let found = find::find(info, &query);
-            lock(&info.types.answers).insert(query, found.clone());
+            let found = find::find(&types.info, &query);
+            lock(&types.answers).insert(query, found.clone());
             found
         });
-        reference.map(|reference| Self::new(info, Some(reference)))
+        reference.map(|reference| Self::new(types, Some(reference)))
     }
 
     fn at(&self, reference: &EntryRef) -> Self {
-        Self::new(&self.info, Some(reference.clone()))
+        Self::new(&self.types, Some(reference.clone()))
     }
 
     fn with_type(&self, Member { name, offset, bits, of_type }: &Member<EntryRef>) -> Member {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use gimli::{AttributeValue, constants as dw};
 
 use super::find::{Definitions, STRUCT_TAGS};
-use super::{Member, Node, TypeKind, Variants};
-use crate::read::image::dwarf::{DebugInfo, Entry, EntryRef};
+use super::{Member, Node, TypeKind, Types, Variants};
+use crate::read::image::dwarf::{Entry, EntryRef};
 
-pub fn node(info: &DebugInfo, reference: &EntryRef) -> Option<Node> {
+pub fn node(types: &Types, reference: &EntryRef) -> Option<Node> {
     let entry = reference.entry()?;
     let is_declaration = entry.has(dw::DW_AT_declaration);
     let is_struct = STRUCT_TAGS.contains(&entry.tag());
-    let index = || (is_declaration && is_struct).then(|| info.types.definitions.get_or_init(|| Definitions::of(info)));
+    let index =
+        || (is_declaration && is_struct).then(|| types.definitions.get_or_init(|| Definitions::of(&types.info)));
     let elsewhere = entry.follow(dw::DW_AT_signature).or_else(|| index()?.definition_of(reference));
     if elsewhere.is_some() {
         return Some(Node { kind: TypeKind::Alias, target: elsewhere, ..Node::default() });

@@ -188,7 +188,7 @@ impl Frame<'_> {
                 is_own_address(little_endian(&caller.bytes_given_by(target, budget).ok()?) as u64)
             }
         };
-        (is_callee && !self.scope.may_be_reentered(self.module)).then(|| caller.bytes_given_by(value, budget).ok())?
+        (is_callee && !self.module.may_reenter(&self.scope)).then(|| caller.bytes_given_by(value, budget).ok())?
     }
 }
 

@@ -153,7 +153,7 @@ fn rehearse_scope(image: &Image, code_address: u64) -> Option<Arc<Scope>> {
         let scope = module.scope_at(address)?;
         scope.variables.iter().for_each(|variable| variable.of_type.read_ahead());
         scope.call();
-        scope.may_be_reentered(module);
+        module.may_reenter(&scope);
         Some(scope)
     })
 }

@@ -1,0 +1,14 @@
+//! A module as the process describes it, before any file is found for it.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+/// What the process says about one of its executables and libraries.
+#[derive(Debug, Clone, Default)]
+pub struct Identity {
+    pub path: PathBuf,
+    pub build_id: Option<Vec<u8>>,
+    pub range: Range<u64>,
+    pub bias: u64,
+    pub is_program: bool,
+}
