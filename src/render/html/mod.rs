@@ -1,6 +1,7 @@
 //! `.html`: one page that holds its own data and code, and makes no request.
 
 mod calls;
+mod data;
 mod findings;
 mod labels;
 mod model;

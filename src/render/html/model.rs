@@ -1,92 +1,103 @@
-//! Everything but the calls, as the JSON whose types script/model.js gives.
+//! Describes everything but the calls to the page's script.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
-
 use super::calls::PackedCalls;
-use super::{findings, labels, stack};
+use super::{data, findings, labels, stack};
 use crate::base::text::printable;
-use crate::model::timeline::{GapKind, Lane, Timeline};
+use crate::model::timeline::{Fold, Gap, GapKind, Lane, Mark, StateSpan, Timeline};
 use crate::render::words;
 
-pub fn describe(timeline: &Timeline, threads: &[&Lane], calls: &PackedCalls) -> Value {
+pub fn describe<'a>(timeline: &'a Timeline, threads: &[&Lane], calls: &'a PackedCalls) -> data::Model<'a> {
     let labels = labels::of_functions(timeline);
-    let functions = timeline.functions.iter().zip(&labels).map(|(function, label)| {
-        json!({"name": printable(&function.name), "shortName": label, "file": function.file, "line": function.line})
+    let functions = timeline.functions.iter().zip(&labels).map(|(function, label)| data::Code {
+        name: printable(&function.name).into(),
+        short_name: label.clone(),
+        file: function.file.clone(),
+        line: function.line,
     });
     let switches = timeline.switched.iter().zip(words::switch_sentences(timeline)).map(|(each, sentence)| {
-        let end = each.last_on.filter(|_| !each.is_off_at_end()).unwrap_or(0);
-        json!({"id": each.function.0, "start": each.first_off, "end": end, "label": printable(&sentence)})
+        let end = if each.is_off_at_end() { 0 } else { each.last_on.unwrap_or(0) };
+        let span = data::LabelledSpan { start: each.first_off, end, label: printable(&sentence).into() };
+        data::Switch { id: each.function, span }
     });
     let sources = (timeline.sources.iter())
-        .map(|(path, source)| (path.clone(), json!({"text": source.text, "isNewer": source.is_newer_than_binary})));
+        .map(|(path, source)| (&**path, data::Source { text: &source.text, is_newer: source.is_newer_than_binary }));
     let described = threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count, &labels));
-    let diagnostics = (timeline.diagnostics.iter())
-        .map(|diagnostic| json!({"message": printable(&diagnostic.message), "remedy": printable(&diagnostic.remedy)}));
+    let diagnostics = timeline.diagnostics.iter().map(|diagnostic| data::Diagnostic {
+        message: printable(&diagnostic.message).into(),
+        remedy: printable(&diagnostic.remedy).into(),
+    });
     let (headings, rows) = words::sample_table(timeline);
-    let rows = rows.into_iter().map(|(function, cells)| json!({"id": function.0, "cells": cells}));
-    json!({
-        "samples": {"headings": headings, "rows": rows.collect::<Value>()},
-        "findings": findings::describe(timeline, threads),
-        "program": printable(&words::program_name(timeline)),
-        "pid": timeline.pid,
-        "command": timeline.command.as_deref().map(printable),
-        "time": words::end_time(timeline),
-        "headline": findings::headline(timeline),
-        "hasSignal": timeline.signal.is_some(),
-        "isStackOverflow": timeline.is_stack_overflow,
-        "alarms": findings::alarms(timeline),
-        "endName": timeline.end_name(),
-        "endLabel": words::end_label(timeline),
-        "start": timeline.start,
-        "diagnostics": diagnostics.collect::<Value>(),
-        "switches": switches.collect::<Value>(),
-        "kinds": calls.kinds,
-        "functions": functions.collect::<Value>(),
-        "sources": sources.collect::<Map<_, _>>(),
-        "threads": described.collect::<Value>(),
-    })
+    let rows = rows.into_iter().map(|(id, cells)| data::SampleRow { id, cells }).collect();
+    data::Model {
+        program: printable(&words::program_name(timeline)).into(),
+        pid: timeline.pid,
+        command: timeline.command.as_deref().map(|command| printable(command).into()),
+        time: words::end_time(timeline),
+        headline: findings::headline(timeline),
+        has_signal: timeline.signal.is_some(),
+        is_stack_overflow: timeline.is_stack_overflow,
+        alarms: findings::alarms(timeline),
+        findings: findings::describe(timeline, threads),
+        end_name: timeline.end_name(),
+        end_label: words::end_label(timeline),
+        start: timeline.start,
+        diagnostics: diagnostics.collect(),
+        switches: switches.collect(),
+        samples: data::Samples { headings, rows },
+        kinds: &calls.kinds,
+        functions: functions.collect(),
+        sources: sources.collect(),
+        threads: described.collect(),
+    }
 }
 
-fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[String]) -> Value {
-    let gaps = (timeline.gaps_in_window(thread))
-        .map(|gap| json!({"start": gap.span.start, "end": gap.span.end, "label": gap.kind.label(), "lacksEvents": gap.kind != GapKind::Unattributed}));
-    let states = (thread.states.iter().filter(|each| each.span.end > timeline.start))
-        .map(|each| json!({"start": each.span.start, "end": each.span.end, "label": each.state.label()}));
-    let marks = (timeline.marks_in_window(thread).iter()).map(|mark| json!({"time": mark.time, "text": words::mark_text(timeline, mark), "isCounter": mark.level().is_some()}));
+fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[String]) -> data::ThreadFacts {
+    let gap = |Gap { span, kind }| data::Gap {
+        span: data::LabelledSpan { start: span.start, end: span.end, label: kind.label().into() },
+        lacks_events: kind != GapKind::Unattributed,
+    };
+    let state = |StateSpan { span, state }: &StateSpan| data::LabelledSpan {
+        start: span.start,
+        end: span.end,
+        label: state.label().into(),
+    };
+    let mark = |mark: &Mark| data::Mark {
+        time: mark.time,
+        text: words::mark_text(timeline, mark),
+        is_counter: mark.level().is_some(),
+    };
     let counters = timeline.counters_in_window(thread).into_iter().map(|(name, samples)| {
-        let (times, values): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
-        // The values go as text, since JavaScript's numbers do not hold 64 bits.
-        json!({"name": printable(name), "times": times, "values": values.iter().map(ToString::to_string).collect::<Value>()})
-    });
-    let folds = thread.folds.iter().map(|fold| {
-        let mut counts = BTreeMap::<u32, usize>::new();
-        fold.calls
-            .iter()
-            .filter(|&&(_, end)| end > timeline.start)
-            .for_each(|(function, _)| *counts.entry(function.0).or_default() += 1);
-        json!({"standIn": fold.stand_in.0, "counts": counts.into_iter().collect::<Vec<_>>()})
+        let (times, values) = samples.into_iter().map(|(time, value)| (time, value.to_string())).unzip();
+        data::Counter { name: printable(name).into(), times, values }
     });
     let spans = timeline.calls_in_window(thread).enumerate().filter(|(_, call)| call.values.is_some());
-    let values = spans.map(|(index, call)| (index.to_string(), words::values(thread.values_of(call)).into()));
-    json!({
-        "hasOwnClock": thread.has_own_clock(),
-        "marks": marks.collect::<Value>(),
-        "counters": counters.collect::<Value>(),
-        "values": values.collect::<Map<_, _>>(),
-        "name": printable(&words::thread_name(thread)),
-        "tid": thread.tid,
-        "hasCrashed": thread.has_crashed && !thread.is_extra,
-        "status": status(timeline, thread),
-        "coverage": words::coverage(timeline, thread),
-        "callCount": call_count,
-        "delivery": timeline.delivery(thread).map(|span| json!({"start": span.start, "end": span.end})),
-        "folds": folds.collect::<Value>(),
-        "gaps": gaps.collect::<Value>(),
-        "states": states.collect::<Value>(),
-        "stack": stack::describe(timeline, thread, labels),
-    })
+    data::ThreadFacts {
+        name: printable(&words::thread_name(thread)).into(),
+        tid: thread.tid,
+        has_crashed: thread.has_crashed && !thread.is_extra,
+        status: status(timeline, thread),
+        coverage: words::coverage(timeline, thread),
+        call_count,
+        gaps: timeline.gaps_in_window(thread).map(gap).collect(),
+        states: timeline.states_in_window(thread).map(state).collect(),
+        stack: stack::describe(timeline, thread, labels),
+        has_own_clock: thread.has_own_clock(),
+        marks: timeline.marks_in_window(thread).iter().map(mark).collect(),
+        counters: counters.collect(),
+        values: spans.map(|(index, call)| (index, words::values(thread.values_of(call)))).collect(),
+        folds: thread.folds.iter().map(|each| fold(timeline, each)).collect(),
+        delivery: timeline.delivery(thread).map(|span| data::Span { start: span.start, end: span.end }),
+    }
+}
+
+fn fold(timeline: &Timeline, fold: &Fold) -> data::Fold {
+    let mut counts = BTreeMap::new();
+    for &(function, _) in fold.calls.iter().filter(|&&(_, end)| end > timeline.start) {
+        *counts.entry(function).or_default() += 1;
+    }
+    data::Fold { stand_in: fold.stand_in, counts: counts.into_iter().collect() }
 }
 
 /// What had become of the thread at the end.

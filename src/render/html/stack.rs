@@ -1,7 +1,6 @@
 //! A thread's final stack, as the rows that the page lists.
 
-use serde_json::{Value, json};
-
+use super::data;
 use crate::base::text::printable;
 use crate::model::facts::StackEnd;
 use crate::model::timeline::{Frame, Lane, Timeline};
@@ -13,7 +12,7 @@ const OUTER_ROWS: usize = 50;
 const BRIEF_VALUE: usize = 24;
 
 /// Repeats of a frame share a row. A very deep stack loses its middle, which shows in the rows' numbers.
-pub fn describe(timeline: &Timeline, thread: &Lane, labels: &[String]) -> Option<Value> {
+pub fn describe(timeline: &Timeline, thread: &Lane, labels: &[String]) -> Option<data::Stack> {
     let stack = thread.stack.as_ref()?;
     let mut runs = stack.runs();
     if runs.len() > INNER_ROWS + OUTER_ROWS {
@@ -22,16 +21,16 @@ pub fn describe(timeline: &Timeline, thread: &Lane, labels: &[String]) -> Option
     let culprit = thread
         .blamed_frame()
         .and_then(|frame| runs.iter().position(|(_, run)| run.as_ptr_range().contains(&std::ptr::from_ref(frame))));
-    let registers = stack.registers.iter().map(|each| json!([printable(&each.name), format!("{:#x}", each.value)]));
-    Some(json!({
-        "frames": runs.iter().map(|&(number, run)| row(timeline, thread, number, run, labels)).collect::<Value>(),
-        "culprit": culprit,
-        "registers": registers.collect::<Value>(),
-        "cutBecause": (stack.end != StackEnd::Outermost).then(|| printable(&stack.end.to_string()).into_owned()),
-    }))
+    let registers = stack.registers.iter().map(|each| (printable(&each.name).into(), format!("{:#x}", each.value)));
+    Some(data::Stack {
+        frames: runs.iter().map(|&(number, run)| row(timeline, thread, number, run, labels)).collect(),
+        culprit,
+        registers: registers.collect(),
+        cut_because: (stack.end != StackEnd::Outermost).then(|| printable(&stack.end.to_string()).into_owned()),
+    })
 }
 
-fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], labels: &[String]) -> Value {
+fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], labels: &[String]) -> data::Frame {
     let (frame, place) = (&run[0], timeline.place(&run[0]));
     let name = if frame.is_signal { "<signal handler called>".into() } else { printable(&place.function) };
     // A frame without a symbol is shown by its own offset, which is not that of its function's entry.
@@ -41,20 +40,21 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], labels:
     let briefly =
         variables.iter().map(|each| format!("{} = {}", each.name, words::variable_text_within(each, BRIEF_VALUE)));
     let briefly = briefly.collect::<Vec<_>>().join(", ");
-    let variables = variables.iter().map(|each| json!([printable(&each.name), printable(&words::variable_text(each))]));
+    let variables =
+        variables.iter().map(|each| (printable(&each.name).into(), printable(&words::variable_text(each)).into()));
     let includes_delivery = |age: &str| timeline.delivery(thread).is_some() && age.starts_with(char::is_numeric);
-    json!({
-        "variables": variables.collect::<Value>(),
-        "briefValues": printable(&briefly),
-        "number": number,
-        "repeats": run.len(),
-        "name": name,
-        "shortName": function.map_or_else(|| words::short_name(&name), |id| labels[id.index()].clone()),
-        "file": place.file,
-        "line": place.line,
-        "location": printable(&location.unwrap_or_default()),
-        "start": frame.running.map(|(start, _)| start),
-        "age": words::frame_age(timeline, thread, frame).map(|age| if includes_delivery(&age) { format!("≤{age}") } else { age }),
-        "remarks": words::frame_remarks(timeline, frame).collect::<Value>(),
-    })
+    let age = words::frame_age(timeline, thread, frame);
+    let short_name = function.map_or_else(|| words::short_name(&name), |id| labels[id.index()].clone());
+    data::Frame {
+        code: data::Code { name: name.into(), short_name, file: place.file.clone(), line: place.line },
+        function_id: place.function_id,
+        number,
+        repeats: run.len(),
+        location: printable(&location.unwrap_or_default()).into(),
+        start: frame.running.map(|(start, _)| start),
+        age: age.map(|age| if includes_delivery(&age) { format!("≤{age}") } else { age }),
+        remarks: words::frame_remarks(timeline, frame).collect(),
+        variables: variables.collect(),
+        brief_values: printable(&briefly).into(),
+    }
 }

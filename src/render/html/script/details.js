@@ -78,7 +78,7 @@ function describeClue(thread, clue) {
   const [role, , , functions] = clue.cells;
   const when = element('p', '', element('strong', '', role), `${clue.time < 0 ? ` at ${formatTime(clue.time)}` : ''} in ${threadTitle(thread)}: `, element('code', '', functions));
   if (clue.absence) when.append(...badges([clue.absence]));
-  const frame = clue.time < 0 ? undefined : thread.stack?.frames.find(({ name, line }) => name === clue.name && line === clue.line);
+  const frame = clue.time < 0 ? undefined : thread.stack?.frames.find(({ functionId, line }) => functionId === clue.functionId && line === clue.line);
   return { code: clue, parts: [nameLine(clue.name, clue), when, element('p', 'faint', ...withCode(clue.finding.heading)), ...valuesOfFrame(thread, frame)] };
 }
 

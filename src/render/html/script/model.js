@@ -1,4 +1,5 @@
 // Unpacks the data that the page carries. Times are nanoseconds from the end, so never above zero.
+// ../data.rs has the same types.
 import { Calls, Varints } from './calls.js';
 import { byId } from './dom.js';
 
@@ -9,8 +10,8 @@ import { byId } from './dom.js';
  * @typedef {Span & {label: string}} LabelledSpan
  * @typedef {LabelledSpan & {lacksEvents: boolean}} Gap
  * @typedef {{name: string, shortName: string, file: string | null, line: number | null}} Code
- * @typedef {Code & {number: number, repeats: number, location: string, start: number | null, age: string | null,
- *   remarks: string[], variables: NamedValue[], briefValues: string}} Frame
+ * @typedef {Code & {functionId: number | null, number: number, repeats: number, location: string, start: number | null,
+ *   age: string | null, remarks: string[], variables: NamedValue[], briefValues: string}} Frame
  * @typedef {[name: string, value: string]} NamedValue
  * @typedef {{frames: Frame[], culprit: number | null, cutBecause: string | null, registers: NamedValue[]}} Stack
  * @typedef {{time: number, text: string, isCounter: boolean}} Mark
@@ -22,8 +23,8 @@ import { byId } from './dom.js';
  *   delivery: Span | null}} ThreadFacts
  * @typedef {ThreadFacts & {index: number, calls: Calls, moments: Mark[]}} Thread
  * @typedef {{thread: Thread, call: number}} CallRef
- * @typedef {{cells: string[], threadIndex: number | null, time: number, call: number | null, name: string,
- *   file: string | null, line: number | null, absence: string | null}} Evidence Its cells are the role, the time, the
+ * @typedef {{cells: string[], threadIndex: number | null, time: number, call: number | null, functionId: number | null,
+ *   name: string, file: string | null, line: number | null, absence: string | null}} Evidence Its cells are the role, the time, the
  *   thread, the functions and the line. `absence` says why its call is not on the chart.
  * @typedef {{heading: string, weight: 'certain' | 'suspect' | 'lead' | 'unusual', message: string, evidence: Evidence[]}} Finding
  * @typedef {Evidence & {finding: Finding, thread: Thread | undefined}} Clue
@@ -114,7 +115,7 @@ export function valuesOf({ thread, call }) {
 /** Whether a frame of the final stack is this call. @param {Frame} frame @param {CallRef} ref */
 export function isFrameOf(frame, ref) {
   return frame.start === ref.thread.calls.starts[ref.call] && kindOf(ref).looks.includes('open')
-    && frame.name === functionOf(ref).name;
+    && frame.functionId === ref.thread.calls.functions[ref.call];
 }
 
 /** @param {Thread} thread @param {Frame} frame @returns {CallRef | undefined} */
