@@ -45,7 +45,7 @@ fn operator_position(outline: &str) -> Option<usize> {
 fn without_brackets(name: &str) -> String {
     const OPERATORS: [&str; 12] = ["()", "[]", "<=>", "<<=", ">>=", "<<", ">>", "<=", ">=", "->", "<", ">"];
     // Rust's `<Type as Trait>::method` is known by its type.
-    let mut rest = name.strip_prefix('<').filter(|_| name.contains(">::")).unwrap_or(name);
+    let mut rest = if name.starts_with('<') && name.contains(">::") { &name[1..] } else { name };
     let (mut outline, mut depth, mut is_in_type) = (String::new(), 0_usize, rest.len() < name.len());
     while let Some(next) = rest.chars().next() {
         let mut length = next.len_utf8();

@@ -41,7 +41,10 @@ impl Batch<'_> {
     pub fn look_up(&self) -> Vec<Lookup> {
         let addresses = self.recorded.iter().map(|&(address, _)| address).chain(self.on_stacks.iter().copied());
         let mut lookups: Vec<Lookup> = addresses.map(|address| self.function_at(address)).collect();
-        let Some(module) = self.module.filter(|_| self.reads_lines) else { return lookups };
+        let Some(module) = self.module else { return lookups };
+        if !self.reads_lines {
+            return lookups;
+        }
         let entries = lookups.iter().map(|lookup| lookup.function.code.start);
         let queries: Vec<u64> =
             entries.chain(self.on_stacks.iter().copied()).map(|at| module.file_address(at)).collect();
@@ -49,7 +52,9 @@ impl Batch<'_> {
         for (lookup, mut at_entry) in lookups.iter_mut().zip(&mut answers) {
             let entry = at_entry.pop().unwrap_or_default();
             (lookup.function.file, lookup.function.line) = (entry.file, entry.line);
-            if let Some(name) = entry.function.filter(|_| !lookup.function.properties.has_symbol) {
+            if !lookup.function.properties.has_symbol
+                && let Some(name) = entry.function
+            {
                 (lookup.function.name, lookup.function.properties.has_symbol) = (demangle(&name), true);
             }
         }

@@ -241,7 +241,10 @@ impl Timeline {
             Some(sender) => Some(sender) == self.pid,
             None => signal.code.is_some(),
         });
-        let coverage = thread.coverage.as_ref().filter(|_| !thread.has_own_clock() && !self.has_sampled_clock)?;
+        if thread.has_own_clock() || self.has_sampled_clock {
+            return None;
+        }
+        let coverage = thread.coverage.as_ref()?;
         let last_event = coverage.last_event.filter(|&last| coverage.gaps.iter().all(|gap| gap.span.end <= last))?;
         (thread.has_crashed && is_own && self.end_is_stamped && (-LONGEST..-1).contains(&last_event))
             .then(|| last_event + 1..0)

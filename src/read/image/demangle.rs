@@ -16,7 +16,10 @@ impl fmt::Write for Bounded {
 pub fn demangle(symbol: &str) -> String {
     // Rust's legacy symbols also parse as C++, so Rust is tried first. Simple C++ symbols parse as Rust too, so a
     // symbol counts as Rust only with the `_R` prefix or the `17h` that starts a legacy hash.
-    let rust = rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with("_R") || symbol.contains("17h"));
+    let may_be_rust = symbol.starts_with("_R") || symbol.contains("17h");
+    if may_be_rust && let Ok(name) = rustc_demangle::try_demangle(symbol) {
+        return format!("{name:#}");
+    }
     let cxx = || {
         let mut name = Bounded(String::new());
         cpp_demangle::Symbol::new(symbol)
@@ -25,9 +28,7 @@ pub fn demangle(symbol: &str) -> String {
             .ok()?;
         Some(name.0)
     };
-    rust.map(|name| format!("{name:#}"))
-        .or_else(|| symbol.starts_with("_Z").then(cxx)?)
-        .unwrap_or_else(|| symbol.into())
+    symbol.starts_with("_Z").then(cxx).flatten().unwrap_or_else(|| symbol.into())
 }
 
 #[cfg(test)]

@@ -116,7 +116,9 @@ impl Locator {
             let entries =
                 self.search.folders.iter().flat_map(|folder| walkdir::WalkDir::new(folder).sort_by_file_name());
             for binary in open_all(entries.flatten().map(walkdir::DirEntry::into_path)) {
-                if let Some(id) = binary.build_id.clone().filter(|_| !is_core(binary.bytes())) {
+                if let Some(id) = binary.build_id.clone()
+                    && !is_core(binary.bytes())
+                {
                     index.entry(id).or_default().push(binary.path.clone());
                 }
             }

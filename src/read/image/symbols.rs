@@ -39,10 +39,14 @@ impl Symbols {
         if let Some(binary) = binary {
             symbols.add(binary);
         }
-        if let Some(file) = (!symbols.is_complete).then(debug_file).flatten() {
+        if !symbols.is_complete
+            && let Some(file) = debug_file()
+        {
             symbols.add(file);
         }
-        if let Some(mini) = binary.filter(|_| !symbols.is_complete).and_then(|binary| binary.mini_debug_info()) {
+        if !symbols.is_complete
+            && let Some(mini) = binary.and_then(|binary| binary.mini_debug_info())
+        {
             symbols.add(&mini);
         }
         let names = &symbols.names;

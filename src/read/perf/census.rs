@@ -151,7 +151,10 @@ impl Census {
             let task = self.tasks.get(&pid);
             let exec = task.and_then(|task| task.execs.iter().copied().filter(|&time| time <= until).max());
             lineage.push((pid, exec.unwrap_or(0)..=until));
-            let fork = task.filter(|_| exec.is_none()).and_then(|task| task.parent.zip(task.born));
+            if exec.is_some() {
+                break;
+            }
+            let fork = task.and_then(|task| task.parent.zip(task.born));
             let Some(((parent, _), born)) = fork else { break };
             (pid, until) = (parent, born);
         }

@@ -84,7 +84,8 @@ impl<'a> Reader<'a> {
     fn stamp(&mut self) -> Option<Stamp> {
         let (ids, time) = (self.field(field::TID)?, self.field(field::TIME)?);
         self.bytes(size_of_fields(self.fields & (field::ADDR | field::ID | field::STREAM_ID)) as u64)?;
-        let cpu = Some(self.field(field::CPU)? as u32).filter(|_| self.fields & field::CPU != 0);
+        let cpu = self.field(field::CPU)? as u32;
+        let cpu = (self.fields & field::CPU != 0).then_some(cpu);
         Some(Stamp { pid: ids as u32, tid: (ids >> 32) as u32, time, cpu })
     }
 
@@ -185,7 +186,10 @@ impl Events {
             }
         };
         let has_id = first.sample_type & (field::ID | field::IDENTIFIER) != 0;
-        let index = place.filter(|_| has_id).and_then(|place| self.by_id.get(&body.u64_at(place)?));
+        if !has_id {
+            return Some(first);
+        }
+        let index = place.and_then(|place| self.by_id.get(&body.u64_at(place)?));
         Some(index.map_or(first, |&index| &self.all[index]))
     }
 
@@ -210,8 +214,10 @@ impl Events {
                 let (place, rest) = Mapped::read_from_prefix(body).ok()?;
                 let (file, path) = MappedFile::read_from_prefix(rest).ok()?;
                 let id = file.build_id.get(..file.build_id_size.into()).filter(|id| !id.is_empty());
-                let build_id = id.filter(|_| has(misc::MAPPING_HAS_BUILD_ID)).map(<[u8]>::to_vec);
-                (file.protection & libc::PROT_EXEC as u32 != 0).then_some(())?;
+                let build_id = if has(misc::MAPPING_HAS_BUILD_ID) { id.map(<[u8]>::to_vec) } else { None };
+                if file.protection & libc::PROT_EXEC as u32 == 0 {
+                    return None;
+                }
                 (of(&place.ids), Record::Mapping { place, path, build_id })
             }
             kind::COMM => {

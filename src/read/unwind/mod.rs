@@ -76,7 +76,9 @@ impl<'a> Unwinder<'a> {
     /// Unwinds a stack again if it ended early or has guessed frames, now with the thread's open calls to fall back on.
     pub fn mend(&mut self, unwound: &mut Unwound, open_calls: &[OpenCall], max_frames: usize) {
         let has_guesses = unwound.stack.frames.iter().any(|frame| frame.found_by == FoundBy::FramePointer);
-        if let Some(first) = unwound.states.first().filter(|_| has_guesses || unwound.stack.end.is_early()) {
+        if (has_guesses || unwound.stack.end.is_early())
+            && let Some(first) = unwound.states.first()
+        {
             *unwound = self.stack_with(&first.registers.clone(), OpenCalls(open_calls), max_frames);
         }
     }

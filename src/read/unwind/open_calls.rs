@@ -64,7 +64,8 @@ impl Unwinder<'_> {
         let mut is_in_next_call = true;
         while let Some((call, outer)) = calls.0.split_last() {
             let slot = slot_of(call);
-            let Some(function) = self.image.function_around(call.address).filter(|_| slot >= low) else {
+            let function = if slot >= low { self.image.function_around(call.address) } else { None };
+            let Some(function) = function else {
                 calls.0 = outer;
                 continue;
             };

@@ -62,7 +62,10 @@ fn floating_point_state(arch: Arch, memory: &dyn Memory, context: u64) -> Option
 fn x86_fault(memory: &dyn Memory, context: &[u8]) -> Option<(i32, Option<u64>)> {
     const RESUME_FLAG: u64 = 1 << 16;
     let pc = context.u64_at(128)?;
-    match context.u64_at(160).filter(|_| context.u64_at(136).is_some_and(|flags| flags & RESUME_FLAG != 0))? {
+    if context.u64_at(136)? & RESUME_FLAG == 0 {
+        return None;
+    }
+    match context.u64_at(160)? {
         0 => is_division(&memory.read(pc, 4).ok()?).then_some((libc::SIGFPE, Some(pc))),
         6 => Some((libc::SIGILL, Some(pc))),
         12 | 17 => Some((libc::SIGBUS, None)),

@@ -105,6 +105,9 @@ impl Server {
         let of_scheme: &[&str] =
             if uri.scheme_str()? == "https" { &["https_proxy", "HTTPS_PROXY"] } else { &["http_proxy"] };
         let is_exempt = exempt.split([',', ' ']).filter(|domain| !domain.is_empty()).any(covers_host);
-        first_of(of_scheme).or_else(|| first_of(&["all_proxy", "ALL_PROXY"])).filter(|_| !is_exempt)
+        if is_exempt {
+            return None;
+        }
+        first_of(of_scheme).or_else(|| first_of(&["all_proxy", "ALL_PROXY"]))
     }
 }

@@ -56,7 +56,8 @@ impl DwarfFile {
             }
             _ => None,
         });
-        let supplement = dwarf.sup.clone().filter(|_| skeleton.is_none()).map(|shared| Self::new(shared, None));
+        let supplement =
+            if skeleton.is_some() { None } else { dwarf.sup.clone().map(|shared| Self::new(shared, None)) };
         Arc::new(Self { signatures: signatures.collect(), dwarf, supplement, skeleton, units })
     }
 

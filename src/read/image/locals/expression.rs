@@ -49,7 +49,8 @@ impl Expression {
 
     pub(super) fn only_operation(&self) -> Option<Operation<SectionReader>> {
         let mut operations = self.bytecode.clone().operations(self.unit.get().encoding());
-        operations.next().ok()?.filter(|_| matches!(operations.next(), Ok(None)))
+        let (Ok(only), Ok(None)) = (operations.next(), operations.next()) else { return None };
+        only
     }
 
     /// If the whole expression only names a register: that register, and the type in which it is read.

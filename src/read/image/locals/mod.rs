@@ -140,7 +140,9 @@ fn constant_of(entry: &Entry) -> Option<Vec<u8>> {
 /// The function, and then the blocks and inlined functions within it that hold the address, each with its children.
 fn scopes_at(function: Entry, address: u64) -> Vec<(Entry, Vec<Entry>)> {
     let (mut scopes, mut next) = (Vec::new(), Some(function));
-    while let Some(scope) = next.filter(|_| scopes.len() < MAX_SCOPES) {
+    while let Some(scope) = next
+        && scopes.len() < MAX_SCOPES
+    {
         let children = scope.children();
         let is_scope = |entry: &&Entry| matches!(entry.tag(), dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine);
         let holds_address = |entry: &&Entry| entry.ranges().any(|range| range.contains(&address));

@@ -93,7 +93,8 @@ impl Definitions {
                     continue;
                 }
                 let name = format!("{}::{}", scopes.last().map_or("", |(_, outer)| outer), entry.name());
-                match entry.number(dw::DW_AT_byte_size).filter(|_| !entry.has(dw::DW_AT_declaration)) {
+                let size = if entry.has(dw::DW_AT_declaration) { None } else { entry.number(dw::DW_AT_byte_size) };
+                match size {
                     Some(size) => {
                         let known = index.defined.entry(name.clone()).or_insert(Some((entry.reference(), size)));
                         known.take_if(|known| known.1 != size);

@@ -246,7 +246,7 @@ impl Type {
     /// The one thing that a wrapper holds, such as `std::atomic`, `std::unique_ptr` or `Cell`.
     pub fn wrapped(&self) -> Option<Member> {
         let mut members = self.members().into_iter().filter(|member| member.of_type.holds_data());
-        let only = members.next().filter(|_| members.next().is_none())?;
+        let (Some(only), None) = (members.next(), members.next()) else { return None };
         // An `Option` counts as a wrapper only if it has no separate tag, as when null stands for `None`.
         let has_tag = *self.kind() == TypeKind::Struct { has_variants: true }
             && only.of_type.members().iter().filter_map(|inner| inner.of_type.size()).sum::<u64>() != self.size()?;
