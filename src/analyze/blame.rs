@@ -56,8 +56,11 @@ impl Authorship {
     }
 
     /// Whether the code at `place` is the program's, and not a library's, a language's, a sanitizer's or the
-    /// recorder's.
+    /// recorder's. Only machine code can fault, so interpreted code never counts.
     pub fn is_own(&self, place: &Place) -> bool {
+        if place.language.is_some() {
+            return false;
+        }
         let name = place.function.as_str();
         let is_in_own_module = match &place.module {
             Some(module) => self.own_modules.contains(module),
@@ -142,7 +145,8 @@ fn after_own_code(names: &Names) -> Option<FxHashSet<String>> {
 fn first_beneath_handler(timeline: &Timeline, frames: &[Frame], fault_pc: Option<u64>) -> usize {
     const FRAMES_OF_ABORT: usize = 6;
     // The code that faulted may itself be the handler of another signal.
-    let of_fault = fault_pc.and_then(|pc| frames.windows(2).rposition(|pair| pair[0].is_signal && pair[1].pc == pc));
+    let of_fault =
+        fault_pc.and_then(|pc| frames.windows(2).rposition(|pair| pair[0].is_signal && pair[1].pc == Some(pc)));
     let Some(signal) = of_fault.or_else(|| frames.iter().rposition(|frame| frame.is_signal)) else { return 0 };
     let mut interrupted = frames[signal + 1..].iter().take(FRAMES_OF_ABORT);
     let was_aborting = timeline.signal.is_some_and(|signal| signal.number == libc::SIGABRT)

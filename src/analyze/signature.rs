@@ -69,7 +69,8 @@ fn of_stack(timeline: &Timeline, lane: &Lane, signal: &str, has_go: bool) -> Str
         place if stripped.is_some() && stripped_module(timeline, frame) == stripped => place.function.as_str(),
         place => stable_name(place, has_go),
     };
-    let mut names: Vec<&str> = frames.iter().take(OVERFLOW_FRAMES).map(name_of).collect();
+    let mut names: Vec<&str> =
+        frames.iter().filter(|frame| frame.pc.is_some()).take(OVERFLOW_FRAMES).map(name_of).collect();
     // cgo's glue has a hash of the source in its names.
     names.retain(|name| !(has_go && (is_machinery(name) || name.starts_with("runtime."))));
     if timeline.is_stack_overflow {

@@ -77,7 +77,7 @@ impl Sketch {
     /// Adds a thread with this final stack, which is innermost first.
     pub fn thread(&mut self, tid: u32, stack: &[&str]) -> &mut Lane {
         let frame = |name: &&str| Frame {
-            pc: self.code(name),
+            pc: Some(self.code(name)),
             place: self.function(name).0,
             found_by: FoundBy::Cfi,
             is_signal: false,

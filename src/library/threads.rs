@@ -64,6 +64,8 @@ pub struct Gap {
 pub struct Frame<'a> {
     /// The function and the line that it had reached.
     pub place: Place<'a>,
+    /// The language of an interpreted frame, such as `python`. `None` for machine code.
+    pub language: Option<&'a str>,
     /// How the frame was found.
     pub found_by: FoundBy,
     /// Whether this is the innermost frame of the program's own code, which the report's headline shows.
@@ -97,6 +99,7 @@ impl<'a> Thread<'a> {
         self.lanes[0].stack.iter().flat_map(move |stack| {
             stack.frames.iter().enumerate().map(move |(index, frame)| Frame {
                 place: Place::of(timeline.place(frame)),
+                language: timeline.place(frame).language.as_deref(),
                 found_by: frame.found_by,
                 is_blamed: stack.blamed == Some(index),
             })

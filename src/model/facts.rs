@@ -131,6 +131,8 @@ keyed! {
         Ring = "ring",
         /// It is an open call that has jumped out of its frame.
         TailCall = "tail_call",
+        /// It is no machine code, and was read from an interpreter's own list of frames.
+        Interpreter = "interpreter",
         /// A later release wrote the bundle, and found the frame in a way that this one does not know.
         Unknown = "unknown",
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::lenient;
-use crate::model::capture::Label;
+use crate::model::capture::{InterpretedLine, Label};
 use crate::model::timeline::{CodeProperties, Function, FunctionId, Place};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Names {
     pub places: Vec<Place>,
     /// The source places at the code address of each frame, and at each address that the inspection mentions.
     pub addresses: BTreeMap<u64, ResolvedAddress>,
+    /// The index in `places` of each line that an interpreted frame has reached.
+    #[serde(skip)]
+    pub interpreted: FxHashMap<InterpretedLine, u32>,
     pub diagnostics: Vec<Diagnostic>,
 }
 

@@ -52,7 +52,7 @@ pub fn explain(
         capture.command = None;
     }
     let mut names = names_of(&capture, &image, stored_names, options.lines);
-    resolve::inlined::identify(&mut names);
+    resolve::entryless::identify(&mut names, &capture);
     // A ring file or a cut core holds no environment. Ours is likely to have the same secrets.
     let needs_own = options.is_for_log || privacy.secrets.is_none();
     let own = needs_own.then(|| Secrets::own(capture.program.as_deref().unwrap_or_default()));

@@ -1,4 +1,4 @@
-//! Turns an unwound stack into the timeline's: one frame for each inlined function too.
+//! Turns an unwound stack into the timeline's: one frame for each inlined or interpreted function too.
 
 use std::ops::Range;
 
@@ -35,7 +35,20 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
     let shown = &stack.frames[hook.map_or(0, |(index, _)| index + 1).min(stack.frames.len().saturating_sub(1))..];
 
     let (mut frames, mut joinable) = (Vec::with_capacity(shown.len()), Vec::with_capacity(shown.len()));
+    let (hidden, mut interpreted) = (stack.frames.len() - shown.len(), stack.interpreted.iter().peekable());
     for (index, frame) in shown.iter().enumerate() {
+        while let Some(guest) = interpreted.next_if(|guest| guest.runs_in <= hidden + index) {
+            let Some(&place) = names.interpreted.get(&guest.source) else { continue };
+            frames.push(Frame { pc: None, place, found_by: FoundBy::Interpreter, is_signal: false, running: None });
+            // Like an inlined function, it has no frame of its own on the machine's stack.
+            joinable.push(JoinableFrame {
+                function: None,
+                is_inlined: true,
+                is_signal: false,
+                is_sure: true,
+                memory: None,
+            });
+        }
         let Some(resolved) = names.addresses.get(&frame.code_address()) else { continue };
         // The recorder's watchers stand between the program and the library functions that it calls, and its shim
         // between the kernel and the program's signal handlers.
@@ -52,7 +65,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
             frame.stack_pointer.zip(caller.and_then(|caller| caller.stack_pointer)).map(|(low, high)| low..high);
         for place in resolved.places.clone() {
             frames.push(Frame {
-                pc: frame.pc,
+                pc: Some(frame.pc),
                 place,
                 found_by: frame.found_by,
                 is_signal: frame.is_signal,

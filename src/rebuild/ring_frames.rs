@@ -23,7 +23,7 @@ pub fn complete(lane: &mut Lane, timeline: &mut Timeline) {
         });
         let running = Some((call.start, call.started));
         Frame {
-            pc: timeline.function(call.function).code.start,
+            pc: Some(timeline.function(call.function).code.start),
             place,
             found_by: FoundBy::Ring,
             is_signal: false,
@@ -60,10 +60,11 @@ pub fn add_final_place(stack: &mut Option<Stack>, address: u64, names: &Names) {
     };
     let stack = stack.get_or_insert_with(|| Stack::new(Vec::new(), StackEnd::NoRegisters));
     let function = names.function_holding(address).map(|function| &names.functions[function.index()]);
-    let is_same_call = stack.frames.first().zip(function).is_some_and(|(top, function)| top.pc == function.code.start);
+    let is_same_call =
+        stack.frames.first().zip(function).is_some_and(|(top, function)| top.pc == Some(function.code.start));
     let running = is_same_call.then(|| stack.frames.remove(0).running).flatten();
     let frame = |place: u32| Frame {
-        pc: address,
+        pc: Some(address),
         place,
         found_by: FoundBy::Registers,
         is_signal: false,

@@ -149,7 +149,7 @@ fn file_info(timeline: &Timeline, names: &[String]) -> Value {
         timeline.sources.iter().map(|(path, source)| (path.clone(), json!([source.text, source.text.lines().count()])));
     let functions = (timeline.functions.iter().zip(names))
         .filter(|(function, _)| {
-            !function.properties.is_only_inlined && timeline.source_of(function.file.as_ref()).is_some()
+            !function.properties.has_no_entry && timeline.source_of(function.file.as_ref()).is_some()
         })
         .map(|(function, name)| (name.clone(), json!([function.file, function.line.unwrap_or(1)])));
     json!({"files": files.collect::<Map<_, _>>(), "functions": functions.collect::<Map<_, _>>()})

@@ -1,8 +1,8 @@
 //! Turns the distinct addresses of a capture into interned functions. It is the last stage that reads files.
 
 mod code;
+pub mod entryless;
 mod fill;
-pub mod inlined;
 mod labels;
 mod lookup;
 pub mod sources;
@@ -181,6 +181,7 @@ impl Interner {
             line: frame.line,
             module: module.map(Module::name),
             is_inlined,
+            language: None,
             is_in_program: module.is_some_and(|module| module.identity.is_program),
         };
         let first = self.names.places.len() as u32;

@@ -127,3 +127,37 @@ fn a_small_file_that_needs_too_much_memory_is_refused_and_ci_goes_on() {
     sandbox.attempt("ulimit -d 1000000; coretrace ci job --out summary");
     assert_mentions(&sandbox.run("cat summary/junit.xml"), &["use after free"]);
 }
+
+#[test]
+fn an_interpreted_frame_shows_among_the_native_ones_and_changes_neither_blame_nor_signature() {
+    let sandbox = Sandbox::new();
+    let mut bundle = saved_again(&sandbox, "v2/bundles/use_after_free.ctb");
+    let before = report_of(&sandbox, &bundle);
+    let frame = |runs_in: u32, function: &str| {
+        let source = [
+            ("language", "python".into()),
+            ("function", function.into()),
+            ("file", "shop.py".into()),
+            ("line", 7.into()),
+        ];
+        let source = Value::Map(source.map(|(key, value): (&str, Value)| (key.into(), value)).into());
+        Value::Map(vec![("runs_in".into(), runs_in.into()), ("source".into(), source)])
+    };
+    *bundle.at("capture.threads.0.stack.interpreted") = Value::Array(vec![frame(0, "pay"), frame(1, "checkout")]);
+    let after = report_of(&sandbox, &bundle);
+    assert_eq!((&after["signature"], &after["findings"]), (&before["signature"], &before["findings"]));
+    let stack = after["threads"][0]["stack"].as_array().unwrap();
+    let second = stack.iter().position(|frame| frame["function"] == "checkout").unwrap();
+    assert_eq!(
+        json!(["function", "language", "address", "line", "found_by"].map(|key| &stack[0][key])),
+        json!(["pay", "python", null, 7, "interpreter"])
+    );
+    assert_eq!(stack[second + 1]["function"], before["threads"][0]["stack"][second - 1]["function"]);
+    assert_eq!((&stack[second - 1]["found_by"], &stack[second + 1]["found_by"]), (&json!("registers"), &json!("cfi")));
+
+    assert_mentions(
+        &sandbox.run("coretrace extract changed.ctb --bundle-values -o page.html -o again.ctb"),
+        &["checkout", "shop.py:7", "interpreted"],
+    );
+    assert_eq!(sandbox.report("extract again.ctb").report["threads"], after["threads"]);
+}

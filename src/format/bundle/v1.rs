@@ -75,7 +75,7 @@ released!(struct Thread for capture::CapturedThread {
     wait: Option<Wait>,
 });
 
-released!(struct Stack for capture::UnwoundStack { frames: Vec<Frame>, end: StackEnd, handled_fault: Option<Signal> });
+released!(struct Stack for capture::UnwoundStack { frames: Vec<Frame>, end: StackEnd, handled_fault: Option<Signal> } lacks { interpreted });
 
 released!(struct Frame for capture::UnwoundFrame { pc: u64, stack_pointer: Option<u64>, found_by: FoundBy, is_signal: bool });
 
@@ -223,8 +223,8 @@ impl Upgrade<names::Names> for Names {
             function_at: self.function_at.upgrade(),
             labels: self.labels.upgrade(),
             places: self.places.upgrade(),
-            addresses: BTreeMap::new(),
             diagnostics: self.diagnostics.upgrade(),
+            ..names::Names::default()
         };
         for (function, traits) in names.functions.iter_mut().zip(self.traits) {
             function.properties = traits.upgrade();

@@ -75,6 +75,27 @@ pub struct UnwoundStack {
     pub end: StackEnd,
     /// The first fault for which a signal handler is still running.
     pub handled_fault: Option<Signal>,
+    /// The frames of a language that the process interprets, innermost first.
+    #[serde(default, deserialize_with = "lenient::known_items")]
+    pub interpreted: Vec<InterpretedFrame>,
+}
+
+/// A frame that is no machine code, such as a Python function's. It is read apart from the unwound frames.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct InterpretedFrame {
+    /// The index of the unwound frame that is running it, which is one of the interpreter's.
+    pub runs_in: usize,
+    pub source: InterpretedLine,
+}
+
+/// The line that an interpreted frame has reached.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct InterpretedLine {
+    /// In lower case, such as `python`.
+    pub language: String,
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

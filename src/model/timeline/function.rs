@@ -56,9 +56,10 @@ pub struct CodeProperties {
     pub is_runtime: bool,
     pub is_throw: bool,
     pub is_instrumented: bool,
-    /// Whether it is known only from places where it was inlined. Its `code` is then an empty range at one of those.
+    /// Whether it is interpreted, or known only from places where it was inlined. Its `code` is then an empty range in
+    /// the machine code that runs it.
     #[serde(default)]
-    pub is_only_inlined: bool,
+    pub has_no_entry: bool,
     /// The functions that its code calls by address. Only gathered for recorders that miss jumps.
     pub callees: BTreeSet<FunctionId>,
 }

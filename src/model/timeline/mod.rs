@@ -103,6 +103,7 @@ impl Timeline {
             line: function.line,
             module: module.map(|module| name_of(module.path.as_ref())),
             is_inlined: false,
+            language: None,
             is_in_program: module.is_some_and(|module| Some(&module.path) == self.program.as_ref()),
         }
     }

@@ -40,7 +40,8 @@ impl Stack {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Frame {
-    pub pc: u64,
+    /// `None` for an interpreted frame.
+    pub pc: Option<u64>,
     /// An index into the timeline's places.
     pub place: u32,
     pub found_by: FoundBy,
@@ -60,6 +61,8 @@ pub struct Place {
     pub module: Option<String>,
     pub is_inlined: bool,
     pub is_in_program: bool,
+    /// The language of interpreted code, such as `python`. `None` for machine code.
+    pub language: Option<String>,
 }
 
 impl Place {

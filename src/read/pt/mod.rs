@@ -65,7 +65,7 @@ impl TracedThread {
                 _ => None,
             }));
         }
-        UnwoundStack { frames, end: StackEnd::NoRegisters, handled_fault: None }
+        UnwoundStack { frames, end: StackEnd::NoRegisters, handled_fault: None, interpreted: Vec::new() }
     }
 
     /// Takes a core's word for where the thread was at the end. If its trace ends elsewhere, the rest is a gap.

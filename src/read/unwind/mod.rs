@@ -88,7 +88,12 @@ impl<'a> Unwinder<'a> {
     }
 
     fn stack_with(&mut self, registers: &Registers, mut open_calls: OpenCalls, max_frames: usize) -> Unwound {
-        let mut stack = UnwoundStack { frames: Vec::new(), end: StackEnd::NoRegisters, handled_fault: None };
+        let mut stack = UnwoundStack {
+            frames: Vec::new(),
+            end: StackEnd::NoRegisters,
+            handled_fault: None,
+            interpreted: Vec::new(),
+        };
         let mut next = (registers.clone(), FoundBy::Registers);
         let (mut states, thread_pointer) = (Vec::new(), registers.thread_pointer);
         let (mut descents, mut fault) = (FxHashSet::default(), None);

@@ -92,8 +92,12 @@ impl Example {
                 found_by: FoundBy::Cfi,
                 is_signal: false,
             };
-            let stack =
-                UnwoundStack { frames: functions.iter().rev().copied().map(frame).collect(), end, handled_fault: None };
+            let stack = UnwoundStack {
+                frames: functions.iter().rev().copied().map(frame).collect(),
+                end,
+                handled_fault: None,
+                interpreted: Vec::new(),
+            };
             CapturedThread { tid: Tid(1), name: None, thread_pointer: None, inner_tid: None, stack, wait: None }
         });
         let clock = Clock { ticks_per_second: Some(1_000_000_000), ..Clock::default() };

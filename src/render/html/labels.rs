@@ -33,7 +33,7 @@ pub fn of_functions(timeline: &Timeline) -> Vec<String> {
     let plain = |function: &Function| if function.is_label() { function.name.clone() } else { SPELLINGS[0](function) };
     let mut labels: Vec<String> = functions.iter().map(plain).collect();
     let mut namesakes = FxHashMap::<String, Vec<usize>>::default();
-    let has_code = |function: &Function| !function.is_label() && !function.properties.is_only_inlined;
+    let has_code = |function: &Function| !function.is_label() && !function.properties.has_no_entry;
     for (index, label) in labels.iter().enumerate().filter(|&(index, _)| has_code(&functions[index])) {
         namesakes.entry(label.clone()).or_default().push(index);
     }

@@ -27,7 +27,7 @@ fn call(function: u32, depth: u32, start: Nanos, started: Start, end: Nanos, end
 }
 
 fn waiting_thread(tid: u32, owner_tid: u32) -> Lane {
-    let frame = Frame { pc: 1, place: 0, found_by: FoundBy::Registers, is_signal: false, running: None };
+    let frame = Frame { pc: Some(1), place: 0, found_by: FoundBy::Registers, is_signal: false, running: None };
     let states = [(-10, -6, ThreadState::Running), (-6, -4, ThreadState::Runnable), (-4, 0, ThreadState::Sleeping)];
     let gaps = [(-10, -9, GapKind::Overwritten), (-8, -5, GapKind::Missing)];
     Lane {

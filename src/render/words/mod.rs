@@ -125,6 +125,7 @@ pub fn frame_remarks(timeline: &Timeline, frame: &Frame) -> impl Iterator<Item =
     let is_traced = timeline.lanes.first().is_some_and(Lane::follows_branches);
     let remarks = [
         (timeline.place(frame).is_inlined, "inlined"),
+        (frame.found_by == FoundBy::Interpreter, "interpreted"),
         (frame.found_by == FoundBy::FramePointer, "guessed"),
         (frame.found_by == FoundBy::Ring, if is_traced { "from the trace" } else { "from the ring" }),
         (frame.found_by == FoundBy::TailCall, "tail call"),
