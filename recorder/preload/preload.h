@@ -55,9 +55,13 @@ extern bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_ha
 bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable);
 bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open);
 
+/* planner.c */
+uint64_t coretrace_hash_of_limits(void);
+bool coretrace_run_planner(char *planner, long module_file, char *plan_path);
+
 /* plans.c */
 extern char coretrace_own_path[PATH_ROOM];
-void coretrace_find_own_folder(void);
+void coretrace_find_own_folder(char **environment);
 long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_plan *header);
 
 /* places.c */

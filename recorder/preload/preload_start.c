@@ -91,7 +91,7 @@ static void start(int count, char **arguments, char **environment) {
     if (!coretrace_find_libc()) return;
     if (__sanitizer_set_report_path) return start_beside_sanitizer(arguments, environment);
     int saved = errno;
-    coretrace_find_own_folder();
+    coretrace_find_own_folder(environment);
     coretrace_read_settings(environment);
     bool is_left_alone = is_emulator();
     if (is_left_alone)

@@ -93,7 +93,7 @@ impl Record {
 impl Plan {
     pub fn run(self) -> Result<ExitCode> {
         let module = std::io::stdin().as_fd().try_clone_to_owned().map(File::from);
-        module.and_then(|module| add_plan(&module, &self.path)).map_err(|error| Error::writing(&self.path, &error))?;
+        add_plan(&module.map_err(|error| Error::writing(&self.path, &error))?, &self.path)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -62,8 +62,9 @@ const IMPORTS: &[(&str, &[&str])] = &[
         ],
     ),
     ("pipeline", &["model", "format", "read", "resolve", "rebuild", "analyze", "render"]),
-    ("launch::toolchain", &[]),
-    ("launch::record", &["format::patch_plan", "format::patching"]),
+    ("launch::cache", &[]),
+    ("launch::toolchain", &["launch::cache"]),
+    ("launch::record", &["launch::cache", "format::patch_plan", "format::patching"]),
     (
         "launch::supervise",
         &["model::capture", "model::facts", "model::ids", "format::ring", "read::target", "pipeline"],

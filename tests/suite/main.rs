@@ -8,6 +8,7 @@ mod budget;
 mod build_systems;
 mod building;
 mod bundles;
+mod cache;
 mod cheaper;
 mod ci;
 mod containers;

@@ -1,10 +1,11 @@
 //! Records a program that was not rebuilt, by preloading the recorder and patching the program in memory.
 //! docs/record.md describes the whole, and recorder/preload/ is the part that runs in the program.
 
-mod cache;
 mod exceptions;
+mod folder;
 mod inherited;
 pub mod plan;
+mod planner;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -13,8 +14,8 @@ use std::process::Command;
 
 use crate::base::files::programs_called;
 
-pub use cache::add_plan;
 pub use inherited::{become_command, ease_own_limits, hand_down};
+pub use planner::add_plan;
 
 const ONLY_WATCH: &str = "CORETRACE_ONLY_WATCH";
 
@@ -31,7 +32,7 @@ impl Recording<'_> {
         let name = command.get_program().display().to_string();
         let obstacle =
             programs_called(command.get_program()).next().and_then(|program| exceptions::obstacle_in(&program));
-        let folder = match cache::prepare() {
+        let folder = match folder::for_recording() {
             Ok(folder) => folder,
             Err(error) => {
                 return Some(format!("{name} runs unrecorded: {error}; set XDG_CACHE_HOME to a folder of your own"));
@@ -60,17 +61,17 @@ impl Recording<'_> {
 pub fn watch(command: &mut Command) -> Option<String> {
     let preloads = env::var_os("LD_PRELOAD").unwrap_or_default();
     // Under an outer `record`, the library is there already, and does more.
-    if preloads.to_string_lossy().contains(cache::LIBRARY_NAME) {
+    if preloads.to_string_lossy().contains(folder::LIBRARY_NAME) {
         return None;
     }
-    let outcome = cache::prepare_for_any_user().map(|folder| preload(command.env(ONLY_WATCH, "1"), &folder));
+    let outcome = folder::for_watching().map(|folder| preload(command.env(ONLY_WATCH, "1"), &folder));
     let note =
         |error| format!("only programs with a recorder are watched: {error}; set TMPDIR to a folder of your own");
     outcome.err().map(note)
 }
 
 fn preload(command: &mut Command, folder: &Path) {
-    command.env("LD_PRELOAD", preload_list(folder.join("$PLATFORM").join(cache::LIBRARY_NAME)));
+    command.env("LD_PRELOAD", preload_list(folder.join("$PLATFORM").join(folder::LIBRARY_NAME)));
     // gcc's AddressSanitizer refuses to start behind another library. The library has this as its default option too,
     // but a program's own defaults replace those.
     let mut options = env::var_os("ASAN_OPTIONS").unwrap_or_default();
@@ -86,7 +87,7 @@ fn preload_list(own: PathBuf) -> OsString {
     let others = inherited
         .as_bytes()
         .split(|byte| b": ".contains(byte))
-        .filter(|entry| !entry.is_empty() && !entry.ends_with(cache::LIBRARY_NAME.as_bytes()));
+        .filter(|entry| !entry.is_empty() && !entry.ends_with(folder::LIBRARY_NAME.as_bytes()));
     [own.as_os_str()].into_iter().chain(others.map(OsStr::from_bytes)).collect::<Vec<_>>().join(OsStr::new(":"))
 }
 

@@ -1,6 +1,5 @@
 //! Where the compiled recorder and its header are kept between commands. A file's name holds a hash of its inputs.
 
-use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
 
@@ -8,7 +7,8 @@ use nix::unistd::{AccessFlags, access};
 use tempfile::TempDir;
 
 use crate::base::error::{Error, Result};
-use crate::base::files::{create_folder, write_atomically};
+use crate::base::files::create_folder;
+use crate::launch::cache::{Location, store_once};
 
 pub struct Store {
     /// The user's cache, or where there is none, a folder that lasts for one command.
@@ -32,8 +32,8 @@ impl Store {
     }
 
     pub fn open(prebuilt: Option<PathBuf>) -> Result<Self> {
-        let is_usable = |cache: &PathBuf| create_folder(cache).is_ok() && access(cache, AccessFlags::W_OK).is_ok();
-        if let Some(folder) = dirs::cache_dir().map(|cache| cache.join("coretrace")).filter(is_usable) {
+        let mut caches = [Location::Home, Location::Temporary].into_iter().flat_map(Location::open);
+        if let Some(folder) = caches.find(|cache| access(cache, AccessFlags::W_OK).is_ok()) {
             return Ok(Self { folder, prebuilt, _scratch: None });
         }
         scratch_folder().map(|scratch| Self { folder: scratch.path().into(), prebuilt, _scratch: Some(scratch) })
@@ -47,12 +47,7 @@ impl Store {
         }
         let path = self.folder.join(name);
         create_folder(path.parent().unwrap_or(&self.folder))?;
-        // The commands of a parallel build wait for the first one. Without the lock, each only repeats its work.
-        let _turn = File::create(self.folder.join(digest(name) + ".lock")).inspect(|file| drop(file.lock()));
-        if !path.exists() {
-            let contents = make()?;
-            write_atomically(&path, |out| out.write_all(&contents))?;
-        }
+        store_once(&path, make)?;
         Ok(path)
     }
 }

@@ -15,7 +15,10 @@ const MODULE_REASONS: [(Verdict, &str); 9] = [
         "it rewrites or checks its own code, depends on its exact addresses, or may cancel threads asynchronously",
     ),
     (Verdict::OtherCpu, "only x86-64 code is patched"),
-    (Verdict::NoPlan, "no plan was cached, and none could be made as this user, in this sandbox or from this file"),
+    (
+        Verdict::NoPlan,
+        "no plan was cached, and none could be made under these limits, in this sandbox or from this file",
+    ),
     (Verdict::Forbidden, "the system forbids writable code, or has a shadow stack"),
     (Verdict::NoRoomNearby, "there was no room near it, or under the limit on address space"),
 ];
