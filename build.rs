@@ -13,15 +13,27 @@ const INPUTS: [&str; 3] = ["recorder", "src/launch/record", "src/format/patch_pl
 /// What starts, counts and skips in a module that `coretrace cc` built.
 const ONLY_FOR_REBUILT_CODE: [&str; 2] = ["recorder/intercept/start.c", "recorder/intercept/skip.c"];
 
+/// Whether a rebuilt program links this file, or includes it.
+fn is_linked(path: &&PathBuf) -> bool {
+    let is_source = path.extension().is_some_and(|end| end == "c" || end == "h" || end == "S");
+    is_source && path.starts_with("recorder") && !path.starts_with("recorder/preload")
+}
+
+fn hash_of<'a>(files: impl Iterator<Item = &'a PathBuf>) -> std::io::Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    for path in files {
+        std::fs::read(path)?.hash(&mut hasher);
+    }
+    Ok(hasher.finish())
+}
+
 /// A Rust expression for the file name and text of each source that a rebuilt program links.
 fn table_of_sources(paths: &[PathBuf]) -> String {
-    let is_linked = |path: &&PathBuf| path.starts_with("recorder") && !path.starts_with("recorder/preload");
-    let is_source = |path: &&PathBuf| path.extension().is_some_and(|end| end == "c" || end == "h" || end == "S");
     let row = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default();
         format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {path:?}))),\n")
     };
-    format!("&[{}]", paths.iter().filter(is_linked).filter(is_source).map(row).collect::<String>())
+    format!("&[{}]", paths.iter().filter(is_linked).map(row).collect::<String>())
 }
 
 fn main() -> std::io::Result<()> {
@@ -33,6 +45,9 @@ fn main() -> std::io::Result<()> {
     };
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
     std::fs::write(out.join("recorder_sources.rs"), table_of_sources(&paths))?;
+    // The top bit keeps it apart from the type of note that coretrace 0.1 used.
+    let sources_hash = format!("{:#x}", hash_of(paths.iter().filter(is_linked))? as u32 | 1 << 31);
+    println!("cargo::rustc-env=CORETRACE_SOURCES_HASH={sources_hash}");
     let library = out.join("libcoretrace-record.so");
     let mut build = cc::Build::new();
     build
@@ -41,6 +56,7 @@ fn main() -> std::io::Result<()> {
         .pic(true)
         .warnings(false)
         .define("CORETRACE_PRELOAD", None)
+        .define("CORETRACE_SOURCES_HASH", sources_hash.as_str())
         .files(paths.iter().filter(is_source));
     // A stack protector and _FORTIFY_SOURCE would call into the C library from the hooks.
     build
@@ -59,11 +75,8 @@ fn main() -> std::io::Result<()> {
         link.arg(format!("-Wl,-z,initfirst,-z,now,-z,nodelete,-z,defs,--eh-frame-hdr,--build-id{wraps}")).status()?;
     assert!(status.success(), "the preloaded library did not link");
 
-    let mut version = DefaultHasher::new();
-    for path in paths.iter().filter(|path| path.is_file()).chain([&library]) {
-        std::fs::read(path)?.hash(&mut version);
-    }
-    println!("cargo::rustc-env=CORETRACE_RECORD_VERSION={:016x}", version.finish());
+    let version = hash_of(paths.iter().filter(|path| path.is_file()).chain([&library]))?;
+    println!("cargo::rustc-env=CORETRACE_RECORD_VERSION={version:016x}");
     INPUTS.iter().for_each(|input| println!("cargo::rerun-if-changed={input}"));
     Ok(())
 }

@@ -332,7 +332,8 @@ struct coretrace_process {
     uint32_t switched_count;
     uint32_t death_offset;
     uint32_t stop;
-    uint32_t reserved[9];
+    uint32_t sources_hash; /* Tells the versions of the recorder apart. 0 in coretrace 0.1. */
+    uint32_t reserved[8];
     struct coretrace_process_history *history; /* Null if none is kept. */
     char command[256];
 
@@ -340,8 +341,6 @@ struct coretrace_process {
     const struct coretrace_owner *owner;
     const struct coretrace_settings *settings;
     int32_t pauses;
-    uint32_t owner_size; /* The sizes of the two structures above, or 0 if the first release made the registry. */
-    uint32_t settings_size;
     uint64_t signal_return; /* The return address of signal handlers, or 0 if it is unknown. */
 
     _Alignas(128) struct coretrace_patching patching; /* Read from outside. */

@@ -220,9 +220,7 @@ static void add_history_imports(struct plan *plan) {
     add_imports(plan, coretrace_library_imports);
 }
 
-static bool keeps_history(void) {
-    return CORETRACE_SETTINGS_HAVE(keeps_history) && coretrace_process->settings->keeps_history;
-}
+static bool keeps_history(void) { return coretrace_process->settings->keeps_history; }
 
 /* Returns false if nothing should be redirected. That includes a process with a sanitizer, which keeps its own history,
    and matches its suppressions against return addresses that a watcher would change. */

@@ -28,10 +28,7 @@ __attribute__((used)) long coretrace_on_watched_syscall(long number, long a, lon
 DEFINE_SYSCALL(coretrace_watch_syscall, coretrace_on_watched_syscall, coretrace_watched_syscall);
 __asm__(".globl coretrace_watch_syscall\n .hidden coretrace_watch_syscall");
 
-WATCH(int, mlockall, (int flags)) {
-    return CORETRACE_OWNER_HAS(lock_memory) ? coretrace_process->owner->lock_memory(flags, REAL(mlockall))
-                                            : REAL(mlockall)(flags);
-}
+WATCH(int, mlockall, (int flags)) { return coretrace_process->owner->lock_memory(flags, REAL(mlockall)); }
 
 WATCH(int, pthread_setname_np, (pthread_t thread, const char *name)) {
     int error = REAL(pthread_setname_np)(thread, name);
@@ -69,10 +66,10 @@ WATCH_EXIT(other_quick_exit)
    None has more than four arguments, and passing on whatever is in the other places does no harm. */
 #define BEFORE_FILE_IS_OUT_OF_REACH(each) \
     each(setuid) each(seteuid) each(setreuid) each(setresuid) each(chroot) each(pthread_create)
-#define WATCH_FOR_FILE(name)                                                                     \
-    WATCH(int, name, (uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth)) {   \
-        if (CORETRACE_OWNER_HAS(make_wanted_file)) coretrace_process->owner->make_wanted_file(); \
-        return REAL(name)(first, second, third, fourth);                                         \
+#define WATCH_FOR_FILE(name)                                                                   \
+    WATCH(int, name, (uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth)) { \
+        coretrace_process->owner->make_wanted_file();                                          \
+        return REAL(name)(first, second, third, fourth);                                       \
     }
 #define IMPORT_FOR_FILE(name) IMPORT(name, CORETRACE_LIBC_ONLY),
 

@@ -49,14 +49,14 @@ __asm__(".hidden __wrap_syscall");
 int __real_sigaltstack(const stack_t *stack, stack_t *old);
 
 WRAPPER int __wrap_sigaltstack(const stack_t *stack, stack_t *old) {
-    if (!coretrace_process || !CORETRACE_OWNER_HAS(set_signal_stack)) return __real_sigaltstack(stack, old);
+    if (!coretrace_process) return __real_sigaltstack(stack, old);
     return coretrace_process->owner->set_signal_stack(stack, old, __real_sigaltstack);
 }
 
 int __real_mlockall(int flags);
 
 WRAPPER int __wrap_mlockall(int flags) {
-    if (!coretrace_process || !CORETRACE_OWNER_HAS(lock_memory)) return __real_mlockall(flags);
+    if (!coretrace_process) return __real_mlockall(flags);
     return coretrace_process->owner->lock_memory(flags, __real_mlockall);
 }
 

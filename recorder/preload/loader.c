@@ -77,7 +77,7 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
     module->is_prepared = true;
     if (coretrace_is_own_module(info) || holds(module, getauxval(AT_SYSINFO_EHDR)) || holds(module, _r_debug.r_brk))
         return;
-    if (coretrace_settings.only_watches || coretrace_has_recorder(info)) {
+    if (coretrace_settings.only_watches || coretrace_has_recorder_of_any_version(info)) {
         if (!coretrace_settings.only_watches) note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
         return coretrace_redirect_imports(module, info, !has_started);
     }

@@ -44,7 +44,7 @@ static bool is_emulator(void) {
 
 static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unused) {
     (void)size, (void)unused;
-    return coretrace_has_recorder(module) && !coretrace_is_own_module(module);
+    return coretrace_has_recorder_of_any_version(module) && !coretrace_is_own_module(module);
 }
 
 static void start_watching(void) {

@@ -65,6 +65,8 @@ pub const RING_DAMAGED: Problem =
     problem("ring-damaged", "The program probably wrote over it. Look for a wild write, with AddressSanitizer.");
 pub const RING_TOO_NEW: Problem = problem("ring-too-new", "Update coretrace to the version that built the program.");
 pub const BUNDLE_NEWER: Problem = problem("bundle-newer", "Update coretrace to the version that wrote the bundle.");
+pub const RECORDERS_DIFFER: Problem =
+    problem("recorders-differ", "Link the program and its libraries again with this version of `coretrace cc`.");
 pub const RECORDER_SETTING: Problem =
     problem("recorder-setting", "Correct the variable; `coretrace manual recorder` lists what each takes.");
 pub const THREADS_UNRECORDED: Problem = problem(

@@ -82,7 +82,8 @@ layouts! {
         switched_count: u32,
         death_offset: u32,
         stop: u32,
-        _reserved: [u32; 9],
+        sources_hash: u32,
+        _reserved: [u32; 8],
         history: u64,
         command: [u8; 256],
     }

@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
 
 use crate::base::error::{Error, Result};
@@ -85,10 +84,6 @@ pub fn is_open_to_all(path: &Path) -> bool {
 
 /// Writes a file whole or not at all, with this mode whatever the umask.
 pub fn store(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    // Past the limit, SIGXFSZ would kill this process.
-    if bytes.len() as u64 > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
-        return Err(io::Error::other(format!("`ulimit -f` is too low for {}", path.display())));
-    }
     let mut file = tempfile::Builder::new().prefix(".new").tempfile_in(path.parent().unwrap_or(path))?;
     file.write_all(bytes)?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;

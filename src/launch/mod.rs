@@ -1,6 +1,6 @@
 //! What builds or starts other programs.
 
-mod cache;
+pub mod cache;
 pub mod record;
 pub mod stopwatch;
 pub mod supervise;

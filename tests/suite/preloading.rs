@@ -33,9 +33,10 @@ fn the_library_asks_the_loader_for_no_function_of_libc() {
 fn a_program_with_a_glibc_of_its_own_runs_and_is_recorded() {
     let sandbox = Sandbox::new();
     let oldest = glibc::OLDEST;
-    sandbox.run(&format!("gcc -O2 -g {oldest} -DPLUGIN -fPIC -shared -pthread $DATA/record/any_glibc.c -o plugin.so"));
     // Before glibc 2.34, libpthread comes either at start-up or with the plugin.
     for flags in [oldest, &format!("{oldest} -Wl,--no-as-needed -pthread"), glibc::CURRENT] {
+        sandbox
+            .run(&format!("gcc -O2 -g {flags} -DPLUGIN -fPIC -shared -pthread $DATA/record/any_glibc.c -o plugin.so"));
         sandbox.run(&format!("gcc -O2 -g $DATA/record/any_glibc.c {flags} -ldl -o program"));
         assert_eq!(unchanged(&sandbox, "./program"), "default handler\njumped\n300 threads\nchild 7\n", "{flags}");
         assert_mentions(&text(&sandbox.attempt("coretrace run -- ./program crash").stdout), &["SIGSEGV in use_block"]);

@@ -114,8 +114,7 @@ struct coretrace_budget {
     struct coretrace_hot_function functions[CORETRACE_MAX_SWITCHED];
 };
 
-/* Copies of different releases meet in one process, so this table and the settings only grow at their ends.
-   Use CORETRACE_OWNER_HAS or CORETRACE_SETTINGS_HAVE before a field that the first release lacked. */
+/* What the owner does for the other copies, all of which have the same sources. */
 struct coretrace_owner {
     struct coretrace_thread *(*current_thread)(void);
     void (*attend)(struct coretrace_thread *thread);
@@ -162,23 +161,17 @@ struct coretrace_settings {
 typedef int coretrace_sigaction_function(int signo, const struct sigaction *action, struct sigaction *old);
 
 /* process.c */
+/* A hash of the recorder's sources, which coretrace puts here when it compiles or exports them. Only copies with the
+   same one work together. It is their note's type, which was 1 in coretrace 0.1. */
+#ifndef CORETRACE_SOURCES_HASH
+#define CORETRACE_SOURCES_HASH 2
+#endif
 #define ANCHOR_MAGIC 0x68636e616374c0de
 #define ANCHOR_SIZE 16
 extern struct coretrace_process *coretrace_process; /* Null until this copy has started. */
 extern coretrace_sigaction_function *coretrace_libc_sigaction;
+extern sighandler_t coretrace_other_stand_in;
 extern struct coretrace_budget *coretrace_budget; /* The owner's, or null without CORETRACE_BUDGET. */
-
-/* The first release stored no sizes, so 0 stands for what it had. */
-#define FIRST_OWNER_SIZE (12 * sizeof(void (*)(void)))
-#define FIRST_SETTINGS_SIZE (offsetof(struct coretrace_settings, counts) + PATH_ROOM)
-#define CORETRACE_OWNER_HAS(entry)             \
-    (offsetof(struct coretrace_owner, entry) < \
-     (coretrace_process->owner_size ? coretrace_process->owner_size : FIRST_OWNER_SIZE))
-#define CORETRACE_SETTINGS_HAVE(field)            \
-    (offsetof(struct coretrace_settings, field) < \
-     (coretrace_process->settings_size ? coretrace_process->settings_size : FIRST_SETTINGS_SIZE))
-CORETRACE_FIELD_AT(coretrace_owner, write_snapshot, FIRST_OWNER_SIZE - sizeof(void (*)(void)));
-CORETRACE_FIELD_AT(coretrace_settings, counts, 40 + 2 * PATH_ROOM);
 
 /* filters.c */
 bool coretrace_filter_allows(const struct coretrace_instruction *code, uint32_t length, long number,

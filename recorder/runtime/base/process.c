@@ -24,3 +24,6 @@ bool coretrace_has_xsave;
 #endif
 
 struct coretrace_budget *coretrace_budget;
+
+/* The signal handler of another version's recorder, which the program must not see either. Usually null. */
+sighandler_t coretrace_other_stand_in;

@@ -5,6 +5,19 @@
 #include <cpuid.h>
 #endif
 
+/* A recorder's handler is known by its habits: it takes even the signal for a limit on CPU time, runs on the signal
+   stack, and blocks every other signal. */
+static sighandler_t find_other_stand_in(void) {
+    struct sigaction fault, limit;
+    if (!MAY_CALL(SYS_rt_sigaction, SIGSEGV)) return NULL;
+    if (coretrace_libc_sigaction(SIGSEGV, NULL, &fault) != 0 || !(fault.sa_flags & SA_ONSTACK)) return NULL;
+    if (!coretrace_is_beside_other_version((const void *)fault.sa_handler)) return NULL;
+    if (coretrace_libc_sigaction(SIGXCPU, NULL, &limit) != 0 || limit.sa_handler != fault.sa_handler) return NULL;
+    uint64_t blocked = 0;
+    memcpy(&blocked, &fault.sa_mask, sizeof blocked);
+    return blocked >> (SIGWINCH - 1) & 1 ? fault.sa_handler : NULL;
+}
+
 /* Returns whether the process is being recorded. */
 bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_function *libc_sigaction) {
     coretrace_libc_sigaction = libc_sigaction;
@@ -20,8 +33,9 @@ bool coretrace_join(char **arguments, char **environment, coretrace_sigaction_fu
         if (!coretrace_process) return false;
         coretrace_pin_module();
     }
-    if (CORETRACE_SETTINGS_HAVE(sandbox)) coretrace_sandbox = coretrace_process->settings->sandbox;
-    if (CORETRACE_SETTINGS_HAVE(budget)) coretrace_budget = coretrace_process->settings->budget;
+    coretrace_sandbox = coretrace_process->settings->sandbox;
+    coretrace_other_stand_in = find_other_stand_in();
+    coretrace_budget = coretrace_process->settings->budget;
     if (coretrace_process->settings->folder[0]) coretrace_wipe_on_fork(&coretrace_exact_offset);
     coretrace_use_fixed_offset();
     return true;

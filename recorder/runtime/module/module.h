@@ -12,6 +12,8 @@
 /* notes.c */
 bool coretrace_is_own_module(const struct dl_phdr_info *module);
 bool coretrace_has_recorder(const struct dl_phdr_info *module);
+bool coretrace_has_recorder_of_any_version(const struct dl_phdr_info *module);
+bool coretrace_is_beside_other_version(const void *code);
 const char *coretrace_find_note(const struct dl_phdr_info *module, const char *name, uint32_t type, size_t *size);
 struct coretrace_process *coretrace_find_process(bool *may_become_owner);
 
@@ -60,11 +62,11 @@ static inline bool coretrace_is_exec(long number) { return (int)number == SYS_ex
 
 /* A switcher must stay where it is until it is removed, which comes before its module is unmapped. */
 static inline void coretrace_add_switcher(struct coretrace_switcher *switcher) {
-    if (CORETRACE_OWNER_HAS(list_switcher)) coretrace_process->owner->list_switcher(switcher, true);
+    coretrace_process->owner->list_switcher(switcher, true);
 }
 
 static inline void coretrace_remove_switcher(struct coretrace_switcher *switcher) {
-    if (CORETRACE_OWNER_HAS(list_switcher)) coretrace_process->owner->list_switcher(switcher, false);
+    coretrace_process->owner->list_switcher(switcher, false);
 }
 
 #endif

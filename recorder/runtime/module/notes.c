@@ -1,23 +1,26 @@
 /* How the copies of the recorder find each other. Each module has a note with the distance to its pointer to the
    registry. Unlike a symbol, a note survives version scripts and RTLD_LOCAL. But patchelf moves notes and leaves
-   what they hold, so the distance is only a first guess. */
+   what they hold, so the distance is only a first guess.
+
+   The note's type is a hash of the recorder's sources, so copies of different versions share nothing. Each takes the
+   other's module for an untraced one. */
 #include "module.h"
 
 #include <sys/auxv.h>
 
 #define NOTE_NAME "coretrace"
+#define ANY_TYPE 0
 
 /* clang-format off */
 __asm__(".pushsection .note.coretrace, \"a\", %note\n"
         ".balign 4\n"
-        ".long 10, 4, " EXPANDED_STRING(CORETRACE_FORMAT_VERSION) "\n"
+        ".long 10, 4, " EXPANDED_STRING(CORETRACE_SOURCES_HASH) "\n"
         ".asciz \"" NOTE_NAME "\"\n"
         ".balign 4\n"
         ".long coretrace_process - .\n"
         ".popsection");
 /* clang-format on */
 
-/* The first release's modules have the pointer without the magic number. */
 struct anchor {
     struct coretrace_process *process;
     uint64_t magic;
@@ -70,8 +73,8 @@ const char *coretrace_find_note(const struct dl_phdr_info *module, const char *n
             size_t contents = padded(at + sizeof *note + note->n_namesz, alignment);
             if (contents + note->n_descsz > segment->p_memsz) break;
             at = padded(contents + note->n_descsz, alignment);
-            if (note->n_type != type || note->n_namesz <= strlen(name) || memcmp(note + 1, name, strlen(name) + 1) != 0)
-                continue;
+            bool has_type = note->n_type == type || type == ANY_TYPE;
+            if (!has_type || note->n_namesz <= strlen(name) || memcmp(note + 1, name, strlen(name) + 1) != 0) continue;
             *size = note->n_descsz;
             return notes + contents;
         }
@@ -81,11 +84,16 @@ const char *coretrace_find_note(const struct dl_phdr_info *module, const char *n
 
 static int32_t *distance_in(const struct dl_phdr_info *module) {
     size_t size = 0;
-    const char *contents = coretrace_find_note(module, NOTE_NAME, CORETRACE_FORMAT_VERSION, &size);
+    const char *contents = coretrace_find_note(module, NOTE_NAME, CORETRACE_SOURCES_HASH, &size);
     return size == sizeof(int32_t) ? (int32_t *)contents : NULL;
 }
 
 bool coretrace_has_recorder(const struct dl_phdr_info *module) { return distance_in(module); }
+
+bool coretrace_has_recorder_of_any_version(const struct dl_phdr_info *module) {
+    size_t size = 0;
+    return coretrace_find_note(module, NOTE_NAME, ANY_TYPE, &size);
+}
 
 /* Searches the module's writable data for the anchor's magic number. It goes backwards, since the recorder is linked
    after the module's own objects. */
@@ -104,31 +112,16 @@ static const struct anchor *search_for_anchor(const struct dl_phdr_info *module)
     return NULL;
 }
 
-static struct coretrace_process *if_registry(struct coretrace_process *process) {
-    return coretrace_is_block(process, CORETRACE_PROCESS_MAGIC) ? process : NULL;
-}
-
 /* Null unless the module has a copy of the recorder that has started. */
 static struct coretrace_process *process_of(const struct dl_phdr_info *module) {
     const int32_t *distance = distance_in(module);
     if (!distance) return NULL;
     uintptr_t guess = (uintptr_t)distance + (uintptr_t)(intptr_t)*distance;
     const struct anchor *anchor = (const struct anchor *)guess;
-    if (guess % sizeof(void *) == 0 && is_loaded(module, guess, sizeof(void *), PF_W) &&
-        coretrace_is_readable(anchor)) {
-        if (if_registry(anchor->process)) return anchor->process;
-        if (guess % ANCHOR_SIZE == 0 && anchor->magic == ANCHOR_MAGIC) return NULL;
-    }
-    anchor = search_for_anchor(module);
-    return anchor ? if_registry(anchor->process) : NULL;
-}
-
-/* Corrects the distance in this module's note, which copies of the first release follow without a check. A note that
-   patchelf has moved lies in a writable segment, so it can be corrected. */
-static void mend_own_note(const struct dl_phdr_info *module) {
-    int32_t *distance = distance_in(module);
-    if (distance && is_loaded(module, (uintptr_t)distance, sizeof *distance, PF_W))
-        *distance = (int32_t)((uintptr_t)&coretrace_process - (uintptr_t)distance);
+    bool is_right = guess % ANCHOR_SIZE == 0 && is_loaded(module, guess, ANCHOR_SIZE, PF_W) &&
+                    coretrace_is_readable(anchor) && anchor->magic == ANCHOR_MAGIC;
+    if (!is_right) anchor = search_for_anchor(module);
+    return anchor && coretrace_is_block(anchor->process, CORETRACE_PROCESS_MAGIC) ? anchor->process : NULL;
 }
 
 struct search {
@@ -140,12 +133,18 @@ static int look_in(struct dl_phdr_info *module, size_t size, void *context) {
     (void)size;
     struct search *search = context;
     search->has_seen_program |= module->dlpi_phdr == (const Elf64_Phdr *)getauxval(AT_PHDR) || !module->dlpi_name[0];
-    if (coretrace_is_own_module(module))
-        mend_own_note(module);
-    else if (!search->found)
-        search->found = process_of(module);
+    if (!search->found && !coretrace_is_own_module(module)) search->found = process_of(module);
     return 0;
 }
+
+static int holds_other_version(struct dl_phdr_info *module, size_t size, void *code) {
+    (void)size;
+    return is_loaded(module, (uintptr_t)code, 1, PF_X) && coretrace_has_recorder_of_any_version(module) &&
+           !coretrace_has_recorder(module);
+}
+
+/* Whether the code lies in a module with a recorder of another version. */
+bool coretrace_is_beside_other_version(const void *code) { return dl_iterate_phdr(holds_other_version, (void *)code); }
 
 /* Finds the registry through the executable, without the loader's list. AT_PHDR says where the program headers are and
    PT_PHDR where they were linked to be, and the difference is the load bias. */
@@ -163,7 +162,7 @@ static struct coretrace_process *process_of_program(void) {
 /* A library that dlmopen has loaded sees only its own namespace. It may join the program's recorder, but not become
    an owner: it could then never be unloaded, and its libc's thread keys would overwrite the program's. */
 struct coretrace_process *coretrace_find_process(bool *may_become_owner) {
-    struct search search = {NULL, false};
+    struct search search = {0};
     dl_iterate_phdr(look_in, &search);
     *may_become_owner = search.has_seen_program;
     return search.found || search.has_seen_program ? search.found : process_of_program();

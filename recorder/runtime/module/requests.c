@@ -40,7 +40,7 @@ static bool is_confinement(const struct request *request, enum coretrace_confine
 static long pass_on(struct request *request) {
     if (!coretrace_process) return call(request);
     enum coretrace_confinement how = CORETRACE_FILTER;
-    if (CORETRACE_OWNER_HAS(confine) && is_confinement(request, &how)) {
+    if (is_confinement(request, &how)) {
         return coretrace_process->owner->confine(how, (const void *)request->arguments[2], call, request);
     }
     long result = call(request);
@@ -60,8 +60,7 @@ int coretrace_prctl(int (*real)(int, ...), int option, va_list list) {
 bool coretrace_leave_by_exec(void) {
     if (!coretrace_process) return false;
     int saved = errno;
-    bool had_file = CORETRACE_OWNER_HAS(prepare_for_exec) ? coretrace_process->owner->prepare_for_exec()
-                                                          : coretrace_process->owner->remove_file();
+    bool had_file = coretrace_process->owner->prepare_for_exec();
     errno = saved;
     return had_file;
 }
@@ -89,6 +88,5 @@ static long install_nothing(void *unused) {
 __attribute__((weak)) int seccomp_load(void *context);
 
 void coretrace_expect_unseen_filters(void) {
-    if (seccomp_load && CORETRACE_OWNER_HAS(confine))
-        coretrace_process->owner->confine(CORETRACE_UNSEEN_FILTER, NULL, install_nothing, NULL);
+    if (seccomp_load) coretrace_process->owner->confine(CORETRACE_UNSEEN_FILTER, NULL, install_nothing, NULL);
 }

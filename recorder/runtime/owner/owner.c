@@ -84,9 +84,8 @@ void coretrace_become_owner(char **arguments, char **environment) {
     process->module_size = sizeof(struct coretrace_module);
     process->death_offset = offsetof(struct coretrace_process, death);
     process->owner = &owner;
-    process->owner_size = sizeof owner;
     process->settings = &coretrace_settings;
-    process->settings_size = sizeof coretrace_settings;
+    process->sources_hash = CORETRACE_SOURCES_HASH;
     coretrace_settings.local_offset = coretrace_local_offset();
     coretrace_settings.sandbox = coretrace_sandbox = &coretrace_own_sandbox;
     coretrace_read_time_namespace();

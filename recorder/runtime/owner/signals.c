@@ -19,9 +19,7 @@ static bool is_watched(int signo) {
     case SIGQUIT:
     case SIGXCPU:
     case SIGXFSZ: return coretrace_process->pid != 1;
-    case SIGTERM:
-        return coretrace_process->pid != 1 && CORETRACE_SETTINGS_HAVE(watches_termination) &&
-               coretrace_process->settings->watches_termination;
+    case SIGTERM: return coretrace_process->pid != 1 && coretrace_process->settings->watches_termination;
     default: return false;
     }
 }
@@ -46,6 +44,7 @@ bool coretrace_set_disposition(int signo, coretrace_handler *stand_in) {
 }
 
 static bool is_stand_in(const struct sigaction *action) {
+    if (coretrace_other_stand_in && action->sa_handler == coretrace_other_stand_in) return true;
     return action->sa_sigaction == coretrace_process->owner->on_fatal_signal;
 }
 

@@ -10,6 +10,8 @@ use crate::base::wrapped::{WRAPPED, WRAPPED_IF_CXX, WRAPPED_IF_STATIC};
 
 /// Each file's name and text. The build script lists them.
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/recorder_sources.rs"));
+/// The line that tells this version of the recorder from others.
+const HASH_DEFINITION: &str = "#define CORETRACE_SOURCES_HASH ";
 const PUBLIC_HEADER: &str = include_str!("../../../recorder/coretrace.h");
 
 #[derive(Debug, Clone, Copy, Hash)]
@@ -77,6 +79,9 @@ fn write_sources(folder: &Path) -> Result<()> {
         write_atomically(&folder.join(name), |out| {
             text.lines().try_for_each(|line| match line.strip_prefix("#include \"") {
                 Some(included) => writeln!(out, "#include \"{}", file_name(included)),
+                None if line.starts_with(HASH_DEFINITION) => {
+                    writeln!(out, "{HASH_DEFINITION}{}", env!("CORETRACE_SOURCES_HASH"))
+                }
                 None => writeln!(out, "{line}"),
             })
         })

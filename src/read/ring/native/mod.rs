@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use zerocopy::FromBytes;
 
 use super::{ProcessNotes, Rings, Source, not_saved};
-use crate::base::diagnostic::{Diagnostic, RING_DAMAGED, RING_TOO_NEW};
+use crate::base::diagnostic::{Diagnostic, RECORDERS_DIFFER, RING_DAMAGED, RING_TOO_NEW};
 use crate::base::limits::MAX_THREADS;
 use crate::format::ring::{BlockHeader, PROCESS_MAGIC, THREAD_MAGIC, VERSION};
 use crate::model::capture::{Clock, Recording};
@@ -170,6 +170,10 @@ fn notes_of(registries: &[Registry]) -> Option<ProcessNotes> {
 pub fn read(source: &Source) -> Rings {
     let mut rings = Rings::default();
     let registries = find_registries(source, &mut rings.diagnostics);
+    if registries.iter().any(|registry| registry.sources_hash() != registries[0].sources_hash()) {
+        let message = "Recorders of different versions kept separate rings, so calls between them are not nested.";
+        rings.diagnostics.push(RECORDERS_DIFFER.because(message));
+    }
     let mut seen = FxHashSet::default();
     let list_of = |registry| listed_threads(source.memory, registry, &mut seen, &mut rings.diagnostics);
     let mut lists: Vec<Vec<ThreadBlock>> = registries.iter().map(list_of).collect();

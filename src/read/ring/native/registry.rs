@@ -96,6 +96,10 @@ impl Registry {
         (0..switched_count.min(MAX_SWITCHED)).filter_map(switch_at).collect()
     }
 
+    pub fn sources_hash(&self) -> u32 {
+        self.block.sources_hash
+    }
+
     pub fn command(&self) -> Option<String> {
         Some(self.block.command.c_text()).filter(|command| !command.is_empty())
     }
