@@ -21,9 +21,11 @@ enum coretrace_import_rule {
     CORETRACE_LIBC_ONLY,      /* Outside the C library, the name may mean anything. */
     /* As LIBC_ONLY, and only in this copy's module, since the function acts on the module that calls it. */
     CORETRACE_OWN_CALLS_ONLY,
-    CORETRACE_UNWRAPPED_ONLY, /* As CORETRACE_LIBC_ONLY, and only in a module that has no wrapper for it. */
-    /* As UNWRAPPED_ONLY, and a slot for the function's address is redirected too, since Rust calls through those. */
-    CORETRACE_SETS_HANDLERS,
+    /* As LIBC_ONLY, and the program may come to harm if a call is missed. So in a module without a recorder, the slots
+       that hold the function's address are redirected too: Rust and `-fno-plt` call through those. */
+    CORETRACE_MUST_BE_SEEN,
+    CORETRACE_UNWRAPPED_ONLY, /* As MUST_BE_SEEN, and only in a module that has no wrapper for it. */
+    CORETRACE_SETS_HANDLERS,  /* As UNWRAPPED_ONLY, and a missed call would show the recorder's signal handler. */
 };
 
 /* A list of these ends with a null name. A watcher forwards to one function, so a name that glibc defines differently
@@ -53,6 +55,8 @@ uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct co
 /* heap.c, locks.c, throws.c and library_calls.c */
 extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[],
     coretrace_library_imports[];
+/* If set, it hears of each library that this module has opened. */
+extern void (*coretrace_after_dlopen)(const struct link_map *library);
 void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller);
 
 /* untraced.c. Only its watchers may make system calls and take the lock, as the wrappers of the same functions do. */

@@ -170,7 +170,6 @@ WATCH_LOOKUP(getenv, first, 0)
 WATCH_LOOKUP(getpwnam, first, 0)
 WATCH_LOOKUP(getgrnam, first, 0)
 WATCH_LOOKUP(gethostbyname, first, 0)
-WATCH_LOOKUP(dlopen, first, 0)
 WATCH_LOOKUP(dlsym, second, 0)
 WATCH_MMAP(mmap)
 WATCH_MMAP(mmap64)
@@ -178,6 +177,15 @@ WATCH_FTRUNCATE(ftruncate)
 WATCH_FTRUNCATE(ftruncate64)
 WATCH_TRUNCATE(truncate)
 WATCH_TRUNCATE(truncate64)
+
+void (*coretrace_after_dlopen)(const struct link_map *library);
+
+WATCH(void *, dlopen, (const char *path, int flags)) {
+    void *handle = REAL(dlopen)(path, flags);
+    if (!handle) coretrace_note_failure("dlopen", path, 0, 0, RETURN_ADDRESS());
+    if (handle && path && coretrace_after_dlopen) coretrace_after_dlopen(handle);
+    return handle;
+}
 
 WATCH(int, close, (int descriptor)) { return forget_path(descriptor), REAL(close)(descriptor); }
 

@@ -85,7 +85,8 @@ static bool fits_rule(const struct plan *plan, const struct module *module, cons
     const struct coretrace_definition *real = &reference->real;
     switch (reference->import->rule) {
     case CORETRACE_ALLOCATOR_ONLY: return real->module == plan->allocator;
-    case CORETRACE_LIBC_ONLY: return real->is_in_libc;
+    case CORETRACE_LIBC_ONLY:
+    case CORETRACE_MUST_BE_SEEN: return real->is_in_libc;
     case CORETRACE_OWN_CALLS_ONLY: return real->is_in_libc && module->is_own;
     case CORETRACE_UNWRAPPED_ONLY:
     case CORETRACE_SETS_HANDLERS: return real->is_in_libc && !module->has_wrappers;
@@ -100,14 +101,18 @@ static bool is_called_slot(const struct coretrace_redirection *how, uint64_t add
     return false;
 }
 
+static bool must_be_seen(enum coretrace_import_rule rule) {
+    return rule == CORETRACE_MUST_BE_SEEN || rule == CORETRACE_UNWRAPPED_ONLY || rule == CORETRACE_SETS_HANDLERS;
+}
+
 /* Whether the slot may be given the watcher's address without the program being able to tell. */
 static bool may_change_slot(const struct plan *plan, const struct module *module, const struct reference *reference) {
     if (reference->type == CALL_SLOT) return true;
     /* A process that is only watched has no plan to tell which slots are only called through. So every slot that holds
        the function's address is changed, and pointers to it still compare equal. */
     if (plan->how && coretrace_settings.only_watches) return true;
+    if (must_be_seen(reference->import->rule) && !module->has_wrappers) return true;
     if (reference->type == POINTER) return false;
-    if (reference->import->rule == CORETRACE_SETS_HANDLERS) return true;
     /* The C and C++ libraries call the allocator through its functions' addresses, and show those to nobody. */
     if (module->info->dlpi_phdr == plan->libc) return true;
     bool is_cxx_operator = reference->import->name[1] == 'Z';
@@ -249,6 +254,60 @@ static void redirect_static_calls(struct plan *plan) {
     }
 }
 
+#ifdef __GLIBC__
+#define MAX_OPENED_MODULES 64
+
+/* A library that dlopen has returned, and those that it needs. Other modules that follow it in the loader's list may be
+   from another thread's dlopen, which has not relocated them yet. */
+struct opening {
+    struct plan plan;
+    const struct link_map *library;
+    struct {
+        const Elf64_Dyn *entries;
+        const char *names;
+    } modules[MAX_OPENED_MODULES];
+    size_t count;
+};
+
+static bool is_needed(const struct opening *opening, const struct dl_phdr_info *info, const char *soname) {
+    const char *file_name = info->dlpi_name;
+    for (const char *at = file_name; *at; at++) {
+        if (*at == '/') file_name = at + 1;
+    }
+    for (size_t i = 0; i < opening->count; i++) {
+        for (const Elf64_Dyn *entry = opening->modules[i].entries; entry->d_tag != DT_NULL; entry++) {
+            if (entry->d_tag != DT_NEEDED) continue;
+            const char *name = opening->modules[i].names + entry->d_un.d_val;
+            if (coretrace_same_name(name, soname[0] ? soname : file_name)) return true;
+        }
+    }
+    return false;
+}
+
+static int redirect_if_opened(struct dl_phdr_info *info, size_t size, void *context) {
+    struct opening *opening = context;
+    bool is_library = info->dlpi_name == opening->library->l_name;
+    if (!is_library && !opening->count) return 0;
+    struct coretrace_dynamic dynamic;
+    coretrace_read_dynamic(info, &dynamic);
+    if (!dynamic.names || (!is_library && !is_needed(opening, info, dynamic.soname))) return 0;
+    opening->modules[opening->count].entries = dynamic.entries;
+    opening->modules[opening->count++].names = dynamic.names;
+    redirect_module(info, size, &opening->plan);
+    return opening->count == MAX_OPENED_MODULES;
+}
+
+static void redirect_opened(const struct link_map *library) {
+    int saved = errno;
+    struct opening opening = {.plan = {.in_every_module = true}, .library = library};
+    if (make_plan(&opening.plan)) dl_iterate_phdr(redirect_if_opened, &opening);
+    errno = saved;
+}
+#else
+/* musl holds no lock while it lists its modules, so two threads could change one's protection at once. */
+#define redirect_opened NULL
+#endif
+
 /* `in_every_module` is for a copy that is never unloaded and starts before any dlopen. Returns whether every call
    that asks for a signal's handler now passes through the recorder. */
 bool coretrace_start_history(bool in_every_module) {
@@ -260,6 +319,7 @@ bool coretrace_start_history(bool in_every_module) {
     }
     if (!make_plan(&plan)) return false;
     dl_iterate_phdr(redirect_module, &plan);
+    if (in_every_module) coretrace_after_dlopen = redirect_opened;
     return in_every_module && !plan.may_see_handlers;
 }
 

@@ -41,12 +41,24 @@ WATCH(int, sigaction, (int signo, const struct sigaction *action, struct sigacti
     return coretrace_sigaction(signo, action, old);
 }
 
-WATCH(sighandler_t, signal, (int signo, sighandler_t handler)) {
-    return coretrace_signal(signo, handler, REAL(signal));
-}
+#define WATCH_SIGNAL(name)                                         \
+    WATCH(sighandler_t, name, (int signo, sighandler_t handler)) { \
+        return coretrace_signal(signo, handler, REAL(name));       \
+    }
 
-WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) {
-    return coretrace_signal(signo, handler, REAL(__sysv_signal));
+WATCH_SIGNAL(signal)
+WATCH_SIGNAL(__sysv_signal)
+WATCH_SIGNAL(sysv_signal)
+WATCH_SIGNAL(bsd_signal)
+WATCH_SIGNAL(ssignal)
+
+/* `coretrace_signal` sets SIG_DFL by itself, but `sigset` also unblocks the signal, and tells if it was blocked. */
+WATCH(sighandler_t, sigset, (int signo, sighandler_t handler)) {
+    sighandler_t old = coretrace_signal(signo, handler, REAL(sigset));
+    if (handler != SIG_DFL || old == SIG_ERR) return old;
+    uint64_t bit = 1ULL << (signo - 1), blocked = 0;
+    UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_UNBLOCK, &bit, &blocked, sizeof bit);
+    return blocked & bit ? SIG_HOLD : old;
 }
 
 #define WATCH_EXIT(name)                         \
@@ -79,13 +91,17 @@ const struct coretrace_import coretrace_runtime_imports[] = {
     BEFORE_FILE_IS_OUT_OF_REACH(IMPORT_FOR_FILE) IMPORT(sigaction, CORETRACE_SETS_HANDLERS),
     IMPORT(signal, CORETRACE_SETS_HANDLERS),
     IMPORT(__sysv_signal, CORETRACE_SETS_HANDLERS),
+    IMPORT(sysv_signal, CORETRACE_MUST_BE_SEEN),
+    IMPORT(bsd_signal, CORETRACE_MUST_BE_SEEN),
+    IMPORT(ssignal, CORETRACE_MUST_BE_SEEN),
+    IMPORT(sigset, CORETRACE_MUST_BE_SEEN),
     IMPORT(_exit, CORETRACE_UNWRAPPED_ONLY),
     IMPORT(_Exit, CORETRACE_UNWRAPPED_ONLY),
     IMPORT(quick_exit, CORETRACE_UNWRAPPED_ONLY),
     IMPORT_AS("quick_exit", other_quick_exit, CORETRACE_UNWRAPPED_ONLY),
-    IMPORT(prctl, CORETRACE_LIBC_ONLY),
-    {"syscall", WATCHER(syscall), &coretrace_watched_syscall, CORETRACE_LIBC_ONLY},
-    IMPORT(mlockall, CORETRACE_LIBC_ONLY),
+    IMPORT(prctl, CORETRACE_MUST_BE_SEEN),
+    {"syscall", WATCHER(syscall), &coretrace_watched_syscall, CORETRACE_MUST_BE_SEEN},
+    IMPORT(mlockall, CORETRACE_MUST_BE_SEEN),
     IMPORT(pthread_setname_np, CORETRACE_LIBC_ONLY),
     {0},
 };

@@ -14,7 +14,7 @@
 #define DECLARE(name)         \
     void __wrap_##name(void); \
     static void (*real_##name)(void);
-#define LIST(name) {#name, __wrap_##name, &real_##name, CORETRACE_LIBC_ONLY},
+#define LIST(name) {#name, __wrap_##name, &real_##name, CORETRACE_MUST_BE_SEEN},
 #pragma GCC visibility push(hidden)
 WRAPPERS(DECLARE)
 sighandler_t __wrap_signal(int signo, sighandler_t handler);
@@ -38,7 +38,7 @@ WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) {
     WATCH(sighandler_t, name, (int signo, sighandler_t handler)) {   \
         return coretrace_shimmed_signal(signo, handler, REAL(name)); \
     }
-#define LIST_SETTER(name) IMPORT(name, CORETRACE_LIBC_ONLY),
+#define LIST_SETTER(name) IMPORT(name, CORETRACE_MUST_BE_SEEN),
 OLDER_SETTERS(WATCH_SETTER)
 
 WATCH(pid_t, _Fork, (void)) { return coretrace_process->owner->fork_with(REAL(_Fork)); }
@@ -70,9 +70,9 @@ WATCH(int, clone,
 }
 
 static const struct coretrace_import wrapper_imports[] = {
-    WRAPPERS(LIST) OLDER_SETTERS(LIST_SETTER) IMPORT(sigaction, CORETRACE_LIBC_ONLY),
-    IMPORT(signal, CORETRACE_LIBC_ONLY),
-    IMPORT(__sysv_signal, CORETRACE_LIBC_ONLY),
+    WRAPPERS(LIST) OLDER_SETTERS(LIST_SETTER) IMPORT(sigaction, CORETRACE_MUST_BE_SEEN),
+    IMPORT(signal, CORETRACE_MUST_BE_SEEN),
+    IMPORT(__sysv_signal, CORETRACE_MUST_BE_SEEN),
     IMPORT(_Fork, CORETRACE_LIBC_ONLY),
     IMPORT(daemon, CORETRACE_LIBC_ONLY),
     IMPORT(__cxa_begin_catch, CORETRACE_ANY_DEFINITION),

@@ -13,7 +13,7 @@
 struct errand {
     long module_file;
     char *words[4];
-    int status; /* As wait4 gives it. */
+    bool has_run;
     _Alignas(16) char stacks[2][HELPER_STACK_SIZE];
 };
 
@@ -81,10 +81,13 @@ static int become_planner(struct errand *errand) {
 }
 
 static int wait_for_planner(struct errand *errand) {
-    /* If the program ignores SIGCHLD, the kernel would discard the planner's status. */
-    SYSTEM_CALL(SYS_rt_sigaction, SIGCHLD, ((uint64_t[4]){0}), NULL, sizeof(uint64_t));
+    /* With SIGCHLD ignored, the wait still lasts until the planner ends, but its time and memory are not added to those
+       of the program's children. */
+    SYSTEM_CALL(SYS_rt_sigaction, SIGCHLD, ((uint64_t[4]){(uintptr_t)SIG_IGN}), NULL, sizeof(uint64_t));
     long planner = run_child(become_planner, errand, errand->stacks[1], SIGCHLD);
-    return planner > 0 && SYSTEM_CALL(SYS_wait4, planner, &errand->status, __WALL, NULL) < 0;
+    errand->has_run = planner > 0;
+    if (errand->has_run) SYSTEM_CALL(SYS_wait4, planner, NULL, __WALL, NULL);
+    return 0;
 }
 
 /* After unshare(CLONE_NEWPID) the first child is the namespace's init, and no other can start once that has exited. */
@@ -101,7 +104,7 @@ static bool is_in_sandbox(void) {
     return sandbox && (sandbox->used || sandbox->bans_on_all_calls || sandbox->has_unseen_filter);
 }
 
-/* Returns whether the planner ran and failed. A child that has called exec sends SIGCHLD and shows in the program's own
+/* Returns whether the planner ran. A child that has called exec sends SIGCHLD and shows in the program's own
    waits, so a go-between that does neither starts the planner. */
 bool coretrace_run_planner(char *planner, long module_file, char *plan_path) {
     static struct errand errand; /* Modules are prepared one at a time, under the loader's lock. */
@@ -109,7 +112,7 @@ bool coretrace_run_planner(char *planner, long module_file, char *plan_path) {
     /* After seteuid alone, the planner would be a setuid program in effect. */
     if (SYSTEM_CALL(SYS_getuid) != SYSTEM_CALL(SYS_geteuid)) return false;
     if (SYSTEM_CALL(SYS_faccessat, AT_FDCWD, planner, X_OK) != 0) return false;
-    errand.status = 0;
+    errand.has_run = false;
     errand.module_file = module_file;
     memcpy(errand.words, (char *[]){planner, "plan", plan_path, NULL}, sizeof errand.words);
     uint64_t all = UINT64_MAX, mask = 0;
@@ -117,5 +120,5 @@ bool coretrace_run_planner(char *planner, long module_file, char *plan_path) {
     long child = run_child(wait_for_planner, &errand, errand.stacks[0], 0);
     if (child > 0) SYSTEM_CALL(SYS_wait4, child, NULL, __WCLONE, NULL);
     SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
-    return errand.status != 0;
+    return errand.has_run;
 }

@@ -83,15 +83,18 @@ static bool has_failed_lately(const char *marker, uid_t user) {
 }
 
 /* A planner that fails leaves an empty file beside the plan's place, so that not every process waits for another. */
-static void make_plan(long module_file, char *path, uid_t user) {
+static long make_plan(long module_file, char *path, uid_t user, struct coretrace_plan *header) {
     char planner[PATH_ROOM], marker[PATH_ROOM];
     in_folder(planner, "/planner");
     uint64_t limits = coretrace_hash_of_limits();
     coretrace_put_hex(stpcpy(stpcpy(marker, path), ".failed-"), &limits, sizeof limits);
-    if (has_failed_lately(marker, user) || !coretrace_run_planner(planner, module_file, path)) return;
+    if (has_failed_lately(marker, user) || !coretrace_run_planner(planner, module_file, path)) return -ENOENT;
+    long plan = open_trusted(path, user, header);
+    if (plan >= 0) return plan;
     SYSTEM_CALL(SYS_unlinkat, AT_FDCWD, marker, 0);
     long file = coretrace_open(marker, O_WRONLY | O_CREAT | O_EXCL);
     if (file >= 0) SYSTEM_CALL(SYS_close, file);
+    return plan;
 }
 
 static char *put_decimal(char *end, uint32_t number) {
@@ -130,8 +133,7 @@ static long open_or_make(const struct dl_phdr_info *module, long file, const str
         plan = open_trusted(path, (uid_t)user, header);
         if (plan >= 0) return plan;
     }
-    make_plan(file, path, (uid_t)user);
-    return open_trusted(path, (uid_t)user, header);
+    return make_plan(file, path, (uid_t)user, header);
 }
 
 /* Returns the plan's file, or a negative number. */

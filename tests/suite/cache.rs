@@ -73,3 +73,19 @@ fn old_versions_are_removed_unless_a_process_still_names_them() {
     assert_mentions(&left, &["-named", "-recent", "other"]);
     assert!(!left.contains("-old"), "{left}");
 }
+
+#[test]
+fn the_planner_is_not_counted_among_the_program_s_children() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "children.c",
+        "#include <dlfcn.h>\n#include <sys/resource.h>
+         static long faults(void) { struct rusage all; getrusage(RUSAGE_CHILDREN, &all); return all.ru_minflt; }
+         int main(void) { long before = faults(); return !dlopen(\"./new.so\", RTLD_NOW) || faults() - before > 20; }",
+    );
+    sandbox.run(
+        "gcc children.c -o program; echo 'int one(void) { return 1; }' | gcc -shared -x c - -o new.so
+         XDG_CACHE_HOME=$PWD/cache coretrace record -- ./program
+         ls cache/*/*/plans/$(readelf -n new.so | sed -n 's/.*Build ID: //p')-*",
+    );
+}

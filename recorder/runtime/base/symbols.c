@@ -12,7 +12,7 @@ bool coretrace_same_name(const char *one, const char *other) {
 }
 
 void coretrace_read_dynamic_at(uint64_t bias, const Elf64_Dyn *entry, struct coretrace_dynamic *dynamic) {
-    *dynamic = (struct coretrace_dynamic){.bias = bias, .soname = ""};
+    *dynamic = (struct coretrace_dynamic){.bias = bias, .entries = entry, .soname = ""};
     size_t relative_count = 0, soname = 0;
     for (; entry && entry->d_tag != DT_NULL; entry++) {
         uint64_t value = entry->d_un.d_val;

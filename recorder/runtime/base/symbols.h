@@ -16,6 +16,7 @@ struct coretrace_relocations {
 /* What a module's dynamic section leads to. `symbols` is null if it has none. */
 struct coretrace_dynamic {
     uint64_t bias;
+    const Elf64_Dyn *entries;
     const Elf64_Sym *symbols;
     const char *names;
     const char *soname; /* Empty if it has none. */
