@@ -36,7 +36,13 @@ struct coretrace_heap_event {
     struct coretrace_site site; /* The top two bits of `callers` are the kind. */
 };
 
-enum coretrace_lock_kind { CORETRACE_MUTEX = 1, CORETRACE_READ_LOCK, CORETRACE_WRITE_LOCK, CORETRACE_CONDITION };
+enum coretrace_lock_kind {
+    CORETRACE_MUTEX = 1,
+    CORETRACE_READ_LOCK,
+    CORETRACE_WRITE_LOCK,
+    CORETRACE_CONDITION,
+    CORETRACE_TIMED_CONDITION
+};
 
 struct coretrace_hold {
     uint64_t lock; /* The address, and the kind from bit 48. */

@@ -97,8 +97,17 @@ WATCH(int, pthread_cond_wait, (void *condition, void *mutex)) {
     return woken(REAL(pthread_cond_wait)(condition, mutex), mutex);
 }
 
+/* A timed wait lets go of its mutex too, and a reader must not take the thread for the holder. */
+OUT_OF_LINE void await_with_deadline(const void *condition, const void *mutex) {
+    struct coretrace_thread_history *history = coretrace_own_history();
+    if (!history) return;
+    history->wait_mutex = coretrace_tagged(mutex, 0);
+    history->awaited = coretrace_tagged(condition, CORETRACE_TIMED_CONDITION);
+}
+
 #define WATCH_TIMED_WAIT(name)                                                            \
     WATCH(int, name, (void *condition, void *mutex, uintptr_t third, uintptr_t fourth)) { \
+        await_with_deadline(condition, mutex);                                            \
         return woken(REAL(name)(condition, mutex, third, fourth), mutex);                 \
     }
 

@@ -1,81 +1,57 @@
 //! Cycles among threads that wait for one another's locks, or for one another's exit.
 
-use std::collections::BTreeMap;
-
 use super::case::Case;
-use super::waits::last_event;
+use super::verdict::reasons;
+use super::wait_graph::{Cycle, Edge};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
-use crate::model::ids::{InnerTid, Tid};
-use crate::model::inspection::history::{Awaited, Holding, LockWait};
-use crate::model::timeline::Timeline;
+use crate::model::inspection::waits::Timeout;
+use crate::model::waiting::ResourceKind;
 
 const MAX_SIDES_TOLD: usize = 6;
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    let mut waits: BTreeMap<InnerTid, &LockWait> = case
-        .inspection
-        .history
-        .lock_waits
-        .iter()
-        .filter_map(|wait| Some((case.waiter(wait)?.inner_tid, wait)))
-        .collect();
-    // Drop the waits whose holders can all still run. A writer may wait for several readers, and only a reader that is
-    // itself stuck can close a cycle.
-    loop {
-        let is_free = |wait: &LockWait| !wait.holdings.iter().any(|holding| waits.contains_key(&holding.tid));
-        let free: Vec<InnerTid> = waits.iter().filter(|(_, wait)| is_free(wait)).map(|(&tid, _)| tid).collect();
-        if free.is_empty() {
-            break;
-        }
-        free.iter().for_each(|tid| _ = waits.remove(tid));
+reasons! {
+    pub enum Rejected {
+        NoCycle => "No threads are known to wait for one another.",
+        TimeoutUnknown => "The input does not say whether the waits of the cycle have timeouts.",
+        WillTimeOut => "A wait of the cycle has a timeout, and has not lasted long.",
+        MayBeRecursive => "A thread may only be taking a recursive lock again, and has not been at it for long.",
     }
-    let side_of = |tid: InnerTid| {
-        let wait = *waits.get(&tid)?;
-        Some((wait, wait.holdings.iter().find(|holding| waits.contains_key(&holding.tid))?))
-    };
-    let edges = waits.keys().filter_map(|&tid| Some((tid, side_of(tid)?.1.tid))).collect();
-    let sides_of = |cycle: Vec<InnerTid>| cycle.into_iter().map(side_of).collect::<Option<Vec<_>>>();
-    cycles(edges).into_iter().filter_map(|cycle| finding(case, &sides_of(cycle)?)).collect()
 }
 
-/// A sentence on one thread's wait. It adds where that thread waits, and where the other took the lock, to `evidence`.
-fn tell_side(case: &Case, wait: &LockWait, holding: &Holding, evidence: &mut Vec<Clue>) -> Option<String> {
-    let waits = case.final_clue("waits", case.waiter(wait)?);
-    let taken = holding.taken.as_ref().map(|call| case.clue_of("locked", call));
-    let other = match holding.tid == case.waiter(wait)?.inner_tid {
-        true => "that same thread".into(),
-        false => case.final_clue("", case.lane_of(holding.tid)?).thread(),
-    };
-    let obstacle = match (wait.awaited, &taken) {
-        (Awaited::Exit, _) => format!(" {other}"),
-        (_, Some(taken)) => format!(", which {other} took in {}", taken.function_and_caller()),
-        (_, None) => format!(", which {other} holds"),
-    };
-    let sentence = format!("{} in {} waits {}{obstacle}.", waits.function_and_caller(), waits.thread(), wait.aim());
-    let aim = if wait.awaited == Awaited::Exit { format!("{} {other}", wait.aim()) } else { wait.aim() };
-    evidence.extend([Clue { aim: Some(aim), ..waits }].into_iter().chain(taken));
-    Some(sentence)
+pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
+    let cycles = case.wait_graph().cycles();
+    if cycles.is_empty() {
+        return vec![Err(Rejected::NoCycle)];
+    }
+    cycles.iter().map(|cycle| judge(case, cycle)).collect()
 }
 
-fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
-    // Threads that back off after a timeout pass through such cycles by design.
-    let has_timeout = sides.iter().any(|(wait, _)| wait.has_timeout);
-    let is_overdue = |(wait, _): &(&LockWait, _)| case.is_overdue(case.waiter(wait).and_then(last_event));
-    // Without the lock's own memory, taking a recursive mutex again looks like waiting for oneself.
-    let may_be_recursive = matches!(sides, [(_, holding)] if !holding.is_confirmed);
-    if (has_timeout || may_be_recursive) && !sides.iter().all(is_overdue) {
-        return None;
+fn judge(case: &Case, cycle: &Cycle) -> Result<Finding, Rejected> {
+    let Cycle(edges) = cycle;
+    if edges.iter().any(|edge| edge.wait.timeout == Timeout::Unknown) {
+        return Err(Rejected::TimeoutUnknown);
+    }
+    // A thread's last event is no later than the start of its wait.
+    let last_event = |edge: &Edge| edge.waiter.coverage.as_ref()?.last_event;
+    let is_overdue = edges.iter().all(|edge| case.is_overdue(last_event(edge)));
+    if cycle.has_timeout() && !is_overdue {
+        return Err(Rejected::WillTimeOut);
+    }
+    if cycle.may_be_recursion() && !is_overdue {
+        return Err(Rejected::MayBeRecursive);
     }
     let mut evidence = Vec::new();
-    let told = sides.iter().map(|(wait, holding)| tell_side(case, wait, holding, &mut evidence));
-    let mut sentences = told.collect::<Option<Vec<_>>>()?;
-    if sides.len() > MAX_SIDES_TOLD {
+    let sides = edges.iter().zip(edges.iter().cycle().skip(1));
+    let mut sentences: Vec<String> = sides.map(|(edge, next)| tell_side(case, edge, next, &mut evidence)).collect();
+    if edges.len() > MAX_SIDES_TOLD {
         sentences.truncate(MAX_SIDES_TOLD);
-        sentences.push(format!("The cycle has {} threads in all.", sides.len()));
+        sentences.push(format!("The cycle has {} threads in all.", edges.len()));
     }
-    sentences.extend(has_timeout.then(|| "A timeout will end one of these waits.".into()));
-    let is_proven = !has_timeout && sides.iter().all(|(_, holding)| holding.is_confirmed);
-    Some(Finding {
+    if cycle.has_timeout() {
+        sentences.push("A timeout will end one of these waits.".into());
+    }
+    let is_proven = !cycle.has_timeout() && edges.iter().all(|edge| edge.holding.is_confirmed);
+    Ok(Finding {
         kind: FindingKind::Deadlock,
         certainty: if is_proven { Certainty::Certain } else { Certainty::Suspect },
         title: "deadlock".into(),
@@ -84,37 +60,72 @@ fn finding(case: &Case, sides: &[(&LockWait, &Holding)]) -> Option<Finding> {
     })
 }
 
-/// Each cycle of mutexes that no timeout will break, as the tids of its threads in the order in which they wait.
-pub fn mutex_cycles(timeline: &Timeline, lock_waits: &[LockWait]) -> Vec<Vec<Tid>> {
-    let mut waits_for: BTreeMap<Tid, Tid> =
-        timeline.lanes.iter().filter_map(|lane| Some((lane.tid, Tid(lane.wait.as_ref()?.mutex?.owner_tid)))).collect();
-    lock_waits.iter().filter(|wait| wait.has_timeout).for_each(|wait| _ = waits_for.remove(&wait.tid));
-    cycles(waits_for)
-}
-
-/// The cycles in `waits_for`, which maps each waiting thread to the thread in its way. Each starts at its lowest tid.
-fn cycles<Id: Ord + Copy>(mut waits_for: BTreeMap<Id, Id>) -> Vec<Vec<Id>> {
-    let mut cycles = Vec::new();
-    while let Some((first, mut owner)) = waits_for.pop_first() {
-        let mut path = vec![first];
-        while let Some(next) = waits_for.remove(&owner) {
-            path.push(std::mem::replace(&mut owner, next));
-        }
-        if let Some(start) = path.iter().position(|&tid| tid == owner) {
-            let mut cycle = path.split_off(start);
-            let lowest = (0..cycle.len()).min_by_key(|&index| cycle[index]).unwrap_or(0);
-            cycle.rotate_left(lowest);
-            cycles.push(cycle);
-        }
-    }
-    cycles
+/// A sentence on one thread's wait for the thread of `next`. It adds where the one waits, and where the other took the
+/// lock, to `evidence`.
+fn tell_side(case: &Case, edge: &Edge, next: &Edge, evidence: &mut Vec<Clue>) -> String {
+    let (waits, resource) = (case.final_clue("waits", edge.waiter), &edge.wait.resource);
+    let taken = edge.holding.taken.as_ref().map(|call| case.clue_of("locked", call));
+    let is_own_holder = edge.holding.tid == edge.waiter.inner_tid;
+    let other = if is_own_holder { "that same thread".into() } else { case.final_clue("", next.waiter).thread() };
+    let (aim, obstacle) = match (resource.kind, &taken) {
+        (ResourceKind::Exit, _) => (format!("{} of {other}", resource.aim()), String::new()),
+        (_, Some(taken)) => (resource.aim(), format!(", which {other} took in {}", taken.function_and_caller())),
+        (_, None) => (resource.aim(), format!(", which {other} holds")),
+    };
+    let sentence = format!("{} in {} waits {aim}{obstacle}.", waits.function_and_caller(), waits.thread());
+    evidence.extend([Clue { aim: Some(aim), ..waits }].into_iter().chain(taken));
+    sentence
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::analyze::sketch::{Sketch, roles};
+    use crate::model::inspection::waits::Wait;
+
+    /// Thread 1 waits for a mutex of thread 2's, and thread 2 for a write lock of `holder`'s.
+    fn two_threads(holder: u32, change: impl FnOnce(&mut Wait)) -> Sketch {
+        let mut sketch = Sketch::new();
+        sketch.thread(1, &["debit"]);
+        sketch.thread(2, &["credit"]);
+        sketch.thread(3, &["audit"]);
+        let taken = sketch.recorded(2, -900, &["open_account"]);
+        sketch.waits(1, ResourceKind::Mutex, &[2]).holdings[0].taken = Some(taken);
+        change(sketch.waits(2, ResourceKind::WriteLock, &[holder]));
+        sketch
+    }
+
+    fn only(sketch: &Sketch) -> Result<Finding, Rejected> {
+        let [verdict] = find(&sketch.case()).try_into().unwrap();
+        verdict
+    }
+
     #[test]
-    fn threads_that_only_wait_behind_a_cycle_are_not_in_it() {
-        let waits = [(1, 4), (4, 3), (3, 2), (2, 4), (5, 2), (6, 6), (7, 8)];
-        assert_eq!(super::cycles(waits.into()), [vec![2, 4, 3], vec![6]]);
+    fn a_confirmed_cycle_is_certain() {
+        let finding = only(&two_threads(1, |_| {})).unwrap();
+        assert_eq!(finding.certainty, Certainty::Certain);
+        assert_eq!(roles(&finding.evidence), ["waits: debit", "locked: open_account", "waits: credit"]);
+    }
+
+    #[test]
+    fn a_hold_that_only_the_recorder_knows_makes_it_a_suspect() {
+        let sketch = two_threads(1, |wait| wait.holdings[0].is_confirmed = false);
+        assert_eq!(only(&sketch).unwrap().certainty, Certainty::Suspect);
+    }
+
+    #[test]
+    fn a_queue_behind_a_thread_that_runs_is_none() {
+        assert_eq!(only(&two_threads(3, |_| {})).unwrap_err(), Rejected::NoCycle);
+    }
+
+    #[test]
+    fn threads_that_back_off_are_in_none() {
+        assert_eq!(only(&two_threads(1, |wait| wait.timeout = Timeout::Set)).unwrap_err(), Rejected::WillTimeOut);
+    }
+
+    #[test]
+    fn taking_a_recursive_mutex_again_is_none() {
+        let sketch = two_threads(2, |wait| wait.holdings[0].is_confirmed = false);
+        assert_eq!(only(&sketch).unwrap_err(), Rejected::MayBeRecursive);
     }
 }

@@ -7,6 +7,7 @@ mod deadlock;
 mod double_free;
 mod failed_call;
 mod freed_block;
+mod hangs;
 mod last_words;
 mod later_fault;
 mod lost_wake_up;
@@ -25,7 +26,7 @@ mod unusual;
 mod use_after_free;
 mod values;
 mod verdict;
-mod waits;
+mod wait_graph;
 mod withdrawn_memory;
 
 use crate::model::capture::Capture;
@@ -62,8 +63,7 @@ fn judge(case: &Case) -> Verdicts {
 }
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
-    waits::attach_noted(&mut timeline, &capture.inspection.history.lock_waits);
-    timeline.deadlocks = deadlock::mutex_cycles(&timeline, &capture.inspection.history.lock_waits);
+    wait_graph::attach(&mut timeline, &capture.inspection.waiting.waits);
     let authorship = blame::Authorship::new(&timeline, names);
     authorship.mark_foreign_functions(&mut timeline);
     let blamed: Vec<_> = timeline

@@ -2,7 +2,7 @@
 
 use super::case::{Case, clue};
 use crate::model::findings::Clue;
-use crate::model::inspection::history::{RecordedCall, Variable};
+use crate::model::inspection::history::RecordedCall;
 use crate::model::timeline::{Call, Place};
 
 impl Case<'_> {
@@ -52,16 +52,6 @@ impl Clue {
                 format!("{} (called by {})", self.function(), crate::base::short_name::short_name(&caller.function))
             }
             None => self.function(),
-        }
-    }
-}
-
-impl Variable {
-    /// Such as ``the mutex `ledger` `` or `the mutex at 0x5a10`.
-    pub(super) fn called(&self, what: &str) -> String {
-        match &self.name {
-            Some(name) => format!("the {what} `{name}`"),
-            None => format!("the {what} at {:#x}", self.address),
         }
     }
 }

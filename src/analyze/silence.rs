@@ -5,19 +5,49 @@ use crate::model::facts::{Ending, Signal};
 use crate::model::findings::Finding;
 use crate::model::timeline::{Lane, Nanos, Timeline};
 
-/// The earliest last event among the threads that hang. `None` for a crash, and for a process that is at work.
-pub fn silent_since(timeline: &Timeline, findings: &[Finding]) -> Option<Nanos> {
-    // A watchdog ends a hang with a signal, which then comes from another process.
+/// Whether the process brought about its own end. A watchdog ends a hang with a signal too, but from another process.
+pub fn has_crashed(timeline: &Timeline) -> bool {
     let is_own =
         |signal: Signal| signal.code.is_some() && signal.sender.is_none_or(|sender| Some(sender) == timeline.pid);
-    let has_crashed = timeline.signal.is_some_and(is_own) || timeline.ending == Ending::Panicked;
-    let last_event = |lanes: &[Lane]| Lane::last_event_of(lanes).filter(|_| !lanes[0].has_exited);
+    timeline.signal.is_some_and(is_own) || timeline.ending == Ending::Panicked
+}
+
+/// The earliest last event among the threads that hang. `None` for a crash, and for a process that is at work.
+pub fn silent_since(timeline: &Timeline, findings: &[Finding]) -> Option<Nanos> {
+    if has_crashed(timeline) {
+        return None;
+    }
+    let is_silent = |time: &Nanos| u128::from(time.unsigned_abs()) > DEFAULT_WINDOW.as_nanos();
+    let living = || timeline.lanes_by_thread().filter(|lanes| !lanes[0].has_exited);
+    let last_events: Vec<Nanos> = living().filter_map(Lane::last_event_of).collect();
+    if last_events.iter().all(is_silent) {
+        return last_events.into_iter().min();
+    }
     let is_in_finding = |lanes: &&[Lane]| {
         findings.iter().flat_map(|finding| &finding.evidence).any(|clue| clue.tid == Some(lanes[0].tid))
     };
-    let is_silent = |time: Nanos| u128::from(time.unsigned_abs()) > DEFAULT_WINDOW.as_nanos();
-    let all = || timeline.lanes_by_thread().filter_map(last_event);
-    let of_findings = timeline.lanes_by_thread().filter(is_in_finding).filter_map(last_event).min();
-    let since = if all().all(is_silent) { all().min() } else { of_findings };
-    since.filter(|&time| is_silent(time) && !has_crashed)
+    living().filter(is_in_finding).filter_map(Lane::last_event_of).min().filter(is_silent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::Sketch;
+    use crate::model::timeline::Coverage;
+
+    const SECOND: Nanos = 1_000_000_000;
+
+    fn since(mut sketch: Sketch, last_events: [Nanos; 2]) -> Option<Nanos> {
+        for (tid, time) in (2..).zip(last_events) {
+            sketch.thread(tid, &["work"]).coverage = Some(Coverage { last_event: Some(time), ..Coverage::default() });
+        }
+        silent_since(&sketch.timeline, &[])
+    }
+
+    #[test]
+    fn only_a_process_whose_threads_have_all_stopped_is_silent() {
+        assert_eq!(since(Sketch::new(), [-SECOND, -3 * SECOND]), Some(-3 * SECOND));
+        assert_eq!(since(Sketch::new(), [-1000, -3 * SECOND]), None);
+        assert_eq!(since(Sketch::crashed_in(&["main"]), [-SECOND, -3 * SECOND]), None);
+    }
 }

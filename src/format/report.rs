@@ -151,7 +151,7 @@ pub struct Thread<'a> {
     pub ring: Ring<'a>,
     pub other_rings: Vec<Ring<'a>>,
     pub scheduling: Option<Scheduling>,
-    pub wait: Option<Wait<'a>>,
+    pub wait: Option<Wait>,
     pub stack_depth: usize,
     pub stack_end: Option<StackEnd>,
     pub stack: Vec<Frame<'a>>,
@@ -225,11 +225,11 @@ pub struct Count {
 }
 
 #[derive(Serialize)]
-pub struct Wait<'a> {
-    pub function: Option<&'a str>,
-    pub system_call: &'a str,
+pub struct Wait {
+    pub function: Option<String>,
+    pub system_call: String,
     pub mutex: Option<Address>,
-    pub owner_tid: Option<u32>,
+    pub owner_tid: Option<Tid>,
 }
 
 #[derive(Serialize)]

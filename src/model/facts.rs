@@ -254,19 +254,6 @@ impl TallyKind {
     }
 }
 
-/// A system call in which a thread is blocked.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wait {
-    pub system_call: String,
-    pub mutex: Option<MutexWait>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MutexWait {
-    pub address: u64,
-    pub owner_tid: u32,
-}
-
 /// A line of the kernel's `trace_pipe`, around its timestamp.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FtraceLine {

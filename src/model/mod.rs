@@ -13,3 +13,4 @@ mod keyed;
 pub mod names;
 pub mod timeline;
 pub mod values;
+pub mod waiting;

@@ -9,9 +9,10 @@ use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
 use crate::format::ring::SanitizerError;
 use crate::model::capture::{Capture, CapturedThread, Shadow};
-use crate::model::facts::{Signal, Wait};
+use crate::model::facts::Signal;
 use crate::model::ids::InnerTid;
 use crate::model::inspection::{Inspection, LaterFault};
+use crate::model::waiting::SystemCall;
 use crate::read::image::{Image, Locator, Module};
 use crate::read::inspect::{Scene, Strings, sanitizer};
 use crate::read::ring::{self, Crash, LayoutFile, Rings};
@@ -102,7 +103,7 @@ pub fn capture(
         later_faults: later_faults(later_crashes),
         ..scene.inspect()
     };
-    let waits = scene.waits(in_recorder);
+    let waits = scene.system_calls(in_recorder);
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
     let mut threads: Vec<_> = process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect();
@@ -134,14 +135,14 @@ pub fn later_faults(crashes: &[Crash]) -> Vec<LaterFault> {
     crashes.iter().filter_map(|crash| Some(LaterFault { tid: crash.tid, signal: crash.signal? })).collect()
 }
 
-fn captured_thread(((thread, unwound), wait): ((&StoppedThread, Unwound), Option<Wait>)) -> CapturedThread {
+fn captured_thread(((thread, unwound), blocked_in): ((&StoppedThread, Unwound), Option<SystemCall>)) -> CapturedThread {
     CapturedThread {
         tid: thread.tid,
         name: thread.name.clone(),
         thread_pointer: thread.registers.thread_pointer,
         inner_tid: thread.inner_tid,
         stack: unwound.stack,
-        wait,
+        blocked_in,
     }
 }
 

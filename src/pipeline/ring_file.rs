@@ -62,7 +62,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
     let inspection = Inspection {
         final_address: failure.and_then(|error| error.call).or(notes.crash.and(notes.crash_pc)),
         later_faults: later_faults(&notes.later_crashes),
-        history: scene.history_facts_of_notes(),
+        waiting: scene.noted_waiting(),
         sanitizer_error,
         ..Inspection::default()
     };

@@ -13,7 +13,7 @@ use crate::model::capture;
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::ids::{InnerTid, Tid};
 use crate::model::names::Names;
-use crate::model::timeline::{Coverage, End, Lane, Nanos, Stack, StateSpan, Tally};
+use crate::model::timeline::{Blocked, Coverage, End, Lane, Nanos, Stack, StateSpan, Tally};
 
 #[derive(Default)]
 pub struct LaneSources<'a> {
@@ -76,7 +76,8 @@ impl LaneSources<'_> {
         }
         if let Some((stack, _)) = stack.filter(|_| !self.is_extra) {
             diagnostics.extend(self.has_crashed.then(|| cut_stack(&lanes[0], &stack)).flatten());
-            (lanes[0].stack, lanes[0].wait) = (Some(stack), self.live.and_then(|live| live.wait.clone()));
+            (lanes[0].stack, lanes[0].wait) =
+                (Some(stack), self.live.and_then(|live| live.blocked_in.map(Blocked::of)));
         }
         lanes[0].diagnostics = diagnostics;
         let finish = |mut lane: Lane| {

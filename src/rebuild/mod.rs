@@ -22,12 +22,10 @@ mod thin;
 mod unseen;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
 use crate::base::count::count_of;
 use crate::base::diagnostic::{CLOCK_UNKNOWN, CLOCKS_UNRELATED, RECURSION_FOLDED};
 use crate::model::capture::{Capture, Recording};
-use crate::model::ids::{InnerTid, Tid};
 use crate::model::names::Names;
 use crate::model::timeline::{Nanos, Timeline};
 use clock::Scale;
@@ -64,9 +62,6 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
     timeline.diagnostics.extend(unseen.iter().filter_map(|each| each.diagnostic(names)));
 
     let sources = pairing::pair(capture, &scales, &unseen, timeline.is_stack_overflow);
-    let outer_tids: FxHashMap<InnerTid, Tid> =
-        sources.iter().rev().map(|sources| (sources.inner_tid(), sources.tid())).collect();
-    let outer_tid = |inner: InnerTid| outer_tids.get(&inner).copied().unwrap_or(inner.assume_outer());
     let rebuilt: Vec<_> = sources.par_iter().flat_map_iter(|sources| sources.rebuild(names)).collect();
     for (mut lane, is_too_deep) in rebuilt {
         let has_calls = lane.coverage.as_ref().is_some_and(|coverage| !coverage.has_spans);
@@ -84,9 +79,6 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
                 lane.tid
             );
             lane.diagnostics.push(RECURSION_FOLDED.because(message));
-        }
-        if let Some(mutex) = lane.wait.as_mut().and_then(|wait| wait.mutex.as_mut()) {
-            mutex.owner_tid = outer_tid(InnerTid(mutex.owner_tid)).0;
         }
         timeline.lanes.push(lane);
     }

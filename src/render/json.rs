@@ -167,9 +167,9 @@ fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Lane]) -> report::Thread<'a> {
         scheduling: scheduling(timeline, thread),
         wait: thread.wait.as_ref().map(|wait| report::Wait {
             function: words::blocking_call(timeline, thread),
-            system_call: &wait.system_call,
-            mutex: wait.mutex.map(|mutex| Address(mutex.address)),
-            owner_tid: wait.mutex.map(|mutex| mutex.owner_tid),
+            system_call: wait.system_call.to_string(),
+            mutex: thread.awaited_mutex().map(|(address, _)| Address(address)),
+            owner_tid: thread.awaited_mutex().map(|(_, owner)| owner),
         }),
         stack_depth: frames.len(),
         stack_end: (thread.stack.as_ref())

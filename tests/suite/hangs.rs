@@ -35,6 +35,11 @@ const CASES: &[Expected] = &[
     ("reader_left", "unreleased_lock suspect", &["`catalogue`", "peek has returned without"]),
     ("signal_too_early", "lost_wake_up suspect", &["wait_for_doors", "`opened`", "open_doors", "\"porter\""]),
     ("leaked_by_callee", "unreleased_lock certain", &["taken by look_up (called by refresh)"]),
+    ("named_like_a_locker", "unreleased_lock suspect", &["check_threshold has returned without"]),
+    ("leaked_through_helpers", "unreleased_lock suspect", &["settle has returned without"]),
+    ("hold_on_success", "", &[]),
+    ("consumed_signal", "", &[]),
+    ("own_futex", "", &[]),
     ("idle_through_helpers", "", &[]),
     ("idle_worker", "", &[]),
     ("nothing_to_do", "", &[]),
@@ -58,6 +63,94 @@ fn hangs_and_healthy_waits() {
     for compiler in ["gcc", "clang"] {
         check(&Sandbox::with_program(compiler, "history/hangs.c"), CASES);
     }
+}
+
+fn report_at_standstill(sandbox: &Sandbox, command: &str) -> serde_json::Value {
+    let (running, _) = sandbox.start(command, "ready");
+    running.await_standstill();
+    sandbox.report(&format!("attach {}", running.pid())).report
+}
+
+#[test]
+fn every_kind_of_cycle_is_among_the_deadlocks() {
+    let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
+    for case in ["two_mutexes", "reader_and_writer", "joining"] {
+        let deadlocks = &report_at_standstill(&sandbox, &format!("./program {case}"))["deadlocks"];
+        assert_eq!(deadlocks[0].as_array().map(Vec::len), Some(2), "{case}");
+    }
+}
+
+#[test]
+fn a_leak_is_found_while_a_namesake_of_its_function_runs() {
+    let sandbox = Sandbox::new();
+    let head = "#include \"scenario.h\"\nextern pthread_mutex_t lock; void first(void);\n";
+    let leaks =
+        "FN static void step(void) { pthread_mutex_lock(&lock); if (sink < 0) pthread_mutex_unlock(&lock); WORK(); }
+        FN void first(void) { step(); WORK(); }";
+    let idles = r#"pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+        FN static void *want(void *unused) { puts("ready"); fflush(stdout); pthread_mutex_lock(&lock); return unused; }
+        FN static void step(void) { pthread_t thread; pthread_create(&thread, NULL, want, NULL); for (;;) pause(); }
+        int main(void) { first(); step(); }"#;
+    sandbox.write("leaks.c", [head, leaks].concat());
+    sandbox.write("idles.c", [head, idles].concat());
+    sandbox.run("coretrace cc gcc -O2 -g leaks.c idles.c -o program");
+    check(&sandbox, &[("", "unreleased_lock suspect", &["step (called by first)", "step has returned without"])]);
+}
+
+#[test]
+fn a_returned_guard_is_no_leak() {
+    let source = r#"#include <cstdio>
+        #include <mutex>
+        #include <thread>
+        #include <unistd.h>
+        std::mutex connection;
+        [[gnu::noinline]] std::unique_lock<std::mutex> checkout() {
+            std::unique_lock<std::mutex> guard(connection);
+            std::thread([] { puts("ready"); fflush(stdout); connection.lock(); }).detach();
+            return guard;
+        }
+        int main() { auto guard = checkout(); pause(); }"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("main.cpp", source);
+    for compiler in ["g++ -O0", "clang++ -O2"] {
+        sandbox.run(&format!("coretrace cc {compiler} -g main.cpp -o program"));
+        let report = report_at_standstill(&sandbox, "./program");
+        assert!(report["threads"].as_array().unwrap().iter().any(|thread| thread["wait"]["mutex"].is_string()));
+        assert_eq!(serde_json::json!([report["findings"], report["leads"]]), serde_json::json!([[], []]), "{compiler}");
+    }
+}
+
+#[test]
+fn the_data_in_a_rust_mutex_is_no_owner() {
+    let source = r#"#[repr(C, align(8))]
+        struct Counters(std::sync::Mutex<[u32; 3]>);
+        static COUNTERS: Counters = Counters(std::sync::Mutex::new([0, 1, 0]));
+        fn main() {
+            std::thread::spawn(|| {
+                let mut counters = COUNTERS.0.lock().unwrap();
+                counters[0] = std::process::id();
+                std::mem::forget(counters);
+            }).join().unwrap();
+            println!("ready");
+            drop(COUNTERS.0.lock());
+        }"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("main.rs", source);
+    sandbox.run("rustc -O main.rs -o program");
+    let report = report_at_standstill(&sandbox, "./program");
+    assert_eq!(report["threads"][0]["wait"]["system_call"], "futex");
+    assert!(report["threads"][0]["wait"]["mutex"].is_null() && report["findings"][0].is_null(), "{report}");
+}
+
+#[test]
+fn a_ring_file_knows_that_a_timed_wait_lets_go_of_its_mutex() {
+    let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
+    sandbox.run("mkdir rings");
+    let (running, _) = sandbox.start("env CORETRACE_DIR=rings ./program timed_waiter", "ready");
+    running.await_standstill();
+    let printed = sandbox.run("cp rings/*.ctr copy.ctr; coretrace extract copy.ctr -o calls.txt");
+    let holders: Vec<_> = printed.lines().filter(|line| line.contains("held by thread")).collect();
+    assert!(!holders.is_empty() && holders.iter().all(|line| line.contains("\"counter\"")), "{printed}");
 }
 
 #[test]

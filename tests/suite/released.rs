@@ -12,6 +12,14 @@ const PROSE: [&str; 5] = ["message", "remedy", "meaning", "title", "role"];
 /// is paired with the one that the release gave beside the sources, which is now given everywhere.
 const CORRECTED_SIGNATURES: [(&str, &str); 2] = [("4ca6bf36", "8621f1f2"), ("5c2f634f", "f64f2d0b")];
 
+/// The second release had these cycles among its findings, and listed only those of mutexes as `deadlocks`.
+const CORRECTED_DEADLOCKS: [(&str, [u32; 2]); 4] = [
+    ("bundles/joining.ctb", [23740, 23741]),
+    ("bundles/reader_and_writer.ctb", [23722, 23727]),
+    ("bundles/ring_file.ctb", [23474, 23477]),
+    ("ring_file.zst", [23474, 23477]),
+];
+
 fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{ROOT}/testdata/formats/{name}")).unwrap()
 }
@@ -108,8 +116,11 @@ fn a_skip_file_applies_to_a_new_build() {
 fn the_second_releases_cores_ring_file_and_bundles() {
     let sandbox = Sandbox::new();
     sandbox.run("mkdir files; for file in recorded libcoretrace-record.so; do zstd -qd $DATA/formats/v2/$file.zst -o files/$file; done");
-    let reports: Value =
+    let mut reports: Value =
         serde_json::from_slice(&zstd::decode_all(&*fixture("v2/expected/reports.json.zst")).unwrap()).unwrap();
+    for (file, cycle) in CORRECTED_DEADLOCKS {
+        reports[file]["deadlocks"] = json!([cycle]);
+    }
     assert_eq!(reports.as_object().unwrap().len(), 48);
     for (file, old) in reports.as_object().unwrap() {
         let report = |input: &str| sandbox.report(&format!("extract {input} --search-dir files")).report;

@@ -19,11 +19,14 @@ pub trait Upgrade<Model> {
 ///
 /// The name on the left is the one in the file, and never changes. Where the model has another name, that one follows
 /// `as`. Fields that only the model has get their defaults: list them after `lacks`, or write `lacks others` if the
-/// model's type has a `Default`.
+/// model's type has a `Default`. Before that, `apart` may list the fields that belong elsewhere in the model, which the
+/// reader takes out by hand.
 macro_rules! released {
-    (struct $name:ident for $model:ty { $($field:ident $(as $in_model:ident)?: $of_type:ty),* $(,)? } lacks others) => {
+    (struct $name:ident for $model:ty {
+        $($field:ident $(as $in_model:ident)?: $of_type:ty),* $(,)?
+    } $(apart { $($apart:ident: $apart_type:ty),* $(,)? })? lacks others) => {
         #[derive(serde::Deserialize)]
-        pub struct $name { $(pub $field: $of_type),* }
+        pub struct $name { $(pub $field: $of_type,)* $($(pub $apart: $apart_type,)*)? }
 
         impl Upgrade<$model> for $name {
             #[allow(clippy::needless_update)]

@@ -9,11 +9,16 @@ use serde::Deserialize;
 use super::upgrade::{Upgrade, released};
 use crate::base::diagnostic;
 use crate::model::capture::{self, EventKind};
+use crate::model::inspection::waits;
+use crate::model::waiting::{ResourceKind, SystemCall};
 use crate::model::{facts, names, timeline};
 
 pub fn read(unpacked: &[u8]) -> Result<(capture::Capture, names::Names), rmp_serde::decode::Error> {
     let (capture, names): (Capture, Names) = rmp_serde::from_slice(unpacked)?;
-    Ok((capture::Capture { ending: capture.ending(), ..capture.upgrade() }, names.upgrade()))
+    let (ending, mutex_waits) = (capture.ending(), capture.threads.iter().filter_map(Thread::mutex_wait).collect());
+    let mut capture = capture::Capture { ending, ..capture.upgrade() };
+    capture.inspection.waiting.waits = mutex_waits;
+    Ok((capture, names.upgrade()))
 }
 
 released!(struct Capture for capture::Capture {
@@ -72,7 +77,7 @@ released!(struct Thread for capture::CapturedThread {
     thread_pointer: Option<u64>,
     inner_tid: Option<u32>,
     stack: Stack,
-    wait: Option<Wait>,
+    wait as blocked_in: Option<Wait>,
 });
 
 released!(struct Stack for capture::UnwoundStack { frames: Vec<Frame>, end: StackEnd, handled_fault: Option<Signal> } lacks { interpreted });
@@ -100,9 +105,38 @@ released!(enum StackEnd for facts::StackEnd {
     TooDeep(limit: usize) as TooDeep,
 });
 
-released!(struct Wait for facts::Wait { system_call: String, mutex: Option<MutexWait> });
+#[derive(Deserialize)]
+pub struct Wait {
+    system_call: String,
+    mutex: Option<MutexWait>,
+}
 
-released!(struct MutexWait for facts::MutexWait { address: u64, owner_tid: u32 });
+#[derive(Deserialize)]
+struct MutexWait {
+    address: u64,
+    owner_tid: u32,
+}
+
+impl Upgrade<SystemCall> for Wait {
+    fn upgrade(self) -> SystemCall {
+        let named = SystemCall::NAMED.iter().find(|call| call.to_string() == self.system_call);
+        let number = self.system_call.strip_prefix("system call ").and_then(|number| number.parse().ok());
+        named.copied().unwrap_or(SystemCall::Other(number.unwrap_or(u64::MAX)))
+    }
+}
+
+impl Thread {
+    fn mutex_wait(&self) -> Option<waits::Wait> {
+        let &MutexWait { address, owner_tid } = self.wait.as_ref()?.mutex.as_ref()?;
+        let variable = waits::Variable { address, name: None };
+        Some(waits::Wait {
+            tid: self.tid.upgrade(),
+            resource: waits::Resource { kind: ResourceKind::Mutex, variable, is_shared: true },
+            timeout: waits::Timeout::Unknown,
+            holdings: vec![waits::Holding { tid: owner_tid.upgrade(), is_confirmed: true, ..Default::default() }],
+        })
+    }
+}
 
 released!(struct Recording for capture::Recording {
     recorder: String,

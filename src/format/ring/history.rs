@@ -24,6 +24,7 @@ pub const MUTEX: u64 = 1;
 pub const READ_LOCK: u64 = 2;
 pub const WRITE_LOCK: u64 = 3;
 pub const CONDITION: u64 = 4;
+pub const TIMED_CONDITION: u64 = 5;
 
 pub const GLIBC_ALLOCATOR: u8 = 1;
 
@@ -154,6 +155,7 @@ pub(super) const CONSTANTS: &[(&str, u64)] = &[
     ("CORETRACE_READ_LOCK", READ_LOCK),
     ("CORETRACE_WRITE_LOCK", WRITE_LOCK),
     ("CORETRACE_CONDITION", CONDITION),
+    ("CORETRACE_TIMED_CONDITION", TIMED_CONDITION),
     ("CORETRACE_GLIBC_ALLOCATOR", GLIBC_ALLOCATOR as u64),
     ("offsetof(struct coretrace_process_history, signals)", SIGNALS_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, throws)", THROWS_OFFSET as u64),

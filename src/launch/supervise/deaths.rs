@@ -59,18 +59,17 @@ pub struct Deaths<'a> {
 }
 
 fn has_lock_waits(capture: &Capture) -> bool {
-    !capture.inspection.history.lock_waits.is_empty()
+    !capture.inspection.waiting.waits.is_empty()
 }
 
 fn is_blocked(capture: &Capture) -> bool {
-    capture.threads.iter().all(|thread| thread.wait.is_some())
+    capture.threads.iter().all(|thread| thread.blocked_in.is_some())
 }
 
 /// Whether a process that has children is a shell or a runner, which only waits for the one that hangs.
 fn is_bystander(capture: &Capture) -> bool {
-    let waits_for_child = capture.threads.iter().all(|thread| {
-        thread.wait.as_ref().is_some_and(|wait| ["wait4", "waitid", "rt_sigsuspend"].contains(&&*wait.system_call))
-    });
+    let waits_for_child =
+        capture.threads.iter().all(|thread| thread.blocked_in.is_some_and(|call| call.may_wait_for_child()));
     !has_lock_waits(capture) && (waits_for_child || is_blocked(capture) && !capture.is_recorded())
 }
 

@@ -15,9 +15,10 @@ pub use recording::{
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::lenient;
-use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd, Wait};
+use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd};
 use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::model::inspection::Inspection;
+use crate::model::waiting::SystemCall;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Capture {
@@ -58,7 +59,7 @@ pub struct CapturedThread {
     pub inner_tid: Option<InnerTid>,
     pub stack: UnwoundStack,
     #[serde(default, deserialize_with = "lenient::or_fallback")]
-    pub wait: Option<Wait>,
+    pub blocked_in: Option<SystemCall>,
 }
 
 impl CapturedThread {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::ids::{InnerTid, Tid};
+use crate::model::ids::InnerTid;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,10 +15,6 @@ pub struct HistoryFacts {
     /// The failed call whose result fits the fault, and then the one that made it fail, if any.
     pub failures: Vec<Failure>,
     pub withdrawal: Option<Withdrawal>,
-    pub lock_waits: Vec<LockWait>,
-    pub missed_signals: Vec<MissedSignal>,
-    /// Whether every thread waits, with no timeout, for something that only another thread or a signal can bring.
-    pub is_standstill: bool,
 }
 
 /// A call that the program made.
@@ -117,71 +113,24 @@ pub enum Loss {
     Truncated(u64),
 }
 
-/// A thread that is blocked until other threads let go.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct LockWait {
-    /// The waiting thread.
-    pub tid: Tid,
-    pub awaited: Awaited,
-    pub lock: Variable,
-    pub has_timeout: bool,
-    /// Whether threads of other processes may hold the lock.
-    pub is_shared: bool,
-    pub holdings: Vec<Holding>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Awaited {
-    Mutex,
-    ReadLock,
-    WriteLock,
-    /// The exit of the one thread in `holdings`.
-    Exit,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Variable {
-    pub address: u64,
-    /// The variable's name as the source would spell it, such as `savings.lock`.
-    pub name: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Holding {
-    pub tid: InnerTid,
-    pub taken: Option<RecordedCall>,
-    /// Whether the lock's own memory agrees that the thread holds it.
-    pub is_confirmed: bool,
-    /// Whether the function that took the lock also has a call that unlocks.
-    pub taker_can_unlock: bool,
-}
-
-/// A condition variable's last signal came before a wait, and no thread had used the mutex in between.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct MissedSignal {
-    pub condition: Variable,
-    pub signal: RecordedCall,
-    pub wait: RecordedCall,
-    /// Whether the waiter tests something as soon as it wakes, as in a loop on a predicate.
-    pub is_in_loop: bool,
-    /// Whether the signalling thread has ever held the waiter's mutex.
-    pub signaller_locks: bool,
+impl RecordedCall {
+    /// An address in the function that made the call, and in each of its known callers.
+    pub fn code_addresses(&self) -> impl Iterator<Item = u64> {
+        self.open_calls.iter().copied().chain(self.tail_caller).chain([self.code_address])
+    }
 }
 
 impl HistoryFacts {
     fn calls(&self) -> impl Iterator<Item = &RecordedCall> {
         let blocks = self.freed_memory.iter().flat_map(|memory| &memory.blocks);
         let releases = blocks.clone().filter_map(|block| Some(&block.released.as_ref()?.call));
-        let holdings = self.lock_waits.iter().flat_map(|wait| &wait.holdings);
         (blocks.flat_map(|block| &block.allocated).chain(releases).chain(&self.throw))
             .chain(self.failures.iter().map(|failure| &failure.call))
             .chain(self.withdrawal.iter().flat_map(|each| each.mapped.iter().chain([&each.call])))
-            .chain(holdings.flat_map(|holding| &holding.taken))
-            .chain(self.missed_signals.iter().flat_map(|missed| [&missed.signal, &missed.wait]))
     }
 
     pub(super) fn code_addresses(&self) -> impl Iterator<Item = u64> {
-        self.calls().flat_map(|call| call.open_calls.iter().copied().chain(call.tail_caller).chain([call.code_address]))
+        self.calls().flat_map(RecordedCall::code_addresses)
     }
 
     /// Every text that was copied from the process's memory.

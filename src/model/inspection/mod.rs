@@ -5,6 +5,7 @@ pub mod history;
 mod instruction;
 mod last_words;
 mod values;
+pub mod waits;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,7 @@ pub struct Inspection {
     /// Whether the crashed thread's stack overflowed, where the signal has no address to show that.
     pub has_full_stack: bool,
     pub history: history::HistoryFacts,
+    pub waiting: waits::Waiting,
     pub values: Vec<ThreadValues>,
 }
 
@@ -40,6 +42,7 @@ impl Inspection {
             history,
             sanitizer_error,
             final_address,
+            waiting,
             later_faults: _,
             last_words: _,
             values: _,
@@ -48,7 +51,7 @@ impl Inspection {
         } = self;
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
-        of_instruction.chain(history.code_addresses()).chain(of_death).collect()
+        of_instruction.chain(history.code_addresses()).chain(waiting.code_addresses()).chain(of_death).collect()
     }
 
     /// Drops what may not be disclosed.
@@ -61,6 +64,7 @@ impl Inspection {
             later_faults,
             sanitizer_error: _,
             final_address: _,
+            waiting: _,
             has_full_stack: _,
             handled_fault_pc: _,
         } = self;

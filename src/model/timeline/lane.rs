@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::{Call, Frame, FunctionId, Nanos, Stack};
 use crate::base::diagnostic::Diagnostic;
-use crate::model::facts::{NamedValue, TallyKind, ThreadState, Value, Wait};
+use crate::model::facts::{NamedValue, TallyKind, ThreadState, Value};
 use crate::model::ids::{InnerTid, Tid};
 use crate::model::keyed::keyed;
+use crate::model::waiting::{ResourceKind, SystemCall};
 
 #[derive(Debug, Default)]
 pub struct Lane {
@@ -29,7 +30,7 @@ pub struct Lane {
     pub stack: Option<Stack>,
     /// The thread's scheduling states in order, where a recorder knows them.
     pub states: Vec<StateSpan>,
-    pub wait: Option<Wait>,
+    pub wait: Option<Blocked>,
     /// The moments that the program logged, oldest first.
     pub marks: Vec<Mark>,
     pub tallies: Vec<Tally>,
@@ -39,6 +40,27 @@ pub struct Lane {
     pub span_values: Vec<Vec<NamedValue>>,
     /// What is doubtful about this lane alone. It joins the timeline's diagnostics if the lane is among those selected.
     pub diagnostics: Vec<Diagnostic>,
+}
+
+/// How a thread is blocked.
+#[derive(Debug, Clone)]
+pub struct Blocked {
+    pub system_call: SystemCall,
+    /// What it waits for, where `analyze` has found that in the wait-for graph.
+    pub awaited: Option<Awaited>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Awaited {
+    pub kind: ResourceKind,
+    pub address: u64,
+    pub holders: Vec<Tid>,
+}
+
+impl Blocked {
+    pub fn of(system_call: SystemCall) -> Self {
+        Self { system_call, awaited: None }
+    }
 }
 
 /// The middle of a deep recursion, for which one call stands.
@@ -134,6 +156,12 @@ keyed! {
 }
 
 impl Lane {
+    /// The address and the owner of the mutex that the thread waits for.
+    pub fn awaited_mutex(&self) -> Option<(u64, Tid)> {
+        let awaited = self.wait.as_ref()?.awaited.as_ref().filter(|awaited| awaited.kind == ResourceKind::Mutex)?;
+        Some((awaited.address, *awaited.holders.last()?))
+    }
+
     /// The time of the newest event in any of a thread's lanes.
     pub fn last_event_of(lanes: &[Self]) -> Option<Nanos> {
         lanes.iter().filter(|lane| !lane.has_own_clock()).filter_map(|lane| lane.coverage.as_ref()?.last_event).max()

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 pub use call::{Call, End, Start};
 pub use function::{CodeProperties, Function, FunctionId};
-pub use lane::{Coverage, Fold, Gap, GapKind, Lane, Mark, Sample, StateSpan, Tally};
+pub use lane::{Awaited, Blocked, Coverage, Fold, Gap, GapKind, Lane, Mark, Sample, StateSpan, Tally};
 pub use sampled::SampledFunction;
 pub use scale::{DAWN, Scale};
 pub use stack::{Frame, Place, Stack};
@@ -49,7 +49,7 @@ pub struct Timeline {
     pub signature: Signature,
     /// The calls of rarely run functions shortly before the end, latest first.
     pub unusual_calls: Vec<UnusualCall>,
-    /// The cycles of threads that wait for one another's mutexes. Each lists its tids in the order in which they wait.
+    /// The cycles of threads that wait for one another with no timeout. Each lists its tids in the order in which they wait.
     pub deadlocks: Vec<Vec<Tid>>,
     /// For a hang: when the first of the threads that hang logged its last event.
     pub silent_since: Option<Nanos>,
@@ -197,7 +197,7 @@ impl Timeline {
         let has_crash = self.crashed_thread().is_some();
         threads.sort_by_key(|lanes| {
             let thread = &lanes[0];
-            let waits_for_mutex = thread.wait.as_ref().is_some_and(|wait| wait.mutex.is_some());
+            let waits_for_mutex = thread.awaited_mutex().is_some();
             let is_stuck = (!has_crash).then_some((waits_for_mutex, !thread.has_exited));
             Reverse((thread.has_crashed, deadlocked.contains(&thread.tid), is_stuck, Lane::last_event_of(lanes)))
         });

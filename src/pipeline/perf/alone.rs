@@ -122,7 +122,7 @@ impl Source<'_> {
                 thread_pointer: None,
                 inner_tid: None,
                 stack,
-                wait: None,
+                blocked_in: None,
             };
             capture.threads.extend(stacks.remove(tid).map(thread));
         }

@@ -7,15 +7,16 @@ mod last_words;
 mod machine;
 pub mod sanitizer;
 mod values;
-mod wait;
+mod waits;
 
 pub use values::{Strings, rehearse};
 
 use crate::format::ring::history::Roots;
-use crate::model::facts::{Signal, Wait};
+use crate::model::facts::Signal;
 use crate::model::inspection::Inspection;
+use crate::model::waiting::SystemCall;
 use crate::read::image::Image;
-use crate::read::target::{Memory, Process};
+use crate::read::target::{Memory, Process, StoppedThread};
 use crate::read::unwind::Unwound;
 
 /// A stopped process, as the earlier stages have read it.
@@ -44,16 +45,17 @@ impl Scene<'_> {
             has_full_stack: instruction.is_none() && self.has_full_stack(),
             instruction,
             last_words,
+            waiting: self.waiting(),
             ..Inspection::default()
         }
     }
 
-    /// What each of the process's threads waits for. The thread at the index `in_recorder_handler` gets no wait, since
-    /// a wait in the recorder's signal handler is not the program's.
-    pub fn waits(&self, in_recorder_handler: Option<usize>) -> Vec<Option<Wait>> {
-        let threads = self.process.threads.iter().enumerate();
-        threads
-            .map(|(index, thread)| self.wait(&thread.registers).filter(|_| Some(index) != in_recorder_handler))
-            .collect()
+    /// The system call in which each of the process's threads is blocked. The thread at the index `in_recorder_handler`
+    /// gets none, since a wait in the recorder's signal handler is not the program's.
+    pub fn system_calls(&self, in_recorder_handler: Option<usize>) -> Vec<Option<SystemCall>> {
+        let call_of = |(index, thread): (usize, &StoppedThread)| {
+            if Some(index) == in_recorder_handler { None } else { self.blocked_in(&thread.registers) }
+        };
+        self.process.threads.iter().enumerate().map(call_of).collect()
     }
 }

@@ -98,7 +98,7 @@ impl Example {
                 handled_fault: None,
                 interpreted: Vec::new(),
             };
-            CapturedThread { tid: Tid(1), name: None, thread_pointer: None, inner_tid: None, stack, wait: None }
+            CapturedThread { tid: Tid(1), name: None, thread_pointer: None, inner_tid: None, stack, blocked_in: None }
         });
         let clock = Clock { ticks_per_second: Some(1_000_000_000), ..Clock::default() };
         let recording = Recording { clock, ended_ticks: Some(END), histories: vec![history], ..Recording::default() };

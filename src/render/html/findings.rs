@@ -29,8 +29,8 @@ fn deadlock(timeline: &Timeline) -> Option<String> {
         Some(format!("thread {} waits {aim}", words::thread_title(thread)))
     };
     let of_mutex = |&tid: &Tid| {
-        let mutex = timeline.lanes.iter().find(|lane| lane.tid == tid)?.wait.as_ref()?.mutex?;
-        wait(Some(tid), &format!("for the mutex at {:#x}", mutex.address))
+        let (address, _) = timeline.lanes.iter().find(|lane| lane.tid == tid)?.awaited_mutex()?;
+        wait(Some(tid), &format!("for the mutex at {address:#x}"))
     };
     let finding = timeline.findings.iter().find(|finding| finding.kind == FindingKind::Deadlock);
     let mut waits: Vec<String> = match finding {

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::model::facts::{FoundBy, MutexWait, Signal, StackEnd, ThreadState, Wait};
+use crate::model::facts::{FoundBy, Signal, StackEnd, ThreadState};
 use crate::model::ids::Tid;
 use crate::model::timeline::{
-    Call, Coverage, End, Frame, Function, FunctionId, Gap, GapKind, Lane, Nanos, Place, Stack, Start, StateSpan,
-    Timeline,
+    Awaited, Blocked, Call, Coverage, End, Frame, Function, FunctionId, Gap, GapKind, Lane, Nanos, Place, Stack, Start,
+    StateSpan, Timeline,
 };
+use crate::model::waiting::{ResourceKind, SystemCall};
 
 const SECOND: Nanos = 1_000_000_000;
 
@@ -46,7 +47,10 @@ fn waiting_thread(tid: u32, owner_tid: u32) -> Lane {
         }),
         stack: Some(Stack { blamed: Some(0), ..Stack::new(vec![frame], StackEnd::Outermost) }),
         states: states.map(|(start, end, state)| StateSpan { span: start * SECOND..end * SECOND, state }).into(),
-        wait: Some(Wait { system_call: "futex".into(), mutex: Some(MutexWait { address: 0x5a10, owner_tid }) }),
+        wait: Some(Blocked {
+            system_call: SystemCall::Futex,
+            awaited: Some(Awaited { kind: ResourceKind::Mutex, address: 0x5a10, holders: vec![Tid(owner_tid)] }),
+        }),
         ..Lane::default()
     }
 }

@@ -88,7 +88,7 @@ impl Report<'_> {
             writeln!(out, "{ALARM}while handling {}{ALARM:#}", words::signal_sentence(timeline, fault))?;
         }
         for cycle in &timeline.deadlocks {
-            writeln!(out, "{ALARM}{}{ALARM:#}", fitted(&words::deadlock_sentence(cycle), 300))?;
+            writeln!(out, "{ALARM}{}{ALARM:#}", fitted(&words::deadlock_sentence(timeline, cycle), 300))?;
         }
         write!(out, "{}", printable(&words::program_name(timeline)))?;
         timeline.pid.map_or(Ok(()), |pid| write!(out, ", pid {pid}"))?;

@@ -31,8 +31,7 @@ pub fn write(timeline: &Timeline, focus: &Lane, others: &[&[Lane]], out: &mut Fo
     let own = frames_with_values(timeline, focus).enumerate().filter(|(rank, frame)| *rank == 0 || has_value(frame.2));
     let own = own.map(|(_, frame)| frame).take(MAX_FRAMES);
     let own = own.map(|(index, function, variables)| (format!("#{index} {function}"), variables));
-    let waiting =
-        others.iter().map(|lanes| &lanes[0]).filter(|lane| lane.wait.as_ref().is_some_and(|wait| wait.mutex.is_some()));
+    let waiting = others.iter().map(|lanes| &lanes[0]).filter(|lane| lane.awaited_mutex().is_some());
     let waiting = waiting.filter_map(|lane| {
         let (_, function, variables) = frames_with_values(timeline, lane).next()?;
         Some((format!("{function} in {}", lane.tid), variables))

@@ -20,8 +20,10 @@ use locks::{LockWait, MissedSignal};
 use values::ThreadValues;
 
 pub fn read(unpacked: &[u8]) -> Result<(capture::Capture, Names), rmp_serde::decode::Error> {
-    let (capture, names, additions): (v1::Capture, v1::Names, Additions) = rmp_serde::from_slice(unpacked)?;
-    let (ending, inspection) = (additions.ending.upgrade(), additions.inspection.upgrade());
+    let (capture, names, mut additions): (v1::Capture, v1::Names, Additions) = rmp_serde::from_slice(unpacked)?;
+    let waiting = locks::take_waiting(&mut additions.inspection.backstory);
+    let (ending, inspection) =
+        (additions.ending.upgrade(), inspection::Inspection { waiting, ..additions.inspection.upgrade() });
     let mut capture = capture::Capture { ending, inspection, ..capture.upgrade() };
     for (recording, switches) in capture.recordings.iter_mut().zip(additions.switches) {
         recording.switches = switches.upgrade();
@@ -90,10 +92,7 @@ released!(struct HistoryFacts for inspection::history::HistoryFacts {
     throw: Option<RecordedCall>,
     failures: Vec<Failure>,
     withdrawal: Option<Withdrawal>,
-    lock_waits: Vec<LockWait>,
-    missed_signals: Vec<MissedSignal>,
-    is_standstill: bool,
-} lacks others);
+} apart { lock_waits: Vec<LockWait>, missed_signals: Vec<MissedSignal>, is_standstill: bool } lacks others);
 
 released!(struct SanitizerError for inspection::SanitizerError {
     sanitizer: Option<String>,

@@ -56,37 +56,6 @@ pub fn is_inside_allocator(scene: &Scene, crash: &Crash) -> bool {
         || crash.frames.iter().take(6).filter_map(|(frame, _)| symbol_at(scene, frame.code_address())).any(allocates)
 }
 
-/// Whether the function that holds `address` calls one that unlocks.
-pub fn can_unlock(scene: &Scene, address: u64) -> bool {
-    let Some(code) = scene.code_around(address) else { return false };
-    let mut callees = code.instructions.iter().flat_map(|each| scene.symbols_of_target(each));
-    callees.any(|name| name.to_lowercase().contains("unlock"))
-}
-
-/// Whether a wait is in a loop, or is followed at once by a test. True if unknown. `callers` are the return addresses
-/// from the wait's own outwards, since a function that only waits leaves the loop to its caller.
-pub fn waits_in_loop(scene: &Scene, callers: impl Iterator<Item = u64>) -> bool {
-    let is_hook = |each: &Instruction| {
-        scene.calls_preserving_hook(each) || scene.symbols_of_target(each).contains(&"__cyg_profile_func_exit")
-    };
-    for return_address in callers {
-        let Some((function, _)) = symbol_at(scene, return_address.wrapping_sub(1)) else { break };
-        let rest =
-            || scene.instructions_from(return_address).take(1 << 14).take_while(|each| each.address < function.end);
-        let leads_back = |each: Instruction| {
-            each.jump_target().is_some_and(|target| (function.start..return_address).contains(&target))
-        };
-        if is_tail_call(scene, return_address) || rest().any(leads_back) {
-            return true;
-        }
-        match rest().find(|each| each.flow != Flow::Next && !is_hook(each)).map(|each| each.flow) {
-            Some(Flow::Return) => {}
-            flow => return !matches!(flow, Some(Flow::Call(Operand::Constant(_)))),
-        }
-    }
-    true
-}
-
 /// What became of a call's null result, on the path that the code takes for null.
 #[derive(Default)]
 pub struct Fate {

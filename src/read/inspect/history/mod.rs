@@ -1,12 +1,11 @@
 //! Picks from the recorder's history of the heap, locks and library calls what bears on this crash or hang.
 
-mod code;
+pub(super) mod code;
 mod failures;
 mod glibc_heap;
 mod heap;
-mod locks;
-mod pointers;
-mod record;
+pub(super) mod pointers;
+pub(super) mod record;
 mod withdrawal;
 
 use super::Scene;
@@ -18,7 +17,7 @@ use crate::read::target::{Registers, StoppedThread};
 use record::Record;
 
 /// The crashed thread, from the frame that faulted or aborted outwards.
-struct Crash<'a> {
+pub(super) struct Crash<'a> {
     tid: InnerTid,
     /// The innermost frames, each with its registers.
     frames: Vec<(&'a UnwoundFrame, &'a Registers)>,
@@ -35,14 +34,8 @@ impl<'a> Scene<'a> {
         instruction: Option<&FaultingInstruction>,
         last_words: Option<&LastWords>,
     ) -> HistoryFacts {
-        let record = Record::read(self);
-        let mut story = HistoryFacts {
-            lock_waits: locks::lock_waits(self, record.as_ref()),
-            is_standstill: locks::is_standstill(self),
-            ..HistoryFacts::default()
-        };
-        let Some(record) = record else { return story };
-        story.missed_signals = locks::missed_signals(&record);
+        let mut story = HistoryFacts::default();
+        let Some(record) = Record::read(self) else { return story };
         if let Some(LastWords::Exception(exception)) = last_words {
             story.throw = record.throw_of(exception.object);
         }
@@ -57,15 +50,8 @@ impl<'a> Scene<'a> {
         story
     }
 
-    /// The lock waits in a ring file, which has the recorder's notes on locks but neither registers nor the locks
-    /// themselves.
-    pub fn history_facts_of_notes(&self) -> HistoryFacts {
-        let lock_waits = Record::read(self).map(|record| locks::noted_lock_waits(self, &record));
-        HistoryFacts { lock_waits: lock_waits.unwrap_or_default(), ..HistoryFacts::default() }
-    }
-
     /// The tid by which the process knows a thread. In a PID namespace only the recorder can tell that at this stage.
-    fn inner_tid(&self, thread: &StoppedThread) -> InnerTid {
+    pub(super) fn inner_tid(&self, thread: &StoppedThread) -> InnerTid {
         let blocks = self.history.iter().flat_map(|roots| &roots.threads);
         let own = blocks
             .filter(|block| block.exited_ticks == 0 && Some(block.thread_pointer) == thread.registers.thread_pointer);

@@ -19,6 +19,7 @@ pub struct Code {
     pub entry: u64,
     /// For each instruction, those that can run just before it.
     predecessors: Vec<Vec<usize>>,
+    successors: Vec<Vec<usize>>,
     /// False if a jump table may lead to instructions in ways that `predecessors` lacks.
     pub is_exact: bool,
 }
@@ -79,14 +80,23 @@ impl Scene<'_> {
 
 impl Code {
     pub fn new(arch: Arch, entry: u64, instructions: Vec<Instruction>) -> Self {
-        let mut code = Self { arch, instructions, entry, predecessors: Vec::new(), is_exact: true };
+        let mut code =
+            Self { arch, instructions, entry, predecessors: Vec::new(), successors: Vec::new(), is_exact: true };
         code.link();
         code
     }
 
     /// A graph of one instruction, for code whose function is unknown. Nothing can be followed back through it.
     pub fn of_one(arch: Arch, instruction: Instruction) -> Self {
-        Self { arch, instructions: vec![instruction], entry: 0, predecessors: vec![Vec::new()], is_exact: false }
+        let none = vec![Vec::new()];
+        Self {
+            arch,
+            instructions: vec![instruction],
+            entry: 0,
+            predecessors: none.clone(),
+            successors: none,
+            is_exact: false,
+        }
     }
 
     pub fn index_of(&self, address: u64) -> Option<usize> {
@@ -124,6 +134,10 @@ impl Code {
             if goes_on && let Some(next) = self.index_of(each.next) {
                 predecessors[next].push(index);
             }
+        }
+        self.successors = vec![Vec::new(); self.instructions.len()];
+        for (index, earlier) in predecessors.iter().enumerate() {
+            earlier.iter().for_each(|&earlier| self.successors[earlier].push(index));
         }
         // A jump table leads to code that nothing else reaches. Where there is no such code, the jumps are tail calls.
         (self.predecessors, self.is_exact) = (predecessors, computed_jumps.is_empty() || !has_unreached_code);
@@ -193,6 +207,27 @@ impl Code {
         let instruction = &self.instructions[index];
         instruction.is_indirect_jump()
             || instruction.jump_target().is_some_and(|target| self.index_of(target).is_none())
+    }
+
+    /// The instructions that can run just after this one. An exception's landing pad follows none.
+    pub fn successors(&self, index: usize) -> &[usize] {
+        &self.successors[index]
+    }
+
+    /// Whether some path from one of `starts` leaves the function without running any of `avoided`. All are indices.
+    pub fn can_leave_avoiding(&self, starts: impl IntoIterator<Item = usize>, avoided: &[usize]) -> bool {
+        let mut seen: FxHashSet<usize> = avoided.iter().copied().collect();
+        let mut pending = Vec::from_iter(starts);
+        while let Some(index) = pending.pop() {
+            if !seen.insert(index) {
+                continue;
+            }
+            if self.instructions[index].flow == Flow::Return || self.may_jump_out(index) {
+                return true;
+            }
+            pending.extend(self.successors(index));
+        }
+        false
     }
 
     /// Whether calling this function can change the register of results. Compilers keep values there across functions

@@ -14,6 +14,7 @@ use crate::base::runtime_code::{is_machinery, is_standard_library};
 use crate::base::secrets::Secrets;
 use crate::model::inspection::{FrameValues, ThreadValues};
 use crate::model::values::{Register, Variable};
+use crate::model::waiting::SystemCall;
 use crate::read::image::{Image, LocalVariable, Scope, SourceFrame};
 use crate::read::target::{Memory, PAGE};
 use locate::Frame;
@@ -34,8 +35,9 @@ impl<'a> Scene<'a> {
         }
         let mut threads: Vec<usize> = (0..self.stacks.len()).collect();
         threads.sort_by_cached_key(|&thread| {
-            let wait = self.wait(&self.process.threads[thread].registers);
-            std::cmp::Reverse(wait.map(|wait| (wait.mutex.is_some(), wait.system_call == "futex")))
+            let thread = &self.process.threads[thread];
+            let rank = |call| (self.waits_for_mutex(thread), call == SystemCall::Futex);
+            std::cmp::Reverse(self.blocked_in(&thread.registers).map(rank))
         });
         threads
             .into_iter()

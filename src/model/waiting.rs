@@ -1,0 +1,64 @@
+//! What a thread can be blocked in, and what it can wait for.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! system_calls {
+    ($($variant:ident $name:literal,)*) => {
+        /// A system call in which a thread is blocked.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum SystemCall {
+            $($variant,)*
+            /// One that is not known to block, by its number on the process's CPU.
+            Other(u64),
+        }
+
+        impl SystemCall {
+            pub const NAMED: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl Display for SystemCall {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {
+                    $(Self::$variant => formatter.write_str($name),)*
+                    Self::Other(number) => write!(formatter, "system call {number}"),
+                }
+            }
+        }
+    };
+}
+
+system_calls! {
+    Read "read", Write "write", Poll "poll", Ioctl "ioctl", Readv "readv", Writev "writev", Select "select",
+    Pause "pause", Nanosleep "nanosleep", Connect "connect", Accept "accept", Sendto "sendto", Recvfrom "recvfrom",
+    Sendmsg "sendmsg", Recvmsg "recvmsg", Wait4 "wait4", Semop "semop", Msgrcv "msgrcv", Fcntl "fcntl", Flock "flock",
+    RtSigtimedwait "rt_sigtimedwait", RtSigsuspend "rt_sigsuspend", Futex "futex", IoGetevents "io_getevents",
+    RestartSyscall "restart_syscall", Semtimedop "semtimedop", ClockNanosleep "clock_nanosleep", EpollWait "epoll_wait",
+    MqTimedreceive "mq_timedreceive", Waitid "waitid", Openat "openat", Pselect6 "pselect6", Ppoll "ppoll",
+    EpollPwait "epoll_pwait", Accept4 "accept4", Recvmmsg "recvmmsg", IoUringEnter "io_uring_enter",
+    EpollPwait2 "epoll_pwait2",
+}
+
+impl SystemCall {
+    /// Whether the call only lets time pass. A sleep that was stopped and resumed goes on as `restart_syscall`.
+    pub fn is_sleep(self) -> bool {
+        matches!(self, Self::Nanosleep | Self::ClockNanosleep | Self::RestartSyscall)
+    }
+
+    /// Whether it is how a shell or a runner waits for a child.
+    pub fn may_wait_for_child(self) -> bool {
+        matches!(self, Self::Wait4 | Self::Waitid | Self::RtSigsuspend)
+    }
+}
+
+/// A kind of thing that one thread waits for while others hold it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ResourceKind {
+    Mutex,
+    /// A read-write lock, under which the waiter wants to read.
+    ReadLock,
+    WriteLock,
+    /// The exit of a thread, which that thread holds for as long as it lives.
+    Exit,
+}
