@@ -1,66 +1,60 @@
 //! What the faulting instruction did, and which variable held the pointer, the index or the divisor that was at fault.
 
 use super::case::{Case, clue};
+use super::verdict::reasons;
 use crate::base::short_name::short_name;
-use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::history::Usage;
-use crate::model::inspection::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation};
+use crate::model::inspection::{FaultingInstruction, Fill, Holder, Obstacle, Operand, Operation, Pattern};
 use crate::model::timeline::{Lane, Place};
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    // At a stack overflow, whichever instruction came first is innocent.
-    let instruction = case.inspection.instruction.as_ref().filter(|_| !case.timeline.is_stack_overflow);
-    instruction
-        .zip(case.timeline.crashed_thread())
-        .map(|(instruction, lane)| finding(case, instruction, lane))
-        .into_iter()
-        .collect()
+/// Linux maps nothing below this.
+const NULL_PAGE: u64 = 4096;
+
+reasons! {
+    pub enum Rejected {
+        NoInstruction => "No instruction is known to have faulted.",
+        StackOverflow => "The stack overflowed, and whichever instruction came first is innocent.",
+    }
 }
 
-/// Such as ``the global `routes` `` or `` `user` ``.
+pub fn find(case: &Case) -> Result<Finding, Rejected> {
+    let instruction = case.inspection.instruction.as_ref().ok_or(Rejected::NoInstruction)?;
+    let lane = case.timeline.crashed_thread().ok_or(Rejected::NoInstruction)?;
+    if case.timeline.is_stack_overflow {
+        return Err(Rejected::StackOverflow);
+    }
+    Ok(finding(case, instruction, lane))
+}
+
+/// Such as ``the global `routes` ``, `` `user` `` or ``a field inside `names` ``.
 pub fn holder_name(holder: &Holder) -> Option<String> {
+    Some(format!("{}{}", if holder.is_container { "a field inside " } else { "" }, object_name(holder)?))
+}
+
+fn object_name(holder: &Holder) -> Option<String> {
     Some(format!("{}`{}`", if holder.is_global { "the global " } else { "" }, holder.expression.as_ref()?))
 }
 
 fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Finding {
     let mut crash = case.final_clue(role_of(instruction.operation), lane);
     // A function that jumped away has left no frame.
-    let at_instruction = case.places_at(instruction.pc).iter().find(|place| case.is_own(place));
-    if let Some(place) = at_instruction.filter(|place| {
-        instruction.operation == Operation::Jump
-            && crash.places.first().is_none_or(|first| first.function != place.function)
-    }) {
-        crash.places.insert(0, place.clone());
+    if instruction.operation == Operation::Jump
+        && let Some(jumper) = case.places_at(instruction.pc).iter().find(|place| case.is_own(place))
+        && !is_in(&crash, jumper)
+    {
+        crash.places.insert(0, jumper.clone());
     }
     let holders: Vec<(&Holder, &Place)> =
         instruction.operand.iter().flat_map(|operand| own_holders(case, operand)).collect();
-    let actor = actor(case, instruction, &crash.function());
-    let mut message = format!("{actor} {}.", what_it_did(instruction));
-    let mut evidence = Vec::new();
+    let mut message = format!("{} {}.", actor(case, instruction, &crash), what_it_did(instruction));
     if let Some(operand) = &instruction.operand {
-        let in_other =
-            |place: &Place| Some(short_name(&place.function)).filter(|function| *function != crash.function());
-        let mut names = holders.iter().filter_map(|(holder, place)| {
-            Some(
-                holder_name(holder)?
-                    + &in_other(place)
-                        .filter(|_| !holder.is_global)
-                        .map_or(String::new(), |function| format!(" in {function}")),
-            )
-        });
-        message += &state(instruction, operand, names.next()).map_or(String::new(), |state| format!(" {state}."));
-        let returned = operand.returned_by.and_then(|address| case.places_at(address).last());
-        let returned = returned
-            .filter(|place| !place.function.contains("0x"))
-            .map(|place| format!("a call of {}", called_name(place)));
-        let sources: Vec<String> = names.chain(returned).collect();
-        if !sources.is_empty() {
-            message += &format!(" The value came from {}.", sources.join(", and before that from "));
-        }
-        let elsewhere = holders.iter().filter(|(_, place)| in_other(place).is_some());
-        evidence.extend(elsewhere.map(|&(_, place)| clue("passed", lane, None, vec![place.clone()])));
-        evidence.dedup_by_key(|clue| clue.function());
+        message += &account_of_value(case, instruction, operand, &holders, &crash);
     }
+    let elsewhere = holders.iter().filter(|(_, place)| !is_in(&crash, place));
+    let mut evidence: Vec<Clue> =
+        elsewhere.map(|&(_, place)| clue("passed", lane, None, vec![place.clone()])).collect();
+    evidence.dedup_by_key(|clue| clue.places[0].function_id);
     evidence.insert(0, crash);
     // If the faulting address is in a freed block, the operand may have been right for it, so the title blames none.
     let is_taken = case.inspection.history.freed_memory.as_ref().is_some_and(|memory| memory.usage == Usage::Access);
@@ -69,6 +63,36 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
         false => heading(instruction, holders.iter().map(|&(holder, _)| holder)),
     };
     Finding { kind, certainty: Certainty::Certain, title, message, evidence }
+}
+
+fn is_in(clue: &Clue, place: &Place) -> bool {
+    clue.places.first().is_some_and(|first| first.function_id == place.function_id)
+}
+
+/// Sentences on what the operand is, and on where it came from.
+fn account_of_value(
+    case: &Case,
+    instruction: &FaultingInstruction,
+    operand: &Operand,
+    holders: &[(&Holder, &Place)],
+    crash: &Clue,
+) -> String {
+    let scope = |holder: &Holder, place: &Place| match holder.is_global || is_in(crash, place) {
+        true => String::new(),
+        false => format!(" in {}", short_name(&place.function)),
+    };
+    let latest =
+        holders.first().and_then(|&(holder, place)| Some((holder, object_name(holder)? + &scope(holder, place))));
+    let mut account = state(instruction, operand, latest).map_or(String::new(), |state| format!(" {state}."));
+    let earlier =
+        holders.iter().skip(1).filter_map(|&(holder, place)| Some(holder_name(holder)? + &scope(holder, place)));
+    let returner = operand.returned_by.and_then(|address| case.places_at(address).last());
+    let returned = returner.filter(|place| !place.function.contains("0x")).map(called_name);
+    let sources: Vec<String> = earlier.chain(returned.map(|name| format!("a call of {name}"))).collect();
+    if !sources.is_empty() {
+        account += &format!(" The value came from {}.", sources.join(", and before that from "));
+    }
+    account
 }
 
 /// The named holders in the program's own code, each with its function, and without repeats.
@@ -83,7 +107,7 @@ fn own_holders<'a>(case: &Case<'a>, operand: &'a Operand) -> Vec<(&'a Holder, &'
         (holder.expression.is_some() && (holder.is_global || case.is_own(place))).then_some((holder, place))
     };
     let mut holders: Vec<_> = operand.holders.iter().filter_map(with_place).collect();
-    holders.dedup_by_key(|(holder, place)| (holder.expression.clone(), place.function.clone()));
+    holders.dedup_by_key(|(holder, place)| (holder.expression.clone(), place.function_id));
     holders
 }
 
@@ -91,25 +115,25 @@ fn own_holders<'a>(case: &Case<'a>, operand: &'a Operand) -> Vec<(&'a Holder, &'
 fn called_name(place: &Place) -> String {
     const CPU_VARIANTS: [&str; 5] = ["_sse", "_ssse", "_avx", "_evex", "_erms"];
     let name = short_name(&place.function);
-    let variant = CPU_VARIANTS.iter().filter_map(|suffix| name.find(suffix)).min().filter(|_| name.starts_with("__"));
-    variant
-        .and_then(|end| name.get(2..end))
-        .unwrap_or(name.trim_start_matches("__wrap_").trim_start_matches("coretrace_watch_"))
-        .into()
+    if let Some(reserved) = name.strip_prefix("__")
+        && let Some(end) = CPU_VARIANTS.iter().filter_map(|suffix| reserved.find(suffix)).min()
+    {
+        return reserved[..end].into();
+    }
+    name.trim_start_matches("__wrap_").trim_start_matches("coretrace_watch_").into()
 }
 
-fn actor(case: &Case, instruction: &FaultingInstruction, own_function: &str) -> String {
+fn actor(case: &Case, instruction: &FaultingInstruction, crash: &Clue) -> String {
+    let own_function = crash.function();
     let places = case.places_at(instruction.pc);
     match places.last() {
         _ if instruction.operation == Operation::Return && instruction.address == Some(instruction.pc) => {
             "A function".into()
         }
-        Some(place)
-            if !places.iter().any(|place| case.is_own(place)) && short_name(&place.function) != own_function =>
-        {
+        Some(place) if !places.iter().any(|place| case.is_own(place)) && !is_in(crash, place) => {
             format!("{}, under {own_function},", called_name(place))
         }
-        _ => own_function.into(),
+        _ => own_function,
     }
 }
 
@@ -156,35 +180,77 @@ fn what_it_did(instruction: &FaultingInstruction) -> String {
 }
 
 /// What is the matter with the operand, such as ``The pointer `user` is null``. `None` if that would add nothing.
-fn state(instruction: &FaultingInstruction, operand: &Operand, name: Option<String>) -> Option<String> {
-    let noun = match (instruction.operation, &operand.look) {
-        (Operation::Divide, _) => return Some(format!("The divisor is {}", name?)),
-        (Operation::Return, _) => "The overwritten return address",
-        _ if operand.is_index() => "The index",
-        _ => "The pointer",
+fn state(instruction: &FaultingInstruction, operand: &Operand, holder: Option<(&Holder, String)>) -> Option<String> {
+    let noun = match instruction.operation {
+        Operation::Divide => "divisor",
+        Operation::Return => "overwritten return address",
+        _ if operand.is_index() => "index",
+        _ => "pointer",
     };
-    let subject = match &name {
-        Some(global) if global.starts_with("the ") => format!("{noun}, {global},"),
-        Some(name) => format!("{noun} {name}"),
-        None => noun.into(),
+    let (subject, name) = match &holder {
+        Some((holder, name)) if holder.is_container => {
+            (format!("The {noun} inside {name}"), Some(format!("inside {name}")))
+        }
+        Some((holder, name)) if holder.is_global => (format!("The {noun}, {name},"), Some(name.clone())),
+        Some((_, name)) => (format!("The {noun} {name}"), Some(name.clone())),
+        None => (format!("The {noun}"), None),
     };
-    let text =
-        operand.value.map(|value| String::from_utf8_lossy(&value.to_le_bytes()).trim_end_matches('\0').to_owned());
-    Some(match (&operand.look, operand.value) {
-        (Look::Zero, _) => format!("{subject} is null"),
-        (Look::Text, _) => {
-            format!("{subject} is really text{}", text.map_or(String::new(), |text| format!(": {text:?}")))
+    if instruction.operation == Operation::Divide {
+        return Some(format!("The divisor is {}", name?));
+    }
+    if operand.is_index() {
+        // The index may be right for an array that has shrunk or gone, or that the pointer was meant to lead to.
+        let doubt = "The pointer leads to mapped memory, and either of the two may be wrong";
+        return Some(match (name, operand.value) {
+            (Some(_), Some(value)) => format!("{subject} is {}. {doubt}", value as i64),
+            (Some(_), None) => format!("{subject} was added to a pointer. {doubt}"),
+            (None, _) => format!("An index or an offset was added to a pointer. {doubt}"),
+        });
+    }
+    if let Some(nature) = nature_of(operand) {
+        return Some(format!("{subject} is {nature}"));
+    }
+    if instruction.operation == Operation::Return {
+        return Some("The return address on the stack was overwritten".into());
+    }
+    let name = name?;
+    Some(match operand.value {
+        Some(value @ ..NULL_PAGE) if instruction.operation != Operation::Jump => {
+            format!("{subject} is {value:#x}, which is a small number or an offset from null")
         }
-        (Look::Poison(whose), _) => format!("{subject} is {whose}"),
-        (Look::Index, Some(value)) if name.is_some() => format!("{subject} is {}", value as i64),
-        (Look::Ordinary, _) if instruction.operation == Operation::Return => {
-            "The return address on the stack was overwritten".into()
-        }
-        (Look::Ordinary, Some(value)) if name.is_some() => format!("{subject} is {value:#x}"),
-        (Look::Index, _) if name.is_none() => "An index or an offset led there from a good pointer".into(),
-        (Look::Index, _) => format!("{subject} led there from a good pointer"),
-        (Look::Ordinary, _) => format!("{noun} is {}", name?),
+        Some(value) => format!("{subject} is {value:#x}"),
+        None => format!("The {noun} is {name}"),
     })
+}
+
+/// What the bits of a pointer that is no address are, such as `really text: "GET /"`.
+fn nature_of(operand: &Operand) -> Option<String> {
+    let words = match (operand.pattern, operand.value) {
+        (Pattern::Plain, _) => return None,
+        (Pattern::Text, Some(value)) => {
+            return Some(format!(
+                "really text: {:?}",
+                String::from_utf8_lossy(&value.to_le_bytes()).trim_end_matches('\0')
+            ));
+        }
+        (Pattern::Decimal, Some(value)) => return Some(format!("the bits of the double {:?}", f64::from_bits(value))),
+        (Pattern::Zero, _) => "null",
+        (Pattern::Text, None) => "really text",
+        (Pattern::Decimal, None) => "the bits of a double",
+        (Pattern::RepeatedByte, _) => "one byte repeated, as memset or glibc's MALLOC_PERTURB_ leaves it",
+        (Pattern::Marker, _) => "a marker that programs write over memory that must not be used",
+        (Pattern::Fill(fill), _) => match fill {
+            Fill::JemallocFreed => "jemalloc's fill for freed memory",
+            Fill::JemallocUnset => "jemalloc's fill for memory that was allocated and never set",
+            Fill::ClangUnset => "clang's fill for a variable that was never set",
+            Fill::GccUnset => "gcc's fill for a variable that was never set",
+            Fill::AddressSanitizerUnset => "AddressSanitizer's fill for memory that was allocated and never set",
+            Fill::DebugAllocatorFreed => "a debug allocator's fill for freed memory",
+            Fill::DebugAllocatorUnset => "a debug allocator's fill for memory that was allocated and never set",
+            Fill::MinusOne => "-1, which mmap and others return when they fail",
+        },
+    };
+    Some(words.into())
 }
 
 fn heading<'a>(
@@ -193,26 +259,86 @@ fn heading<'a>(
 ) -> (FindingKind, String) {
     let name = holders.clone().find(|holder| holder.is_global).or(holders.clone().next()).and_then(holder_name);
     let about = |state: &str, unnamed: &str| name.as_ref().map_or(unnamed.into(), |name| format!("{name} {state}"));
-    let look = instruction.operand.as_ref().map(|operand| &operand.look);
-    match (&instruction.obstacle, look) {
-        (Obstacle::ZeroDivisor, _) => (FindingKind::BadDivision, about("is a zero divisor", "division by zero")),
-        (Obstacle::QuotientTooLarge, _) => (FindingKind::BadDivision, "overflow in a division".into()),
-        _ if instruction.operation == Operation::Return => {
-            (FindingKind::BadPointer, "overwritten return address".into())
+    let operand = instruction.operand.as_ref();
+    let title = match (&instruction.obstacle, operand.map_or(Pattern::Plain, |operand| operand.pattern)) {
+        (Obstacle::ZeroDivisor, _) => {
+            return (FindingKind::BadDivision, about("is a zero divisor", "division by zero"));
         }
-        _ if instruction.operand.as_ref().is_some_and(Operand::is_null) => {
-            (FindingKind::NullPointer, about("is null", "null pointer"))
+        (Obstacle::QuotientTooLarge, _) => return (FindingKind::BadDivision, "overflow in a division".into()),
+        _ if instruction.operation == Operation::Return => "overwritten return address".into(),
+        _ if operand.is_some_and(Operand::is_null) => {
+            return (FindingKind::NullPointer, about("is null", "null pointer"));
         }
-        (_, Some(Look::Text)) => (FindingKind::BadPointer, about("holds text", "a pointer holds text")),
-        (_, Some(Look::Poison(_))) => {
-            (FindingKind::BadPointer, about("holds a pattern, not an address", "a pointer holds a pattern"))
+        _ if operand.is_some_and(Operand::is_index) => {
+            name.as_ref().map_or("no memory at an index".into(), |name| format!("no memory at the index from {name}"))
         }
-        (_, Some(Look::Index)) => (FindingKind::BadPointer, about("is out of range", "index out of range")),
-        (Obstacle::Forbidden, _) => (FindingKind::BadPointer, "forbidden access".into()),
-        (Obstacle::Misaligned, _) => (FindingKind::BadPointer, "misaligned access".into()),
-        (Obstacle::PastEndOfFile(_), _) => (FindingKind::BadPointer, "a mapped file has no data at the address".into()),
-        (Obstacle::Unmapped | Obstacle::Impossible, _) => {
-            (FindingKind::BadPointer, about("leads to no memory", "bad address"))
+        (_, Pattern::Text) => about("holds text", "a pointer holds text"),
+        (_, Pattern::Decimal) => about("holds a number, not an address", "a pointer holds a number"),
+        (_, Pattern::Fill(_) | Pattern::RepeatedByte | Pattern::Marker) => {
+            about("holds a pattern, not an address", "a pointer holds a pattern")
         }
+        (Obstacle::Forbidden, _) => "forbidden access".into(),
+        (Obstacle::Misaligned, _) => "misaligned access".into(),
+        (Obstacle::PastEndOfFile(_), _) => "a mapped file has no data at the address".into(),
+        (Obstacle::Unmapped | Obstacle::Impossible, _) => about("leads to no memory", "bad address"),
+    };
+    (FindingKind::BadPointer, title)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::Sketch;
+
+    /// `look_up` read 0x8 through an operand with this value, which it had loaded from the global `table`.
+    fn faulted(value: u64, change: impl FnOnce(&mut Operand)) -> Sketch {
+        let mut sketch = Sketch::crashed_in(&["look_up"]);
+        let pc = sketch.code("look_up");
+        let holder =
+            Holder { expression: Some("table".into()), code_address: pc, is_global: true, ..Holder::default() };
+        let mut operand =
+            Operand { value: Some(value), pattern: Pattern::of(value), holders: vec![holder], ..Operand::default() };
+        change(&mut operand);
+        sketch.capture.inspection.instruction = Some(FaultingInstruction {
+            pc,
+            operation: Operation::Read,
+            address: Some(8),
+            obstacle: Obstacle::Unmapped,
+            target: None,
+            operand: Some(operand),
+        });
+        sketch
+    }
+
+    fn title(value: u64, change: impl FnOnce(&mut Operand)) -> String {
+        find(&faulted(value, change).case()).unwrap().title
+    }
+
+    #[test]
+    fn only_a_pointer_that_is_zero_is_called_null() {
+        assert_eq!(title(0, |_| {}), "the global `table` is null");
+        assert_eq!(title(200, |_| {}), "the global `table` leads to no memory");
+        assert_eq!(
+            title(0, |operand| operand.holders[0].is_container = true),
+            "a field inside the global `table` is null"
+        );
+    }
+
+    #[test]
+    fn a_double_with_printable_bytes_is_no_text() {
+        let message = find(&faulted(243.85f64.to_bits(), |_| {}).case()).unwrap().message;
+        assert!(message.ends_with("is the bits of the double 243.85."), "{message}");
+    }
+
+    #[test]
+    fn an_index_is_not_blamed_for_what_its_array_may_have_done() {
+        assert_eq!(title(3000, |operand| operand.is_index = true), "no memory at the index from the global `table`");
+    }
+
+    #[test]
+    fn the_instruction_that_finds_the_stack_full_is_innocent() {
+        let mut sketch = faulted(0, |_| {});
+        sketch.timeline.is_stack_overflow = true;
+        assert_eq!(find(&sketch.case()).unwrap_err(), Rejected::StackOverflow);
     }
 }

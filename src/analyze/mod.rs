@@ -63,6 +63,8 @@ fn judge(case: &Case) -> Verdicts {
 }
 
 pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
+    let operand = capture.inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref());
+    timeline.is_pointer_null = operand.map(|operand| operand.is_null());
     wait_graph::attach(&mut timeline, &capture.inspection.waiting.waits);
     let authorship = blame::Authorship::new(&timeline, names);
     authorship.mark_foreign_functions(&mut timeline);

@@ -1,119 +1,295 @@
 //! Where the bad value came from a global: the last function in the timeline that has code to store it there.
 //!
-//! The ring shows that the function ran, and not that it took the branch with the store, so it is only a suspect.
+//! The ring shows that a function ran, and not which branches it took. So a function is a suspect only if every
+//! path that it can have taken stores that very value. Any other is a lead.
 
-use std::collections::BTreeSet;
-
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bad_operand::holder_name;
 use super::case::{Case, clue};
+use super::verdict::{Conclusion, reasons};
 use crate::base::short_name::short_name;
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
-use crate::model::inspection::Store;
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
+use crate::model::inspection::{Store, Stored};
 use crate::model::timeline::{Call, End, FunctionId, Lane, Nanos, Place};
 
 /// With more candidates than this and none in the timeline, a list of them would not help.
 const MAX_LISTED: usize = 3;
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    finding(case).into_iter().collect()
+reasons! {
+    pub enum Rejected {
+        NotFromGlobal => "No bad value is known to have come from a global.",
+        NoStore => "No code outside the faulting function names the global to store such a value there.",
+        TooManyStores => "Many functions can store to the global, and none of them has a call on record.",
+        OverwrittenSince => "A later call stored another value, so the bad one came in a way that the code does not show.",
+    }
 }
 
-fn finding(case: &Case) -> Option<Finding> {
-    let operand = case.inspection.instruction.as_ref()?.operand.as_ref()?;
-    let global = holder_name(operand.holders.iter().find(|holder| holder.is_global)?)?;
-    // Where a function has several stores, the one with the very value says most.
-    let mut stores = operand.stores.clone();
-    stores.sort_by_key(|store| store.stores_the_value);
-    let function_of = |store: &Store| case.names.function_holding(store.code_address);
-    let writers: FxHashMap<FunctionId, Store> =
-        stores.iter().filter_map(|store| Some((function_of(store)?, *store))).collect();
+/// One function's stores to the global.
+struct Writer(Vec<Store>);
 
+impl Writer {
+    /// The store that says most about the bad value. `None` if the function stores only other constants.
+    fn telling_store(&self) -> Option<Store> {
+        let fitting = self.0.iter().filter(|store| store.stored != Stored::OtherConstant);
+        fitting.max_by_key(|store| store.stored == Stored::BadValue).copied()
+    }
+
+    fn always_stores(&self, stored: Stored) -> bool {
+        self.0.iter().all(|store| store.stored == stored)
+            && self.0.iter().any(|store| store.is_unavoidable == Some(true))
+    }
+
+    /// A bundle of version 2 does not know a function's paths, and keeps the suspect that it had.
+    fn is_unexamined(&self) -> bool {
+        self.0.iter().all(|store| store.is_unavoidable.is_none())
+    }
+}
+
+/// A recorded call of a function that stores to the global.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    lane: &'a Lane,
+    index: usize,
+    writer: &'a Writer,
+}
+
+impl Run<'_> {
+    fn call(&self) -> &Call {
+        &self.lane.calls[self.index]
+    }
+
+    /// A call that is still open may have stored at any time, so it counts from its start.
+    fn time(&self) -> Nanos {
+        if self.call().ended == End::Open { self.call().start } else { self.call().end }
+    }
+
+    /// Whether it left by a return or a tail call, and so went all the way through its code.
+    fn has_finished(&self) -> bool {
+        matches!(self.call().ended, End::Observed | End::TailCall)
+    }
+
+    fn has_stored(&self, stored: Stored) -> bool {
+        if self.call().ended == End::Open {
+            return self.writer.0.iter().any(|store| store.stored == stored && store.passed_by == Some(self.lane.tid));
+        }
+        self.has_finished() && self.writer.always_stores(stored)
+    }
+}
+
+pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
+    let operand = case.inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref());
+    let operand = operand.ok_or(Rejected::NotFromGlobal)?;
+    let global = operand.holders.iter().find(|holder| holder.is_global).and_then(holder_name);
+    let global = global.ok_or(Rejected::NotFromGlobal)?;
+    let mut writers = FxHashMap::<FunctionId, Writer>::default();
+    for store in &operand.stores {
+        let Some(function) = case.names.function_holding(store.code_address) else { continue };
+        writers.entry(function).or_insert(Writer(Vec::new())).0.push(*store);
+    }
+    let runs = || runs_of(case, &writers);
+    let fitting = runs().filter_map(|run| Some((run, run.writer.telling_store()?)));
+    let Some((latest, store)) = fitting.max_by_key(|(run, _)| run.time()) else {
+        let mut lead = unseen(case, &global, &operand.stores)?;
+        lead.message.extend(caveat(case, &writers, None));
+        return Ok(Conclusion::Lead(lead));
+    };
+    let caveat = caveat(case, &writers, Some(latest.time()));
+    let came_after = |run: &Run| latest.call().ended != End::Open && run.call().start >= latest.call().end;
+    if caveat.is_none() && runs().any(|run| run.has_stored(Stored::OtherConstant) && came_after(&run)) {
+        return Err(Rejected::OverwrittenSince);
+    }
+    // A function that ran within this call, or beside it in another thread, may have stored after it did.
+    let is_rival = |run: Run| run.call().function != latest.call().function && run.time() > latest.call().start;
+    let is_sure = latest.has_stored(Stored::BadValue) && caveat.is_none() && !runs().any(is_rival);
+    let is_suspect = is_sure || latest.writer.is_unexamined() && latest.has_finished();
+    let (mut message, stored) = tell(case, &global, latest, store, if is_suspect { "stored" } else { "may store" });
+    let (kind, function) = (FindingKind::StoreToGlobal, stored.function());
+    if is_suspect {
+        message += if is_sure {
+            " Every path that it can have taken has that store."
+        } else {
+            caveat.as_deref().unwrap_or_default()
+        };
+        let title = format!("{function} stored to {global}");
+        return Ok(Conclusion::Finding(Finding {
+            kind,
+            certainty: Certainty::Suspect,
+            title,
+            message,
+            evidence: vec![stored],
+        }));
+    }
+    message += " The record does not show that the value came from there.";
+    if !latest.has_stored(Stored::BadValue)
+        && let Some(earlier) = runs().filter(|run| run.has_stored(Stored::BadValue)).max_by_key(Run::time)
+    {
+        let name = short_name(&case.timeline.function(earlier.call().function).name);
+        message += &format!(" {name} stored that value {}.", case.before_end(earlier.time()));
+    }
+    message.extend(caveat);
+    Ok(Conclusion::Lead(Lead {
+        kind,
+        title: format!("{function} may have stored to {global}"),
+        message,
+        evidence: vec![stored],
+    }))
+}
+
+/// Every call of the writers, but for the one that crashed. That has often not reached its store, as in
+/// `head = head->next`.
+fn runs_of<'a>(case: &Case<'a>, writers: &'a FxHashMap<FunctionId, Writer>) -> impl Iterator<Item = Run<'a>> {
     let lanes = case.timeline.lanes.iter().filter(|lane| !lane.has_own_clock() && !writers.is_empty());
-    let latest = lanes
-        .filter_map(|lane| Some((lane, last_call(lane, &writers)?)))
-        .max_by_key(|&(lane, index)| time_of(&lane.calls[index]));
-    let (mut message, evidence) = match latest {
-        Some((lane, index)) => that_ran(case, &global, lane, index, writers[&lane.calls[index].function]),
-        None => unseen(case, &global, &stores)?,
-    };
-    message.extend(caveat(case, &writers, latest.map(|(lane, index)| time_of(&lane.calls[index]))));
-    let title = match latest {
-        Some(_) => format!("{} stored to {global}", evidence[0].function()),
-        None => format!("the code that sets {global}"),
-    };
-    Some(Finding { kind: FindingKind::StoreToGlobal, certainty: Certainty::Suspect, title, message, evidence })
-}
-
-/// A sentence on the writers that the budget had switched off, since they may have stored after the last recorded call.
-fn caveat(case: &Case, writers: &FxHashMap<FunctionId, Store>, last_call: Option<Nanos>) -> Option<String> {
-    let since = last_call.unwrap_or(Nanos::MIN);
-    let off = case
-        .timeline
-        .switched
-        .iter()
-        .filter(|each| writers.contains_key(&each.function) && each.off_from(since).is_some());
-    let names: Vec<_> = off.map(|each| short_name(&case.timeline.function(each.function).name).to_string()).collect();
-    let (has, it) = if names.len() == 1 { ("has", "it") } else { ("have", "they") };
-    let when = if last_call.is_some() { "later, " } else { "" };
-    (!names.is_empty()).then(|| {
-        format!(
-            " The budget had switched off {}, which {has} such code, so {it} may have run {when}unseen.",
-            names.join(", ")
-        )
+    lanes.flat_map(move |lane| {
+        let crashed = if lane.has_crashed { lane.calls.iter().rposition(|call| call.ended == End::Open) } else { None };
+        let indices = (0..lane.calls.len()).filter(move |&index| Some(index) != crashed);
+        indices.filter_map(move |index| Some(Run { lane, index, writer: writers.get(&lane.calls[index].function)? }))
     })
 }
 
-/// A call that is still open may have stored at any time, so it counts from its start.
-fn time_of(call: &Call) -> Nanos {
-    if call.ended == End::Open { call.start } else { call.end }
+/// A sentence on the writers that the budget had switched off, since they may have stored after the last recorded call.
+fn caveat(case: &Case, writers: &FxHashMap<FunctionId, Writer>, last_call: Option<Nanos>) -> Option<String> {
+    let since = last_call.unwrap_or(Nanos::MIN);
+    let can_store_it = |function| writers.get(&function).is_some_and(|writer| writer.telling_store().is_some());
+    let off =
+        case.timeline.switched.iter().filter(|each| can_store_it(each.function) && each.off_from(since).is_some());
+    let names: Vec<_> = off.map(|each| short_name(&case.timeline.function(each.function).name)).collect();
+    if names.is_empty() {
+        return None;
+    }
+    let (has, it) = if names.len() == 1 { ("has", "it") } else { ("have", "they") };
+    let (names, when) = (names.join(", "), if last_call.is_some() { "later, " } else { "" });
+    Some(format!(" The budget had switched off {names}, which {has} such code, so {it} may have run {when}unseen."))
 }
 
-fn last_call(lane: &Lane, writers: &FxHashMap<FunctionId, Store>) -> Option<usize> {
-    // The call that crashed has often not reached its store, as in `head = head->next`.
-    let crashed = lane.calls.iter().rposition(|call| call.ended == End::Open).filter(|_| lane.has_crashed);
-    let calls = lane
-        .calls
-        .iter()
-        .enumerate()
-        .filter(|&(index, call)| writers.contains_key(&call.function) && Some(index) != crashed);
-    calls.max_by_key(|(_, call)| time_of(call)).map(|(index, _)| index)
-}
-
-fn that_ran(case: &Case, global: &str, lane: &Lane, index: usize, store: Store) -> (String, Vec<Clue>) {
-    let call = &lane.calls[index];
-    let callers = case.places_of_call(lane, index);
+fn tell(case: &Case, global: &str, run: Run, store: Store, role: &str) -> (String, Clue) {
+    let callers = case.places_of_call(run.lane, run.index);
     let places = case.own_places(case.places_at(store.code_address).iter().chain(&callers[1..]));
-    let stored = clue("stored", lane, Some(time_of(call)), places);
-    let what = if store.stores_the_value { "that value" } else { "a value" };
-    let recorded = short_name(&callers[0].function);
-    let ran = if recorded == stored.function() { "it".into() } else { format!("it, inlined in {recorded},") };
-    let when = if call.ended == End::Open { format!("has been running {ran} since") } else { format!("ran {ran}") };
+    let stored = clue(role, run.lane, Some(run.time()), places);
+    let what = if store.stored == Stored::BadValue { "that value" } else { "a value" };
+    let is_inlined = stored.places.first().is_some_and(|place| place.function_id != callers[0].function_id);
+    let it = if is_inlined { format!("it, inlined in {},", short_name(&callers[0].function)) } else { "it".into() };
+    let ran = if run.call().ended == End::Open { format!("has been running {it} since") } else { format!("ran {it}") };
     let message = format!(
-        "{} has code to store {what} in {global}, and is the last such function in the timeline: {} {when} {}.",
+        "{} has code to store {what} in {global}, and is the last such function in the timeline: {} {ran} {}.",
         stored.function(),
         stored.thread(),
-        case.before_end(time_of(call)),
+        case.before_end(run.time()),
     );
-    (message, vec![stored])
+    (message, stored)
 }
 
-/// The message and the clues where no writer has a call in the timeline. `None` unless the code leaves few candidates.
-fn unseen(case: &Case, global: &str, stores: &[Store]) -> Option<(String, Vec<Clue>)> {
-    let mut seen = BTreeSet::new();
-    let crashed_in = case.places_at(case.inspection.instruction.as_ref()?.pc).last()?;
-    let places = stores.iter().rev().map(|store| case.own_places(case.places_at(store.code_address)));
-    let is_new = |places: &Vec<Place>| {
-        places.first().is_some_and(|place| place.function != crashed_in.function && seen.insert(place.function.clone()))
-    };
-    let clues: Vec<Clue> =
+/// Lists the functions that have the code, where none of them has a call in the timeline.
+fn unseen(case: &Case, global: &str, stores: &[Store]) -> Result<Lead, Rejected> {
+    let faulted_in = case.inspection.instruction.as_ref().and_then(|each| case.names.function_holding(each.pc));
+    let mut fitting: Vec<&Store> = stores.iter().filter(|store| store.stored != Stored::OtherConstant).collect();
+    fitting.sort_by_key(|store| store.stored == Stored::BadValue);
+    let mut seen = FxHashSet::from_iter([faulted_in]);
+    let is_new = |places: &Vec<Place>| places.first().is_some_and(|place| seen.insert(place.function_id));
+    let places = fitting.iter().rev().map(|store| case.own_places(case.places_at(store.code_address)));
+    let evidence: Vec<Clue> =
         places.filter(is_new).map(|places| Clue { role: "may store".into(), places, ..Clue::default() }).collect();
-    let functions: Vec<String> = clues.iter().map(Clue::function).collect();
+    if evidence.is_empty() {
+        return Err(Rejected::NoStore);
+    }
+    if evidence.len() > MAX_LISTED {
+        return Err(Rejected::TooManyStores);
+    }
     let message = format!(
         "{} {} code to store to {global}. No such call is on record: it may be older than the rings, or the global may never have been set.",
-        functions.join(" and "),
-        if clues.len() == 1 { "has" } else { "have" },
+        evidence.iter().map(Clue::function).collect::<Vec<_>>().join(" and "),
+        if evidence.len() == 1 { "has" } else { "have" },
     );
-    (1..=MAX_LISTED).contains(&clues.len()).then_some((message, clues))
+    Ok(Lead { kind: FindingKind::StoreToGlobal, title: format!("the code that sets {global}"), message, evidence })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::{Sketch, roles};
+    use crate::model::inspection::{FaultingInstruction, Holder, Obstacle, Operand, Operation, Pattern};
+    use crate::model::timeline::SwitchedFunction;
+
+    /// `log_line` faulted on a null global, and thread 2 has made these calls.
+    fn after(calls: &[(&str, Nanos, Option<Nanos>)]) -> Sketch {
+        let mut sketch = Sketch::crashed_in(&["log_line"]);
+        let stores = [
+            ("close_log", Stored::BadValue, true),
+            ("maybe_close_log", Stored::BadValue, false),
+            ("use_default", Stored::OtherConstant, true),
+            ("open_log", Stored::Computed, true),
+        ];
+        let store = |(name, stored, always)| Store {
+            code_address: sketch.code(name),
+            stored,
+            is_unavoidable: Some(always),
+            passed_by: None,
+        };
+        let (stores, pc) = (stores.map(store).into(), sketch.code("log_line"));
+        let holder = Holder { expression: Some("log".into()), code_address: pc, is_global: true, ..Holder::default() };
+        let operand = Operand { pattern: Pattern::Zero, holders: vec![holder], stores, ..Operand::default() };
+        sketch.capture.inspection.instruction = Some(FaultingInstruction {
+            pc,
+            operation: Operation::Read,
+            address: Some(0),
+            obstacle: Obstacle::Unmapped,
+            target: None,
+            operand: Some(operand),
+        });
+        sketch.thread(2, &["idle"]);
+        calls.iter().for_each(|&(name, start, end)| sketch.ran(2, name, start, end));
+        sketch
+    }
+
+    fn outcome(sketch: &Sketch) -> String {
+        match find(&sketch.case()) {
+            Ok(Conclusion::Finding(finding)) => format!("suspect {}", roles(&finding.evidence).join(", ")),
+            Ok(Conclusion::Lead(lead)) => format!("lead {}", roles(&lead.evidence).join(", ")),
+            Err(reason) => format!("{reason:?}"),
+        }
+    }
+
+    #[test]
+    fn a_finished_call_that_always_stores_the_value_is_a_suspect() {
+        let sketch = after(&[("open_log", -90, Some(-80)), ("close_log", -50, Some(-40))]);
+        assert_eq!(outcome(&sketch), "suspect stored: close_log");
+    }
+
+    #[test]
+    fn a_store_that_may_never_have_run_is_a_lead() {
+        assert_eq!(outcome(&after(&[("maybe_close_log", -50, Some(-40))])), "lead may store: maybe_close_log");
+        assert_eq!(outcome(&after(&[("close_log", -50, None)])), "lead may store: close_log");
+        assert!(outcome(&after(&[])).starts_with("lead may store: maybe_close_log"));
+    }
+
+    #[test]
+    fn a_running_call_is_a_suspect_once_it_is_past_its_store() {
+        let mut sketch = after(&[("close_log", -50, None)]);
+        let (tid, instruction) = (sketch.lane(2).tid, sketch.capture.inspection.instruction.as_mut().unwrap());
+        instruction.operand.as_mut().unwrap().stores[0].passed_by = Some(tid);
+        assert_eq!(outcome(&sketch), "suspect stored: close_log");
+    }
+
+    #[test]
+    fn a_store_of_an_unknown_value_may_have_been_a_good_one() {
+        assert_eq!(outcome(&after(&[("open_log", -50, Some(-40))])), "lead may store: open_log");
+    }
+
+    #[test]
+    fn a_store_that_was_put_right_is_innocent() {
+        assert_eq!(
+            outcome(&after(&[("close_log", -50, Some(-40)), ("use_default", -30, Some(-20))])),
+            "OverwrittenSince"
+        );
+        let by_its_callee = after(&[("close_log", -50, Some(-20)), ("use_default", -40, Some(-30))]);
+        assert_eq!(outcome(&by_its_callee), "lead may store: close_log");
+    }
+
+    #[test]
+    fn a_writer_that_was_switched_off_may_have_run_later() {
+        let mut sketch = after(&[("close_log", -50, Some(-40))]);
+        let function = sketch.function("open_log");
+        sketch.timeline.switched.push(SwitchedFunction { function, first_off: -70, last_off: -70, last_on: None });
+        assert_eq!(outcome(&sketch), "lead may store: close_log");
+    }
 }

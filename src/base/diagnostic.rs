@@ -180,6 +180,8 @@ pub const TRACE_ALONE: Problem =
     problem("trace-alone", "Give the core of the same run with --core, for the signal, the stacks and the cause.");
 pub const TRACE_ABSENT: Problem =
     problem("trace-absent", "For calls, record with `perf record -e intel_pt/cyc/u --snapshot=e`.");
+pub const NOT_ANALYSED: Problem =
+    problem("not-analysed", "The stack and its values still hold. If the crash also happens on x86-64, read it there.");
 pub const MORE_PROCESSES: Problem = problem("more-processes", "Pick another with --pid.");
 pub const RECORDS_LOST: Problem =
     problem("records-lost", "Give perf a larger buffer for its records, as in -m 1024,1024.");

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::privacy::{Privacy, secrets_of, whole_command};
 use super::{ReadOptions, Readout};
+use crate::base::diagnostic::NOT_ANALYSED;
 use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
 use crate::format::ring::SanitizerError;
@@ -103,6 +104,9 @@ pub fn capture(
         later_faults: later_faults(later_crashes),
         ..scene.inspect()
     };
+    let not_analysed = scene.has_unanalysed_fault().then(|| {
+        NOT_ANALYSED.because("On aarch64 the faulting instruction is not analysed, so no finding says which variable was bad, who stored to it, or whether it was read from freed memory.")
+    });
     let waits = scene.system_calls(in_recorder);
     drop(memory);
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
@@ -116,7 +120,7 @@ pub fn capture(
         inspection,
         threads,
         recordings: rings.recordings,
-        diagnostics: process.diagnostics.iter().cloned().chain(rings.diagnostics).collect(),
+        diagnostics: process.diagnostics.iter().cloned().chain(rings.diagnostics).chain(not_analysed).collect(),
         ..capture_of_image(image)
     };
     (capture, Privacy { secrets, outlines, ..Privacy::default() })

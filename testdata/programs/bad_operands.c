@@ -82,6 +82,7 @@ int main(int count, char **words) {
     CASE("handled") { signal(SIGSEGV, on_fault); sink = zip_of(account); }
     CASE("handled_in_handler") { signal(SIGSEGV, on_fault); signal(SIGALRM, on_alarm); alarmed = account; raise(SIGALRM); }
     CASE("text") { memcpy(&account->home, "GET /\"\ta", 8); sink = zip_of(account); }
+    CASE("double") { memcpy(&account->home, &(double){243.85}, 8); sink = zip_of(account); }
     CASE("poison") { memset(account, 0x5a, sizeof *account); sink = zip_of(account); }
     CASE("text_call") { memcpy(&account->audit, "overflow", 8); sink = audit(account); }
     CASE("file") {

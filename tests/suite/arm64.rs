@@ -22,7 +22,16 @@ fn check(c: &str, cxx: &str, names: &[&str]) {
         let scenario = Scenario::named(name);
         let found = crash(scenario.compiler(c, cxx), &scenario.path)
             .report(&format!("extract core program --sysroot {SYSROOT}"));
-        assert_eq!(found.notes(), ["module-unverified"], "{name}: {:#}", found.report);
+        let has_faulted =
+            [&found.report["signal"], &found.report["fault"]].iter().any(|signal| signal["name"] == "SIGSEGV");
+        let mut notes = found.notes();
+        notes.sort_unstable();
+        assert_eq!(
+            notes,
+            ["module-unverified", "not-analysed"][..1 + usize::from(has_faulted)],
+            "{name}: {:#}",
+            found.report
+        );
         // Under gcc's instrumentation for this CPU, a call that an exception leaves logs a return.
         let kinds: Vec<_> = EVERYTHING
             .iter()

@@ -30,6 +30,7 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("handled_in_handler", "null_pointer", &["zip_of read account->home->zip", "`account->home` is null"]),
     ("handled", "null_pointer", &["zip_of read account->home->zip", "`account->home` is null"]),
     ("text", "bad_pointer", &["at 0x6109222f20544547", r#"`account->home` is really text: "GET /\"\ta""#]),
+    ("double", "bad_pointer", &["`account->home` is the bits of the double 243.85"]),
     ("poison", "bad_pointer", &["at 0x5a5a5a5a5a5a5a5a", "`account->home` is jemalloc's fill for freed memory"]),
     ("text_call", "bad_pointer", &["audit jumped to", "`account->audit` is really text: \"overflow\""]),
     ("file", "bad_pointer", &["byte_at read", "short.db. The file has no data there"]),
@@ -158,9 +159,64 @@ fn with_no_recorder_the_code_that_stores_the_value_is_listed() {
     let sandbox = Sandbox::new();
     sandbox.run("gcc -O2 -g $DATA/programs/cleared_setting.c -o program");
     sandbox.crash("./program");
-    let suspect = findings(&sandbox, "core").remove(1);
+    let report = sandbox.extract().report;
+    let lead = &report["leads"][0];
+    assert!(report["findings"][1].is_null(), "{report}");
     assert!(
-        message(&suspect).starts_with("unload_codec has code to store to the global `settings.codec`. No such call"),
-        "{suspect}"
+        message(lead).starts_with("unload_codec has code to store to the global `settings.codec`. No such call"),
+        "{lead}"
     );
+}
+
+#[test]
+fn only_a_store_on_every_path_makes_a_suspect() {
+    let source = r#"#include "scenario.h"
+        struct { long *log, *spare; } app;
+        FN void open_log(void) { app.log = (long *)&sink; }
+        FN long log_line(void) { return *app.log + sink; }
+        static long **volatile alias = &app.log;
+        FN void fail(void) { *alias = 0; sink = log_line(); }
+        FN void close_log(void) { BODY; }
+        int main(void) { open_log(); close_log(); fail(); }"#;
+    let cases = [
+        ("if (sink < 0) app.log = 0", "leads"),
+        ("app.log = (long *)sink", "leads"),
+        ("if (sink < 0) { app.log = 0; WORK(); } else { WORK(); app.log = 0; }", "findings"),
+        ("app.log = app.spare = 0", "findings"),
+        ("app.log = 0; sink = log_line(); open_log()", "findings"),
+        ("fail(); app.log = 0", "leads"),
+    ];
+    let sandbox = Sandbox::new();
+    for (body, list) in cases {
+        sandbox.write("main.c", source.replace("BODY", body));
+        sandbox.run("coretrace cc gcc -O2 -g main.c -o program");
+        sandbox.crash("./program");
+        let report = sandbox.extract().report;
+        let has_it =
+            |list: &str| report[list].as_array().unwrap().iter().any(|each| message(each).contains("close_log"));
+        assert_eq!(["findings", "leads"].into_iter().filter(|list| has_it(list)).collect::<Vec<_>>(), [list], "{body}");
+    }
+}
+
+#[test]
+fn only_a_null_pointer_is_called_one() {
+    let source = r#"#include <memory>
+        #include <vector>
+        std::vector<long> prices;
+        std::shared_ptr<long> total;
+        long *volatile status = (long *)200;
+        int main(int count, char **) { return count == 1 ? *status : count == 2 ? prices[0] : *total; }"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("main.cpp", source);
+    sandbox.run("g++ -O2 -g main.cpp -o program");
+    for (arguments, title, is_null) in [
+        ("", "the global `status` leads to no memory", false),
+        ("1", "a field inside the global `prices` is null", true),
+        ("1 2", "the global `total` is null", true),
+    ] {
+        sandbox.crash(&format!("./program {arguments}"));
+        let report = sandbox.extract().report;
+        assert_eq!(report["findings"][0]["title"], title);
+        assert_eq!(report["signal"]["meaning"].as_str().unwrap().contains("null"), is_null);
+    }
 }

@@ -8,7 +8,11 @@ fn the_report_says_what_happened() {
     let report = sandbox.run("coretrace extract core program --last 1us");
     assert_mentions(
         &report,
-        &["SIGSEGV at 0x8: access through a null pointer", "wrapped_ring.c:6 in reply", "if (last) FAULT();"],
+        &[
+            "SIGSEGV at 0x8: access to unmapped memory near address 0",
+            "wrapped_ring.c:6 in reply",
+            "if (last) FAULT();",
+        ],
     );
     assert_mentions(&report, &["#2 event_loop", "handle ×109", "reply [open]", "Wrote core.pftrace"]);
     assert!(report.lines().count() < 40 && !report.contains('\x1b'), "{report}");

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Pattern;
+use crate::model::ids::Tid;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FaultingInstruction {
     pub pc: u64,
@@ -41,12 +44,15 @@ pub enum Obstacle {
 }
 
 /// The value that made the instruction fault: a pointer, an index or a divisor.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Operand {
     /// The bad value itself. `None` where values are withheld.
     pub value: Option<u64>,
-    pub look: Look,
-    /// For an index: the good pointer that it was added to.
+    /// It is `Plain` for an index, and for a pointer that leads to mapped memory.
+    pub pattern: Pattern,
+    /// Whether the value was added to a pointer that leads to mapped memory.
+    pub is_index: bool,
+    /// For an index: the pointer that it was added to.
     #[serde(skip)]
     pub base: Option<u64>,
     /// Where the value was kept on its way to the instruction, the latest place first.
@@ -55,18 +61,6 @@ pub struct Operand {
     pub returned_by: Option<u64>,
     /// The instructions that store to the global from which the value was loaded, if it was.
     pub stores: Vec<Store>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Look {
-    Zero,
-    /// The value's bytes are printable characters.
-    Text,
-    /// A pattern that tools write over memory that must not be used. The text says whose pattern it is.
-    Poison(String),
-    /// The value is an index that leads away from a good pointer.
-    Index,
-    Ordinary,
 }
 
 /// A variable or a field that held the value.
@@ -81,23 +75,38 @@ pub struct Holder {
     /// The memory from which the value was loaded, where that is known.
     pub address: Option<u64>,
     pub is_global: bool,
+    /// Whether `expression` is an object that has the value somewhere within, as a `std::map` has its nodes' addresses.
+    pub is_container: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Store {
     pub code_address: u64,
-    /// Whether the instruction stores a constant, and that constant is the bad value.
-    pub stores_the_value: bool,
+    pub stored: Stored,
+    /// Whether every path through the function makes this store, or another of the same kind of value. `None` where
+    /// the paths were not examined.
+    pub is_unavoidable: Option<bool>,
+    /// A thread that is still in the function, at a place where its last store to the global must be of this kind.
+    pub passed_by: Option<Tid>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stored {
+    /// A constant that is the faulting operand's value.
+    BadValue,
+    OtherConstant,
+    /// A value that the code alone does not tell.
+    Computed,
 }
 
 impl Operand {
     /// Whether the value is a null pointer or a zero divisor.
     pub fn is_null(&self) -> bool {
-        self.look == Look::Zero
+        self.pattern == Pattern::Zero
     }
 
     pub fn is_index(&self) -> bool {
-        self.look == Look::Index
+        self.is_index
     }
 }
 
@@ -116,7 +125,8 @@ impl FaultingInstruction {
 
     /// Whether the address is itself data that overwrote a pointer, as an impossible one usually is.
     pub fn address_is_data(&self) -> bool {
-        self.obstacle == Obstacle::Impossible || self.operand.as_ref().is_some_and(|operand| operand.look == Look::Text)
+        self.obstacle == Obstacle::Impossible
+            || self.operand.as_ref().is_some_and(|operand| operand.pattern == Pattern::Text)
     }
 
     pub(super) fn path(&mut self) -> Option<&mut String> {

@@ -4,6 +4,7 @@ mod death;
 pub mod history;
 mod instruction;
 mod last_words;
+mod pattern;
 mod values;
 pub mod waits;
 
@@ -11,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::disclosure::Disclosure;
 pub use death::{LaterFault, SanitizerError};
-pub use instruction::{FaultingInstruction, Holder, Look, Obstacle, Operand, Operation, Store};
+pub use instruction::{FaultingInstruction, Holder, Obstacle, Operand, Operation, Store, Stored};
 pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
+pub use pattern::{Fill, Pattern};
 pub use values::{FrameValues, ThreadValues};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

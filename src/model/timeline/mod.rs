@@ -41,6 +41,8 @@ pub struct Timeline {
     pub ending: Ending,
     pub crashed_tid: Option<Tid>,
     pub is_stack_overflow: bool,
+    /// Whether the pointer that the faulting instruction used is null, where that pointer is known.
+    pub is_pointer_null: Option<bool>,
     /// What `analyze` concluded, strongest first.
     pub findings: Vec<Finding>,
     pub leads: Vec<Lead>,

@@ -33,7 +33,12 @@ pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
         (libc::SIGSEGV, _, None) if timeline.is_stack_overflow => {
             "stack overflow, which left no room to run the program's signal handler"
         }
-        (libc::SIGSEGV, _, Some(0..NULL_PAGE)) => "access through a null pointer",
+        (libc::SIGSEGV, _, Some(0)) => "access through a null pointer",
+        (libc::SIGSEGV, _, Some(..NULL_PAGE)) => match timeline.is_pointer_null {
+            Some(true) => "access through a null pointer",
+            Some(false) => "access to unmapped memory near address 0",
+            None => "access through a null pointer, or through a small number that was taken for a pointer",
+        },
         (libc::SIGSEGV, Some(1), _) => "access to unmapped memory",
         (libc::SIGSEGV, Some(2), _) => "access that the page's permissions forbid",
         (libc::SIGSEGV, Some(4), _) => "access that a protection key forbids",

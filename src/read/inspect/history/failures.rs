@@ -7,8 +7,8 @@ use crate::base::bytes::Fields;
 use crate::base::files::name_of;
 use crate::format::ring::history::{LibraryCall, address_in};
 use crate::model::ids::InnerTid;
+use crate::model::inspection::Obstacle;
 use crate::model::inspection::history::Failure;
-use crate::model::inspection::{Look, Obstacle};
 
 /// Linux maps nothing below this, so a fault there comes of a null pointer and an offset.
 const NULL_REACH: u64 = 1 << 16;
@@ -42,7 +42,7 @@ fn fits(record: &Record, crash: &Crash, call: &LibraryCall) -> bool {
     let (function, scene) = (call.function.c_text(), record.scene);
     let Some(address) = crash.address else { return false };
     let operand = crash.instruction.and_then(|instruction| instruction.operand.as_ref());
-    let is_null = operand.map_or(address < NULL_REACH, |operand| operand.look == Look::Zero);
+    let is_null = operand.map_or(address < NULL_REACH, |operand| operand.is_null());
     match function.as_str() {
         // MAP_FAILED is -1, which passes a test for null.
         "mmap" | "mremap" => {
@@ -50,7 +50,7 @@ fn fits(record: &Record, crash: &Crash, call: &LibraryCall) -> bool {
                 (0..32).any(|number| registers.get(number) == Some(u64::MAX))
             };
             let is_near = address.wrapping_add(64) < call.length.saturating_add(64).min(1 << 32);
-            is_near && operand.is_none_or(|each| each.look != Look::Zero) && (address >> 63 == 1 || crash.frames.iter().take(2).any(is_minus_one))
+            is_near && operand.is_none_or(|each| !each.is_null()) && (address >> 63 == 1 || crash.frames.iter().take(2).any(is_minus_one))
         }
         "ftruncate" => crash.instruction.is_some_and(|instruction| {
             matches!(&instruction.obstacle, Obstacle::PastEndOfFile(path) if name_of(path.as_ref()) == name_of(&call.name.c_path()))

@@ -13,7 +13,7 @@ use crate::format::ring::history::{
 };
 use crate::model::ids::InnerTid;
 use crate::model::inspection::history::{Block, FreedMemory, Release, Releaser, Usage};
-use crate::model::inspection::{AbortMessage, Check, Holder, LastWords, Look};
+use crate::model::inspection::{AbortMessage, Check, Holder, LastWords};
 use crate::read::target::PAGE;
 
 /// How many of the blocks that occupied an address are reported.
@@ -321,11 +321,11 @@ impl<'a> Heap<'a> {
         let (operand, lives) = (instruction.operand.as_ref()?, self.lives(address));
         // In `next = node->next; free(node); use(next)` the load came first, unless what it got is the allocator's.
         let is_allocators = address - lives.last()?.address < LINK_BYTES
-            && operand.look != Look::Zero
+            && !operand.is_null()
             && self.record.scene.memory.read_u64(address).ok() == operand.value;
         let is_after_release = is_allocators || self.is_loaded_after(crash, holder, lives.last()?);
         let freed = self.still_free(Usage::Load, address, &lives).filter(|_| is_after_release);
-        freed.or_else(|| self.reused(Some(holder), address, &lives).filter(|_| operand.look != Look::Zero))
+        freed.or_else(|| self.reused(Some(holder), address, &lives).filter(|_| !operand.is_null()))
     }
 
     /// For a crash whose instruction does not tell where its bad pointer came from: the freed block that holds that
@@ -381,7 +381,7 @@ impl<'a> Heap<'a> {
         let loaded =
             || holders.iter().filter(|holder| !holder.is_global).find_map(|each| self.loaded_from(crash, each));
         let is_traced = crash.instruction.is_some_and(|instruction| instruction.loaded_from().is_some());
-        let is_stray = crash.is_fault && !is_traced && operand.is_none_or(|operand| operand.look != Look::Zero);
+        let is_stray = crash.is_fault && !is_traced && operand.is_none_or(|operand| !operand.is_null());
         accessed.or_else(loaded).or_else(|| is_stray.then(|| self.holding_the_pointer(crash))?)
     }
 }

@@ -7,7 +7,6 @@ use crate::base::bytes::Fields;
 use crate::base::files::name_of;
 use crate::format::ring::history::{LibraryCall, address_in};
 use crate::model::ids::InnerTid;
-use crate::model::inspection::Look;
 use crate::model::inspection::history::{Loss, Withdrawal};
 use crate::read::target::{FileMapping, PAGE};
 
@@ -64,7 +63,7 @@ fn unmapping(record: &Record, crash: &Crash, address: u64) -> Option<Withdrawal>
         path: Some(mapping.unwrap_or(call).name.c_text()).filter(|name| !name.is_empty()),
         address,
         mapped: mapping.map(|map| record.call_at(InnerTid(map.tid), map.site)),
-        is_sure: !may_be_overrun && operand.is_none_or(|operand| operand.look != Look::Index),
+        is_sure: !may_be_overrun && operand.is_none_or(|operand| !operand.is_index()),
     })
 }
 

@@ -1,7 +1,6 @@
-//! What the faulting instruction tried to do, why it could not, and which of its operands was at fault.
+//! What the faulting instruction tried to do, why it could not, and where the operand behind that came from.
 
 mod copies;
-mod look;
 mod naming;
 mod operand;
 mod origin;
@@ -27,6 +26,14 @@ fn is_impossible(address: u64) -> bool {
 }
 
 impl Scene<'_> {
+    /// Whether an access to memory faulted on a CPU whose instructions cannot be followed.
+    pub fn has_unanalysed_fault(&self) -> bool {
+        let handled = self.crashed.and_then(|thread| self.stacks.get(thread)?.stack.handled_fault);
+        let is_fault =
+            |signal: Signal| [libc::SIGSEGV, libc::SIGBUS].contains(&signal.number) && signal.sender.is_none();
+        !follows_values(self.process.arch) && handled.or(self.signal).is_some_and(is_fault)
+    }
+
     /// `None` unless the CPU itself raised the signal, and the instruction agrees with what the kernel reported.
     pub(super) fn faulting_instruction(&self) -> Option<FaultingInstruction> {
         if !follows_values(self.process.arch) {

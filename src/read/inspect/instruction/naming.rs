@@ -11,6 +11,8 @@ pub struct Named {
     pub expression: String,
     pub of_type: Option<Type>,
     pub is_global: bool,
+    /// Whether the expression is an object that has the value somewhere within.
+    pub is_container: bool,
     /// Which of the functions at the instruction it belongs to: 0 for the innermost inlined one, and so on outwards.
     pub inline_depth: u32,
 }
@@ -25,12 +27,21 @@ fn without_reserved(path: &str) -> &str {
     &path[..path.match_indices('.').map(|(at, _)| at).find(|&at| is_reserved(&path[at + 1..])).unwrap_or(path.len())]
 }
 
+/// Whether a path, once cut by `without_reserved`, names more than the value that was found at its end. That is so for
+/// a library's object other than a shared pointer, and for a union, at which a path ends early.
+fn names_container(path: &str, found: &Type) -> bool {
+    let hidden = &path[without_reserved(path).len()..];
+    let is_aggregate = matches!(found.kind(), TypeKind::Struct { .. } | TypeKind::Opaque) && found.size() != Some(8);
+    !["", "._M_ptr", ".__ptr_"].contains(&hidden) || is_aggregate || found.is_union()
+}
+
 impl Named {
     fn of_variable(variable: LocalVariable) -> Self {
         Self {
             expression: variable.name,
             of_type: Some(variable.of_type),
             is_global: false,
+            is_container: false,
             inline_depth: variable.function as u32,
         }
     }
@@ -64,6 +75,7 @@ impl Named {
         let subscript = |step: u64| index_name.filter(|_| step == scale).map_or("…", |(name, _)| &name.expression);
         let (element, within) = (offset.div_euclid(size as i64), offset.rem_euclid(size as i64) as u64);
         let (path, of_type) = target.field_at(within)?;
+        let is_container = names_container(&path, &of_type);
         let (name, path) = (&pointer.expression, without_reserved(&path));
         let name = if name.starts_with('*') { format!("({name})") } else { name.clone() };
         let expression = match (index, element, path.strip_prefix('.')) {
@@ -85,7 +97,13 @@ impl Named {
             (None, -1024..1024, _) => format!("{name}[{element}]{path}"),
             (None, ..) => format!("{name}[…]{path}"),
         };
-        Some(Self { expression, of_type: Some(of_type), is_global: false, inline_depth: pointer.inline_depth })
+        Some(Self {
+            expression,
+            of_type: Some(of_type),
+            is_global: false,
+            is_container,
+            inline_depth: pointer.inline_depth,
+        })
     }
 }
 
@@ -123,7 +141,8 @@ impl Scene<'_> {
             let offset = address.checked_sub(start).filter(|&offset| Some(offset) < variable.of_type.size())?;
             let (path, of_type) = variable.of_type.field_at(offset)?;
             let expression = format!("{}{}", variable.name, without_reserved(&path));
-            Some(Named { expression, of_type: Some(of_type), ..Named::of_variable(variable) })
+            let is_container = names_container(&path, &of_type);
+            Some(Named { expression, of_type: Some(of_type), is_container, ..Named::of_variable(variable) })
         })
     }
 
@@ -131,6 +150,17 @@ impl Scene<'_> {
         let global = self.image.global_at(address)?;
         let field = global.of_type.as_ref().and_then(|of_type| of_type.field_at(address - global.address));
         let expression = without_reserved(&global.expression_at(address)).into();
-        Some(Named { expression, of_type: field.map(|(_, of_type)| of_type), is_global: true, inline_depth: 0 })
+        let is_container = match &field {
+            Some((path, of_type)) => names_container(path, of_type),
+            // With no type, any other place in the global is spelled with its offset.
+            None => address == global.address && global.size > 8,
+        };
+        Some(Named {
+            expression,
+            of_type: field.map(|(_, of_type)| of_type),
+            is_global: true,
+            is_container,
+            inline_depth: 0,
+        })
     }
 }

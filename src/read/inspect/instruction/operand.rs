@@ -1,8 +1,7 @@
-//! Picks the operand that is to blame, and turns its trail into plain facts.
+//! Picks the pointer, the index or the divisor that the fault depends on, and turns its trail into plain facts.
 
-use super::look::look_of;
 use super::origin::{Point, Tracer, Trail};
-use crate::model::inspection::{Holder, Look, Obstacle, Operand, Store};
+use crate::model::inspection::{Holder, Obstacle, Operand, Pattern, Store};
 use crate::read::image::Module;
 use crate::read::inspect::machine::{self, Address, Register};
 
@@ -10,7 +9,7 @@ use crate::read::inspect::machine::{self, Address, Register};
 const MAX_HOLDERS: usize = 6;
 
 impl Tracer<'_> {
-    /// The pointer in a memory operand, or its index if the pointer is a good one.
+    /// The pointer in a memory operand, or its index if the pointer leads to mapped memory.
     pub(super) fn address_operand(&self, point: &Point, memory: Address, obstacle: &Obstacle) -> Option<Operand> {
         let trail_of = |register: Option<Register>| self.trail_of(point, machine::Operand::Register(register?));
         let is_mapped = |address: u64| {
@@ -48,7 +47,7 @@ impl Tracer<'_> {
         let sums =
             trail.stops.iter().filter(|stop| stop.named.is_some() || stop.address.is_some()).map(|stop| stop.added);
         let sums: Vec<u64> = sums.chain(trail.returned_by.map(|(_, added)| added)).collect();
-        let is_telling = |added: &&u64| look_of(value.wrapping_sub(**added)) != Look::Ordinary;
+        let is_telling = |added: &&u64| Pattern::of(value.wrapping_sub(**added)) != Pattern::Plain;
         let is_astray = matches!(obstacle, Obstacle::Unmapped | Obstacle::Impossible);
         let added = sums.iter().find(is_telling).filter(|_| is_astray).or(sums.first()).copied().unwrap_or(0);
         let pointer = value.wrapping_sub(added);
@@ -57,21 +56,21 @@ impl Tracer<'_> {
             let unnamed = || Trail::of_value(Some(added));
             return self.index_operand(trail.index.take().map_or_else(unnamed, |index| *index), pointer);
         }
-        self.facts_of(trail, added, if is_bad { look_of(pointer) } else { Look::Ordinary }, is_bad)
+        self.facts_of(trail, added, if is_bad { Pattern::of(pointer) } else { Pattern::Plain }, is_bad)
     }
 
     fn index_operand(&self, trail: Trail, base: u64) -> Option<Operand> {
         let added = trail.stops.iter().find(|stop| stop.named.is_some()).map_or(0, |stop| stop.added);
-        Some(Operand { base: Some(base), ..self.facts_of(trail, added, Look::Index, false)? })
+        Some(Operand { base: Some(base), is_index: true, ..self.facts_of(trail, added, Pattern::Plain, false)? })
     }
 
     pub(super) fn divisor_operand(&self, trail: Trail) -> Option<Operand> {
         let is_zero = trail.value? == 0;
-        self.facts_of(trail, 0, if is_zero { Look::Zero } else { Look::Ordinary }, is_zero)
+        self.facts_of(trail, 0, if is_zero { Pattern::Zero } else { Pattern::Plain }, is_zero)
     }
 
     /// Keeps the places that held the trail's value less `added`. `is_bad` says that the value is wrong in itself.
-    fn facts_of(&self, trail: Trail, added: u64, look: Look, is_bad: bool) -> Option<Operand> {
+    fn facts_of(&self, trail: Trail, added: u64, pattern: Pattern, is_bad: bool) -> Option<Operand> {
         let value = trail.value?.wrapping_sub(added);
         let stops = trail
             .stops
@@ -80,6 +79,7 @@ impl Tracer<'_> {
         let mut holders: Vec<Holder> = stops
             .map(|stop| Holder {
                 is_global: stop.named.as_ref().is_some_and(|named| named.is_global),
+                is_container: stop.named.as_ref().is_some_and(|named| named.is_container),
                 inline_depth: stop.named.as_ref().map_or(0, |named| named.inline_depth),
                 expression: stop.named.map(|named| named.expression),
                 code_address: stop.code_address,
@@ -93,7 +93,8 @@ impl Tracer<'_> {
         let global = holders.iter().find(|holder| holder.is_global && is_bad);
         Some(Operand {
             value: Some(value),
-            look,
+            pattern,
+            is_index: false,
             base: None,
             returned_by: trail.returned_by.filter(|&(_, since)| since == added).map(|(function, _)| function),
             stores: global.and_then(|holder| self.stores_behind(holder, value)).unwrap_or_default(),

@@ -214,20 +214,31 @@ impl Code {
         &self.successors[index]
     }
 
-    /// Whether some path from one of `starts` leaves the function without running any of `avoided`. All are indices.
-    pub fn can_leave_avoiding(&self, starts: impl IntoIterator<Item = usize>, avoided: &[usize]) -> bool {
-        let mut seen: FxHashSet<usize> = avoided.iter().copied().collect();
-        let mut pending = Vec::from_iter(starts);
+    /// Where the function can start or go on without an instruction leading there: its entry, and its landing pads.
+    pub fn entrances(&self) -> impl Iterator<Item = usize> {
+        let is_entrance = |&index: &usize| {
+            let instruction = &self.instructions[index];
+            instruction.address == self.entry
+                || self.predecessors[index].is_empty() && instruction.effect != Effect::Padding
+        };
+        (0..self.instructions.len()).filter(is_entrance)
+    }
+
+    /// The instructions on the paths from `starts` that run none of `avoided`. All are indices.
+    pub fn reached_avoiding(&self, starts: impl IntoIterator<Item = usize>, avoided: &[usize]) -> FxHashSet<usize> {
+        let (mut reached, mut pending) = (FxHashSet::default(), Vec::from_iter(starts));
         while let Some(index) = pending.pop() {
-            if !seen.insert(index) {
-                continue;
+            if !avoided.contains(&index) && reached.insert(index) {
+                pending.extend(self.successors(index));
             }
-            if self.instructions[index].flow == Flow::Return || self.may_jump_out(index) {
-                return true;
-            }
-            pending.extend(self.successors(index));
         }
-        false
+        reached
+    }
+
+    /// Whether some path from one of `starts` leaves the function without running any of `avoided`.
+    pub fn can_leave_avoiding(&self, starts: impl IntoIterator<Item = usize>, avoided: &[usize]) -> bool {
+        let leaves = |index: usize| self.instructions[index].flow == Flow::Return || self.may_jump_out(index);
+        self.reached_avoiding(starts, avoided).into_iter().any(leaves)
     }
 
     /// Whether calling this function can change the register of results. Compilers keep values there across functions
