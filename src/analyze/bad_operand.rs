@@ -4,7 +4,6 @@ use super::case::{Case, clue};
 use super::verdict::reasons;
 use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
-use crate::model::inspection::history::Usage;
 use crate::model::inspection::{FaultingInstruction, Fill, Holder, Obstacle, Operand, Operation, Pattern};
 use crate::model::timeline::{Lane, Place};
 
@@ -57,7 +56,7 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
     evidence.dedup_by_key(|clue| clue.places[0].function_id);
     evidence.insert(0, crash);
     // If the faulting address is in a freed block, the operand may have been right for it, so the title blames none.
-    let is_taken = case.inspection.history.freed_memory.as_ref().is_some_and(|memory| memory.usage == Usage::Access);
+    let is_taken = super::use_after_free::is_access_to_freed_block(case);
     let (kind, title) = match is_taken {
         true => (FindingKind::BadPointer, "bad address".into()),
         false => heading(instruction, holders.iter().map(|&(holder, _)| holder)),

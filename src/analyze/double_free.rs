@@ -1,49 +1,92 @@
 //! The thread died releasing a heap block that had already been released.
 
 use super::case::Case;
-use super::freed_block::{UNCONFIRMED, tell, tell_earlier};
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
-use crate::model::inspection::history::{Block, Usage};
+use super::freed_block::{Choice, UNCONFIRMED, choose, is_still_free};
+use super::verdict::{Conclusion, reasons};
+use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::inspection::heap::{AllocatorSays, Occupancy};
+use crate::model::inspection::judged::Usage;
+use crate::model::timeline::Lane;
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    finding(case).into_iter().collect()
+reasons! {
+    pub enum Rejected {
+        NotReleasing => "The thread did not die releasing a block that is on record.",
+        FirstRelease => "The block had not been released before.",
+        NotABlock => "The pointer that was released is not the start of a block.",
+        NotFree => "The block may have been allocated again where the recorder did not see it.",
+    }
 }
 
-fn finding(case: &Case) -> Option<Finding> {
-    let memory = case.inspection.history.freed_memory.as_ref().filter(|each| each.usage == Usage::Release)?;
-    let (latest, earlier) = memory.blocks.split_first()?;
-    let (story, again) = (tell(case, latest), case.final_clue("freed again", case.timeline.crashed_thread()?));
-    let (releasers, doubt) = ([&again, story.evidence.first()?], if memory.is_confirmed { "" } else { UNCONFIRMED });
-    let repeat = earlier.first().filter(|block| is_repeated_release(case, block, latest, releasers));
-    let actor = again.function_and_caller();
+pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
+    let (history, lane) = (&case.inspection.history, case.timeline.crashed_thread().ok_or(Rejected::NotReleasing)?);
+    if let Some((Usage::Release, memory)) = &history.judged.freed_memory {
+        let choice = Choice { block: memory.blocks.first(), rivals: memory.blocks.iter().skip(1).collect() };
+        return Ok(conclusions(case, lane, memory, &choice));
+    }
+    let memory = history.heap.releasing.as_ref().ok_or(Rejected::NotReleasing)?;
+    if memory.release().is_none() {
+        return Err(Rejected::FirstRelease);
+    }
+    if memory.blocks[0].address != memory.address {
+        return Err(Rejected::NotABlock);
+    }
+    if !is_still_free(case, memory) {
+        return Err(Rejected::NotFree);
+    }
+    let choice = choose(case, memory, memory.blocks.iter().collect(), Some(memory.address));
+    Ok(conclusions(case, lane, memory, &choice))
+}
+
+fn conclusions(case: &Case, lane: &Lane, memory: &Occupancy, choice: &Choice) -> Vec<Conclusion> {
+    let (story, again) = (choice.story(case), case.final_clue("freed again", lane));
+    let is_confirmed = memory.allocator_says == AllocatorSays::Free;
     // Once memory is reused, a stale pointer frees the new block, and its true owner is the one who dies.
-    let did = if earlier.is_empty() { "made a double free of" } else { "met a double free as it released" };
-    let mut evidence: Vec<Clue> = [again].into_iter().chain(story.evidence).collect();
-    let nearest = repeat.map_or(String::new(), |block| tell_stale(case, block, &mut evidence));
-    let others = tell_earlier(case, &earlier[usize::from(repeat.is_some())..], &mut evidence);
-    Some(Finding {
+    let did = if memory.blocks.len() == 1 { "made a double free of" } else { "met a double free as it released" };
+    let doubt = if is_confirmed { "" } else { UNCONFIRMED };
+    let finding = Finding {
         kind: FindingKind::DoubleFree,
-        certainty: if memory.is_confirmed { Certainty::Certain } else { Certainty::Suspect },
+        certainty: if is_confirmed { Certainty::Certain } else { Certainty::Suspect },
         title: "double free".into(),
-        message: format!("{actor} {did} {}. {}{doubt}{nearest}{others}", story.block, story.sentences),
-        evidence,
-    })
+        message: format!("{} {did} {}. {}{doubt}", again.function_and_caller(), story.block, story.sentences),
+        evidence: [again].into_iter().chain(story.evidence).collect(),
+    };
+    [Conclusion::Finding(finding)].into_iter().chain(choice.leads(case, FindingKind::DoubleFree)).collect()
 }
 
-/// Whether other code allocated an earlier block in the same memory, and one of the two releasers freed it too.
-fn is_repeated_release(case: &Case, block: &Block, latest: &Block, releasers: [&Clue; 2]) -> bool {
-    let allocator = |block: &Block| block.allocated.as_ref().map(|call| case.clue_of("", call).function_and_caller());
-    let Some(release) = &block.released else { return false };
-    let releaser = case.clue_of("", &release.call).function();
-    allocator(block) != allocator(latest) && releasers.iter().any(|clue| clue.function() == releaser)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::Sketch;
 
-/// The whole story of the block that a stale pointer probably dates from. Its clues are added to `evidence`.
-fn tell_stale(case: &Case, block: &Block, evidence: &mut Vec<Clue>) -> String {
-    let stale = tell(case, block);
-    evidence.extend(stale.evidence.into_iter().map(|clue| Clue { role: format!("earlier {}", clue.role), ..clue }));
-    format!(
-        " One of the two may have had a stale pointer to {} that was there before. {}",
-        stale.block, stale.sentences
-    )
+    fn outcome(lives: &[(&str, Option<&str>)], adjust: fn(&mut Occupancy)) -> Result<Vec<String>, Rejected> {
+        let mut sketch = Sketch::crashed_in(&["write_off", "main"]);
+        let mut memory = sketch.occupancy(0, lives);
+        adjust(&mut memory);
+        sketch.capture.inspection.history.heap.releasing = Some(memory);
+        Ok(find(&sketch.case())?.iter().map(Conclusion::outline).collect())
+    }
+
+    const SOLD: (&str, Option<&str>) = ("stock", Some("sell"));
+
+    #[test]
+    fn both_releases_are_named() {
+        assert_eq!(
+            outcome(&[SOLD], |_| {}).unwrap(),
+            ["certain: freed again: write_off, freed: sell, allocated: stock"]
+        );
+    }
+
+    #[test]
+    fn a_temporary_that_passed_through_the_memory_is_not_accused() {
+        let found = outcome(&[("tidy", Some("tidy")), SOLD], |_| {}).unwrap();
+        let leads = ["lead: freed: tidy, allocated: tidy", "lead: freed: sell, allocated: stock"];
+        assert_eq!((found[0].as_str(), &found[1..]), ("certain: freed again: write_off", &leads.map(String::from)[..]));
+    }
+
+    #[test]
+    fn other_bad_releases_are_no_double_free() {
+        assert_eq!(outcome(&[("stock", None)], |_| {}), Err(Rejected::FirstRelease));
+        assert_eq!(outcome(&[SOLD], |memory| memory.address += 16), Err(Rejected::NotABlock));
+        assert_eq!(outcome(&[SOLD], |memory| memory.allocator_says = AllocatorSays::InUse), Err(Rejected::NotFree));
+    }
 }

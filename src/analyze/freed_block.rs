@@ -1,18 +1,113 @@
-//! The words and the evidence that a use after free and a double free share.
+//! What a use after free and a double free share: whether a block is free, which of the blocks at an address a stale
+//! pointer is to, and the words for a block's life.
 
 use super::case::Case;
-use crate::model::findings::Clue;
-use crate::model::inspection::history::{Block, Releaser};
+use super::verdict::Conclusion;
+use crate::model::findings::{Clue, FindingKind, Lead};
+use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Releaser};
+use crate::model::inspection::history::RecordedCall;
+use crate::model::timeline::FunctionId;
+
+/// What must be said where the allocator's own state could not be checked.
+pub const UNCONFIRMED: &str = " No later allocation of it was recorded.";
+const MAX_LEADS: usize = 3;
+
+/// Whether the latest block was released, and is still free for all that can be told.
+pub fn is_still_free(case: &Case, memory: &Occupancy) -> bool {
+    let Some(release) = memory.release() else { return false };
+    match memory.allocator_says {
+        AllocatorSays::Free => true,
+        AllocatorSays::InUse | AllocatorSays::Damaged => false,
+        AllocatorSays::Unknown => {
+            case.inspection.history.heap.is_whole_since.is_some_and(|since| since <= release.call.ticks)
+        }
+    }
+}
+
+/// Which block a stale pointer is to. Memory is used again and again, and the pointer may date from any of its blocks.
+pub struct Choice<'a> {
+    /// `None` if the facts favour no block, so that naming one would accuse its releaser by chance.
+    pub block: Option<&'a Block>,
+    /// The other blocks that the pointer may be to, latest first.
+    pub rivals: Vec<&'a Block>,
+}
+
+/// Chooses among released blocks, given latest first. `pointer` is the stale pointer's value, if that is known.
+pub fn choose<'a>(case: &Case, memory: &Occupancy, mut blocks: Vec<&'a Block>, pointer: Option<u64>) -> Choice<'a> {
+    let mut prefer = |is_better: &dyn Fn(&Block) -> bool| {
+        if blocks.iter().any(|block| is_better(block)) {
+            blocks.retain(|block| is_better(block));
+        }
+    };
+    let typed = memory.pointer;
+    prefer(&|block| Some(block.address) == typed.map(|typed| typed.address).or(pointer));
+    prefer(&|block| typed.is_some_and(|typed| block.size.is_none_or(|size| size == typed.size)));
+    let Some((&latest, earlier)) = blocks.split_first() else { return Choice { block: None, rivals: Vec::new() } };
+    let has_other_releaser = |block: &&Block| releaser_of(case, block) != releaser_of(case, latest);
+    let mut rivals: Vec<&Block> = earlier.iter().copied().filter(has_other_releaser).collect();
+    // A temporary, or a block like many before it, is what passes through memory by chance. A block that stands out
+    // from only such blocks is chosen.
+    let is_routine = |block: &Block| is_temporary(case, block) || block.repeats > 0;
+    let stands_out = !is_routine(latest) && rivals.iter().all(|block| is_routine(block));
+    if !rivals.is_empty() && !stands_out {
+        rivals.insert(0, latest);
+        return Choice { block: None, rivals };
+    }
+    rivals.retain(|block| !is_temporary(case, block));
+    Choice { block: Some(latest), rivals }
+}
+
+/// The function that made a call, and its caller.
+fn makers_of(case: &Case, call: &RecordedCall) -> Vec<Option<FunctionId>> {
+    case.own_places(&case.places_of_recorded(call)).iter().take(2).map(|place| place.function_id).collect()
+}
+
+fn releaser_of(case: &Case, block: &Block) -> Option<Vec<Option<FunctionId>>> {
+    Some(makers_of(case, &block.released.as_ref()?.call))
+}
+
+/// Whether one function both allocated and released the block, under one caller.
+fn is_temporary(case: &Case, block: &Block) -> bool {
+    block.allocated.as_ref().is_some_and(|allocation| releaser_of(case, block) == Some(makers_of(case, allocation)))
+}
 
 pub struct Story {
-    /// Such as `a 48-byte block`.
+    /// Such as `a block of 48 bytes`.
     pub block: String,
     /// Sentences on who released and who allocated it.
     pub sentences: String,
     pub evidence: Vec<Clue>,
 }
 
-pub fn tell(case: &Case, block: &Block) -> Story {
+impl Choice<'_> {
+    pub fn is_sure(&self) -> bool {
+        self.block.is_some() && self.rivals.is_empty()
+    }
+
+    pub fn story(&self, case: &Case) -> Story {
+        let Some(block) = self.block else {
+            let sentences = "Several blocks have lain there, and the record does not show which one the pointer is to.";
+            return Story { block: "a block".into(), sentences: sentences.into(), evidence: Vec::new() };
+        };
+        let mut story = tell(case, block);
+        if !self.rivals.is_empty() {
+            story.sentences += " The pointer may also be to an earlier block there.";
+        }
+        story
+    }
+
+    /// A lead for each rival.
+    pub fn leads(&self, case: &Case, kind: FindingKind) -> Vec<Conclusion> {
+        let lead = |block: &&Block| {
+            let Story { block, sentences, evidence } = tell(case, block);
+            let message = format!("The stale pointer may be to {block} that once lay at that address. {sentences}");
+            Conclusion::Lead(Lead { kind, title: "a block that lay there".into(), message, evidence })
+        };
+        self.rivals.iter().take(MAX_LEADS).map(lead).collect()
+    }
+}
+
+fn tell(case: &Case, block: &Block) -> Story {
     let released = block.released.as_ref().map(|release| {
         let (role, verb) = match release.by {
             Releaser::Free => ("freed", "freed"),
@@ -34,23 +129,3 @@ pub fn tell(case: &Case, block: &Block) -> Story {
         evidence: released.map(|(_, clue)| clue).into_iter().chain(allocated).collect(),
     }
 }
-
-/// A sentence on who freed the earlier blocks in the same memory, since a stale pointer may date from any of them.
-/// Only the newest few blocks are known, so it gives them as examples. Their releases are added to `evidence`.
-pub fn tell_earlier(case: &Case, blocks: &[Block], evidence: &mut Vec<Clue>) -> String {
-    let releases = blocks.iter().filter_map(|block| block.released.as_ref());
-    let clues: Vec<Clue> = releases.map(|release| case.clue_of("earlier freed", &release.call)).collect();
-    let mut functions: Vec<String> = clues.iter().map(Clue::function_and_caller).collect();
-    functions.dedup();
-    evidence.extend(clues);
-    match functions.is_empty() {
-        true => String::new(),
-        false => format!(
-            " The pointer may also be to an earlier block there, such as one freed by {}.",
-            functions.join(" or by ")
-        ),
-    }
-}
-
-/// What must be said where the allocator's own state could not be checked.
-pub const UNCONFIRMED: &str = " No later allocation of it was recorded.";

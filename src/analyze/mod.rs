@@ -11,12 +11,12 @@ mod hangs;
 mod last_words;
 mod later_fault;
 mod lost_wake_up;
+mod neighbours;
 mod recorded_calls;
 mod sanitizer_error;
 mod signature;
 mod silence;
 #[cfg(test)]
-#[allow(dead_code)]
 mod sketch;
 mod stack_overflow;
 mod store_to_global;

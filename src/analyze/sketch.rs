@@ -2,17 +2,21 @@
 
 use super::blame::Authorship;
 use super::case::Case;
+use super::verdict::Conclusion;
 use crate::model::capture::{Capture, Recording};
 use crate::model::facts::{FoundBy, Signal, StackEnd};
 use crate::model::findings::Clue;
 use crate::model::ids::{InnerTid, Tid};
+use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Release, Releaser};
 use crate::model::inspection::history::RecordedCall;
+use crate::model::inspection::{FaultingInstruction, Holder, Obstacle, Operand, Operation, Pattern};
 use crate::model::names::{Names, ResolvedAddress};
 use crate::model::timeline::{Call, End, Frame, Function, FunctionId, Lane, Nanos, Scale, Stack, Start, Timeline};
 
 /// The clock's reading at the end. A tick is a nanosecond.
 const END_TICKS: u64 = 1 << 40;
 const FUNCTION_SIZE: u64 = 0x100;
+pub const BLOCK: u64 = 0x5000_0010;
 
 /// A test sets whatever else it needs, such as `capture.inspection`, directly.
 pub struct Sketch {
@@ -123,6 +127,38 @@ impl Sketch {
         }
     }
 
+    /// Makes the crash a read through a pointer that `function` has just loaded from `address`.
+    pub fn faults_on_load(&mut self, function: &str, expression: &str, address: u64, is_null: bool) {
+        let pc = self.code(function);
+        let holder = Holder {
+            expression: Some(expression.into()),
+            code_address: pc,
+            address: Some(address),
+            ..Holder::default()
+        };
+        let pattern = if is_null { Pattern::Zero } else { Pattern::Plain };
+        let operand = Operand { pattern, holders: vec![holder], ..Operand::default() };
+        let (operation, obstacle) = (Operation::Read, Obstacle::Unmapped);
+        self.capture.inspection.instruction =
+            Some(FaultingInstruction { pc, operation, address: None, obstacle, target: None, operand: Some(operand) });
+    }
+
+    /// The address `offset` bytes into blocks of 48 bytes at `BLOCK`, latest first. Each life has the function that
+    /// allocated the block and the one that freed it, which thread 1's `main` called about a microsecond ago.
+    pub fn occupancy(&mut self, offset: u64, lives: &[(&str, Option<&str>)]) -> Occupancy {
+        let block = |(age, &(allocator, releaser)): (Nanos, &(&str, Option<&str>))| Block {
+            address: BLOCK,
+            size: Some(48),
+            allocated: Some(self.recorded(1, -1100 - 200 * age, &[allocator, "main"])),
+            released: releaser
+                .map(|name| Release { call: self.recorded(1, -1000 - 200 * age, &[name, "main"]), by: Releaser::Free }),
+            repeats: 0,
+        };
+        let blocks = (0..).zip(lives).map(block).collect();
+        let allocator_says = if lives[0].1.is_some() { AllocatorSays::Free } else { AllocatorSays::InUse };
+        Occupancy { address: BLOCK + offset, blocks, allocator_says, ..Occupancy::default() }
+    }
+
     pub fn case(&self) -> Case<'_> {
         Case::new(&self.timeline, &self.capture, &self.names, Authorship::new(&self.timeline, &self.names))
     }
@@ -131,4 +167,15 @@ impl Sketch {
 /// Each clue's role and function, such as `freed: sweep`, for a test to compare.
 pub fn roles(evidence: &[Clue]) -> Vec<String> {
     evidence.iter().map(|clue| format!("{}: {}", clue.role, clue.function())).collect()
+}
+
+impl Conclusion {
+    /// The grade and the clues, such as `certain: used: draw, freed: sweep`, for a test to compare.
+    pub fn outline(&self) -> String {
+        let (grade, evidence) = match self {
+            Self::Finding(finding) => (format!("{:?}", finding.certainty).to_lowercase(), &finding.evidence),
+            Self::Lead(lead) => ("lead".into(), &lead.evidence),
+        };
+        format!("{grade}: {}", roles(evidence).join(", "))
+    }
 }

@@ -32,6 +32,13 @@ pub enum Conclusion {
     Lead(Lead),
 }
 
+impl Lead {
+    /// What would be a finding, were it not for `doubt`, which is a sentence on how an innocent program can look the same.
+    pub(super) fn with_doubt(Finding { kind, title, message, evidence, .. }: Finding, doubt: &str) -> Self {
+        Self { kind, title, message: format!("{message} {doubt}"), evidence }
+    }
+}
+
 /// Everything that the finders concluded.
 #[derive(Default)]
 pub struct Verdicts {

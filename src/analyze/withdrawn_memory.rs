@@ -1,13 +1,96 @@
 //! The thread faulted on memory that had been unmapped, unloaded with its library, or cut from its file.
 
 use super::case::Case;
-use crate::model::findings::{Certainty, Finding, FindingKind};
-use crate::model::inspection::history::{Loss, Withdrawal};
+use super::neighbours::{Approach, MAYBE_OVERRUN, approach};
+use super::verdict::{Conclusion, reasons};
+use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
+use crate::model::inspection::history::Access;
+use crate::model::inspection::judged::{Loss, Withdrawal};
+use crate::model::inspection::library_calls::{Resizing, ShortFile, Unmapping};
+use crate::model::timeline::Lane;
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    let (Some(withdrawal), Some(lane)) = (&case.inspection.history.withdrawal, case.timeline.crashed_thread()) else {
-        return Vec::new();
+reasons! {
+    pub enum Rejected {
+        NotWithdrawn => "No call on record unmapped a faulting address, or resized a file that is mapped there.",
+        ByAllocator => "The allocator unmapped the address, so the cause is the program's release of the block.",
+        FreedSince => "The address was later in a heap block, which has been freed.",
+        OnTheStack => "The address is at the stack pointer, so the stack has overflowed.",
+        Indexed => "The address is an index away from a pointer to other memory.",
+        NotShortened => "No call on record made the file too short for the address.",
+    }
+}
+
+pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
+    let (history, lane) = (&case.inspection.history, case.timeline.crashed_thread().ok_or(Rejected::NotWithdrawn)?);
+    if let Some(withdrawal) = &history.judged.withdrawal {
+        return Ok(Conclusion::Finding(finding(case, lane, withdrawal)));
+    }
+    let access = history.access.as_ref().ok_or(Rejected::NotWithdrawn)?;
+    if let Some(file) = &history.short_file {
+        return Ok(Conclusion::Finding(finding(case, lane, &truncation(file, access)?)));
+    }
+    let unmapping = history.unmapping.as_ref().ok_or(Rejected::NotWithdrawn)?;
+    if unmapping.is_by_allocator {
+        return Err(Rejected::ByAllocator);
+    }
+    if access.is_near_stack_pointer {
+        return Err(Rejected::OnTheStack);
+    }
+    let release = history.heap.accessed.as_ref().and_then(|memory| memory.release());
+    if release.is_some_and(|release| release.call.ticks > unmapping.call.ticks) {
+        return Err(Rejected::FreedSince);
+    }
+    let is_sure = match approach(access, &unmapping.range) {
+        Approach::Stale => true,
+        Approach::Indexed if is_indexed_from_kept_part(unmapping, access) => false,
+        Approach::Indexed => return Err(Rejected::Indexed),
+        Approach::MaybeOverrun => {
+            let finding = finding(case, lane, &withdrawal_by(unmapping, access, true));
+            return Ok(Conclusion::Lead(Lead::with_doubt(finding, MAYBE_OVERRUN)));
+        }
     };
+    Ok(Conclusion::Finding(finding(case, lane, &withdrawal_by(unmapping, access, is_sure))))
+}
+
+/// Whether `mremap` shrank a mapping, and the pointer is to the part that it kept.
+fn is_indexed_from_kept_part(unmapping: &Unmapping, access: &Access) -> bool {
+    let kept = access.neighbours.iter().find(|neighbour| neighbour.range.end == unmapping.range.start);
+    unmapping.function == "mremap"
+        && kept.zip(access.pointer).is_some_and(|(kept, pointer)| kept.range.contains(&pointer))
+}
+
+fn withdrawal_by(unmapping: &Unmapping, access: &Access, is_sure: bool) -> Withdrawal {
+    let Unmapping { call, function, range, path, mapped, .. } = unmapping.clone();
+    let loss = if function == "dlclose" { Loss::Unloaded } else { Loss::Unmapped(range) };
+    Withdrawal { call, function, loss, path, address: access.address, mapped, is_sure }
+}
+
+/// The call that left the faulting page outside the file. Later ones may have grown the file again.
+fn truncation(file: &ShortFile, access: &Access) -> Result<Withdrawal, Rejected> {
+    let too_short = file.resizings.iter().take_while(|resizing| resizing.length <= file.page).count();
+    let had_the_page = too_short < file.resizings.len();
+    let is_before_mapping =
+        |resizing: &Resizing| file.mapped.as_ref().is_some_and(|mapped| resizing.call.ticks < mapped.ticks);
+    let mut oldest_first = file.resizings[..too_short].iter().rev().peekable();
+    // A file that was emptied by opening it, and mapped later, has usually been written in between.
+    oldest_first.next_if(|first| is_before_mapping(first) && !matches!(&*first.function, "truncate" | "ftruncate"));
+    let cut = oldest_first.next().ok_or(Rejected::NotShortened)?;
+    let has_only_grown = !had_the_page && file.resizings[0].length > cut.length;
+    if has_only_grown {
+        return Err(Rejected::NotShortened);
+    }
+    Ok(Withdrawal {
+        call: cut.call.clone(),
+        function: cut.function.clone(),
+        loss: Loss::Truncated(cut.length),
+        path: Some(file.path.clone()),
+        address: access.address,
+        mapped: file.mapped.clone(),
+        is_sure: cut.has_same_path && !is_before_mapping(cut) && (had_the_page || cut.length == 0),
+    })
+}
+
+fn finding(case: &Case, lane: &Lane, withdrawal: &Withdrawal) -> Finding {
     let Withdrawal { function, address, .. } = withdrawal;
     let (used, taken) = (case.final_clue("used", lane), case.clue_of(function, &withdrawal.call));
     let (user, account) = (used.function(), case.account(&taken));
@@ -40,11 +123,78 @@ pub fn find(case: &Case) -> Vec<Finding> {
         Loss::Unmapped(_) | Loss::Unloaded => " An overrun of other memory may have led there by chance.",
     };
     let mapped = withdrawal.mapped.iter().map(|call| case.clue_of("mapped", call));
-    vec![Finding {
+    Finding {
         kind,
         certainty: if withdrawal.is_sure { Certainty::Certain } else { Certainty::Suspect },
         title: title.into(),
         message: message + doubt,
         evidence: [used, taken].into_iter().chain(mapped).collect(),
-    }]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::Sketch;
+    use crate::model::inspection::history::Neighbour;
+
+    fn outcome(sketch: &Sketch) -> Result<String, Rejected> {
+        find(&sketch.case()).map(|conclusion| conclusion.outline())
+    }
+
+    /// `draw` faults on the last byte of what `unload_font` unmapped.
+    fn unmapped() -> Sketch {
+        let mut sketch = Sketch::crashed_in(&["draw", "main"]);
+        let call = sketch.recorded(1, -900, &["unload_font", "main"]);
+        let (function, range) = ("munmap".into(), 0x10_0000..0x20_0000);
+        let history = &mut sketch.capture.inspection.history;
+        history.unmapping = Some(Unmapping { call, function, range, path: None, mapped: None, is_by_allocator: false });
+        history.access = Some(Access { address: 0x1f_ffff, pointer: Some(0x1f_ffff), ..Access::default() });
+        sketch
+    }
+
+    #[test]
+    fn whoever_unmapped_the_address_is_named() {
+        assert_eq!(outcome(&unmapped()).unwrap(), "certain: used: draw, munmap: unload_font");
+    }
+
+    #[test]
+    fn a_scan_back_from_the_next_mapping_gives_only_a_lead() {
+        let mut sketch = unmapped();
+        let above = Neighbour { range: 0x20_0000..0x30_0000, is_pointed_to: false };
+        sketch.capture.inspection.history.access.as_mut().unwrap().neighbours.push(above);
+        assert_eq!(outcome(&sketch).unwrap(), "lead: used: draw, munmap: unload_font");
+    }
+
+    #[test]
+    fn a_wild_index_accuses_nobody() {
+        let mut sketch = unmapped();
+        let access = sketch.capture.inspection.history.access.as_mut().unwrap();
+        (access.pointer, access.is_indexed) = (Some(0x5000), true);
+        assert_eq!(outcome(&sketch), Err(Rejected::Indexed));
+    }
+
+    /// A fault in the third page of a file that was given these lengths after it was mapped, latest first.
+    fn resized(lengths: &[(&str, u64)]) -> Sketch {
+        let mut sketch = Sketch::crashed_in(&["draw", "main"]);
+        let mapped = Some(sketch.recorded(1, -900, &["main"]));
+        let resizing = |&(caller, length): &(&str, u64)| Resizing {
+            call: sketch.recorded(1, -100, &[caller]),
+            function: "ftruncate".into(),
+            length,
+            has_same_path: true,
+        };
+        let resizings = lengths.iter().map(resizing).collect();
+        let history = &mut sketch.capture.inspection.history;
+        history.short_file = Some(ShortFile { path: "data".into(), page: 8192, mapped, resizings });
+        history.access = Some(Access::default());
+        sketch
+    }
+
+    #[test]
+    fn the_call_that_cut_the_page_off_is_named_and_not_one_that_grew_the_file() {
+        let sketch = resized(&[("append", 200), ("trim", 100), ("reserve", 65536)]);
+        assert_eq!(outcome(&sketch).unwrap(), "certain: used: draw, ftruncate: trim, mapped: main");
+        assert_eq!(outcome(&resized(&[("append", 200), ("reserve", 100)])), Err(Rejected::NotShortened));
+    }
 }

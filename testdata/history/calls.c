@@ -70,6 +70,27 @@ FN static void ran_into_hole(void) {
     sink = line_length(both);
 }
 
+FN static const char *line_start(const volatile char *end) { while (*end != '\n') end--; return (const char *)end; }
+FN static void ran_back_into_hole(void) {
+    pages = mmap(NULL, 1 << 19, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    release_segment();
+    kept = (void *)line_start(pages + (1 << 18) + 500);
+}
+
+struct files { FILE *overrides, *log; };
+FN static void open_files(struct files *files, const char *log, const char *overrides) {
+    files->log = fopen(log, "w");
+    files->overrides = fopen(overrides, "r");
+    WORK();
+}
+FN static void log_line(struct files *files) { fprintf(files->log, "%d\n", sink); kept = files; }
+FN static void stream_in_field(void) { open_files(kept = malloc(16), "missing/app.log", "/dev/null"); log_line(kept); }
+FN static void other_field(void) {
+    open_files(kept = malloc(16), "/dev/null", "missing/overrides.conf");
+    ((struct files *)kept)->log = NULL;
+    log_line(kept);
+}
+
 static void *plugin;
 FN static void unload(void) { dlclose(plugin); WORK(); }
 FN static void unloaded(void) {
@@ -110,4 +131,5 @@ FN static void other_stream(void) { open_optional(); fprintf(never_opened, "%d\n
 
 MAIN(CASE(stream), CASE(warned_only), CASE(variable), CASE(memory), CASE(mapping), CASE(symbol), CASE(unmapped), CASE(truncated),
      CASE(reopened), CASE(unloaded), CASE(handled), CASE(unrelated_variable), CASE(unrelated_stream), CASE(unrelated_mapping),
-     CASE(truncated_by_another_process), CASE(unmapped_after_reuse_of_number), CASE(ran_into_hole), CASE(only_grown), CASE(other_stream))
+     CASE(truncated_by_another_process), CASE(unmapped_after_reuse_of_number), CASE(ran_into_hole), CASE(only_grown), CASE(other_stream),
+     CASE(ran_back_into_hole), CASE(stream_in_field), CASE(other_field))

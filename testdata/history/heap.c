@@ -131,7 +131,86 @@ FN static void twice_through_a_wrapper(void) {
     WORK();
 }
 
+FN static long tcache_lookup(struct item *of) { return of->price->cents + of->label[1]; }
+FN static void named_like_the_allocator(void) { item = stock_item(); sell_out(); sink = tcache_lookup(item); }
+
+struct job_sheet { long id[4]; struct price *price; char notes[2960]; };
+FN static long price_on(struct job_sheet *sheet) { return sheet->price->cents + sheet->id[0]; }
+
+/* glibc trims the heap of a thread's arena without unmapping it, so the top chunk ends before the mapping does. */
+FN static void use_trimmed_arena(void) {
+    for (int i = 0; i < 3; i++) others[i] = malloc(100000);
+    for (int i = 3; i--;) recall(i);
+    item = calloc(1, sizeof(struct job_sheet));
+    sell_out();
+    sink = price_on((struct job_sheet *)item);
+}
+FN static void trimmed_arena(void) { in_thread("worker", use_trimmed_arena); }
+
+/* The last free block of each size has the same link, so churn's block holds the bad pointer too. */
+struct node { struct node *next; long id; };
+static struct node *volatile nodes;
+FN static void add_node(long id) { struct node *made = malloc(sizeof *made); *made = (struct node){nodes, id}; nodes = made; }
+FN static void expire_node(void) { free(nodes->next->next); WORK(); }
+FN static long sum_nodes(void) { long sum = 0; for (struct node *at = nodes; at; at = at->next) sum += at->id; return sum; }
+FN static void equal_links(void) { for (int i = 0; i < 5; i++) add_node(i); expire_node(); churn(10); sink = sum_nodes(); }
+
+FN static void borrow(size_t size) { free(kept = malloc(size)); WORK(); }
+FN static void temporary_of_other_size(void) { item = stock_item(); sell_out(); borrow(50); sink = cents_of(item); }
+FN static void temporary_of_same_size(void) { item = stock_item(); sell_out(); borrow(48); sink = cents_of(item); }
+
 /* The rest are innocent of using freed memory. */
+
+enum { ROWS = 256, ROW_SIZE = 8192 };
+FN static long sum_rows(const char *row, long stride) {
+    long sum = 0;
+    for (volatile int y = 0; y <= ROWS + 1; y++, row += stride) sum += *row;
+    return sum;
+}
+FN static void walked_back(void) {
+    char *image = calloc(ROWS, ROW_SIZE);
+    text = calloc(ROWS, ROW_SIZE);
+    drop_atlas();
+    sink = sum_rows(image + (ROWS - 1) * ROW_SIZE, -ROW_SIZE);
+}
+FN static void walked_on(void) {
+    text = calloc(ROWS, ROW_SIZE);
+    char *image = calloc(ROWS, ROW_SIZE);
+    drop_atlas();
+    sink = sum_rows(image, ROW_SIZE);
+}
+
+FN static long cents_at(struct price **table, long index) { struct price *each = table[index]; return each->cents + table[0]->cents; }
+FN static void index_into_next_block(void) {
+    struct price **table = calloc(6, sizeof *table);
+    item = stock_item(), table[0] = &price;
+    sell_out();
+    sink = cents_at(table, (struct price **)item - table);
+}
+
+struct message { long id, flags, tries, length; struct price *price, *tax; char body[]; };
+FN static long price_of(struct message *of) { return of->price->cents + of->length; }
+FN static void flexible_member(void) {
+    item = stock_item();
+    sell_out();
+    struct message *message = kept = malloc(sizeof *message + 8);
+    message->price = (struct price *)0x1234567;
+    sink = price_of(message);
+}
+
+static volatile int is_copied, is_freed;
+FN static void reap(void) { while (!is_copied) sched_yield(); sell_out(); is_freed = 1; }
+FN static long spin_and_read(volatile struct item *of) {
+    struct price *discount = of->discount;
+    is_copied = 1;
+    while (!is_freed) {}
+    return discount->cents;
+}
+FN static void freed_during_a_loop(void) {
+    item = stock_item(), item->discount = NULL;
+    start_job("reaper", reap, 1);
+    sink = spin_and_read(item);
+}
 
 FN static void handed_out_unseen(void) {
     void *(*allocate)(size_t) = (void *(*)(size_t))dlsym(RTLD_DEFAULT, "malloc");
@@ -179,6 +258,14 @@ FN static void overrun_into_free_block(void) {
     kept = malloc(4000);
 }
 
+FN static void stride_over_the_header(void) {
+    volatile long *table = kept = malloc(4000);
+    load_counts();
+    drop_counts();
+    table[counts - table] = 1;
+    kept = malloc(4000);
+}
+
 FN static void overrun_beside_free_block(void) {
     load_counts();
     long *innocent = counts;
@@ -218,4 +305,7 @@ MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleare
      CASE(uninitialised), CASE(bad_first_free), CASE(stale_bystander),
      CASE(twice_after_reuse), CASE(twice_after_two_reuses), CASE(twice_by_a_third), CASE(twice_through_a_wrapper),
      CASE(wild_index), CASE(freed_after_the_load), CASE(null_after_a_free),
-     CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block), CASE(overrun_beside_free_block))
+     CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block), CASE(overrun_beside_free_block),
+     CASE(named_like_the_allocator), CASE(trimmed_arena), CASE(equal_links), CASE(temporary_of_other_size),
+     CASE(temporary_of_same_size), CASE(walked_back), CASE(walked_on), CASE(index_into_next_block), CASE(flexible_member),
+     CASE(freed_during_a_loop), CASE(stride_over_the_header))

@@ -9,7 +9,7 @@ const KINDS: &str = "use_after_free double_free unloaded_library unmapped_memory
                      deadlock unreleased_lock lost_wake_up";
 
 /// A case of a program in testdata/history, its one finding's kind and certainty, and parts of the message.
-/// An empty kind means that there must be no finding.
+/// An empty kind means that there must be no finding, and the certainty `lead` that there are leads and no finding.
 pub type Expected = (&'static str, &'static str, &'static [&'static str]);
 
 const HEAP: &[Expected] = &[
@@ -41,36 +41,36 @@ const HEAP: &[Expected] = &[
         "use_after_free certain",
         &["paint wrote at offset 31457280 of a block of about 40960 KiB", "drop_atlas"],
     ),
-    (
-        "reused",
-        "use_after_free suspect",
-        &["\"12 Long Acre", "note_address (called by reused) has allocated", "freed by sell_out"],
-    ),
-    (
-        "reused_by_struct",
-        "use_after_free suspect",
-        &["measure (called by reused_by_struct) has allocated", "a block of 48 bytes", "freed by sell_out"],
-    ),
+    ("reused", "use_after_free suspect", &["\"12 Long Acre", "allocated again", "freed by sell_out"]),
+    ("reused_by_struct", "use_after_free suspect", &["allocated again", "a block of 48 bytes", "freed by sell_out"]),
     ("twice", "double_free certain", &["write_off (called by twice) made a double free", "by sell_out", "stock_item"]),
     ("twice_in_a_row", "double_free certain", &["sell_out (called by twice_in_a_row) made", "by sell_out"]),
     ("twice_by_jump", "double_free certain", &["twice_by_jump", "made a double free", "by sell_out"]),
     ("twice_merged", "double_free certain", &["write_off", "a block of 5000 bytes", "by sell_out"]),
     ("closed_twice", "double_free certain", &["closed_twice", "by close_log"]),
-    (
-        "twice_after_reuse",
-        "double_free certain",
-        &["discard_note (called by twice_after_reuse) met", "a stale pointer to a block of 48 bytes", "stock_item"],
-    ),
+    ("twice_after_reuse", "double_free certain", &["discard_note (called by twice_after_reuse) met", "by sell_out"]),
     (
         "twice_after_two_reuses",
         "double_free certain",
-        &[
-            "discard_note (called by twice_after_two_reuses) met",
-            "an earlier block there, such as one freed by write_off",
-        ],
+        &["discard_note (called by twice_after_two_reuses) met", "does not show which one"],
     ),
-    ("twice_by_a_third", "double_free certain", &["discard_note (called by twice_by_a_third) met", "by write_off"]),
-    ("twice_through_a_wrapper", "double_free certain", &["give_back (called by return_item)"]),
+    (
+        "twice_by_a_third",
+        "double_free certain",
+        &["discard_note (called by twice_by_a_third) met", "does not show which one"],
+    ),
+    ("twice_through_a_wrapper", "double_free certain", &["does not show which one"]),
+    ("named_like_the_allocator", "use_after_free certain", &["tcache_lookup read", "by sell_out"]),
+    ("trimmed_arena", "use_after_free certain", &["a block of 3000 bytes", "by sell_out"]),
+    ("equal_links", "use_after_free suspect", &["sum_nodes faulted", "by expire_node"]),
+    ("temporary_of_other_size", "use_after_free certain", &["a block of 48 bytes", "by sell_out"]),
+    ("temporary_of_same_size", "use_after_free certain", &["does not show which one"]),
+    ("walked_back", "use_after_free lead", &["drop_atlas", "An overrun of the live memory"]),
+    ("walked_on", "use_after_free lead", &["drop_atlas", "An overrun of the live memory"]),
+    ("stride_over_the_header", "use_after_free lead", &["drop_counts", "An overrun of the live memory"]),
+    ("flexible_member", "use_after_free lead", &["sell_out", "just as well be to the present block"]),
+    ("freed_during_a_loop", "use_after_free lead", &["sell_out", "may have come before the release"]),
+    ("index_into_next_block", "", &[]),
     ("wild_index", "", &[]),
     ("freed_after_the_load", "", &[]),
     ("null_after_a_free", "", &[]),
@@ -110,7 +110,10 @@ const CALLS: &[Expected] = &[
     ("reopened", "truncated_file certain", &["segment.dat", "to 0 bytes with fopen by rewrite"]),
     ("unloaded", "unloaded_library certain", &["codec.so", "with dlclose by unload ("]),
     ("unmapped_after_reuse_of_number", "unmapped_memory certain", &["262144 bytes that were unmapped"]),
-    ("ran_into_hole", "unmapped_memory suspect", &["An overrun of other memory"]),
+    ("ran_into_hole", "unmapped_memory lead", &["An overrun of the live memory"]),
+    ("ran_back_into_hole", "unmapped_memory lead", &["An overrun of the live memory"]),
+    ("stream_in_field", "failed_call suspect", &["fopen(\"missing/app.log\") failed", "open_files"]),
+    ("other_field", "", &[]),
     ("only_grown", "", &[]),
     ("other_stream", "", &[]),
     ("handled", "", &[]),
@@ -120,19 +123,32 @@ const CALLS: &[Expected] = &[
     ("truncated_by_another_process", "", &[]),
 ];
 
-fn findings(sandbox: &Sandbox, command: &str) -> Vec<Value> {
-    let report: Value = serde_json::from_str(&sandbox.run(&format!("coretrace {command} --json -o t.txt"))).unwrap();
+fn report(sandbox: &Sandbox, command: &str) -> Value {
+    serde_json::from_str(&sandbox.run(&format!("coretrace {command} --json --why-not -o t.txt"))).unwrap()
+}
+
+fn of_history(list: &Value) -> Vec<Value> {
     let is_of_history = |finding: &&Value| KINDS.split(' ').any(|kind| finding["kind"] == kind);
-    report["findings"].as_array().unwrap().iter().filter(is_of_history).cloned().collect()
+    list.as_array().unwrap().iter().filter(is_of_history).cloned().collect()
+}
+
+fn findings(sandbox: &Sandbox, command: &str) -> Vec<Value> {
+    of_history(&report(sandbox, command)["findings"])
 }
 
 /// What is wrong with the findings of a command, if anything.
 pub fn complaint(sandbox: &Sandbox, command: &str, (case, verdict, parts): &Expected) -> Option<String> {
-    let found = findings(sandbox, command);
+    let report = report(sandbox, command);
+    let mut found = of_history(&report["findings"]);
+    if found.is_empty() && verdict.ends_with(" lead") {
+        found = of_history(&report["leads"]);
+        found.iter_mut().for_each(|lead| lead["certainty"] = "lead".into());
+    }
     let text = |key: &str| found.iter().map(|finding| finding[key].as_str().unwrap()).collect::<Vec<_>>().join(" | ");
     let (actual, message) = (format!("{} {}", text("kind"), text("certainty")), text("message"));
     let is_right = actual.trim() == *verdict && parts.iter().all(|part| message.contains(part));
-    (!is_right).then(|| format!("{case}: expected {verdict} {parts:?}, got {actual}: {message}\n"))
+    (!is_right)
+        .then(|| format!("{case}: expected {verdict} {parts:?}, got {actual}: {message} {}\n", report["rejections"]))
 }
 
 #[track_caller]
@@ -241,4 +257,21 @@ fn a_static_program() {
 #[test]
 fn the_setting_turns_it_off() {
     check(&Sandbox::with_program("gcc", "history/heap.c"), "env CORETRACE_HISTORY=0 ", &[("twice", "", &[])]);
+}
+
+#[test]
+fn leads_and_rejections_are_kept_apart_from_findings() {
+    let sandbox = Sandbox::with_program("gcc", "history/heap.c");
+    sandbox.crash("./program walked_back");
+    let text = sandbox.run("coretrace extract core -o saved.ctb");
+    let (before, leads) = text.split_once("\nLeads (").unwrap();
+    assert!(
+        !before.contains("freed by") && leads.contains("freed by drop_atlas") && !text.contains("Why not"),
+        "{text}"
+    );
+    assert_eq!(report(&sandbox, "extract saved.ctb")["leads"], report(&sandbox, "extract core")["leads"]);
+
+    sandbox.crash("./program read_before_free");
+    let text = sandbox.run("coretrace extract core --why-not -o t.txt");
+    assert_mentions(&text, &["Why not", "may have been loaded before the same thread freed the block"]);
 }

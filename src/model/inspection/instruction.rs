@@ -74,6 +74,8 @@ pub struct Holder {
     pub inline_depth: u32,
     /// The memory from which the value was loaded, where that is known.
     pub address: Option<u64>,
+    /// The pointer to which an index was added to get `address`, if one was.
+    pub indexed_from: Option<u64>,
     pub is_global: bool,
     /// Whether `expression` is an object that has the value somewhere within, as a `std::map` has its nodes' addresses.
     pub is_container: bool,

@@ -1,9 +1,12 @@
 //! The facts that were read from a process's memory for the sake of findings. None of them is worded yet.
 
 mod death;
+pub mod heap;
 pub mod history;
 mod instruction;
+pub mod judged;
 mod last_words;
+pub mod library_calls;
 mod pattern;
 mod values;
 pub mod waits;

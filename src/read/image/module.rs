@@ -132,6 +132,10 @@ impl Module {
         }
     }
 
+    pub fn defines_function(&self, symbol: &str) -> bool {
+        self.symbols().functions_named(symbol).next().is_some()
+    }
+
     /// The file addresses of the variables with this symbol.
     pub fn variables(&self, symbol: &str) -> Vec<u64> {
         self.search_symbols(|file| symbols::variables(file, symbol))

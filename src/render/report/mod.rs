@@ -55,6 +55,7 @@ impl Display for Report<'_> {
         let timeline = self.timeline;
         self.headline(out)?;
         findings::write(&timeline.findings, out)?;
+        findings::write_leads(&timeline.leads, out)?;
         let all = timeline.lanes_by_interest();
         if let Some((focus, others)) = all.split_first() {
             self.source_line(&focus[0], out)?;
@@ -69,7 +70,6 @@ impl Display for Report<'_> {
             samples::write(timeline, out)?;
             threads::write(timeline, others, out)?;
         }
-        findings::write_leads(&timeline.leads, out)?;
         findings::write_rejections(&timeline.rejections, out)?;
         self.notes(out)?;
         let files: Vec<_> = self.files.iter().map(|path| printable(&path.to_string_lossy()).into_owned()).collect();

@@ -2,28 +2,42 @@
 
 use std::ops::Range;
 
+use serde::Deserialize;
+
 use crate::format::bundle::upgrade::{Upgrade, released};
-use crate::model::inspection::history;
+use crate::model::inspection::{heap, history, judged, library_calls};
 
 released!(struct RecordedCall for history::RecordedCall { tid: u32, ticks: u64, tail_caller: Option<u64>, call as code_address: u64, open_calls: Vec<u64> });
 
-released!(struct FreedMemory for history::FreedMemory {
+#[derive(Deserialize)]
+pub struct FreedMemory {
     usage: Usage,
     address: u64,
     blocks: Vec<Block>,
     is_confirmed: bool,
     text: Option<String>,
-});
+}
 
-released!(enum Usage for history::Usage { Release as Release, Access as Access, Load as Load, Match as Match, Overwrite as Overwrite });
+impl Upgrade<(judged::Usage, heap::Occupancy)> for FreedMemory {
+    fn upgrade(self) -> (judged::Usage, heap::Occupancy) {
+        let Self { usage, address, blocks, is_confirmed, text } = self;
+        let allocator_says = if is_confirmed { heap::AllocatorSays::Free } else { heap::AllocatorSays::Unknown };
+        (
+            usage.upgrade(),
+            heap::Occupancy { address, blocks: blocks.upgrade(), allocator_says, text, ..Default::default() },
+        )
+    }
+}
 
-released!(struct Block for history::Block { address: u64, size: Option<u64>, allocated: Option<RecordedCall>, released: Option<Release> });
+released!(enum Usage for judged::Usage { Release as Release, Access as Access, Load as Load, Match as Match, Overwrite as Overwrite });
 
-released!(struct Release for history::Release { deed as call: RecordedCall, by: Releaser });
+released!(struct Block for heap::Block { address: u64, size: Option<u64>, allocated: Option<RecordedCall>, released: Option<Release> } lacks { repeats });
 
-released!(enum Releaser for history::Releaser { Free as Free, Delete as Delete, Realloc as Realloc });
+released!(struct Release for heap::Release { deed as call: RecordedCall, by: Releaser });
 
-released!(struct Failure for history::Failure {
+released!(enum Releaser for heap::Releaser { Free as Free, Delete as Delete, Realloc as Realloc });
+
+released!(struct Failure for library_calls::Failure {
     deed as call: RecordedCall,
     function: String,
     subject: Option<String>,
@@ -31,7 +45,7 @@ released!(struct Failure for history::Failure {
     errno: Option<i32>,
 });
 
-released!(struct Withdrawal for history::Withdrawal {
+released!(struct Withdrawal for judged::Withdrawal {
     deed as call: RecordedCall,
     function: String,
     loss: Loss,
@@ -41,7 +55,7 @@ released!(struct Withdrawal for history::Withdrawal {
     is_sure: bool,
 });
 
-released!(enum Loss for history::Loss {
+released!(enum Loss for judged::Loss {
     Unmapped(range: Range<u64>) as Unmapped,
     Unloaded as Unloaded,
     Truncated(length: u64) as Truncated,

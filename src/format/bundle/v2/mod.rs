@@ -87,12 +87,30 @@ released!(struct Inspection for inspection::Inspection {
     values: Vec<ThreadValues>,
 } lacks others);
 
-released!(struct HistoryFacts for inspection::history::HistoryFacts {
+#[derive(Deserialize)]
+pub struct HistoryFacts {
     freed_memory: Option<FreedMemory>,
     throw: Option<RecordedCall>,
     failures: Vec<Failure>,
     withdrawal: Option<Withdrawal>,
-} apart { lock_waits: Vec<LockWait>, missed_signals: Vec<MissedSignal>, is_standstill: bool } lacks others);
+    lock_waits: Vec<LockWait>,
+    missed_signals: Vec<MissedSignal>,
+    is_standstill: bool,
+}
+
+impl Upgrade<inspection::history::HistoryFacts> for HistoryFacts {
+    fn upgrade(self) -> inspection::history::HistoryFacts {
+        inspection::history::HistoryFacts {
+            judged: inspection::judged::Judged {
+                freed_memory: self.freed_memory.upgrade(),
+                failures: self.failures.upgrade(),
+                withdrawal: self.withdrawal.upgrade(),
+            },
+            throw: self.throw.upgrade(),
+            ..Default::default()
+        }
+    }
+}
 
 released!(struct SanitizerError for inspection::SanitizerError {
     sanitizer: Option<String>,

@@ -1,7 +1,9 @@
 //! What the program's code around a recorded call reveals.
 
-use super::Crash;
+use super::{Crash, pointers};
 use crate::model::capture::UnwoundFrame;
+use crate::model::inspection::heap::Route;
+use crate::model::inspection::library_calls::ResultUse;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{Effect, Flow, Instruction, Operand, Register, Walker, follows_values};
 
@@ -36,33 +38,32 @@ pub fn is_tail_call(scene: &Scene, return_address: u64) -> bool {
     follows_values(scene.process.arch) && jump.is_some_and(|jump| matches!(jump.flow, Flow::Jump(Operand::Constant(_))))
 }
 
-/// The depth of the crashed thread's frame whose present instruction follows `from` with no other call in between.
-pub fn frame_reached_straight(scene: &Scene, crash: &Crash, from: u64) -> Option<usize> {
-    for instruction in scene.instructions_from(from).take(MAX_STEPS) {
-        let span = instruction.address..instruction.next;
-        let depth = crash.frames.iter().position(|(frame, _)| span.contains(&frame.code_address()));
-        if depth.is_some() || instruction.is_call() {
-            return depth;
-        }
-    }
-    None
+/// What lies between the instruction at `load` and the one at which its function is on the crashed stack.
+pub fn route_to_crash(scene: &Scene, crash: &Crash, load: u64) -> Route {
+    let is_on_stack = |instruction: &Instruction| {
+        crash.frames.iter().any(|(frame, _)| (instruction.address..instruction.next).contains(&frame.code_address()))
+    };
+    let end = scene.instructions_from(load).take(MAX_STEPS).find(|each| is_on_stack(each) || each.is_call());
+    let (Some(end), Some(code)) = (end.filter(is_on_stack), scene.code_around(load)) else { return Route::Unknown };
+    // A jump back to the load, or to before it, makes the load again.
+    let closes_loop = |jump: &Instruction| {
+        jump.jump_target().is_some_and(|target| load < target && target <= jump.address.min(end.address))
+    };
+    if code.instructions.iter().any(closes_loop) { Route::ThroughLoop } else { Route::Straight }
 }
 
+/// Whether one of the innermost frames is that of an allocator's function, or of the recorder's watcher for one.
 pub fn is_inside_allocator(scene: &Scene, crash: &Crash) -> bool {
-    const PARTS: [&str; 5] = ["malloc", "calloc", "realloc", "memalign", "_int_free"];
-    let allocates = |(_, name): (_, String)| PARTS.iter().any(|part| name.contains(part)) && is_watcher(&name);
-    let innermost = crash.frames.first().and_then(|(frame, _)| symbol_at(scene, frame.pc));
-    innermost.is_some_and(|(_, name)| name.starts_with("_int_") || name.starts_with("tcache_"))
-        || crash.frames.iter().take(6).filter_map(|(frame, _)| symbol_at(scene, frame.code_address())).any(allocates)
-}
-
-/// What became of a call's null result, on the path that the code takes for null.
-#[derive(Default)]
-pub struct Fate {
-    pub is_tested: bool,
-    /// Whether the null was the faulting instruction's pointer, or an argument of a call that is on the crashed stack.
-    pub reaches_crash: bool,
-    pub globals: Vec<u64>,
+    const MAX_FRAMES: usize = 6;
+    #[rustfmt::skip]
+    const FUNCTIONS: &[&str] = &[
+        "malloc", "calloc", "realloc", "free", "aligned_alloc", "memalign", "posix_memalign", "valloc",
+        // glibc's entry points reach these by a jump, and so leave no frame.
+        "_int_malloc", "_int_free", "_int_realloc", "_int_memalign",
+    ];
+    let frames = crash.frames.iter().take(MAX_FRAMES);
+    let mut symbols = frames.flat_map(|(frame, _)| scene.image.symbols_at(frame.code_address()));
+    symbols.any(|symbol| FUNCTIONS.contains(&symbol.strip_prefix(WATCHER_PREFIX).unwrap_or(symbol)))
 }
 
 /// Whether `frame` is at this instruction, and the instruction uses the tracked value as a pointer or passes it on.
@@ -79,10 +80,10 @@ fn is_used_by_frame(scene: &Scene, walker: &Walker, instruction: &Instruction, f
 
 /// Follows a call's null result through the code after the call. At a branch that does not test the result, the walk
 /// goes straight on.
-pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
-    let mut fate = Fate::default();
+pub fn use_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> ResultUse {
+    let mut result = ResultUse::default();
     if !follows_values(scene.process.arch) || is_tail_call(scene, return_address) {
-        return fate;
+        return result;
     }
     let mut walker = Walker::new(scene.process.arch, None);
     walker.track(scene.convention().results[0]);
@@ -90,14 +91,21 @@ pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
     for _ in 0..MAX_STEPS {
         let Some(instruction) = scene.instructions_from(next).next() else { break };
         if crash.frames.iter().any(|(frame, _)| is_used_by_frame(scene, &walker, &instruction, frame)) {
-            fate.reaches_crash = true;
+            result.reaches_crash = true;
             break;
         }
         flags_say_null &= !instruction.changes_flags;
         if let Effect::Compare { left, right } = instruction.effect
             && walker.is_tracked(left)
         {
-            (fate.is_tested, flags_say_null) = (true, right == Operand::Constant(0));
+            (result.is_tested, flags_say_null) = (true, right == Operand::Constant(0));
+        }
+        if let Effect::Copy { to: Operand::Memory(member), from } = instruction.effect
+            && walker.is_tracked(from)
+            && member.base.is_some()
+            && !walker.is_on_stack(member)
+        {
+            result.fields.extend(pointers::members_at(scene, instruction.address, member.displacement));
         }
         walker.step(&instruction);
         if instruction.is_call() && !scene.calls_preserving_hook(&instruction) {
@@ -110,5 +118,5 @@ pub fn fate_of_null(scene: &Scene, crash: &Crash, return_address: u64) -> Fate {
             Flow::Jump(_) | Flow::Return | Flow::Stop => break,
         };
     }
-    Fate { globals: walker.tracked_globals(), ..fate }
+    ResultUse { globals: walker.tracked_globals(), ..result }
 }

@@ -2,8 +2,11 @@
 //!
 //! A block is preceded by two words: the size of the chunk before it, if that is free, and its own chunk's size.
 
+use std::ops::Range;
+
 use crate::base::bytes::words;
 use crate::read::inspect::Scene;
+use crate::read::target::PAGE;
 
 const HEADER: u64 = 16;
 const MIN_CHUNK: u64 = 32;
@@ -13,6 +16,8 @@ const IS_MAPPED_ALONE: u64 = 2;
 const FLAGS: u64 = 7;
 /// How far back to look for the start of a free chunk that has swallowed its neighbours.
 const MAX_MERGED: u64 = 1 << 20;
+/// Each heap of a thread's arena starts at a multiple of this, with a header whose third word is the heap's size.
+const ARENA_HEAP_ALIGNMENT: u64 = 64 << 20;
 
 fn size_word(scene: &Scene, block: u64) -> Option<u64> {
     scene.memory.read_u64(block.wrapping_sub(8)).ok()
@@ -44,9 +49,23 @@ fn cache_key(scene: &Scene, block: u64) -> Option<u64> {
     (is_cache || has_masked_link(scene, block)).then_some(key)
 }
 
+/// Where the heap that holds `block` ends, if it is one of a thread's arena. Trimming such a heap discards its pages and
+/// leaves them mapped, so it may end before its mapping does.
+fn end_of_arena_heap(scene: &Scene, block: u64, mapping: &Range<u64>) -> Option<u64> {
+    let start = block - block % ARENA_HEAP_ALIGNMENT;
+    let [size, mapped] = [16, 24].map(|offset| scene.memory.read_u64(start + offset).ok());
+    let (size, mapped) = (size?, mapped?);
+    let is_heap = mapping.contains(&start) && size > 0 && size.is_multiple_of(PAGE) && size <= mapped;
+    (is_heap && mapped <= mapping.end - start).then(|| start + size)
+}
+
 /// Whether `address` is in a chunk of an ordinary bin, which the next header confirms, or in the heap's unused top.
 fn is_in_free_chunk(scene: &Scene, block: u64, address: u64) -> bool {
     let Some(region) = scene.process.region_at(block) else { return false };
+    let heap_end = end_of_arena_heap(scene, block, &region.range).unwrap_or(region.range.end);
+    if address >= heap_end {
+        return true;
+    }
     let start = block.saturating_sub(MAX_MERGED).max(region.range.start.saturating_add(HEADER)).min(block) - HEADER;
     let Ok(bytes) = scene.memory.read(start, (block - start) as usize) else { return false };
     let sizes = words(&bytes).skip(1).step_by(2).zip((start..).step_by(HEADER as usize));
@@ -58,7 +77,7 @@ fn is_in_free_chunk(scene: &Scene, block: u64, address: u64) -> bool {
             scene.memory.read_u64(end) == Ok(end - chunk)
                 && size_word(scene, end + HEADER).is_some_and(|next| next & PREVIOUS_IN_USE == 0)
         };
-        end == region.range.end || end < region.range.end && is_confirmed()
+        end == heap_end || end < heap_end && is_confirmed()
     })
 }
 
@@ -81,8 +100,10 @@ pub fn is_free(scene: &Scene, block: u64, address: u64, mut peers: impl Iterator
 
 /// Whether the chunk at `chunk` has the size at both of its ends that a chunk in an ordinary bin has.
 fn is_in_bin(scene: &Scene, chunk: u64) -> bool {
-    let size =
-        size_word(scene, chunk.wrapping_add(HEADER)).and_then(chunk_size).filter(|_| chunk.is_multiple_of(HEADER));
+    if !chunk.is_multiple_of(HEADER) {
+        return false;
+    }
+    let size = size_word(scene, chunk.wrapping_add(HEADER)).and_then(chunk_size);
     size.is_some_and(|size| {
         let end = chunk.wrapping_add(size);
         scene.memory.read_u64(end) == Ok(size)
@@ -93,8 +114,21 @@ fn is_in_bin(scene: &Scene, chunk: u64) -> bool {
 /// The address of a link that was written over, in a block that lies in one of the doubly linked bins. The header
 /// before the links is intact, so the write was no plain overrun of the block before.
 pub fn overwritten_link(scene: &Scene, block: u64) -> Option<u64> {
-    is_in_bin(scene, block.wrapping_sub(HEADER)).then_some(())?;
+    if !is_in_bin(scene, block.wrapping_sub(HEADER)) {
+        return None;
+    }
     // A link that could lead to a chunk is not judged: if that chunk does not link back, it may be the damaged one.
     let is_wild = |link: u64| !link.is_multiple_of(HEADER) || scene.process.region_at(link).is_none();
     [block, block.wrapping_add(8)].into_iter().find(|&at| scene.memory.read_u64(at).is_ok_and(is_wild))
+}
+
+/// Whether glibc wrote the word at `address` when it took `block` back. It writes nothing into a block that it merges
+/// with the one before it or with the heap's top.
+pub fn is_link(scene: &Scene, block: u64, address: u64) -> bool {
+    let has_two_links = || cache_key(scene, block).is_some() || is_in_bin(scene, block.wrapping_sub(HEADER));
+    match address.wrapping_sub(block) {
+        0 => has_masked_link(scene, block) || has_two_links(),
+        8 => has_two_links(),
+        _ => false,
+    }
 }

@@ -1,9 +1,12 @@
 //! Picks from the recorder's history of the heap, locks and library calls what bears on this crash or hang.
 
+mod access;
 pub(super) mod code;
 mod failures;
 mod glibc_heap;
 mod heap;
+mod heap_events;
+mod occupancy;
 pub(super) mod pointers;
 pub(super) mod record;
 mod withdrawal;
@@ -11,8 +14,8 @@ mod withdrawal;
 use super::Scene;
 use crate::model::capture::UnwoundFrame;
 use crate::model::ids::InnerTid;
-use crate::model::inspection::history::{HistoryFacts, Usage};
-use crate::model::inspection::{FaultingInstruction, LastWords};
+use crate::model::inspection::history::HistoryFacts;
+use crate::model::inspection::{FaultingInstruction, LastWords, Operand};
 use crate::read::target::{Registers, StoppedThread};
 use record::Record;
 
@@ -28,6 +31,17 @@ pub(super) struct Crash<'a> {
     instruction: Option<&'a FaultingInstruction>,
 }
 
+impl Crash<'_> {
+    fn operand(&self) -> Option<&Operand> {
+        self.instruction?.operand.as_ref()
+    }
+
+    /// What the general registers of the innermost few frames hold.
+    fn register_values(&self, frames: usize) -> impl Iterator<Item = u64> {
+        self.frames.iter().take(frames).flat_map(|(_, registers)| (0..32).filter_map(|number| registers.get(number)))
+    }
+}
+
 impl<'a> Scene<'a> {
     pub(super) fn history_facts(
         &self,
@@ -39,13 +53,16 @@ impl<'a> Scene<'a> {
         if let Some(LastWords::Exception(exception)) = last_words {
             story.throw = record.throw_of(exception.object);
         }
-        if let Some(crash) = self.crash_for_history(instruction) {
-            let heap = heap::Heap::read(&record);
-            story.freed_memory =
-                heap.freed_memory(&crash, last_words).or_else(|| heap.written_after_release(&crash, last_words));
-            story.failures = failures::fitting(&record, &crash);
-            story.withdrawal = withdrawal::find(&record, &heap, &crash);
-            keep_the_later_cause(&mut story);
+        let Some(crash) = self.crash_for_history(instruction) else { return story };
+        story.heap = heap::facts(&record, &crash, last_words);
+        let Some(address) = crash.address else { return story };
+        story.failed_calls = failures::facts(&record, &crash, address);
+        story.unmapping = withdrawal::unmapping(&record, address);
+        if crash.signal == libc::SIGBUS {
+            story.short_file = withdrawal::short_file(&record, address);
+        }
+        if story.heap.accessed.is_some() || story.unmapping.is_some() || story.short_file.is_some() {
+            story.access = Some(access::facts(self, &crash, address));
         }
         story
     }
@@ -78,17 +95,5 @@ impl<'a> Scene<'a> {
             address: instruction.and_then(|each| each.address).or(signal.address).filter(|_| is_fault),
             instruction,
         })
-    }
-}
-
-/// If the faulting address was both freed and unmapped, keeps only the later of the two as the cause. The allocator and
-/// the program's own mappings use the same addresses again and again.
-fn keep_the_later_cause(story: &mut HistoryFacts) {
-    let (Some(memory), Some(withdrawal)) = (&story.freed_memory, &story.withdrawal) else { return };
-    let Some(release) = memory.blocks[0].released.as_ref().filter(|_| memory.usage == Usage::Access) else { return };
-    if withdrawal.call.ticks < release.call.ticks {
-        story.withdrawal = None;
-    } else {
-        story.freed_memory = None;
     }
 }

@@ -33,6 +33,22 @@ pub fn behind(scene: &Scene, holder: &Holder, object: u64) -> Option<Pointer> {
     pointers.find(|pointer| holder.expression.is_some() && pointer.member_at(address) == holder.expression)
 }
 
+/// The types to which the pointer variables at a code address point.
+pub fn target_types_at(scene: &Scene, code_address: u64) -> Vec<Type> {
+    let Some(module) = scene.image.module_at(code_address).filter(|module| !module.is_language_runtime()) else {
+        return Vec::new();
+    };
+    let variables = module.variables_at(module.file_address(code_address)).into_iter();
+    variables.filter_map(|variable| Some(Pointer::new(variable, 0)?.target)).collect()
+}
+
+/// The names of the pointer members that lie at `offset` in what the variables at a code address point to.
+pub fn members_at(scene: &Scene, code_address: u64, offset: u64) -> Vec<String> {
+    let fields = target_types_at(scene, code_address).into_iter().filter_map(|target| target.field_at(offset));
+    let pointers = fields.filter(|(_, field)| *field.kind() == TypeKind::Pointer);
+    pointers.filter_map(|(path, _)| Some(path.strip_prefix('.')?.into())).collect()
+}
+
 /// The pointer variables of a thread's frames outside the C and C++ runtimes, innermost first. `thread` is an index among the
 /// process's threads.
 pub fn of_thread(scene: &Scene, thread: usize) -> Vec<Pointer> {

@@ -73,6 +73,10 @@ impl<'a> Record<'a> {
         }
     }
 
+    pub fn library_call(&self, call: &LibraryCall) -> RecordedCall {
+        self.call_at(InnerTid(call.tid), call.site)
+    }
+
     fn latest_call_on(&self, table: usize, object: u64) -> Option<RecordedCall> {
         let entry: ObjectCall = self.entry(table, slot_for(object, OBJECT_CALL_BITS))?;
         (entry.object == object).then(|| self.call_at(InnerTid(entry.tid), entry.site))

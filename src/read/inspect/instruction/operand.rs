@@ -84,6 +84,7 @@ impl Tracer<'_> {
                 expression: stop.named.map(|named| named.expression),
                 code_address: stop.code_address,
                 address: stop.address,
+                indexed_from: stop.indexed_from,
             })
             .collect();
         // In a long chain of calls, the source of the value matters more than the middle.

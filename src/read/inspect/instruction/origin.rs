@@ -36,6 +36,8 @@ pub struct Stop {
     pub code_address: u64,
     /// The place's address, if it is memory outside the function's own stack frame.
     pub address: Option<u64>,
+    /// The pointer to which an index was added to get `address`, if one was.
+    pub indexed_from: Option<u64>,
     /// What has been added to the value since it was kept here.
     pub added: u64,
     pub is_in_caller: bool,
@@ -88,6 +90,12 @@ impl Trail {
         Self { stops: self.stops, value: self.value.or(earlier.value), ..earlier }
     }
 
+    /// The pointer from which the value was formed by adding an index, if it was formed so.
+    fn before_index(&self) -> Option<u64> {
+        self.index.as_ref()?;
+        Some(self.value?.wrapping_sub(self.stops.last()?.added))
+    }
+
     pub fn is_of_pointer(&self) -> bool {
         self.stops.iter().any(|stop| stop.named.as_ref().is_some_and(Named::is_pointer))
     }
@@ -131,7 +139,14 @@ impl Tracer<'_> {
         let value = register.value_in(&point.registers).or(known);
         let stop_at = |code_address| {
             let named = self.scene.variable_in_register(code_address, register.number)?;
-            Some(Stop { named: Some(named), code_address, address: None, added: 0, is_in_caller: false })
+            Some(Stop {
+                named: Some(named),
+                code_address,
+                address: None,
+                indexed_from: None,
+                added: 0,
+                is_in_caller: false,
+            })
         };
         let reach = if steps > 0 { point.code.setter_of(Slot::Register(register.number), point.index) } else { None };
         // DWARF may end a variable's life at its last use, so its name is also looked up just after the register was
@@ -246,7 +261,7 @@ impl Tracer<'_> {
     }
 
     fn load(&self, point: &Point, memory: Address, known: Option<u64>, steps: u32) -> Trail {
-        let (address, named) = self.locate(point, memory, steps);
+        let (address, named, indexed_from) = self.locate(point, memory, steps);
         let value = address.and_then(|address| self.scene.read_number(address, memory.size));
         let is_in_frame = address.is_some_and(|address| self.is_in_frame(point, address));
         // An address that was worked out through memory that has since changed may be another than the one that was
@@ -257,6 +272,7 @@ impl Tracer<'_> {
             named: named.filter(|named| is_true_address || !named.is_global).map(|named| named.cut_to(memory.size)),
             code_address: point.instruction().address,
             address: if is_true_address && !is_in_frame { address } else { None },
+            indexed_from,
             added: 0,
             is_in_caller: false,
         };
@@ -300,8 +316,8 @@ impl Tracer<'_> {
         })
     }
 
-    /// The address of a memory operand of the point's instruction, and its name.
-    fn locate(&self, point: &Point, memory: Address, steps: u32) -> (Option<u64>, Option<Named>) {
+    /// The address of a memory operand of the point's instruction, its name, and the pointer to which it adds an index.
+    fn locate(&self, point: &Point, memory: Address, steps: u32) -> (Option<u64>, Option<Named>, Option<u64>) {
         let mut registers = point.registers.clone();
         let [base, index] = [memory.base, memory.index].map(|register| {
             let (Some(register), 1..) = (register, steps) else { return None };
@@ -314,6 +330,13 @@ impl Tracer<'_> {
         let named = address.and_then(|address| {
             self.scene.global_named(address).or_else(|| self.scene.variable_in_frame(point, address))
         });
-        (address, named.or_else(through_pointer))
+        let indexed_from = match (&base, &index) {
+            // Unscaled, the two registers are interchangeable, and the pointer is the larger.
+            (Some(base), Some(index)) if memory.scale == 1 => base.value.max(index.value),
+            (Some(base), Some(_)) => base.value,
+            (Some(base), None) => base.before_index(),
+            (None, _) => None,
+        };
+        (address, named.or_else(through_pointer), indexed_from)
     }
 }

@@ -1,0 +1,88 @@
+//! Puts a use of freed memory into words.
+
+use super::Misuse;
+use crate::analyze::case::Case;
+use crate::analyze::freed_block::UNCONFIRMED;
+use crate::analyze::verdict::Conclusion;
+use crate::base::short_name::short_name;
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
+use crate::model::inspection::heap::{AllocatorSays, Occupancy};
+use crate::model::inspection::judged::Usage;
+use crate::model::inspection::{Holder, Operation};
+use crate::model::timeline::Lane;
+
+/// The finding and a lead for each other block that the pointer may be to, or else the misuse as one lead.
+pub fn conclusions(case: &Case, lane: &Lane, misuse: &Misuse) -> Vec<Conclusion> {
+    let finding = finding(case, lane, misuse);
+    if let Some(doubt) = misuse.doubt {
+        return vec![Conclusion::Lead(Lead::with_doubt(finding, doubt))];
+    }
+    [Conclusion::Finding(finding)].into_iter().chain(misuse.choice.leads(case, FindingKind::UseAfterFree)).collect()
+}
+
+/// The variable or field that was loaded from the memory.
+pub fn holder_in<'a>(case: &Case<'a>, memory: &Occupancy) -> Option<&'a Holder> {
+    let operand = case.inspection.instruction.as_ref()?.operand.as_ref()?;
+    operand.holders.iter().find(|holder| holder.address == Some(memory.address))
+}
+
+/// The start of the message, such as ``port_of read `session->peer` from``. The words for the block come next.
+fn what_it_did(case: &Case, Misuse { usage, memory, choice, .. }: &Misuse, used: &Clue) -> String {
+    let present = memory.blocks.first().filter(|block| block.released.is_none());
+    let block = present.or(choice.block).or(memory.blocks.first());
+    let (user, offset) = (used.function(), block.map_or(0, |block| memory.address.wrapping_sub(block.address)));
+    let is_write = case.inspection.instruction.as_ref().is_some_and(|each| each.operation == Operation::Write);
+    match usage {
+        Usage::Load => {
+            let holder = holder_in(case, memory);
+            let places = holder.map_or(&[][..], |holder| case.places_at(holder.code_address));
+            let reader =
+                places.iter().find(|place| case.is_own(place)).map_or(user, |place| short_name(&place.function));
+            match holder.and_then(|holder| holder.expression.as_ref()) {
+                Some(expression) => format!("{reader} read `{expression}` from"),
+                None => format!("{reader} read its bad operand from offset {offset} of"),
+            }
+        }
+        Usage::Overwrite => "Some code wrote over the allocator's links in".into(),
+        Usage::Match => format!("{user} faulted on a pointer that is also at offset {offset} of"),
+        Usage::Access if is_write => format!("{user} wrote at offset {offset} of"),
+        Usage::Access | Usage::Release => format!("{user} used offset {offset} of"),
+    }
+}
+
+fn finding(case: &Case, lane: &Lane, misuse: &Misuse) -> Finding {
+    let Misuse { usage, memory, choice, .. } = misuse;
+    let used = case.final_clue(if *usage == Usage::Overwrite { "noticed" } else { "used" }, lane);
+    let (did, story) = (what_it_did(case, misuse, &used), choice.story(case));
+    let is_confirmed = memory.allocator_says == AllocatorSays::Free;
+    let present = memory.blocks.first().filter(|block| block.released.is_none());
+    let reused = present.and_then(|block| block.allocated.as_ref()).map(|call| case.clue_of("reused", call));
+    let message = if reused.is_some() {
+        let contents = match memory.text.as_deref() {
+            Some("") => ", and that now holds text".into(),
+            Some(text) => format!(", and that now holds the text \"{text}\""),
+            None => String::new(),
+        };
+        let now = format!("{did} memory that has been allocated again{contents}.");
+        format!("{now} The pointer may be left from {} that was there before. {}", story.block, story.sentences)
+    } else {
+        let doubt = match usage {
+            Usage::Overwrite if misuse.doubt.is_none() => {
+                " The write may have come through a stale pointer, or from a wild index."
+            }
+            _ if is_confirmed => "",
+            _ => UNCONFIRMED,
+        };
+        format!("{did} {} that had been freed. {}{doubt}", story.block, story.sentences)
+    };
+    // With no block chosen, nobody is named, and what is left of the message is proven.
+    let names_no_rival = choice.is_sure() || choice.block.is_none();
+    let is_proven = is_confirmed && matches!(usage, Usage::Access | Usage::Load) && names_no_rival;
+    Finding {
+        kind: FindingKind::UseAfterFree,
+        certainty: if is_proven { Certainty::Certain } else { Certainty::Suspect },
+        title: "use after free".into(),
+        message,
+        evidence: [used].into_iter().chain(reused).chain(story.evidence).collect(),
+    }
+}
