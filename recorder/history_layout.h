@@ -57,6 +57,18 @@ struct coretrace_object_call {
     uint32_t reserved;
 };
 
+#define CORETRACE_STACK_COPY_BITS 6
+#define CORETRACE_STACK_COPY_WORDS 252
+
+/* The top of a stack at a call on an object, in a table that is indexed by a hash of the object's address. */
+struct coretrace_stack_copy {
+    uint64_t object; /* 0 while the entry is being written. */
+    uint64_t sp;     /* The caller's stack pointer, which is where `words` lay. */
+    uint64_t frame_pointer;
+    uint64_t count;
+    uint64_t words[CORETRACE_STACK_COPY_WORDS]; /* A word that cannot be an address is 0. */
+};
+
 #define CORETRACE_NAME_ROOM 128
 
 /* A library call that failed, or that changed what addresses mean. */
@@ -139,6 +151,8 @@ struct coretrace_process_history {
         int32_t number;
         char path[CORETRACE_NAME_ROOM];
     } descriptors[CORETRACE_DESCRIPTORS];
+
+    struct coretrace_stack_copy throw_stacks[1 << CORETRACE_STACK_COPY_BITS]; /* By exception object. */
 };
 
 _Static_assert(sizeof(struct coretrace_library_call) == 192, "library call");

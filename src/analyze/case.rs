@@ -11,7 +11,7 @@ use crate::model::names::Names;
 use crate::model::timeline::{Call, Lane, Nanos, Place, Timeline};
 
 /// How many functions a clue lists: its own, and the nearest callers.
-const MAX_PLACES: usize = 4;
+pub const MAX_PLACES: usize = 4;
 
 pub struct Case<'a> {
     pub timeline: &'a Timeline,
@@ -82,7 +82,7 @@ impl<'a> Case<'a> {
 }
 
 pub fn clue(role: &str, lane: &Lane, time: Option<Nanos>, places: Vec<Place>) -> Clue {
-    Clue { role: role.into(), tid: lane.tid.known(), thread_name: lane.name.clone(), time, places, aim: None }
+    Clue { role: role.into(), tid: lane.tid.known(), thread_name: lane.name.clone(), time, places, ..Clue::default() }
 }
 
 impl Clue {
@@ -96,8 +96,12 @@ impl Clue {
         }
     }
 
-    /// The short name of the function in which it happened.
+    /// The short name of the function in which it happened, or `code within sweep` if only a caller is known.
     pub(super) fn function(&self) -> String {
-        self.places.first().map_or("an unknown function".into(), |place| short_name(&place.function))
+        match (self.doer(), self.places.first()) {
+            (Some(place), _) => short_name(&place.function),
+            (None, Some(caller)) => format!("code within {}", short_name(&caller.function)),
+            (None, None) => "an unknown function".into(),
+        }
     }
 }

@@ -8,6 +8,7 @@ mod double_free;
 mod failed_call;
 mod freed_block;
 mod hangs;
+mod holes;
 mod last_words;
 mod later_fault;
 mod lost_wake_up;
@@ -58,6 +59,7 @@ fn judge(case: &Case) -> Verdicts {
         later_fault,
     }
     verdicts.findings.sort_by_key(|finding| (finding.certainty, finding.kind));
+    verdicts.leads.extend(verdicts.findings.iter().flat_map(recorded_calls::unseen_doers));
     verdicts.leads.sort_by_key(|lead| lead.kind);
     verdicts
 }

@@ -1,22 +1,36 @@
 //! How findings speak of the calls in the recorder's history.
 
-use super::case::{Case, clue};
-use crate::model::findings::Clue;
+use super::case::{Case, MAX_PLACES, clue};
+use super::holes::Holes;
+use crate::base::short_name::short_name;
+use crate::model::findings::{Clue, Finding, Hole, Lead};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::timeline::{Call, Place};
 
+/// A hole with more functions than this gives no lead.
+const MAX_UNSEEN_IN_LEAD: usize = 3;
+
 impl Case<'_> {
-    /// The function that made the call, and its callers, whether they are the program's own or not.
+    /// The functions that the code and the stack show to have been running, innermost first. None is missing between
+    /// these.
+    fn exact_places(&self, call: &RecordedCall) -> Vec<&Place> {
+        let tail_caller = call.tail_caller.and_then(|address| self.places_at(address).last());
+        let on_stack = [&call.code_address].into_iter().chain(&call.unwound_callers);
+        tail_caller.into_iter().chain(on_stack.flat_map(|&address| self.places_at(address))).collect()
+    }
+
+    /// The function that made the call, and its callers, whether they are the program's own or not. The chain may have
+    /// holes, which `clue_of` tells.
     pub(super) fn places_of_recorded(&self, call: &RecordedCall) -> Vec<Place> {
-        let function_at = |&address: &u64| self.places_at(address).last();
-        let mut places: Vec<&Place> = call.tail_caller.iter().filter_map(function_at).collect();
-        places.extend(self.places_at(call.code_address));
-        let open: Vec<&Place> = call.open_calls.iter().filter_map(function_at).collect();
-        // The functions at the return address are usually the innermost open calls too.
-        let is_listed = |call: &&Place| places.iter().any(|place| place.function == call.function);
-        let listed = open.iter().take(places.len()).take_while(|call| is_listed(call)).count();
+        let exact = self.exact_places(call);
+        let open: Vec<&Place> = call.open_calls.iter().filter_map(|&address| self.places_at(address).last()).collect();
         let outer = open.last().and_then(|outermost| self.callers_in_timeline(call, outermost));
-        places.into_iter().chain(open.into_iter().skip(listed)).cloned().chain(outer.unwrap_or_default()).collect()
+        let mut recorded = open.into_iter().cloned().chain(outer.unwrap_or_default()).peekable();
+        // The innermost open calls are usually among the exact places, in the same order.
+        for place in &exact {
+            recorded.next_if(|call| call.function_id == place.function_id);
+        }
+        exact.into_iter().cloned().chain(recorded).collect()
     }
 
     /// The callers of `outermost` at the time of the call, taken from the timeline. The history keeps only a few
@@ -24,16 +38,44 @@ impl Case<'_> {
     fn callers_in_timeline(&self, call: &RecordedCall, outermost: &Place) -> Option<Vec<Place>> {
         let (lane, time) = (self.lane_of(call.tid)?, self.time_of(call.ticks)?);
         let begun = &lane.calls[..lane.calls.partition_point(|call| call.start <= time)];
-        let is_outermost =
-            |call: &Call| call.end >= time && self.timeline.function(call.function).name == outermost.function;
+        let is_outermost = |call: &Call| call.end >= time && Some(call.function) == outermost.function_id;
         Some(self.places_of_call(lane, begun.iter().rposition(is_outermost)?).split_off(1))
     }
 
+    /// Where the first few of the program's own functions in `chain` may lack others between them.
+    fn holes_in(&self, call: &RecordedCall, chain: &[Place]) -> Vec<Hole> {
+        let (finder, exact) = (Holes::at(self, call), self.exact_places(call).len());
+        let (mut holes, mut unseen, mut own) = (Vec::new(), Vec::new(), 0);
+        if let (true, Some(first)) = (call.may_hide_tail_call, chain.iter().find(|place| !place.is_inlined)) {
+            unseen = finder.tail_callers_under(first);
+        }
+        for (index, place) in chain.iter().enumerate() {
+            if index >= exact.max(1) {
+                unseen.extend(finder.between(place, &chain[index - 1]));
+            }
+            if !self.is_own(place) {
+                continue;
+            }
+            if !unseen.is_empty() {
+                let functions = unseen.drain(..).map(|id| self.timeline.function(id).name.clone()).collect();
+                holes.push(Hole { under: own, functions });
+            }
+            own += 1;
+            if own == MAX_PLACES {
+                break;
+            }
+        }
+        holes
+    }
+
     pub(super) fn clue_of(&self, role: &str, call: &RecordedCall) -> Clue {
-        let (time, places) = (self.time_of(call.ticks), self.own_places(&self.places_of_recorded(call)));
+        let chain = self.places_of_recorded(call);
+        let (time, places, holes) = (self.time_of(call.ticks), self.own_places(&chain), self.holes_in(call, &chain));
         match self.lane_of(call.tid) {
-            Some(lane) => clue(role, lane, time, places),
-            None => Clue { role: role.into(), tid: Some(call.tid.assume_outer()), time, places, ..Clue::default() },
+            Some(lane) => Clue { holes, ..clue(role, lane, time, places) },
+            None => {
+                Clue { role: role.into(), tid: Some(call.tid.assume_outer()), time, places, holes, ..Clue::default() }
+            }
         }
     }
 
@@ -47,11 +89,65 @@ impl Case<'_> {
 impl Clue {
     /// Such as `release (called by sweep)`. The caller matters because many calls are made through a small helper.
     pub(super) fn function_and_caller(&self) -> String {
-        match self.places.get(1) {
-            Some(caller) => {
-                format!("{} (called by {})", self.function(), crate::base::short_name::short_name(&caller.function))
-            }
-            None => self.function(),
-        }
+        let (function, Some(caller), Some(_)) = (self.function(), self.places.get(1), self.doer()) else {
+            return self.function();
+        };
+        let relation = if self.hole_under(1).is_some() { "within" } else { "called by" };
+        format!("{function} ({relation} {})", short_name(&caller.function))
+    }
+}
+
+/// A lead for each of a finding's events whose doer may be one of a few functions that were switched off.
+pub fn unseen_doers(finding: &Finding) -> impl Iterator<Item = Lead> {
+    finding.evidence.iter().filter_map(|clue| {
+        let hole = clue.hole_under(0).filter(|hole| hole.functions.len() <= MAX_UNSEEN_IN_LEAD)?;
+        let names: Vec<String> = hole.functions.iter().map(|name| short_name(name)).collect();
+        let message = format!(
+            "The call marked \"{}\" may have been made by {}, which the budget had switched off. CORETRACE_BUDGET=none records it.",
+            clue.role,
+            names.join(" or by "),
+        );
+        Some(Lead { kind: finding.kind, title: "a function that was switched off".into(), message, evidence: Vec::new() })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analyze::sketch::Sketch;
+    use crate::model::inspection::history::Callees;
+    use crate::model::timeline::SwitchedFunction;
+
+    /// A release in the standard library, at a time when `append` had been switched off for `off_for` nanoseconds.
+    /// `main` calls `fill`, which calls `append`. `adjust` changes what `append` calls.
+    fn account(off_for: i64, unwound: &[&str], adjust: impl FnOnce(&mut Callees)) -> String {
+        let mut sketch = Sketch::crashed_in(&["main"]);
+        let mut call = sketch.recorded(1, -1000, &["fill", "main"]);
+        call.code_address = sketch.code("std::string::_M_mutate");
+        call.unwound_callers = unwound.iter().map(|name| sketch.code(name)).collect();
+        let (function, first_off) = (sketch.function("append"), -1000 - off_for);
+        sketch.timeline.switched.push(SwitchedFunction { function, first_off, last_off: first_off, last_on: None });
+        let [main, fill, append] = ["main", "fill", "append"].map(|name| sketch.code(name));
+        let calling = |function, callee| Callees { function, targets: [callee].into(), ..Callees::default() };
+        let mut of_append = Callees { function: append, has_other_targets: true, ..Callees::default() };
+        adjust(&mut of_append);
+        sketch.capture.inspection.history.call_graph = vec![calling(main, fill), calling(fill, append), of_append];
+        sketch.case().clue_of("freed", &call).function_and_caller()
+    }
+
+    #[test]
+    fn the_caller_of_a_function_that_was_off_is_not_the_doer() {
+        assert_eq!(account(10, &[], |_| {}), "code within fill");
+    }
+
+    #[test]
+    fn a_function_that_was_still_on_or_calls_nothing_leaves_no_hole() {
+        assert_eq!(account(-10, &[], |_| {}), "fill (called by main)");
+        assert_eq!(account(10, &[], |callees| callees.has_other_targets = false), "fill (called by main)");
+    }
+
+    #[test]
+    fn an_unwound_stack_names_the_function_that_was_off() {
+        assert_eq!(account(10, &["append"], |_| {}), "append (called by fill)");
+        assert_eq!(account(10, &["append", "fill"], |_| {}), "append (called by fill)");
     }
 }

@@ -121,9 +121,10 @@ impl Sketch {
         RecordedCall {
             tid: InnerTid(tid),
             ticks: Self::ticks(time),
-            tail_caller: None,
+
             code_address: open_calls[0],
             open_calls,
+            ..RecordedCall::default()
         }
     }
 

@@ -18,7 +18,9 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let lane = case.timeline.crashed_thread().ok_or(Rejected::NoException)?;
     let throw = case.inspection.history.throw.as_ref().ok_or(Rejected::NotRecorded)?;
     let (thrown, ended) = (case.clue_of("thrown", throw), case.final_clue("ended", lane));
-    if thrown.tid == ended.tid && thrown.function() == ended.function() {
+    let is_same_function =
+        thrown.doer().zip(ended.doer()).is_some_and(|(one, other)| one.function_id == other.function_id);
+    if thrown.tid == ended.tid && is_same_function {
         return Err(Rejected::OnTheStack);
     }
     let (certainty, fate) = match exception.was_caught {

@@ -115,6 +115,7 @@ pub struct Event<'a> {
     pub line: Option<u32>,
     pub time_ns: Option<i64>,
     pub callers: Vec<&'a str>,
+    pub holes: Vec<usize>,
 }
 
 #[derive(Serialize)]

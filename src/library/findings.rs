@@ -46,6 +46,9 @@ pub struct Evidence<'a> {
     pub time_ns: Option<i64>,
     /// The function in which it happened, and then that function's callers.
     pub places: Vec<Place<'a>>,
+    /// The indices of the `places` that may have called functions which the record lacks. If 0 is among them, the first
+    /// place may be only a caller of the function in which it happened.
+    pub holes: Vec<usize>,
 }
 
 /// A place in the program's code.
@@ -94,7 +97,13 @@ impl<'a> Lead<'a> {
 impl<'a> Evidence<'a> {
     fn of(clue: &'a findings::Clue) -> Self {
         let places = clue.places.iter().map(Place::of).collect();
-        Self { role: &clue.role, tid: clue.tid.map(|tid| tid.0), time_ns: clue.time, places }
+        Self {
+            role: &clue.role,
+            tid: clue.tid.map(|tid| tid.0),
+            time_ns: clue.time,
+            places,
+            holes: clue.holes.iter().map(|hole| hole.under).collect(),
+        }
     }
 }
 

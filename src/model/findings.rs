@@ -116,6 +116,28 @@ pub struct Clue {
     pub time: Option<Nanos>,
     /// The function in which it happened, and then that function's callers.
     pub places: Vec<Place>,
+    /// Where `places` may lack functions, in order.
+    pub holes: Vec<Hole>,
+}
+
+/// A point in a chain of callers at which the record may lack functions, since they were switched off.
+#[derive(Debug, Clone, Default)]
+pub struct Hole {
+    /// The index of the place that may have called them.
+    pub under: usize,
+    /// Their names.
+    pub functions: Vec<String>,
+}
+
+impl Clue {
+    pub fn hole_under(&self, place: usize) -> Option<&Hole> {
+        self.holes.iter().find(|hole| hole.under == place)
+    }
+
+    /// The place at which it happened. `None` also if that may be in a function which is missing from `places`.
+    pub fn doer(&self) -> Option<&Place> {
+        if self.hole_under(0).is_some() { None } else { self.places.first() }
+    }
 }
 
 /// A call that ran shortly before the end, of a function that the record otherwise hardly has.

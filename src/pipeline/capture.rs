@@ -98,12 +98,14 @@ pub fn capture(
     let read_values = |strings| scene.values(secrets.as_ref().unwrap_or(&Default::default()), strings);
     // Only `attach` pauses a process, and it does not write for logs.
     let outlines = if is_paused { Vec::new() } else { read_values(Strings::Measured) };
-    let inspection = Inspection {
+    let mut inspection = Inspection {
         values: read_values(Strings::Quoted),
         sanitizer_error,
         later_faults: later_faults(later_crashes),
         ..scene.inspect()
     };
+    let switched: Vec<u64> = rings.recordings.iter().flat_map(|each| &each.switches).map(|each| each.address).collect();
+    inspection.history.call_graph = scene.call_graph(&inspection, &switched);
     let not_analysed = scene.has_unanalysed_fault().then(|| {
         NOT_ANALYSED.because("On aarch64 the faulting instruction is not analysed, so no finding says which variable was bad, who stored to it, or whether it was read from freed memory.")
     });

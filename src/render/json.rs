@@ -119,7 +119,8 @@ fn unusual_call(UnusualCall { call, earlier_calls, rare_callees }: &UnusualCall)
 }
 
 fn event(clue: &Clue) -> report::Event<'_> {
-    let place = clue.places.first();
+    let place = clue.doer();
+    let first_caller = usize::from(place.is_some());
     report::Event {
         tid: clue.tid,
         thread: clue.thread_name.as_deref(),
@@ -127,7 +128,8 @@ fn event(clue: &Clue) -> report::Event<'_> {
         file: place.and_then(|place| place.file.as_deref()),
         line: place.and_then(|place| place.line),
         time_ns: clue.time,
-        callers: clue.places.iter().skip(1).map(|place| place.function.as_str()).collect(),
+        callers: clue.places.iter().skip(first_caller).map(|place| place.function.as_str()).collect(),
+        holes: clue.holes.iter().map(|hole| hole.under - first_caller).collect(),
     }
 }
 

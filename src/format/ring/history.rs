@@ -13,6 +13,7 @@ pub const STACKS: usize = 16384;
 pub const HEAP_EVENTS: usize = 20480;
 pub const RELEASE_BITS: u32 = 6;
 pub const OBJECT_CALL_BITS: u32 = 10;
+pub const STACK_COPY_BITS: u32 = 6;
 pub const CHANGES: usize = 256;
 const LARGE_SIZE: u64 = 0x8000;
 
@@ -65,6 +66,14 @@ layouts! {
         reserved: u32,
     }
 
+    struct StackCopy is "coretrace_stack_copy" {
+        object: u64,
+        sp: u64,
+        frame_pointer: u64,
+        count: u64,
+        words: [u64; 252],
+    }
+
     struct LibraryCall is "coretrace_library_call" {
         site: CallSite,
         address: u64,
@@ -111,6 +120,10 @@ pub const THROWS_OFFSET: usize = SIGNALS_OFFSET + (size_of::<ObjectCall>() << OB
 pub const UNMAPPINGS_OFFSET: usize = THROWS_OFFSET + (size_of::<ObjectCall>() << OBJECT_CALL_BITS);
 pub const FILE_CHANGES_OFFSET: usize = UNMAPPINGS_OFFSET + size_of::<LibraryCall>() * CHANGES;
 pub const STACKS_OFFSET: usize = FILE_CHANGES_OFFSET + size_of::<LibraryCall>() * CHANGES;
+/// The table of descriptors, which only the recorder reads, follows the stacks.
+const DESCRIPTORS_SIZE: usize = 256 * 132;
+/// An earlier release's block ends here.
+pub const THROW_STACKS_OFFSET: usize = STACKS_OFFSET + size_of::<Stack>() * STACKS + DESCRIPTORS_SIZE;
 
 /// A word without the tag in its top bits.
 pub fn address_in(word: u64) -> u64 {
@@ -162,4 +175,6 @@ pub(super) const CONSTANTS: &[(&str, u64)] = &[
     ("offsetof(struct coretrace_process_history, unmappings)", UNMAPPINGS_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, file_changes)", FILE_CHANGES_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, stacks)", STACKS_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, throw_stacks)", THROW_STACKS_OFFSET as u64),
+    ("CORETRACE_STACK_COPY_BITS", STACK_COPY_BITS as u64),
 ];

@@ -3,6 +3,7 @@
 use super::{duration, short_location, short_name};
 use crate::base::text::printable;
 use crate::model::findings::{Certainty, Clue, Finding, UnusualCall};
+use crate::model::timeline::Place;
 
 /// Such as `Cause: use after free (certain)`. `rank` is the finding's place among them all, from 0.
 pub fn finding_heading(finding: &Finding, rank: usize) -> String {
@@ -19,8 +20,11 @@ pub fn clue_cells(clue: &Clue) -> [String; 5] {
     let time = clue.time.map(|time| if time == 0 { "0".into() } else { format!("-{}", duration(time.unsigned_abs())) });
     let name = clue.thread_name.as_ref().map(|name| format!("\"{name}\""));
     let thread: Vec<String> = clue.tid.map(|tid| tid.to_string()).into_iter().chain(name).collect();
-    let functions: Vec<String> = clue.places.iter().map(|place| short_name(&place.function)).collect();
-    let location = clue.places.first().and_then(|place| short_location(place.file.as_ref(), place.line));
+    let function = |(index, place): (usize, &Place)| {
+        format!("{}{}", if clue.hole_under(index).is_some() { "… ‹ " } else { "" }, short_name(&place.function))
+    };
+    let functions: Vec<String> = clue.places.iter().enumerate().map(function).collect();
+    let location = clue.doer().and_then(|place| short_location(place.file.as_ref(), place.line));
     [clue.role.clone(), time.unwrap_or_default(), thread.join(" "), functions.join(" ‹ "), location.unwrap_or_default()]
         .map(|cell| printable(&cell).into())
 }

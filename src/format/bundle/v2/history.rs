@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::format::bundle::upgrade::{Upgrade, released};
 use crate::model::inspection::{heap, history, judged, library_calls};
 
-released!(struct RecordedCall for history::RecordedCall { tid: u32, ticks: u64, tail_caller: Option<u64>, call as code_address: u64, open_calls: Vec<u64> });
+released!(struct RecordedCall for history::RecordedCall { tid: u32, ticks: u64, tail_caller: Option<u64>, call as code_address: u64, open_calls: Vec<u64> } lacks others);
 
 #[derive(Deserialize)]
 pub struct FreedMemory {

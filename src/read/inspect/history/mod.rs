@@ -1,6 +1,7 @@
 //! Picks from the recorder's history of the heap, locks and library calls what bears on this crash or hang.
 
 mod access;
+mod calls;
 pub(super) mod code;
 mod failures;
 mod glibc_heap;
@@ -9,6 +10,7 @@ mod heap_events;
 mod occupancy;
 pub(super) mod pointers;
 pub(super) mod record;
+mod throws;
 mod withdrawal;
 
 use super::Scene;
@@ -51,7 +53,7 @@ impl<'a> Scene<'a> {
         let mut story = HistoryFacts::default();
         let Some(record) = Record::read(self) else { return story };
         if let Some(LastWords::Exception(exception)) = last_words {
-            story.throw = record.throw_of(exception.object);
+            story.throw = throws::throw_of(&record, exception.object);
         }
         let Some(crash) = self.crash_for_history(instruction) else { return story };
         story.heap = heap::facts(&record, &crash, last_words);

@@ -2,11 +2,12 @@
 
 use zerocopy::{FromBytes, FromZeros};
 
+use super::calls::{Maker, maker};
 use crate::format::ring::Thread;
 use crate::format::ring::history::{
     CHANGES, CallSite, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC, OBJECT_CALL_BITS, ObjectCall,
-    ProcessHistory, SIGNALS_OFFSET, STACKS, STACKS_OFFSET, Stack, TAG_SHIFT, THROWS_OFFSET, ThreadHistory,
-    UNMAPPINGS_OFFSET, address_in, slot_for,
+    ProcessHistory, SIGNALS_OFFSET, STACK_COPY_BITS, STACKS, STACKS_OFFSET, Stack, StackCopy, TAG_SHIFT,
+    THROW_STACKS_OFFSET, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, address_in, slot_for,
 };
 use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
@@ -64,10 +65,14 @@ impl<'a> Record<'a> {
         let index = (site.callers >> TAG_SHIFT) as usize % STACKS;
         let functions = self.entry::<Stack>(STACKS_OFFSET, index).into_iter().flat_map(|stack| stack.functions);
         let return_address = address_in(site.callers);
+        let Maker { tail_caller, may_hide_tail_call } = maker(self.scene, return_address);
         RecordedCall {
             tid,
             ticks: site.ticks & !IS_ESTIMATE,
-            tail_caller: super::code::function_called_before(self.scene, return_address),
+            is_time_estimated: site.ticks & IS_ESTIMATE != 0,
+            tail_caller,
+            may_hide_tail_call,
+            unwound_callers: Vec::new(),
             code_address: return_address.wrapping_sub(1),
             open_calls: functions.filter(|&address| address != 0).collect(),
         }
@@ -84,6 +89,14 @@ impl<'a> Record<'a> {
 
     pub fn throw_of(&self, exception: u64) -> Option<RecordedCall> {
         self.latest_call_on(THROWS_OFFSET, exception)
+    }
+
+    pub fn stack_at_throw_of(&self, exception: u64) -> Option<StackCopy> {
+        if (self.process.header.size as usize) < THROW_STACKS_OFFSET + (size_of::<StackCopy>() << STACK_COPY_BITS) {
+            return None;
+        }
+        let copy: StackCopy = self.entry(THROW_STACKS_OFFSET, slot_for(exception, STACK_COPY_BITS))?;
+        (copy.object == exception).then_some(copy)
     }
 
     pub fn last_signal_of(&self, condition: u64) -> Option<RecordedCall> {

@@ -1,0 +1,55 @@
+//! Where an exception was thrown, with its true callers from the copy of the stack that the recorder took then.
+
+use std::borrow::Cow;
+
+use zerocopy::IntoBytes;
+
+use super::record::Record;
+use crate::format::ring::history::StackCopy;
+use crate::model::facts::FoundBy;
+use crate::model::inspection::history::RecordedCall;
+use crate::read::inspect::Scene;
+use crate::read::target::{Fault, Memory, Registers};
+use crate::read::unwind::Unwinder;
+
+const MAX_FRAMES: usize = 32;
+
+/// The process's memory, with the top of one stack as it was.
+struct Earlier<'a> {
+    start: u64,
+    bytes: &'a [u8],
+    memory: &'a dyn Memory,
+}
+
+impl Memory for Earlier<'_> {
+    fn read_some(&self, address: u64, length: usize) -> Result<Cow<'_, [u8]>, Fault> {
+        match self.bytes.get(address.wrapping_sub(self.start) as usize..) {
+            Some(rest) if !rest.is_empty() => Ok(rest[..length.min(rest.len())].into()),
+            _ => self.memory.read_some(address, length),
+        }
+    }
+}
+
+pub fn throw_of(record: &Record, exception: u64) -> Option<RecordedCall> {
+    let mut throw = record.throw_of(exception)?;
+    if let Some(copy) = record.stack_at_throw_of(exception) {
+        throw.unwound_callers = callers(record.scene, &copy, throw.code_address);
+    }
+    Some(throw)
+}
+
+/// An address in the call instruction of each caller whose return address is in the copy, innermost first.
+fn callers(scene: &Scene, copy: &StackCopy, code_address: u64) -> Vec<u64> {
+    let (arch, words) = (scene.process.arch, copy.words.get(..copy.count as usize).unwrap_or_default());
+    let memory = Earlier { start: copy.sp, bytes: words.as_bytes(), memory: scene.memory };
+    let mut registers = Registers::default();
+    registers.pc = Some(code_address);
+    registers.set(arch.stack_pointer(), Some(copy.sp));
+    registers.set(arch.frame_pointer(), Some(copy.frame_pointer));
+    let unwound = Unwinder::new(scene.process, &memory, scene.image).stack(&registers, MAX_FRAMES);
+    let is_in_copy = |stack_pointer: u64| stack_pointer.wrapping_sub(copy.sp) <= memory.bytes.len() as u64;
+    let frames = unwound.stack.frames.iter().skip(1);
+    let known =
+        frames.take_while(|frame| frame.found_by == FoundBy::Cfi && frame.stack_pointer.is_some_and(is_in_copy));
+    known.map(|frame| frame.code_address()).collect()
+}
