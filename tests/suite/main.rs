@@ -36,6 +36,7 @@ mod manual;
 mod marks;
 mod page;
 mod perf_data;
+mod planted;
 mod preloading;
 mod private_data;
 mod record;

@@ -1,0 +1,127 @@
+//! The bugs that are planted. In each, `culprit` does the wrong thing, and `victim` or `culprit` itself crashes.
+
+pub struct Bug {
+    pub name: &'static str,
+    pub functions: &'static str,
+    /// The statements of `main`. Innocent work comes before each.
+    pub steps: &'static [&'static str],
+    pub is_cpp: bool,
+}
+
+const fn c(name: &'static str, steps: &'static [&'static str], functions: &'static str) -> Bug {
+    Bug { name, functions, steps, is_cpp: false }
+}
+
+macro_rules! with_item {
+    ($functions:literal) => {
+        concat!(
+            "FN void make(void) { item = (struct item *)calloc(1, sizeof *item); item->price = item->discount = &price; }\n",
+            $functions
+        )
+    };
+}
+
+pub const BUGS: &[Bug] = &[
+    c(
+        "read from a freed block",
+        &["make();", "culprit();", "sink = victim(item);"],
+        with_item!(
+            "FN void culprit(void) { free(item); WORK(); }
+             FN long victim(struct item *of) { return of->price->cents + of->id[0]; }"
+        ),
+    ),
+    c(
+        "freed node of a list",
+        &["make(); add(); add(); add();", "culprit();", "sink = victim();"],
+        with_item!(
+            "FN void add(void) { struct item *rest = item; make(); item->next = rest; }
+             FN void culprit(void) { free(item->next); WORK(); }
+             FN long victim(void) { long sum = 0; for (struct item *at = item; at; at = at->next) sum += at->id[0]; return sum; }"
+        ),
+    ),
+    c(
+        "double free",
+        &["make();", "culprit();", "victim();"],
+        with_item!(
+            "FN void culprit(void) { free(item); WORK(); }
+             FN void victim(void) { free(item); WORK(); }"
+        ),
+    ),
+    c(
+        "write to a large freed block",
+        &["make();", "culprit();", "victim(buffer);"],
+        "FN void make(void) { buffer = (char *)malloc(40 * SIZE); }
+         FN void culprit(void) { free(buffer); WORK(); }
+         FN void victim(char *pixels) { pixels[5000] = 1; }",
+    ),
+    c(
+        "read of an unmapped page",
+        &["make();", "culprit();", "sink = victim(buffer);"],
+        "FN void make(void) { buffer = MAP(); }
+         FN void culprit(void) { munmap(buffer, SIZE); WORK(); }
+         FN int victim(char *page) { return page[70000]; }",
+    ),
+    c(
+        "unchecked fopen",
+        &["make();", "culprit(files);", "victim(files);"],
+        r#"FN void make(void) { files = (struct files *)calloc(1, sizeof *files); }
+           FN void culprit(struct files *of) { of->log = fopen("missing/log", "w"); kept = of; }
+           FN void victim(struct files *of) { fprintf(of->log, "%d", sink); kept = of; }"#,
+    ),
+    c(
+        "stream that was never opened",
+        &["make();", "innocent_open(files);", "culprit(files);"],
+        r#"FN void make(void) { files = (struct files *)calloc(1, sizeof *files); }
+           FN void innocent_open(struct files *of) { of->overrides = fopen("missing/overrides", "r"); kept = of; }
+           FN void culprit(struct files *of) { fprintf(of->log, "%d", sink); kept = of; }"#,
+    ),
+    c(
+        "cleared global",
+        &["culprit();", "sink = victim();"],
+        "FN void culprit(void) { current = NULL; WORK(); }
+         FN long victim(void) { return current->cents + sink; }",
+    ),
+    c(
+        "walk back into a freed block",
+        &["make();", "innocent_drop(); sink = culprit(buffer + 40 * SIZE - 1, -(1L << (sink % 16)));"],
+        "FN void make(void) { buffer = (char *)calloc(40, SIZE); spare = (char *)calloc(40, SIZE); }
+         FN void innocent_drop(void) { free(spare); WORK(); }
+         FN long culprit(volatile char *at, long stride) { long sum = 0; for (at -= 39 * SIZE; always; at += stride) sum += *at; return sum; }",
+    ),
+    c(
+        "walk on into an unmapped page",
+        &["make();", "innocent_drop(); sink = culprit(buffer + 100, 1L << (sink % 16));"],
+        "FN void make(void) { buffer = (char *)mmap(NULL, 2 * SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); spare = buffer + SIZE; }
+         FN void innocent_drop(void) { munmap(spare, SIZE); WORK(); }
+         FN long culprit(volatile char *at, long stride) { long sum = 0; for (; always; at += stride) sum += *at; return sum; }",
+    ),
+    c(
+        "uninitialised field",
+        &["innocent_make(); innocent_drop();", "make(); sink = culprit(item);"],
+        "FN void innocent_make(void) { spare = (char *)memset(malloc(sizeof *item), 1, sizeof *item); }
+         FN void innocent_drop(void) { free(spare); WORK(); }
+         FN void make(void) { item = (struct item *)malloc(sizeof *item); }
+         FN long culprit(struct item *of) { return of->next->id[0] + of->discount->cents; }",
+    ),
+    c(
+        "freed by a hot function through the C library",
+        &["make();", "caller_of_hot();", "victim();"],
+        r#"FN void make(void) { kept = files = (struct files *)fopen("/dev/null", "w"); }
+           FN void culprit(int is_last) { if (is_last) fclose((FILE *)files); WORK(); }
+           FN void caller_of_hot(void) { for (int i = 100000; i >= 0; i--) culprit(i == 0); WORK(); }
+           FN void victim(void) { free(files); WORK(); }"#,
+    ),
+    Bug {
+        name: "thrown by a hot function",
+        steps: &["caller_of_hot();", "std::rethrow_exception(pending);"],
+        functions: "#include <exception>
+             #include <vector>
+             std::exception_ptr pending;
+             std::vector<int> table(4);
+             FN void culprit(int is_last) { sink = table.at(is_last * 9); }
+             FN void caller_of_hot() {
+                 try { for (int i = 100000; i >= 0; i--) culprit(i == 0); } catch (...) { pending = std::current_exception(); }
+             }",
+        is_cpp: true,
+    },
+];
