@@ -2,9 +2,16 @@
 
 use super::Case;
 use super::case::clue;
+use super::verdict::reasons;
 use crate::base::files::name_of;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::SanitizerError;
+
+reasons! {
+    pub enum Rejected {
+        NoError => "No sanitizer ended the process.",
+    }
+}
 
 /// Where the error happened, if that is known.
 fn place_of(case: &Case, error: &SanitizerError) -> Option<Clue> {
@@ -18,8 +25,8 @@ fn place_of(case: &Case, error: &SanitizerError) -> Option<Clue> {
     (!places.is_empty()).then_some(Clue { places, ..of_thread })
 }
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    let Some(error) = &case.inspection.sanitizer_error else { return Vec::new() };
+pub fn find(case: &Case) -> Result<Finding, Rejected> {
+    let error = case.inspection.sanitizer_error.as_ref().ok_or(Rejected::NoError)?;
     let (sanitizer, clue) = (error.sanitizer.as_deref().unwrap_or("A sanitizer"), place_of(case, error));
     let place = clue.as_ref().map_or(String::new(), |clue| {
         let line = clue.places.first().and_then(|place| place.file.as_ref().zip(place.line));
@@ -27,11 +34,35 @@ pub fn find(case: &Case) -> Vec<Finding> {
         format!(" in {}{line}, in {}", clue.function(), clue.thread())
     });
     let kind = error.kind.as_deref().unwrap_or("an error");
-    vec![Finding {
+    Ok(Finding {
         kind: FindingKind::SanitizerError,
         certainty: Certainty::Certain,
         title: error.kind.clone().unwrap_or("sanitizer's error".into()),
         message: format!("{sanitizer} reported {kind}{place}. Its own output has the details."),
         evidence: clue.into_iter().collect(),
-    }]
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::{Sketch, roles};
+    use crate::model::ids::InnerTid;
+
+    fn clues(is_earlier: bool) -> Vec<String> {
+        let mut sketch = Sketch::crashed_in(&["shut_down", "main"]);
+        let error = SanitizerError { sanitizer: None, kind: None, tid: InnerTid(1), call: None, is_earlier };
+        sketch.capture.inspection.sanitizer_error = Some(error);
+        roles(&find(&sketch.case()).unwrap().evidence)
+    }
+
+    #[test]
+    fn the_final_stack_shows_an_error_that_ended_the_process_at_once() {
+        assert_eq!(clues(false), ["failed: shut_down"]);
+    }
+
+    #[test]
+    fn the_code_that_ran_last_is_innocent_of_an_earlier_error() {
+        assert!(clues(true).is_empty());
+    }
 }
