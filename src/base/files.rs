@@ -1,6 +1,6 @@
 //! Finding and mapping input files, and replacing output files whole.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{File, Metadata, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, UncheckedAdvice};
 use nix::fcntl::{AT_FDCWD, AtFlags};
-use nix::unistd::{AccessFlags, access, getegid, linkat};
+use nix::unistd::{getegid, linkat};
 
 use crate::base::error::{Error, Result};
 
@@ -140,11 +140,5 @@ pub fn name_of(path: &Path) -> String {
 
 /// The files that a command may mean, in the order in which a shell would try them.
 pub fn programs_called(program: &OsStr) -> impl Iterator<Item = PathBuf> {
-    let has_folder = program.as_encoded_bytes().contains(&b'/');
-    let folders = if has_folder { OsString::new() } else { std::env::var_os("PATH").unwrap_or_default() };
-    let paths: Vec<_> = std::env::split_paths(&folders).map(|folder| folder.join(program)).collect();
-    paths
-        .into_iter()
-        .filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
-        .filter_map(|path| std::path::absolute(path).ok())
+    which::which_all(program.to_owned()).into_iter().flatten().filter_map(|path| std::path::absolute(path).ok())
 }
