@@ -154,11 +154,12 @@ fn a_log_has_the_constants_of_marks_and_the_lengths_of_their_other_strings() {
 #[test]
 fn a_ring_files_command_line_has_no_secret() {
     let sandbox = with_program();
-    sandbox
-        .attempt(&format!("mkdir rings; ulimit -c 0; CORETRACE_DIR=rings coretrace record -- {}", invocation("null")));
-    let all = published(&sandbox, &format!("API_TOKEN={TOKEN} coretrace recover rings --json --out out"));
+    // The last word has the token across the end of what the recorder keeps.
+    let command = format!("{} {}{TOKEN}", invocation("null"), "y".repeat(100));
+    sandbox.attempt(&format!("mkdir rings; ulimit -c 0; CORETRACE_DIR=rings coretrace record -- {command}"));
+    let all = published(&sandbox, "coretrace recover rings --json --out out");
     assert_withholds(&all, TOKEN, "recover");
-    assert_mentions(&all, &["--token=$API_TOKEN"]);
+    assert_mentions(&all, &["--token=$API_TOKEN y", "y$API_TOKEN\""]);
 }
 
 #[test]

@@ -60,15 +60,6 @@ static const struct coretrace_owner owner = {
     .make_wanted_file = coretrace_make_wanted_file,
 };
 
-static void keep_command(char **arguments) {
-    char *command = coretrace_process->command;
-    size_t used = 0;
-    for (char **word = arguments; word && *word && used + 2 < sizeof coretrace_process->command; word++) {
-        if (used) command[used++] = ' ';
-        used = (size_t)(stpncpy(command + used, *word, sizeof coretrace_process->command - 1 - used) - command);
-    }
-}
-
 void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_read_system_limits();
     struct coretrace_process *process =
@@ -95,7 +86,7 @@ void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_process = process;
     coretrace_start_clock();
     coretrace_start_budget();
-    keep_command(arguments);
+    coretrace_keep_command(arguments, environment);
     coretrace_start_threads();
     coretrace_want_file();
     coretrace_unlock(&saved);

@@ -89,6 +89,9 @@ bool coretrace_mark_file_ended(void);
 bool coretrace_remove_file(void);
 void coretrace_forget_file(void);
 
+/* command.c */
+void coretrace_keep_command(char **arguments, char **environment);
+
 /* perf.c */
 void coretrace_read_time_namespace(void);
 void coretrace_open_perf(struct coretrace_thread *thread);
