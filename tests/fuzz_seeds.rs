@@ -40,7 +40,7 @@ const TEXTS: &[(u8, &str)] = &[
     ),
     (3, "-x c-header a.h -Wl,--wrap=f,-r -Xlinker b.o --target arm -static -shared -o out"),
     (4, "ima:enforcing https://user:word@[::1]:80/ localhost file:///x\nAuthorization: Bearer x\n"),
-    (5, "counts"),
+    (5, "TOKEN=a1b2c3d4e5f6\0URL=db://u:swordfish@h\0P=/usr/bin"),
     (6, "_ZNSt6vectorIiSaIiEE9push_backERKi.isra.0"),
     (6, "_RNvCs1234_7mycrate3foo"),
 ];

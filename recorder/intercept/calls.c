@@ -87,7 +87,6 @@ IN_HOOK static inline void enter(struct coretrace_thread *thread, uint64_t addre
 IN_HOOK void coretrace_enter(uint64_t address, uint64_t sp) {
     struct coretrace_thread *thread = coretrace_recorded_thread();
     if (!thread || !coretrace_admit(thread, address)) return;
-    coretrace_count(address);
     enter(thread, address, sp);
     keep_return_address(thread, sp);
     coretrace_spend(thread, 1);
@@ -186,7 +185,6 @@ IN_HOOK void coretrace_enter_call(struct coretrace_thread *thread, uint64_t addr
 IN_HOOK void coretrace_enter_from_hook(uint64_t address, uint64_t sp, uint64_t fingerprint) {
     struct coretrace_thread *thread = coretrace_recorded_thread();
     if (!thread || !coretrace_admit(thread, address)) return;
-    coretrace_count(address);
     coretrace_enter_call(thread, address, sp, fingerprint);
     coretrace_spend(thread, 1);
 }

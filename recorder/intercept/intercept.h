@@ -19,10 +19,6 @@ void coretrace_leave_call(struct coretrace_thread *thread, uint64_t address, uin
                           bool is_jump);
 void coretrace_prepare_for_tail_calls(void);
 
-/* counts.c */
-void coretrace_start_counting(const struct coretrace_module *module);
-void coretrace_count(uint64_t address);
-
 /* exits.c */
 int coretrace_become_daemon(int keep_folder, int keep_files);
 

@@ -22,7 +22,6 @@ static void start(int count, char **arguments, char **environment) {
         if (coretrace_start_history(WATCHES_EVERY_MODULE)) coretrace_watch_termination();
         coretrace_prepare_for_tail_calls();
         coretrace_learn_jump_buffers();
-        coretrace_start_counting(&own);
         coretrace_skip_functions(&own);
         coretrace_start_switcher();
         coretrace_expect_unseen_filters();

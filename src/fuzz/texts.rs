@@ -6,12 +6,12 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 use super::outputs;
+use crate::base::secrets::Secrets;
 use crate::cli::expected::Expectations;
 use crate::launch::toolchain::arguments::Job;
 use crate::pipeline::{ReadOptions, read_target};
 use crate::read::image::debuginfod::settings::{headers_in, servers_in};
 use crate::read::image::demangle;
-use crate::read::ring::read_counts;
 use crate::read::target::{container, gdb::Connection};
 
 /// The first byte picks the parser.
@@ -28,7 +28,7 @@ pub fn texts(bytes: &[u8]) {
             servers_in(&text).iter().for_each(|server| _ = (server.shown(), server.proxy()));
             headers_in(&text);
         }
-        5 => _ = read_counts(bytes).map(|(_, counts)| counts.count()),
+        5 => Secrets::new(bytes.split(|&byte| byte == 0), "").mask(&mut text.into_owned(), true),
         _ => _ = crate::base::short_name::short_name(&demangle(&text)),
     }
 }

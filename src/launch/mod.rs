@@ -2,7 +2,6 @@
 
 pub mod cache;
 pub mod record;
-pub mod stopwatch;
 pub mod supervise;
 pub mod toolchain;
 pub mod tune;

@@ -1,100 +1,132 @@
-//! Chooses the functions that are too hot to trace, from the exact counts that the recorder keeps for `tune`.
+//! Runs a command under the recorder's budget, and learns from its ring files which functions stayed hot.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::io;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
 
-use crate::base::error::{Error, Result};
-use crate::base::text::printable;
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::supervise::Relay;
+use crate::base::files::open_regular;
+use crate::base::text::{is_active, printable};
+use crate::model::capture::Switch;
+use crate::pipeline::ring_folder::{State, paths_in, state_of};
+use crate::pipeline::{Input, ReadOptions, Readout, read_file};
 use crate::read::image::demangle;
-use crate::read::image::{Image, Locator};
-use crate::read::ring::read_counts;
-use crate::read::target::live::clocks::ticks_now;
 
-pub struct Function {
-    /// The mangled name without a clone's suffix, which is how the recorder matches it.
-    pub symbol: String,
-    pub calls: u64,
+/// The budget prices a call at its cost on the hooks' slow path. With a list and no budget, the calls that stay traced
+/// take the fast path, which is about this many times cheaper.
+const SAVING_OF_FAST_PATH: f64 = 5.0;
+/// The percentages that CORETRACE_BUDGET takes.
+const BUDGETS: (f64, f64) = (0.01, 1000.0);
+/// How often the files of ended processes are read and removed, so that a command with many cannot fill the disk.
+const READING_INTERVAL_MS: u8 = 200;
+/// A function that is still hot is off again well within this part of a second after it went on.
+const PARTS_OF_SECOND_TO_COOL: u64 = 10;
+
+/// What the budget did in all of a command's processes.
+#[derive(Default)]
+pub struct Heat {
+    /// Each function that was ever switched off, by the symbol that a skip file would have, and whether it stayed hot.
+    pub functions: BTreeMap<String, bool>,
+    /// Whether a function that stayed hot has no symbol, and so cannot be listed.
+    pub has_nameless: bool,
+    pub has_traced_process: bool,
 }
 
-impl Function {
-    pub fn name(&self) -> String {
-        printable(&demangle(&self.symbol)).into()
-    }
+/// The budget switches every function on again from time to time. One has cooled if it was off only once, and then
+/// stayed on until `end`, for longer than `time_to_cool`.
+fn has_stayed_hot(switch: &Switch, end: u64, time_to_cool: u64) -> bool {
+    let was_hot_again = switch.last_off_ticks > switch.first_off_ticks;
+    let has_stayed_on = switch.last_on_ticks.is_some_and(|on| end.saturating_sub(on) > time_to_cool);
+    was_hot_again || !has_stayed_on
 }
 
-pub struct Counts {
-    /// The hottest first.
-    pub functions: Vec<Function>,
-    /// The calls of functions that have no name, and so cannot be skipped.
-    pub nameless: u64,
-    /// The traced executables and libraries.
-    pub modules: Vec<PathBuf>,
+/// The symbol without a clone's suffix, which is how the recorder matches it. `None` if no line could hold it.
+fn listed_symbol(symbol: &str) -> Option<&str> {
+    let symbol = symbol.split('.').next()?;
+    (!symbol.is_empty() && !symbol.contains(|each: char| each <= ' ' || each == '#' || is_active(each)))
+        .then_some(symbol)
 }
 
-pub fn counts(folder: &Path, locator: &Arc<Locator>) -> Result<Counts> {
-    let (mut by_symbol, mut nameless, mut modules) = (BTreeMap::<String, u64>::new(), 0, Vec::new());
-    for entry in folder.read_dir().map_err(|error| Error::reading(folder, &error))?.flatten() {
-        let bytes = std::fs::read(entry.path()).map_err(|error| Error::reading(&entry.path(), &error))?;
-        let Some((identity, counts)) = read_counts(&bytes) else { continue };
-        modules.push(identity.path.clone());
-        let image = Image::of_identities(vec![identity], locator.clone())?;
-        for (address, calls) in counts {
-            let symbol = image.modules()[0]
-                .function_at(address)
-                .and_then(|function| str::from_utf8(function.names.first()?).ok());
-            match symbol.and_then(|symbol| symbol.split('.').next()).filter(|symbol| is_listable(symbol)) {
-                Some(symbol) => *by_symbol.entry(symbol.into()).or_default() += calls,
-                None => nameless += calls,
+impl Heat {
+    fn add(&mut self, readout: &Readout) {
+        self.has_traced_process = true;
+        for recording in &readout.capture().recordings {
+            let end = recording.newest_ticks().unwrap_or_default();
+            let time_to_cool = recording.clock.ticks_per_second.unwrap_or(u64::MAX) / PARTS_OF_SECOND_TO_COOL;
+            for switch in &recording.switches {
+                let is_hot = has_stayed_hot(switch, end, time_to_cool);
+                match readout.symbols_at(switch.address).into_iter().find_map(listed_symbol) {
+                    Some(symbol) => *self.functions.entry(symbol.into()).or_default() |= is_hot,
+                    None => self.has_nameless |= is_hot,
+                }
             }
         }
     }
-    let mut functions: Vec<_> = by_symbol.into_iter().map(|(symbol, calls)| Function { symbol, calls }).collect();
-    functions.sort_by_key(|function| std::cmp::Reverse(function.calls));
-    Ok(Counts { functions, nameless, modules })
-}
 
-fn is_listable(symbol: &str) -> bool {
-    !symbol.is_empty()
-        && !symbol.contains(|each: char| each <= ' ' || each == '#' || crate::base::text::is_active(each))
-}
-
-/// What tracing a call costs on this machine. In real code that is two to three readings of the counter, by CPU.
-/// The higher figure keeps to the budget on all of them.
-pub fn call_cost() -> Duration {
-    const READINGS: u32 = 20_000;
-    let round = |_| {
-        let start = Instant::now();
-        (0..READINGS).for_each(|_| _ = std::hint::black_box(ticks_now()));
-        start.elapsed()
-    };
-    ((0..20).map(round).min().unwrap_or_default() * 3 / READINGS).max(Duration::from_nanos(5))
-}
-
-/// A program's own time, from what it took while its calls were counted, which costs about twice what tracing does.
-/// The error can be as large as the result, so the result is at least a tenth of the whole.
-pub fn time_without_counting(time: Duration, calls: u64) -> Duration {
-    time.saturating_sub(call_cost().mul_f64(2.0 * calls as f64)).max(time / 10)
-}
-
-/// How many of the hottest functions must go for at most `allowed` calls to be left.
-pub fn fewest_to_skip(functions: &[Function], nameless: u64, allowed: u64) -> usize {
-    let mut left = nameless + functions.iter().map(|function| function.calls).sum::<u64>();
-    let mut skipped = 0;
-    while let Some(function) = functions.get(skipped).filter(|_| left > allowed) {
-        (left, skipped) = (left - function.calls, skipped + 1);
+    /// Reads and removes the ring files in `folder`. Those of live processes wait, unless this is the last reading.
+    fn take_files(&mut self, folder: &Path, is_last: bool) {
+        for path in paths_in(folder) {
+            let state = open_regular(&path).ok().and_then(|file| state_of(&file));
+            if state.is_none() || state == Some(State::Running) && !is_last {
+                continue;
+            }
+            if let Ok(readout) = read_file(&Input::new(&path), ReadOptions::default()) {
+                self.add(&readout);
+            }
+            std::fs::remove_file(path).ok();
+        }
     }
-    skipped
+
+    pub fn hot_symbols(&self) -> impl Iterator<Item = &str> {
+        self.functions.iter().filter(|&(_, &is_hot)| is_hot).map(|(symbol, _)| symbol.as_str())
+    }
+
+    /// The text of a skip file. It is sorted by symbol and has no figures, so that tuning again changes few lines.
+    pub fn skip_file(&self) -> String {
+        let line = |symbol: &str| match name_of(symbol) {
+            name if name == symbol => name + "\n",
+            name => format!("{symbol}  # {name}\n"),
+        };
+        let lines: String = self.hot_symbols().map(line).collect();
+        format!("# Functions that CORETRACE_SKIP leaves untraced: one symbol on each line.\n{lines}")
+    }
 }
 
-/// The text of a skip file. It is sorted by name and has no counts, so that tuning again changes few lines.
-pub fn skip_file(functions: &[Function]) -> String {
-    let line = |function: &Function| match function.name() {
-        name if name == function.symbol => name + "\n",
-        name => format!("{}  # {name}\n", function.symbol),
+pub fn name_of(symbol: &str) -> String {
+    printable(&demangle(symbol)).into()
+}
+
+/// Runs the command to its end, with its ring files in `folder`. A signal such as Ctrl-C's ends the command and not
+/// this process, so call it before any other thread starts.
+pub fn measure(mut command: Command, percent: f64, folder: &Path) -> io::Result<(ExitStatus, Heat)> {
+    let budget = (percent * SAVING_OF_FAST_PATH).clamp(BUDGETS.0, BUDGETS.1);
+    command.env("CORETRACE_BUDGET", format!("{budget:.2}%")).env_remove("CORETRACE_SKIP");
+    command.env("CORETRACE_DIR", folder).env("CORETRACE_KEEP_FILE", "1");
+    let mut relay = Relay::new(&mut command)?;
+    let (mut child, mut heat) = (command.spawn()?, Heat::default());
+    loop {
+        let mut lines: Vec<_> = relay.lines().map(|line| PollFd::new(line, PollFlags::POLLIN)).collect();
+        poll(&mut lines, READING_INTERVAL_MS).ok();
+        relay.receive(child.id()).iter().for_each(|received| relay.pass_on(received, child.id()));
+        relay.stop_with(child.id());
+        let status = child.try_wait()?;
+        heat.take_files(folder, status.is_some());
+        if let Some(status) = status {
+            return Ok((status, heat));
+        }
+    }
+}
+
+#[test]
+fn a_function_has_cooled_only_after_one_burst_and_a_quiet_time() {
+    let stayed = |last_off_ticks, last_on_ticks| {
+        has_stayed_hot(&Switch { address: 1, first_off_ticks: 100, last_off_ticks, last_on_ticks }, 1000, 100)
     };
-    let mut lines: Vec<String> = functions.iter().map(line).collect();
-    lines.sort();
-    format!("# Functions that CORETRACE_SKIP leaves untraced: one symbol on each line.\n{}", lines.concat())
+    assert!(stayed(100, None), "it was never tried again");
+    assert!(stayed(100, Some(990)), "its library was unloaded at the exit");
+    assert!(stayed(360, Some(350)) && stayed(360, Some(610)), "it was hot again");
+    assert!(!stayed(100, Some(350)));
 }

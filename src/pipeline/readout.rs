@@ -33,6 +33,11 @@ impl Readout {
         &self.capture
     }
 
+    /// The symbols of the function at a code address, still mangled.
+    pub fn symbols_at(&self, address: u64) -> Vec<&str> {
+        self.image.symbols_at(address)
+    }
+
     /// Whether a function with this symbol is among the crashed thread's innermost frames.
     pub fn has_crashed_in(&self, symbol: &str) -> bool {
         const MAX_FRAMES: usize = 16;

@@ -58,7 +58,7 @@ pub fn state_of(file: &File) -> Option<State> {
     })
 }
 
-fn paths_in(folder: &Path) -> Vec<PathBuf> {
+pub fn paths_in(folder: &Path) -> Vec<PathBuf> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 

@@ -81,17 +81,20 @@ fn build_hot(sandbox: &Sandbox, compiler: &str) {
 }
 
 #[test]
-fn tune_counts_exactly_and_its_list_outlives_a_rebuild() {
+fn tune_runs_the_command_once_and_its_list_outlives_a_rebuild() {
     let sandbox = Sandbox::new();
     build_hot(&sandbox, "gcc");
-    let table = sandbox.run("coretrace tune -o skip.txt -- sh -c './program; ./program' | tr -s ' '");
-    assert_mentions(
-        &table,
-        &[" 2000002 50.0% skip hot\n", " 1000000 25.0% skip inner\n", " 2 0.0% trace cool\n", "Skipping 3 of 6"],
-    );
+    let summary = sandbox.run("coretrace tune -o skip.txt -- sh -c './program; ./program; echo >>runs'");
+    assert_mentions(&summary, &["  hot\n  inner\n  plugin_run\nSkipping 3 functions"]);
+    assert_eq!(sandbox.read("runs"), b"\n");
     assert_eq!(sandbox.run("grep -v '^#' skip.txt"), "hot\ninner\nplugin_run\n");
-    assert_mentions(&sandbox.run("coretrace tune --budget 1000000 -o none.txt ./program"), &["Skipping 0 of 6"]);
+    assert_mentions(&sandbox.run("coretrace tune --budget 1000000 -o none.txt ./program"), &["Skipping 0 functions"]);
     assert_mentions(&sandbox.refusal("coretrace tune -o none.txt true"), &["coretrace cc"]);
+
+    assert_mentions(
+        &sandbox.refusal("strip program libplugin.so; coretrace tune -o none.txt ./program"),
+        &["do not strip"],
+    );
 
     sandbox.write("typed.txt", "\u{feff}hot\r\n\r\n  inner  # a comment\r\n\tplugin_run");
     for (compiler, list) in
@@ -109,22 +112,26 @@ fn tune_counts_exactly_and_its_list_outlives_a_rebuild() {
 }
 
 #[test]
-fn tune_leaves_out_a_load_generator_and_outlasts_ctrl_c() {
+fn tune_leaves_out_a_burst_at_start_up_and_outlasts_ctrl_c() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "p.c",
         "#include \"scenario.h\"
+        FN static void at_start(void) { WORK(); }
+        FN static void idle(void) { usleep(100000); WORK(); }
         FN static void hot(void) { WORK(); }
         int main(int count, char **words) {
+            for (int i = 0; i < 100000; i++) at_start();
+            // The budget tries a function again after a quarter of a second.
+            for (int i = 0; i < 6; i++) idle();
             for (int i = 0; i < 500000; i++) hot();
             if (count > 1) kill(0, SIGINT), pause();
         }",
     );
-    sandbox.write("load.c", "#include <time.h>\nint main(void) { while (clock() < CLOCKS_PER_SEC); }");
-    sandbox.run("coretrace cc gcc -O2 p.c -o program; gcc load.c -o load");
-    for command in ["sh -c './program; ./load'", "./program daemon"] {
-        let table = sandbox.run(&format!("setsid -w env --default-signal coretrace tune -o skip.txt -- {command}"));
-        assert_mentions(&table, &["calls     share"]);
+    sandbox.run("coretrace cc gcc -O2 p.c -o program");
+    for command in ["./program", "./program daemon"] {
+        let summary = sandbox.run(&format!("setsid -w env --default-signal coretrace tune -o skip.txt -- {command}"));
+        assert_mentions(&summary, &["Skipping 1 function that stayed hot, of 2"]);
         assert_eq!(sandbox.run("grep -v '^#' skip.txt; rm skip.txt"), "hot\n", "{command}");
     }
 }

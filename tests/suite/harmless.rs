@@ -56,8 +56,6 @@ const MODES: &[Mode] = &[
     traced("ring-file", "env CORETRACE_DIR=../rings"),
     traced("tiny-ring", "env CORETRACE_RING_SIZE=4K CORETRACE_EXITED_THREADS=0 CORETRACE_SLOW_US=1"),
     traced("skip", "env CORETRACE_SKIP=../skip.txt"),
-    // `coretrace tune` sets this, and every hook then takes its slow path.
-    traced("counting", "env CORETRACE_COUNTS=../rings"),
     // So small a budget that any busy program has its code switched while it runs.
     traced("budget", "env CORETRACE_BUDGET=0.01%"),
     Mode { works_under_qemu: false, ..traced("perf", "env CORETRACE_PERF=1") },

@@ -147,7 +147,7 @@ struct coretrace_settings {
     /* Absolute paths, or empty. */
     char folder[PATH_ROOM];
     char skip[PATH_ROOM];
-    char counts[PATH_ROOM];
+    bool keeps_file; /* Whether a ring file stays after its process has ended normally. */
     bool keeps_history;
     const struct coretrace_sandbox *sandbox;
     uint32_t budget_ppm;

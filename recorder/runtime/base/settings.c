@@ -101,8 +101,8 @@ uint32_t coretrace_read_settings(char **environment) {
     if (*text && !set_number(&coretrace_settings.slow_us, text)) problems |= CORETRACE_BAD_SLOW_US;
     text = coretrace_value_of(environment, "CORETRACE_SKIP");
     if (*text && !set_path(coretrace_settings.skip, text)) problems |= CORETRACE_BAD_SKIP;
-    text = coretrace_value_of(environment, "CORETRACE_COUNTS"); /* Only for `coretrace tune`. */
-    if (*text) set_path(coretrace_settings.counts, text);
+    /* `coretrace tune` sets this, and reads the files of processes that have exited. */
+    coretrace_settings.keeps_file = *coretrace_value_of(environment, "CORETRACE_KEEP_FILE");
     text = coretrace_value_of(environment, "CORETRACE_CLOCK");
     coretrace_settings.is_sampled = strcmp(text, "sampled") == 0;
     if (*text && !coretrace_settings.is_sampled && strcmp(text, "exact") != 0) problems |= CORETRACE_BAD_CLOCK;

@@ -33,7 +33,7 @@ struct tallies {
 static struct tallies *tallies;
 
 void coretrace_start_budget(void) {
-    if (!coretrace_settings.budget_ppm || coretrace_settings.counts[0]) return; /* `tune` has to see every call. */
+    if (!coretrace_settings.budget_ppm) return;
     struct memory {
         struct coretrace_budget budget;
         struct tallies tallies;

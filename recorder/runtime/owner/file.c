@@ -147,7 +147,7 @@ bool coretrace_mark_file_ended(void) {
    file. */
 bool coretrace_remove_file(void) {
     if (!coretrace_mark_file_ended()) return false;
-    if (SYSTEM_CALL(SYS_unlinkat, AT_FDCWD, path, 0) == 0) path[0] = 0;
+    if (!coretrace_settings.keeps_file && SYSTEM_CALL(SYS_unlinkat, AT_FDCWD, path, 0) == 0) path[0] = 0;
     return true;
 }
 

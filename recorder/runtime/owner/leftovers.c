@@ -39,6 +39,7 @@ static bool is_ring_name(const char *name) {
 }
 
 void coretrace_remove_ended_files(void) {
+    if (coretrace_settings.keeps_file) return;
     long folder = coretrace_open(coretrace_settings.folder, O_RDONLY | O_DIRECTORY), size = 0;
     if (folder < 0) return;
     uint64_t listing[40] = {0}; /* Room for the longest name, and small enough for a signal stack. */

@@ -121,13 +121,13 @@ static bool needs_lock(void) {
     return must_wait() && !coretrace_is_new_child();
 }
 
-/* Pausing, counting and the budget are done on the slow path. Returns false if another thread has closed it
+/* Pausing and the budget are done on the slow path. Returns false if another thread has closed it
    meanwhile. */
 static bool open_fast_path(struct coretrace_thread *thread) {
     __atomic_store_n(&thread->needs_attention, false, __ATOMIC_SEQ_CST);
     if (has_crashed() || needs_lock()) return false;
     coretrace_set_paused(thread, thread->is_ignored || __atomic_load_n(&coretrace_pauses, __ATOMIC_SEQ_CST) > 0);
-    if (!thread->is_paused && !coretrace_settings.counts[0] && !coretrace_budget) {
+    if (!thread->is_paused && !coretrace_budget) {
         thread->slow_ticks =
             thread->ticks_per_second / 1000 * (thread->slow_us ? thread->slow_us : REFRESHING_CALL_US) / 1000;
         thread->top_limit = (uint64_t)CORETRACE_MAX_DEPTH * CORETRACE_FRAME_SIZE;

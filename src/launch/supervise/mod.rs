@@ -24,10 +24,10 @@ use crate::base::error::{Error, Result};
 use crate::pipeline::{ReadOptions, Readout};
 use closings::Closings;
 use deaths::Deaths;
-use relay::Relay;
+pub(super) use relay::Relay;
 pub use relay::die_like;
 use switchboard::Switchboard;
-pub(super) use tree::descendants;
+use tree::descendants;
 pub use witness::testify;
 
 /// How long a process that is dying as the command ends may take. Freeing much memory takes seconds.

@@ -21,7 +21,6 @@ use crate::read::image::{Identity, Image};
 use crate::read::target::{Fault, FaultCause, Memory, Moment, Process};
 
 pub use layout::LayoutFile;
-pub use native::read_counts;
 
 /// The reader of each recorder. Their order is that of a thread's lanes, and decides nothing else.
 const RECORDERS: &[fn(&Source) -> Rings] = &[native::read, funtrace::read, xray::read, layout::read];

@@ -19,7 +19,6 @@ use crate::format::ring::{BlockHeader, PROCESS_MAGIC, THREAD_MAGIC, VERSION};
 use crate::model::capture::{Clock, Recording};
 use crate::read::target::{Fault, Memory};
 use registry::Registry;
-pub use registry::read_counts;
 use thread::ThreadBlock;
 
 pub const REGISTRY_SYMBOL: &str = "coretrace_registry";

@@ -3,7 +3,7 @@
 use zerocopy::FromBytes;
 
 use super::{BlockError, read_block};
-use crate::base::bytes::{Fields, word_pairs};
+use crate::base::bytes::Fields;
 use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, FUNCTIONS_SKIPPED, RECORDER_SETTING, SKIP_FAILED};
 use crate::format::patching::{self, Patching};
@@ -197,10 +197,4 @@ fn loaded_module(slot: &ring::Module) -> Option<LoadedModule> {
             is_program: slot.is_program == 1,
         },
     })
-}
-
-/// The table that the recorder writes for `coretrace tune`: a module, and the calls at each of its file addresses.
-pub fn read_counts(table: &[u8]) -> Option<(Identity, impl Iterator<Item = (u64, u64)>)> {
-    let (module, counters) = ring::Module::read_from_prefix(table).ok()?;
-    Some((loaded_module(&module)?.identity, word_pairs(counters).filter(|&(_, calls)| calls > 0)))
 }
