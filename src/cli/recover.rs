@@ -10,6 +10,7 @@ use super::deliver::Filing;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
+use crate::launch::supervise::is_dying;
 use crate::model::facts::Ending;
 use crate::pipeline::ring_folder::{State, announce_stop, left_ring_files};
 use crate::pipeline::{Input, Origin, Witness, read_file};
@@ -45,13 +46,15 @@ impl Recover {
             return Err(Error::reading(&self.dir, &error));
         }
         if self.stopping {
-            announce_stop(&self.dir)?;
+            announce_stop(&self.dir, is_dying)?;
         }
-        // systemd tells ExecStopPost so when the service did not stop in time, and was killed.
-        let has_stop_hung = std::env::var_os("SERVICE_RESULT").is_some_and(|result| result == "timeout");
+        // systemd also stops a service that has run out of memory or missed its watchdog, and kills one that is slow to
+        // stop. It says so here. A program may choose any exit code for an ordinary stop.
+        let result = std::env::var("SERVICE_RESULT").unwrap_or_default();
+        let is_stop_ordinary = matches!(result.as_str(), "" | "success" | "exit-code");
         let (mut outcomes, mut stopped) = (Vec::new(), 0);
         for left in left_ring_files(&self.dir) {
-            if left.state == State::Terminated || left.state == State::Stopping && !has_stop_hung {
+            if left.state == State::Terminated || left.state == State::Stopping && is_stop_ordinary {
                 stopped += usize::from(fs::remove_file(&left.path).is_ok());
             } else {
                 outcomes.push(self.recover(&left.path).map_err(console::say).is_ok());

@@ -36,19 +36,21 @@ pub fn is_in_use(file: &File) -> bool {
     file.try_lock().is_err()
 }
 
+fn registry_in(file: &File) -> Option<Process> {
+    let mut registry = Process::new_zeroed();
+    file.read_at(registry.as_mut_bytes(), 0).ok()?;
+    (registry.header.magic == PROCESS_MAGIC).then_some(registry)
+}
+
 /// The state of a ring file's process, or `None` for any other file. A ring file that is cut short still counts, so
 /// that reading it says what is wrong.
 pub fn state_of(file: &File) -> Option<State> {
-    let read = || {
-        let mut registry = Process::new_zeroed();
-        file.read_at(registry.as_mut_bytes(), 0).ok().map(|_| registry)
-    };
-    read().filter(|registry| registry.header.magic == PROCESS_MAGIC)?;
+    registry_in(file)?;
     if is_in_use(file) {
         return Some(State::Running);
     }
     // The process may have ended since the first reading.
-    let registry = read()?;
+    let registry = registry_in(file)?;
     Some(match registry.stop {
         _ if registry.crash.ticks != 0 => State::Dead,
         _ if registry.problems & ENDED != 0 => State::Exited,
@@ -68,7 +70,12 @@ pub fn left_ring_files(folder: &Path) -> impl Iterator<Item = LeftFile> + use<> 
     paths.sort_by_cached_key(|path| (path.metadata().and_then(|metadata| metadata.modified()).ok(), path.clone()));
     paths.into_iter().filter_map(|path| {
         let file = open_regular(&path).ok()?;
-        match state_of(&file).filter(|_| path.exists())? {
+        let state = state_of(&file)?;
+        // Another reader may have taken the file before this one got the lock.
+        if !path.exists() {
+            return None;
+        }
+        match state {
             State::Running => None,
             State::Exited => std::fs::remove_file(&path).ok().and(None),
             state => Some(LeftFile { path, state, _lock: file }),
@@ -76,10 +83,13 @@ pub fn left_ring_files(folder: &Path) -> impl Iterator<Item = LeftFile> + use<> 
     })
 }
 
-/// Notes in the file of each live process that it is about to be stopped on purpose.
-pub fn announce_stop(folder: &Path) -> Result<()> {
-    let is_running = |path: &PathBuf| open_regular(path).is_ok_and(|file| state_of(&file) == Some(State::Running));
-    for path in paths_in(folder).into_iter().filter(is_running) {
+/// Notes in the file of each live process that it is about to be stopped on purpose. A process that has been killed
+/// holds its file until its memory is freed, which takes seconds, so `is_dying` is asked of each pid.
+pub fn announce_stop(folder: &Path, is_dying: impl Fn(u32) -> bool) -> Result<()> {
+    let is_running = |file: File| {
+        state_of(&file) == Some(State::Running) && registry_in(&file).is_some_and(|registry| !is_dying(registry.pid))
+    };
+    for path in paths_in(folder).into_iter().filter(|path| open_regular(path).is_ok_and(is_running)) {
         let file = File::options().write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path);
         let place = std::mem::offset_of!(Process, stop) as u64;
         match file.and_then(|file| file.write_all_at(STOP_ANNOUNCED.as_bytes(), place)) {

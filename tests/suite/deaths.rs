@@ -95,6 +95,29 @@ fn a_program_without_a_recorder_gets_its_stack_and_findings() {
 }
 
 #[test]
+fn processes_that_share_a_pid_are_two_deaths() {
+    let sandbox = with_deaths();
+    sandbox.run("gcc -O2 -static $DATA/programs/fates.c $DATA/programs/fates_library.c -o static");
+    // In each container the program has the pid 2. `run` reads the plain one, and only hears of the static one.
+    for (programs, reports, notes) in [("static static", 0, 2), ("plain static plain", 2, 1)] {
+        let script = format!("for each in {programs}; do unshare -Urpf sh -c \"./$each fault; true\"; done");
+        let output = sandbox.attempt(&format!("ulimit -c 0; coretrace run --json sh -c '{script}'"));
+        let said = text(&output.stderr);
+        let counts = (text(&output.stdout).lines().count(), said.matches("could not be read").count());
+        assert_eq!(counts, (reports, notes), "{said}");
+    }
+}
+
+#[test]
+fn the_loader_run_by_hand_is_no_static_program() {
+    let sandbox = with_deaths();
+    let loader = "$(readelf -p .interp plain | grep -o '/.*')";
+    let output = sandbox.attempt(&format!("ulimit -c 0; coretrace run --record -- {loader} ./plain fault"));
+    assert_eq!(text(&output.stderr), "");
+    assert_mentions(&text(&output.stdout), &["fates.c:10 in fault", "Last calls"]);
+}
+
+#[test]
 fn a_handler_in_untraced_code_costs_neither_stack_nor_line() {
     let sandbox = with_deaths();
     for program in ["./program", "./plain", "--record ./plain", "--no-preload ./program"] {

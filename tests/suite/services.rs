@@ -23,7 +23,29 @@ fn an_ordinary_stop_is_no_incident() {
     assert_eq!(reports_after(unsure, "", libc::SIGTERM, ""), 1);
     assert_eq!(reports_after(unsure, stopping, libc::SIGTERM, "success"), 0);
     assert_eq!(reports_after("./program", stopping, libc::SIGKILL, "timeout"), 1);
+    assert_eq!(reports_after("./program", stopping, libc::SIGKILL, "oom-kill"), 1);
     assert_eq!(reports_after("./program", stopping, libc::SIGABRT, "success"), 1);
+}
+
+#[test]
+fn a_process_that_is_dying_as_the_stop_begins_gets_its_report() {
+    let sandbox = Sandbox::new();
+    // Freeing its memory takes a while after the kill, and it holds its ring file until then.
+    sandbox.write(
+        "greedy.c",
+        "#include <stdio.h>\n#include <string.h>\n#include <sys/mman.h>\n#include <unistd.h>
+         int main(void) {
+             char *memory = mmap(0, 1 << 29, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+             madvise(memory, 1 << 29, MADV_NOHUGEPAGE);
+             memset(memory, 1, 1 << 29);
+             puts(\"ready\"), fflush(stdout), pause();
+         }",
+    );
+    sandbox.run("gcc greedy.c -o greedy; mkdir rings");
+    let (mut running, _) = sandbox.start("env CORETRACE_DIR=rings coretrace record ./greedy", "ready");
+    let early = sandbox.run(&format!("kill -KILL {}; {RECOVER} --stopping", running.pid()));
+    running.child.wait().unwrap();
+    assert_eq!((early + &sandbox.run(RECOVER)).lines().count(), 1);
 }
 
 #[test]

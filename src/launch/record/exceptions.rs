@@ -64,6 +64,8 @@ pub fn obstacle_in(program: &Path) -> Option<&'static str> {
         _ if !elf.is_64 => Some("is a 32-bit program"),
         _ if elf.header.e_machine != own_machine => Some("is built for another CPU"),
         (_, Some(Verdict::Go)) => Some("is written in Go, whose stacks are its own"),
+        // glibc's loader, run by hand, preloads into the program that it is given.
+        (None, _) if elf.soname.is_some_and(|name| name.starts_with("ld-linux")) => None,
         (None, _) => Some("is linked statically, so nothing can be preloaded into it"),
         _ if changes_user || changes_group => Some("is setuid or setgid, so the loader preloads nothing into it"),
         (Some(loader), _) if !loader.contains("ld-linux") => Some("does not use glibc"),

@@ -1,7 +1,7 @@
 //! Makes one report of each death, whichever ways the supervisor hears of it: from the dying process, from its
 //! killer, from its parent, or from the ring file that it left.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -13,6 +13,7 @@ use std::time::Duration;
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGPIPE, SIGSEGV, SIGSYS, SIGTERM, SIGTRAP};
 
 use super::closings::Closings;
+use super::roster::{Entry, Roster};
 use super::switchboard::{Call, Message};
 use super::tree;
 use crate::base::error::{Error, Result};
@@ -20,6 +21,7 @@ use crate::base::files::name_of;
 use crate::model::capture::Capture;
 use crate::model::facts::{Ending, Signal};
 use crate::model::ids::Pid;
+use crate::model::ids::{Pid, ProcessId};
 use crate::pipeline::ring_folder::left_ring_files;
 use crate::pipeline::{Input, Occasion, Origin, ReadOptions, Readout, Witness, read_file, read_process};
 
@@ -39,20 +41,15 @@ struct Early {
 }
 
 pub struct Deaths<'a> {
-    command: u32,
+    command: ProcessId,
     folder: Option<&'a Path>,
     closings: Option<Arc<Closings>>,
     read_options: &'a dyn Fn() -> Result<ReadOptions>,
     found: Sender<Result<Readout>>,
     status_of_command: Option<ExitStatus>,
     crash_of_command: Option<i32>,
-    /// The processes that need no further reading, each with its start time, since pids come again.
-    settled: BTreeSet<(u32, u64)>,
-    /// The processes whose death needs no further note, by every pid that their parents may know them by.
-    accounted_for: BTreeSet<u32>,
-    /// For each parent, the signal that ended the last of its children to die of one.
-    signals_of_children: BTreeMap<u32, i32>,
-    panicking: BTreeMap<u32, Early>,
+    roster: Roster,
+    panicking: BTreeMap<ProcessId, Early>,
     readings_before_kills: usize,
     /// The latest deaths of the kind that only matters if the command fails.
     routine: VecDeque<Result<Readout>>,
@@ -82,17 +79,15 @@ impl<'a> Deaths<'a> {
         found: Sender<Result<Readout>>,
     ) -> Self {
         Self {
-            command,
+            command: tree::id_of(command),
             folder,
             closings,
             read_options,
             found,
             status_of_command: None,
             crash_of_command: None,
-            settled: BTreeSet::new(),
-            accounted_for: BTreeSet::new(),
+            roster: Roster::default(),
             panicking: BTreeMap::new(),
-            signals_of_children: BTreeMap::new(),
             readings_before_kills: 0,
             routine: VecDeque::new(),
         }
@@ -111,9 +106,8 @@ impl<'a> Deaths<'a> {
 
     /// Notes that a process needs no further reading. Returns false if that was known already, as when a sanitizer goes
     /// on to abort.
-    fn settle(&mut self, pid: u32) -> bool {
-        self.accounted_for.extend(tree::pids_of(pid));
-        tree::stat_of(pid).is_none_or(|stat| self.settled.insert((pid, stat.starttime)))
+    fn settle(&mut self, process: ProcessId) -> bool {
+        !std::mem::replace(&mut self.roster.enter(process).is_settled, true)
     }
 
     /// Removes the ring files of a process that has been read. If reading failed, they stay and are read later.
@@ -124,11 +118,11 @@ impl<'a> Deaths<'a> {
         readout
     }
 
-    fn report(&mut self, death: Result<Readout>) {
+    fn report(&mut self, death: Result<Readout>, is_of_command: bool) {
         let capture = death.as_ref().ok().map(Readout::capture);
         let signal = capture.and_then(|capture| capture.signal).map(|signal| signal.number);
         let is_unrecorded = capture.is_some_and(|capture| !capture.is_recorded());
-        if capture.is_some_and(|capture| capture.pid == Some(Pid(self.command))) {
+        if is_of_command && capture.is_some() {
             self.crash_of_command = signal.filter(|signal| CRASH_SIGNALS.contains(signal));
         }
         match signal {
@@ -145,85 +139,99 @@ impl<'a> Deaths<'a> {
     }
 
     pub fn answer(&mut self, call: Call) {
-        let pid = call.pid;
+        let (pid, caller) = (call.pid, tree::id_of(call.pid));
         let death = match &call.message {
-            Message::Crash(ring_file) => self.settle(pid).then(|| {
+            Message::Crash(ring_file) => self.settle(caller).then(|| {
                 let mut early = self.read(pid, Occasion::Crash);
                 early.ring_files.extend(ring_file.clone());
                 early
             }),
-            Message::SanitizerFailed(error) => self.settle(pid).then(|| self.read(pid, Occasion::Sanitizer(*error))),
+            Message::SanitizerFailed(error) => self.settle(caller).then(|| self.read(pid, Occasion::Sanitizer(*error))),
             Message::Panicking => {
-                self.panicking.retain(|&pid, _| tree::stat_of(pid).is_some());
-                self.panicking.insert(pid, self.read(pid, Occasion::Panic));
+                self.panicking.retain(|&process, _| tree::exists(process));
+                self.panicking.insert(caller, self.read(pid, Occasion::Panic));
                 None
             }
-            Message::EndedByPanic => self.panicking.remove(&pid),
+            Message::EndedByPanic => self.panicking.remove(&caller),
             &Message::Killing { target, signal } => {
                 return self.before_signal(pid, tree::targets_of(pid, target), signal);
             }
             &Message::Reaped { pid: child, signal } => {
-                self.signals_of_children.insert(pid, signal);
+                self.roster.enter(caller).signal_of_child = Some(signal);
                 let parent = tree::stat_of(pid).map_or(format!("process {pid}"), |stat| stat.comm);
+                let needs_note = self.note_wait(caller, Pid(child), Some(signal));
                 drop(call);
-                return self.after_wait(child, ExitStatus::from_raw(signal), &format!(", a child of {parent},"));
+                if !self.read_left_files(Some((Pid(child), ExitStatus::from_raw(signal))), false) && needs_note {
+                    self.note_unread(&format!("process {child}, a child of {parent},"), signal);
+                }
+                return;
             }
         };
-        let death = death.map(|early| self.retire_files(early));
-        if let Some(death) = death.filter(|death| !death.as_ref().is_ok_and(|death| self.is_echo(pid, death))) {
-            self.report(death);
+        let Some(death) = death.map(|early| self.retire_files(early)) else { return };
+        if !death.as_ref().is_ok_and(|death| self.is_echo(caller, death)) {
+            self.report(death, caller == self.command);
         }
     }
 
     /// Wrappers such as `timeout` pass on the signal that ended their child by raising it, and that is no second death.
-    fn is_echo(&self, pid: u32, death: &Readout) -> bool {
-        let is_passed_on =
-            |signal: Signal| signal.sender.is_some() && self.signals_of_children.get(&pid) == Some(&signal.number);
-        let capture = death.capture();
-        capture.signal.is_some_and(is_passed_on) && !death.has_crashed_in("abort")
+    fn is_echo(&self, process: ProcessId, death: &Readout) -> bool {
+        let of_child = self.roster.get(process).and_then(|entry| entry.signal_of_child);
+        let is_passed_on = |signal: Signal| signal.sender.is_some() && of_child == Some(signal.number);
+        death.capture().signal.is_some_and(is_passed_on) && !death.has_crashed_in("abort")
     }
 
     /// Reads the processes that a signal is about to end, since this is the last chance to get their stacks.
     pub fn before_signal(&mut self, sender: u32, victims: Vec<u32>, signal: i32) {
         let stats: Vec<_> = victims.into_iter().filter_map(tree::stat_of).filter(tree::is_alive).collect();
         for stat in stats.iter().filter(|stat| tree::would_die_of(stat, signal)) {
-            let pid = stat.pid as u32;
+            let (pid, victim) = (stat.pid as u32, tree::id_in(stat));
             // A runner that signals its whole group is among the victims.
             if pid == sender && stats.len() > 1 {
-                self.settle(pid);
+                self.settle(victim);
             }
-            let is_settled = self.settled.contains(&(pid, stat.starttime));
+            let is_settled = self.roster.get(victim).is_some_and(|entry| entry.is_settled);
             let may_hang = pid != sender && tree::age_of(stat) >= LEAST_AGE_OF_HANG;
             if is_settled || !may_hang || self.readings_before_kills == MAX_READINGS_BEFORE_KILLS {
                 continue;
             }
             self.readings_before_kills += 1;
             let Ok(death) = self.retire_files(self.read(pid, Occasion::Kill(Signal::plain(signal)))) else { continue };
-            self.settle(pid);
+            self.settle(victim);
             if !(tree::has_children(pid) && is_bystander(death.capture())) {
-                self.report(Ok(death));
+                self.report(Ok(death), victim == self.command);
             }
         }
     }
 
     pub fn after_own_wait(&mut self, pid: u32, status: ExitStatus) {
-        if pid == self.command {
+        let is_of_command = Pid(pid) == self.command.pid && self.status_of_command.is_none();
+        if is_of_command {
             self.status_of_command = Some(status);
         }
-        self.after_wait(pid, status, "");
+        let needs_note = self.note_wait(tree::id_of(std::process::id()), Pid(pid), status.signal());
+        let was_read = self.read_left_files(Some((Pid(pid), status)), is_of_command);
+        if let (Some(signal), true) = (status.signal(), needs_note && !was_read) {
+            self.note_unread(&format!("process {pid}"), signal);
+        }
     }
 
-    fn after_wait(&mut self, pid: u32, status: ExitStatus, relation: &str) {
-        let was_read = self.read_left_files(Some((pid, status)));
-        let is_echo = self.signals_of_children.remove(&pid).is_some_and(|signal| status.signal() == Some(signal));
-        // A tracer's wait reports a death before the parent's does, so only the first report of a pid counts.
-        let Some(signal) = status.signal().filter(|_| self.accounted_for.insert(pid) && !was_read && !is_echo) else {
-            return;
-        };
-        let cause = format!("process {pid}{relation} died of {}, and could not be read", Signal::plain(signal).name());
+    /// Takes in that `waiter` has seen the end of the process that it knows as `pid`. Returns whether that is news.
+    fn note_wait(&mut self, waiter: ProcessId, pid: Pid, signal: Option<i32>) -> bool {
+        let is_news = |entry: &Entry| !entry.is_settled && entry.signal_of_child != signal;
+        // A tracer's wait reports a death before the parent's does.
+        if let Some(traced) = tree::uncollected(waiter, pid) {
+            let was_news = is_news(self.roster.enter(traced));
+            self.settle(traced);
+            return was_news;
+        }
+        self.roster.take_collected(waiter, pid).is_none_or(|entry| is_news(&entry))
+    }
+
+    fn note_unread(&mut self, process: &str, signal: i32) {
+        let cause = format!("{process} died of {}, and could not be read", Signal::plain(signal).name());
         if CRASH_SIGNALS.contains(&signal) {
             let remedy = "`coretrace manual commands` lists the deaths that `run` cannot see; `coretrace extract` reads their cores";
-            self.report(Err(Error::new(cause, remedy)));
+            self.report(Err(Error::new(cause, remedy)), false);
         } else if ![SIGPIPE, SIGINT].contains(&signal) {
             self.hold(Err(Error::new(cause, "a recorded process leaves its last calls, so try --record")));
         }
@@ -231,7 +239,7 @@ impl<'a> Deaths<'a> {
 
     /// Reports and removes the ring files of dead processes: those of the process in `only`, or else all. Returns
     /// whether there was any.
-    pub fn read_left_files(&mut self, only: Option<(u32, ExitStatus)>) -> bool {
+    pub fn read_left_files(&mut self, only: Option<(Pid, ExitStatus)>, is_of_command: bool) -> bool {
         let (prefix, status) = (only.map_or(String::new(), |(pid, _)| format!("{pid}-")), only.map(|only| only.1));
         let mut was_any = false;
         let all = self.folder.into_iter().flat_map(left_ring_files);
@@ -247,7 +255,7 @@ impl<'a> Deaths<'a> {
             // A process that succeeded and still left its file ended by a bare system call, which is no death.
             let is_unexplained = death.as_ref().is_ok_and(|death| death.capture().ending == Ending::Unexplained);
             if !(is_unexplained && status.is_some_and(|status| status.success())) {
-                self.report(death);
+                self.report(death, is_of_command);
             }
         }
         was_any

@@ -6,6 +6,7 @@
 mod closings;
 mod deaths;
 mod relay;
+mod roster;
 mod switchboard;
 mod tree;
 mod witness;
@@ -28,6 +29,7 @@ pub(super) use relay::Relay;
 pub use relay::die_like;
 use switchboard::Switchboard;
 use tree::descendants;
+pub use tree::is_dying;
 pub use witness::testify;
 
 /// How long a process that is dying as the command ends may take. Freeing much memory takes seconds.
@@ -115,13 +117,13 @@ fn watch(
     // A runner may kill a test and exit at once, and the test's ring file stays locked until the test is gone.
     let last_moment = Instant::now() + TIME_TO_DIE;
     loop {
-        let is_any_dying = descendants().into_iter().any(tree::is_dying);
+        let is_any_dying = descendants().into_iter().any(is_dying);
         let was_called = serve(&mut deaths, Some(Duration::ZERO));
         if !(is_any_dying || was_called) || left_until(last_moment).is_zero() {
             break;
         }
     }
-    deaths.read_left_files(None);
+    deaths.read_left_files(None, false);
     let Some(status) = deaths.status_of_command().filter(|_| !has_timed_out) else {
         deaths.read_hangs(timeout.unwrap_or_default());
         tree::kill_all();

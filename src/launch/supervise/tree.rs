@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use procfs::process::{MMapPath, Process, Stat, StatFlags};
 
 use super::witness;
+use crate::model::ids::{self, ProcessId};
 
 fn process(pid: u32) -> Option<Process> {
     Process::new(pid as i32).ok()
@@ -18,11 +19,56 @@ pub fn stat_of(pid: u32) -> Option<Stat> {
     process(pid)?.stat().ok()
 }
 
+pub fn id_in(stat: &Stat) -> ProcessId {
+    ProcessId { pid: ids::Pid(stat.pid as u32), started: stat.starttime }
+}
+
+/// The process that has this pid now. Without /proc, no process has a known start.
+pub fn id_of(pid: u32) -> ProcessId {
+    stat_of(pid).map_or(ProcessId { pid: ids::Pid(pid), started: 0 }, |stat| id_in(&stat))
+}
+
+fn stat_by_id(process: ProcessId) -> Option<Stat> {
+    stat_of(process.pid.0).filter(|stat| id_in(stat) == process)
+}
+
+/// Whether the process runs, or has yet to be collected.
+pub fn exists(process: ProcessId) -> bool {
+    stat_by_id(process).is_some()
+}
+
+pub fn is_running(process: ProcessId) -> bool {
+    stat_by_id(process).is_some_and(|stat| is_alive(&stat))
+}
+
+pub fn parent_of(process: ProcessId) -> Option<ProcessId> {
+    Some(id_of(stat_by_id(process)?.ppid as u32))
+}
+
+/// The dead process that `waiter` knows as `pid`, if it is still there because `waiter` was only its tracer.
+pub fn uncollected(waiter: ProcessId, pid: ids::Pid) -> Option<ProcessId> {
+    let is_dead = |stat: &Stat| !is_alive(stat);
+    if pids_of(waiter.pid.0).len() == 1 {
+        return stat_of(pid.0).filter(is_dead).as_ref().map(id_in);
+    }
+    let is_the_one = |stat: &Stat| {
+        pids_of(stat.pid as u32).last() == Some(&pid.0) && namespace_of(stat.pid as u32) == namespace_of(waiter.pid.0)
+    };
+    all_stats().filter(is_dead).find(is_the_one).as_ref().map(id_in)
+}
+
+fn namespace_of(pid: u32) -> Option<std::path::PathBuf> {
+    std::fs::read_link(format!("/proc/{pid}/ns/pid")).ok()
+}
+
+fn all_stats() -> impl Iterator<Item = Stat> {
+    procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok())
+}
+
 /// The descendants of this process that have not exited, parents first. Witnesses of signals are left out.
 pub fn stats_of_descendants() -> Vec<Stat> {
-    let all = procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
     let mut others: Vec<Stat> =
-        all.filter(|stat| is_alive(stat) && stat.comm.as_bytes() != witness::NAME.to_bytes()).collect();
+        all_stats().filter(|stat| is_alive(stat) && stat.comm.as_bytes() != witness::NAME.to_bytes()).collect();
     let mut tree: Vec<Stat> = others.extract_if(.., |stat| stat.ppid as u32 == std::process::id()).collect();
     let mut next = 0;
     while let Some(parent) = tree.get(next).map(|stat| stat.pid) {
@@ -39,9 +85,7 @@ pub fn descendants() -> Vec<u32> {
 /// Whether the process has children. Dead ones that it has not collected count too, since a runner may kill a tree from
 /// its leaves up.
 pub fn has_children(pid: u32) -> bool {
-    let mut all =
-        procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
-    all.any(|stat| stat.ppid as u32 == pid)
+    all_stats().any(|stat| stat.ppid as u32 == pid)
 }
 
 pub fn is_descendant(pid: u32) -> bool {
@@ -57,11 +101,10 @@ pub fn targets_of(sender: u32, target: i32) -> Vec<u32> {
         return is_descendant(target as u32).then_some(target as u32).into_iter().collect();
     }
     // The numbers are those of the sender's PID namespace.
-    let namespace = |pid: u32| std::fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
     let is_target = |stat: &Stat| match target {
         0 => stat_of(sender).is_some_and(|own| own.pgrp == stat.pgrp),
         _ if level == 0 => Some(stat.pgrp) == target.checked_neg(),
-        _ if namespace(stat.pid as u32) != namespace(sender) => false,
+        _ if namespace_of(stat.pid as u32) != namespace_of(sender) => false,
         _ => process(stat.pid as u32).and_then(|process| process.status().ok()).is_some_and(|status| {
             let numbers = if target > 0 { status.nspid } else { status.nspgid };
             numbers.and_then(|mut all| all.pop()) == target.checked_abs()
