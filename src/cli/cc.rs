@@ -38,7 +38,9 @@ impl Cc {
         let status = build.command.status().map_err(|error| {
             Error::new(format!("cannot run {}: {error}", self.words[0].display()), "name an installed compiler")
         })?;
-        build.hint.filter(|_| !status.success()).into_iter().for_each(super::console::say);
+        if !status.success() {
+            build.hint.into_iter().for_each(super::console::say);
+        }
         Ok(super::exit_code_of(status))
     }
 }

@@ -43,7 +43,9 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
     let locator = Locator::new(search)?;
     let no_modules = Image::of_identities(Vec::new(), locator.clone())?;
     let mut rings = ring::read(&ring::Source { process, memory, image: &no_modules, layouts: &[] });
-    if let Some(trouble) = rings.diagnostics.first().filter(|_| rings.recordings.is_empty()) {
+    if rings.recordings.is_empty()
+        && let Some(trouble) = rings.diagnostics.first()
+    {
         return Err(Error::new(format!("cannot read {}: {}", input.name(), trouble.message), &trouble.remedy));
     }
     let notes = rings.notes.unwrap_or_default();

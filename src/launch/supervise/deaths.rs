@@ -96,7 +96,10 @@ impl<'a> Deaths<'a> {
     /// A crash wins over an exit that another thread made, by a bare system call, while the crash was being read.
     pub fn status_of_command(&self) -> Option<ExitStatus> {
         let status = self.status_of_command?;
-        Some(self.crash_of_command.filter(|_| status.success()).map_or(status, ExitStatus::from_raw))
+        match self.crash_of_command {
+            Some(signal) if status.success() => Some(ExitStatus::from_raw(signal)),
+            _ => Some(status),
+        }
     }
 
     fn read(&self, pid: u32, occasion: Occasion) -> Early {
@@ -280,7 +283,8 @@ impl<'a> Deaths<'a> {
         hangs.into_iter().filter(|hang| hang.as_ref().map_or(true, matters)).for_each(|hang| _ = self.found.send(hang));
     }
 
-    pub fn finish(self, has_succeeded: bool) {
-        self.routine.into_iter().filter(|_| !has_succeeded).for_each(|death| _ = self.found.send(death));
+    /// Call it if the command has failed.
+    pub fn report_routine_deaths(self) {
+        self.routine.into_iter().for_each(|death| _ = self.found.send(death));
     }
 }

@@ -113,7 +113,7 @@ fn watch(
     while deaths.status_of_command().is_none() && deadline.is_none_or(|deadline| !left_until(deadline).is_zero()) {
         serve(&mut deaths, deadline.map(left_until));
     }
-    let has_timed_out = deaths.status_of_command().is_none();
+    let has_ended_in_time = deaths.status_of_command().is_some();
     // A runner may kill a test and exit at once, and the test's ring file stays locked until the test is gone.
     let last_moment = Instant::now() + TIME_TO_DIE;
     loop {
@@ -124,15 +124,17 @@ fn watch(
         }
     }
     deaths.read_left_files(None, false);
-    let Some(status) = deaths.status_of_command().filter(|_| !has_timed_out) else {
+    let (true, Some(status)) = (has_ended_in_time, deaths.status_of_command()) else {
         deaths.read_hangs(timeout.unwrap_or_default());
         tree::kill_all();
         // Collect the killed processes here, since a container's first process may never do so.
         while reap().is_some() {}
-        deaths.finish(false);
+        deaths.report_routine_deaths();
         return Outcome::TimedOut;
     };
-    deaths.finish(status.success());
+    if !status.success() {
+        deaths.report_routine_deaths();
+    }
     Outcome::Ended(status)
 }
 

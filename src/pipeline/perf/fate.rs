@@ -75,7 +75,7 @@ pub fn fate(suspects: &[(u32, &Stop)], image: &Image) -> Fate {
         suspects.iter().filter(|(_, stop)| is_wanted(stop)).map(|(tid, stop)| (*tid, stop.ticks)).collect()
     };
     let died_in =
-        |threads: Vec<(u32, u64)>| Fate::Died { thread: threads.first().copied().filter(|_| threads.len() == 1) };
+        |threads: Vec<(u32, u64)>| Fate::Died { thread: if let [only] = threads[..] { Some(only) } else { None } };
     let signalled = those(&|stop| stop.ends_handler || !stop.is_interrupt && is_in(stop, SIGNALS_ITSELF, image));
     let interrupted = those(&|stop| stop.is_interrupt);
     if !those(&|stop| !stop.is_interrupt && is_in(stop, EXITS, image)).is_empty() {

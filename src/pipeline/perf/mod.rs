@@ -61,7 +61,7 @@ pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions)
     let name = input.name();
     let file = PerfFile::open(bytes)
         .ok_or_else(|| Error::new(format!("the header of {name} is cut or damaged"), "copy the whole file again"))?;
-    let rates = Rates::of(&file).filter(|_| !file.buffers.is_empty());
+    let rates = if file.buffers.is_empty() { None } else { Rates::of(&file) };
     let source = Source { name, census: Census::of(&file), file, rates };
     let window = input.perf.last.zip(rates.and_then(|rates| rates.ticks_per_second()));
     let window = window.map_or(u64::MAX, |(last, rate)| (last.as_secs_f64() * rate as f64) as u64);

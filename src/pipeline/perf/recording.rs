@@ -51,7 +51,8 @@ pub fn recording(
     }
     let has_times = last_step.is_none_or(|ticks| ticks > 1);
     let (recorder, ticks_per_second, base) = match rates {
-        Some(rates) => ("Intel PT", rates.ticks_per_second().filter(|_| has_times), ClockBase::Cpu),
+        Some(rates) if has_times => ("Intel PT", rates.ticks_per_second(), ClockBase::Cpu),
+        Some(_) => ("Intel PT", None, ClockBase::Cpu),
         None => ("perf", Some(1_000_000_000), ClockBase::Own),
     };
     Recording {

@@ -54,7 +54,10 @@ fn peel<'a>(input: impl Read + 'a, head_size: u64) -> io::Result<(Stream<'a>, Ve
     let (mut head, mut failure) = (Vec::new(), None);
     for layer in 0.. {
         failure = stream.by_ref().take(head_size).read_to_end(&mut head).err().or(failure);
-        let Some(container) = container_of(&head).filter(|_| layer < MAX_LAYERS) else { break };
+        let Some(container) = container_of(&head) else { break };
+        if layer == MAX_LAYERS {
+            break;
+        }
         stream = open_layer(container, BufReader::new(Cursor::new(std::mem::take(&mut head)).chain(stream)))?;
     }
     Ok((stream, head, failure))
@@ -70,7 +73,9 @@ pub fn first_bytes(input: impl Read) -> Vec<u8> {
 pub fn unpack(input: impl Read, name: &str, max_size: u64, is_wanted: fn(&[u8]) -> bool) -> Result<Unpacked> {
     let unreadable = |error| Error::new(format!("cannot unpack {name}: {error}"), "copy the whole file again");
     let (mut stream, head, mut failure) = peel(input, HEAD_SIZE).map_err(unreadable)?;
-    if let Some(error) = failure.take_if(|_| !is_wanted(&head)) {
+    if !is_wanted(&head)
+        && let Some(error) = failure
+    {
         return Err(unreadable(error));
     }
     let too_large = || {

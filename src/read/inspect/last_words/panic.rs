@@ -74,7 +74,10 @@ impl Scene<'_> {
     }
 
     fn rust_text(&self, address: u64, length: u64) -> Option<String> {
-        let bytes = self.memory.read(address, length.min(MAX_TEXT as u64 + 1) as usize).ok().filter(|_| length > 0)?;
+        if length == 0 {
+            return None;
+        }
+        let bytes = self.memory.read(address, length.min(MAX_TEXT as u64 + 1) as usize).ok()?;
         let is_cut_short = |error: std::str::Utf8Error| error.error_len().is_none() && length > MAX_TEXT as u64;
         let is_text = str::from_utf8(&bytes)
             .map_or_else(is_cut_short, |text| !text.starts_with('\0') && !text.chars().all(char::is_control));

@@ -40,7 +40,7 @@ impl Frame<'_> {
         let (VariableLocation::Register(lost), Some(kept)) = (variable.location, variable.next_register) else {
             return None;
         };
-        let copy = self.register(kept).ok().filter(|_| matches!(self.register(lost), Err(OptimisedOut)))?;
+        let (Err(OptimisedOut), Ok(copy)) = (self.register(lost), self.register(kept)) else { return None };
         self.scene.is_copy_at_call(self.code_address.wrapping_add(1), kept, lost).then_some(copy)
     }
 
@@ -169,7 +169,10 @@ impl Frame<'_> {
     /// only if it called this very function.
     fn passed(&self, parameter: &Parameter, budget: &mut u32) -> Option<Vec<u8>> {
         let found_by = self.scene.stacks[self.thread].stack.frames.get(self.index + 1)?.found_by;
-        let caller = self.scene.frame_with_scope(self.thread, self.index + 1).filter(|_| found_by == FoundBy::Cfi)?;
+        if found_by != FoundBy::Cfi {
+            return None;
+        }
+        let caller = self.scene.frame_with_scope(self.thread, self.index + 1)?;
         let call = caller.scope.call()?;
         let (_, value) = call.arguments.iter().find(|(each, _)| each == parameter)?;
         let function = self.module.function_at(self.module.file_address(self.code_address))?;

@@ -13,7 +13,7 @@ pub fn now_for(tid: u32) -> Moment {
         (Some(ticks_now()), ns(ClockId::CLOCK_MONOTONIC), ns(ClockId::CLOCK_REALTIME));
     // A time namespace shifts the monotonic clock.
     let is_shared = read_link(format!("/proc/{tid}/ns/time")).ok() == read_link("/proc/self/ns/time").ok();
-    Moment { cpu_ticks, monotonic_ns: monotonic_ns.filter(|_| is_shared), realtime_ns }
+    Moment { cpu_ticks, monotonic_ns: if is_shared { monotonic_ns } else { None }, realtime_ns }
 }
 
 /// The counter that recorders read, which is the same for every process of a machine.
