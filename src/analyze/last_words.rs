@@ -1,19 +1,26 @@
 //! Findings that quote what the process said as it died.
 
-use super::Case;
+use super::case::Case;
+use super::verdict::reasons;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::{AbortMessage, Check, LastWords, UncaughtException};
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    let (Some(words), Some(lane)) = (&case.inspection.last_words, case.timeline.crashed_thread()) else {
-        return Vec::new();
-    };
+reasons! {
+    pub enum Rejected {
+        NoCrash => "No thread crashed.",
+        NotSpeaking => "The crashed thread was in no failed check of glibc, no uncaught exception and no panic.",
+    }
+}
+
+pub fn find(case: &Case) -> Result<Finding, Rejected> {
+    let lane = case.timeline.crashed_thread().ok_or(Rejected::NoCrash)?;
+    let words = case.inspection.last_words.as_ref().ok_or(Rejected::NotSpeaking)?;
     // The blamed frame is that of a fault, and these words come from the handler that ran after it.
     let clue = |role| match case.timeline.fault.filter(|fault| fault.number != libc::SIGABRT) {
         Some(_) => case.clue_from(role, lane, 0),
         None => case.final_clue(role, lane),
     };
-    vec![match words {
+    Ok(match words {
         LastWords::Abort(message) => aborted(message, clue("aborted")),
         LastWords::Exception(exception) => terminated(exception, clue("terminated")),
         LastWords::Panic(text) => {
@@ -27,7 +34,7 @@ pub fn find(case: &Case) -> Vec<Finding> {
                 evidence: vec![clue],
             }
         }
-    }]
+    })
 }
 
 /// Ends a sentence, with the process's words where they are known.
@@ -76,4 +83,72 @@ fn terminated(UncaughtException { type_name, text, was_caught, .. }: &UncaughtEx
         ),
     };
     Finding { kind: FindingKind::UncaughtException, certainty, title: title.into(), message, evidence: vec![clue] }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::{Sketch, roles};
+    use crate::model::facts::Signal;
+
+    fn saying(words: LastWords) -> Sketch {
+        let mut sketch = Sketch::crashed_in(&["ship", "main"]);
+        sketch.timeline.signal = Some(Signal::plain(libc::SIGABRT));
+        sketch.capture.inspection.last_words = Some(words);
+        sketch
+    }
+
+    fn abort(check: Check, text: Option<&str>, may_be_anothers: bool) -> Finding {
+        let message = AbortMessage { check, text: text.map(String::from), is_constant: true, may_be_anothers };
+        find(&saying(LastWords::Abort(message)).case()).unwrap()
+    }
+
+    #[test]
+    fn an_assertion_is_quoted_for_the_function_that_made_it() {
+        let finding = abort(Check::Assertion, Some("`stock > 0' failed."), false);
+        assert_eq!((finding.kind, finding.certainty), (FindingKind::FailedAssertion, Certainty::Certain));
+        assert_eq!(roles(&finding.evidence), ["aborted: ship"]);
+        assert!(finding.message.ends_with(": \"`stock > 0' failed.\""), "{}", finding.message);
+    }
+
+    #[test]
+    fn words_that_another_thread_may_have_said_are_in_doubt_only_if_they_are_quoted() {
+        assert_eq!(abort(Check::Assertion, Some("`a' failed."), true).certainty, Certainty::Suspect);
+        let withheld = abort(Check::Assertion, None, true);
+        assert_eq!(withheld.certainty, Certainty::Certain);
+        assert!(!withheld.message.contains("Another thread"), "{}", withheld.message);
+    }
+
+    #[test]
+    fn the_caller_of_free_may_be_innocent_of_a_damaged_heap() {
+        let warns = |check| abort(check, None, false).message.contains("by other code");
+        assert!(warns(Check::Heap) && !warns(Check::Fortify));
+    }
+
+    #[test]
+    fn an_exception_that_was_caught_is_not_called_uncaught() {
+        let terminated = |was_caught| {
+            let exception = UncaughtException { was_caught, object: 0x1000, type_name: "Full".into(), text: None };
+            let finding = find(&saying(LastWords::Exception(exception)).case()).unwrap();
+            (finding.certainty, finding.message.starts_with("Nothing in"))
+        };
+        assert_eq!([false, true].map(terminated), [(Certainty::Certain, true), (Certainty::Suspect, false)]);
+    }
+
+    #[test]
+    fn a_panic_is_told_of_with_or_without_its_message() {
+        let message =
+            |text: Option<&str>| find(&saying(LastWords::Panic(text.map(String::from))).case()).unwrap().message;
+        assert!(message(Some("no stock")).ends_with(": \"no stock\""));
+        assert!(message(None).starts_with("ship panicked in") && message(None).ends_with('.'));
+    }
+
+    #[test]
+    fn a_plain_crash_and_a_live_process_have_no_last_words() {
+        assert_eq!(find(&Sketch::crashed_in(&["main"]).case()).unwrap_err(), Rejected::NotSpeaking);
+        let mut alive = Sketch::new();
+        alive.thread(1, &["main"]);
+        alive.capture.inspection.last_words = Some(LastWords::Panic(None));
+        assert_eq!(find(&alive.case()).unwrap_err(), Rejected::NoCrash);
+    }
 }

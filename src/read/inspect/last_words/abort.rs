@@ -4,8 +4,15 @@ use super::{Function, Scene};
 use crate::model::inspection::{AbortMessage, Check};
 use crate::read::image::Module;
 
-/// Parts of the names of the functions that store a message and then call `abort`.
-const SPEAKERS: &[&str] = &["__assert_", "__libc_message", "__malloc_assert"];
+/// The functions of glibc that store a message and then call `abort`.
+const SPEAKERS: &[&str] = &[
+    "__assert_fail",
+    "__assert_fail_base",
+    "__assert_perror_fail",
+    "__libc_message",
+    "__libc_message_impl",
+    "__malloc_assert",
+];
 /// How the messages of the checks in glibc's malloc.c begin, where they do not begin with a function's name.
 const HEAP_MESSAGES: &[&str] =
     &["double free", "corrupted ", "invalid fastbin", "break adjusted", "Fatal glibc error: malloc"];
@@ -38,13 +45,13 @@ impl Scene<'_> {
             // A stripped libc names only its exports, which most `SPEAKERS` are not, so a nameless caller in libc
             // counts too.
             let is_in_libc = caller.module.zip(callee.module).is_some_and(|(one, other)| std::ptr::eq(one, other));
-            let is_speaker = caller.mentions(SPEAKERS) || caller.symbols.is_empty() && is_in_libc;
+            let is_speaker = caller.is_one_of(SPEAKERS) || caller.symbols.is_empty() && is_in_libc;
             (callee.is("abort") && is_speaker).then(|| &functions[index..])
         })
     }
 
     fn is_speaking(&self, functions: &[Function]) -> bool {
-        self.callers_of_abort(functions).is_some() || functions.iter().any(|function| function.mentions(SPEAKERS))
+        self.callers_of_abort(functions).is_some() || functions.iter().any(|function| function.is_one_of(SPEAKERS))
     }
 }
 

@@ -13,12 +13,17 @@ use crate::read::target::Arch;
 const GIVING_UP: &[&str] = &[
     "__cxa_throw",
     "__cxa_rethrow",
-    "rethrow_exception",
+    "__cxa_rethrow_primary_exception",
+    // `std::rethrow_exception` in libstdc++ and in libc++.
+    "_ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE",
+    "_ZSt17rethrow_exceptionSt13exception_ptr",
     "__cxa_call_terminate",
     "__cxa_call_unexpected",
     "__clang_call_terminate",
     "__gxx_personality_v0",
 ];
+const UNWINDER: &[&str] =
+    &["_Unwind_RaiseException", "_Unwind_RaiseException_Phase2", "_Unwind_Resume", "_Unwind_Resume_or_Rethrow"];
 /// These call `std::terminate` for reasons of their own, whatever exception is current.
 const OTHER_REASONS: &[&str] = &["__cxa_pure_virtual", "__cxa_deleted_virtual"];
 
@@ -46,14 +51,14 @@ const MAX_BASES: usize = 256;
 impl Scene<'_> {
     pub(super) fn exception(&self, thread: usize, functions: &[Function]) -> Option<UncaughtException> {
         let is_terminate = |function: &Function| function.is("_ZSt9terminatev");
-        let giving_up = functions.iter().position(|function| function.mentions(GIVING_UP));
+        let giving_up = functions.iter().position(|function| function.is_one_of(GIVING_UP));
         // A crash within the unwinder, or at the throw itself, comes before the exception is marked.
         let giving_up = giving_up.filter(|&index| {
             functions[..index].iter().any(|inner| inner.is("abort") || is_terminate(inner))
-                && !functions[..index].iter().any(|inner| inner.mentions(&["_Unwind_RaiseException", "_Unwind_Resume"]))
+                && !functions[..index].iter().any(|inner| inner.is_one_of(UNWINDER))
         });
         let last = giving_up.or_else(|| functions.iter().position(is_terminate))?;
-        if functions.iter().any(|function| function.mentions(OTHER_REASONS)) {
+        if functions.iter().any(|function| function.is_one_of(OTHER_REASONS)) {
             return None;
         }
         let runtimes = functions[..=last].iter().rev().filter_map(|function| function.module);

@@ -9,7 +9,7 @@ mod panic;
 use super::Scene;
 use crate::base::limits::MAX_TEXT;
 use crate::model::inspection::LastWords;
-use crate::read::image::Module;
+use crate::read::image::{Module, demangle};
 
 /// How many of a stack's innermost frames are searched. Handlers of signals and of `std::terminate` add to them.
 const MAX_FRAMES: usize = 96;
@@ -26,8 +26,16 @@ impl Function<'_> {
         self.symbols.contains(&symbol)
     }
 
-    fn mentions(&self, parts: &[&str]) -> bool {
-        self.symbols.iter().any(|symbol| parts.iter().any(|part| symbol.contains(part)))
+    /// The suffix of a clone or a cold part, and the prefix of glibc's internal aliases, make no difference.
+    fn is_one_of(&self, wanted: &[&str]) -> bool {
+        let mut plain = self.symbols.iter().filter_map(|symbol| symbol.trim_start_matches("__GI_").split('.').next());
+        plain.any(|symbol| wanted.contains(&symbol))
+    }
+
+    /// Whether it is the Rust function with one of these paths, or a closure in one.
+    fn is_in_rust_function(&self, paths: &[&str]) -> bool {
+        let mut names = self.symbols.iter().map(|symbol| demangle(symbol));
+        names.any(|name| name.split("::{").next().is_some_and(|path| paths.contains(&path)))
     }
 }
 

@@ -8,6 +8,14 @@ use super::{Function, Scene, bounded};
 use crate::base::bytes::words;
 use crate::base::limits::MAX_TEXT;
 
+/// What releases of Rust have called the function that runs a panic's hook, and those that `panic!` goes through.
+const HOOK_CALLERS: &[&str] = &["std::panicking::panic_with_hook", "std::panicking::rust_panic_with_hook"];
+const HANDLERS: &[&str] = &[
+    "std::panicking::panic_handler",
+    "std::panicking::begin_panic_handler",
+    "__rustc::rust_begin_unwind",
+    "rust_begin_unwind",
+];
 const MAX_FRAME_SIZE: u64 = 256;
 const MAX_MESSAGE_SIZE: u64 = 1 << 24;
 /// Stands in a `String`'s capacity for `None`, when no hook has asked for the message.
@@ -17,11 +25,9 @@ impl Scene<'_> {
     /// `None` if the thread is not panicking, and `Some(None)` if the message is not at hand.
     pub(super) fn panic(&self, thread: usize, functions: &[Function]) -> Option<Option<String>> {
         // A panic within a panic's hook is not the cause, so the outermost one counts.
-        let is_hook =
-            |function: &Function| function.mentions(&["panicking15panic_with_hook", "panicking20rust_panic_with_hook"]);
-        let frame = functions.iter().rposition(is_hook)? + 1;
-        // Only `panic!` is sure to have text as its payload. `panic_any` takes any type, and bypasses this handler.
-        let is_text = functions.iter().any(|function| function.mentions(&["panic_handler", "rust_begin_unwind"]));
+        let frame = functions.iter().rposition(|function| function.is_in_rust_function(HOOK_CALLERS))? + 1;
+        // Only `panic!` is sure to have text as its payload. `panic_any` takes any type, and bypasses its handler.
+        let is_text = functions.iter().any(|function| function.is_in_rust_function(HANDLERS));
         Some(is_text.then(|| self.payload_in_flight(thread)).flatten().or_else(|| self.payload_of(thread, frame)))
     }
 
