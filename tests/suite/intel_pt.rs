@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::harness::pt::{Action, Encoding, Entry, TICKS_PER_INSTRUCTION, Timing, writing};
 use crate::harness::trace::{Extracted, Slice};
-use crate::harness::{KERNEL_WRITES_CORES, Sandbox, assert_mentions};
+use crate::harness::{Sandbox, assert_mentions};
 use crate::scenarios::{EVERYTHING, Scenario};
 
 /// The scenarios that run for millions of instructions.
@@ -39,11 +39,9 @@ fn check_scenarios(c: &str, cxx: &str, is_wanted: impl Fn(&str) -> bool, encodin
             faults.extend(with_gaps.map(|ring| format!("{}: {}", scenario.path, ring["gaps"])));
             faults.extend(scenario.faults(found, TREES));
         }
-        if *KERNEL_WRITES_CORES {
-            // musl has no build ids and no unwind rules, and the notes on a core say so.
-            let kinds = if c.starts_with("musl") { TREES } else { EVERYTHING };
-            faults.extend(scenario.faults(sandbox.report("extract perf.data --core core"), kinds));
-        }
+        // musl has no build ids and no unwind rules, and the notes on a core say so.
+        let kinds = if c.starts_with("musl") { TREES } else { EVERYTHING };
+        faults.extend(scenario.faults(sandbox.report("extract perf.data --core core"), kinds));
     }
     assert_eq!(faults.join("\n"), "");
 }
@@ -125,11 +123,9 @@ fn a_gap_that_hides_a_second_call_does_not_pass_off_the_first_caller_as_sure() {
     sandbox.record(&log, &Encoding { overflow, ..per_thread() });
     let found = only(sandbox.report("extract perf.data"), "work");
     assert_eq!(found.slices().last().unwrap().args["caller"], "uncertain");
-    if *KERNEL_WRITES_CORES {
-        let found = sandbox.report("extract perf.data --core core");
-        assert_eq!(found.notes(), ["trace-overflowed"]);
-        assert_eq!(only(found, "main first work").trees(), ["main(first(work) work)"]);
-    }
+    let found = sandbox.report("extract perf.data --core core");
+    assert_eq!(found.notes(), ["trace-overflowed"]);
+    assert_eq!(only(found, "main first work").trees(), ["main(first(work) work)"]);
 }
 
 #[test]
@@ -157,10 +153,8 @@ fn a_trace_that_starts_in_mid_stack_finds_its_callers() {
     assert_eq!(found.trees(), ["serve(handle(parse reply) handle(parse reply) handle(parse reply))"]);
     let starts: Vec<_> = found.slices().map(|slice| slice.args["start"].as_str().unwrap()).collect();
     assert_eq!(starts[..4], ["before_ring", "before_ring", "before_ring", "observed"]);
-    if *KERNEL_WRITES_CORES {
-        let found = only(sandbox.report("extract perf.data --core core"), "main serve handle");
-        assert_eq!(found.trees(), ["main(serve(handle handle handle))"]);
-    }
+    let found = only(sandbox.report("extract perf.data --core core"), "main serve handle");
+    assert_eq!(found.trees(), ["main(serve(handle handle handle))"]);
 
     // Each CPU's ring goes back to another time, and what a thread did on one that has lost it is a gap.
     sandbox.record(&log, &Encoding { sync_period: usize::MAX, interrupt_period: 100, ..wrapped });
@@ -290,7 +284,7 @@ fn a_library_that_took_the_place_of_another_has_its_own_code_and_names() {
     };
     let whole = ["main(use(first) use(second) use(first) finish)"];
     assert_eq!(tree(""), whole);
-    assert!(!*KERNEL_WRITES_CORES || tree("--core core") == whole);
+    assert_eq!(tree("--core core"), whole);
 
     sandbox.run("mkdir kept; mv second.so kept/renamed; cp first.so second.so");
     let report = sandbox.run("coretrace extract perf.data -o out.txt");
@@ -332,9 +326,7 @@ fn code_that_no_file_has_comes_from_the_core_or_is_a_gap() {
     let found = sandbox.report("extract perf.data");
     assert!(found.gaps().len() >= 2);
     assert_eq!(only(found, "main finish").trees(), ["main(finish)"]);
-    if *KERNEL_WRITES_CORES {
-        let found = sandbox.report("extract perf.data --core core");
-        assert_eq!((found.gaps().len(), found.notes().len()), (0, 0));
-        assert_eq!(only(found, names).trees(), ["main(read_clock run_made(called_back) finish)"]);
-    }
+    let found = sandbox.report("extract perf.data --core core");
+    assert_eq!((found.gaps().len(), found.notes().len()), (0, 0));
+    assert_eq!(only(found, names).trees(), ["main(read_clock run_made(called_back) finish)"]);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::pt::{Action, Encoding, Entry, Timing, writing};
-use crate::harness::{KERNEL_WRITES_CORES, Sandbox, assert_mentions, text};
+use crate::harness::{Sandbox, assert_mentions, text};
 use crate::intel_pt::{only, stepped};
 
 fn recorded_server(encoding: &Encoding) -> Sandbox {
@@ -91,18 +91,16 @@ fn what_a_thread_did_on_a_cpu_whose_trace_is_cut_off_is_a_gap() {
 fn the_core_of_the_same_run_adds_the_signal_the_stacks_and_the_findings() {
     let (sandbox, log) = stepped("gcc", "scenarios/exited_thread.c");
     sandbox.record(&log, &Encoding::default());
-    if *KERNEL_WRITES_CORES {
-        sandbox.run("zstd -q core");
-        let (joined, alone) = (sandbox.report("extract perf.data --core core.zst"), sandbox.report("extract core"));
-        assert_eq!((&joined.report["signal"], joined.stack()), (&alone.report["signal"], alone.stack()));
-        let suspect = joined.report["findings"][1]["message"].as_str().unwrap();
-        assert_mentions(suspect, &["release", "`shared`"]);
-        assert!(joined.report["threads"][0]["stack"][1]["elapsed_ns"].as_u64().unwrap() > 0);
+    sandbox.run("zstd -q core");
+    let (joined, alone) = (sandbox.report("extract perf.data --core core.zst"), sandbox.report("extract core"));
+    assert_eq!((&joined.report["signal"], joined.stack()), (&alone.report["signal"], alone.stack()));
+    let suspect = joined.report["findings"][1]["message"].as_str().unwrap();
+    assert_mentions(suspect, &["release", "`shared`"]);
+    assert!(joined.report["threads"][0]["stack"][1]["elapsed_ns"].as_u64().unwrap() > 0);
 
-        // A trace that stops before the crash must not pass for the crash's last moments.
-        sandbox.record(&log[..1000], &Encoding::default());
-        assert_eq!(sandbox.report("extract perf.data --core core").gaps(), ["missing"]);
-    }
+    // A trace that stops before the crash must not pass for the crash's last moments.
+    sandbox.record(&log[..1000], &Encoding::default());
+    assert_eq!(sandbox.report("extract perf.data --core core").gaps(), ["missing"]);
     sandbox.crash("./program");
     assert_mentions(
         &sandbox.refusal("coretrace extract perf.data --core core"),
@@ -114,7 +112,7 @@ fn the_core_of_the_same_run_adds_the_signal_the_stacks_and_the_findings() {
 
 #[test]
 fn a_crash_in_the_c_library_is_blamed_and_signed_as_without_the_trace() {
-    for compiler in ["gcc", "gcc -static"].into_iter().filter(|_| *KERNEL_WRITES_CORES) {
+    for compiler in ["gcc", "gcc -static"] {
         let (sandbox, log) = stepped(compiler, "intel_pt/server.c");
         sandbox.record(&log, &Encoding::default());
         let signature = |input: &str| sandbox.report(&format!("extract {input}")).report["signature"].clone();

@@ -1,6 +1,7 @@
 //! Makes Intel PT recordings without the hardware: single-steps a real program, and writes the packets and records
 //! that the CPU and perf would. `perf script` must decode each to the branches that were stepped.
 
+mod core;
 mod file;
 mod ring;
 mod step;

@@ -12,6 +12,9 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use super::core::Dying;
+use crate::harness::KERNEL_WRITES_CORES;
+
 #[derive(Clone)]
 pub struct Entry {
     pub pid: u32,
@@ -70,6 +73,8 @@ struct Stepper {
     log: Vec<Entry>,
     threads: BTreeMap<Pid, Thread>,
     mappings: BTreeMap<u32, Vec<Mapping>>,
+    /// The latest process to crash, where the kernel writes no core.
+    dying: Option<Dying>,
 }
 
 fn status_field(tid: Pid, name: &str) -> String {
@@ -187,11 +192,29 @@ impl Stepper {
         self.threads.remove(&tid);
     }
 
+    fn note_fatal_signal(&mut self, tid: Pid, signal: Signal) {
+        use Signal::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+        if !*KERNEL_WRITES_CORES && [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT].contains(&signal) {
+            self.dying = Some(Dying::new(self.threads[&tid].pid, &ptrace::getsiginfo(tid).unwrap()));
+            self.add_to_core(tid);
+        }
+    }
+
+    fn add_to_core(&mut self, tid: Pid) {
+        if let Some(dying) = &mut self.dying
+            && dying.pid == self.threads[&tid].pid
+            && let Ok(registers) = ptrace::getregs(tid)
+        {
+            dying.add_thread(tid, &registers);
+        }
+    }
+
     fn on_stop(&mut self, status: WaitStatus) {
         match status {
             WaitStatus::PtraceEvent(tid, _, libc::PTRACE_EVENT_EXEC) => self.run_to_entry(tid),
             WaitStatus::PtraceEvent(tid, _, libc::PTRACE_EVENT_EXIT) => {
                 self.interrupt(tid, false);
+                self.add_to_core(tid);
                 self.end(tid);
                 ptrace::cont(tid, None).ok();
             }
@@ -219,8 +242,12 @@ impl Stepper {
                     ptrace::getsiginfo(tid).is_ok_and(|info| info.si_code > 0) && signal != Signal::SIGCHLD,
                 );
                 let caught = u64::from_str_radix(&status_field(tid, "SigCgt:"), 16).unwrap();
-                match (signal, caught >> (signal as i32 - 1) & 1) {
-                    (Signal::SIGCHLD, 0) => self.step(tid, ptrace::getregs(tid).unwrap()),
+                let is_caught = caught >> (signal as i32 - 1) & 1 == 1;
+                if !is_caught {
+                    self.note_fatal_signal(tid, signal);
+                }
+                match (signal, is_caught) {
+                    (Signal::SIGCHLD, false) => self.step(tid, ptrace::getregs(tid).unwrap()),
                     _ => ptrace::step(tid, signal).unwrap_or_default(),
                 }
             }
@@ -229,12 +256,14 @@ impl Stepper {
     }
 }
 
-/// Runs the command until all its processes have ended. A crash leaves a core where the kernel writes one.
+/// Runs the command until all its processes have ended. A crash leaves a core in its working folder.
 pub fn single_step(mut command: Command) -> Vec<Entry> {
-    let prepare = || {
+    let kernel_writes_cores = *KERNEL_WRITES_CORES;
+    let prepare = move || {
         use nix::sys::resource::{Resource, getrlimit, setrlimit};
         let (_, most) = getrlimit(Resource::RLIMIT_CORE)?;
-        Ok(setrlimit(Resource::RLIMIT_CORE, most, most).and_then(|()| ptrace::traceme())?)
+        let limit = if kernel_writes_cores { most } else { 0 };
+        Ok(setrlimit(Resource::RLIMIT_CORE, limit, most).and_then(|()| ptrace::traceme())?)
     };
     // SAFETY: the closure only makes system calls.
     unsafe { command.pre_exec(prepare) };
@@ -251,6 +280,9 @@ pub fn single_step(mut command: Command) -> Vec<Entry> {
     while let Ok(status) = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)) {
         stepper.on_stop(status);
         assert!(stepper.log.len() < 3_000_000, "the program is too long to single-step");
+    }
+    if let Some(dying) = stepper.dying {
+        fs::write(command.get_current_dir().unwrap().join("core"), dying.core()).unwrap();
     }
     stepper.log
 }
