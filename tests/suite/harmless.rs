@@ -67,6 +67,9 @@ const MODES: &[Mode] = &[
     recorded("record-switching", "coretrace run --record --budget 0.01% --"),
 ];
 
+/// What these modes add lies in the runtime, and does not depend on the code that the compiler has made.
+const ALIKE_FOR_ALL_COMPILERS: [&str; 5] = ["ring-file", "perf", "run", "marks-only", "watched"];
+
 const BUILDS: [(&str, &str); 3] =
     [("plain", ""), ("traced", "coretrace cc"), ("marks-only", "coretrace cc --marks-only")];
 
@@ -142,7 +145,10 @@ impl Program {
 
     fn modes<'a>(&'a self, toolchain: &'a Toolchain) -> impl Iterator<Item = &'static Mode> + 'a {
         let can_run = |mode: &&Mode| mode.works_under_qemu || !toolchain.is_emulated();
-        MODES.iter().filter(can_run).filter(|mode| !self.lists("except", "", mode.name))
+        // A program that gcc builds too has been through every mode with it.
+        let is_repeated = toolchain.name.starts_with("clang") && self.lists("compilers", "gcc", "gcc");
+        let adds_something = move |mode: &&Mode| !is_repeated || !ALIKE_FOR_ALL_COMPILERS.contains(&mode.name);
+        MODES.iter().filter(can_run).filter(adds_something).filter(|mode| !self.lists("except", "", mode.name))
     }
 
     /// Leaves `program` and its libraries in a folder for each build, and a list of every other function to skip.

@@ -215,11 +215,12 @@ fn compare_with_gdb(sandbox: &Sandbox, what: &str, stops: &str) {
     assert!(count("agreed") > 1000 && count("only_gdb") + count("only_ours") < count("agreed") / 25, "{what}");
 }
 
+/// SQLite, below, has clang's unoptimised code.
 #[test]
 fn lua_agrees_with_gdb() {
     let stops = "luaX_next luaK_code luaK_exp2nextreg luaH_resize str_format luaS_newlstr sort_comp luaV_lessthan \
                  luaL_addvalue match luaD_throw lua_yieldk luaC_step luaM_free_";
-    for compiler in ["gcc -O0", "gcc -O2", "clang -O0", "clang -O2"] {
+    for compiler in ["gcc -O0", "gcc -O2", "clang -O2"] {
         let sandbox = Sandbox::new();
         sandbox.build_lua(&format!("{compiler} -g"), "program");
         compare_with_gdb(&sandbox, &format!("Lua, {compiler}"), stops);
