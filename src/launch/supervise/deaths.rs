@@ -20,7 +20,6 @@ use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
 use crate::model::capture::Capture;
 use crate::model::facts::{Ending, Signal};
-use crate::model::ids::Pid;
 use crate::model::ids::{Pid, ProcessId};
 use crate::pipeline::ring_folder::left_ring_files;
 use crate::pipeline::{Input, Occasion, Origin, ReadOptions, Readout, Witness, read_file, read_process};

@@ -1,7 +1,5 @@
 //! Reads the recorder's registry, `struct coretrace_process`: its modules, clocks, crash and problems.
 
-use zerocopy::FromBytes;
-
 use super::{BlockError, read_block};
 use crate::base::bytes::Fields;
 use crate::base::count::count_of;
