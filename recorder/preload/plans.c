@@ -138,8 +138,7 @@ static long open_or_make(const struct dl_phdr_info *module, long file, const str
 
 /* Returns the plan's file, or a negative number. */
 long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_plan *header) {
-    long file =
-        folder_length ? coretrace_open(module->dlpi_name[0] ? module->dlpi_name : "/proc/self/exe", O_RDONLY) : -ENOENT;
+    long file = folder_length ? coretrace_open(coretrace_file_of(module), O_RDONLY) : -ENOENT;
     if (file < 0) return file;
     struct stat status = {0};
     bool is_unchanged = SYSTEM_CALL(SYS_fstat, file, &status) == 0 && is_file_of(file, module);

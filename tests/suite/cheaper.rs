@@ -91,11 +91,6 @@ fn tune_runs_the_command_once_and_its_list_outlives_a_rebuild() {
     assert_mentions(&sandbox.run("coretrace tune --budget 1000000 -o none.txt ./program"), &["Skipping 0 functions"]);
     assert_mentions(&sandbox.refusal("coretrace tune -o none.txt true"), &["coretrace cc"]);
 
-    assert_mentions(
-        &sandbox.refusal("strip program libplugin.so; coretrace tune -o none.txt ./program"),
-        &["do not strip"],
-    );
-
     sandbox.write("typed.txt", "\u{feff}hot\r\n\r\n  inner  # a comment\r\n\tplugin_run");
     for (compiler, list) in
         [("gcc", "skip.txt"), ("gcc -fuse-ld=lld -Wl,--no-relax", "skip.txt"), ("clang", "typed.txt")]
@@ -134,6 +129,7 @@ fn tune_leaves_out_a_burst_at_start_up_and_outlasts_ctrl_c() {
         assert_mentions(&summary, &["Skipping 1 function that stayed hot, of 2"]);
         assert_eq!(sandbox.run("grep -v '^#' skip.txt; rm skip.txt"), "hot\n", "{command}");
     }
+    assert_mentions(&sandbox.refusal("strip program; coretrace tune -o none.txt ./program"), &["do not strip"]);
 }
 
 #[test]

@@ -18,6 +18,7 @@ const char *coretrace_find_note(const struct dl_phdr_info *module, const char *n
 struct coretrace_process *coretrace_find_process(bool *may_become_owner);
 
 /* modules.c */
+const char *coretrace_file_of(const struct dl_phdr_info *module);
 bool coretrace_add_module(struct coretrace_module *own);
 struct coretrace_module *coretrace_list_module(const struct dl_phdr_info *module);
 void coretrace_mark_unloaded(struct coretrace_module *listed);

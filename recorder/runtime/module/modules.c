@@ -16,6 +16,17 @@ static uint64_t ticks_for_module(void) {
                                         : coretrace_process->clocks[coretrace_process->current_clock & 1].ticks;
 }
 
+/* The path by which the module's file can be opened. After `ld.so ./app`, the kernel takes the loader for the program,
+   and the loader has put the true one in AT_EXECFN. */
+const char *coretrace_file_of(const struct dl_phdr_info *module) {
+    bool is_program = module->dlpi_phdr == (const Elf64_Phdr *)getauxval(AT_PHDR);
+    if (module->dlpi_name[0] == '/' || (module->dlpi_name[0] && !is_program)) return module->dlpi_name;
+    bool wants_loader = false;
+    for (int i = 0; i < module->dlpi_phnum; i++) wants_loader |= module->dlpi_phdr[i].p_type == PT_INTERP;
+    const char *given = (const char *)getauxval(AT_EXECFN);
+    return wants_loader && !getauxval(AT_BASE) && given ? given : OWN_PROGRAM;
+}
+
 static void describe(const struct dl_phdr_info *module, struct coretrace_module *own) {
     size_t size = 0;
     *own =
@@ -33,17 +44,17 @@ static void describe(const struct dl_phdr_info *module, struct coretrace_module 
         memcpy(own->build_id, build_id, size);
     }
     own->is_program = module->dlpi_phdr == (const Elf64_Phdr *)getauxval(AT_PHDR);
-    if (!module->dlpi_name[0] || (own->is_program && module->dlpi_name[0] != '/') ||
-        !strcmp(module->dlpi_name, OWN_PROGRAM)) {
+    const char *path = coretrace_file_of(module);
+    if (!strcmp(path, OWN_PROGRAM)) {
         SYSTEM_CALL(SYS_readlinkat, AT_FDCWD, OWN_PROGRAM, own->path, sizeof own->path - 1);
         return;
     }
     size_t used = 0;
-    if (module->dlpi_name[0] != '/' && SYSTEM_CALL(SYS_getcwd, own->path, sizeof own->path - 1) > 0) {
+    if (path[0] != '/' && SYSTEM_CALL(SYS_getcwd, own->path, sizeof own->path - 1) > 0) {
         used = strlen(own->path);
         own->path[used++] = '/';
     }
-    strncpy(own->path + used, module->dlpi_name, sizeof own->path - 1 - used);
+    strncpy(own->path + used, path, sizeof own->path - 1 - used);
 }
 
 static int describe_if_own(struct dl_phdr_info *module, size_t size, void *description) {
