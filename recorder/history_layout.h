@@ -58,12 +58,14 @@ struct coretrace_object_call {
 };
 
 #define CORETRACE_STACK_COPY_BITS 6
-#define CORETRACE_STACK_COPY_WORDS 252
+#define CORETRACE_STACK_COPY_WORDS 250
 
 /* The top of a stack at a call on an object, in a table that is indexed by a hash of the object's address. */
 struct coretrace_stack_copy {
     uint64_t object; /* 0 while the entry is being written. */
-    uint64_t sp;     /* The caller's stack pointer, which is where `words` lay. */
+    uint64_t ticks;
+    uint64_t pc; /* A return address in the watcher. The next two fields are the registers there. */
+    uint64_t sp; /* Where `words` lay. */
     uint64_t frame_pointer;
     uint64_t count;
     uint64_t words[CORETRACE_STACK_COPY_WORDS]; /* A word that cannot be an address is 0. */
@@ -152,7 +154,7 @@ struct coretrace_process_history {
         char path[CORETRACE_NAME_ROOM];
     } descriptors[CORETRACE_DESCRIPTORS];
 
-    struct coretrace_stack_copy throw_stacks[1 << CORETRACE_STACK_COPY_BITS]; /* By exception object. */
+    struct coretrace_stack_copy stack_copies[1 << CORETRACE_STACK_COPY_BITS]; /* By exception or block. */
 };
 
 _Static_assert(sizeof(struct coretrace_library_call) == 192, "library call");

@@ -3,6 +3,9 @@
 #include "history.h"
 
 #define SIZE_BITS 10
+/* glibc gives a large block a mapping of its own, and starts it this far into a page. */
+#define MAPPED_BLOCK_OFFSET 16
+#define SMALLEST_PAGE 4096
 
 ALWAYS_INLINE uint64_t size_tag(uint64_t size) {
     if (__builtin_expect(size < CORETRACE_LARGE_SIZE, 1)) return size;
@@ -55,6 +58,9 @@ ALWAYS_INLINE struct coretrace_thread_history *releasing(enum coretrace_heap_kin
     struct coretrace_thread_history *history = block ? coretrace_own_history() : NULL;
     if (!history || history->deleting == (uintptr_t)block) return NULL;
     note(history, kind, coretrace_tagged(block, 0), caller);
+    /* Unmapping costs far more than a copy of the stack, which shows the callers that the budget has switched off. */
+    if (__builtin_expect((uintptr_t)block % SMALLEST_PAGE == MAPPED_BLOCK_OFFSET, 0) && coretrace_budget)
+        coretrace_copy_stack(block, true);
     return history;
 }
 

@@ -52,6 +52,9 @@ extern struct coretrace_process_history *coretrace_history;
 bool coretrace_follow_thread(struct coretrace_thread *thread);
 uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct coretrace_pace *pace);
 
+/* stack_copies.c */
+void coretrace_copy_stack(const void *address, bool may_be_hot);
+
 /* heap.c, locks.c, throws.c and library_calls.c */
 extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[],
     coretrace_library_imports[];

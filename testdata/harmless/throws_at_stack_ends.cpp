@@ -1,4 +1,4 @@
-// The recorder copies the top of the stack at a throw. Here an inaccessible page lies just above that stack.
+// The recorder copies the top of the stack at a throw or a large release. Here an inaccessible page lies just above that stack.
 #include "scenario.h"
 #include <stdexcept>
 #include <sys/mman.h>
@@ -16,6 +16,8 @@ UNTRACED static void attempt() {
     for (int depth = 0; depth < 300; depth += 23) {
         try { fail(depth); } catch (const std::exception &error) { printf("%d %s\n", depth, error.what()); }
     }
+    void *volatile large = malloc(40 << 20);
+    free(large);
     try { throw 7; } catch (int number) { printf("%d\n", number); }
 }
 

@@ -39,4 +39,8 @@ FN static void beside_a_hot_leaf() {
     sink = letter_at(text);
 }
 
-MAIN(CASE(thrown), CASE(freed_by_library), CASE(freed_by_jump), CASE(beside_a_hot_leaf))
+FN static void close_if(int is_last) { if (is_last) fclose((FILE *)block); WORK(); }
+FN static void close_all() { for (int i = CALLS; i >= 0; i--) close_if(i == 0); WORK(); }
+FN static void closed() { block = (char *)fopen("/dev/null", "w"); close_all(); free(block); WORK(); }
+
+MAIN(CASE(thrown), CASE(closed), CASE(freed_by_library), CASE(freed_by_jump), CASE(beside_a_hot_leaf))

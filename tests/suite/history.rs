@@ -282,14 +282,15 @@ fn the_caller_of_a_function_that_was_switched_off_is_not_blamed() {
         ("thrown", "throw_site certain", &["first thrown by look_up (called by look_up_all)"]),
         ("freed_by_jump", "use_after_free certain", &["freed by code within drop_all"]),
         ("beside_a_hot_leaf", "use_after_free certain", &["deleted by count_and_grow (called by beside_a_hot_leaf)"]),
-        ("freed_by_library", "use_after_free certain", &["deleted by code within fill_log"]),
+        ("freed_by_library", "use_after_free certain", &["deleted by append_line (called by fill_log)"]),
+        ("closed", "double_free certain", &["freed by code within close_all"]),
     ];
     let sandbox = Sandbox::new();
     sandbox.run("g++ -std=c++17 -O2 -g -pthread -I$DATA/scenarios $DATA/history/hot.cpp -o program");
     check(&sandbox, "coretrace record --budget 0.1% -- ", CASES);
     let report = report(&sandbox, "extract core");
-    let deleted = &report["findings"][0]["evidence"][1];
-    assert!(deleted["function"].is_null() && deleted["holes"][0] == 0, "{deleted}");
-    assert_mentions(&report["leads"].to_string(), &["may have been made by append_line"]);
-    assert_mentions(&sandbox.run("coretrace extract core -o t.txt"), &["… ‹ fill_log ‹ freed_by_library"]);
+    let freed = &report["findings"][0]["evidence"][1];
+    assert!(freed["function"].is_null() && freed["holes"][0] == 0, "{freed}");
+    assert_mentions(&report["leads"].to_string(), &["may have been made by close_if"]);
+    assert_mentions(&sandbox.run("coretrace extract core -o t.txt"), &["… ‹ close_all ‹ closed"]);
 }

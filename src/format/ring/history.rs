@@ -68,10 +68,12 @@ layouts! {
 
     struct StackCopy is "coretrace_stack_copy" {
         object: u64,
+        ticks: u64,
+        pc: u64,
         sp: u64,
         frame_pointer: u64,
         count: u64,
-        words: [u64; 252],
+        words: [u64; 250],
     }
 
     struct LibraryCall is "coretrace_library_call" {
@@ -123,7 +125,7 @@ pub const STACKS_OFFSET: usize = FILE_CHANGES_OFFSET + size_of::<LibraryCall>() 
 /// The table of descriptors, which only the recorder reads, follows the stacks.
 const DESCRIPTORS_SIZE: usize = 256 * 132;
 /// An earlier release's block ends here.
-pub const THROW_STACKS_OFFSET: usize = STACKS_OFFSET + size_of::<Stack>() * STACKS + DESCRIPTORS_SIZE;
+pub const STACK_COPIES_OFFSET: usize = STACKS_OFFSET + size_of::<Stack>() * STACKS + DESCRIPTORS_SIZE;
 
 /// A word without the tag in its top bits.
 pub fn address_in(word: u64) -> u64 {
@@ -175,6 +177,6 @@ pub(super) const CONSTANTS: &[(&str, u64)] = &[
     ("offsetof(struct coretrace_process_history, unmappings)", UNMAPPINGS_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, file_changes)", FILE_CHANGES_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, stacks)", STACKS_OFFSET as u64),
-    ("offsetof(struct coretrace_process_history, throw_stacks)", THROW_STACKS_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, stack_copies)", STACK_COPIES_OFFSET as u64),
     ("CORETRACE_STACK_COPY_BITS", STACK_COPY_BITS as u64),
 ];

@@ -10,7 +10,7 @@ mod heap_events;
 mod occupancy;
 pub(super) mod pointers;
 pub(super) mod record;
-mod throws;
+mod stack_copies;
 mod withdrawal;
 
 use super::Scene;
@@ -53,7 +53,8 @@ impl<'a> Scene<'a> {
         let mut story = HistoryFacts::default();
         let Some(record) = Record::read(self) else { return story };
         if let Some(LastWords::Exception(exception)) = last_words {
-            story.throw = throws::throw_of(&record, exception.object);
+            story.throw = record.throw_of(exception.object);
+            story.throw.iter_mut().for_each(|throw| stack_copies::add_callers(&record, exception.object, throw));
         }
         let Some(crash) = self.crash_for_history(instruction) else { return story };
         story.heap = heap::facts(&record, &crash, last_words);

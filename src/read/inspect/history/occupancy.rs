@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::heap::Heap;
 use super::heap_events::{Event, Life};
-use super::{glibc_heap, pointers};
+use super::{glibc_heap, pointers, stack_copies};
 use crate::base::bytes::Fields;
 use crate::format::ring::history::{DELETED, REALLOCATED};
 use crate::model::inspection::Holder;
@@ -24,7 +24,10 @@ impl Heap<'_> {
     pub(super) fn occupancy_of(&self, address: u64, lives: &[Life], holder: Option<&Holder>) -> Option<Occupancy> {
         let latest = lives.last()?;
         let pointer = self.pointer_to(address, lives, holder);
-        let blocks = self.blocks(lives, pointer);
+        let mut blocks = self.blocks(lives, pointer);
+        if let Some(release) = &mut blocks[0].released {
+            stack_copies::add_callers(self.events.record, latest.address, &mut release.call);
+        }
         let text = self.text_over(latest, address);
         Some(Occupancy {
             address,

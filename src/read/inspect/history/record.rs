@@ -6,8 +6,8 @@ use super::calls::{Maker, maker};
 use crate::format::ring::Thread;
 use crate::format::ring::history::{
     CHANGES, CallSite, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC, OBJECT_CALL_BITS, ObjectCall,
-    ProcessHistory, SIGNALS_OFFSET, STACK_COPY_BITS, STACKS, STACKS_OFFSET, Stack, StackCopy, TAG_SHIFT,
-    THROW_STACKS_OFFSET, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, address_in, slot_for,
+    ProcessHistory, SIGNALS_OFFSET, STACK_COPIES_OFFSET, STACK_COPY_BITS, STACKS, STACKS_OFFSET, Stack, StackCopy,
+    TAG_SHIFT, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, address_in, slot_for,
 };
 use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
@@ -91,12 +91,13 @@ impl<'a> Record<'a> {
         self.latest_call_on(THROWS_OFFSET, exception)
     }
 
-    pub fn stack_at_throw_of(&self, exception: u64) -> Option<StackCopy> {
-        if (self.process.header.size as usize) < THROW_STACKS_OFFSET + (size_of::<StackCopy>() << STACK_COPY_BITS) {
+    /// The stack at the latest throw or release of an object, if the recorder copied it.
+    pub fn stack_copy_of(&self, object: u64) -> Option<StackCopy> {
+        if (self.process.header.size as usize) < STACK_COPIES_OFFSET + (size_of::<StackCopy>() << STACK_COPY_BITS) {
             return None;
         }
-        let copy: StackCopy = self.entry(THROW_STACKS_OFFSET, slot_for(exception, STACK_COPY_BITS))?;
-        (copy.object == exception).then_some(copy)
+        let copy: StackCopy = self.entry(STACK_COPIES_OFFSET, slot_for(object, STACK_COPY_BITS))?;
+        (copy.object == object).then_some(copy)
     }
 
     pub fn last_signal_of(&self, condition: u64) -> Option<RecordedCall> {

@@ -1,4 +1,4 @@
-//! Where an exception was thrown, with its true callers from the copy of the stack that the recorder took then.
+//! The true callers of a throw or of a large release, from the copy of the stack that the recorder took then.
 
 use std::borrow::Cow;
 
@@ -30,20 +30,19 @@ impl Memory for Earlier<'_> {
     }
 }
 
-pub fn throw_of(record: &Record, exception: u64) -> Option<RecordedCall> {
-    let mut throw = record.throw_of(exception)?;
-    if let Some(copy) = record.stack_at_throw_of(exception) {
-        throw.unwound_callers = callers(record.scene, &copy, throw.code_address);
+/// Adds the unwound callers to the latest call on an object, if there is a copy of its stack.
+pub fn add_callers(record: &Record, object: u64, call: &mut RecordedCall) {
+    if let Some(copy) = record.stack_copy_of(object).filter(|copy| copy.ticks >= call.ticks) {
+        call.unwound_callers = callers(record.scene, &copy, call.code_address);
     }
-    Some(throw)
 }
 
-/// An address in the call instruction of each caller whose return address is in the copy, innermost first.
+/// An address in the call instruction of each frame outside the one at `code_address`, as far as the copy reaches.
 fn callers(scene: &Scene, copy: &StackCopy, code_address: u64) -> Vec<u64> {
     let (arch, words) = (scene.process.arch, copy.words.get(..copy.count as usize).unwrap_or_default());
     let memory = Earlier { start: copy.sp, bytes: words.as_bytes(), memory: scene.memory };
     let mut registers = Registers::default();
-    registers.pc = Some(code_address);
+    registers.pc = Some(copy.pc.wrapping_sub(1));
     registers.set(arch.stack_pointer(), Some(copy.sp));
     registers.set(arch.frame_pointer(), Some(copy.frame_pointer));
     let unwound = Unwinder::new(scene.process, &memory, scene.image).stack(&registers, MAX_FRAMES);
@@ -51,5 +50,5 @@ fn callers(scene: &Scene, copy: &StackCopy, code_address: u64) -> Vec<u64> {
     let frames = unwound.stack.frames.iter().skip(1);
     let known =
         frames.take_while(|frame| frame.found_by == FoundBy::Cfi && frame.stack_pointer.is_some_and(is_in_copy));
-    known.map(|frame| frame.code_address()).collect()
+    known.map(|frame| frame.code_address()).skip_while(|&address| address != code_address).skip(1).collect()
 }
