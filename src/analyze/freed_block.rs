@@ -45,10 +45,7 @@ pub fn choose<'a>(case: &Case, memory: &Occupancy, mut blocks: Vec<&'a Block>, p
     let Some((&latest, earlier)) = blocks.split_first() else { return Choice { block: None, rivals: Vec::new() } };
     let has_other_releaser = |block: &&Block| releaser_of(case, block) != releaser_of(case, latest);
     let mut rivals: Vec<&Block> = earlier.iter().copied().filter(has_other_releaser).collect();
-    // A temporary, or a block like many before it, is what passes through memory by chance. A block that stands out
-    // from only such blocks is chosen.
-    let is_routine = |block: &Block| is_temporary(case, block) || block.repeats > 0;
-    let stands_out = !is_routine(latest) && rivals.iter().all(|block| is_routine(block));
+    let stands_out = !is_routine(case, latest) && rivals.iter().all(|block| is_routine(case, block));
     if !rivals.is_empty() && !stands_out {
         rivals.insert(0, latest);
         return Choice { block: None, rivals };
@@ -58,12 +55,17 @@ pub fn choose<'a>(case: &Case, memory: &Occupancy, mut blocks: Vec<&'a Block>, p
 }
 
 /// The function that made a call, and its caller.
-fn makers_of(case: &Case, call: &RecordedCall) -> Vec<Option<FunctionId>> {
+pub fn makers_of(case: &Case, call: &RecordedCall) -> Vec<Option<FunctionId>> {
     case.own_places(&case.places_of_recorded(call)).iter().take(2).map(|place| place.function_id).collect()
 }
 
 fn releaser_of(case: &Case, block: &Block) -> Option<Vec<Option<FunctionId>>> {
     Some(makers_of(case, &block.released.as_ref()?.call))
+}
+
+/// A temporary, or a block like many before it, is what passes through memory by chance.
+pub fn is_routine(case: &Case, block: &Block) -> bool {
+    block.repeats > 0 || is_temporary(case, block)
 }
 
 /// Whether one function both allocated and released the block, under one caller.

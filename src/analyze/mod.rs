@@ -6,6 +6,7 @@ mod case;
 mod deadlock;
 mod double_free;
 mod failed_call;
+mod former_owner;
 mod freed_block;
 mod hangs;
 mod holes;

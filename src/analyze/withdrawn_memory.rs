@@ -1,6 +1,8 @@
 //! The thread faulted on memory that had been unmapped, unloaded with its library, or cut from its file.
 
 use super::case::Case;
+use super::former_owner::{OTHER_OWNER, Owner, owner, unmappings};
+use super::freed_block::makers_of;
 use super::neighbours::{Approach, MAYBE_OVERRUN, approach};
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
@@ -12,44 +14,51 @@ use crate::model::timeline::Lane;
 reasons! {
     pub enum Rejected {
         NotWithdrawn => "No call on record unmapped a faulting address, or resized a file that is mapped there.",
-        ByAllocator => "The allocator unmapped the address, so the cause is the program's release of the block.",
-        FreedSince => "The address was later in a heap block, which has been freed.",
+        InBlock => "The pointer is to a heap block that lay at the address, and not to a mapping that did.",
         OnTheStack => "The address is at the stack pointer, so the stack has overflowed.",
         Indexed => "The address is an index away from a pointer to other memory.",
         NotShortened => "No call on record made the file too short for the address.",
     }
 }
 
-pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
+const MAX_LEADS: usize = 3;
+
+pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     let (history, lane) = (&case.inspection.history, case.timeline.crashed_thread().ok_or(Rejected::NotWithdrawn)?);
+    let found = |withdrawal: &Withdrawal| Ok(vec![Conclusion::Finding(finding(case, lane, withdrawal))]);
     if let Some(withdrawal) = &history.judged.withdrawal {
-        return Ok(Conclusion::Finding(finding(case, lane, withdrawal)));
+        return found(withdrawal);
     }
     let access = history.access.as_ref().ok_or(Rejected::NotWithdrawn)?;
     if let Some(file) = &history.short_file {
-        return Ok(Conclusion::Finding(finding(case, lane, &truncation(file, access)?)));
+        return found(&truncation(file, access)?);
     }
-    let unmapping = history.unmapping.as_ref().ok_or(Rejected::NotWithdrawn)?;
-    if unmapping.is_by_allocator {
-        return Err(Rejected::ByAllocator);
-    }
+    let unmappings = unmappings(case, access);
+    let (&latest, earlier) = unmappings.split_first().ok_or(Rejected::NotWithdrawn)?;
     if access.is_near_stack_pointer {
         return Err(Rejected::OnTheStack);
     }
-    let release = history.heap.accessed.as_ref().and_then(|memory| memory.release());
-    if release.is_some_and(|release| release.call.ticks > unmapping.call.ticks) {
-        return Err(Rejected::FreedSince);
+    let owner = owner(case, access);
+    if owner == Owner::Block {
+        return Err(Rejected::InBlock);
     }
-    let is_sure = match approach(access, &unmapping.range) {
-        Approach::Stale => true,
-        Approach::Indexed if is_indexed_from_kept_part(unmapping, access) => false,
-        Approach::Indexed => return Err(Rejected::Indexed),
-        Approach::MaybeOverrun => {
-            let finding = finding(case, lane, &withdrawal_by(unmapping, access, true));
-            return Ok(Conclusion::Lead(Lead::with_doubt(finding, MAYBE_OVERRUN)));
-        }
+    let lead = |unmapping: &Unmapping, doubt| {
+        Conclusion::Lead(Lead::with_doubt(finding(case, lane, &withdrawal_by(unmapping, access, true)), doubt))
     };
-    Ok(Conclusion::Finding(finding(case, lane, &withdrawal_by(unmapping, access, is_sure))))
+    let is_stale = match approach(access, &latest.range) {
+        Approach::Stale => true,
+        Approach::Indexed if is_indexed_from_kept_part(latest, access) => false,
+        Approach::Indexed => return Err(Rejected::Indexed),
+        Approach::MaybeOverrun => return Ok(vec![lead(latest, MAYBE_OVERRUN)]),
+    };
+    // As with blocks, the latest is named only if it stands out from calls that were made many times.
+    let is_rival = |other: &&Unmapping| {
+        makers_of(case, &other.call) != makers_of(case, &latest.call) && (latest.repeats > 0 || other.repeats == 0)
+    };
+    if owner == Owner::Either || earlier.iter().any(is_rival) {
+        return Ok(unmappings.iter().take(MAX_LEADS).map(|unmapping| lead(unmapping, OTHER_OWNER)).collect());
+    }
+    found(&withdrawal_by(latest, access, is_stale))
 }
 
 /// Whether `mremap` shrank a mapping, and the pointer is to the part that it kept.
@@ -135,11 +144,11 @@ fn finding(case: &Case, lane: &Lane, withdrawal: &Withdrawal) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analyze::sketch::Sketch;
+    use crate::analyze::sketch::{BLOCK, Sketch};
     use crate::model::inspection::history::Neighbour;
 
     fn outcome(sketch: &Sketch) -> Result<String, Rejected> {
-        find(&sketch.case()).map(|conclusion| conclusion.outline())
+        find(&sketch.case()).map(|found| found.iter().map(Conclusion::outline).collect::<Vec<_>>().join("; "))
     }
 
     /// `draw` faults on the last byte of what `unload_font` unmapped.
@@ -148,7 +157,15 @@ mod tests {
         let call = sketch.recorded(1, -900, &["unload_font", "main"]);
         let (function, range) = ("munmap".into(), 0x10_0000..0x20_0000);
         let history = &mut sketch.capture.inspection.history;
-        history.unmapping = Some(Unmapping { call, function, range, path: None, mapped: None, is_by_allocator: false });
+        history.unmappings.push(Unmapping {
+            call,
+            function,
+            range,
+            path: None,
+            mapped: None,
+            is_by_allocator: false,
+            repeats: 0,
+        });
         history.access = Some(Access { address: 0x1f_ffff, pointer: Some(0x1f_ffff), ..Access::default() });
         sketch
     }
@@ -164,6 +181,27 @@ mod tests {
         let above = Neighbour { range: 0x20_0000..0x30_0000, is_pointed_to: false };
         sketch.capture.inspection.history.access.as_mut().unwrap().neighbours.push(above);
         assert_eq!(outcome(&sketch).unwrap(), "lead: used: draw, munmap: unload_font");
+    }
+
+    #[test]
+    fn a_later_mapping_at_the_same_address_is_not_accused() {
+        let mut sketch = unmapped();
+        let call = sketch.recorded(1, -500, &["drop_cache", "main"]);
+        let history = &mut sketch.capture.inspection.history;
+        history.unmappings.insert(0, Unmapping { call, range: 0x8_0000..0x20_0000, ..history.unmappings[0].clone() });
+        let both = "lead: used: draw, munmap: drop_cache; lead: used: draw, munmap: unload_font";
+        assert_eq!(outcome(&sketch).unwrap(), both);
+        sketch.capture.inspection.history.access.as_mut().unwrap().pointer = Some(0x10_0000);
+        assert_eq!(outcome(&sketch).unwrap(), "certain: used: draw, munmap: unload_font");
+    }
+
+    #[test]
+    fn the_pointer_tells_a_mapping_from_a_block_at_the_same_address() {
+        let mut sketch = unmapped();
+        sketch.capture.inspection.history.heap.accessed = Some(sketch.occupancy(0, &[("open", Some("close"))]));
+        assert_eq!(outcome(&sketch).unwrap(), "lead: used: draw, munmap: unload_font");
+        sketch.capture.inspection.history.access.as_mut().unwrap().pointer = Some(BLOCK);
+        assert_eq!(outcome(&sketch), Err(Rejected::InBlock));
     }
 
     #[test]

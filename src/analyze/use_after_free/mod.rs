@@ -7,7 +7,10 @@ mod reuse;
 mod tests;
 mod words;
 
+use std::ops::Range;
+
 use super::case::Case;
+use super::former_owner::{OTHER_OWNER, Owner, owner};
 use super::freed_block::{Choice, choose, is_still_free};
 use super::neighbours::{Approach, MAYBE_OVERRUN, approach};
 use super::verdict::{Conclusion, reasons};
@@ -21,8 +24,8 @@ reasons! {
         NoBlock => "No block on record has held the faulting address, or the memory that the bad value came from.",
         InsideAllocator => "The fault is in the allocator, which is entitled to read freed blocks.",
         NotFree => "The block is in use, or may have been allocated again where the recorder did not see it.",
-        UnmappedSince => "The address was later in a mapping of the program's own, which has been unmapped.",
-        Indexed => "The freed block is an index away from a pointer to other memory.",
+        InMapping => "The pointer is to a mapping that lay at the address, and not to a heap block that did.",
+        Indexed => "The freed block was reached by an index or an offset from a pointer to other memory.",
         LoadedBeforeRelease => "The bad value may have been loaded before the same thread freed the block.",
         FreedAfterLoad => "The block was freed only after the bad value had been loaded from it.",
         NeverFreed => "The bad value came from a block in use, where no other code had freed a block before.",
@@ -106,33 +109,33 @@ fn as_judged<'a>(case: &Case, usage: Usage, memory: &'a Occupancy) -> Result<Mis
     Ok(Misuse { usage, memory, choice, doubt: None })
 }
 
-/// The addresses from the start of the latest block to its end, or to `memory`'s address if its size is unknown.
-fn extent(memory: &Occupancy) -> std::ops::Range<u64> {
-    let start = memory.blocks.first().map_or(memory.address, |block| block.address);
-    let size = memory.blocks.first().and_then(|block| block.size).unwrap_or(0);
+/// The addresses of the block that starts at `pointer`, or else of the latest. If its size is unknown, they end with
+/// `memory`'s address.
+fn extent(memory: &Occupancy, pointer: Option<u64>) -> Range<u64> {
+    let block = memory.blocks.iter().find(|block| Some(block.address) == pointer).or(memory.blocks.first());
+    let (start, size) = block.map_or((memory.address, 0), |block| (block.address, block.size.unwrap_or(0)));
     start..start.saturating_add(size).max(memory.address.saturating_add(1))
 }
 
 fn accessed<'a>(case: &Case, memory: &'a Occupancy) -> Result<Misuse<'a>, Rejected> {
-    let history = &case.inspection.history;
-    let access = history.access.as_ref().ok_or(Rejected::NoBlock)?;
-    let release = memory.release().ok_or(Rejected::NotFree)?;
-    // The allocator and the program's own mappings use the same addresses again and again.
-    if history.unmapping.as_ref().is_some_and(|later| !later.is_by_allocator && later.call.ticks >= release.call.ticks)
-    {
-        return Err(Rejected::UnmappedSince);
-    }
+    let access = case.inspection.history.access.as_ref().ok_or(Rejected::NoBlock)?;
     let misuse = Misuse::of_free_memory(case, Usage::Access, memory, access.pointer)?;
-    match approach(access, &extent(memory)) {
-        Approach::Stale => Ok(misuse),
-        Approach::MaybeOverrun => Ok(Misuse { doubt: Some(MAYBE_OVERRUN), ..misuse }),
-        Approach::Indexed => Err(Rejected::Indexed),
-    }
+    let doubt = match (owner(case, access), approach(access, &extent(memory, access.pointer))) {
+        (Owner::Mapping, _) => return Err(Rejected::InMapping),
+        (_, Approach::Indexed) => return Err(Rejected::Indexed),
+        (_, Approach::MaybeOverrun) => Some(MAYBE_OVERRUN),
+        (Owner::Either, Approach::Stale) => Some(OTHER_OWNER),
+        (Owner::Block, Approach::Stale) => None,
+    };
+    Ok(Misuse { doubt, ..misuse })
 }
 
 fn loaded<'a>(case: &Case, load: &'a Load) -> Result<Misuse<'a>, Rejected> {
     let memory = &load.memory;
-    if load.indexed_from.is_some_and(|pointer| !extent(memory).contains(&pointer)) {
+    let pointer = load.indexed_from.or(memory.pointer.map(|typed| typed.address)).or(load.base);
+    let block = extent(memory, pointer);
+    // A pointer to the end of a block may have a negative offset added, and is still the block's own.
+    if pointer.is_some_and(|pointer| !(block.start..=block.end).contains(&pointer)) {
         return Err(Rejected::Indexed);
     }
     let Some(release) = memory.release() else {
@@ -142,7 +145,10 @@ fn loaded<'a>(case: &Case, load: &'a Load) -> Result<Misuse<'a>, Rejected> {
         }
         return reuse::judge(case, Usage::Load, memory);
     };
-    let misuse = Misuse::of_free_memory(case, Usage::Load, memory, load.indexed_from)?;
+    let misuse = Misuse::of_free_memory(case, Usage::Load, memory, pointer)?;
+    if load.may_step_from_live_block && pointer != Some(block.start) {
+        return Ok(Misuse { doubt: Some(MAYBE_OVERRUN), ..misuse });
+    }
     match order::of(case, load, &release.call) {
         Order::ReleaseFirst => Ok(misuse),
         Order::LoadFirst => Err(Rejected::FreedAfterLoad),
@@ -170,7 +176,7 @@ fn only_copy<'a>(case: &Case, copies: &'a [PointerCopy]) -> Result<Misuse<'a>, R
     }
     let misuse = Misuse::of_free_memory(case, Usage::Match, memory, None)?;
     // glibc masks a block's first word with the block's address, and gives every cached block the same second word.
-    let is_distinctive = memory.address == extent(memory).start;
+    let is_distinctive = memory.address == extent(memory, None).start;
     if !is_reachable && !is_distinctive {
         return Ok(Misuse { doubt: Some("The allocator writes the same word into other blocks."), ..misuse });
     }

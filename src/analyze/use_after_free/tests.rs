@@ -84,6 +84,14 @@ fn an_index_past_a_live_block_is_no_use_of_the_free_one_beside_it() {
 }
 
 #[test]
+fn nor_is_a_walk_past_the_end_of_a_live_block() {
+    assert_eq!(outcome(&after_load(&[CLOSED], |load| load.base = Some(BLOCK - 16))), Err(Rejected::Indexed));
+    let stepping = |base| after_load(&[CLOSED], |load| (load.base, load.may_step_from_live_block) = (Some(base), true));
+    assert_eq!(outcome(&stepping(BLOCK + 24)).unwrap(), [LEAD]);
+    assert_eq!(outcome(&stepping(BLOCK)).unwrap(), [NAMED]);
+}
+
+#[test]
 fn a_temporary_is_never_accused_for_having_used_the_same_memory() {
     assert_eq!(outcome(&after_load(&[CLOSED, TEMPORARY], |_| {})).unwrap(), [NAMED]);
     assert_eq!(

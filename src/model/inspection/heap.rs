@@ -109,6 +109,10 @@ pub struct Load {
     pub code_address: u64,
     /// The pointer to which the load added an index, if it did.
     pub indexed_from: Option<u64>,
+    /// What the load's base register held, if the load has no index register.
+    pub base: Option<u64>,
+    /// Whether a loop moves that register by a fixed step, and one step earlier the load was in another block in use.
+    pub may_step_from_live_block: bool,
     /// Whether the loaded value is a link that the allocator wrote when the block was released.
     pub got_allocators_link: bool,
     #[serde(deserialize_with = "lenient::or_fallback")]

@@ -16,7 +16,8 @@ pub struct HistoryFacts {
     pub heap: HeapFacts,
     /// How the thread came to the faulting address. It is kept only if some call on record concerns that address.
     pub access: Option<Access>,
-    pub unmapping: Option<Unmapping>,
+    /// The calls that gave up the faulting address, latest first.
+    pub unmappings: Vec<Unmapping>,
     pub short_file: Option<ShortFile>,
     pub failed_calls: FailedCalls,
     /// Where the exception that ended the program was first thrown.
@@ -97,7 +98,7 @@ impl RecordedCall {
 impl HistoryFacts {
     fn calls(&self) -> impl Iterator<Item = &RecordedCall> {
         (self.heap.calls().chain(&self.throw))
-            .chain(self.unmapping.iter().flat_map(Unmapping::calls))
+            .chain(self.unmappings.iter().flat_map(Unmapping::calls))
             .chain(self.short_file.iter().flat_map(ShortFile::calls))
             .chain(self.failed_calls.recorded())
             .chain(self.judged.calls())
@@ -110,7 +111,7 @@ impl HistoryFacts {
     /// Every text that was copied from the process's memory.
     pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut String> {
         (self.heap.texts().chain(self.failed_calls.texts()).chain(self.judged.texts()))
-            .chain(self.unmapping.iter_mut().flat_map(|unmapping| &mut unmapping.path))
+            .chain(self.unmappings.iter_mut().flat_map(|unmapping| &mut unmapping.path))
             .chain(self.short_file.iter_mut().map(|file| &mut file.path))
     }
 

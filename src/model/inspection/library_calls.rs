@@ -56,7 +56,7 @@ pub struct ResultUse {
     pub fields: Vec<String>,
 }
 
-/// The latest call that gave up the faulting address: `munmap`, `mremap` or `dlclose`.
+/// A call that gave up the faulting address: `munmap`, `mremap` or `dlclose`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Unmapping {
     pub call: RecordedCall,
@@ -68,6 +68,9 @@ pub struct Unmapping {
     /// Whether the call came from a library that defines `malloc`.
     #[serde(default)]
     pub is_by_allocator: bool,
+    /// How many earlier calls from the same place gave up the same range. They are not listed.
+    #[serde(default)]
+    pub repeats: u32,
 }
 
 /// The mapped file that has no bytes for the faulting address.

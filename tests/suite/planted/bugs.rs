@@ -96,6 +96,18 @@ pub const BUGS: &[Bug] = &[
          FN long culprit(volatile char *at, long stride) { long sum = 0; for (; always; at += stride) sum += *at; return sum; }",
     ),
     c(
+        "loop past the end of a table",
+        &["make(); innocent_drop(); sink = culprit((struct row *)buffer, always + 2);"],
+        "struct row { long id[3]; struct price *price; };
+         FN void make(void) {
+             struct row *rows = (struct row *)(buffer = (char *)calloc(2, sizeof *rows));
+             rows[0].price = rows[1].price = &price;
+             spare = (char *)calloc(1, 64);
+         }
+         FN void innocent_drop(void) { free(spare); WORK(); }
+         FN long culprit(struct row *rows, int count) { long sum = 0; for (int i = 0; i < count; i++) sum += rows[i].price->cents; return sum; }",
+    ),
+    c(
         "uninitialised field",
         &["innocent_make(); innocent_drop();", "make(); sink = culprit(item);"],
         "FN void innocent_make(void) { spare = (char *)memset(malloc(sizeof *item), 1, sizeof *item); }

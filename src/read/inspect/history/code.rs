@@ -52,6 +52,19 @@ pub fn route_to_crash(scene: &Scene, crash: &Crash, load: u64) -> Route {
     if code.instructions.iter().any(closes_loop) { Route::ThroughLoop } else { Route::Straight }
 }
 
+/// The constant that a loop around the instruction at `address` adds to a register, if there is such a loop.
+pub fn step_of_loop(scene: &Scene, address: u64, register: Register) -> Option<u64> {
+    let code = scene.code_around(address)?;
+    let loops = code.instructions.iter().filter_map(|jump| Some(jump.jump_target()?..=jump.address));
+    let body = loops.filter(|body| body.contains(&address)).min_by_key(|body| body.end() - body.start())?;
+    let stepped = Operand::Register(register);
+    code.instructions.iter().filter(|each| body.contains(&each.address)).find_map(|each| match each.effect {
+        Effect::Add { to, amount: Operand::Constant(step) } if to == stepped => Some(step),
+        Effect::Subtract { from, amount: Operand::Constant(step) } if from == stepped => Some(step.wrapping_neg()),
+        _ => None,
+    })
+}
+
 /// Whether one of the innermost frames is that of an allocator's function, or of the recorder's watcher for one.
 pub fn is_inside_allocator(scene: &Scene, crash: &Crash) -> bool {
     const MAX_FRAMES: usize = 6;

@@ -111,7 +111,14 @@ impl Heap<'_> {
             let still_holds_it = self.scene().memory.read_u64(memory.address).ok() == operand.value;
             let is_link = memory.allocator_says == AllocatorSays::Free
                 && glibc_heap::is_link(self.scene(), memory.blocks[0].address, memory.address);
+            let operand_of_load =
+                self.scene().instructions_from(holder.code_address).next().and_then(|load| load.memory_operand);
+            let plain = operand_of_load.filter(|each| each.base.is_some() && each.index.is_none());
+            let step = plain.and_then(|each| code::step_of_loop(self.scene(), holder.code_address, each.base?));
+            let earlier = step.and_then(|step| self.events.lives(memory.address.wrapping_sub(step)).pop());
             Some(Load {
+                base: plain.map(|each| memory.address.wrapping_sub(each.displacement)),
+                may_step_from_live_block: earlier.is_some_and(|life| life.released.is_none()),
                 code_address: holder.code_address,
                 indexed_from: holder.indexed_from,
                 got_allocators_link: is_link && still_holds_it && !operand.is_null(),

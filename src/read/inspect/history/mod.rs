@@ -60,11 +60,11 @@ impl<'a> Scene<'a> {
         story.heap = heap::facts(&record, &crash, last_words);
         let Some(address) = crash.address else { return story };
         story.failed_calls = failures::facts(&record, &crash, address);
-        story.unmapping = withdrawal::unmapping(&record, address);
+        story.unmappings = withdrawal::unmappings(&record, address);
         if crash.signal == libc::SIGBUS {
             story.short_file = withdrawal::short_file(&record, address);
         }
-        if story.heap.accessed.is_some() || story.unmapping.is_some() || story.short_file.is_some() {
+        if story.heap.accessed.is_some() || !story.unmappings.is_empty() || story.short_file.is_some() {
             story.access = Some(access::facts(self, &crash, address));
         }
         story

@@ -7,6 +7,8 @@ use crate::format::ring::history::{LibraryCall, address_in};
 use crate::model::inspection::library_calls::{Resizing, ShortFile, Unmapping};
 use crate::read::target::PAGE;
 
+const MAX_UNMAPPINGS: usize = 8;
+
 fn covers(call: &LibraryCall, address: u64) -> bool {
     address.wrapping_sub(call.address) < call.length.checked_next_multiple_of(PAGE).unwrap_or(0)
 }
@@ -16,28 +18,34 @@ fn mapping_of(changes: &[LibraryCall], address: u64, ticks: u64) -> Option<&Libr
     changes.iter().find(|call| call.function.c_text() == "mmap" && covers(call, address) && call.site.ticks < ticks)
 }
 
-/// `None` if the address is mapped, or if no call on record gave it up.
-pub fn unmapping(record: &Record, address: u64) -> Option<Unmapping> {
-    let scene = record.scene;
-    if scene.process.region_at(address).is_some() {
-        return None;
+/// Empty if the address is mapped.
+pub fn unmappings(record: &Record, address: u64) -> Vec<Unmapping> {
+    if record.scene.process.region_at(address).is_some() {
+        return Vec::new();
     }
-    let (calls, changes) = (record.unmappings(), record.file_changes());
-    let mut covering = calls.iter().filter(|call| covers(call, address));
-    let call = covering.next()?;
-    let (function, previous_ticks) =
-        (call.function.c_text(), covering.next().map_or(0, |previous| previous.site.ticks));
-    let mapping = mapping_of(&changes, address, call.site.ticks)
-        .filter(|mapping| function != "dlclose" && mapping.site.ticks > previous_ticks);
-    let module = scene.image.module_at(address_in(call.site.callers));
-    Some(Unmapping {
-        call: record.library_call(call),
-        function,
-        range: call.address..call.address.saturating_add(call.length),
-        path: Some(mapping.unwrap_or(call).name.c_text()).filter(|name| !name.is_empty()),
-        mapped: mapping.map(|mapping| record.library_call(mapping)),
-        is_by_allocator: module.is_some_and(|module| !module.identity.is_program && module.defines_function("malloc")),
-    })
+    let (mut calls, changes) = (record.unmappings(), record.file_changes());
+    calls.retain(|call| covers(call, address));
+    let is_alike = |one: &LibraryCall, other: &LibraryCall| {
+        (one.site.callers, one.address, one.length) == (other.site.callers, other.address, other.length)
+    };
+    let unmapping = |index: usize| {
+        let (call, earlier) = (&calls[index], &calls[index + 1..]);
+        let (function, previous_ticks) = (call.function.c_text(), earlier.first().map_or(0, |each| each.site.ticks));
+        let mapping = mapping_of(&changes, address, call.site.ticks)
+            .filter(|mapping| function != "dlclose" && mapping.site.ticks > previous_ticks);
+        let module = record.scene.image.module_at(address_in(call.site.callers));
+        Unmapping {
+            call: record.library_call(call),
+            function,
+            range: call.address..call.address.saturating_add(call.length),
+            path: Some(mapping.unwrap_or(call).name.c_text()).filter(|name| !name.is_empty()),
+            mapped: mapping.map(|mapping| record.library_call(mapping)),
+            is_by_allocator: module.is_some_and(|each| !each.identity.is_program && each.defines_function("malloc")),
+            repeats: earlier.iter().filter(|other| is_alike(call, other)).count() as u32,
+        }
+    };
+    let is_latest_of_its_kind = |&index: &usize| !calls[..index].iter().any(|later| is_alike(later, &calls[index]));
+    (0..calls.len()).filter(is_latest_of_its_kind).take(MAX_UNMAPPINGS).map(unmapping).collect()
 }
 
 /// The recorder makes no system call to learn which file a descriptor is, so files are matched by their names.

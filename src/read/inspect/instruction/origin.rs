@@ -272,7 +272,7 @@ impl Tracer<'_> {
             named: named.filter(|named| is_true_address || !named.is_global).map(|named| named.cut_to(memory.size)),
             code_address: point.instruction().address,
             address: if is_true_address && !is_in_frame { address } else { None },
-            indexed_from,
+            indexed_from: if is_true_address && !is_in_frame && address.is_some() { indexed_from } else { None },
             added: 0,
             is_in_caller: false,
         };
