@@ -52,13 +52,8 @@ WATCH_SIGNAL(sysv_signal)
 WATCH_SIGNAL(bsd_signal)
 WATCH_SIGNAL(ssignal)
 
-/* `coretrace_signal` sets SIG_DFL by itself, but `sigset` also unblocks the signal, and tells if it was blocked. */
 WATCH(sighandler_t, sigset, (int signo, sighandler_t handler)) {
-    sighandler_t old = coretrace_signal(signo, handler, REAL(sigset));
-    if (handler != SIG_DFL || old == SIG_ERR) return old;
-    uint64_t bit = 1ULL << (signo - 1), blocked = 0;
-    UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_UNBLOCK, &bit, &blocked, sizeof bit);
-    return blocked & bit ? SIG_HOLD : old;
+    return coretrace_sigset(signo, handler, REAL(sigset));
 }
 
 #define WATCH_EXIT(name)                         \

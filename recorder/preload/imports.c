@@ -33,13 +33,21 @@ WATCH(sighandler_t, __sysv_signal, (int signo, sighandler_t handler)) {
     return coretrace_shimmed_signal(signo, handler, __wrap___sysv_signal);
 }
 
-#define OLDER_SETTERS(each) each(sysv_signal) each(bsd_signal) each(ssignal) each(sigset)
-#define WATCH_SETTER(name)                                           \
-    WATCH(sighandler_t, name, (int signo, sighandler_t handler)) {   \
-        return coretrace_shimmed_signal(signo, handler, REAL(name)); \
+#define WATCH_SETTER(name, hiding_stand_in)                                                       \
+    static void (*real_##name)(void);                                                             \
+    static sighandler_t set_by_##name(int signo, sighandler_t handler) {                          \
+        return hiding_stand_in(signo, handler, (sighandler_t (*)(int, sighandler_t))real_##name); \
+    }                                                                                             \
+    static sighandler_t WATCHER(name)(int signo, sighandler_t handler) {                          \
+        return coretrace_shimmed_signal(signo, handler, set_by_##name);                           \
     }
+#define OLDER_SETTERS(each) each(sysv_signal) each(bsd_signal) each(ssignal) each(sigset)
 #define LIST_SETTER(name) IMPORT(name, CORETRACE_MUST_BE_SEEN),
-OLDER_SETTERS(WATCH_SETTER)
+
+WATCH_SETTER(sysv_signal, coretrace_signal)
+WATCH_SETTER(bsd_signal, coretrace_signal)
+WATCH_SETTER(ssignal, coretrace_signal)
+WATCH_SETTER(sigset, coretrace_sigset)
 
 WATCH(pid_t, _Fork, (void)) { return coretrace_process->owner->fork_with(REAL(_Fork)); }
 

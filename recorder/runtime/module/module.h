@@ -29,6 +29,7 @@ void coretrace_pin_module(void);
 int coretrace_prctl(int (*real)(int, ...), int option, va_list list);
 long coretrace_syscall(long (*real)(long, ...), long number, long a, long b, long c, long d, long e);
 void coretrace_expect_unseen_filters(void);
+sighandler_t coretrace_sigset(int signo, sighandler_t handler, sighandler_t (*real)(int, sighandler_t));
 bool coretrace_leave_by_exec(void);
 int coretrace_stay(bool had_file, int result);
 

@@ -1,4 +1,4 @@
-/* `prctl` and `syscall`, through which a program names a thread, gives up rights or becomes another program. */
+/* `prctl`, `syscall` and the like, through which a program names a thread, gives up rights or becomes another. */
 #include "module.h"
 
 #include <sys/prctl.h>
@@ -89,4 +89,13 @@ __attribute__((weak)) int seccomp_load(void *context);
 
 void coretrace_expect_unseen_filters(void) {
     if (seccomp_load) coretrace_process->owner->confine(CORETRACE_UNSEEN_FILTER, NULL, install_nothing, NULL);
+}
+
+/* `coretrace_signal` sets SIG_DFL by itself, but `sigset` also unblocks the signal, and tells if it was blocked. */
+sighandler_t coretrace_sigset(int signo, sighandler_t handler, sighandler_t (*real)(int, sighandler_t)) {
+    sighandler_t old = coretrace_signal(signo, handler, real);
+    if (handler != SIG_DFL || old == SIG_ERR) return old;
+    uint64_t bit = 1ULL << (signo - 1), blocked = 0;
+    UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_UNBLOCK, &bit, &blocked, sizeof bit);
+    return blocked & bit ? SIG_HOLD : old;
 }
