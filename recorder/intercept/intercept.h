@@ -32,8 +32,18 @@ void coretrace_learn_jump_buffers(void);
 void coretrace_enter_patched(uint64_t address, uint64_t sp, uint64_t fingerprint, bool may_end_unseen, bool may_loop);
 void coretrace_leave_patched(uint64_t address, uint64_t place, uint64_t sp, uint64_t fingerprint, bool is_jump);
 
+/* skip_list.c. If the module has a symbol table, it calls `open`, then `skip` for each listed function unless `open`
+   has failed, and then `close`. */
+struct coretrace_skipper {
+    bool (*open)(struct coretrace_skipper *);
+    bool (*skip)(struct coretrace_skipper *, uint64_t address, uint64_t size); /* Returns whether it was traced. */
+    void (*close)(struct coretrace_skipper *);
+    void *context;
+};
+void coretrace_apply_skip_list(const struct coretrace_module *module, struct coretrace_skipper *skipper);
+
 /* skip.c */
-void coretrace_skip_functions(const struct coretrace_module *module);
+void coretrace_skip_functions(struct coretrace_module *module);
 
 /* switcher.c */
 void coretrace_start_switcher(void);

@@ -89,6 +89,7 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
     if (verdict == CORETRACE_PATCHED) module->listed = coretrace_list_module(info);
     if (verdict == CORETRACE_PATCHED) verdict = coretrace_patch(module, file, &header);
     if (file >= 0) SYSTEM_CALL(SYS_close, file);
+    coretrace_skip_patched_functions(module);
     if (is_chosen(info) && verdict < CORETRACE_VERDICTS) note_left_alone(info, verdict);
     coretrace_redirect_imports(module, info, !has_started);
 }

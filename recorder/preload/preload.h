@@ -86,6 +86,9 @@ void coretrace_forget_patches(struct coretrace_loaded *module);
 void coretrace_expect_threads(void);
 uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t target);
 
+/* skip_patched.c */
+void coretrace_skip_patched_functions(struct coretrace_loaded *module);
+
 /* children.c */
 extern const struct coretrace_import coretrace_child_imports[];
 void coretrace_drop_from_environment(char **variables);

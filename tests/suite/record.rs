@@ -310,3 +310,15 @@ fn the_budget_comes_from_the_option_or_else_from_the_environment() {
     assert_eq!(sandbox.run(&budget("CORETRACE_BUDGET=none", "--budget 1")), "1.00%\n");
     assert_mentions(&sandbox.refusal(&budget("CORETRACE_BUDGET=lots", "")), &["CORETRACE_BUDGET=lots", "3%"]);
 }
+
+#[test]
+fn a_skip_file_applies_to_patched_code_or_the_report_says_why_not() {
+    let sandbox = plain("gcc", "record/moved_fault.c");
+    sandbox.run("echo peek >skip; strip program -o stripped");
+    sandbox.crash(&format!("env CORETRACE_SKIP=skip {RECORD} ./program"));
+    assert_mentions(note(&sandbox.extract(), "functions-skipped"), &["1 function"]);
+    let traced = sandbox.extract().keeping(|name| name == "peek").trees();
+    assert_eq!(traced, ["peek"], "only the frame on the final stack is left");
+    sandbox.crash(&format!("env CORETRACE_SKIP=skip {RECORD} ./stripped"));
+    assert_mentions(note(&sandbox.report("extract core"), "skip-failed"), &["no symbol table"]);
+}
