@@ -203,6 +203,8 @@ fn every_way_of_linking() {
         "gcc -static-pie",
         "gcc -no-pie -DTAKES_ADDRESS",
         "gcc -DTAKES_ADDRESS",
+        "gcc -DTAKES_ADDRESS -fno-plt",
+        "clang -fno-plt",
         "gcc -DTAKES_ADDRESS -fcf-protection -Wl,-z,ibtplt",
         "gcc -DTAKES_ADDRESS -fuse-ld=mold",
         "gcc -DTAKES_ADDRESS -fuse-ld=lld",

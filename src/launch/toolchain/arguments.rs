@@ -78,6 +78,7 @@ pub struct Job {
     pub has_libc: bool,
     pub splits_stack: bool,
     pub is_static: bool,
+    pub avoids_plt: bool,
     /// Whether the link uses `--wrap` itself, or optimises at link time, which GNU ld's `--wrap` does not always
     /// survive.
     pub clashes_with_wrapping: bool,
@@ -111,6 +112,7 @@ impl Job {
             has_libc: true,
             splits_stack: false,
             is_static: false,
+            avoids_plt: false,
             clashes_with_wrapping: false,
         };
         let (mut has_input, mut has_linkable, mut stops, mut is_shared, mut is_header) =
@@ -129,6 +131,7 @@ impl Job {
                 || for_linker.iter().any(|&flag| flag == "-r" || flag == "--relocatable");
             is_shared |= word == "-shared" || word == "--shared" || for_linker.contains(&"-shared");
             job.has_default_libraries &= word != "-nodefaultlibs" && word != "-nostdlib++";
+            job.avoids_plt |= word == "-fno-plt";
             job.is_static |= ["-static", "--static", "-static-pie"].contains(&word.as_str());
             job.clashes_with_wrapping |= word.starts_with("-flto")
                 || for_linker

@@ -59,6 +59,10 @@ pub fn instrument(words: &[OsString], traces_calls: bool, prebuilt: Option<PathB
         arguments.split_at(arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()));
     let flags = if traces_calls { recorder::compile_flags(compiler.family, compiler.is_x86) } else { &[] };
     command.args(options).args(compiler.quietly(flags.iter().map(OsString::from)));
+    if job.avoids_plt {
+        // History sees a call by its slot in the PLT.
+        command.args(compiler.quietly([OsString::from("-fplt")]));
+    }
     if options.iter().any(|word| word == "-E") && is_run_by_ccache() {
         let name = format!("compiler-{}.h", store::digest((compiler.identity(), flags)));
         command.arg("-include").arg(store.file(&name, || Ok(HEADER_FOR_CCACHE.into()))?);
