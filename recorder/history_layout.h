@@ -134,6 +134,8 @@ struct coretrace_thread_history {
 
 enum coretrace_allocator { CORETRACE_NO_ALLOCATOR, CORETRACE_GLIBC_ALLOCATOR, CORETRACE_OTHER_ALLOCATOR };
 
+#define CORETRACE_WATCHED_MODULES 1024
+
 /* A block of its own, which the registry's `history` points to. */
 struct coretrace_process_history {
     struct coretrace_block_header header;
@@ -141,6 +143,7 @@ struct coretrace_process_history {
     uint64_t file_change_count;
     uint8_t allocator;
     uint8_t misses_allocations; /* Some code or some thread allocates where the recorder does not see it. */
+    uint16_t watched_count;     /* Of `watched_modules`. 0 in coretrace 0.1, which kept no such list. */
 
     _Alignas(64) struct coretrace_object_call signals[1 << CORETRACE_OBJECT_CALL_BITS]; /* By condition variable. */
     struct coretrace_object_call throws[1 << CORETRACE_OBJECT_CALL_BITS];               /* By exception object. */
@@ -155,6 +158,9 @@ struct coretrace_process_history {
     } descriptors[CORETRACE_DESCRIPTORS];
 
     struct coretrace_stack_copy stack_copies[1 << CORETRACE_STACK_COPY_BITS]; /* By exception or block. */
+
+    /* The load bias of each module whose calls are watched. The history has none of any other module's calls. */
+    uint64_t watched_modules[CORETRACE_WATCHED_MODULES];
 };
 
 _Static_assert(sizeof(struct coretrace_library_call) == 192, "library call");

@@ -89,6 +89,7 @@ bool coretrace_has_static_glibc_allocator(void);
 
 /* redirect.c */
 bool coretrace_start_history(bool in_every_module);
+void coretrace_list_as_watched(const struct dl_phdr_info *module);
 
 #define CORETRACE_MORE_IMPORTS 4
 

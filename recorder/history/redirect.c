@@ -181,12 +181,24 @@ static void visit(const struct plan *plan, struct module *module, const Elf64_Re
         coretrace_history->misses_allocations = true;
 }
 
+/* Call under the loader's lock. */
+void coretrace_list_as_watched(const struct dl_phdr_info *module) {
+    struct coretrace_process_history *history = coretrace_process->history;
+    if (!history || history->watched_count == CORETRACE_WATCHED_MODULES) return;
+    for (size_t i = 0; i < history->watched_count; i++) {
+        if (history->watched_modules[i] == module->dlpi_addr) return;
+    }
+    history->watched_modules[history->watched_count++] = module->dlpi_addr;
+}
+
 static int redirect_module(struct dl_phdr_info *info, size_t size, void *context) {
     (void)size;
     struct plan *plan = context;
     struct module module = {.info = info, .is_own = coretrace_is_own_module(info), .slots = coretrace_slots_of(info)};
     if (!module.is_own && !plan->in_every_module) return 0;
     module.has_wrappers = module.is_own || coretrace_has_recorder(info);
+    /* A preloaded library that only watches for deaths takes no notes. */
+    if (coretrace_history) coretrace_list_as_watched(info);
     coretrace_read_dynamic(info, &module.dynamic);
     if (!module.dynamic.symbols) return 0;
     for (size_t i = 0; i < module.dynamic.calls.count; i++) visit(plan, &module, &module.dynamic.calls.first[i]);

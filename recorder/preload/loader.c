@@ -76,7 +76,7 @@ static void note_left_alone(const struct dl_phdr_info *info, enum coretrace_verd
 static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *info) {
     module->is_prepared = true;
     if (coretrace_is_own_module(info) || holds(module, getauxval(AT_SYSINFO_EHDR)) || holds(module, _r_debug.r_brk))
-        return;
+        return coretrace_list_as_watched(info);
     if (coretrace_settings.only_watches || coretrace_has_recorder_of_any_version(info)) {
         if (!coretrace_settings.only_watches) note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
         return coretrace_redirect_imports(module, info, !has_started);

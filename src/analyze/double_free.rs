@@ -1,10 +1,10 @@
 //! The thread died releasing a heap block that had already been released.
 
 use super::case::Case;
-use super::freed_block::{Choice, UNCONFIRMED, choose, is_still_free};
+use super::freed_block::{Choice, choose, doubt_about_release, is_still_free};
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Finding, FindingKind};
-use crate::model::inspection::heap::{AllocatorSays, Occupancy};
+use crate::model::inspection::heap::Occupancy;
 use crate::model::inspection::judged::Usage;
 use crate::model::timeline::Lane;
 
@@ -39,15 +39,15 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
 
 fn conclusions(case: &Case, lane: &Lane, memory: &Occupancy, choice: &Choice) -> Vec<Conclusion> {
     let (story, again) = (choice.story(case), case.final_clue("freed again", lane));
-    let is_confirmed = memory.allocator_says == AllocatorSays::Free;
     // Once memory is reused, a stale pointer frees the new block, and its true owner is the one who dies.
     let did = if memory.blocks.len() == 1 { "made a double free of" } else { "met a double free as it released" };
-    let doubt = if is_confirmed { "" } else { UNCONFIRMED };
+    let doubt = doubt_about_release(case, memory);
     let finding = Finding {
         kind: FindingKind::DoubleFree,
-        certainty: if is_confirmed { Certainty::Certain } else { Certainty::Suspect },
+        certainty: if doubt.is_none() { Certainty::Certain } else { Certainty::Suspect },
         title: "double free".into(),
-        message: format!("{} {did} {}. {}{doubt}", again.function_and_caller(), story.block, story.sentences),
+        message: format!("{} {did} {}. {}", again.function_and_caller(), story.block, story.sentences)
+            + doubt.unwrap_or_default(),
         evidence: [again].into_iter().chain(story.evidence).collect(),
     };
     [Conclusion::Finding(finding)].into_iter().chain(choice.leads(case, FindingKind::DoubleFree)).collect()
@@ -57,6 +57,7 @@ fn conclusions(case: &Case, lane: &Lane, memory: &Occupancy, choice: &Choice) ->
 mod tests {
     use super::*;
     use crate::analyze::sketch::Sketch;
+    use crate::model::inspection::heap::AllocatorSays;
 
     fn outcome(lives: &[(&str, Option<&str>)], adjust: fn(&mut Occupancy)) -> Result<Vec<String>, Rejected> {
         let mut sketch = Sketch::crashed_in(&["write_off", "main"]);

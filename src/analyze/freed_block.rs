@@ -8,8 +8,6 @@ use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Releaser};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::timeline::FunctionId;
 
-/// What must be said where the allocator's own state could not be checked.
-pub const UNCONFIRMED: &str = " No later allocation of it was recorded.";
 const MAX_LEADS: usize = 3;
 
 /// Whether the latest block was released, and is still free for all that can be told.
@@ -18,10 +16,25 @@ pub fn is_still_free(case: &Case, memory: &Occupancy) -> bool {
     match memory.allocator_says {
         AllocatorSays::Free => true,
         AllocatorSays::InUse | AllocatorSays::Damaged => false,
-        AllocatorSays::Unknown => {
-            case.inspection.history.heap.is_whole_since.is_some_and(|since| since <= release.call.ticks)
-        }
+        AllocatorSays::Unknown => is_whole_since(case, &release.call),
     }
+}
+
+fn is_whole_since(case: &Case, call: &RecordedCall) -> bool {
+    case.inspection.history.heap.is_whole_since.is_some_and(|since| since <= call.ticks)
+}
+
+/// Why the record does not prove that the memory is free by its latest recorded release, as a sentence for the message.
+pub fn doubt_about_release(case: &Case, memory: &Occupancy) -> Option<&'static str> {
+    if memory.allocator_says != AllocatorSays::Free {
+        return Some(" No later allocation of it was recorded.");
+    }
+    // An earlier version's bundle has a verdict, and no word of the holes.
+    let is_judged = case.inspection.history.judged.freed_memory.is_some();
+    if is_judged || memory.release().is_none_or(|release| is_whole_since(case, &release.call)) {
+        return None;
+    }
+    Some(" Some allocations are not on record, so the memory may have been allocated and freed again since.")
 }
 
 /// Which block a stale pointer is to. Memory is used again and again, and the pointer may date from any of its blocks.

@@ -46,6 +46,7 @@ impl Sketch {
         let tid = Some(lane.tid);
         (sketch.timeline.signal, sketch.timeline.crashed_tid) = (Some(signal), tid);
         (sketch.capture.signal, sketch.capture.crashed_tid) = (Some(signal), tid);
+        sketch.capture.inspection.history.heap.is_whole_since = Some(0);
         sketch
     }
 

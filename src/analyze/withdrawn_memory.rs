@@ -126,15 +126,17 @@ fn finding(case: &Case, lane: &Lane, withdrawal: &Withdrawal) -> Finding {
             (FindingKind::TruncatedFile, "a mapped file was truncated", message)
         }
     };
+    let is_proven = withdrawal.is_sure && !case.inspection.history.has_unwatched_module;
     let doubt = match withdrawal.loss {
-        _ if withdrawal.is_sure => "",
+        _ if is_proven => "",
+        _ if withdrawal.is_sure => " A library's calls are not on record, and it may have done the same later.",
         Loss::Truncated(_) => " The record does not prove that this call made this file shorter.",
         Loss::Unmapped(_) | Loss::Unloaded => " An overrun of other memory may have led there by chance.",
     };
     let mapped = withdrawal.mapped.iter().map(|call| case.clue_of("mapped", call));
     Finding {
         kind,
-        certainty: if withdrawal.is_sure { Certainty::Certain } else { Certainty::Suspect },
+        certainty: if is_proven { Certainty::Certain } else { Certainty::Suspect },
         title: title.into(),
         message: message + doubt,
         evidence: [used, taken].into_iter().chain(mapped).collect(),
@@ -173,6 +175,13 @@ mod tests {
     #[test]
     fn whoever_unmapped_the_address_is_named() {
         assert_eq!(outcome(&unmapped()).unwrap(), "certain: used: draw, munmap: unload_font");
+    }
+
+    #[test]
+    fn a_library_that_is_not_watched_may_have_mapped_and_unmapped_the_address_since() {
+        let mut sketch = unmapped();
+        sketch.capture.inspection.history.has_unwatched_module = true;
+        assert_eq!(outcome(&sketch).unwrap(), "suspect: used: draw, munmap: unload_font");
     }
 
     #[test]

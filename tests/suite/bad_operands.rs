@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Sandbox, assert_mentions};
+use crate::harness::{Sandbox, assert_mentions, glibc};
 
 /// Each case of bad_operands.c, the kind of its finding, and parts of the message.
 const CASES: &[(&str, &str, &[&str])] = &[
@@ -71,6 +71,11 @@ fn check_cases(compiler: &str) {
 #[test]
 fn operands_are_named_with_no_recorder() {
     check_cases("gcc -O2");
+}
+
+#[test]
+fn operands_are_named_on_a_current_glibc() {
+    check_cases(&format!("gcc -O2 {}", glibc::CURRENT));
 }
 
 #[test]

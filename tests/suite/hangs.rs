@@ -1,6 +1,6 @@
 //! Why a process hangs, and that a healthy one is left in peace.
 
-use crate::harness::{Sandbox, assert_mentions, text};
+use crate::harness::{Sandbox, assert_mentions, glibc, text};
 use crate::history::{Expected, complaint};
 
 const CASES: &[Expected] = &[
@@ -60,7 +60,7 @@ fn check(sandbox: &Sandbox, cases: &[Expected]) {
 
 #[test]
 fn hangs_and_healthy_waits() {
-    for compiler in ["gcc", "clang"] {
+    for compiler in ["gcc", "clang", &format!("gcc {}", glibc::CURRENT)] {
         check(&Sandbox::with_program(compiler, "history/hangs.c"), CASES);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Sandbox, assert_mentions};
+use crate::harness::{Sandbox, assert_mentions, glibc};
 
 /// The kinds of finding that rest on the recorder's history.
 const KINDS: &str = "use_after_free double_free unloaded_library unmapped_memory truncated_file failed_call throw_site \
@@ -167,14 +167,14 @@ fn pick(cases: &[Expected], names: &[&str]) -> Vec<Expected> {
 
 #[test]
 fn freed_blocks() {
-    for compiler in ["gcc", "clang"] {
+    for compiler in ["gcc", "clang", &format!("gcc {}", glibc::CURRENT)] {
         check(&Sandbox::with_program(compiler, "history/heap.c"), "", HEAP);
     }
 }
 
 #[test]
 fn objects_and_exceptions() {
-    for compiler in ["g++", "clang++"] {
+    for compiler in ["g++", "clang++", &format!("g++ {}", glibc::CURRENT)] {
         check(&Sandbox::with_program(compiler, "history/objects.cpp"), "", OBJECTS);
     }
 }
@@ -188,7 +188,7 @@ fn the_timeline_supplies_callers_beyond_the_recorded_ones() {
 
 #[test]
 fn library_calls() {
-    for compiler in ["gcc", "clang"] {
+    for compiler in ["gcc", "clang", &format!("gcc {}", glibc::CURRENT)] {
         let sandbox = Sandbox::with_program(compiler, "history/calls.c");
         sandbox.run("echo 'int decode(void) { return 1; }' | gcc -shared -fPIC -x c - -o codec.so");
         check(&sandbox, "", CALLS);
@@ -199,8 +199,6 @@ fn library_calls() {
 fn every_way_of_linking() {
     let ways = [
         "gcc -Wl,-z,now",
-        "gcc -static",
-        "gcc -static-pie",
         "gcc -no-pie -DTAKES_ADDRESS",
         "gcc -DTAKES_ADDRESS",
         "gcc -DTAKES_ADDRESS -fno-plt",
@@ -213,6 +211,11 @@ fn every_way_of_linking() {
     for way in ways {
         println!("{way}");
         check(&Sandbox::with_program(way, "history/heap.c"), "", &pick(HEAP, &["twice"]));
+    }
+    // Only the commonest calls of a static program are seen.
+    for way in ["gcc -static", "gcc -static-pie"] {
+        let twice = ("twice", "double_free suspect", &["write_off", "by sell_out", "not on record"][..]);
+        check(&Sandbox::with_program(way, "history/heap.c"), "", &[twice]);
     }
 }
 
@@ -295,4 +298,21 @@ fn the_caller_of_a_function_that_was_switched_off_is_not_blamed() {
     assert!(freed["function"].is_null() && freed["holes"][0] == 0, "{freed}");
     assert_mentions(&report["leads"].to_string(), &["may have been made by close_if"]);
     assert_mentions(&sandbox.run("coretrace extract core -o t.txt"), &["… ‹ close_all ‹ closed"]);
+}
+
+/// `innocent` has used the same memory before the code that the recorder may not see.
+#[test]
+fn the_calls_of_other_modules_are_seen_or_nobody_is_named_for_certain() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!(
+        "gcc -O2 -g -fPIC -shared -DLIBRARY $DATA/history/other_modules.c -o libcache.so
+         coretrace cc gcc -O2 -g $DATA/history/other_modules.c -L. -lcache -Wl,-rpath,$PWD -o program
+         gcc -O2 -g $DATA/history/other_modules.c -L. -lcache -Wl,-rpath,$PWD {} -o plain; cp libcache.so plugin.so",
+        glibc::CURRENT
+    ));
+    const OPENED: Expected = ("opened", "use_after_free certain", &["freed by expire"]);
+    check(&sandbox, "", &[OPENED, ("opened_by_library", "use_after_free suspect", &["not on record"])]);
+    sandbox.run("mv plain program");
+    let in_libc = ("in_libc", "use_after_free certain", &["moved it, by grow"][..]);
+    check(&sandbox, "coretrace record -- ", &[OPENED, ("opened_by_library", OPENED.1, OPENED.2), in_libc]);
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::arm64;
-use crate::harness::{Sandbox, assert_mentions};
+use crate::harness::{Sandbox, assert_mentions, glibc};
 
 const KINDS: [&str; 4] = ["failed_assertion", "failed_libc_check", "uncaught_exception", "panic"];
 
@@ -30,7 +30,7 @@ fn last_words(sandbox: &Sandbox, way: &str) -> String {
 
 #[test]
 fn each_of_glibcs_checks_is_quoted_and_a_survived_one_is_not() {
-    for compiler in ["gcc", "clang -static"] {
+    for compiler in ["gcc", "clang -static", &format!("gcc {}", glibc::CURRENT)] {
         let sandbox = built(&format!("{compiler} -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong -w"), "aborts.c");
         for (way, parts) in [
             ("assertion", ["failed assertion, certain", "in ship,", "Assertion `parcels <= stock' failed.\""]),

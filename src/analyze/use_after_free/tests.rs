@@ -44,6 +44,7 @@ fn the_allocator_has_the_last_word_on_whether_a_block_is_free() {
     let says = |says| after_load(&[CLOSED], |load| load.memory.allocator_says = says);
     assert_eq!(outcome(&says(AllocatorSays::InUse)), Err(Rejected::NotFree));
     let mut unchecked = says(AllocatorSays::Unknown);
+    unchecked.capture.inspection.history.heap.is_whole_since = None;
     assert_eq!(outcome(&unchecked), Err(Rejected::NotFree));
     unchecked.capture.inspection.history.heap.is_whole_since = Some(0);
     assert_eq!(outcome(&unchecked).unwrap(), [NAMED.replace("certain", "suspect")]);
@@ -172,4 +173,14 @@ fn a_broken_link_within_a_stride_of_a_live_block_is_a_lead() {
     let before = Neighbour { range: BLOCK - 4016..BLOCK - 16, is_pointed_to: false };
     sketch.capture.inspection.history.heap.broken_links[0].neighbours.push(before);
     assert_eq!(outcome(&sketch).unwrap(), ["lead: noticed: grow, freed: close, allocated: open"]);
+}
+
+/// Code that the recorder does not see may have allocated the memory after `close`, and be the one that freed it.
+#[test]
+fn a_hole_in_the_history_after_the_release_leaves_a_suspect() {
+    for whole_since in [None, Some(u64::MAX)] {
+        let mut sketch = after_load(&[CLOSED], |_| {});
+        sketch.capture.inspection.history.heap.is_whole_since = whole_since;
+        assert_eq!(outcome(&sketch).unwrap(), [NAMED.replace("certain", "suspect")]);
+    }
 }

@@ -2,11 +2,11 @@
 
 use super::Misuse;
 use crate::analyze::case::Case;
-use crate::analyze::freed_block::UNCONFIRMED;
+use crate::analyze::freed_block::doubt_about_release;
 use crate::analyze::verdict::Conclusion;
 use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
-use crate::model::inspection::heap::{AllocatorSays, Occupancy};
+use crate::model::inspection::heap::Occupancy;
 use crate::model::inspection::judged::Usage;
 use crate::model::inspection::{Holder, Operation};
 use crate::model::timeline::Lane;
@@ -54,7 +54,7 @@ fn finding(case: &Case, lane: &Lane, misuse: &Misuse) -> Finding {
     let Misuse { usage, memory, choice, .. } = misuse;
     let used = case.final_clue(if *usage == Usage::Overwrite { "noticed" } else { "used" }, lane);
     let (did, story) = (what_it_did(case, misuse, &used), choice.story(case));
-    let is_confirmed = memory.allocator_says == AllocatorSays::Free;
+    let release_doubt = doubt_about_release(case, memory);
     let present = memory.blocks.first().filter(|block| block.released.is_none());
     let reused = present.and_then(|block| block.allocated.as_ref()).map(|call| case.clue_of("reused", call));
     let message = if reused.is_some() {
@@ -70,14 +70,13 @@ fn finding(case: &Case, lane: &Lane, misuse: &Misuse) -> Finding {
             Usage::Overwrite if misuse.doubt.is_none() => {
                 " The write may have come through a stale pointer, or from a wild index."
             }
-            _ if is_confirmed => "",
-            _ => UNCONFIRMED,
+            _ => release_doubt.unwrap_or_default(),
         };
         format!("{did} {} that had been freed. {}{doubt}", story.block, story.sentences)
     };
     // With no block chosen, nobody is named, and what is left of the message is proven.
     let names_no_rival = choice.is_sure() || choice.block.is_none();
-    let is_proven = is_confirmed && matches!(usage, Usage::Access | Usage::Load) && names_no_rival;
+    let is_proven = release_doubt.is_none() && matches!(usage, Usage::Access | Usage::Load) && names_no_rival;
     Finding {
         kind: FindingKind::UseAfterFree,
         certainty: if is_proven { Certainty::Certain } else { Certainty::Suspect },

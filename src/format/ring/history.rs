@@ -113,7 +113,8 @@ layouts! {
         file_change_count: u64,
         allocator: u8,
         misses_allocations: u8,
-        _reserved: [u8; 22],
+        watched_count: u16,
+        _reserved: [u8; 20],
     }
 }
 
@@ -126,6 +127,7 @@ pub const STACKS_OFFSET: usize = FILE_CHANGES_OFFSET + size_of::<LibraryCall>() 
 const DESCRIPTORS_SIZE: usize = 256 * 132;
 /// An earlier release's block ends here.
 pub const STACK_COPIES_OFFSET: usize = STACKS_OFFSET + size_of::<Stack>() * STACKS + DESCRIPTORS_SIZE;
+pub const WATCHED_MODULES_OFFSET: usize = STACK_COPIES_OFFSET + (size_of::<StackCopy>() << STACK_COPY_BITS);
 
 /// A word without the tag in its top bits.
 pub fn address_in(word: u64) -> u64 {
@@ -178,5 +180,6 @@ pub(super) const CONSTANTS: &[(&str, u64)] = &[
     ("offsetof(struct coretrace_process_history, file_changes)", FILE_CHANGES_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, stacks)", STACKS_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, stack_copies)", STACK_COPIES_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, watched_modules)", WATCHED_MODULES_OFFSET as u64),
     ("CORETRACE_STACK_COPY_BITS", STACK_COPY_BITS as u64),
 ];

@@ -14,6 +14,8 @@ use crate::model::ids::InnerTid;
 #[serde(default)]
 pub struct HistoryFacts {
     pub heap: HeapFacts,
+    /// Whether a module is loaded whose calls the recorder did not see.
+    pub has_unwatched_module: bool,
     /// How the thread came to the faulting address. It is kept only if some call on record concerns that address.
     pub access: Option<Access>,
     /// The calls that gave up the faulting address, latest first.

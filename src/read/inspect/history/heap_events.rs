@@ -119,12 +119,13 @@ impl<'a> HeapEvents<'a> {
 
     /// The ticks from which every allocation would be on record, as far as the recorder can tell.
     pub fn is_whole_since(&self) -> Option<u64> {
-        let lacks_threads = self.record.lacks_threads || self.rings.len() != self.record.threads.len();
-        if lacks_threads || self.record.process.misses_allocations != 0 {
+        let misses_calls = self.record.process.misses_allocations != 0 || self.record.has_unwatched_module();
+        if misses_calls || self.rings.len() != self.record.threads.len() {
             return None;
         }
         let wrapped = self.rings.iter().filter(|ring| ring.thread.history.heap_laps > 0);
-        Some(wrapped.filter_map(|ring| ring.events().next()).map(|oldest| oldest.entry.site.ticks).max().unwrap_or(0))
+        let oldest_events = wrapped.filter_map(|ring| ring.events().next()).map(|oldest| oldest.entry.site.ticks);
+        oldest_events.chain([self.record.has_every_thread_since()?]).max()
     }
 
     /// Whether a block of unknown size reached as far as `address`.

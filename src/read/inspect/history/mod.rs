@@ -52,6 +52,7 @@ impl<'a> Scene<'a> {
     ) -> HistoryFacts {
         let mut story = HistoryFacts::default();
         let Some(record) = Record::read(self) else { return story };
+        story.has_unwatched_module = record.has_unwatched_module();
         if let Some(LastWords::Exception(exception)) = last_words {
             story.throw = record.throw_of(exception.object);
             story.throw.iter_mut().for_each(|throw| stack_copies::add_callers(&record, exception.object, throw));

@@ -7,7 +7,7 @@ use crate::format::ring::Thread;
 use crate::format::ring::history::{
     CHANGES, CallSite, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC, OBJECT_CALL_BITS, ObjectCall,
     ProcessHistory, SIGNALS_OFFSET, STACK_COPIES_OFFSET, STACK_COPY_BITS, STACKS, STACKS_OFFSET, Stack, StackCopy,
-    TAG_SHIFT, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, address_in, slot_for,
+    TAG_SHIFT, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, WATCHED_MODULES_OFFSET, address_in, slot_for,
 };
 use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
@@ -19,6 +19,7 @@ pub struct Record<'a> {
     pub threads: Vec<ThreadRecord<'a>>,
     /// Whether some thread's history is gone, or cannot be read.
     pub lacks_threads: bool,
+    has_unreadable_thread: bool,
 }
 
 pub struct ThreadRecord<'a> {
@@ -36,7 +37,7 @@ impl<'a> Record<'a> {
             Err(_) if scene.process.threads.is_empty() => ProcessHistory::new_zeroed(),
             process => process.ok().filter(is_whole)?,
         };
-        let (mut threads, mut lacks_threads) = (Vec::new(), roots.has_forgotten_threads);
+        let (mut threads, mut has_unreadable_thread) = (Vec::new(), false);
         for block in roots.threads.iter().filter(|block| block.history_offset != 0) {
             let address = block.header.address.wrapping_add(block.history_offset.into());
             match scene.memory.read_as::<ThreadHistory>(address) {
@@ -44,10 +45,11 @@ impl<'a> Record<'a> {
                     threads.push(ThreadRecord { block, address, history });
                 }
                 Ok(_) => {}
-                Err(_) => lacks_threads = true,
+                Err(_) => has_unreadable_thread = true,
             }
         }
-        Some(Self { scene, process, threads, lacks_threads })
+        let lacks_threads = roots.has_forgotten_threads || has_unreadable_thread;
+        Some(Self { scene, process, threads, lacks_threads, has_unreadable_thread })
     }
 
     /// The newest thread with this tid, since the kernel may give an exited thread's tid to a new one.
@@ -59,6 +61,25 @@ impl<'a> Record<'a> {
     fn entry<T: FromBytes>(&self, table: usize, index: usize) -> Option<T> {
         let offset = table + index * size_of::<T>();
         self.scene.memory.read_as(self.process.header.address.wrapping_add(offset as u64)).ok()
+    }
+
+    /// Whether a module is loaded whose calls the recorder has not watched.
+    pub fn has_unwatched_module(&self) -> bool {
+        let indices = 0..usize::from(self.process.watched_count);
+        let watched: Vec<u64> = indices.filter_map(|index| self.entry(WATCHED_MODULES_OFFSET, index)).collect();
+        !watched.is_empty() && self.scene.image.modules().iter().any(|module| !watched.contains(&module.identity.bias))
+    }
+
+    /// The ticks from which every thread's history is here. Exited threads are forgotten in the order of their exits.
+    pub fn has_every_thread_since(&self) -> Option<u64> {
+        if self.has_unreadable_thread {
+            return None;
+        }
+        let roots = self.scene.history?;
+        if !roots.has_forgotten_threads {
+            return Some(0);
+        }
+        roots.threads.iter().map(|block| block.exited_ticks).filter(|&ticks| ticks != 0).min()
     }
 
     pub fn call_at(&self, tid: InnerTid, site: CallSite) -> RecordedCall {
