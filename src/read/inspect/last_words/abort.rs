@@ -25,8 +25,10 @@ impl Scene<'_> {
         let pointer = libc.variables("__abort_msg").first()?.wrapping_add(libc.identity.bias);
         let message = self.memory.read_u64(pointer).ok().filter(|&message| message != 0)?;
         let whole = self.text_at(message.wrapping_add(4))?;
-        let is_assertion =
+        let is_under_assert =
             callers.iter().take(4).any(|caller| caller.is("__assert_fail") || caller.is("__assert_perror_fail"));
+        // In glibc 2.41 those two end in a jump, and leave no frame.
+        let is_assertion = is_under_assert || (whole.contains(": Assertion `") && whole.ends_with("' failed.\n"));
         let check = if is_assertion { Check::Assertion } else { check_of(&whole) };
         let text = if is_assertion { without_program_name(&whole) } else { &whole }.trim_end();
         let is_aborting = |other: usize| other != thread && self.is_speaking(&self.functions_of(other));
