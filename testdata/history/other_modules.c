@@ -37,13 +37,13 @@ int main(int count, char **words) {
     void *plugin = strcmp(way, "opened") ? open_plugin() : dlopen("./plugin.so", RTLD_NOW);
     void *(*make_entry)(void) = dlsym(plugin, "make_entry");
     void (*expire)(void) = dlsym(plugin, "expire");
-    innocent();
     if (!strcmp(way, "in_libc")) {
         grow(12);
         other = malloc(500);
         stale = table;
         grow(1000);
     } else {
+        innocent();
         stale = make_entry();
         expire();
     }

@@ -15,7 +15,7 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("global", "null_pointer", &["head_id read bank.head->id", "the global `bank.head`, is null"]),
     ("call", "null_pointer", &["audit jumped to 0x0", "`account->audit` is null"]),
     ("tail_call", "null_pointer", &["audit_last jumped to 0x0", "`account->audit` is null"]),
-    ("libc", "null_pointer", &["strlen, under name_length, read", "`name` is null"]),
+    ("libc", "null_pointer", &["strlen, ", "under name_length, read", "`name` is null"]),
     ("divisor", "bad_division", &["share divided by zero", "The divisor is `owners`"]),
     ("global_divisor", "bad_division", &["interest divided by zero", "the global `bank.rate`"]),
     ("quotient", "bad_division", &["share divided, and the quotient was too large"]),
@@ -53,6 +53,8 @@ fn check_cases(compiler: &str) {
     for (case, kind, parts) in CASES {
         sandbox.crash(&format!("./program {case}"));
         let all = findings(&sandbox, "core");
+        // Only the system's glibc comes with the debug symbols that name its variants of strlen.
+        let parts = if *case == "libc" && compiler.contains(glibc::CURRENT) { &parts[1..] } else { parts };
         let is_right =
             |finding: &&Value| finding["kind"] == *kind && parts.iter().all(|part| message(finding).contains(part));
         // Two paths lead to the fault in `either`, and the global on the one that was not taken must not be named.

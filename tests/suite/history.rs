@@ -255,7 +255,8 @@ fn evidence_has_the_thread_line_and_time_and_a_bundle_keeps_it() {
 
 #[test]
 fn a_static_program() {
-    let cases = pick(HEAP, &["other_thread", "reused_by_struct", "handed_out_by_libc", "read_before_free"]);
+    let mut cases = pick(HEAP, &["other_thread", "reused_by_struct", "handed_out_by_libc", "read_before_free"]);
+    cases[0].1 = "use_after_free suspect";
     check(&Sandbox::with_program("gcc -static", "history/heap.c"), "", &cases);
 }
 

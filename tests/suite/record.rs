@@ -317,8 +317,7 @@ fn a_skip_file_applies_to_patched_code_or_the_report_says_why_not() {
     sandbox.run("echo peek >skip; strip program -o stripped");
     sandbox.crash(&format!("env CORETRACE_SKIP=skip {RECORD} ./program"));
     assert_mentions(note(&sandbox.extract(), "functions-skipped"), &["1 function"]);
-    let traced = sandbox.extract().keeping(|name| name == "peek").trees();
-    assert_eq!(traced, ["peek"], "only the frame on the final stack is left");
+    assert_eq!(tree_of(sandbox.extract(), &["main", "look", "peek"]), "main(look)");
     sandbox.crash(&format!("env CORETRACE_SKIP=skip {RECORD} ./stripped"));
     assert_mentions(note(&sandbox.report("extract core"), "skip-failed"), &["no symbol table"]);
 }
