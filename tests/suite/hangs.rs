@@ -121,6 +121,25 @@ fn a_returned_guard_is_no_leak() {
 }
 
 #[test]
+fn a_condition_variable_of_cxx_misses_a_signal_only_without_a_predicate() {
+    let source = r#"#include <condition_variable>
+        #include <cstdio>
+        #include <thread>
+        std::mutex lock;
+        std::condition_variable opened;
+        volatile bool is_open;
+        [[gnu::noinline]] void announce() { std::lock_guard<std::mutex> guard(lock); opened.notify_one(); }
+        [[gnu::noinline]] void await() { std::unique_lock<std::mutex> guard(lock); WAIT; is_open = false; }
+        int main() { std::thread(announce).join(); puts("ready"); fflush(stdout); await(); }"#;
+    let sandbox = Sandbox::new();
+    for (wait, finding) in [("opened.wait(guard)", "lost_wake_up suspect"), ("if (!is_open) opened.wait(guard)", "")] {
+        sandbox.write("main.cpp", source.replace("WAIT", wait));
+        sandbox.run("coretrace cc g++ -O2 -g main.cpp -o program");
+        check(&sandbox, &[("", finding, &[])]);
+    }
+}
+
+#[test]
 fn the_data_in_a_rust_mutex_is_no_owner() {
     let source = r#"#[repr(C, align(8))]
         struct Counters(std::sync::Mutex<[u32; 3]>);

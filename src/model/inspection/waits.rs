@@ -80,7 +80,7 @@ pub struct MissedSignal {
     pub condition: Variable,
     pub signal: RecordedCall,
     pub wait: RecordedCall,
-    /// Whether the waiter tests something as soon as it wakes, as in a loop on a predicate.
+    /// Whether the waiter can come back to the wait, as in a loop on a predicate. It is true too if that is unknown.
     pub is_in_loop: bool,
     /// Whether the waiter's code has a way from taking the mutex past the wait, as in `if (!ready) wait()`.
     pub can_skip_wait: bool,

@@ -72,7 +72,10 @@ impl Named {
         let index_name = index.and_then(|index| index.first_name(|_| true));
         let in_index = index_name.map_or(0, |(_, added)| added.wrapping_mul(scale));
         let offset = memory.displacement.wrapping_add(added).wrapping_add(in_index) as i64;
-        let subscript = |step: u64| index_name.filter(|_| step == scale).map_or("…", |(name, _)| &name.expression);
+        let subscript = |step: u64| match index_name {
+            Some((name, _)) if step == scale => name.expression.as_str(),
+            _ => "…",
+        };
         let (element, within) = (offset.div_euclid(size as i64), offset.rem_euclid(size as i64) as u64);
         let (path, of_type) = target.field_at(within)?;
         let is_container = names_container(&path, &of_type);

@@ -49,7 +49,8 @@ impl Tracer<'_> {
         let sums: Vec<u64> = sums.chain(trail.returned_by.map(|(_, added)| added)).collect();
         let is_telling = |added: &&u64| Pattern::of(value.wrapping_sub(**added)) != Pattern::Plain;
         let is_astray = matches!(obstacle, Obstacle::Unmapped | Obstacle::Impossible);
-        let added = sums.iter().find(is_telling).filter(|_| is_astray).or(sums.first()).copied().unwrap_or(0);
+        let telling = if is_astray { sums.iter().find(is_telling) } else { None };
+        let added = telling.or(sums.first()).copied().unwrap_or(0);
         let pointer = value.wrapping_sub(added);
         let is_bad = is_astray && self.scene.process.region_at(pointer).is_none();
         if is_astray && !is_bad && added != 0 {

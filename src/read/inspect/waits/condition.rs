@@ -7,13 +7,21 @@ use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::waits::MissedSignal;
 use crate::read::inspect::Scene;
-use crate::read::inspect::history::code::is_tail_call;
 use crate::read::inspect::history::record::{Record, ThreadRecord};
-use crate::read::inspect::machine::{Flow, Instruction, Operand};
 use crate::read::target::StoppedThread;
 
 /// How many functions are examined, from the one that waits outwards.
-const MAX_CALLERS: usize = 4;
+const MAX_CALLERS: usize = 6;
+
+/// What the waiter's code can do with the wait while it has the mutex.
+struct Paths {
+    can_repeat: bool,
+    can_skip: bool,
+}
+
+impl Paths {
+    const UNKNOWN: Self = Self { can_repeat: true, can_skip: true };
+}
 
 /// The facts on a thread's wait, if the condition's last signal came before it and no thread can have heard that.
 pub fn missed_signal(
@@ -40,63 +48,38 @@ pub fn missed_signal(
     }
     let frames = &scene.stacks[scene.process.threads.iter().position(|each| each.tid == thread.tid)?].stack.frames;
     let from_wait = frames.iter().map(|frame| frame.pc).skip_while(|&pc| pc != address_in(history.wait_site.callers));
-    let callers: Vec<u64> = from_wait.take(MAX_CALLERS).collect();
     let mut holds = history.holds.iter().take(history.hold_count as usize);
     let locked =
         holds.rfind(|hold| address_in(hold.lock) == history.wait_mutex).map(|hold| record.call_at(tid, hold.site));
+    let paths = paths_around_wait(scene, from_wait, locked.as_ref()).unwrap_or(Paths::UNKNOWN);
     Some(MissedSignal {
         condition: namer.variable(thread.tid, condition),
-        is_in_loop: waits_in_loop(scene, &callers),
-        can_skip_wait: can_skip_wait(scene, &callers, locked.as_ref()),
+        is_in_loop: paths.can_repeat,
+        can_skip_wait: paths.can_skip,
         signaller_locks: record.thread(signal.tid).is_none_or(|thread| last_release(thread) != 0),
         signal,
         wait: record.call_at(tid, history.wait_site),
     })
 }
 
-/// Whether a wait is in a loop, or is followed at once by a test. True if unknown. `callers` are the return addresses
-/// from the wait's own outwards, since a function that only waits leaves the loop to its caller.
-fn waits_in_loop(scene: &Scene, callers: &[u64]) -> bool {
-    const MAX_INSTRUCTIONS: usize = 1 << 14;
-    let is_hook = |each: &Instruction| {
-        scene.calls_preserving_hook(each) || scene.symbols_of_target(each).contains(&"__cyg_profile_func_exit")
-    };
-    for &return_address in callers {
-        let Some(function) = scene.image.function_around(return_address.wrapping_sub(1)) else { break };
-        let rest = || {
-            scene
-                .instructions_from(return_address)
-                .take(MAX_INSTRUCTIONS)
-                .take_while(|each| each.address < function.end)
-        };
-        let leads_back = |target: u64| (function.start..return_address).contains(&target);
-        if is_tail_call(scene, return_address) || rest().filter_map(|each| each.jump_target()).any(leads_back) {
-            return true;
-        }
-        match rest().find(|each| each.flow != Flow::Next && !is_hook(each)).map(|each| each.flow) {
-            Some(Flow::Return) => {}
-            flow => return !matches!(flow, Some(Flow::Call(Operand::Constant(_)))),
-        }
-    }
-    true
-}
-
-/// Whether one of `callers`, out to the function under which the mutex was `locked`, has a way past its call.
-fn can_skip_wait(scene: &Scene, callers: &[u64], locked: Option<&RecordedCall>) -> bool {
-    for &return_address in callers {
-        let Some(code) = scene.code_around(return_address.wrapping_sub(1)) else { return true };
-        let lock_call = locked.and_then(|call| code.call_before(call.code_address.wrapping_add(1)));
-        let (Some(start), Some(call)) = (lock_call.or(code.index_of(code.entry)), code.call_before(return_address))
-        else {
-            return true;
-        };
-        if code.can_leave_avoiding([start], &[call]) {
-            return true;
-        }
+/// Examines each function from the one that waits out to the one under which the mutex was `locked`, since a helper
+/// that only waits leaves the predicate to its caller. `callers` are their return addresses.
+fn paths_around_wait(
+    scene: &Scene,
+    callers: impl Iterator<Item = u64>,
+    locked: Option<&RecordedCall>,
+) -> Option<Paths> {
+    let (locked, mut paths) = (locked?, Paths { can_repeat: false, can_skip: false });
+    for return_address in callers.take(MAX_CALLERS) {
+        let code = scene.code_around(return_address.wrapping_sub(1))?;
+        let call = code.call_before(return_address)?;
+        let start = code.call_before(locked.code_address.wrapping_add(1)).or(code.index_of(code.entry))?;
+        paths.can_repeat |= code.reached_avoiding(code.successors(call).to_vec(), &[]).contains(&call);
+        paths.can_skip |= code.can_leave_avoiding([start], &[call]);
         let is_this_function = |address| scene.image.function_around(address).is_some_and(|it| it.start == code.entry);
-        if locked.is_some_and(|call| call.code_addresses().any(is_this_function)) {
-            break;
+        if locked.code_addresses().any(is_this_function) {
+            return Some(paths);
         }
     }
-    false
+    None
 }
