@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Sandbox, assert_mentions};
+use crate::harness::{Sandbox, assert_mentions, text};
 
 const SOURCE: &str = "$DATA/programs/two_crashes.c";
 
@@ -185,5 +185,22 @@ fn signatures_of_the_first_release_stay() {
             sandbox.extract().report["signature"],
             Value::from(format!("{:08x}", crc32fast::hash(found.as_bytes())))
         );
+    }
+}
+
+#[test]
+fn no_linkers_plt_entry_is_taken_for_a_function() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "#include \"scenario.h\"
+         int **volatile block;
+         FN void expire(void) { free(block); WORK(); }
+         int main(void) { block = malloc(32); expire(); return **block; }",
+    );
+    for options in ["-fuse-ld=mold", "-fuse-ld=mold -fcf-protection -Wl,-z,now", "-fuse-ld=lld"] {
+        sandbox.run(&format!("gcc -O2 -g -w {options} main.c -o program"));
+        let printed = text(&sandbox.attempt("coretrace run --record -- ./program 2>&1").stdout);
+        assert!(printed.contains("freed by expire") && !printed.contains("$plt"), "{options}: {printed}");
     }
 }

@@ -8,6 +8,8 @@ use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolKind
 
 use super::Binary;
 
+const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
+
 pub struct FunctionSymbol<'a> {
     pub range: Range<u64>,
     /// The names at this address, the most public first.
@@ -65,6 +67,9 @@ impl Symbols {
     fn add(&mut self, binary: &Binary) {
         let Some(elf) = binary.elf() else { return };
         self.is_complete |= binary.has_section(".symtab");
+        // mold names each PLT entry, as in `free$plt`. An entry only leads to a function, and is none itself.
+        let tables = PLT_SECTIONS.iter().filter_map(|name| Some(elf.section_by_name(name)?.index()));
+        let tables: Vec<_> = tables.collect();
         let mut file = 0;
         for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
             file += u32::from(symbol.kind() == SymbolKind::File);
@@ -76,6 +81,7 @@ impl Symbols {
             };
             let (list, end) = match symbol.kind() {
                 _ if symbol.is_undefined() => continue,
+                _ if symbol.section_index().is_some_and(|section| tables.contains(&section)) => continue,
                 SymbolKind::Text if symbol.size() > 0 => {
                     (&mut self.functions, Some(symbol.address().saturating_add(symbol.size())))
                 }
