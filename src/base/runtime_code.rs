@@ -138,7 +138,28 @@ pub fn is_runtime_library(library: &str) -> bool {
 
 /// Whether a function belongs to a sanitizer's runtime. The name may be mangled.
 pub fn is_sanitizer_function(name: &str) -> bool {
-    SANITIZER_SYMBOLS.iter().any(|part| name.contains(part))
+    sanitizer_path(name).is_some()
+}
+
+/// Whether a function is inside a sanitizer's namespace, and not one of its entry points.
+pub fn is_sanitizer_internal(name: &str) -> bool {
+    sanitizer_path(name).is_some_and(|path| path.contains("::"))
+}
+
+/// The scoped name of a function whose outermost name is one that the sanitizers reserve.
+fn sanitizer_path(name: &str) -> Option<String> {
+    // This spares most names the parsing.
+    if !name.contains("__") {
+        return None;
+    }
+    let outline = outline(name);
+    let path = match name.strip_prefix("_Z") {
+        Some(mangled) => mangled.trim_start_matches(|each: char| each.is_ascii_digit() || "NKLZ".contains(each)),
+        None => path_and_operator(&outline).0,
+    };
+    // Since LLVM 17, an interceptor's body has a third underscore.
+    let is_reserved = |path: &str| SANITIZER_SYMBOLS.iter().any(|start| path.starts_with(start));
+    (is_reserved(path) || path.strip_prefix('_').is_some_and(is_reserved)).then(|| path.into())
 }
 
 /// Whether the function is one that raises, throws, panics, checks or records on behalf of its caller.
@@ -171,19 +192,72 @@ pub fn is_c_leaf(name: &str) -> bool {
 
 /// Whether the function comes from the standard library of C++ or Rust.
 pub fn is_standard_library(name: &str, file: Option<&str>) -> bool {
-    if let Some(file) = file {
-        return FOLDERS.iter().any(|folder| file.contains(folder));
+    let Some(file) = file else { return is_rusts_by_name(name) || is_cxxs_by_name(name) };
+    let is_in_folder = FOLDERS.iter().any(|folder| file.contains(folder));
+    // A distribution's rustc has its sources wherever the distribution built it.
+    is_in_folder || file.ends_with(".rs") && (is_in_rustcs_sources(file) || is_rusts_by_name(name))
+}
+
+/// Whether a path leads through a folder such as `rustc-1.85.0` or `rustc-1.85.0-src`.
+fn is_in_rustcs_sources(file: &str) -> bool {
+    let is_release = |version: &str| version.starts_with(|first: char| first.is_ascii_digit());
+    file.split('/').any(|folder| folder.strip_prefix("rustc-").is_some_and(is_release))
+}
+
+/// Only C++ names list their parameters, and there `core::` is a namespace like any other.
+fn is_cxx(name: &str) -> bool {
+    name.rsplit("::").next().is_some_and(|last| last.contains(')')) && !name.ends_with('>')
+}
+
+fn is_cxxs_by_name(name: &str) -> bool {
+    is_cxx(name) && is_within(path_and_operator(&outline(name)).0, &CXX_NAMESPACES)
+}
+
+fn is_within(path: &str, namespaces: &[&str]) -> bool {
+    namespaces.iter().any(|namespace| path.starts_with(namespace))
+}
+
+fn is_rusts_by_name(name: &str) -> bool {
+    let Some((of_type, of_trait)) = type_and_trait(name) else {
+        return !is_cxx(name) && is_within(path_and_operator(&outline(name)).0, &RUST_NAMESPACES);
+    };
+    let of_type = of_type.trim_start_matches('&').trim_start_matches("mut ").trim_start_matches("dyn ");
+    let is_rusts = is_within(of_type, &RUST_NAMESPACES) || !of_type.contains("::");
+    match of_trait {
+        // A method of a trait may be the program's if either the type or the trait is.
+        Some(of_trait) => is_rusts && is_within(of_trait, &RUST_NAMESPACES),
+        // Only the standard library can give methods to a slice or a pointer, whatever it points to.
+        None => is_rusts || of_type.starts_with(['[', '*']),
     }
-    let is_rusts = |path: &str| RUST_NAMESPACES.iter().any(|namespace| path.starts_with(namespace));
-    // Rust's `<Type as Trait>::method` may be the program's if either is. A built-in type has no path.
-    if let Some((of_type, of_trait)) = name.strip_prefix('<').and_then(|name| name.split_once(" as ")) {
-        return is_rusts(of_trait) && (is_rusts(of_type.trim_start_matches('&')) || !of_type.contains("::"));
+}
+
+/// Splits the start of Rust's `<Type as Trait>::method` or `<Type>::method`.
+fn type_and_trait(name: &str) -> Option<(&str, Option<&str>)> {
+    let inside = name.strip_prefix('<')?;
+    let mut depth = 0;
+    for (at, letter) in inside.char_indices() {
+        match letter {
+            '<' => depth += 1,
+            '>' if inside[..at].ends_with('-') => {}
+            '>' if depth > 0 => depth -= 1,
+            '>' => return inside[at..].starts_with(">::").then(|| (&inside[..at], None)),
+            ' ' if depth == 0 && inside[at..].starts_with(" as ") => {
+                return Some((&inside[..at], Some(&inside[at + 4..])));
+            }
+            _ => {}
+        }
     }
-    let outline = outline(name);
-    let (path, _) = path_and_operator(&outline);
-    // Only C++ names list their parameters, and there `core::` is a namespace like any other.
-    let is_cxx = name.rsplit("::").next().is_some_and(|last| last.contains(')'));
-    if is_cxx { CXX_NAMESPACES.iter().any(|namespace| path.starts_with(namespace)) } else { is_rusts(path) }
+    None
+}
+
+#[test]
+fn a_sanitizers_function_is_known_by_its_outermost_name() {
+    for name in ["__asan_report_load4", "___interceptor_free", "void __sanitizer::Die<int>()", "_ZN6__asan6ReportEv"] {
+        assert!(is_sanitizer_function(name), "{name}");
+    }
+    for name in ["test__asan_options", "log(__sanitizer::Kind)", "app::__tsan_hint()", "_ZN3app11__tsan_hintEv"] {
+        assert!(!is_sanitizer_function(name), "{name}");
+    }
 }
 
 #[test]
@@ -201,6 +275,17 @@ fn a_function_is_known_by_its_file_or_else_by_its_namespace() {
         ("__rustc::__rust_dealloc", None, true),
         ("parking_lot_core::parking_lot::park", None, true),
         ("addr2line::line::path_push", Some("/rust/deps/addr2line-0.25.1/src/line.rs"), true),
+        ("<str>::parse::<u32>", None, true),
+        ("<[app::Item]>::copy_from_slice", None, true),
+        ("<*const app::Item>::read", None, true),
+        ("<core::option::Option<app::Item>>::unwrap", None, true),
+        ("<app::Table<<u8 as core::ops::Add>::Output>>::get", None, false),
+        ("<dyn app::Shape>::area", None, false),
+        ("std::panicking::catch::<fn() -> ()>", None, true),
+        ("core::panicking::panic_fmt", Some("library/core/src/panicking.rs"), true),
+        ("std::process::abort", Some("/nix/store/x/lib/std/src/process.rs"), true),
+        ("hashbrown::raw::find", Some("/usr/src/rustc-1.85.0/vendor/hashbrown/src/raw.rs"), true),
+        ("rustc_demangle::v0::parse", Some("/home/a/rustc-demangle/src/v0.rs"), false),
         ("core::Engine::step()", Some("/src/core/engine.cpp"), false),
         ("core::Engine::step(std::string const&)", None, false),
         ("operator[]", Some("/usr/include/c++/12/bits/stl_vector.h"), true),
