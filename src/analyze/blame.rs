@@ -1,6 +1,6 @@
 //! The one rule for what is the program's own code, and so for the frame that a reader should look at first.
 //!
-//! It goes by what the process itself says: the paths of its modules, its recorded calls and its functions' names.
+//! It goes by what the process itself says: the paths of its modules and its functions' names.
 //! Whether sources or debug files are on this machine decides nothing, so that a crash is blamed alike everywhere.
 
 use rustc_hash::FxHashSet;
@@ -8,10 +8,11 @@ use rustc_hash::FxHashSet;
 use crate::base::files::name_of;
 use crate::base::runtime_code::{
     is_c_leaf, is_c_library, is_gos_library, is_machinery, is_runtime_library, is_sanitizer_function,
+    is_sanitizer_internal,
 };
 use crate::model::facts::ModuleFacts;
 use crate::model::names::Names;
-use crate::model::timeline::{Frame, FunctionId, Lane, Place, Timeline};
+use crate::model::timeline::{Frame, Function, FunctionId, Lane, Place, Timeline};
 
 /// Where a distribution installs programs and libraries.
 const SYSTEM_FOLDERS: [&str; 6] = ["/usr/lib", "/lib", "/usr/bin/", "/usr/sbin/", "/bin/", "/sbin/"];
@@ -21,33 +22,33 @@ const MAX_LIBRARY_FRAMES: usize = 32;
 pub struct Authorship {
     /// The file names of the modules that count as the program's.
     own_modules: FxHashSet<String>,
+    /// For each function, whether it lies in one of the other modules.
+    is_elsewhere: Vec<bool>,
     /// Whether the C library is linked into the program, where only names can tell it from the rest.
     is_static: bool,
     /// In a static program, the C library's functions that are known by lying after the program's own code.
-    linked_in: FxHashSet<String>,
+    linked_in: FxHashSet<FunctionId>,
     has_go: bool,
 }
 
 impl Authorship {
     /// Works out which modules are the program's own. A distribution's library counts only if the program is the
-    /// distribution's too, or if the library's calls were recorded.
+    /// distribution's too. Being recorded does not make it count, since `record` patches whatever it can.
     pub fn new(timeline: &Timeline, names: &Names) -> Self {
-        let functions = names.functions.iter().filter(|function| function.properties.is_instrumented);
-        let mut recorded: Vec<u64> = functions.map(|function| function.code.start).collect();
-        recorded.sort_unstable();
-        let is_recorded = |module: &ModuleFacts| {
-            recorded.get(recorded.partition_point(|&start| start < module.start)).is_some_and(|&at| at < module.end)
-        };
         let is_of_system = |path: &str| SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
         let program_is_of_system = timeline.program.as_deref().is_some_and(is_of_system);
         let name = |module: &ModuleFacts| name_of(module.path.as_ref());
         let is_own = |module: &&ModuleFacts| {
             Some(&module.path) == timeline.program.as_ref()
-                || !is_runtime_library(&name(module))
-                    && (program_is_of_system || !is_of_system(&module.path) || is_recorded(module))
+                || !is_runtime_library(&name(module)) && (program_is_of_system || !is_of_system(&module.path))
         };
         let is_static = !timeline.modules.iter().any(|module| is_c_library(&name(module)));
+        let foreign: Vec<_> = timeline.modules.iter().filter(|module| !is_own(module)).collect();
+        let is_elsewhere = |function: &Function| {
+            foreign.iter().any(|module| (module.start..module.end).contains(&function.code.start))
+        };
         Self {
+            is_elsewhere: timeline.functions.iter().map(is_elsewhere).collect(),
             own_modules: timeline.modules.iter().filter(is_own).map(name).collect(),
             is_static,
             linked_in: is_static.then(|| after_own_code(names)).flatten().unwrap_or_default(),
@@ -62,18 +63,22 @@ impl Authorship {
             return false;
         }
         let name = place.function.as_str();
-        let is_in_own_module = match &place.module {
-            Some(module) => self.own_modules.contains(module),
-            // A place from the ring has no module. Any other is a bare address, as in code that was made at run time.
-            None => !name.starts_with("0x"),
-        };
         // C reserves the names that start with an underscore for its library, which usually comes without lines.
         let is_reserved = name.starts_with('_') && place.file.is_none() && self.linked_in.is_empty();
         let is_c_library = self.is_static
             && place.module.is_some()
-            && (is_reserved || is_c_leaf(name) || self.linked_in.contains(name));
+            && (is_reserved || is_c_leaf(name) || place.function_id.is_some_and(|id| self.linked_in.contains(&id)));
         let is_of_language = place.is_standard_library() || self.has_go && is_gos_library(name);
-        is_in_own_module && !is_c_library && name != "_start" && !is_machinery(name) && !is_of_language
+        self.is_in_own_module(place) && !is_c_library && name != "_start" && !is_machinery(name) && !is_of_language
+    }
+
+    fn is_in_own_module(&self, place: &Place) -> bool {
+        if let Some(module) = &place.module {
+            return self.own_modules.contains(module);
+        }
+        // A place from the ring names no module. Any other is a bare address, as in code that was made at run time.
+        let is_bare_address = place.is_nameless && place.function.starts_with("0x");
+        !is_bare_address && place.function_id.is_none_or(|id| self.is_elsewhere.get(id.index()) != Some(&true))
     }
 
     /// Lets reports pass over the calls within libraries, which are most of a branch trace.
@@ -91,8 +96,8 @@ impl Authorship {
     pub fn blamed_frame(&self, timeline: &Timeline, lane: &Lane, fault_pc: Option<u64>) -> Option<usize> {
         let frames = &lane.stack.as_ref()?.frames;
         let first = if lane.has_crashed { first_beneath_handler(timeline, frames, fault_pc) } else { 0 };
-        // Being recorded marks code as the program's only where someone chose what to record.
-        let was_chosen = |frame: &Frame| frame.running.is_some() && !lane.follows_branches();
+        // In a static program, only code that someone built with the recorder is recorded, so it is no C library's.
+        let was_chosen = |frame: &Frame| self.is_static && frame.running.is_some() && !lane.follows_branches();
         let unchosen = frames[first..].iter().take(MAX_LIBRARY_FRAMES).take_while(|frame| !was_chosen(frame)).count();
         let first = first
             + self
@@ -121,23 +126,23 @@ impl Authorship {
         let outermost = names.iter().rposition(|name| is_linked_in && is_c_leaf(name));
         // Only a sanitizer's own stand-ins for the C library's functions call into its namespaces.
         let in_sanitizer = names.iter().rposition(|name| is_sanitizer_function(name));
-        let stand_in = in_sanitizer.filter(|&index| names[index].contains("::")).map(|index| index + 1);
+        let stand_in = in_sanitizer.filter(|&index| is_sanitizer_internal(names[index])).map(|index| index + 1);
         outermost.max(stand_in).map_or(0, |index| index + 1)
     }
 }
 
-/// The names of the C library's functions in a static program. A linker places them after the program's own objects,
+/// The C library's functions in a static program. A linker places them after the program's own objects,
 /// beginning with `__libc_start_main` and its helpers. `None` if none of those is on a stack, or if `main` lies after
 /// them.
-fn after_own_code(names: &Names) -> Option<FxHashSet<String>> {
+fn after_own_code(names: &Names) -> Option<FxHashSet<FunctionId>> {
     let start_of = |is_wanted: fn(&str) -> bool| {
         names.functions.iter().filter(|function| is_wanted(&function.name)).map(|function| function.code.start).min()
     };
     let boundary = start_of(|name| name.trim_start_matches('_').starts_with("libc_start_"))?;
-    let later = names.functions.iter().filter(|function| function.code.start >= boundary);
+    let later = (0..).zip(&names.functions).filter(|(_, function)| function.code.start >= boundary);
     start_of(|name| name == "main")
         .is_none_or(|main| main < boundary)
-        .then(|| later.map(|function| function.name.clone()).collect())
+        .then(|| later.map(|(index, _)| FunctionId(index)).collect())
 }
 
 /// The index of the first frame beneath a crash handler, or 0 without one. A handler that reports a fault or an abort,

@@ -84,6 +84,6 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     let Verdicts { findings, leads, rejections } = judge(&case);
     let unusual_calls = unusual::find(&case, !findings.is_empty());
     let silent_since = silence::silent_since(&timeline, &findings);
-    let timeline = Timeline { findings, leads, rejections, unusual_calls, silent_since, ..timeline };
-    Timeline { signature: signature::of(&timeline), ..timeline }
+    let signature = signature::of(&case, &findings);
+    Timeline { findings, leads, rejections, unusual_calls, silent_since, signature, ..timeline }
 }

@@ -1,8 +1,9 @@
 //! What makes two crashes the same: the signal and the names of the top frames, with no line in it.
 
+use super::case::Case;
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
-use crate::model::facts::Ending;
-use crate::model::findings::{FindingKind, Signature};
+use crate::model::facts::{Ending, FoundBy};
+use crate::model::findings::{Finding, FindingKind, Signature};
 use crate::model::timeline::{Frame, Lane, Nanos, Place, Timeline};
 
 const FRAMES: usize = 4;
@@ -13,23 +14,25 @@ const OVERFLOW_FRAMES: usize = 64;
 const NAMELESS_FRAMES: usize = 24;
 /// What compilers put after a dot in the name of a function's clone.
 const CLONE_SUFFIXES: [&str; 6] = ["part", "cold", "constprop", "isra", "lto_priv", "llvm"];
+/// The signals that a runner, a terminal, a timer or a limit sends to a whole process. The input may name no sender.
+const SIGNALS_FROM_OUTSIDE: [i32; 7] =
+    [libc::SIGKILL, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGALRM, libc::SIGXCPU];
 
 /// A function's name without the suffix of a compiler's clone, which comes and goes between builds. In Go a dot follows
-/// the package, so there only a known suffix is cut.
+/// the package, so there only a known suffix is cut. An offset changes too, so its module stands for it.
 fn stable_name(place: &Place, has_go: bool) -> &str {
-    let name = place.function.split(" [").next().unwrap_or_default();
-    let is_clone = || name.split('.').nth(1).is_some_and(|suffix| CLONE_SUFFIXES.contains(&suffix));
-    match name.split_once("+0x") {
-        Some((module, _)) => module,
-        None if name.starts_with("0x") => "?",
-        None if name.contains('(') || has_go && !is_clone() => name,
-        None => name.split('.').next().unwrap_or_default(),
+    if place.is_nameless {
+        return place.function.rsplit_once('+').map_or("?", |(module, _offset)| module);
     }
+    let name = place.function.split(" [").next().unwrap_or_default();
+    let is_clone = name.split('.').nth(1).is_some_and(|suffix| CLONE_SUFFIXES.contains(&suffix));
+    if name.contains('(') || has_go && !is_clone { name } else { name.split('.').next().unwrap_or_default() }
 }
 
-pub fn of(timeline: &Timeline) -> Signature {
+pub fn of(case: &Case, findings: &[Finding]) -> Signature {
+    let timeline = case.timeline;
     let has_go = timeline.has_go();
-    if let Some(error) = timeline.findings.iter().find(|finding| finding.kind == FindingKind::SanitizerError) {
+    if let Some(error) = findings.iter().find(|finding| finding.kind == FindingKind::SanitizerError) {
         let places = error.evidence.iter().flat_map(|clue| &clue.places);
         return Signature(with_innermost(&error.title, places.map(|place| stable_name(place, has_go)).collect()));
     }
@@ -37,40 +40,70 @@ pub fn of(timeline: &Timeline) -> Signature {
     let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
     // Threads come and go in any order, so their parts are sorted.
     let mut parts: Vec<String> =
-        threads_at_fault(timeline).map(|lane| of_stack(timeline, lane, &signal, has_go)).collect();
+        threads_at_fault(timeline, findings).into_iter().map(|lane| of_stack(case, lane, &signal, has_go)).collect();
     parts.sort_unstable();
     parts.dedup();
     Signature(if parts.is_empty() { signal } else { parts.join("; ") })
 }
 
-/// The crashed thread, or those that a finding says are stuck, or at a timeout all that live. Otherwise the first.
-fn threads_at_fault(timeline: &Timeline) -> impl Iterator<Item = &Lane> {
-    let hang = timeline.findings.iter().find(|finding| finding.kind.is_hang());
-    let (has_crash, has_timed_out) = (timeline.crashed_thread().is_some(), timeline.ending == Ending::TimedOut);
-    let is_at_fault = move |&(index, lane): &(usize, &Lane)| match hang {
-        _ if has_crash => lane.has_crashed,
-        Some(finding) => lane.wait.is_some() && finding.evidence.iter().any(|clue| clue.tid == Some(lane.tid)),
-        None if has_timed_out => !lane.has_exited,
-        None => index == 0,
-    };
-    timeline.lanes.iter().enumerate().filter(|(_, lane)| !lane.is_extra).filter(is_at_fault).map(|(_, lane)| lane)
+/// Whether the process was ended from outside, wherever it happened to be. The kernel gives another process's signal
+/// to any thread that will take it, so that thread means nothing.
+fn was_cut_short(timeline: &Timeline) -> bool {
+    if timeline.ending == Ending::TimedOut {
+        return true;
+    }
+    let Some(signal) = timeline.fault.or(timeline.signal) else { return false };
+    let Some(sender) = signal.sender else { return SIGNALS_FROM_OUTSIDE.contains(&signal.number) };
+    // In a PID namespace, a process that signals itself shows by the pid that it has in there.
+    let is_itself = Some(sender) == timeline.pid || timeline.lanes.iter().any(|lane| lane.inner_tid.0 == sender.0);
+    signal.code != Some(libc::SI_TKILL) && !is_itself
+}
+
+/// The crashed thread, or those that a finding says are stuck, or all that live in a process that was cut short.
+/// Otherwise the first.
+fn threads_at_fault<'a>(timeline: &'a Timeline, findings: &[Finding]) -> Vec<&'a Lane> {
+    let was_cut_short = was_cut_short(timeline);
+    if let Some(crashed) = timeline.crashed_thread()
+        && !was_cut_short
+    {
+        return vec![crashed];
+    }
+    let threads = timeline.lanes.iter().filter(|lane| !lane.is_extra);
+    if let Some(hang) = findings.iter().find(|finding| finding.kind.is_hang()) {
+        let is_stuck =
+            |lane: &&Lane| lane.wait.is_some() && hang.evidence.iter().any(|clue| clue.tid == Some(lane.tid));
+        return threads.filter(is_stuck).collect();
+    }
+    if was_cut_short { threads.filter(|lane| !lane.has_exited).collect() } else { threads.take(1).collect() }
+}
+
+/// A thread's frames from the blamed one outwards, as a run without a recorder would have them.
+fn signed_frames<'a>(case: &Case, lane: &'a Lane) -> Vec<&'a Frame> {
+    let frames = lane.stack.as_ref().and_then(|stack| stack.frames.get(stack.blamed?..)).unwrap_or_default();
+    // A thread that spins is found in any of its loop's callees, so those are left out where the ring tells.
+    let spins = lane.wait.is_none() && was_cut_short(case.timeline);
+    let lasts = |frame: &Frame| spins && frame.running.is_some_and(|(start, _)| start <= -SPINNING);
+    let frames = &frames[frames.iter().position(lasts).unwrap_or(0)..];
+    // A function that left by a tail call has a frame only where it was recorded.
+    let is_on_stack = |frame: &&Frame| !matches!(frame.found_by, FoundBy::TailCall | FoundBy::Interpreter);
+    let mut signed: Vec<&Frame> = frames.iter().filter(is_on_stack).take(OVERFLOW_FRAMES).collect();
+    if frames.first().is_some_and(|blamed| !is_on_stack(&blamed)) {
+        let next_own = signed.iter().position(|frame| case.is_own(case.timeline.place(frame)));
+        signed.drain(..next_own.unwrap_or(0));
+    }
+    signed
 }
 
 /// Such as `SIGSEGV in store < save < main`.
-fn of_stack(timeline: &Timeline, lane: &Lane, signal: &str, has_go: bool) -> String {
-    let frames = lane.stack.as_ref().and_then(|stack| stack.frames.get(stack.blamed?..)).unwrap_or_default();
-    // A timeout finds a thread that spins in any of its loop's callees, so those are left out where the ring tells.
-    let spins = timeline.ending == Ending::TimedOut && lane.wait.is_none();
-    let lasts = |frame: &Frame| spins && frame.running.is_some_and(|(start, _)| start <= -SPINNING);
-    let frames = &frames[frames.iter().position(lasts).unwrap_or(0)..];
+fn of_stack(case: &Case, lane: &Lane, signal: &str, has_go: bool) -> String {
+    let (timeline, frames) = (case.timeline, signed_frames(case, lane));
     let stripped = frames.first().and_then(|frame| stripped_module(timeline, frame));
     let name_of = |frame: &Frame| match timeline.place(frame) {
         Place { module: Some(module), .. } if frame.is_signal => module.as_str(),
         place if stripped.is_some() && stripped_module(timeline, frame) == stripped => place.function.as_str(),
         place => stable_name(place, has_go),
     };
-    let mut names: Vec<&str> =
-        frames.iter().filter(|frame| frame.pc.is_some()).take(OVERFLOW_FRAMES).map(name_of).collect();
+    let mut names: Vec<&str> = frames.iter().copied().map(name_of).collect();
     // cgo's glue has a hash of the source in its names.
     names.retain(|name| !(has_go && (is_machinery(name) || name.starts_with("runtime."))));
     if timeline.is_stack_overflow {
@@ -100,7 +133,8 @@ fn of_stack(timeline: &Timeline, lane: &Lane, signal: &str, has_go: bool) -> Str
 /// The module of a frame that has only an offset for a name. Offsets tell the crashes of one build apart.
 fn stripped_module<'a>(timeline: &'a Timeline, frame: &Frame) -> Option<&'a str> {
     let place = timeline.place(frame);
-    place.module.as_deref().filter(|module| place.function.contains("+0x") && !is_runtime_library(module))
+    let module = place.module.as_deref()?;
+    (place.is_nameless && !is_runtime_library(module)).then_some(module)
 }
 
 fn with_innermost(what: &str, mut names: Vec<&str>) -> String {

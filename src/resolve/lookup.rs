@@ -56,6 +56,7 @@ impl Batch<'_> {
                 && let Some(name) = entry.function
             {
                 (lookup.function.name, lookup.function.properties.has_symbol) = (demangle(&name), true);
+                lookup.function.is_nameless = false;
             }
         }
         for (lookup, frames) in lookups[self.recorded.len()..].iter_mut().zip(answers) {
@@ -76,11 +77,11 @@ impl Batch<'_> {
             .flat_map(|(_, symbol)| &symbol.names)
             .map(|name| String::from_utf8_lossy(name).into())
             .collect();
-        let name = match symbols.first() {
-            Some(symbol) => demangle(symbol),
-            None if address == RecordedSample::IN_KERNEL => "[kernel]".into(),
-            None if address == RecordedSample::BEFORE_EXEC => "[before exec]".into(),
-            None => offset_name(self.module, code.start),
+        let (name, is_nameless) = match symbols.first() {
+            Some(symbol) => (demangle(symbol), false),
+            None if address == RecordedSample::IN_KERNEL => ("[kernel]".into(), false),
+            None if address == RecordedSample::BEFORE_EXEC => ("[before exec]".into(), false),
+            None => (offset_name(self.module, code.start), true),
         };
         let properties = CodeProperties {
             has_symbol: !symbols.is_empty(),
@@ -94,7 +95,7 @@ impl Batch<'_> {
         };
         Lookup {
             address,
-            function: Function { name, code, properties, ..Function::default() },
+            function: Function { name, is_nameless, code, properties, ..Function::default() },
             symbols,
             frames: Vec::new(),
         }

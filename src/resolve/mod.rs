@@ -174,9 +174,10 @@ impl Interner {
     fn add_site(&mut self, module: Option<&Module>, mut lookup: Lookup, by_symbol: &BySymbolAndFile) {
         let id = self.intern(&lookup);
         let outermost = lookup.frames.pop().unwrap_or_default();
-        let place = |function, function_id, frame: SourceFrame, is_inlined| Place {
+        let place = |function, function_id, frame: SourceFrame, is_inlined: bool| Place {
             function,
             function_id,
+            is_nameless: !is_inlined && !lookup.function.properties.has_symbol,
             file: frame.file,
             line: frame.line,
             module: module.map(Module::name),

@@ -204,3 +204,106 @@ fn no_linkers_plt_entry_is_taken_for_a_function() {
         assert!(printed.contains("freed by expire") && !printed.contains("$plt"), "{options}: {printed}");
     }
 }
+
+/// The text of the signature of the one death under `coretrace run`.
+fn signature_under_run(sandbox: &Sandbox, arguments: &str) -> String {
+    let printed = text(&sandbox.attempt(&format!("coretrace run {arguments} 2>&1")).stdout);
+    let line = printed.lines().find_map(|line| line.strip_prefix("==== signature "));
+    line.unwrap_or_else(|| panic!("{printed}")).split_once(": ").unwrap().1.into()
+}
+
+fn assert_signed_with_or_without_recorder(sandbox: &Sandbox, command: &str, expected: &str) {
+    for option in ["", "--record"] {
+        assert_eq!(signature_under_run(sandbox, &format!("{option} -- {command}")), expected, "{option}");
+    }
+}
+
+#[test]
+fn recording_a_distributions_library_does_not_move_the_blame_into_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.cpp",
+        "#include <glog/logging.h>
+         __attribute__((noinline)) void reserve(int n) { CHECK_LT(n, 0); }
+         __attribute__((noinline)) void join_peer(int n) { CHECK_EQ(n, 0); }
+         int main(int count, char **) { count > 1 ? join_peer(count) : reserve(count); }",
+    );
+    sandbox.run("g++ -O1 -g main.cpp -o program -lglog");
+    assert_signed_with_or_without_recorder(&sandbox, "./program", "SIGABRT in reserve(int) < main");
+    assert_signed_with_or_without_recorder(&sandbox, "./program join", "SIGABRT in join_peer(int) < main");
+}
+
+#[test]
+fn tail_calls_that_only_a_recorder_sees_are_in_no_signature() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "#include \"scenario.h\"
+         #include <string.h>
+         FN void leaf(void) { FAULT(); WORK(); }
+         FN void relay(void) { WORK(); leaf(); }
+         FN int compare(const void *a, const void *b) { WORK(); return strcmp((char *)nowhere, b); }
+         int main(int count, char **words) { count > 1 ? qsort(words, 2, 8, compare) : relay(); return 1; }",
+    );
+    sandbox.run("gcc -O2 -g -w main.c -o program");
+    assert_signed_with_or_without_recorder(&sandbox, "./program", "SIGSEGV in leaf < main");
+    assert_signed_with_or_without_recorder(&sandbox, "./program sort", "SIGSEGV in main");
+}
+
+#[test]
+fn a_process_that_another_kills_is_signed_by_all_of_its_threads() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "#include \"scenario.h\"
+         #include <pthread.h>
+         #include <unistd.h>
+         static int pipe_ends[2];
+         FN void *reads(void *unused) { read(pipe_ends[0], &unused, 1); WORK(); return 0; }
+         FN void *sleeps(void *unused) { sleep(999); WORK(); return 0; }
+         FN void *resigns(void *unused) { kill(getpid(), SIGABRT); pause(); return 0; }
+         int main(int count, char **words) {
+             pthread_t test;
+             pipe(pipe_ends);
+             pthread_create(&test, 0, count == 1 ? reads : count == 2 ? sleeps : resigns, 0);
+             pthread_join(test, 0);
+             return 1;
+         }",
+    );
+    sandbox.run("gcc -O2 -g -w -pthread main.c -o program");
+    // `run` reads no victim that is younger than 250 ms.
+    sandbox.write(
+        "runner",
+        r#"./program $2 &
+           until [ "$(cat /proc/$!/task/*/stat | grep -c '(program) S')" = 2 ] && [ $(ps -o etimes= -p $!) -ge 1 ]
+           do sleep 0.05; done
+           kill -s $1 $!; wait; exit 1"#,
+    );
+    for (arguments, parts) in
+        [("TERM", ["SIGTERM in main;", "SIGTERM in reads <"]), ("ABRT x", ["SIGABRT in main;", "SIGABRT in sleeps <"])]
+    {
+        assert_mentions(&signature_under_run(&sandbox, &format!("-- sh runner {arguments}")), &parts);
+    }
+    assert!(!signature_under_run(&sandbox, "-- ./program x x").contains(';'));
+}
+
+#[test]
+fn panics_differ_under_a_distributions_rustc() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.rs",
+        "#[inline(never)] fn first(count: usize) { panic!(\"first {count}\") }
+         #[inline(never)] fn second(count: usize) { \"é\".split_at(count); }
+         fn main() { let count = std::env::args().count(); if count > 1 { first(count) } else { second(count) } }",
+    );
+    // Gives the library's sources the folder that Debian gives them, padded to the same length.
+    sandbox.run(
+        "rustc -g -C panic=abort -C symbol-mangling-version=v0 -A warnings main.rs -o program
+         LC_ALL=C sed -i -E 's#/rustc/[0-9a-f]{40}#/usr/src/rustc-1.85.0/././././././././././././.#g' program",
+    );
+    for step in ["true", "strip -g program"] {
+        sandbox.run(step);
+        assert_mentions(&signature(&sandbox, "./program x"), &["SIGABRT in main::first < main::main"]);
+        assert_mentions(&signature(&sandbox, "./program"), &["SIGABRT in main::second < main::main"]);
+    }
+}

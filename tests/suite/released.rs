@@ -121,6 +121,8 @@ fn the_second_releases_cores_ring_file_and_bundles() {
     for (file, cycle) in CORRECTED_DEADLOCKS {
         reports[file]["deadlocks"] = json!([cycle]);
     }
+    // Another process ended this hang, and the release signed it by the thread that took the signal.
+    reports["hang.core.zst"]["signature"] = json!("6f20026c");
     assert_eq!(reports.as_object().unwrap().len(), 48);
     for (file, old) in reports.as_object().unwrap() {
         let report = |input: &str| sandbox.report(&format!("extract {input} --search-dir files")).report;

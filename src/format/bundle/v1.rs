@@ -263,6 +263,8 @@ impl Upgrade<names::Names> for Names {
         for (function, traits) in names.functions.iter_mut().zip(self.traits) {
             function.properties = traits.upgrade();
         }
+        names.functions.iter_mut().for_each(|function| function.is_nameless = is_offset(&function.name));
+        names.places.iter_mut().for_each(|place| place.is_nameless = is_offset(&place.function));
         for (address, Site { places, functions, is_hook }) in self.sites {
             for (place, function) in names.places.iter_mut().skip(places.start as usize).zip(functions) {
                 place.function_id = function.upgrade();
@@ -271,6 +273,12 @@ impl Upgrade<names::Names> for Names {
         }
         names
     }
+}
+
+/// This version shows only by a name's form that it is `module+0x1234` or `0x1234`.
+fn is_offset(name: &str) -> bool {
+    let last_part = name.rsplit('+').next().unwrap_or_default();
+    last_part.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok())
 }
 
 impl Upgrade<timeline::FunctionId> for u32 {

@@ -22,6 +22,8 @@ impl FunctionId {
 pub struct Function {
     /// The demangled name, or `module+0x1234` for a function without a symbol.
     pub name: String,
+    /// Whether `name` is only an offset or an address.
+    pub is_nameless: bool,
     pub file: Option<String>,
     pub line: Option<u32>,
     /// Its runtime addresses, where they are known.

@@ -101,6 +101,7 @@ impl Timeline {
         Place {
             function: function.name.clone(),
             function_id: Some(id),
+            is_nameless: function.is_nameless,
             file: function.file.clone(),
             line: function.line,
             module: module.map(|module| name_of(module.path.as_ref())),

@@ -56,6 +56,8 @@ pub struct Place {
     pub function: String,
     /// Every place that `resolve` has finished has one. An inlined function shares it with its own out-of-line copy.
     pub function_id: Option<FunctionId>,
+    /// Whether `function` is only an offset in a module, such as `server+0x1234`, or an address in none.
+    pub is_nameless: bool,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub module: Option<String>,

@@ -3,7 +3,7 @@
 use super::data;
 use crate::base::text::printable;
 use crate::model::facts::StackEnd;
-use crate::model::timeline::{Frame, Lane, Timeline};
+use crate::model::timeline::{Frame, FunctionId, Lane, Timeline};
 use crate::render::words;
 
 const INNER_ROWS: usize = 150;
@@ -34,7 +34,8 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], labels:
     let (frame, place) = (&run[0], timeline.place(&run[0]));
     let name = if frame.is_signal { "<signal handler called>".into() } else { printable(&place.function) };
     // A frame without a symbol is shown by its own offset, which is not that of its function's entry.
-    let function = place.function_id.filter(|&id| !frame.is_signal && timeline.function(id).properties.has_symbol);
+    let is_named = |&id: &FunctionId| !place.is_nameless && !timeline.function(id).is_nameless;
+    let function = if frame.is_signal { None } else { place.function_id.filter(is_named) };
     let location = words::short_location(place.file.as_ref(), place.line).or(place.module.clone());
     let variables = thread.stack.as_ref().map_or(&[][..], |stack| stack.variables_of(number));
     let briefly =
