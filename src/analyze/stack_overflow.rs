@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::case::{Case, clue};
+use super::verdict::reasons;
 use crate::base::count::count_of;
 use crate::base::short_name::short_name;
 use crate::model::capture::UnwoundFrame;
@@ -15,8 +16,13 @@ const LEAST_FRAMES: usize = 4;
 const LEAST_OUTER_RUN: usize = 16;
 const MAX_NAMED: usize = 4;
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    finding(case).into_iter().collect()
+reasons! {
+    pub enum Rejected {
+        NoOverflow => "The stack did not overflow.",
+        NoRecursion => "No function recurs near the tip of the stack.",
+        SmallRecursion => "The recursion took less than half of the stack.",
+        HugeFrames => "A few huge frames took the stack, and not the depth of the recursion.",
+    }
 }
 
 /// A frame of the machine's stack. An inlined function has none of its own.
@@ -33,7 +39,8 @@ struct Level<'a> {
 fn levels<'a>(case: &Case<'a>) -> Option<Vec<Level<'a>>> {
     let thread = case.capture.threads.iter().find(|thread| Some(thread.tid) == case.capture.crashed_tid)?;
     let frames = &thread.stack.frames;
-    let handler = frames.iter().rposition(|frame| frame.is_signal).filter(|_| thread.stack.handled_fault.is_some());
+    let is_handling = thread.stack.handled_fault.is_some();
+    let handler = if is_handling { frames.iter().rposition(|frame| frame.is_signal) } else { None };
     let frames = &frames[handler.map_or(0, |signal| signal + 1)..];
     let tip = frames.first()?.stack_pointer?;
     let level = |frame: &UnwoundFrame| {
@@ -76,21 +83,42 @@ fn members<'a>(case: &Case, levels: &[Level<'a>]) -> Vec<&'a Place> {
     members
 }
 
-fn finding(case: &Case) -> Option<Finding> {
-    let lane = case.timeline.crashed_thread().filter(|_| case.timeline.is_stack_overflow)?;
-    let levels = levels(case)?;
-    let recursion = recursion(&levels)?;
-    let (caller, whole) = (levels.get(recursion.end), levels.last()?);
-    let used = caller.unwrap_or(whole).below.checked_sub(levels[recursion.start].below)?;
-    // Beneath a modest recursion, one huge frame may be what used the stack up.
-    let percent =
-        (u128::from(used) * 100).checked_div(whole.below.into()).filter(|percent| (50..=100).contains(percent))?;
+/// Whether one frame is most of a recursion's bytes, or too few frames to be a recursion are nearly all of them.
+/// `levels` ends with the recursion's caller, since a frame's size shows in where the next one lies.
+fn is_mostly_huge_frames(levels: &[Level]) -> bool {
+    let mut sizes: Vec<u128> =
+        levels.windows(2).map(|pair| pair[1].below.saturating_sub(pair[0].below).into()).collect();
+    sizes.sort_unstable_by_key(|&size| std::cmp::Reverse(size));
+    let largest = |count: usize| sizes.iter().take(count).sum::<u128>();
+    let all = largest(sizes.len());
+    largest(1) * 2 > all || largest(LEAST_FRAMES - 1) * 10 > all * 9
+}
+
+pub fn find(case: &Case) -> Result<Finding, Rejected> {
+    if !case.timeline.is_stack_overflow {
+        return Err(Rejected::NoOverflow);
+    }
+    let lane = case.timeline.crashed_thread().ok_or(Rejected::NoOverflow)?;
+    let levels = levels(case).ok_or(Rejected::NoRecursion)?;
+    let recursion = recursion(&levels).ok_or(Rejected::NoRecursion)?;
+    let (caller, whole) = (levels.get(recursion.end), &levels[levels.len() - 1]);
+    let used = caller.unwrap_or(whole).below.saturating_sub(levels[recursion.start].below);
+    let percent = (u128::from(used) * 100).checked_div(whole.below.into()).unwrap_or(0);
+    if !(50..=100).contains(&percent) {
+        return Err(Rejected::SmallRecursion);
+    }
+    if is_mostly_huge_frames(&levels[recursion.start..levels.len().min(recursion.end + 1)]) {
+        return Err(Rejected::HugeFrames);
+    }
 
     let members = members(case, &levels[recursion.clone()]);
     let names: Vec<String> =
         members.iter().take(MAX_NAMED).map(|place| format!("`{}`", short_name(&place.function))).collect();
     let others = if members.len() > MAX_NAMED { " and others" } else { "" };
-    let through = Some(names.join(", ") + others).filter(|names| !names.is_empty())?;
+    if names.is_empty() {
+        return Err(Rejected::NoRecursion);
+    }
+    let through = names.join(", ") + others;
     let overflowed = case.final_clue("overflowed", lane);
     let mut message = format!("A recursion through {through} took {percent}% of the stack of {}.", overflowed.thread());
     let mut evidence = vec![overflowed];
@@ -105,5 +133,64 @@ fn finding(case: &Case) -> Option<Finding> {
         None => message += &format!(" The recursion went at least {depth} deep."),
     }
     let title = "stack overflow".into();
-    Some(Finding { kind: FindingKind::StackOverflow, certainty: Certainty::Certain, title, message, evidence })
+    Ok(Finding { kind: FindingKind::StackOverflow, certainty: Certainty::Certain, title, message, evidence })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::Sketch;
+    use crate::model::capture::{CapturedThread, UnwoundStack};
+    use crate::model::facts::{FoundBy, StackEnd};
+    use crate::model::ids::Tid;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Judges a stack beneath `main` whose frames, innermost first, have these sizes. All are of `parse`, or each is of
+    /// another function of that name.
+    fn judged(sizes: &[u64], are_namesakes: bool) -> Result<Finding, Rejected> {
+        let mut sketch = Sketch::crashed_in(&["parse", "main"]);
+        sketch.timeline.is_stack_overflow = true;
+        let (mut frames, mut stack_pointer) = (Vec::new(), 1 << 40);
+        for size in sizes.iter().map(Some).chain([None]) {
+            let function = match size {
+                Some(_) if are_namesakes => sketch.new_function("parse"),
+                Some(_) => sketch.function("parse"),
+                None => sketch.function("main"),
+            };
+            let pc = sketch.timeline.function(function).code.start + 1;
+            frames.push(UnwoundFrame {
+                pc,
+                stack_pointer: Some(stack_pointer),
+                found_by: FoundBy::Cfi,
+                is_signal: false,
+            });
+            stack_pointer += size.unwrap_or(&0);
+        }
+        let stack = UnwoundStack { frames, end: StackEnd::Outermost, handled_fault: None, interpreted: Vec::new() };
+        let thread =
+            CapturedThread { tid: Tid(1), name: None, thread_pointer: None, inner_tid: None, stack, blocked_in: None };
+        sketch.capture.threads.push(thread);
+        find(&sketch.case())
+    }
+
+    #[test]
+    fn many_small_frames_and_several_large_ones_are_recursions() {
+        assert!(judged(&[64; 1000], false).unwrap().message.contains("went 1,000 frames deep"));
+        assert!(judged(&[MIB; 8], false).unwrap().message.contains("through `parse` took 100%"));
+    }
+
+    #[test]
+    fn huge_frames_in_a_shallow_recursion_are_not() {
+        for sizes in
+            [[50 * MIB, 64, 64, 64, 64, 64], [64, 64, 7 * MIB, MIB, 64, 64], [4 * MIB, 4 * MIB, 64, 64, 64, 64]]
+        {
+            assert_eq!(judged(&sizes, false).unwrap_err(), Rejected::HugeFrames, "{sizes:?}");
+        }
+    }
+
+    #[test]
+    fn functions_that_share_a_name_do_not_recur() {
+        assert_eq!(judged(&[MIB; 8], true).unwrap_err(), Rejected::NoRecursion);
+    }
 }
