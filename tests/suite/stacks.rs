@@ -136,3 +136,43 @@ fn only_the_recursion_that_took_the_stack_is_its_cause() {
         folded.captures(&uneven).unwrap().extract().1.map(|text| text.replace(',', "").parse::<u64>().unwrap());
     assert!(hidden - (to + 1 - from) * rounds < 100, "{uneven}");
 }
+
+#[test]
+fn a_guard_inside_the_stacks_own_mapping_hides_no_overflow() {
+    let sandbox = Sandbox::new();
+    // Makes the guard that glibc 2.42 makes. A kernel before 6.13 has no such advice, and keeps the old kind.
+    sandbox.write(
+        "main.c",
+        "#define _GNU_SOURCE
+         #include \"scenario.h\"
+         #include <pthread.h>
+         #include <sys/mman.h>
+         #include <unistd.h>
+         enum { GUARD_INSTALL = 102 };
+         static void on_fault(int number) { _exit(3); }
+         FN int dive(int n) { volatile char pad[200]; pad[0] = n; return dive(n + 1) + pad[0]; }
+         void *work(void *is_wild) {
+             pthread_attr_t own; char *low; size_t size, guard;
+             pthread_getattr_np(pthread_self(), &own);
+             pthread_attr_getstack(&own, (void **)&low, &size);
+             pthread_attr_getguardsize(&own, &guard);
+             if (!madvise(low - guard, guard, GUARD_INSTALL)) mprotect(low - guard, guard, PROT_READ | PROT_WRITE);
+             if (is_wild) signal(SIGSEGV, SIG_DFL), *(volatile char *)0xdead00000000dead = 1;
+             return (void *)(long)dive(0);
+         }
+         int main(int count, char **words) {
+             pthread_t thread; pthread_attr_t small;
+             pthread_attr_init(&small);
+             pthread_attr_setstacksize(&small, 1 << 17);
+             pthread_attr_setguardsize(&small, 1 << 14);
+             signal(SIGSEGV, on_fault);
+             pthread_create(&thread, &small, work, words[1]);
+             pthread_join(thread, 0);
+         }",
+    );
+    sandbox.run("gcc -O2 -g -w -pthread main.c -o program");
+    sandbox.crash("./program");
+    crate::harness::assert_mentions(&sandbox.run("coretrace extract core"), &["A recursion through `dive`"]);
+    sandbox.crash("./program wild");
+    assert!(!sandbox.run("coretrace extract core").contains("overflow"));
+}
