@@ -169,3 +169,12 @@ fn the_demo_needs_no_core() {
         &["#0 price_of", "discard_prices", "shop.html"],
     );
 }
+
+#[test]
+fn a_program_without_a_recorder_is_pointed_to_record() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g $DATA/scenarios/null_write.c -o program");
+    let printed = sandbox.run("coretrace run -- ./program 2>&1 || true");
+    assert_mentions(&printed, &["SIGSEGV in store", "To record C, C++ or Rust"]);
+    assert!(!printed.contains("did not start"), "{printed}");
+}

@@ -112,16 +112,18 @@ pub fn read(source: &Source) -> Rings {
     let has_no_rings = all.recordings.is_empty() || is_only_watched;
     all.diagnostics.extend(all.idle.take().filter(|_| has_no_rings));
     if has_no_rings && all.diagnostics.is_empty() {
-        all.diagnostics.push(without_rings(source));
+        all.diagnostics.push(without_rings(source, is_only_watched));
     }
     all
 }
 
-fn without_rings(source: &Source) -> Diagnostic {
+fn without_rings(source: &Source, is_only_watched: bool) -> Diagnostic {
     let note = NO_RINGS.because("No trace rings were found, so there are stacks but no calls.");
     let symbols = [native::REGISTRY_SYMBOL, funtrace::STATE_SYMBOL];
-    if let Some((module, _)) = symbols.iter().find_map(|symbol| source.image.variables(symbol).next()) {
-        note.with_remedy(match module.identity.is_program {
+    let mut holders = symbols.iter().flat_map(|symbol| source.image.variables(symbol)).map(|(module, _)| module);
+    // The library that `coretrace run` preloads has a recorder too, which is not meant to start.
+    if let Some(module) = holders.find(|module| !(is_only_watched && module.is_language_runtime())) {
+        note.with_remedy(match module.identity.is_program || module.is_language_runtime() {
             true => "The program has a recorder, which had not started yet or found no memory. Go by the stacks.",
             false => "A library has a recorder that did not start. If dlmopen loads it, build the program with `coretrace cc` too.",
         })
