@@ -262,3 +262,34 @@ fn only_the_end_of_a_long_trace_is_decoded() {
     assert!(calls_in_bundle("all") > 1_500_000);
     assert!((500_000..1_200_000).contains(&calls_in_bundle("1ms")));
 }
+
+#[test]
+fn a_raw_event_is_known_by_its_name() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "char pages[1 << 20]; int main(void) { for (int at = 0; at < 1 << 20; at += 4096) pages[at] = 1; }",
+    );
+    sandbox.run("gcc main.c -o program");
+    for (name, key, output) in [
+        ("cache-misses", "cache_misses", "-o perf.data ./program"),
+        ("branch-misses", "branch_misses", "-o - ./program >perf.data"),
+        ("L1-dcache-load-misses", "cache_misses", "-o perf.data ./program"),
+    ] {
+        sandbox.run(&format!(
+            "rm -f perf.data; HOME=$PWD perf record -q -c 1 -e dummy:u -e 'software/config=2,name={name}/u' {output}"
+        ));
+        let faults = sandbox.report("extract perf.data").report["sampled_functions"][0]["page_faults"].take();
+        assert!(faults.as_u64().unwrap() >= 200, "{faults}");
+        // Machines for tests have no counters, so the page faults get the type and the number of Intel's cache misses.
+        let mut file = sandbox.read("perf.data");
+        let is_faults = |attributes: &[u8]| {
+            attributes[..4] == [1, 0, 0, 0] && attributes[6..] == [0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 1, 0]
+        };
+        let at = file.windows(18).position(is_faults).unwrap();
+        file[at] = 4;
+        file[at + 8..at + 10].copy_from_slice(&0x412e_u16.to_le_bytes());
+        sandbox.write("raw.data", file);
+        assert_eq!(sandbox.report("extract raw.data").report["sampled_functions"][0][key], faults, "{name}");
+    }
+}

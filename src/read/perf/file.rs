@@ -10,8 +10,8 @@ use zerocopy::FromBytes;
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::format::{
-    Attributes, BuildId, FEATURE_BUILD_IDS, FileHeader, MAGIC, RecordHeader, Section, TraceHeader, TraceInfo, kind,
-    misc, read_padded,
+    Attributes, BuildId, FEATURE_BUILD_IDS, FEATURE_EVENT_NAMES, FileHeader, MAGIC, RecordHeader, Section, TraceHeader,
+    TraceInfo, kind, misc, read_padded,
 };
 use super::keep_newest;
 use super::records::{Events, Record, Stamp};
@@ -115,13 +115,34 @@ impl<'a> PerfFile<'a> {
         let features = header.features[0];
         let table = bytes.get(header.data.offset.saturating_add(size) as usize..).unwrap_or_default();
         self.is_whole = self.records.len() as u64 == size;
-        if features >> FEATURE_BUILD_IDS & 1 == 1 {
-            let index = (features & ((1 << FEATURE_BUILD_IDS) - 1)).count_ones() as usize;
-            let entry = table.get(index * size_of::<Section>()..).and_then(|at| Section::read_from_prefix(at).ok());
-            let mut rest = entry.map_or(&[][..], |(section, _)| part(bytes, section));
-            while let Some(record) = take_record(&mut rest) {
-                self.note_build_id(&record);
+        // The table has an entry for each feature that the file has.
+        let feature = |bit: u32| {
+            if features >> bit & 1 == 0 {
+                return None;
             }
+            let index = (features & ((1 << bit) - 1)).count_ones() as usize;
+            let (section, _) = Section::read_from_prefix(table.get(index * size_of::<Section>()..)?).ok()?;
+            Some(part(bytes, section))
+        };
+        let mut rest = feature(FEATURE_BUILD_IDS).unwrap_or_default();
+        while let Some(record) = take_record(&mut rest) {
+            self.note_build_id(&record);
+        }
+        self.note_event_names(feature(FEATURE_EVENT_NAMES).unwrap_or_default());
+        Some(())
+    }
+
+    /// The table has the number of events and the size of their attributes. Each event then has its attributes, the
+    /// number of its ids, the length of its name, the name and the ids. The order is that of the file's events.
+    fn note_event_names(&mut self, table: &[u8]) -> Option<()> {
+        let (count, attributes_size) = (table.u32_at(0)? as usize, table.u32_at(4)? as usize);
+        let mut rest = table.get(8..)?;
+        for index in 0..count {
+            rest = rest.get(attributes_size..)?;
+            let (ids, name_length) = (rest.u32_at(0)? as usize, rest.u32_at(4)? as usize);
+            let (name, after) = rest.get(8..)?.split_at_checked(name_length)?;
+            self.events.name(index, &name.c_text())?;
+            rest = after.get(ids * 8..)?;
         }
         Some(())
     }
@@ -132,6 +153,9 @@ impl<'a> PerfFile<'a> {
                 let size = read_padded::<Attributes>(record.body)?.size;
                 let (attributes, ids) = record.body.split_at_checked(size as usize)?;
                 self.events.add(read_padded(attributes)?, words(ids));
+            }
+            kind::HEADER_FEATURE if record.body.u64_at(0)? == u64::from(FEATURE_EVENT_NAMES) => {
+                self.note_event_names(record.body.get(8..)?)?;
             }
             kind::BUILD_ID => self.note_build_id(record)?,
             kind::AUXTRACE_INFO => self.trace_info = read_padded(record.body),

@@ -5,6 +5,8 @@ use zerocopy::FromBytes;
 pub const MAGIC: &[u8; 8] = b"PERFILE2";
 /// The bit in `FileHeader::features` for the table of build ids.
 pub const FEATURE_BUILD_IDS: u32 = 2;
+/// The bit for the table of the events' names.
+pub const FEATURE_EVENT_NAMES: u32 = 12;
 
 /// The kinds of record. Those from 64 on are perf's own, and not the kernel's.
 pub mod kind {
@@ -24,6 +26,7 @@ pub mod kind {
     pub const BUILD_ID: u32 = 67;
     pub const AUXTRACE_INFO: u32 = 70;
     pub const AUXTRACE: u32 = 71;
+    pub const HEADER_FEATURE: u32 = 80;
     pub const COMPRESSED: u32 = 81;
     pub const COMPRESSED2: u32 = 83;
 }

@@ -56,8 +56,27 @@ pub struct Sample<'a> {
 /// The events that were recorded.
 #[derive(Default)]
 pub struct Events {
-    all: Vec<Attributes>,
+    all: Vec<Event>,
     by_id: FxHashMap<u64, usize>,
+}
+
+struct Event {
+    attributes: Attributes,
+    /// What the event counts, if it is something that is shown.
+    tally: Option<TallyKind>,
+}
+
+/// What an event counts, by a name such as `cache-misses:u` or `cpu_core/branch-misses/`. Since perf 7, these events
+/// are opened by the number that the CPU has for them, which means nothing on another CPU.
+fn tally_by_name(name: &str) -> Option<TallyKind> {
+    name.to_lowercase().split(['/', ':', ',']).find_map(|part| match part {
+        "branch-misses" | "branch-load-misses" => Some(TallyKind::BranchMisses),
+        "cache-misses" => Some(TallyKind::CacheMisses),
+        _ => {
+            let is_of_cache = ["l1-dcache-", "l1-icache-", "llc-"].iter().any(|cache| part.starts_with(cache));
+            (is_of_cache && part.ends_with("-misses")).then_some(TallyKind::CacheMisses)
+        }
+    })
 }
 
 /// Reads the fields of a record that its event has, in order.
@@ -124,7 +143,7 @@ impl Attributes {
         }
     }
 
-    fn sample<'a>(&self, body: &'a [u8]) -> Option<(Stamp, Record<'a>)> {
+    fn sample<'a>(&self, tally: Option<TallyKind>, body: &'a [u8]) -> Option<(Stamp, Record<'a>)> {
         const IS_FREQUENCY: u64 = 1 << 10;
         const CALL_STACK: u64 = 1 << 11;
         const HARDWARE_INDEX: u64 = 1 << 17;
@@ -132,7 +151,7 @@ impl Attributes {
         reader.field(field::IDENTIFIER)?;
         let (address, stamp, period) = (reader.field(field::IP)?, reader.stamp()?, reader.field(field::PERIOD)?);
         let usual_period = if self.flags & IS_FREQUENCY == 0 { self.period_or_frequency } else { 1 };
-        let count = self.tally().map(|kind| (kind, if period == 0 { usual_period } else { period }));
+        let count = tally.map(|kind| (kind, if period == 0 { usual_period } else { period }));
         let mut branches = &[][..];
         if self.sample_type & field::BRANCH_STACK != 0 {
             if self.sample_type & field::READ != 0 {
@@ -160,8 +179,15 @@ impl Events {
         const MAX_EVENTS: usize = 1024;
         if self.all.len() < MAX_EVENTS {
             self.by_id.extend(ids.take(MAX_PERF_RECORDS - self.by_id.len()).map(|id| (id, self.all.len())));
-            self.all.push(attributes);
+            self.all.push(Event { tally: attributes.tally(), attributes });
         }
+    }
+
+    /// Tells an event its name. `None` if there is no event with this index.
+    pub fn name(&mut self, index: usize, name: &str) -> Option<()> {
+        let event = self.all.get_mut(index)?;
+        event.tally = event.tally.or_else(|| tally_by_name(name));
+        Some(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -169,23 +195,22 @@ impl Events {
     }
 
     pub fn of_kind(&self, kind: u64) -> Option<&Attributes> {
-        self.all.iter().find(|event| u64::from(event.kind) == kind)
+        self.all.iter().map(|event| &event.attributes).find(|event| u64::from(event.kind) == kind)
     }
 
     /// The event that wrote a record, found by the id that all events keep in the same place. Without a known id it is
     /// the first event, whose form the records that perf makes up have.
-    fn writer_of(&self, header: RecordHeader, body: &[u8]) -> Option<&Attributes> {
+    fn writer_of(&self, header: RecordHeader, body: &[u8]) -> Option<&Event> {
         let first = self.all.first()?;
+        let fields = first.attributes.sample_type;
         let before_id = field::IP | field::TID | field::TIME | field::ADDR;
-        let place = match (header.kind == kind::SAMPLE, first.sample_type & field::IDENTIFIER != 0) {
+        let place = match (header.kind == kind::SAMPLE, fields & field::IDENTIFIER != 0) {
             (true, true) => Some(0),
             (false, true) => body.len().checked_sub(8),
-            (true, false) => Some(size_of_fields(first.sample_type & before_id)),
-            (false, false) => {
-                body.len().checked_sub(8 + size_of_fields(first.sample_type & (field::STREAM_ID | field::CPU)))
-            }
+            (true, false) => Some(size_of_fields(fields & before_id)),
+            (false, false) => body.len().checked_sub(8 + size_of_fields(fields & (field::STREAM_ID | field::CPU))),
         };
-        let has_id = first.sample_type & (field::ID | field::IDENTIFIER) != 0;
+        let has_id = fields & (field::ID | field::IDENTIFIER) != 0;
         if !has_id {
             return Some(first);
         }
@@ -196,9 +221,9 @@ impl Events {
     /// `None` for a record that is of no use here, or is too short.
     pub(super) fn parse<'a>(&self, header: RecordHeader, body: &'a [u8]) -> Option<(Stamp, Record<'a>)> {
         const TRUNCATED: u64 = 1;
-        let event = self.writer_of(header, body)?;
+        let Event { attributes: event, tally } = self.writer_of(header, body)?;
         if header.kind == kind::SAMPLE {
-            return event.sample(body);
+            return event.sample(*tally, body);
         }
         let fields = event.trailer_fields();
         let (body, trailer) = body.split_at_checked(body.len().checked_sub(size_of_fields(fields))?)?;
