@@ -237,3 +237,28 @@ fn sqlite_agrees_with_gdb() {
     sandbox.build_sqlite(&format!("{compiler} -g"), "program");
     compare_with_gdb(&sandbox, &format!("SQLite, {compiler}"), stops);
 }
+
+#[test]
+fn from_split_dwarf_with_type_units() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.cpp",
+        "struct Point { int x, y; };
+         struct Order { long id; Point *at; };
+         int use(Order *order, Point point, int *bad) { return *bad; }
+         int main() { Point at{1, 2}; Order order{42, &at}; return use(&order, at, nullptr); }",
+    );
+    for compiler in ["g++ -gdwarf-4", "g++ -gdwarf-5", "clang++ -gdwarf-4", "clang++ -gdwarf-5"] {
+        sandbox.run(&format!(
+            "rm -f *.dwp; {compiler} -gsplit-dwarf -fdebug-types-section -c main.cpp; g++ main.o -o program"
+        ));
+        sandbox.crash("./program");
+        for step in ["true", "llvm-dwp-19 main.dwo -o program.dwp; rm main.dwo"] {
+            sandbox.run(step);
+            assert_mentions(
+                &format!("{compiler}; {step}\n{}", variables_in_core(&sandbox)),
+                &["{id = 42, at = ADDRESS}", "point = {x = 1, y = 2}"],
+            );
+        }
+    }
+}

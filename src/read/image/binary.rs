@@ -89,6 +89,13 @@ impl Binary {
         self.elf()?.section_by_name(name)?.uncompressed_data().ok()
     }
 
+    /// The contents of every section with this name, in order.
+    pub(super) fn inflated_sections(&self, name: &str) -> Vec<Cow<'_, [u8]>> {
+        let Some(elf) = self.elf() else { return Vec::new() };
+        let named = elf.sections().filter(|section| section.name() == Ok(name));
+        named.filter_map(|section| section.uncompressed_data().ok()).collect()
+    }
+
     pub(super) fn has_dwarf(&self) -> bool {
         self.has_section(".debug_info") || self.has_section(".zdebug_info")
     }

@@ -1,15 +1,16 @@
 //! The units of one DWARF file, and entries that know where they are and so can follow their references.
 
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use gimli::{
-    AttributeValue, DebugInfoOffset, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag, Dwarf, Reader as _,
-    UnitHeader, UnitOffset, UnitRef, UnitType, constants as dw,
+    AttributeValue, DebugInfoOffset, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag, Dwarf, DwarfPackage,
+    Reader as _, UnitHeader, UnitOffset, UnitRef, UnitType, constants as dw,
 };
 use rustc_hash::FxHashMap;
 
 use super::sections::SectionReader;
+use crate::base::lock::lock;
 
 pub type Value = AttributeValue<SectionReader>;
 type ParsedUnit = gimli::Unit<SectionReader>;
@@ -23,6 +24,29 @@ pub struct DwarfFile {
     /// The units of `.debug_info` in their order, then those of `.debug_types`. Each is parsed at its first use.
     units: Vec<(UnitHeader<SectionReader>, super::OnDemand<ParsedUnit>)>,
     signatures: FxHashMap<DebugTypeSignature, (usize, UnitOffset)>,
+    /// For split DWARF, the package that may hold its type units.
+    package: Weak<Package>,
+}
+
+/// A `.dwp` file. Each of its type units is read as a file of its own, when something first refers to it.
+pub struct Package {
+    pub contents: DwarfPackage<SectionReader>,
+    main: Arc<Dwarf<SectionReader>>,
+    type_files: Mutex<FxHashMap<DebugTypeSignature, Option<Arc<DwarfFile>>>>,
+}
+
+impl Package {
+    pub fn new(contents: DwarfPackage<SectionReader>, main: Arc<Dwarf<SectionReader>>) -> Arc<Self> {
+        Arc::new(Self { contents, main, type_files: Mutex::default() })
+    }
+
+    fn type_file(self: &Arc<Self>, signature: DebugTypeSignature) -> Option<Arc<DwarfFile>> {
+        let load = || {
+            let dwarf = self.contents.find_tu(signature, &self.main).ok()??;
+            Some(DwarfFile::new(Arc::new(dwarf), None, Arc::downgrade(self)))
+        };
+        lock(&self.type_files).entry(signature).or_insert_with(load).clone()
+    }
 }
 
 #[derive(Clone)]
@@ -45,7 +69,7 @@ pub struct Entry {
 }
 
 impl DwarfFile {
-    pub fn new(dwarf: Arc<Dwarf<SectionReader>>, skeleton: Option<Unit>) -> Arc<Self> {
+    pub fn new(dwarf: Arc<Dwarf<SectionReader>>, skeleton: Option<Unit>, package: Weak<Package>) -> Arc<Self> {
         let (mut headers, mut type_headers) = (dwarf.units(), dwarf.type_units());
         let headers =
             std::iter::from_fn(|| headers.next().ok().flatten().or_else(|| type_headers.next().ok().flatten()));
@@ -56,9 +80,12 @@ impl DwarfFile {
             }
             _ => None,
         });
-        let supplement =
-            if skeleton.is_some() { None } else { dwarf.sup.clone().map(|shared| Self::new(shared, None)) };
-        Arc::new(Self { signatures: signatures.collect(), dwarf, supplement, skeleton, units })
+        let supplement = if skeleton.is_some() {
+            None
+        } else {
+            dwarf.sup.clone().map(|shared| Self::new(shared, None, Weak::new()))
+        };
+        Arc::new(Self { signatures: signatures.collect(), dwarf, supplement, skeleton, units, package })
     }
 
     fn unit(self: &Arc<Self>, index: usize) -> Option<Unit> {
@@ -78,6 +105,11 @@ impl DwarfFile {
     pub fn unit_holding(self: &Arc<Self>, offset: DebugInfoOffset) -> Option<Unit> {
         let starts_before = |header: &UnitHeader<_>| header.debug_info_offset().is_some_and(|start| start <= offset);
         self.unit(self.units.partition_point(|(header, _)| starts_before(header)).checked_sub(1)?)
+    }
+
+    fn type_with(self: &Arc<Self>, signature: DebugTypeSignature) -> Option<EntryRef> {
+        let &(index, offset) = self.signatures.get(&signature)?;
+        Some(EntryRef { unit: self.unit(index)?, offset })
     }
 
     fn reference_at(self: &Arc<Self>, offset: DebugInfoOffset) -> Option<EntryRef> {
@@ -197,8 +229,7 @@ impl Entry {
             AttributeValue::DebugInfoRef(offset) => file.reference_at(offset),
             AttributeValue::DebugInfoRefSup(offset) => file.supplement.as_ref()?.reference_at(offset),
             AttributeValue::DebugTypesRef(signature) => {
-                let &(index, offset) = file.signatures.get(&signature)?;
-                Some(EntryRef { unit: file.unit(index)?, offset })
+                file.type_with(signature).or_else(|| file.package.upgrade()?.type_file(signature)?.type_with(signature))
             }
             _ => None,
         }

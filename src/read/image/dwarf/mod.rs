@@ -6,13 +6,13 @@ mod sections;
 use std::collections::hash_map;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{DebugInfoOffset, Dwarf, DwarfPackage, DwoId, Section, UnitOffset, constants as dw};
 use rustc_hash::FxHashMap;
 
-use entry::DwarfFile;
+use entry::{DwarfFile, Package};
 pub use entry::{Entry, EntryRef, Unit, Value, text_of};
 pub use sections::{SectionReader, reader_of};
 
@@ -30,7 +30,7 @@ pub struct DebugInfo {
     locations: OnceLock<Option<Dwarf<SectionReader>>>,
     /// The index of addresses, which also keeps the line tables that it has read.
     context: OnceLock<Option<Mutex<Context<SectionReader>>>>,
-    package: OnceLock<Option<DwarfPackage<SectionReader>>>,
+    package: OnDemand<Package>,
     /// For each compilation with split DWARF, its unit in the main file, and the file with the rest.
     split: OnceLock<FxHashMap<DwoId, (Unit, OnDemand<DwarfFile>)>>,
     functions: Mutex<FxHashMap<Unit, FunctionRanges>>,
@@ -47,7 +47,7 @@ impl DebugInfo {
         Some(Self {
             file: file.clone(),
             locator: locator.clone(),
-            main: DwarfFile::new(Arc::new(dwarf), None),
+            main: DwarfFile::new(Arc::new(dwarf), None, Weak::new()),
             locations: OnceLock::new(),
             context: OnceLock::new(),
             package: OnceLock::new(),
@@ -78,8 +78,9 @@ impl DebugInfo {
         let (skeleton, file) =
             self.split.get_or_init(|| self.main.clone().units().filter_map(with_id).collect()).get(&id)?;
         let load = || {
-            let packed = self.package().and_then(|package| package.find_cu(id, &self.main.dwarf).ok()?);
-            let as_file = |dwarf| DwarfFile::new(Arc::new(dwarf), Some(skeleton.clone()));
+            let packed = self.package().and_then(|package| package.contents.find_cu(id, &self.main.dwarf).ok()?);
+            let package = self.package().map(Arc::downgrade).unwrap_or_default();
+            let as_file = |dwarf| DwarfFile::new(Arc::new(dwarf), Some(skeleton.clone()), package.clone());
             // Only a file with the unit's id is taken, so a stale `.dwo` gives no names.
             let has_id = |file: &Arc<DwarfFile>| file.clone().units().any(|unit| unit.get().dwo_id == Some(id));
             packed.map(as_file).or_else(|| self.loose_files(skeleton)?.map(as_file).find(has_id))
@@ -87,10 +88,11 @@ impl DebugInfo {
         file.get_or_init(load).as_ref()
     }
 
-    fn package(&self) -> Option<&DwarfPackage<SectionReader>> {
+    fn package(&self) -> Option<&Arc<Package>> {
         let load = || {
             let file = debug_files::package(&self.locator, &self.file)?;
-            DwarfPackage::load(sections::split_loader(&file), sections::empty()).ok()
+            let contents = DwarfPackage::load(sections::split_loader(&file), sections::empty()).ok()?;
+            Some(Package::new(contents, self.main.dwarf.clone()))
         };
         self.package.get_or_init(load).as_ref()
     }
@@ -101,7 +103,7 @@ impl DebugInfo {
         let folder = unit.comp_dir.as_ref().map_or_else(PathBuf::new, |folder| folder.bytes().c_path());
         let path = folder.join(unit.attr_string(unit.dwo_name().ok()??).ok()?.bytes().c_path());
         Some(debug_files::split_files(&self.locator, &self.file, &path).filter_map(|file| {
-            let mut dwarf = Dwarf::load(sections::split_loader(&file)).ok()?;
+            let mut dwarf = Dwarf::load(sections::loose_loader(&file)).ok()?;
             dwarf.make_dwo(&self.main.dwarf);
             Some(dwarf)
         }))

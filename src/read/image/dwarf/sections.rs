@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use gimli::{EndianReader, LittleEndian, SectionId};
+use gimli::{EndianReader, LittleEndian, SectionId, UnitType};
 
 use crate::read::image::Binary;
 
@@ -94,7 +94,34 @@ pub fn loader(file: &Arc<Binary>, wanted: &[SectionId]) -> impl Fn(SectionId) ->
     move |id| Ok(sections.iter().find(|(each, _)| *each == id).map_or_else(empty, |(_, bytes)| bytes.clone()))
 }
 
-/// A loader of all the sections of a `.dwo` or `.dwp` file.
+/// A loader of all the sections of a `.dwp` file.
 pub fn split_loader(file: &Arc<Binary>) -> impl Fn(SectionId) -> gimli::Result<SectionReader> {
     |id| Ok(id.dwo_name().and_then(|name| read(file, name)).unwrap_or_else(empty))
+}
+
+/// A loader of all the sections of a `.dwo` file.
+///
+/// No linker has been over it, so gcc's has a section for each type unit. Those are joined here. A unit refers to
+/// another only by its signature, so their order is free, and addr2line needs the compilation's own unit to be first.
+pub fn loose_loader(file: &Arc<Binary>) -> impl Fn(SectionId) -> gimli::Result<SectionReader> {
+    |id| match (id, id.dwo_name()) {
+        (SectionId::DebugInfo, Some(name)) => {
+            Ok(reader_of(with_type_units_last(&file.inflated_sections(name).concat())))
+        }
+        (SectionId::DebugTypes, Some(name)) => Ok(reader_of(file.inflated_sections(name).concat())),
+        _ => split_loader(file)(id),
+    }
+}
+
+fn with_type_units_last(section: &[u8]) -> Vec<u8> {
+    let mut headers = gimli::DebugInfo::new(section, LittleEndian).units();
+    let (mut compilations, mut types, mut rest) = (Vec::new(), Vec::new(), section);
+    while let Ok(Some(header)) = headers.next()
+        && let Some((unit, after)) = rest.split_at_checked(header.length_including_self())
+    {
+        let is_type = matches!(header.type_(), UnitType::Type { .. } | UnitType::SplitType { .. });
+        if is_type { &mut types } else { &mut compilations }.extend_from_slice(unit);
+        rest = after;
+    }
+    [compilations, types].concat()
 }
