@@ -7,13 +7,20 @@ use regex_lite::Regex;
 use crate::architecture::modules;
 
 /// The imports that may close a circle: who imports, and whom.
-const TOLERATED: [(&str, &str); 5] = [
+const TOLERATED: &[(&str, &str)] = &[
     // A finding speaks of places, and the timeline holds the findings.
     ("model::findings", "model::timeline"),
+    // Each fact says what it may disclose, and `disclosure` visits them all.
+    ("model::inspection", "model::disclosure"),
+    // `history` has both the call that these facts rest on and the struct that gathers them.
+    ("model::inspection::history", "model::inspection::heap"),
+    ("model::inspection::history", "model::inspection::judged"),
+    ("model::inspection::history", "model::inspection::library_calls"),
     // These readers take the `Input` of the file that dispatches to them.
     ("pipeline::perf", "pipeline::file"),
     ("pipeline::ring_file", "pipeline::file"),
     // Each of these pairs is one walk in two files.
+    ("read::inspect::values::text", "read::inspect::values::spell"),
     ("read::pt::survivors", "read::pt::stretches"),
     ("read::inspect::instruction::naming", "read::inspect::instruction::origin"),
 ];
