@@ -59,7 +59,13 @@ pub fn choose<'a>(case: &Case, memory: &Occupancy, mut blocks: Vec<&'a Block>, p
     let has_other_releaser = |block: &&Block| releaser_of(case, block) != releaser_of(case, latest);
     let mut rivals: Vec<&Block> = earlier.iter().copied().filter(has_other_releaser).collect();
     let stands_out = !is_routine(case, latest) && rivals.iter().all(|block| is_routine(case, block));
-    if !rivals.is_empty() && !stands_out {
+    // The block that a temporary took the place of may be too old to be on record.
+    let may_be_forgotten = case.inspection.history.heap.is_whole_since != Some(0)
+        && is_temporary(case, latest)
+        && typed.is_none_or(|typed| Some(typed.size) != latest.size);
+    let has_unlisted_rival =
+        memory.has_more_blocks && is_routine(case, latest) || may_be_forgotten && latest.repeats > 0;
+    if has_unlisted_rival || !rivals.is_empty() && !stands_out {
         rivals.insert(0, latest);
         return Choice { block: None, rivals };
     }

@@ -5,7 +5,7 @@ use super::holes::Holes;
 use crate::base::short_name::short_name;
 use crate::model::findings::{Clue, Finding, Hole, Lead};
 use crate::model::inspection::history::RecordedCall;
-use crate::model::timeline::{Call, Place};
+use crate::model::timeline::{Call, FunctionId, Place};
 
 /// A hole with more functions than this gives no lead.
 const MAX_UNSEEN_IN_LEAD: usize = 3;
@@ -42,6 +42,21 @@ impl Case<'_> {
         Some(self.places_of_call(lane, begun.iter().rposition(is_outermost)?).split_off(1))
     }
 
+    /// The innermost calls that the timeline has at the time of `call`, if the recorder left them out of its chain. It
+    /// does that with a patched function that can return unseen, whose events have the address of its second byte.
+    fn open_calls_with_silent_exits(&self, call: &RecordedCall, chain: &[Place]) -> Vec<FunctionId> {
+        let (Some(lane), Some(time)) = (self.lane_of(call.tid), self.time_of(call.ticks)) else { return Vec::new() };
+        let begun = &lane.calls[..lane.calls.partition_point(|call| call.start <= time)];
+        let Some(innermost) = begun.iter().rposition(|call| call.end >= time) else { return Vec::new() };
+        let is_left_out = |&function: &FunctionId| {
+            let second_byte = self.timeline.function(function).code.start.wrapping_add(1);
+            self.names.function_at.get(&second_byte) == Some(&function)
+                && !chain.iter().any(|place| place.function_id == Some(function))
+        };
+        let open = self.places_of_call(lane, innermost).into_iter().filter(|place| self.is_own(place));
+        open.filter_map(|place| place.function_id).take_while(is_left_out).collect()
+    }
+
     /// Where the first few of the program's own functions in `chain` may lack others between them.
     fn holes_in(&self, call: &RecordedCall, chain: &[Place]) -> Vec<Hole> {
         let (finder, exact) = (Holes::at(self, call), self.exact_places(call).len());
@@ -49,14 +64,18 @@ impl Case<'_> {
         if let (true, Some(first)) = (call.may_hide_tail_call, chain.iter().find(|place| !place.is_inlined)) {
             unseen = finder.tail_callers_under(first);
         }
+        let mut is_unknown = call.is_handlers_tail_call;
         for (index, place) in chain.iter().enumerate() {
+            if index == exact {
+                unseen.extend(self.open_calls_with_silent_exits(call, chain));
+            }
             if index >= exact.max(1) {
                 unseen.extend(finder.between(place, &chain[index - 1]));
             }
             if !self.is_own(place) {
                 continue;
             }
-            if !unseen.is_empty() {
+            if std::mem::take(&mut is_unknown) || !unseen.is_empty() {
                 let functions = unseen.drain(..).map(|id| self.timeline.function(id).name.clone()).collect();
                 holes.push(Hole { under: own, functions });
             }
@@ -97,17 +116,21 @@ impl Clue {
     }
 }
 
-/// A lead for each of a finding's events whose doer may be one of a few functions that were switched off.
+/// A lead for each of a finding's events whose doer may be one of a few functions that the record lacks.
 pub fn unseen_doers(finding: &Finding) -> impl Iterator<Item = Lead> {
     finding.evidence.iter().filter_map(|clue| {
-        let hole = clue.hole_under(0).filter(|hole| hole.functions.len() <= MAX_UNSEEN_IN_LEAD)?;
+        let hole = clue.hole_under(0).filter(|hole| (1..=MAX_UNSEEN_IN_LEAD).contains(&hole.functions.len()))?;
         let names: Vec<String> = hole.functions.iter().map(|name| short_name(name)).collect();
+        let (role, names) = (&clue.role, names.join(" or by "));
         let message = format!(
-            "The call marked \"{}\" may have been made by {}, which the budget had switched off. CORETRACE_BUDGET=none records it.",
-            clue.role,
-            names.join(" or by "),
+            "The call marked \"{role}\" may have been made by {names}, which the recorder was not following then."
         );
-        Some(Lead { kind: finding.kind, title: "a function that was switched off".into(), message, evidence: Vec::new() })
+        Some(Lead {
+            kind: finding.kind,
+            title: "a function that was not recorded".into(),
+            message,
+            evidence: Vec::new(),
+        })
     })
 }
 
@@ -143,6 +166,26 @@ mod tests {
     fn a_function_that_was_still_on_or_calls_nothing_leaves_no_hole() {
         assert_eq!(account(-10, &[], |_| {}), "fill (called by main)");
         assert_eq!(account(10, &[], |callees| callees.has_other_targets = false), "fill (called by main)");
+    }
+
+    #[test]
+    fn a_handlers_tail_call_is_not_the_interrupted_functions() {
+        let mut sketch = Sketch::crashed_in(&["main"]);
+        let mut call = sketch.recorded(1, -1000, &["serve", "main"]);
+        (call.code_address, call.is_handlers_tail_call) = (sketch.code("0x7f0000"), true);
+        assert_eq!(sketch.case().clue_of("freed", &call).function_and_caller(), "code within serve");
+    }
+
+    #[test]
+    fn a_function_that_may_have_returned_unseen_leaves_a_hole() {
+        let mut sketch = Sketch::crashed_in(&["main"]);
+        let mut call = sketch.recorded(1, -1000, &["main"]);
+        call.code_address = sketch.code("std::string::_M_mutate");
+        sketch.ran(1, "main", -5000, None);
+        sketch.ran(1, "append", -2000, Some(-500));
+        let (entry, function) = (sketch.code("append"), sketch.function("append"));
+        sketch.names.function_at.insert(entry + 1, function);
+        assert_eq!(sketch.case().clue_of("freed", &call).function_and_caller(), "code within main");
     }
 
     #[test]

@@ -120,12 +120,12 @@ pub struct Clue {
     pub holes: Vec<Hole>,
 }
 
-/// A point in a chain of callers at which the record may lack functions, since they were switched off.
+/// A point in a chain of callers at which the record may lack functions, such as those that were switched off.
 #[derive(Debug, Clone, Default)]
 pub struct Hole {
     /// The index of the place that may have called them.
     pub under: usize,
-    /// Their names.
+    /// The names of those that fit, where they are known.
     pub functions: Vec<String>,
 }
 

@@ -159,6 +159,10 @@ FN static void borrow(size_t size) { free(kept = malloc(size)); WORK(); }
 FN static void temporary_of_other_size(void) { item = stock_item(); sell_out(); borrow(50); sink = cents_of(item); }
 FN static void temporary_of_same_size(void) { item = stock_item(); sell_out(); borrow(48); sink = cents_of(item); }
 
+#define TEN_TIMES(statement) statement statement statement statement statement statement statement statement statement statement
+FN static void borrow_often(void) { TEN_TIMES(free(kept = malloc(50));) WORK(); }
+FN static void unrolled_temporaries(void) { item = stock_item(); sell_out(); borrow_often(); sink = cents_of(item); }
+
 /* The rest are innocent of using freed memory. */
 
 enum { ROWS = 256, ROW_SIZE = 8192 };
@@ -308,4 +312,4 @@ MAIN(CASE(other_thread), CASE(long_ago), CASE(allocation_forgotten), CASE(cleare
      CASE(counted_after_free), CASE(cleared_after_free), CASE(overrun_into_free_block), CASE(overrun_beside_free_block),
      CASE(named_like_the_allocator), CASE(trimmed_arena), CASE(equal_links), CASE(temporary_of_other_size),
      CASE(temporary_of_same_size), CASE(walked_back), CASE(walked_on), CASE(index_into_next_block), CASE(flexible_member),
-     CASE(freed_during_a_loop), CASE(stride_over_the_header))
+     CASE(freed_during_a_loop), CASE(stride_over_the_header), CASE(unrolled_temporaries))

@@ -1,4 +1,4 @@
-/* Hot functions, which the budget switches off before they free or throw. */
+/* Hot functions, which the budget switches off before they free or throw, and others that leave no frame. */
 #include "cases.h"
 #include <exception>
 #include <string>
@@ -43,4 +43,13 @@ FN static void close_if(int is_last) { if (is_last) fclose((FILE *)block); WORK(
 FN static void close_all() { for (int i = CALLS; i >= 0; i--) close_if(i == 0); WORK(); }
 FN static void closed() { block = (char *)fopen("/dev/null", "w"); close_all(); free(block); WORK(); }
 
-MAIN(CASE(thrown), CASE(closed), CASE(freed_by_library), CASE(freed_by_jump), CASE(beside_a_hot_leaf))
+FN static void on_reload(int) { free(block); }
+FN static void freed_by_handler() {
+    block = (char *)malloc(100);
+    signal(SIGUSR1, on_reload);
+    raise(SIGUSR1);
+    free(block);
+    WORK();
+}
+
+MAIN(CASE(thrown), CASE(freed_by_handler), CASE(closed), CASE(freed_by_library), CASE(freed_by_jump), CASE(beside_a_hot_leaf))

@@ -65,6 +65,7 @@ const HEAP: &[Expected] = &[
     ("equal_links", "use_after_free suspect", &["sum_nodes faulted", "by expire_node"]),
     ("temporary_of_other_size", "use_after_free certain", &["a block of 48 bytes", "by sell_out"]),
     ("temporary_of_same_size", "use_after_free certain", &["does not show which one"]),
+    ("unrolled_temporaries", "use_after_free certain", &["a block of 48 bytes", "by sell_out"]),
     ("walked_back", "use_after_free lead", &["drop_atlas", "An overrun of the live memory"]),
     ("walked_on", "use_after_free lead", &["drop_atlas", "An overrun of the live memory"]),
     ("stride_over_the_header", "use_after_free lead", &["drop_counts", "An overrun of the live memory"]),
@@ -289,6 +290,7 @@ fn the_caller_of_a_function_that_was_switched_off_is_not_blamed() {
         ("freed_by_jump", "use_after_free certain", &["freed by code within drop_all"]),
         ("beside_a_hot_leaf", "use_after_free certain", &["deleted by count_and_grow (called by beside_a_hot_leaf)"]),
         ("freed_by_library", "use_after_free certain", &["deleted by append_line (called by fill_log)"]),
+        ("freed_by_handler", "double_free certain", &["freed by code within freed_by_handler"]),
         ("closed", "double_free certain", &["freed by code within close_all"]),
     ];
     let sandbox = Sandbox::new();

@@ -132,7 +132,7 @@ fn accessed<'a>(case: &Case, memory: &'a Occupancy) -> Result<Misuse<'a>, Reject
 
 fn loaded<'a>(case: &Case, load: &'a Load) -> Result<Misuse<'a>, Rejected> {
     let memory = &load.memory;
-    let pointer = load.indexed_from.or(memory.pointer.map(|typed| typed.address)).or(load.base);
+    let pointer = load.indexed_from.or(load.base).or(memory.pointer.map(|typed| typed.address));
     let block = extent(memory, pointer);
     // A pointer to the end of a block may have a negative offset added, and is still the block's own.
     if pointer.is_some_and(|pointer| !(block.start..=block.end).contains(&pointer)) {

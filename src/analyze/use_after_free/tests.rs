@@ -106,6 +106,14 @@ fn a_temporary_is_never_accused_for_having_used_the_same_memory() {
 }
 
 #[test]
+fn a_busy_temporary_is_not_accused_for_being_the_only_block_on_record() {
+    let mut sketch = after_load(&[TEMPORARY], |load| load.memory.blocks[0].repeats = 10_000);
+    assert_eq!(outcome(&sketch).unwrap(), ["certain: used: port_of", "lead: freed: tidy, allocated: tidy"]);
+    sketch.capture.inspection.history.heap.is_whole_since = Some(0);
+    assert_eq!(outcome(&sketch).unwrap(), ["certain: used: port_of, freed: tidy, allocated: tidy"]);
+}
+
+#[test]
 fn an_earlier_block_that_fits_as_well_leaves_both_as_leads() {
     let lives = [CLOSED, ("load", Some("unload"))];
     let earlier = "lead: freed: unload, allocated: load";

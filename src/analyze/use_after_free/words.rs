@@ -75,7 +75,7 @@ fn finding(case: &Case, lane: &Lane, misuse: &Misuse) -> Finding {
         format!("{did} {} that had been freed. {}{doubt}", story.block, story.sentences)
     };
     // With no block chosen, nobody is named, and what is left of the message is proven.
-    let names_no_rival = choice.is_sure() || choice.block.is_none();
+    let names_no_rival = choice.is_sure() && !memory.has_more_blocks || choice.block.is_none();
     let is_proven = release_doubt.is_none() && matches!(usage, Usage::Access | Usage::Load) && names_no_rival;
     Finding {
         kind: FindingKind::UseAfterFree,

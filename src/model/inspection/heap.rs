@@ -31,6 +31,8 @@ pub struct Occupancy {
     pub address: u64,
     /// The blocks, latest first. Only the latest can still be in use.
     pub blocks: Vec<Block>,
+    /// Whether there were too many blocks to list, and one that is left out fits the pointer as well as any.
+    pub has_more_blocks: bool,
     #[serde(deserialize_with = "lenient::or_fallback")]
     pub allocator_says: AllocatorSays,
     /// The crashed thread's pointer variable that has a member at the address.

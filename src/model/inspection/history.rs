@@ -41,6 +41,8 @@ pub struct RecordedCall {
     pub tail_caller: Option<u64>,
     /// Whether the code leaves open that yet another function made the call by a jump, as after a call through a pointer.
     pub may_hide_tail_call: bool,
+    /// Whether a signal handler made the call by a jump. The record does not say which handler.
+    pub is_handlers_tail_call: bool,
     /// An address in the call instruction.
     pub code_address: u64,
     /// An address in the call instruction of each of the nearest callers, where the stack could be unwound.

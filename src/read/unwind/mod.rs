@@ -245,7 +245,7 @@ impl<'a> Unwinder<'a> {
 
     /// Whether the code at `pc` returns from a signal handler. This finds the trampolines that have no CFI, such as
     /// musl's and the aarch64 kernel's.
-    fn is_sigreturn(&self, pc: u64) -> bool {
+    pub fn is_sigreturn(&self, pc: u64) -> bool {
         let trampoline = signal_frame::trampoline(self.process.arch);
         self.code(pc, trampoline.len()).is_some_and(|code| *code == *trampoline)
     }

@@ -6,7 +6,7 @@ use super::heap::Heap;
 use super::heap_events::{Event, Life};
 use super::{glibc_heap, pointers, stack_copies};
 use crate::base::bytes::Fields;
-use crate::format::ring::history::{DELETED, REALLOCATED};
+use crate::format::ring::history::{DELETED, REALLOCATED, TAG_SHIFT, address_in};
 use crate::model::inspection::Holder;
 use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Release, Releaser, TypedPointer};
 use crate::read::image::TypeKind;
@@ -24,7 +24,7 @@ impl Heap<'_> {
     pub(super) fn occupancy_of(&self, address: u64, lives: &[Life], holder: Option<&Holder>) -> Option<Occupancy> {
         let latest = lives.last()?;
         let pointer = self.pointer_to(address, lives, holder);
-        let mut blocks = self.blocks(lives, pointer);
+        let (mut blocks, has_more_blocks) = self.blocks(lives, pointer);
         if let Some(release) = &mut blocks[0].released {
             stack_copies::add_callers(self.events.record, latest.address, &mut release.call);
         }
@@ -37,6 +37,7 @@ impl Heap<'_> {
             text: text.map(|text| text.chars().take(MAX_TEXT).collect()),
             is_plain_data: self.is_plain_data(&blocks[0], address),
             blocks,
+            has_more_blocks,
         })
     }
 
@@ -98,25 +99,37 @@ impl Heap<'_> {
             })
     }
 
-    /// The latest of `lives`, and then the earlier ones that were released. Those that were allocated and released by
-    /// the same calls are counted as one, unless only one of them has the size of the pointer's type.
-    fn blocks(&self, lives: &[Life], pointer: Option<TypedPointer>) -> Vec<Block> {
+    /// The latest of `lives`, then the earlier ones that were released, and whether some that matter are left out. Those
+    /// that the same functions allocated and released are counted as one, unless only one has the pointer's size.
+    fn blocks(&self, lives: &[Life], pointer: Option<TypedPointer>) -> (Vec<Block>, bool) {
         let (mut blocks, mut index_of_kind) = (Vec::<Block>::new(), FxHashMap::<_, usize>::default());
+        // How many kinds of block there are without the size of the pointer's type, and with it.
+        let mut kinds = [0, 0];
         for life in lives.iter().rev() {
             if !blocks.is_empty() && life.released.is_none() {
                 continue;
             }
-            let callers = |event: Option<Event>| event.map(|event| event.entry.site.callers);
-            let has_pointers_size = pointer.is_some_and(|pointer| Some(pointer.size) == life.size());
-            let kind = (life.address, callers(life.allocated), callers(life.released), has_pointers_size);
+            let fits = pointer.is_some_and(|pointer| Some(pointer.size) == life.size());
+            let kind = (life.address, self.callers_of(life.allocated), self.callers_of(life.released), fits);
             if let Some(&index) = index_of_kind.get(&kind) {
                 blocks[index].repeats += 1;
-            } else if blocks.len() < MAX_BLOCKS {
+                continue;
+            }
+            kinds[usize::from(fits)] += 1;
+            if kinds[usize::from(fits)] <= MAX_BLOCKS {
                 index_of_kind.insert(kind, blocks.len());
                 blocks.push(self.block(life));
             }
         }
-        blocks
+        let [others, fitting] = kinds;
+        (blocks, fitting > MAX_BLOCKS || fitting == 0 && others > MAX_BLOCKS)
+    }
+
+    /// The function that made a call, and the index of its open calls. An unrolled loop has many sites for one call.
+    fn callers_of(&self, event: Option<Event>) -> Option<(u64, u64)> {
+        let callers = event?.entry.site.callers;
+        let function = self.scene().image.function_around(address_in(callers).wrapping_sub(1));
+        Some((function.map_or(address_in(callers), |function| function.start), callers >> TAG_SHIFT))
     }
 
     fn block(&self, life: &Life) -> Block {

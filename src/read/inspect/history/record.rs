@@ -12,6 +12,7 @@ use crate::format::ring::history::{
 use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
 use crate::read::inspect::Scene;
+use crate::read::unwind::Unwinder;
 
 pub struct Record<'a> {
     pub scene: &'a Scene<'a>,
@@ -93,6 +94,8 @@ impl<'a> Record<'a> {
             is_time_estimated: site.ticks & IS_ESTIMATE != 0,
             tail_caller,
             may_hide_tail_call,
+            is_handlers_tail_call: Unwinder::new(self.scene.process, self.scene.memory, self.scene.image)
+                .is_sigreturn(return_address),
             unwound_callers: Vec::new(),
             code_address: return_address.wrapping_sub(1),
             open_calls: functions.filter(|&address| address != 0).collect(),
