@@ -12,10 +12,6 @@ const TOLERATED: &[(&str, &str)] = &[
     ("model::findings", "model::timeline"),
     // Each fact says what it may disclose, and `disclosure` visits them all.
     ("model::inspection", "model::disclosure"),
-    // `history` has both the call that these facts rest on and the struct that gathers them.
-    ("model::inspection::history", "model::inspection::heap"),
-    ("model::inspection::history", "model::inspection::judged"),
-    ("model::inspection::history", "model::inspection::library_calls"),
     // These readers take the `Input` of the file that dispatches to them.
     ("pipeline::perf", "pipeline::file"),
     ("pipeline::ring_file", "pipeline::file"),

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::history::{Neighbour, RecordedCall};
+use super::access::Neighbour;
+use super::recorded_call::RecordedCall;
 use crate::base::lenient::{self, Fallback};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::heap::Occupancy;
-use super::history::RecordedCall;
 use super::library_calls::Failure;
+use super::recorded_call::RecordedCall;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::history::RecordedCall;
+use super::recorded_call::RecordedCall;
 
 /// The calls that failed before a fault, and what the fault looks like beside them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

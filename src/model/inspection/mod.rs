@@ -1,5 +1,6 @@
 //! The facts that were read from a process's memory for the sake of findings. None of them is worded yet.
 
+mod access;
 mod death;
 pub mod heap;
 pub mod history;
@@ -8,6 +9,7 @@ pub mod judged;
 mod last_words;
 pub mod library_calls;
 mod pattern;
+mod recorded_call;
 mod values;
 pub mod waits;
 
