@@ -130,9 +130,15 @@ fn of_live_holder(case: &Case, holding: &Holding, holder: &Lane) -> Result<Fate,
         None => unlocker.is_some(),
     };
     let (taker, now) = (short_name(&unlocker.unwrap_or(innermost).function), case.final_clue("", holder).function());
-    let doubt = if will_not_unlock { "" } else { " Code that it calls later may be meant to release it." };
+    let doubt = if case.clue_of("locked", taken).doer().is_none() {
+        " A function that was switched off may be the one that took it."
+    } else if !will_not_unlock {
+        " Code that it calls later may be meant to release it."
+    } else {
+        ""
+    };
     Ok(Fate {
-        certainty: will_not_unlock.then_some(Certainty::Suspect),
+        certainty: doubt.is_empty().then_some(Certainty::Suspect),
         sentences: format!(". {taker} has returned without releasing it, and that thread is now in {now}.{doubt}"),
     })
 }
@@ -154,8 +160,9 @@ mod tests {
     use super::*;
     use crate::analyze::sketch::Sketch;
     use crate::model::facts::Ending;
+    use crate::model::inspection::history::Callees;
     use crate::model::inspection::waits::Outlook;
-    use crate::model::timeline::Blocked;
+    use crate::model::timeline::{Blocked, SwitchedFunction};
     use crate::model::waiting::SystemCall;
 
     const NO_UNLOCK_AHEAD: Outlook = Outlook { locks_held: 1, unlocks_ahead: 0, is_complete: true };
@@ -212,6 +219,21 @@ mod tests {
         assert!(matches!(only(&sketch), Ok(Conclusion::Lead(_))));
         sketch.timeline.ending = Ending::TimedOut;
         assert_finding(&sketch, Certainty::Suspect, "start_batch has returned");
+    }
+
+    #[test]
+    fn the_caller_of_a_function_that_was_switched_off_is_no_suspect() {
+        let mut sketch = held(&["std::mutex::lock", "update", "serve"], &[], NO_UNLOCK_AHEAD);
+        sketch.capture.inspection.waiting.waits[0].holdings[0].taken.as_mut().unwrap().open_calls.remove(0);
+        assert_finding(&sketch, Certainty::Suspect, "update has returned");
+        let (function, first_off) = (sketch.function("step"), -3_000_000_000);
+        sketch.timeline.switched.push(SwitchedFunction { function, first_off, last_off: first_off, last_on: None });
+        let [update, step] = ["update", "step"].map(|name| sketch.code(name));
+        sketch.capture.inspection.history.call_graph = vec![
+            Callees { function: update, targets: [step].into(), ..Callees::default() },
+            Callees { function: step, has_other_targets: true, ..Callees::default() },
+        ];
+        assert!(matches!(only(&sketch), Ok(Conclusion::Lead(_))));
     }
 
     #[test]
