@@ -66,6 +66,13 @@ impl InnerTid {
     }
 }
 
+impl Pid {
+    /// The thread that the process began with has the process's own number.
+    pub fn first_thread(self) -> Tid {
+        Tid(self.0)
+    }
+}
+
 /// One process among all that have had its pid since the machine booted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessId {

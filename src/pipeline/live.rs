@@ -9,6 +9,7 @@ use crate::base::error::Result;
 use crate::format::ring::SanitizerError;
 use crate::model::capture::{Capture, CapturedThread};
 use crate::model::facts::{Ending, Signal};
+use crate::model::ids::Pid;
 use crate::read::image::{Image, Locator};
 use crate::read::inspect::rehearse;
 use crate::read::target::live::Live;
@@ -31,7 +32,7 @@ pub enum Occasion {
 }
 
 pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, occasion: Occasion) -> Result<Readout> {
-    let live = Live::open(pid)?;
+    let live = Live::open(Pid(pid))?;
     let running = live.running()?;
     search.fallbacks = live.file_handles(&running.process);
     let is_attach = matches!(occasion, Occasion::Attach);

@@ -22,7 +22,7 @@ const MAX_CANDIDATES: usize = 64;
 const RECORD_COMMAND: &str = "record with `perf record -e intel_pt/cyc/u --snapshot=e -- COMMAND`";
 
 impl Source<'_> {
-    fn nothing_to_read(&self, pid: Option<u32>) -> Error {
+    fn nothing_to_read(&self, pid: Option<Pid>) -> Error {
         let name = &self.name;
         match (self.rates, pid) {
             _ if !self.file.is_whole || !self.census.is_whole => Error::new(
@@ -44,7 +44,7 @@ impl Source<'_> {
     }
 
     /// How a process ended, and the tids of the threads that may have ended it.
-    fn fate_of(&self, pid: u32, Decoded { threads, space, .. }: &Decoded) -> (Fate, Vec<u32>) {
+    fn fate_of(&self, pid: Pid, Decoded { threads, space, .. }: &Decoded) -> (Fate, Vec<Tid>) {
         if self.census.end_of(pid).is_none() || !self.file.is_whole {
             return (Fate::Unknown, Vec::new());
         }
@@ -56,7 +56,7 @@ impl Source<'_> {
 
     /// Picks the process to show: the last to die by a signal, or else the last to end. One with neither a trace nor
     /// samples is passed over.
-    fn choose(&self, pids: &[u32], locator: &Arc<Locator>) -> Result<u32> {
+    fn choose(&self, pids: &[Pid], locator: &Arc<Locator>) -> Result<Pid> {
         if let [only] = pids {
             return Ok(*only);
         }
@@ -78,13 +78,13 @@ impl Source<'_> {
         first.or(pids.first().copied()).ok_or_else(|| self.nothing_to_read(None))
     }
 
-    pub(super) fn read_alone(&self, wanted: Option<u32>, reach: Reach, locator: &Arc<Locator>) -> Result<Readout> {
+    pub(super) fn read_alone(&self, wanted: Option<Pid>, reach: Reach, locator: &Arc<Locator>) -> Result<Readout> {
         let mut pids = self.census.processes();
         let pid = wanted.map_or_else(|| self.choose(&pids, locator), Ok)?;
         if !pids.contains(&pid) {
             return Err(Error::new(
                 format!("{} has no process {pid}", self.name),
-                format!("give --pid one of {}", self.list(&pids)),
+                format!("give --pid one of {}", self.list_processes(&pids)),
             ));
         }
         let mut image = Image::of_identities(Vec::new(), locator.clone())?;
@@ -93,7 +93,7 @@ impl Source<'_> {
         if decoded.is_empty() {
             return Err(self.nothing_to_read(Some(pid)));
         }
-        let mut capture = Capture { pid: Some(Pid(pid)), ..capture_of_image(decoded.space.image) };
+        let mut capture = Capture { pid: Some(pid), ..capture_of_image(decoded.space.image) };
         let (fate, suspects) = self.fate_of(pid, &decoded);
         let dying = if let Fate::Died { thread } = fate { thread } else { None };
         if let Some(message) = self.doubt_about_end(pid, &fate, &suspects) {
@@ -101,7 +101,7 @@ impl Source<'_> {
             capture.ending = Ending::Unexplained;
         }
         let end;
-        (capture.crashed_tid, end) = dying.map(|(tid, ticks)| (Tid(tid), ticks)).unzip();
+        (capture.crashed_tid, end) = dying.unzip();
         pids.retain(|&other| other != pid);
         if wanted.is_none() && !pids.is_empty() {
             let others =
@@ -109,7 +109,7 @@ impl Source<'_> {
             capture.diagnostics.push(MORE_PROCESSES.because(format!(
                 "{} has {others} too: {}.",
                 self.name,
-                self.list(&pids)
+                self.list_processes(&pids)
             )));
         }
         let mut stacks: BTreeMap<InnerTid, _> =
@@ -130,7 +130,7 @@ impl Source<'_> {
         Ok(Readout::new(capture, image))
     }
 
-    fn doubt_about_end(&self, pid: u32, fate: &Fate, suspects: &[u32]) -> Option<String> {
+    fn doubt_about_end(&self, pid: Pid, fate: &Fate, suspects: &[Tid]) -> Option<String> {
         let died = "The process died without calling exit";
         match fate {
             Fate::Died { thread: Some((tid, _)) } => {

@@ -3,6 +3,7 @@
 //! A fault looks like any interrupt, and the end of a process interrupts every thread that is running. So an
 //! interrupted thread is to blame only if no other thread's last system call can have ended the process.
 
+use crate::model::ids::{Pid, Tid};
 use crate::read::image::Image;
 use crate::read::pt::{Stop, TracedThread};
 
@@ -49,18 +50,19 @@ pub enum Fate {
     Exited,
     /// A signal ended the process. `thread` has the tid of the thread that took the signal and the ticks, if known.
     Died {
-        thread: Option<(u32, u64)>,
+        thread: Option<(Tid, u64)>,
     },
 }
 
 /// The threads whose last step may be what ended the process. A system call before `long_ago` has been waiting since.
-pub fn suspects<'a>(threads: &'a [TracedThread], pid: u32, long_ago: u64, image: &Image) -> Vec<(u32, &'a Stop)> {
-    let is_harmless = |tid: u32, stop: &Stop| {
-        let ends_thread = tid != pid && stop.functions.len() <= THREAD_EXIT_DEPTH && !is_in(stop, EXITS, image);
+pub fn suspects<'a>(threads: &'a [TracedThread], pid: Pid, long_ago: u64, image: &Image) -> Vec<(Tid, &'a Stop)> {
+    let is_harmless = |tid: Tid, stop: &Stop| {
+        let ends_thread =
+            tid != pid.first_thread() && stop.functions.len() <= THREAD_EXIT_DEPTH && !is_in(stop, EXITS, image);
         let is_known = stop.ends_handler || is_in(stop, &[EXITS, SIGNALS_ITSELF].concat(), image);
         !stop.is_interrupt && !is_known && (stop.ticks < long_ago || ends_thread || is_in(stop, WAITS, image))
     };
-    let stops = threads.iter().filter_map(|thread| Some((thread.history.tid.0, thread.stop.as_ref()?)));
+    let stops = threads.iter().filter_map(|thread| Some((thread.history.tid.assume_outer(), thread.stop.as_ref()?)));
     stops.filter(|&(tid, stop)| !is_harmless(tid, stop)).collect()
 }
 
@@ -70,12 +72,12 @@ fn is_in(stop: &Stop, names: &[&str], image: &Image) -> bool {
 }
 
 /// Judges from the suspects' last steps how a process ended. It must be known to have ended.
-pub fn fate(suspects: &[(u32, &Stop)], image: &Image) -> Fate {
-    let those = |is_wanted: &dyn Fn(&Stop) -> bool| -> Vec<(u32, u64)> {
+pub fn fate(suspects: &[(Tid, &Stop)], image: &Image) -> Fate {
+    let those = |is_wanted: &dyn Fn(&Stop) -> bool| -> Vec<(Tid, u64)> {
         suspects.iter().filter(|(_, stop)| is_wanted(stop)).map(|(tid, stop)| (*tid, stop.ticks)).collect()
     };
     let died_in =
-        |threads: Vec<(u32, u64)>| Fate::Died { thread: if let [only] = threads[..] { Some(only) } else { None } };
+        |threads: Vec<(Tid, u64)>| Fate::Died { thread: if let [only] = threads[..] { Some(only) } else { None } };
     let signalled = those(&|stop| stop.ends_handler || !stop.is_interrupt && is_in(stop, SIGNALS_ITSELF, image));
     let interrupted = those(&|stop| stop.is_interrupt);
     if !those(&|stop| !stop.is_interrupt && is_in(stop, EXITS, image)).is_empty() {

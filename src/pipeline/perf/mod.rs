@@ -16,6 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::Contents;
 use crate::base::limits::MAX_SAMPLES;
 use crate::model::capture::{CapturedThread, Recording};
+use crate::model::ids::{Pid, Tid};
 use crate::read::image::{Image, Locator};
 use crate::read::perf::{Census, Life, PerfFile};
 use crate::read::pt::{self, Rates, Reach, Space, Subject, TracedThread};
@@ -66,26 +67,30 @@ pub fn read_perf_data(bytes: &dyn Contents, input: &Input, options: ReadOptions)
     let window = input.perf.last.zip(rates.and_then(|rates| rates.ticks_per_second()));
     let window = window.map_or(u64::MAX, |(last, rate)| (last.as_secs_f64() * rate as f64) as u64);
     let (reach, locator) = (Reach { steps: LEAST_STEPS, window }, Locator::new(options.search)?);
-    let Some(path) = input.perf.core else { return source.read_alone(input.perf.pid, reach, &locator) };
+    let Some(path) = input.perf.core else { return source.read_alone(input.perf.pid.map(Pid), reach, &locator) };
 
     let (target, trouble) = Input { path, ..*input }.open_core()?;
     let mut image = Image::of_target(&target, locator)?;
     let (mut capture, privacy) = capture(&target, &mut image, &options.layouts, Circumstances::default());
     capture.diagnostics.splice(..0, trouble);
-    source.join(&mut capture, &mut image, &target, input.perf.pid, reach)?;
+    source.join(&mut capture, &mut image, &target, input.perf.pid.map(Pid), reach)?;
     Ok(Readout { privacy, ..Readout::new(capture, image) })
 }
 
 impl Source<'_> {
-    /// Lists pids or tids with their names for a message, such as `12 (server), 11 (sh)`.
-    fn list(&self, pids: &[u32]) -> String {
-        const MAX_LISTED: usize = 12;
-        let describe = |&pid: &u32| self.census.name_of(pid).map_or(pid.to_string(), |name| format!("{pid} ({name})"));
-        let listed: Vec<String> = pids.iter().take(MAX_LISTED).map(describe).collect();
-        listed.join(", ") + if pids.len() > MAX_LISTED { " and more" } else { "" }
+    fn list_processes(&self, pids: &[Pid]) -> String {
+        self.list(&pids.iter().map(|pid| pid.first_thread()).collect::<Vec<_>>())
     }
 
-    fn decode<'a>(&self, pid: u32, image: &'a mut Image, core: Option<Core<'a, '_>>, reach: Reach) -> Decoded<'a> {
+    /// Lists threads with their names for a message, such as `12 (server), 11 (sh)`.
+    fn list(&self, tids: &[Tid]) -> String {
+        const MAX_LISTED: usize = 12;
+        let describe = |&tid: &Tid| self.census.name_of(tid).map_or(tid.to_string(), |name| format!("{tid} ({name})"));
+        let listed: Vec<String> = tids.iter().take(MAX_LISTED).map(describe).collect();
+        listed.join(", ") + if tids.len() > MAX_LISTED { " and more" } else { "" }
+    }
+
+    fn decode<'a>(&self, pid: Pid, image: &'a mut Image, core: Option<Core<'a, '_>>, reach: Reach) -> Decoded<'a> {
         let life = Life::of(&self.file, &self.census, pid);
         let (memory, in_core) = core.map_or((None, &[][..]), |core| (Some(core.memory), core.threads));
         let shifts = image.add_recorded(&life.mappings);

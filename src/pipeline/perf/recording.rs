@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::capture::{Clock, ClockBase, Event, History, RecordedSample, Recording};
-use crate::model::ids::InnerTid;
+use crate::model::ids::Tid;
 use crate::read::perf::{Census, Life};
 use crate::read::pt::{Rates, Space, TracedThread};
 
@@ -25,12 +25,13 @@ pub fn recording(
     let last_step = end.or(threads.iter().map(|thread| thread.last_ticks).max());
     let is_cut_short =
         |thread: &&TracedThread| thread.stop.as_ref().is_some_and(|stop| stop.is_interrupt || stop.ends_handler);
-    let cut_short: Vec<u32> = threads.iter().filter(is_cut_short).map(|thread| thread.history.tid.0).collect();
-    let mut histories: BTreeMap<u32, History> =
-        threads.into_iter().map(|each| (each.history.tid.0, each.history)).collect();
+    let cut_short: Vec<Tid> =
+        threads.iter().filter(is_cut_short).map(|thread| thread.history.tid.assume_outer()).collect();
+    let mut histories: BTreeMap<Tid, History> =
+        threads.into_iter().map(|each| (each.history.tid.assume_outer(), each.history)).collect();
     for (tid, sample) in &life.samples {
         let untraced = || History {
-            tid: InnerTid(*tid),
+            tid: tid.assume_inner(),
             is_whole: true,
             events: vec![Event::GAP],
             follows_branches: true,

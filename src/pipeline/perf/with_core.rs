@@ -16,7 +16,7 @@ impl Source<'_> {
         capture: &mut Capture,
         image: &mut Image,
         target: &Target,
-        wanted: Option<u32>,
+        wanted: Option<Pid>,
         reach: Reach,
     ) -> Result<()> {
         let (name, pids) = (&self.name, self.census.processes());
@@ -26,9 +26,9 @@ impl Source<'_> {
                 "give that run's core, or leave out --core",
             )
         };
-        let pid = wanted.or(capture.pid.map(|pid| pid.0)).unwrap_or_default();
-        if !pids.contains(&pid) || capture.pid != Some(Pid(pid)) {
-            let recorded = self.list(&wanted.map_or(pids, |pid| vec![pid]));
+        let pid = wanted.or(capture.pid).unwrap_or_default();
+        if !pids.contains(&pid) || capture.pid != Some(pid) {
+            let recorded = self.list_processes(&wanted.map_or(pids, |pid| vec![pid]));
             return Err(another_run(format!(
                 "it is of process {}, and not of {recorded}",
                 capture.pid.unwrap_or_default()

@@ -8,14 +8,15 @@ use super::records::{Record, Stamp};
 use super::{PerfFile, keep_newest};
 use crate::base::bytes::Fields;
 use crate::base::limits::MAX_PERF_RECORDS;
+use crate::model::ids::{Pid, Tid};
 
 /// Bounds a walk up the parents, which a damaged file can lead in a circle.
 const MAX_GENERATIONS: usize = 64;
 
 #[derive(Default)]
 pub struct Census {
-    /// Every thread in the file, by its tid.
-    pub tasks: BTreeMap<u32, Task>,
+    /// Every thread in the file.
+    pub tasks: BTreeMap<Tid, Task>,
     /// The tenures of all CPUs together. Each CPU's are in the order of time.
     pub tenures: VecDeque<Tenure>,
     /// Whether the kernel dropped records because perf read them too slowly.
@@ -26,14 +27,14 @@ pub struct Census {
 
 #[derive(Default)]
 pub struct Task {
-    pub pid: u32,
+    pub pid: Pid,
     /// The thread's latest name, with the time from which it had that name.
     name: Option<(u64, String)>,
     /// When the thread was created. `None` for a thread that is older than the recording.
     pub born: Option<u64>,
     pub exited: Option<u64>,
     /// The pid and the tid of the thread that started it.
-    parent: Option<(u32, u32)>,
+    parent: Option<(Pid, Tid)>,
     execs: Vec<u64>,
     /// The last time at which it is known to have run.
     last_run: Option<u64>,
@@ -43,7 +44,7 @@ pub struct Task {
 #[derive(Clone, Copy)]
 pub struct Tenure {
     pub cpu: u32,
-    pub tid: u32,
+    pub tid: Tid,
     pub from: u64,
     pub until: u64,
 }
@@ -62,7 +63,7 @@ impl Census {
         for tenure in std::mem::take(&mut census.on_cpus).into_values() {
             census.tenures.push_back(tenure);
         }
-        for tid in file.buffers.iter().map(|buffer| buffer.header.tid) {
+        for tid in file.buffers.iter().map(|buffer| Tid(buffer.header.tid)) {
             census.tasks.entry(tid).and_modify(|task| task.last_run = task.last_run.or(Some(0)));
         }
         census
@@ -73,7 +74,7 @@ impl Census {
         self.has_lost_records |= matches!(record, Record::RecordsLost);
         let Stamp { pid, tid, time, .. } = stamp;
         // The ids 0 and -1 stand for the idle task, the kernel, and a thread that has given up its id.
-        if [pid, tid].iter().any(|id| [0, u32::MAX].contains(id))
+        if [pid.0, tid.0].iter().any(|id| [0, u32::MAX].contains(id))
             || self.tasks.len() >= MAX_PERF_RECORDS && !self.tasks.contains_key(&tid)
         {
             return;
@@ -117,38 +118,38 @@ impl Census {
     }
 
     /// The pids of the processes that ran, the one that ended last first. Those that outlived the recording come last.
-    pub fn processes(&self) -> Vec<u32> {
-        let mut ends = BTreeMap::<u32, (Option<u64>, Option<u64>)>::new();
+    pub fn processes(&self) -> Vec<Pid> {
+        let mut ends = BTreeMap::<Pid, (Option<u64>, Option<u64>)>::new();
         for task in self.tasks.values() {
             let (exited, last_run) = ends.entry(task.pid).or_default();
             (*exited, *last_run) = (task.exited.max(*exited), task.last_run.max(*last_run));
         }
-        let mut pids: Vec<u32> = ends.iter().filter(|(_, end)| **end != (None, None)).map(|(&pid, _)| pid).collect();
+        let mut pids: Vec<Pid> = ends.iter().filter(|(_, end)| **end != (None, None)).map(|(&pid, _)| pid).collect();
         pids.sort_by_key(|&pid| Reverse((self.end_of(pid), ends[&pid].1)));
         pids
     }
 
     /// When a process's first thread exited.
-    pub fn end_of(&self, pid: u32) -> Option<u64> {
-        self.tasks.get(&pid)?.exited
+    pub fn end_of(&self, pid: Pid) -> Option<u64> {
+        self.tasks.get(&pid.first_thread())?.exited
     }
 
-    pub fn threads_of(&self, pid: u32) -> impl Iterator<Item = (u32, &Task)> {
+    pub fn threads_of(&self, pid: Pid) -> impl Iterator<Item = (Tid, &Task)> {
         self.tasks.iter().filter(move |(_, task)| task.pid == pid).map(|(&tid, task)| (tid, task))
     }
 
     /// A thread's name. One that never named itself has the name of the thread that started it.
-    pub fn name_of(&self, tid: u32) -> Option<String> {
+    pub fn name_of(&self, tid: Tid) -> Option<String> {
         let ancestors = std::iter::successors(self.tasks.get(&tid), |task| self.tasks.get(&task.parent?.1));
         ancestors.take(MAX_GENERATIONS).find_map(|task| Some(task.name.as_ref()?.1.clone()))
     }
 
     /// The processes whose mappings a process has, itself first, each with the time in which it made them. A child
     /// of `fork` keeps its parent's until it calls `exec`.
-    pub fn lineage(&self, mut pid: u32) -> Vec<(u32, RangeInclusive<u64>)> {
+    pub fn lineage(&self, mut pid: Pid) -> Vec<(Pid, RangeInclusive<u64>)> {
         let (mut lineage, mut until) = (Vec::new(), u64::MAX);
         while lineage.len() < MAX_GENERATIONS {
-            let task = self.tasks.get(&pid);
+            let task = self.tasks.get(&pid.first_thread());
             let exec = task.and_then(|task| task.execs.iter().copied().filter(|&time| time <= until).max());
             lineage.push((pid, exec.unwrap_or(0)..=until));
             if exec.is_some() {

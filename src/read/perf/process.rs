@@ -8,6 +8,7 @@ use crate::base::bytes::Fields;
 use crate::base::limits::{MAX_PERF_MAPPINGS, MAX_PERF_RECORDS, MAX_SAMPLES};
 use crate::model::capture::RecordedSample;
 use crate::model::facts::ThreadState;
+use crate::model::ids::{Pid, Tid};
 use crate::read::image::RecordedMapping;
 use crate::read::target::FileMapping;
 
@@ -16,17 +17,17 @@ use crate::read::target::FileMapping;
 #[derive(Default)]
 pub struct Life {
     pub mappings: Vec<RecordedMapping>,
-    pub states: VecDeque<(u32, u64, ThreadState)>,
+    pub states: VecDeque<(Tid, u64, ThreadState)>,
     /// The times at which a thread's trace stopped for lack of room.
-    pub losses: VecDeque<(u32, u64)>,
+    pub losses: VecDeque<(Tid, u64)>,
     /// The process's samples. Their `ticks` are nanoseconds on perf's clock.
-    pub samples: VecDeque<(u32, RecordedSample)>,
+    pub samples: VecDeque<(Tid, RecordedSample)>,
     /// Whether older samples were left out.
     pub has_more_samples: bool,
 }
 
 impl Life {
-    pub fn of(file: &PerfFile, census: &Census, pid: u32) -> Self {
+    pub fn of(file: &PerfFile, census: &Census, pid: Pid) -> Self {
         let lineage = census.lineage(pid);
         let inherits =
             |stamp: Stamp| lineage.iter().any(|(pid, times)| *pid == stamp.pid && times.contains(&stamp.time));

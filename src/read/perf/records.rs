@@ -7,12 +7,13 @@ use super::format::{Attributes, Ids, Kinship, Mapped, MappedFile, RecordHeader, 
 use crate::base::bytes::Fields;
 use crate::base::limits::MAX_PERF_RECORDS;
 use crate::model::facts::TallyKind;
+use crate::model::ids::{Pid, Tid};
 
 /// Which thread a record is about, and when and where it was written. A time of 0 is before the recording.
 #[derive(Clone, Copy, Default)]
 pub struct Stamp {
-    pub pid: u32,
-    pub tid: u32,
+    pub pid: Pid,
+    pub tid: Tid,
     pub time: u64,
     pub cpu: Option<u32>,
 }
@@ -29,8 +30,8 @@ pub enum Record<'a> {
         is_of_exec: bool,
     },
     Fork {
-        parent_pid: u32,
-        parent_tid: u32,
+        parent_pid: Pid,
+        parent_tid: Tid,
     },
     Exit,
     SwitchIn,
@@ -105,7 +106,7 @@ impl<'a> Reader<'a> {
         self.bytes(size_of_fields(self.fields & (field::ADDR | field::ID | field::STREAM_ID)) as u64)?;
         let cpu = self.field(field::CPU)? as u32;
         let cpu = (self.fields & field::CPU != 0).then_some(cpu);
-        Some(Stamp { pid: ids as u32, tid: (ids >> 32) as u32, time, cpu })
+        Some(Stamp { pid: Pid(ids as u32), tid: Tid((ids >> 32) as u32), time, cpu })
     }
 
     fn skip_counter_values(&mut self, read_format: u64) -> Option<()> {
@@ -228,7 +229,7 @@ impl Events {
         let fields = event.trailer_fields();
         let (body, trailer) = body.split_at_checked(body.len().checked_sub(size_of_fields(fields))?)?;
         let stamp = Reader { rest: trailer, fields }.stamp()?;
-        let of = |Ids { pid, tid }: &Ids| Stamp { pid: *pid, tid: *tid, ..stamp };
+        let of = |Ids { pid, tid }: &Ids| Stamp { pid: Pid(*pid), tid: Tid(*tid), ..stamp };
         let has = |bit: u16| header.misc & bit != 0;
         Some(match header.kind {
             kind::MMAP if !has(misc::MAPPING_IS_DATA) => {
@@ -252,8 +253,12 @@ impl Events {
             kind::FORK | kind::EXIT => {
                 let (Kinship { pid, parent_pid, tid, parent_tid, time }, _) = Kinship::read_from_prefix(body).ok()?;
                 let is_fork = header.kind == kind::FORK;
-                let record = if is_fork { Record::Fork { parent_pid, parent_tid } } else { Record::Exit };
-                (Stamp { pid, tid, time, ..stamp }, record)
+                let record = if is_fork {
+                    Record::Fork { parent_pid: Pid(parent_pid), parent_tid: Tid(parent_tid) }
+                } else {
+                    Record::Exit
+                };
+                (Stamp { pid: Pid(pid), tid: Tid(tid), time, ..stamp }, record)
             }
             kind::SWITCH | kind::SWITCH_CPU_WIDE if has(misc::SWITCH_IS_OUT) => {
                 (stamp, Record::SwitchOut { was_preempted: has(misc::WAS_PREEMPTED) })

@@ -7,6 +7,7 @@ use super::journal::Journal;
 use super::packets::{Packet, Packets, Time};
 use super::steps::{Step, StepKind};
 use crate::base::limits::MAX_TRACE_STEPS;
+use crate::model::ids::Tid;
 
 /// The CPU keeps this many return addresses. A return to the newest of them is traced as one taken branch.
 const RETURN_STACK: usize = 64;
@@ -31,7 +32,7 @@ enum Trouble {
 pub struct Walker<'a, 'b> {
     blocks: &'a mut Blocks<'b>,
     /// The thread that ran at a time, if it is one of the process's.
-    thread_at: &'a dyn Fn(u64) -> Option<u32>,
+    thread_at: &'a dyn Fn(u64) -> Option<Tid>,
     clock: Clock,
     journal: Journal,
     position: Position,
@@ -60,7 +61,7 @@ fn is_kernel(address: u64) -> bool {
 }
 
 impl<'a, 'b> Walker<'a, 'b> {
-    pub fn new(blocks: &'a mut Blocks<'b>, thread_at: &'a dyn Fn(u64) -> Option<u32>, clock: Clock) -> Self {
+    pub fn new(blocks: &'a mut Blocks<'b>, thread_at: &'a dyn Fn(u64) -> Option<Tid>, clock: Clock) -> Self {
         blocks.forget_if_many();
         Self {
             blocks,

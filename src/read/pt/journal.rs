@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::steps::{Step, StepKind};
+use crate::model::ids::Tid;
 
 /// The steps of one chunk, and the troubles that caused any to be missing.
 #[derive(Default)]
@@ -13,7 +14,7 @@ pub struct Journal {
     pub steps: Vec<Step>,
     /// Each time that a thread came out of the kernel: its tid and the index of its first step. It may have run on
     /// another CPU since its last turn here.
-    pub turns: Vec<(u32, usize)>,
+    pub turns: Vec<(Tid, usize)>,
     pub troubles: Troubles,
     /// The latest time that the trace has told. The steps from index `timed` on get their times when the next one
     /// comes.
@@ -41,7 +42,7 @@ impl Troubles {
 }
 
 impl Journal {
-    pub fn begin_turn(&mut self, tid: u32) {
+    pub fn begin_turn(&mut self, tid: Tid) {
         self.turns.push((tid, self.steps.len()));
     }
 

@@ -28,7 +28,7 @@ use crate::base::count::count_of;
 use crate::base::diagnostic::{Diagnostic, TRACE_CODE_MISSING, TRACE_MISFITS, TRACE_OVERFLOWED, TRACE_TOO_LONG};
 use crate::model::capture::{CapturedThread, History, UnwoundFrame, UnwoundStack};
 use crate::model::facts::{FoundBy, StackEnd};
-use crate::model::ids::{InnerTid, Tid};
+use crate::model::ids::Tid;
 use crate::read::image::{Image, Module};
 use crate::read::perf::Life;
 pub use clock::Rates;
@@ -89,14 +89,19 @@ pub fn read(
         decoded.threads.entry(tid).or_default().losses.push(subject.rates.ticks_at(time));
     }
     let diagnostics = diagnostics(&decoded, life, subject.space.image);
-    let tell = |(tid, thread): (u32, threads::ThreadSteps)| {
+    let tell = |(tid, thread): (Tid, threads::ThreadSteps)| {
         let (first, last_ticks) = (thread.steps.first()?, thread.steps.last()?.ticks);
         let is_whole = subject.census.tasks.get(&tid)?.started().is_some()
             && first.kind != steps::StepKind::Lost
             && thread.losses.iter().all(|&loss| loss > first.ticks);
-        let history =
-            History { tid: InnerTid(tid), is_whole, is_sampled: true, follows_branches: true, ..History::default() };
-        let final_stack = in_core.iter().find(|thread| thread.tid == Tid(tid)).map(|thread| &thread.stack);
+        let history = History {
+            tid: tid.assume_inner(),
+            is_whole,
+            is_sampled: true,
+            follows_branches: true,
+            ..History::default()
+        };
+        let final_stack = in_core.iter().find(|thread| thread.tid == tid).map(|thread| &thread.stack);
         let (history, open_calls, stop) = stretches::tell(thread, history, subject.space.image, final_stack);
         Some(TracedThread { history, last_ticks, stop, open_calls })
     };

@@ -15,6 +15,7 @@ use super::packets::{Packet, Packets, Time};
 use super::space::Space;
 use super::steps::{Step, StepKind};
 use crate::base::limits::MAX_TRACE_STEPS;
+use crate::model::ids::{Pid, Tid};
 use crate::read::perf::{Census, PerfFile, Tenure, TraceBuffer};
 
 /// Bounds the size of a batch of chunks, since all their steps are in memory before the limit on steps is checked.
@@ -31,7 +32,7 @@ pub struct Reach {
 #[derive(Default)]
 pub struct Decoded {
     /// Each thread's steps, by its tid.
-    pub threads: BTreeMap<u32, ThreadSteps>,
+    pub threads: BTreeMap<Tid, ThreadSteps>,
     pub troubles: Troubles,
     /// Whether the limit on steps ended the decoding within the window.
     pub is_limited: bool,
@@ -60,7 +61,7 @@ pub struct Subject<'a> {
     pub census: &'a Census,
     pub space: &'a Space<'a>,
     pub rates: Rates,
-    pub pid: u32,
+    pub pid: Pid,
 }
 
 /// The time at which a chunk begins, or 0 in a trace without times.
@@ -82,7 +83,7 @@ impl<'a> Ring<'a> {
 
     /// The thread that ran at a time. The kernel starts the trace before it logs the switch to a thread, so the time
     /// between two tenures belongs to the later one.
-    fn thread_at(&self, ticks: u64) -> Option<u32> {
+    fn thread_at(&self, ticks: u64) -> Option<Tid> {
         self.tenures.get(self.tenures.partition_point(|tenure| tenure.until < ticks)).map(|tenure| tenure.tid)
     }
 
@@ -99,7 +100,7 @@ impl<'a> Ring<'a> {
 }
 
 impl<'a> Subject<'a> {
-    fn is_own(&self, tid: u32) -> bool {
+    fn is_own(&self, tid: Tid) -> bool {
         self.census.tasks.get(&tid).is_some_and(|task| task.pid == self.pid)
     }
 
@@ -114,7 +115,7 @@ impl<'a> Subject<'a> {
         }
         let is_snapshot = self.file.trace_info.is_some_and(|info| info.is_snapshot != 0);
         let ring = |buffers: Vec<TraceBuffer<'a>>| {
-            let (cpu, tid) = (buffers[0].header.cpu, buffers[0].header.tid);
+            let (cpu, tid) = (buffers[0].header.cpu, Tid(buffers[0].header.tid));
             let tenures = by_cpu.remove(&cpu).unwrap_or_else(|| vec![Tenure { cpu, tid, from: 0, until: u64::MAX }]);
             tenures.iter().any(|tenure| self.is_own(tenure.tid)).then_some(())?;
             let mut ring =
@@ -126,7 +127,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn decode(&self, reach: Reach) -> Decoded {
-        let started = self.census.tasks.get(&self.pid).and_then(|task| task.started());
+        let started = self.census.tasks.get(&self.pid.first_thread()).and_then(|task| task.started());
         let started = self.rates.ticks_at(started.unwrap_or(0));
         let exits = self.census.threads_of(self.pid).map(|(_, task)| task.exited.unwrap_or(u64::MAX));
         let ended = self.rates.ticks_at(exits.max().unwrap_or(u64::MAX));
@@ -191,7 +192,7 @@ impl<'a> Subject<'a> {
     }
 
     fn by_thread(&self, rings: &[Ring], started: u64) -> Decoded {
-        let (mut decoded, mut turns) = (Decoded::default(), Vec::<(u64, u32, &[Step])>::new());
+        let (mut decoded, mut turns) = (Decoded::default(), Vec::<(u64, Tid, &[Step])>::new());
         let lost = [Step::placeless(StepKind::Lost, 1, 0)];
         for ring in rings {
             // A damaged time must not change the order of one ring's turns.

@@ -33,7 +33,7 @@ pub fn read(holds: &Holds, waiter: &Waiter) -> Option<Awaited> {
 /// The owner of the mutex that a futex call waits for, if it is one of glibc's. `pthread_mutex_t` is the futex word, a
 /// count, the owner, the number of users and the kind.
 pub fn owner(scene: &Scene, thread: &StoppedThread, futex: FutexWait) -> Option<InnerTid> {
-    if futex.address % 8 != 0 || is_programs_own_call(scene, thread) {
+    if !futex.address.is_multiple_of(8) || is_programs_own_call(scene, thread) {
         return None;
     }
     let mutex = scene.memory.read(futex.address, 20).ok()?;

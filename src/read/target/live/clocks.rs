@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
+use crate::model::ids::Tid;
 use crate::read::target::Moment;
 
-pub fn now_for(tid: u32) -> Moment {
+pub fn now_for(tid: Tid) -> Moment {
     let ns = |clock: ClockId| clock.now().ok().map(|time| Duration::from(time).as_nanos() as u64);
     let (cpu_ticks, monotonic_ns, realtime_ns) =
         (Some(ticks_now()), ns(ClockId::CLOCK_MONOTONIC), ns(ClockId::CLOCK_REALTIME));

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use procfs::{FromBufRead, FromRead};
 
@@ -22,14 +21,14 @@ use super::{Arch, FileMapping, Process, Region, StoppedThread, Target, listed_pa
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::THREAD_NOT_STOPPED;
 use crate::base::error::{Error, Result};
-use crate::model::ids::{InnerTid, Tid};
+use crate::model::ids::{InnerTid, Pid, Tid};
 
 const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
 
 pub struct Live {
-    pid: u32,
+    pid: Pid,
     /// A thread that is running. The main thread's entries in /proc are empty once it has exited.
-    tid: u32,
+    tid: Tid,
     memory: Arc<File>,
 }
 
@@ -37,26 +36,29 @@ fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into())
 }
 
-fn status_of(tid: u32) -> Option<procfs::process::Status> {
+fn status_of(tid: Tid) -> Option<procfs::process::Status> {
     procfs::process::Status::from_read(read_text(format!("/proc/{tid}/status")).ok()?.as_bytes()).ok()
 }
 
-/// The tid or pid that a thread or process has in its own namespace.
-pub fn inner_tid_of(tid: u32) -> Option<u32> {
-    status_of(tid)?.nspid?.pop().map(|tid| tid as u32)
+fn for_kernel(tid: Tid) -> nix::unistd::Pid {
+    nix::unistd::Pid::from_raw(tid.0 as i32)
 }
 
-fn tids_of(pid: u32) -> Vec<u32> {
+fn inner_tid_of(tid: Tid) -> Option<InnerTid> {
+    status_of(tid)?.nspid?.pop().map(|tid| InnerTid(tid as u32))
+}
+
+fn tids_of(pid: Pid) -> Vec<Tid> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Tid)).collect()
 }
 
-fn is_alive(tid: u32) -> bool {
+fn is_alive(tid: Tid) -> bool {
     status_of(tid).is_some_and(|status| !status.state.starts_with(['Z', 'X']))
 }
 
 /// Names the reason why the kernel does not let this process trace `tid`.
-fn refusal(tid: u32) -> Error {
+fn refusal(tid: Tid) -> Error {
     let cause = |cause: &str| format!("cannot attach to process {tid}: {cause}");
     let scope = read_text("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let (user, scope) = (nix::unistd::geteuid(), scope.trim());
@@ -81,9 +83,9 @@ fn refusal(tid: u32) -> Error {
 }
 
 impl Live {
-    pub fn open(pid: u32) -> Result<Self> {
+    pub fn open(pid: Pid) -> Result<Self> {
         let absent = || Error::new(format!("there is no running process {pid}"), "check the pid with `ps`");
-        let pid = status_of(pid).ok_or_else(absent)?.tgid as u32;
+        let pid = Pid(status_of(pid.first_thread()).ok_or_else(absent)?.tgid as u32);
         let tid = tids_of(pid).into_iter().find(|&tid| is_alive(tid)).ok_or_else(absent)?;
         Ok(Self { pid, tid, memory: File::open(format!("/proc/{tid}/mem")).map_err(|_| refusal(tid))?.into() })
     }
@@ -109,7 +111,7 @@ impl Live {
         let read = |name| fs::read(path(name)).map_err(|error| Error::reading(&path(name), &error));
         let mut process = Process {
             arch: HOST,
-            pid: Some(crate::model::ids::Pid(self.pid)),
+            pid: Some(self.pid),
             command: Some(String::from_utf8_lossy(&read("cmdline")?).trim_end_matches('\0').replace('\0', " ")),
             auxv: word_pairs(&read("auxv")?).collect(),
             ..Process::default()
@@ -135,7 +137,7 @@ impl Live {
     /// The stack pointers of the threads that are blocked. The kernel tells them without a stop, as the last number but
     /// one in a thread's `syscall` file.
     pub fn stack_pointers_of_blocked(&self) -> Vec<u64> {
-        let stack_pointer = |tid: u32| {
+        let stack_pointer = |tid: Tid| {
             let call = read_text(format!("/proc/{}/task/{tid}/syscall", self.pid)).ok()?;
             u64::from_str_radix(call.split_whitespace().nth_back(1)?.strip_prefix("0x")?, 16).ok()
         };
@@ -150,7 +152,7 @@ impl Live {
             let moment = clocks::now_for(self.tid);
             let mut target = self.running()?;
             target.process.stopped = moment;
-            let is_contained = inner_tid_of(self.tid) != Some(self.tid);
+            let is_contained = inner_tid_of(self.tid) != Some(self.tid.assume_inner());
             for (tid, registers) in stopped.registers() {
                 if registers.pc.is_none() {
                     target
@@ -158,8 +160,8 @@ impl Live {
                         .diagnostics
                         .push(THREAD_NOT_STOPPED.because(format!("Thread {tid} did not stop, so it has no stack.")));
                 }
-                let inner_tid = is_contained.then(|| inner_tid_of(tid)).flatten().map(InnerTid);
-                target.process.threads.push(StoppedThread { tid: Tid(tid), inner_tid, name: None, registers });
+                let inner_tid = if is_contained { inner_tid_of(tid) } else { None };
+                target.process.threads.push(StoppedThread { tid, inner_tid, name: None, registers });
             }
             let result = read(&target);
             drop(stopped);
@@ -174,16 +176,16 @@ impl Live {
     pub fn describe_thread(tid: Tid) -> (Option<String>, Option<InnerTid>) {
         let name =
             fs::read(format!("/proc/{tid}/comm")).ok().map(|name| name.strip_suffix(b"\n").unwrap_or(&name).c_text());
-        (name, inner_tid_of(tid.0).map(InnerTid))
+        (name, inner_tid_of(tid))
     }
 }
 
 /// Reads up to the first byte that is missing. Falls back on /proc/PID/mem, because some containers refuse
 /// `process_vm_readv` and allow that file.
-fn read_memory(tid: u32, file: &File, address: u64, length: usize) -> Vec<u8> {
+fn read_memory(tid: Tid, file: &File, address: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     let remote = [RemoteIoVec { base: address as usize, len: length }];
-    let count = match process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(&mut bytes)], &remote) {
+    let count = match process_vm_readv(for_kernel(tid), &mut [IoSliceMut::new(&mut bytes)], &remote) {
         Err(Errno::EPERM | Errno::ENOSYS | Errno::ESRCH) => file.read_at(&mut bytes, address).unwrap_or(0),
         outcome => outcome.unwrap_or(0),
     };

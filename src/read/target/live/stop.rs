@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::ptrace;
-use nix::unistd::Pid;
 
-use super::{HOST, is_alive, tids_of};
+use super::{HOST, for_kernel, is_alive, tids_of};
+use crate::model::ids::{Pid, Tid};
 use crate::read::target::Registers;
 
 /// How long to wait for threads to stop. One in an uninterruptible wait never does, and the others stand still
@@ -26,20 +26,20 @@ enum State {
 }
 
 /// Lets the threads go when it is dropped.
-pub struct Stopped(BTreeMap<u32, State>);
+pub struct Stopped(BTreeMap<Tid, State>);
 
 /// Stops every thread of a process. Fails with the tid of a thread that may not be traced.
-pub fn all_threads(pid: u32) -> Result<Stopped, u32> {
+pub fn all_threads(pid: Pid) -> Result<Stopped, Tid> {
     let mut stopped = Stopped(BTreeMap::new());
     let deadline = Instant::now() + PATIENCE;
     // List the threads again until none is new, since a thread that still runs can start another.
     loop {
-        let new: Vec<u32> = tids_of(pid).into_iter().filter(|tid| !stopped.0.contains_key(tid)).collect();
+        let new: Vec<Tid> = tids_of(pid).into_iter().filter(|tid| !stopped.0.contains_key(tid)).collect();
         if new.is_empty() {
             return Ok(stopped);
         }
         for &tid in &new {
-            let thread = Pid::from_raw(tid as i32);
+            let thread = for_kernel(tid);
             let state = match ptrace::seize(thread, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(thread)) {
                 Ok(()) => State::Asked,
                 Err(Errno::EPERM) if is_alive(tid) => return Err(tid),
@@ -61,12 +61,12 @@ pub fn all_threads(pid: u32) -> Result<Stopped, u32> {
 
 /// Checks, without waiting, whether a thread has stopped. This and the detaching use libc directly, since nix's signal
 /// type cannot hold a real-time signal.
-fn poll(tid: u32) -> State {
+fn poll(tid: Tid) -> State {
     let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
     // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` either leaves it so or fills the fields read here.
     let (result, pid, code, status) = unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        (libc::waitid(libc::P_PID, tid, &mut info, options), info.si_pid(), info.si_code, info.si_status())
+        (libc::waitid(libc::P_PID, tid.0, &mut info, options), info.si_pid(), info.si_code, info.si_status())
     };
     match (result, pid, code) {
         (0, 0, _) => State::Asked,
@@ -88,7 +88,7 @@ fn poll(tid: u32) -> State {
 /// Some system calls fail with EINTR after any stop. This has the kernel restart them like the others, unless a
 /// signal handler runs first. Each has done nothing when it fails so, which is not true of all calls, such as `close`.
 #[cfg(target_arch = "x86_64")]
-fn restart_interrupted_wait(tid: u32) {
+fn restart_interrupted_wait(tid: Tid) {
     use libc::*;
     const RESTART_UNLESS_HANDLED: i64 = -514;
     const SYS_IO_PGETEVENTS: i64 = 333;
@@ -103,7 +103,7 @@ fn restart_interrupted_wait(tid: u32) {
         // Asynchronous I/O. `io_uring_enter` fails only if it has submitted nothing.
         SYS_io_getevents, SYS_IO_PGETEVENTS, SYS_io_uring_enter,
     ];
-    let thread = Pid::from_raw(tid as i32);
+    let thread = for_kernel(tid);
     if let Ok(registers) = nix::sys::ptrace::getregs(thread)
         && registers.rax as i64 == -i64::from(EINTR)
         && WAITS.contains(&(registers.orig_rax as i64))
@@ -113,20 +113,20 @@ fn restart_interrupted_wait(tid: u32) {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn restart_interrupted_wait(_tid: u32) {}
+fn restart_interrupted_wait(_tid: Tid) {}
 
-fn register_set(tid: u32, note: u32) -> Vec<u8> {
+fn register_set(tid: Tid, note: u32) -> Vec<u8> {
     let mut bytes = vec![0u8; 512];
     let mut place = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     // SAFETY: the kernel writes at most `iov_len` bytes to `bytes`, which outlives the call.
-    let result = unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid, note as usize, &raw mut place) };
+    let result = unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid.0, note as usize, &raw mut place) };
     bytes.truncate(if result == 0 { place.iov_len } else { 0 });
     bytes
 }
 
 impl Stopped {
     /// Each thread's tid and registers. The registers are unknown for a thread that did not stop.
-    pub fn registers(&self) -> impl Iterator<Item = (u32, Registers)> {
+    pub fn registers(&self) -> impl Iterator<Item = (Tid, Registers)> {
         const NT_PRSTATUS: u32 = 1;
         const NT_ARM_TLS: u32 = 0x401;
         self.0.iter().filter(|&(_, &state)| state != State::Gone).map(|(&tid, _)| {
@@ -144,7 +144,7 @@ impl Drop for Stopped {
             if let State::Stopped(signal) = state {
                 // SAFETY: `PTRACE_DETACH` ignores its address and takes a signal number as its data, so it touches no
                 // memory.
-                unsafe { libc::ptrace(libc::PTRACE_DETACH, tid, 0usize, signal as usize) };
+                unsafe { libc::ptrace(libc::PTRACE_DETACH, tid.0, 0usize, signal as usize) };
             }
         }
     }
