@@ -167,3 +167,11 @@ fn no_key_of_a_bundle_changes_by_accident() {
          a released type may gain only keys that may be absent. If both hold, run this test with UPDATE_BUNDLE_KEYS=1."
     );
 }
+
+#[test]
+fn one_file_of_inspect_knows_the_decoder() {
+    let knows_it =
+        |(module, source): &(String, String)| is_within(module, "read::inspect") && source.contains("iced_x86");
+    let knowing: Vec<String> = modules().into_iter().filter(knows_it).map(|(module, _)| module).collect();
+    assert_eq!(knowing, ["read::inspect::machine::x86_64"]);
+}
