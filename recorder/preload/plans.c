@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define FAILURE_LASTS_SECONDS (24 * 60 * 60)
+#define FAILURE_LASTS_SECONDS (24L * 60 * 60)
 #define MAX_TEMPORARY_LENGTH 256
 
 char coretrace_own_path[PATH_ROOM];

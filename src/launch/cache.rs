@@ -6,10 +6,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::geteuid;
+use nix::unistd::{Group, User, geteuid};
 
 use crate::base::error::{Error, Result};
 
+const GROUP_MAY_WRITE: u32 = 0o020;
 const OTHERS_MAY_WRITE: u32 = 0o022;
 const OTHERS_MAY_ENTER: u32 = 0o001;
 const STICKY: u32 = 0o1000;
@@ -37,13 +38,32 @@ fn untrusted(path: &Path) -> io::Error {
     io::Error::other(format!("another user can write to {}", path.display()))
 }
 
+/// Many systems give each user a group of the same name and no other member, and a umask that lets the group write.
+fn is_private_group(gid: u32) -> bool {
+    let (Ok(Some(user)), Ok(Some(group))) = (User::from_uid(geteuid()), Group::from_gid(gid.into())) else {
+        return false;
+    };
+    !user.uid.is_root()
+        && group.gid == user.gid
+        && group.name == user.name
+        && group.mem.iter().all(|name| *name == user.name)
+}
+
+fn may_others_write(metadata: &Metadata) -> bool {
+    match metadata.mode() & OTHERS_MAY_WRITE {
+        0 => false,
+        GROUP_MAY_WRITE => !is_private_group(metadata.gid()),
+        _ => true,
+    }
+}
+
 /// Fails if another user could put something else in the place of `folder`, or of a folder of ours within it.
 fn check_ancestors(folder: &Path) -> io::Result<()> {
     // In a user namespace, root's folders have another owner.
     let trusted_owners = [geteuid().as_raw(), 0, Path::new("/").metadata()?.uid()];
     for ancestor in folder.ancestors() {
         let metadata = ancestor.metadata()?;
-        let guards_its_entries = metadata.mode() & OTHERS_MAY_WRITE == 0 || metadata.mode() & STICKY != 0;
+        let guards_its_entries = !may_others_write(&metadata) || metadata.mode() & STICKY != 0;
         if !trusted_owners.contains(&metadata.uid()) || !guards_its_entries {
             return Err(untrusted(ancestor));
         }

@@ -16,8 +16,8 @@ const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 #[test]
 fn nothing_is_kept_under_a_folder_that_another_user_can_change() {
-    let handovers = [Some("chmod 777 home"), geteuid().is_root().then_some("chmod 755 home; chown 65534 home")];
-    for handover in handovers.into_iter().flatten() {
+    let handovers = ["chmod 777 home", "chmod 755 home; chown 65534 home", "chmod 775 home; chgrp 65534 home"];
+    for handover in &handovers[..if geteuid().is_root() { 3 } else { 1 }] {
         let sandbox = machine();
         let preload = sandbox.run(&format!("{handover}; {AT_HOME} coretrace record -- printenv LD_PRELOAD"));
         assert_mentions(&preload, &["/tmp/coretrace-", "/preloaded/"]);
