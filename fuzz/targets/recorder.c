@@ -3,7 +3,7 @@
 /* NOLINTBEGIN(bugprone-suspicious-include) */
 #include "../../recorder/preload/loader.c"
 
-#include "../../recorder/intercept/skip.c"
+#include "../../recorder/intercept/skip_list.c"
 #include "../../recorder/preload/children.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
@@ -14,10 +14,12 @@ char coretrace_own_path[PATH_ROOM] = "/cache/libcoretrace-record.so";
 /* `text` is variables with a NUL after each. */
 static void environment(char *text, size_t size) {
     enum { MOST = 16 };
-    char *variables[MOST + 1] = {0}, *copy[MOST + 1], others[PATH_ROOM];
+    char *variables[MOST + 1] = {0}, *copy[MOST + 1], variable[LONGEST_VARIABLE_COPIED];
     for (size_t count = 0, at = 0; count < MOST && at < size; at += strlen(text + at) + 1) variables[count++] = text + at;
     coretrace_read_settings(variables);
-    without_library(variables, copy, others);
+    struct copying copying = plan_copy(variables);
+    copying.drops_library = size % 2;
+    if (copying.count) make_copy(variables, copying, copy, variable);
     coretrace_drop_from_environment(variables);
 }
 
