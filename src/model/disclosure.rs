@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use crate::base::secrets::{Secrets, is_really_text};
 use crate::model::capture::{Capture, CapturedThread, Label, RecordedMark};
 use crate::model::facts::{Signal, StackEnd, Value};
-use crate::model::inspection::{FaultingInstruction, ThreadValues};
+use crate::model::inspection::{FaultingInstruction, Pattern, ThreadValues};
 use crate::model::names::Names;
 
 /// How much of the process's private data may be shown or stored.
@@ -59,7 +59,13 @@ impl Capture {
     pub fn forget_strings(&mut self, outlines: Vec<ThreadValues>) {
         self.inspection.limit_to(Disclosure::NoStrings);
         self.inspection.values = outlines;
-        self.forget_words(&is_really_text);
+        // A bad pointer of six letters looks like an address, as does the field that it led to.
+        const REACH_OF_FIELDS: u64 = 1 << 16;
+        let operand = self.inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref());
+        let text = operand.filter(|operand| operand.pattern == Pattern::Text).and_then(|operand| operand.value);
+        self.forget_words(&|word| {
+            is_really_text(word) || text.is_some_and(|text| word.abs_diff(text) < REACH_OF_FIELDS)
+        });
     }
 
     /// Whether a mark has a string from the process's memory. A bundle keeps those, since the program logged them.

@@ -25,8 +25,9 @@ int send(const std::string &way, const char *token, const char *tail, const char
     std::vector<std::string> both{token, request.customer};
     std::vector<uint8_t> buffer(token, token + strlen(token));
     int *overwritten;
-    memcpy(&overwritten, way == "pointer" ? tail : request.customer.c_str(), sizeof overwritten);
-    if (way == "pointer" || way == "customer") return overwritten[2];
+    memcpy(&overwritten, way == "pointer" ? tail : request.customer.c_str() + 11 + (way == "short"), sizeof overwritten);
+    if (way == "short") memset((char *)&overwritten + 6, 0, 2);
+    if (way == "pointer" || way == "customer" || way == "short") return overwritten[2];
     if (way == "return") smash(tail);
     // The token lies across the end of what is read of a message.
     if (way == "throw") throw std::runtime_error("refused " + both[0] + std::string(940, '.') + token);

@@ -86,7 +86,7 @@ fn logs_get_lengths_and_last_words_unless_strings_are_asked_for() {
     let run = |options: &str, way| {
         published(&sandbox, &format!("umask 022; coretrace run --json --out out {options} -- {}", invocation(way)))
     };
-    for way in ["null", "pointer", "customer", "return", "throw", "open"] {
+    for way in ["null", "pointer", "customer", "short", "return", "throw", "open"] {
         let all = run("--record", way);
         [TOKEN, CUSTOMER].into_iter().for_each(|secret| assert_withholds(&all, secret, way));
         assert_eq!(sandbox.run("stat -c %a out/* | uniq"), "644\n");

@@ -57,7 +57,10 @@ impl<'a> Scene<'a> {
         let frames = frames.filter_map(|index| self.frame_with_scope(thread, index));
         ThreadValues {
             tid: self.process.threads[thread].tid,
-            registers: registers.filter_map(|(name, value)| Some(Register { name, value: value? })).collect(),
+            registers: registers
+                .filter_map(|(name, value)| Some(Register { name, value: value? }))
+                .filter(|register| !speller.withholds_as_text(register.value))
+                .collect(),
             frames: frames.flat_map(|frame| values_in(&frame, speller)).take(max_frames).collect(),
         }
     }

@@ -6,6 +6,7 @@ use super::object::{Known, Object};
 use super::spell::Speller;
 use crate::base::secrets::{Cut, is_really_text};
 use crate::model::values::length_of_text;
+use crate::read::target::FaultCause;
 
 const MAX_QUOTED: usize = 120;
 /// How much is searched for secrets. It is far more than is quoted, since a secret's name takes less room than it did.
@@ -54,7 +55,14 @@ impl Speller<'_> {
         if let Some(name) = words.into_iter().find_map(|word| self.secrets.source_of(word)) {
             return Some(format!("<part of ${name}>"));
         }
-        (self.strings == Strings::Measured && words.into_iter().any(is_really_text)).then(|| "<text>".into())
+        words.into_iter().any(|word| self.withholds_as_text(word)).then(|| "<text>".into())
+    }
+
+    /// Six bytes of text can pass for an address, unless one looks whether there is memory.
+    pub(super) fn withholds_as_text(&self, word: u64) -> bool {
+        let is_printable = word.to_le_bytes()[..6].iter().all(|byte| (b' '..=b'~').contains(byte));
+        let is_absent = || self.memory.read(word, 1).is_err_and(|fault| fault.cause == FaultCause::Absent);
+        self.strings == Strings::Measured && (is_really_text(word) || word >> 48 == 0 && is_printable && is_absent())
     }
 }
 
