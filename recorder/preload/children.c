@@ -59,14 +59,17 @@ struct copying {
     bool drops_library;
 };
 
+/* Also tells `coretrace run` if the child will not be watched. */
 static struct copying plan_copy(char *const *variables) {
     struct copying copying = {0};
     size_t count = 0;
     for (; variables && variables[count]; count++) {
         if (entry_in(variables[count]).end) copying = (struct copying){0, count, strlen(variables[count]) + 1, false};
     }
+    copying.drops_library = copying.size && is_out_of_reach();
+    enum coretrace_preloading if_listed = copying.drops_library ? CORETRACE_OUT_OF_REACH : CORETRACE_PRELOADED;
+    coretrace_note_child(variables, copying.size ? if_listed : CORETRACE_NOT_LISTED);
     if (!copying.size || copying.size > LONGEST_VARIABLE_COPIED) return (struct copying){0};
-    copying.drops_library = is_out_of_reach();
     if (count < MOST_ENTRIES_COPIED || copying.drops_library) copying.count = count + 1;
     return copying;
 }
@@ -161,6 +164,7 @@ void coretrace_watch_children(char **variables) {
 
 /* `system` and `popen` take no environment, so the process's own has to change. */
 static void drop_from_own_environment(void) {
+    plan_copy(environ); /* Only for what it tells the supervisor. */
     if (is_out_of_reach()) coretrace_drop_from_environment(environ);
 }
 

@@ -94,6 +94,10 @@ extern const struct coretrace_import coretrace_child_imports[];
 void coretrace_drop_from_environment(char **variables);
 void coretrace_watch_children(char **variables);
 
+/* unwatched.c */
+enum coretrace_preloading { CORETRACE_PRELOADED, CORETRACE_NOT_LISTED, CORETRACE_OUT_OF_REACH };
+void coretrace_note_child(char *const *variables, enum coretrace_preloading preloading);
+
 /* kills.c */
 extern const struct coretrace_import coretrace_kill_imports[];
 

@@ -86,7 +86,8 @@ impl Run {
             Ok(outcome) => outcome,
             Err(error) => return Ok(self.run_unwatched(&error)),
         };
-        if self.only_on_failure && matches!(outcome, Outcome::Ended(status) if status.success()) {
+        let is_discarded = self.only_on_failure && matches!(outcome, Outcome::Ended(status, _) if status.success());
+        if is_discarded {
             backlog.discard();
             if !had_folder {
                 std::fs::remove_dir(&self.filing.out).ok();
@@ -97,7 +98,10 @@ impl Run {
             console::say(format!("{} as expected by `{rule}`", deaths(count)));
         }
         Ok(match outcome {
-            Outcome::Ended(status) => {
+            Outcome::Ended(status, blind_spots) => {
+                if !is_discarded {
+                    blind_spots.into_iter().for_each(console::say);
+                }
                 die_like(status);
                 super::exit_code_of(status)
             }

@@ -109,6 +109,31 @@ fn processes_that_share_a_pid_are_two_deaths() {
 }
 
 #[test]
+fn a_runner_that_filters_the_environment_is_named() {
+    let sandbox = with_deaths();
+    let said = |command: &str| {
+        let output = sandbox.attempt(&format!("ulimit -c 0; coretrace run --json -- {command}"));
+        text(&output.stderr).lines().filter(|line| line.contains("started a program")).collect::<String>()
+    };
+    let (no_library, remedy) = ("started a program without coretrace's library in LD_PRELOAD", "pass_env");
+    assert_mentions(&said("sh -c 'env -i ./plain fault; true'"), &["env started", no_library, remedy]);
+    assert_mentions(&said("env -u CORETRACE_SUPERVISOR false"), &["without the CORETRACE_ variables", remedy]);
+    // The crash is two levels down, where no process has the library.
+    for start in [
+        "subprocess.call(['/bin/sh', '-c', inner], env={})",
+        "os.waitpid(os.posix_spawn('/bin/sh', ['sh', '-c', inner], {}), 0)",
+        "os.environ.clear(); os.system(inner)",
+    ] {
+        sandbox.write("runner.py", format!("import os, subprocess\ninner = './plain fault; true'\n{start}\nexit(1)"));
+        assert_mentions(&said("/usr/bin/python3 runner.py"), &["python3 started", no_library, remedy]);
+    }
+    for unhindered in ["env -i true", "sh -c 'env -i true; ./plain fault; false'", "coretrace run false"] {
+        assert_eq!(said(unhindered), "", "{unhindered}");
+    }
+    assert_eq!(sandbox.run("coretrace run --record -- env -i /bin/cat /proc/self/environ 2>&1"), "");
+}
+
+#[test]
 fn the_loader_run_by_hand_is_no_static_program() {
     let sandbox = with_deaths();
     let loader = "$(readelf -p .interp plain | grep -o '/.*')";

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGPIPE, SIGSEGV, SIGSYS, SIGTERM, SIGTRAP};
 
+use super::blind_spots::BlindSpots;
 use super::closings::Closings;
 use super::roster::{Entry, Roster};
 use super::switchboard::{Call, Message};
@@ -49,6 +50,9 @@ pub struct Deaths<'a> {
     crash_of_command: Option<i32>,
     roster: Roster,
     panicking: BTreeMap<ProcessId, Early>,
+    blind_spots: BlindSpots,
+    has_read_crash: bool,
+    has_missed_crash: bool,
     readings_before_kills: usize,
     /// The latest deaths of the kind that only matters if the command fails.
     routine: VecDeque<Result<Readout>>,
@@ -56,6 +60,10 @@ pub struct Deaths<'a> {
 
 fn has_lock_waits(capture: &Capture) -> bool {
     !capture.inspection.waiting.waits.is_empty()
+}
+
+fn name_of_process(pid: u32) -> String {
+    tree::stat_of(pid).map_or(format!("process {pid}"), |stat| stat.comm)
 }
 
 fn is_blocked(capture: &Capture) -> bool {
@@ -87,6 +95,9 @@ impl<'a> Deaths<'a> {
             crash_of_command: None,
             roster: Roster::default(),
             panicking: BTreeMap::new(),
+            blind_spots: BlindSpots::default(),
+            has_read_crash: false,
+            has_missed_crash: false,
             readings_before_kills: 0,
             routine: VecDeque::new(),
         }
@@ -129,7 +140,10 @@ impl<'a> Deaths<'a> {
         }
         match signal {
             Some(signal) if ROUTINE_SIGNALS.contains(&signal) || signal == SIGKILL && is_unrecorded => self.hold(death),
-            _ => _ = self.found.send(death),
+            _ => {
+                self.has_read_crash |= death.is_ok();
+                self.found.send(death).ok();
+            }
         }
     }
 
@@ -155,12 +169,13 @@ impl<'a> Deaths<'a> {
                 None
             }
             Message::EndedByPanic => self.panicking.remove(&caller),
+            &Message::StartingUnwatched(cause) => return self.blind_spots.add(cause, name_of_process(pid)),
             &Message::Killing { target, signal } => {
                 return self.before_signal(pid, tree::targets_of(pid, target), signal);
             }
             &Message::Reaped { pid: child, signal } => {
                 self.roster.enter(caller).signal_of_child = Some(signal);
-                let parent = tree::stat_of(pid).map_or(format!("process {pid}"), |stat| stat.comm);
+                let parent = name_of_process(pid);
                 let needs_note = self.note_wait(caller, Pid(child), Some(signal));
                 drop(call);
                 if !self.read_left_files(Some((Pid(child), ExitStatus::from_raw(signal))), false) && needs_note {
@@ -233,6 +248,7 @@ impl<'a> Deaths<'a> {
         let cause = format!("{process} died of {}, and could not be read", Signal::plain(signal).name());
         if CRASH_SIGNALS.contains(&signal) {
             let remedy = "`coretrace manual commands` lists the deaths that `run` cannot see; `coretrace extract` reads their cores";
+            self.has_missed_crash = true;
             self.report(Err(Error::new(cause, remedy)), false);
         } else if ![SIGPIPE, SIGINT].contains(&signal) {
             self.hold(Err(Error::new(cause, "a recorded process leaves its last calls, so try --record")));
@@ -280,6 +296,13 @@ impl<'a> Deaths<'a> {
             !is_explained || has_lock_waits(capture) || capture.is_recorded() || !is_blocked(capture)
         };
         hangs.into_iter().filter(|hang| hang.as_ref().map_or(true, matters)).for_each(|hang| _ = self.found.send(hang));
+    }
+
+    /// What may have hidden a crash, if one went unread or nothing explains why the command failed.
+    pub fn blind_spots(&mut self, status: ExitStatus) -> impl Iterator<Item = Error> + use<> {
+        let is_failure_unexplained = status.code().is_some_and(|code| code != 0) && !self.has_read_crash;
+        let matter = self.has_missed_crash || is_failure_unexplained;
+        if matter { std::mem::take(&mut self.blind_spots) } else { BlindSpots::default() }.notes()
     }
 
     /// Call it if the command has failed.

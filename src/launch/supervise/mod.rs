@@ -3,6 +3,7 @@
 //! Nothing is traced until then, so sanitizers and debuggers work. The recorder keeps its rings in a private
 //! folder, and at a death calls in on a socket and waits. A ring file that is left over is a kill.
 
+mod blind_spots;
 mod closings;
 mod deaths;
 mod relay;
@@ -36,7 +37,8 @@ pub use witness::testify;
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
 pub enum Outcome {
-    Ended(ExitStatus),
+    /// With the command's status, and notes on what may have hidden a crash.
+    Ended(ExitStatus, Vec<Error>),
     TimedOut,
 }
 
@@ -132,10 +134,11 @@ fn watch(
         deaths.report_routine_deaths();
         return Outcome::TimedOut;
     };
+    let blind_spots = deaths.blind_spots(status).collect();
     if !status.success() {
         deaths.report_routine_deaths();
     }
-    Outcome::Ended(status)
+    Outcome::Ended(status, blind_spots)
 }
 
 pub fn command_of(words: &[OsString]) -> Command {

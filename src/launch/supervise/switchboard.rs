@@ -37,6 +37,16 @@ pub enum Message {
         pid: u32,
         signal: i32,
     },
+    /// The caller is about to start a program that will not call in.
+    StartingUnwatched(Unwatched),
+}
+
+/// Why a program will not call in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unwatched {
+    LacksSettings,
+    LacksPreload,
+    LibraryOutOfReach,
 }
 
 /// A message from a process, which stays blocked until this is dropped.
@@ -119,6 +129,11 @@ fn read_message(line: &UnixStream) -> io::Result<Message> {
         b"reaped" => {
             <[i32; 2]>::read_from_io(reader).map(|[pid, signal]| Message::Reaped { pid: pid as u32, signal })?
         }
+        b"unwatched" => Message::StartingUnwatched(match u32::read_from_io(reader)? {
+            0 => Unwatched::LacksSettings,
+            1 => Unwatched::LacksPreload,
+            _ => Unwatched::LibraryOutOfReach,
+        }),
         ring_file => Message::Crash(ring_file.c_path().file_name().map(OsString::from)),
     })
 }

@@ -68,7 +68,7 @@ impl Witness {
         let words: Vec<PathBuf> = loader().into_iter().chain([program]).collect();
         let mut command = Command::new(&words[0]);
         command.arg0(&*NAME.to_string_lossy()).args(&words[1..]).arg("witness");
-        command.env_remove("LD_PRELOAD").current_dir("/");
+        command.current_dir("/");
         command.stdin(OwnedFd::from(its_line)).stdout(Stdio::null()).stderr(Stdio::null());
         // SAFETY: setting the signal mask is async-signal-safe and allocates nothing.
         let process = unsafe { command.pre_exec(|| Ok(SigSet::all().thread_set_mask()?)) }.spawn()?;
