@@ -9,7 +9,7 @@ use super::console;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
-use crate::model::disclosure::Disclosure;
+use crate::model::inspection::Disclosure;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output::{self, BUNDLE, is_bundle};
 use crate::pipeline::{ExplainOptions, Explanation, Readout, explain};

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::base::error::Result;
 use crate::base::limits::{DEFAULT_MAX_CALLS, DEFAULT_WINDOW};
-use crate::model::disclosure::Disclosure;
+use crate::model::inspection::Disclosure;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output;
 use crate::pipeline::{ExplainOptions, Explanation, Input, PerfOptions, ReadOptions, explain, read_file};

@@ -6,21 +6,8 @@ use rustc_hash::FxHashMap;
 use crate::base::secrets::{Secrets, is_really_text};
 use crate::model::capture::{Capture, CapturedThread, Label, RecordedMark};
 use crate::model::facts::{Signal, StackEnd, Value};
-use crate::model::inspection::{FaultingInstruction, Pattern, ThreadValues};
+use crate::model::inspection::{Disclosure, FaultingInstruction, Pattern, ThreadValues};
 use crate::model::names::Names;
-
-/// How much of the process's private data may be shown or stored.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Disclosure {
-    /// No value and no message.
-    Nothing,
-    /// Nothing that was copied from the program's heap or stacks. This is what a bundle holds by default.
-    NoMemory,
-    /// Numbers, the lengths of strings, and the process's last words. This is for logs and artifacts.
-    NoStrings,
-    #[default]
-    Everything,
-}
 
 /// The lengths at which a core and a ring file cut the command line, and the kernel a thread's name.
 const CUT_COMMANDS: [usize; 3] = [79, 80, 255];

@@ -7,7 +7,7 @@ use crate::base::error::Result;
 use crate::base::files::Readers;
 use crate::base::secrets::Secrets;
 use crate::model::capture::Capture;
-use crate::model::disclosure::Disclosure;
+use crate::model::inspection::Disclosure;
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use crate::read::image::{Image, Module};

@@ -10,13 +10,10 @@ use crate::architecture::modules;
 const TOLERATED: &[(&str, &str)] = &[
     // A finding speaks of places, and the timeline holds the findings.
     ("model::findings", "model::timeline"),
-    // Each fact says what it may disclose, and `disclosure` visits them all.
-    ("model::inspection", "model::disclosure"),
     // These readers take the `Input` of the file that dispatches to them.
     ("pipeline::perf", "pipeline::file"),
     ("pipeline::ring_file", "pipeline::file"),
     // Each of these pairs is one walk in two files.
-    ("read::inspect::values::text", "read::inspect::values::spell"),
     ("read::pt::survivors", "read::pt::stretches"),
     ("read::inspect::instruction::naming", "read::inspect::instruction::origin"),
 ];

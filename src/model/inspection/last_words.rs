@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::disclosure::Disclosure;
+use super::privacy::Disclosure;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum LastWords {

@@ -9,17 +9,18 @@ pub mod judged;
 mod last_words;
 pub mod library_calls;
 mod pattern;
+mod privacy;
 mod recorded_call;
 mod values;
 pub mod waits;
 
 use serde::{Deserialize, Serialize};
 
-use super::disclosure::Disclosure;
 pub use death::{LaterFault, SanitizerError};
 pub use instruction::{FaultingInstruction, Holder, Obstacle, Operand, Operation, Store, Stored};
 pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
 pub use pattern::{Fill, Pattern};
+pub use privacy::Disclosure;
 pub use values::{FrameValues, ThreadValues};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ use crate::model::waiting::SystemCall;
 use crate::read::image::{Image, LocalVariable, Scope, SourceFrame};
 use crate::read::target::{Memory, PAGE};
 use locate::Frame;
-use spell::Speller;
+use text::Speller;
 pub use text::Strings;
 
 const FRAMES_OF_CRASH: usize = 12;

@@ -3,24 +3,15 @@
 use super::library::{Meaning, meaning_of};
 use super::object::Absence::Unavailable;
 use super::object::{Known, Object};
-use super::text::Strings;
-use crate::base::secrets::Secrets;
+use super::text::{Speller, Strings};
 use crate::base::short_name::short_name;
 use crate::model::values::{Content, Field};
-use crate::read::image::{Image, Type, TypeKind, demangle};
-use crate::read::target::Memory;
+use crate::read::image::{Type, TypeKind, demangle};
 
 const MAX_FIELDS: usize = 24;
 const MAX_ELEMENTS: u64 = 4;
 /// How many containers and enums within one another are opened.
 const MAX_DEPTH: u32 = 2;
-
-pub struct Speller<'a> {
-    pub memory: &'a dyn Memory,
-    pub image: &'a Image,
-    pub secrets: &'a Secrets,
-    pub strings: Strings,
-}
 
 impl Speller<'_> {
     /// A variable's content, its fields, and whether it has more. Only here is a pointer followed to more than text.

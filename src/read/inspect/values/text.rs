@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use super::object::{Known, Object};
-use super::spell::Speller;
-use crate::base::secrets::{Cut, is_really_text};
+use crate::base::secrets::{Cut, Secrets, is_really_text};
 use crate::model::values::length_of_text;
-use crate::read::target::FaultCause;
+use crate::read::image::Image;
+use crate::read::target::{FaultCause, Memory};
 
 const MAX_QUOTED: usize = 120;
 /// How much is searched for secrets. It is far more than is quoted, since a secret's name takes less room than it did.
@@ -18,6 +18,13 @@ const MAX_MEASURED: usize = 1 << 20;
 pub enum Strings {
     Quoted,
     Measured,
+}
+
+pub struct Speller<'a> {
+    pub memory: &'a dyn Memory,
+    pub image: &'a Image,
+    pub secrets: &'a Secrets,
+    pub strings: Strings,
 }
 
 impl Speller<'_> {
