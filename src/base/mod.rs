@@ -5,6 +5,7 @@ pub mod count;
 pub mod diagnostic;
 pub mod duration;
 pub mod error;
+pub mod exception_table;
 pub mod files;
 pub mod lenient;
 pub mod limits;
