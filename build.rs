@@ -36,6 +36,18 @@ fn table_of_sources(paths: &[PathBuf]) -> String {
     format!("&[{}]", paths.iter().filter(is_linked).map(row).collect::<String>())
 }
 
+/// gdb accepts only a global symbol as the list of recorder/preload/debuggers.c. The linker makes every symbol local that
+/// it does not export, and an exported one would take the place of a JIT compiler's own.
+fn show_to_debuggers(compiler: &cc::Tool, library: &std::path::Path) -> std::io::Result<()> {
+    let objcopy = compiler.to_command().arg("-print-prog-name=objcopy").output()?.stdout;
+    let mut command = std::process::Command::new(String::from_utf8_lossy(&objcopy).trim());
+    assert!(
+        command.arg("--globalize-symbol=__jit_debug_descriptor").arg(library).status()?.success(),
+        "objcopy failed"
+    );
+    Ok(())
+}
+
 fn main() -> std::io::Result<()> {
     let entries = INPUTS.into_iter().flat_map(|input| walkdir::WalkDir::new(input).sort_by_file_name());
     let paths = entries.map(|entry| Ok(entry?.into_path())).collect::<std::io::Result<Vec<PathBuf>>>()?;
@@ -70,10 +82,13 @@ fn main() -> std::io::Result<()> {
     build.flag_if_supported("-fcf-protection=full").flag_if_supported("-mbranch-protection=standard");
     let wraps: String = wrapped::WRAPPED.iter().map(|name| format!(",--wrap={name}")).collect();
     let mut link = build.get_compiler().to_command();
-    link.args(build.compile_intermediates()).args(["-shared", "-nostdlib", "-lgcc", "-o"]).arg(&library);
+    link.args(build.compile_intermediates())
+        .args(["-shared", "-nostdlib", "-lgcc", "-T", "recorder/preload/variables.ld", "-o"])
+        .arg(&library);
     let status =
         link.arg(format!("-Wl,-z,initfirst,-z,now,-z,nodelete,-z,defs,--eh-frame-hdr,--build-id{wraps}")).status()?;
     assert!(status.success(), "the preloaded library did not link");
+    show_to_debuggers(&build.get_compiler(), &library)?;
 
     let version = hash_of(paths.iter().filter(|path| path.is_file()).chain([&library]))?;
     println!("cargo::rustc-env=CORETRACE_RECORD_VERSION={version:016x}");

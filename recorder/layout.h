@@ -150,6 +150,16 @@ struct coretrace_block_header {
     uint64_t address; /* Where the block was mapped, which tells it from a copy. */
 };
 
+/* The thread's latest fault for which a handler of the program ran. Only `coretrace record` notes it. */
+struct coretrace_handled_fault {
+    uint64_t ticks; /* 0 if there is none. */
+    uint64_t pc;
+    uint64_t address;        /* Of the memory, if `has_address`. */
+    uint64_t written_at_end; /* 0 while the handler runs, and then 1 more than the thread's `written` at its end. */
+    int32_t signal;
+    uint32_t has_address;
+};
+
 struct coretrace_thread {
     struct coretrace_block_header header;
     struct coretrace_thread *next;
@@ -196,6 +206,7 @@ struct coretrace_thread {
     uint32_t track_capacity;
 
     _Alignas(128) uint32_t history_offset; /* See history_layout.h. 0 if the thread keeps none. */
+    struct coretrace_handled_fault handled_fault;
 
     /* For the budget, and not read from outside. */
     _Alignas(64) uint64_t earned_ticks; /* Time that the thread has earned and not yet exchanged for calls. */
@@ -284,7 +295,7 @@ enum coretrace_fate {
     CORETRACE_WHOLLY_PATCHED,
     CORETRACE_END_UNSEEN,
     CORETRACE_NO_ROOM_AT_ENTRY,
-    CORETRACE_UNDECODABLE,
+    CORETRACE_NOT_ORDINARY,
     CORETRACE_CODE_DIFFERS,
     CORETRACE_FATES
 };

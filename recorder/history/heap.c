@@ -31,6 +31,7 @@ ALWAYS_INLINE void note(struct coretrace_thread_history *history, enum coretrace
 /* Notes that an allocation went unrecorded. That does not matter before the first thread has a block, since no release
    has been recorded that it could make obsolete. */
 __attribute__((cold)) static void note_unseen_allocation(void) {
+    if (coretrace_is_in_fault_handler()) return coretrace_set_if_survived(&coretrace_history->misses_allocations);
     if (!coretrace_history->misses_allocations && coretrace_process->threads)
         coretrace_history->misses_allocations = true;
 }

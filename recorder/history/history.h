@@ -91,7 +91,7 @@ bool coretrace_has_static_glibc_allocator(void);
 bool coretrace_start_history(bool in_every_module);
 void coretrace_list_as_watched(const struct dl_phdr_info *module);
 
-#define CORETRACE_MORE_IMPORTS 4
+#define CORETRACE_MORE_IMPORTS 5
 
 /* For the preloaded library, which meets modules one by one and has calls of its own to intercept. */
 struct coretrace_redirection {
@@ -138,6 +138,7 @@ ALWAYS_INLINE struct coretrace_thread_history *coretrace_history_of(struct coret
    written an event since the last time. Do not keep the result across the real call, from which a fiber may return on
    another thread. */
 ALWAYS_INLINE struct coretrace_thread_history *coretrace_own_history(void) {
+    if (coretrace_is_in_fault_handler()) return NULL;
     struct coretrace_thread *thread = coretrace_known_thread();
     if (__builtin_expect(!thread || !thread->history_offset, 0)) return NULL;
     struct coretrace_thread_history *history = coretrace_history_of(thread);

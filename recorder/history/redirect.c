@@ -22,7 +22,7 @@ struct plan {
     bool in_every_module;
     bool is_from_start_up; /* A module that was loaded at start-up searches for definitions in the program's order. */
     const struct coretrace_redirection *how; /* Null in a rebuilt program. */
-    const struct coretrace_import *lists[9];
+    const struct coretrace_import *lists[CORETRACE_MORE_IMPORTS + 5];
     size_t list_count;
     bool may_see_handlers;
     const Elf64_Phdr *libc, *cxx_runtime, *allocator;

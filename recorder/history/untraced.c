@@ -56,10 +56,10 @@ WATCH(sighandler_t, sigset, (int signo, sighandler_t handler)) {
     return coretrace_sigset(signo, handler, REAL(sigset));
 }
 
-#define WATCH_EXIT(name)                         \
-    WATCH(void, name, (int status)) {            \
-        coretrace_process->owner->remove_file(); \
-        REAL(name)(status);                      \
+#define WATCH_EXIT(name)                                                                     \
+    WATCH(void, name, (int status)) {                                                        \
+        if (!coretrace_is_overwritten()) coretrace_process->owner->prepare_for_exit(status); \
+        REAL(name)(status);                                                                  \
     }
 
 WATCH_EXIT(_exit)

@@ -3,11 +3,11 @@
 
 #include <fcntl.h>
 
-#define WRAP_EXIT(name)                                                 \
-    __attribute__((noreturn)) void __real_##name(int status);           \
-    WRAPPER __attribute__((noreturn)) void __wrap_##name(int status) {  \
-        if (coretrace_process) coretrace_process->owner->remove_file(); \
-        __real_##name(status);                                          \
+#define WRAP_EXIT(name)                                                                                           \
+    __attribute__((noreturn)) void __real_##name(int status);                                                     \
+    WRAPPER __attribute__((noreturn)) void __wrap_##name(int status) {                                            \
+        if (coretrace_process && !coretrace_is_overwritten()) coretrace_process->owner->prepare_for_exit(status); \
+        __real_##name(status);                                                                                    \
     }
 
 WRAP_EXIT(_exit)

@@ -26,12 +26,6 @@ int coretrace_become_daemon(int keep_folder, int keep_files);
 void coretrace_catch_in_caller_of(const uint64_t *frame);
 void coretrace_learn_jump_buffers(void);
 
-/* patched.c, for x86-64. The return address is at `sp` + 8. `address` is the function's first byte, or its second if
-   some of its exits could not be patched. `may_loop` says that a loop in it jumps back to its entry. `place` is where
-   the ret or the tail jump was. */
-void coretrace_enter_patched(uint64_t address, uint64_t sp, uint64_t fingerprint, bool may_end_unseen, bool may_loop);
-void coretrace_leave_patched(uint64_t address, uint64_t place, uint64_t sp, uint64_t fingerprint, bool is_jump);
-
 /* skip_list.c. If the module has a symbol table, it calls `open`, then `skip` for each listed function unless `open`
    has failed, and then `close`. */
 struct coretrace_skipper {

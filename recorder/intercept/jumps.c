@@ -9,6 +9,7 @@
 /* Ends the calls whose frames lie below the stack address `live`. 0 means that the address is unknown, and the hooks
    then notice the jump later. */
 static void unwind_below(uint64_t live) {
+    if (coretrace_is_any_fault_handled() && live) coretrace_is_in_handler_at(live); /* Ends a handling that is left. */
     struct coretrace_thread *thread = coretrace_this_thread();
     if (!thread || !live) return;
     coretrace_settle_jumps(thread);

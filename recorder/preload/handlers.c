@@ -2,7 +2,8 @@
 
    Each handler is installed behind a shim of its own, which stands for it for good, since unwatched code may save a
    shim and call it later. Nearly always the shim jumps straight on. Where the signal has struck in a trampoline, the
-   handler gets the true address, so that its backtrace works and it can throw. */
+   handler gets the true address, so that its backtrace works and it can throw. A fatal signal is also told to the
+   runtime. */
 #include "preload.h"
 
 int __wrap_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
@@ -45,10 +46,34 @@ static void allow_return_to(const struct coretrace_place *place) {
     errno = saved;
 }
 
-__attribute__((used, visibility("hidden"))) bool coretrace_struck_a_patch(const ucontext_t *context) {
+static bool is_fault(int signo) { return signo == SIGSEGV || signo == SIGBUS || signo == SIGILL || signo == SIGFPE; }
+
+static bool is_fatal(int signo) { return is_fault(signo) || signo == SIGABRT || signo == SIGTRAP || signo == SIGSYS; }
+
+__attribute__((used, visibility("hidden"))) bool coretrace_needs_true_place(int signo, const ucontext_t *context) {
     struct coretrace_place place;
     uint64_t pc = (uint64_t)context->uc_mcontext.gregs[REG_RIP];
-    return coretrace_find_place(pc, &place) || coretrace_copy_of(pc);
+    return is_fatal(signo) || coretrace_find_place(pc, &place) || coretrace_copy_of(pc);
+}
+
+/* Calls the handler, and tells the runtime if the program may be dying in it. `info` is filled in only if the handler
+   asked for it, so the fault is read from the context. */
+ALWAYS_INLINE void run_handler(int signo, siginfo_t *info, ucontext_t *context, coretrace_handler *handler) {
+    enum { PAGE_FAULT = 14 };
+    struct coretrace_handling *handling = NULL;
+    if (is_fatal(signo)) {
+        const greg_t *registers = context->uc_mcontext.gregs;
+        struct coretrace_handled_fault fault = {.ticks = coretrace_may_read_counter() ? coretrace_ticks() : 0,
+                                                .pc = (uint64_t)registers[REG_RIP],
+                                                .address = (uint64_t)registers[REG_CR2],
+                                                .signal = signo,
+                                                .has_address = registers[REG_TRAPNO] == PAGE_FAULT};
+        bool has_faulted = is_fault(signo) && coretrace_is_at_fault(context, signo);
+        handling = coretrace_begin_handling(has_faulted ? &fault : NULL, (uintptr_t)context, &context->uc_stack,
+                                            (uint64_t)registers[REG_RSP]);
+    }
+    handler(signo, info, context);
+    coretrace_end_handling(handling, (uintptr_t)context);
 }
 
 __attribute__((used, visibility("hidden"))) void
@@ -65,7 +90,7 @@ coretrace_handle_in_true_place(int signo, siginfo_t *info, ucontext_t *context, 
             info->si_addr = (void *)place.address;
     }
     const greg_t shown_pc = *pc, shown_sp = *sp;
-    handler(signo, info, context);
+    run_handler(signo, info, context, handler);
     if (is_in_trampoline && *pc == shown_pc && *sp == shown_sp) {
         *pc = struck_pc;
         *sp = struck_sp;
@@ -100,8 +125,8 @@ __asm__(".pushsection .text\n"
         ".irp register, rdi, rsi, rdx, rcx, rax\n"
         "push %\\register\n .cfi_adjust_cfa_offset 8\n"
         ".endr\n"
-        "mov %rdx, %rdi\n"
-        "call coretrace_struck_a_patch\n"
+        "mov %rdx, %rsi\n"
+        "call coretrace_needs_true_place\n"
         ".irp register, rcx, rcx, rdx, rsi, rdi\n"
         "pop %\\register\n .cfi_adjust_cfa_offset -8\n"
         ".endr\n"
@@ -119,8 +144,7 @@ static uint64_t number_of(sighandler_t shim) {
 }
 
 static bool needs_shim(sighandler_t handler) {
-    bool is_own =
-        number_of(handler) < SHIMS || (uintptr_t)handler == (uintptr_t)coretrace_process->owner->on_fatal_signal;
+    bool is_own = number_of(handler) < SHIMS || (uintptr_t)handler == (uintptr_t)coretrace_on_fatal_signal;
     return handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && handler != SIG_HOLD && !is_own;
 }
 
@@ -141,14 +165,26 @@ static sighandler_t without_shim(sighandler_t old) {
     return number_of(old) < SHIMS ? (sighandler_t)(uintptr_t)coretrace_program_handlers[number_of(old)] : old;
 }
 
+/* The kernel's struct sigaction. */
+struct kernel_action {
+    sighandler_t handler;
+    uint64_t flags, restorer, mask;
+};
+
+bool coretrace_shim_installed_handler(int signo) {
+    struct kernel_action action = {0};
+    if (SYSTEM_CALL(SYS_rt_sigaction, signo, NULL, &action, sizeof action.mask) != 0) return true;
+    if (!needs_shim(action.handler)) return action.handler != SIG_DFL && action.handler != SIG_IGN;
+    action.handler = behind_shim(action.handler);
+    SYSTEM_CALL(SYS_rt_sigaction, signo, &action, NULL, sizeof action.mask);
+    return true;
+}
+
 /* Whether every signal handler is behind a shim or is the recorder's. Any other may have interrupted original
    instructions, and would return into the middle of a jump that has since replaced them. */
 bool coretrace_sees_every_handler(void) {
     for (int signo = 1; signo < NSIG; signo++) {
-        struct {
-            sighandler_t handler;
-            uint64_t flags, restorer, mask;
-        } action = {0};
+        struct kernel_action action = {0};
         if (SYSTEM_CALL(SYS_rt_sigaction, signo, NULL, &action, sizeof action.mask) != 0 || needs_shim(action.handler))
             return false;
     }

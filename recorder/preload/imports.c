@@ -2,6 +2,9 @@
    linked. */
 #include "preload.h"
 
+#include "../runtime/base/symbols.h"
+
+#include <dlfcn.h>
 #include <sched.h>
 
 /* clang-format off */
@@ -49,6 +52,39 @@ WATCH_SETTER(bsd_signal, coretrace_signal)
 WATCH_SETTER(ssignal, coretrace_signal)
 WATCH_SETTER(sigset, coretrace_sigset)
 
+/* A program that looks `sigaction` up by name, as the JVM does to check its handlers, must not see the shims either.
+   Any other lookup jumps on, since dlsym's answer depends on the module that calls it. */
+#ifdef __x86_64__
+#pragma GCC visibility push(hidden)
+__attribute__((used)) void (*coretrace_real_dlsym)(void);
+void WATCHER(dlsym)(void);
+
+__attribute__((used)) bool coretrace_seeks_sigaction(void *handle, const char *name) {
+    return handle == RTLD_DEFAULT && coretrace_same_name(name, "sigaction");
+}
+
+__attribute__((used)) void *coretrace_find_sigaction(void *handle, const char *name) {
+    void *found = ((void *(*)(void *, const char *))coretrace_real_dlsym)(handle, name);
+    return found == (void *)coretrace_libcs_sigaction ? (void *)WATCHER(sigaction) : found;
+}
+#pragma GCC visibility pop
+
+__asm__(".pushsection .text\n"
+        ".globl coretrace_watch_dlsym\n .hidden coretrace_watch_dlsym\n .type coretrace_watch_dlsym, @function\n"
+        "coretrace_watch_dlsym:\n"
+        ".cfi_startproc\n"
+        "endbr64\n"
+        ".irp register, rdi, rsi, rsi\n push %\\register\n .cfi_adjust_cfa_offset 8\n .endr\n"
+        "call coretrace_seeks_sigaction\n"
+        ".irp register, rsi, rsi, rdi\n pop %\\register\n .cfi_adjust_cfa_offset -8\n .endr\n"
+        "test %al, %al\n"
+        "jnz coretrace_find_sigaction\n"
+        "jmp *coretrace_real_dlsym(%rip)\n"
+        ".cfi_endproc\n"
+        ".size coretrace_watch_dlsym, . - coretrace_watch_dlsym\n"
+        ".popsection");
+#endif
+
 WATCH(pid_t, _Fork, (void)) { return coretrace_process->owner->fork_with(REAL(_Fork)); }
 
 WATCH(int, daemon, (int keep_folder, int keep_files)) { return coretrace_become_daemon(keep_folder, keep_files); }
@@ -81,6 +117,9 @@ static const struct coretrace_import wrapper_imports[] = {
     WRAPPERS(LIST) OLDER_SETTERS(LIST_SETTER) IMPORT(sigaction, CORETRACE_MUST_BE_SEEN),
     IMPORT(signal, CORETRACE_MUST_BE_SEEN),
     IMPORT(__sysv_signal, CORETRACE_MUST_BE_SEEN),
+#ifdef __x86_64__
+    {"dlsym", WATCHER(dlsym), &coretrace_real_dlsym, CORETRACE_LIBC_ONLY},
+#endif
     IMPORT(_Fork, CORETRACE_LIBC_ONLY),
     IMPORT(daemon, CORETRACE_LIBC_ONLY),
     IMPORT(__cxa_begin_catch, CORETRACE_ANY_DEFINITION),
@@ -103,7 +142,8 @@ void coretrace_redirect_imports(const struct coretrace_loaded *module, const str
         .more_imports = {coretrace_child_imports,
                          coretrace_settings.supervisor[0] ? coretrace_kill_imports : no_imports,
                          only_watches ? watching_imports : wrapper_imports,
-                         only_watches ? no_imports : coretrace_panic_imports},
+                         only_watches ? no_imports : coretrace_panic_imports,
+                         only_watches ? no_imports : coretrace_cancellation_imports},
         .only_first_imports = coretrace_has_recorder(info),
         .is_from_start_up = is_from_start_up,
         .near = island_to,

@@ -20,8 +20,7 @@ enum { NEAR_JUMP = 0xe9, NEAR_JUMP_SIZE = 5, SHORT_JUMP = 0xeb, SHORT_JUMP_SIZE 
 #define LOWEST_PLAN MIB
 
 #pragma GCC visibility push(hidden)
-void coretrace_hook_enter(void), coretrace_hook_enter_or_loop(void), coretrace_hook_return(void),
-    coretrace_hook_jump(void);
+void coretrace_hook_enter(void), coretrace_hook_return(void);
 #pragma GCC visibility pop
 
 __attribute__((weak)) extern char __libc_single_threaded;
@@ -180,18 +179,25 @@ void coretrace_expect_threads(void) {
     errno = saved;
 }
 
-static void link_plan(const struct coretrace_loaded *module, struct coretrace_plan *plan) {
-    void (*const hooks[CORETRACE_HOOKS])(void) = {coretrace_hook_enter, coretrace_hook_enter_or_loop,
-                                                  coretrace_hook_return, coretrace_hook_jump};
-    plan->bias = module->bias;
-    for (int hook = 0; hook < CORETRACE_HOOKS; hook++) plan->hooks[hook] = (uintptr_t)hooks[hook];
-    const uint32_t *fixups = PLAN_TABLE(plan, fixups, uint32_t);
-    for (uint32_t i = 0; i < plan->fixups.count; i++) {
-        uint32_t distance = 0;
-        __builtin_memcpy(&distance, (char *)plan + fixups[i], sizeof distance);
-        distance += (uint32_t)(module->bias - (uintptr_t)plan);
-        __builtin_memcpy((char *)plan + fixups[i], &distance, sizeof distance);
+/* Adds `amount` to the numbers of `width` bytes whose offsets a table of the plan lists. */
+static inline void adjust(struct coretrace_plan *plan, struct coretrace_plan_table table, size_t width,
+                          uint64_t amount) {
+    const uint32_t *offsets = (const uint32_t *)((char *)plan + table.offset);
+    for (uint32_t i = 0; i < table.count; i++) {
+        uint64_t number = 0;
+        __builtin_memcpy(&number, (char *)plan + offsets[i], width);
+        number += amount;
+        __builtin_memcpy((char *)plan + offsets[i], &number, width);
     }
+}
+
+static void link_plan(const struct coretrace_loaded *module, struct coretrace_plan *plan) {
+    plan->bias = module->bias;
+    plan->entry_hook = (uintptr_t)coretrace_hook_enter;
+    plan->exit_hook = (uintptr_t)coretrace_hook_return;
+    adjust(plan, plan->distances, sizeof(uint32_t), module->bias - (uintptr_t)plan);
+    adjust(plan, plan->module_addresses, sizeof(uint64_t), module->bias);
+    adjust(plan, plan->own_addresses, sizeof(uint64_t), (uintptr_t)plan);
 }
 
 /* Whether CET's shadow stack is on. Patching is then unsafe: a moved call pushes its return address itself, which the
@@ -236,6 +242,7 @@ enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long fil
                                                    .start = module->start,
                                                    .end_address = module->end};
     coretrace_add_switcher(&module->switcher);
+    coretrace_tell_debuggers(module);
     return CORETRACE_PATCHED;
 }
 
@@ -244,6 +251,7 @@ void coretrace_forget_patches(struct coretrace_loaded *module) {
     struct coretrace_plan *plan = module->plan;
     if (!plan) return;
     coretrace_remove_switcher(&module->switcher);
+    coretrace_untell_debuggers(module);
     __atomic_store_n(&module->plan, NULL, __ATOMIC_RELEASE);
     SYSTEM_CALL(SYS_munmap, plan, module->plan_size + coretrace_whole_pages(plan->functions.count + 1));
 }

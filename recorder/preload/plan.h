@@ -5,6 +5,12 @@
 #ifndef CORETRACE_PLAN_H
 #define CORETRACE_PLAN_H
 
+/* Offsets in `struct coretrace_hook_data`, for the hooks' assembly. */
+#define CORETRACE_HOOK_FUNCTION 8
+#define CORETRACE_HOOK_RETURN_SLOT 16
+#define CORETRACE_HOOK_IS_FROM_FRAME_POINTER 20
+
+#ifndef __ASSEMBLER__
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,14 +18,6 @@
 #define CORETRACE_PLAN_ISLANDS 32
 #define CORETRACE_NO_SITE UINT32_MAX
 #define CORETRACE_PLACE_OFFSET_BITS 27
-
-enum coretrace_hook {
-    CORETRACE_HOOK_ENTER,
-    CORETRACE_HOOK_ENTER_OR_LOOP,
-    CORETRACE_HOOK_RETURN,
-    CORETRACE_HOOK_JUMP,
-    CORETRACE_HOOKS
-};
 
 struct coretrace_plan_table {
     uint32_t offset;
@@ -29,14 +27,17 @@ struct coretrace_plan_table {
 struct coretrace_plan {
     uint64_t magic;
     uint32_t size;
-    uint32_t verdict;                /* An enum coretrace_verdict. A module that is left alone has no tables. */
-    uint64_t bias;                   /* The preloaded library fills in `bias`, `hooks` and `islands`. */
-    uint64_t hooks[CORETRACE_HOOKS]; /* The trampolines call through these. */
-    uint32_t function_counts[5];     /* By enum coretrace_fate. */
-    uint32_t may_confine_itself;     /* Its code installs a seccomp filter by a system call of its own. */
+    uint32_t verdict;               /* An enum coretrace_verdict. A module that is left alone has no tables. */
+    uint64_t bias;                  /* The preloaded library fills in `bias`, the hooks and `islands`. */
+    uint64_t entry_hook, exit_hook; /* The trampolines call through these. */
+    /* The offsets of the 64-bit addresses that lead into the module, and into the plan itself. */
+    struct coretrace_plan_table module_addresses, own_addresses;
+    uint32_t function_counts[5]; /* By enum coretrace_fate. */
+    uint32_t may_confine_itself; /* Its code installs a seccomp filter by a system call of its own. */
     struct coretrace_plan_table functions, sites, places;
-    struct coretrace_plan_table fixups; /* The offsets of the 32-bit distances that lead from the plan to the module. */
-    struct coretrace_plan_table slots;  /* The addresses of the GOT slots that are only ever called through. Sorted. */
+    struct coretrace_plan_table distances; /* The offsets of the 32-bit distances from the plan to the module. */
+    struct coretrace_plan_table slots; /* The addresses of the GOT slots that are only ever called through. Sorted. */
+    struct coretrace_plan_table debugger_file;   /* The bytes of an ELF file with the trampolines' unwind rules. */
     uint8_t islands[CORETRACE_PLAN_ISLANDS][16]; /* Room for far jumps, which a near one in the module can reach. */
 };
 
@@ -62,10 +63,23 @@ struct coretrace_plan_site {
     uint8_t reserved;
 };
 
+/* What a trampoline tells a hook. It lies among the instructions. */
+struct __attribute__((packed)) coretrace_hook_data {
+    uint64_t place;      /* The address of the module's instruction that comes next. */
+    int32_t function;    /* The distance from `place` to the function's address as its events have it. */
+    int32_t late_target; /* The same for the target of a tail call, if its hook comes after registers have changed. */
+    int32_t return_slot; /* How far the return address lies above rsp, or above rbp. */
+    uint8_t is_from_frame_pointer;
+    uint8_t may_end_unseen; /* One of the function's exits has no hook. */
+    uint8_t may_loop;       /* A loop in the function jumps back to its entry. */
+    uint8_t is_tail_call;
+};
+
 /* Which of the module's instructions an instruction of a trampoline stands for. Sorted by offset. */
 struct coretrace_plan_place {
     uint32_t offset; /* The top five bits say by how many words the trampoline has lowered the stack pointer. */
     uint32_t address;
 };
 
+#endif
 #endif

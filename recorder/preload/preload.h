@@ -18,6 +18,13 @@
 
 #pragma GCC visibility push(hidden)
 
+/* gdb's `struct jit_code_entry`. */
+struct coretrace_debugger_file {
+    struct coretrace_debugger_file *next, *previous;
+    const char *start;
+    uint64_t size;
+};
+
 /* A module that the loader has mapped. The slot is free while `headers` is null. */
 struct coretrace_loaded {
     struct coretrace_switcher switcher; /* First, so that a switcher leads to its module. */
@@ -28,6 +35,7 @@ struct coretrace_loaded {
     uint64_t plan_size;
     uint8_t *states; /* An enum coretrace_patch_state for each of the plan's functions. */
     struct coretrace_module *listed;
+    struct coretrace_debugger_file debugger_file;
     uint16_t header_count;
     bool is_prepared, is_present;
 };
@@ -44,6 +52,7 @@ enum coretrace_patch_state {
 /* libc.c. With strings.c, it defines every standard function that the library may call. */
 bool coretrace_find_libc(void);
 void coretrace_find_thread_library(void);
+extern void (*coretrace_libcs_sigaction)(void);
 
 /* loaded.c */
 extern struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
@@ -78,7 +87,13 @@ uint64_t coretrace_copy_of(uint64_t pc);
 int coretrace_shimmed_sigaction(int signo, const struct sigaction *action, struct sigaction *old);
 sighandler_t coretrace_shimmed_signal(int signo, sighandler_t handler, sighandler_t (*install)(int, sighandler_t));
 bool coretrace_sees_every_handler(void);
+/* Puts a handler that libc has installed for itself behind a shim. Returns false if there is none yet. */
+bool coretrace_shim_installed_handler(int signo);
 void coretrace_fault_in_true_place(ucontext_t *context);
+
+/* debuggers.c */
+void coretrace_tell_debuggers(struct coretrace_loaded *module);
+void coretrace_untell_debuggers(struct coretrace_loaded *module);
 
 /* patches.c */
 enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long file, const struct coretrace_plan *header);
@@ -97,6 +112,8 @@ void coretrace_watch_children(char **variables);
 /* unwatched.c */
 enum coretrace_preloading { CORETRACE_PRELOADED, CORETRACE_NOT_LISTED, CORETRACE_OUT_OF_REACH };
 void coretrace_note_child(char *const *variables, enum coretrace_preloading preloading);
+/* cancellation.c */
+extern const struct coretrace_import coretrace_cancellation_imports[];
 
 /* kills.c */
 extern const struct coretrace_import coretrace_kill_imports[];

@@ -11,29 +11,24 @@ pub const MAGIC: u64 = 0x6e61_6c70_6374_c0de;
 pub const NO_SITE: u32 = u32::MAX;
 pub const PLACE_OFFSET_BITS: u32 = 27;
 
-/// The hooks that a trampoline can call. A variant's number is its index in `Plan::hooks`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Hook {
-    Enter,
-    EnterOrLoop,
-    Return,
-    Jump,
-}
-
 layouts! {
     struct Plan is "coretrace_plan" {
         magic: u64,
         size: u32,
         verdict: u32,
         bias: u64,
-        hooks: [u64; 4],
+        entry_hook: u64,
+        exit_hook: u64,
+        module_addresses: Table,
+        own_addresses: Table,
         function_counts: [u32; 5],
         may_confine_itself: u32,
         functions: Table,
         sites: Table,
         places: Table,
-        fixups: Table,
+        distances: Table,
         slots: Table,
+        debugger_file: Table,
         islands: [[u8; 16]; 32],
     }
 
@@ -59,6 +54,17 @@ layouts! {
         reserved: u8,
     }
 
+    struct HookData is "coretrace_hook_data" {
+        place: u64,
+        function: i32,
+        late_target: i32,
+        return_slot: i32,
+        is_from_frame_pointer: u8,
+        may_end_unseen: u8,
+        may_loop: u8,
+        is_tail_call: u8,
+    }
+
     struct Origin is "coretrace_plan_place" {
         offset: u32,
         address: u32,
@@ -67,13 +73,14 @@ layouts! {
 
 #[test]
 fn every_field_and_constant_is_as_in_plan_h() {
+    use std::mem::offset_of;
     let constants = [
         ("CORETRACE_PLAN_MAGIC", MAGIC),
         ("CORETRACE_NO_SITE", NO_SITE.into()),
         ("CORETRACE_PLACE_OFFSET_BITS", PLACE_OFFSET_BITS.into()),
-        ("CORETRACE_HOOK_ENTER_OR_LOOP", Hook::EnterOrLoop as u64),
-        ("CORETRACE_HOOK_RETURN", Hook::Return as u64),
-        ("CORETRACE_HOOK_JUMP", Hook::Jump as u64),
+        ("CORETRACE_HOOK_FUNCTION", offset_of!(HookData, function) as u64),
+        ("CORETRACE_HOOK_RETURN_SLOT", offset_of!(HookData, return_slot) as u64),
+        ("CORETRACE_HOOK_IS_FROM_FRAME_POINTER", offset_of!(HookData, is_from_frame_pointer) as u64),
         ("sizeof(struct coretrace_plan_site)", size_of::<Site>() as u64),
     ];
     assert_eq!(super::layouts::disagreements("preload/plan.h", FIELDS, &constants), "");

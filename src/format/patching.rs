@@ -27,7 +27,7 @@ pub enum Fate {
     Patched,
     EndUnseen,
     NoRoomAtEntry,
-    Undecodable,
+    NotOrdinary,
     /// The function's code in memory differed from its file. It is also counted as `Patched` or `EndUnseen`.
     CodeDiffers,
 }
@@ -56,7 +56,7 @@ fn every_field_and_constant_is_as_in_layout_h() {
         ("CORETRACE_NO_ROOM_NEARBY", Verdict::NoRoomNearby as u64),
         ("CORETRACE_END_UNSEEN", Fate::EndUnseen as u64),
         ("CORETRACE_NO_ROOM_AT_ENTRY", Fate::NoRoomAtEntry as u64),
-        ("CORETRACE_UNDECODABLE", Fate::Undecodable as u64),
+        ("CORETRACE_NOT_ORDINARY", Fate::NotOrdinary as u64),
         ("CORETRACE_CODE_DIFFERS", Fate::CodeDiffers as u64),
     ];
     assert_eq!(super::layouts::disagreements("layout.h", FIELDS, &constants), "");

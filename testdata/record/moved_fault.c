@@ -4,9 +4,12 @@
 
 FN int peek(const int *place) { return *place * 1000 + 7; }
 
+/* Code that took the address itself might be copying `peek`, which would then stay unpatched once it is stripped. */
+static int (*volatile address_of_peek)(const int *) = peek;
+
 static void on_fault(int signo, siginfo_t *info, void *context) {
     (void)signo, (void)info;
-    printf("%lld\n", ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] - (greg_t)peek);
+    printf("%lld\n", ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] - (greg_t)address_of_peek);
     fflush(stdout);
     abort();
 }

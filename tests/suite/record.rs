@@ -127,7 +127,7 @@ fn what_cannot_be_patched_is_counted_and_an_unseen_end_is_marked() {
     let sandbox = plain("gcc", "record/awkward.c record/awkward.S");
     assert_eq!(sandbox.crash(&format!("{RECORD} ./program")), "4 7\n");
     let found = sandbox.extract();
-    let reasons = ["without every exit", "with no room for a jump", "1 with data or tricks"];
+    let reasons = ["without every exit", "with no room for a jump", "1 not known to be ordinary"];
     assert_mentions(note(&found, "functions-unpatched"), &reasons);
     let unseen = found.slices().find(|slice| slice.name == "shared_exit").unwrap();
     assert_eq!(unseen.args["end"], "unseen");

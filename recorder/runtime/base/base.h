@@ -50,6 +50,9 @@
 #define LARGEST_PAGE 65536
 #endif
 
+/* The section of the variables that a fork wipes, which works only in anonymous memory. */
+#define WIPED_SECTION ".bss.wiped"
+
 #pragma GCC visibility push(hidden)
 
 /* The owner's one thread-local variable. */
@@ -122,7 +125,7 @@ struct coretrace_owner {
     void (*on_fatal_signal)(int signo, siginfo_t *info, void *context);
     void (*lock)(sigset_t *saved);
     void (*unlock)(const sigset_t *saved);
-    bool (*remove_file)(void);
+    void (*prepare_for_exit)(int status);
     void (*want_file)(void);
     pid_t (*fork_with)(pid_t (*real)(void));
     void (*add_pause)(int change);

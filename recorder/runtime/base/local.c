@@ -8,7 +8,7 @@
 /* The two offsets have a page to themselves. With a ring file, a child finds it wiped, so its hooks ask the owner
    before they write to a block that is still the parent's. */
 /* clang-format off */
-__asm__(".pushsection .bss\n"
+__asm__(".pushsection " WIPED_SECTION ", \"aw\", %nobits\n"
         ".balign " EXPANDED_STRING(LARGEST_PAGE) "\n"
         ".globl coretrace_exact_offset, coretrace_sampled_offset\n"
         ".hidden coretrace_exact_offset, coretrace_sampled_offset\n"

@@ -18,7 +18,7 @@ static struct {
     _Alignas(LARGEST_PAGE) uint32_t state;
     void *holder; /* A thread pointer. */
     bool knows_process;
-} lock;
+} lock __attribute__((section(WIPED_SECTION)));
 
 void coretrace_start_lock(void) {
     lock.knows_process = true;

@@ -27,6 +27,7 @@ static void keep_budget(void *thread) {
 }
 
 IN_HOOK void coretrace_settle_budget(struct coretrace_thread *thread) {
+    if (coretrace_is_in_fault_handler()) return;
     uint64_t ticks = coretrace_ticks();
     if (thread->calls_left < 0) {
         uint64_t earned = coretrace_least(thread->earned_ticks / coretrace_budget->ticks_per_call, MOST_CALLS);

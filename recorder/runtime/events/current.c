@@ -26,6 +26,7 @@ IN_HOOK static bool is_left_unrecorded(void) {
 
 IN_HOOK struct coretrace_thread *coretrace_this_thread(void) {
     if (!coretrace_process) return NULL;
+    if (coretrace_is_in_fault_handler()) return coretrace_is_overwritten() ? NULL : coretrace_known_thread();
     struct coretrace_thread *thread = coretrace_known_thread();
     if (!thread && !is_left_unrecorded()) coretrace_call_keeping_vectors(attach, &thread);
     if (thread && __atomic_load_n(&thread->needs_attention, __ATOMIC_RELAXED)) coretrace_ask_owner_to_attend(thread);

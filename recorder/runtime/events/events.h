@@ -30,6 +30,28 @@ bool coretrace_push_at(struct coretrace_thread *thread, uint64_t depth, uint64_t
 /* Ends the innermost calls that have jumped, unless the code that now runs at `sp` is under them. */
 void coretrace_end_finished_jumps(struct coretrace_thread *thread, uint64_t sp);
 
+/* faults.c. A handling lasts from a fatal signal until the program's handler returns, or until a jump leaves it. */
+struct coretrace_handling;
+extern uint32_t coretrace_handlers_at_work;
+#ifdef CORETRACE_PRELOAD
+#define coretrace_is_any_fault_handled() \
+    __builtin_expect(__atomic_load_n(&coretrace_handlers_at_work, __ATOMIC_RELAXED), 0)
+#else
+#define coretrace_is_any_fault_handled() false
+#endif
+/* `fault` is null for a signal that was sent. The handler's frames will lie below `frame`. */
+struct coretrace_handling *coretrace_begin_handling(const struct coretrace_handled_fault *fault, uint64_t frame,
+                                                    const stack_t *signal_stack, uint64_t interrupted_sp);
+void coretrace_end_handling(struct coretrace_handling *handling, uint64_t frame);
+/* Whether a handler has overwritten what the calling thread would use. It then uses nothing of the recorder's. */
+bool coretrace_is_overwritten(void);
+bool coretrace_is_in_handler_at(uint64_t sp);
+#define coretrace_is_in_fault_handler() \
+    (coretrace_is_any_fault_handled() && coretrace_is_in_handler_at((uintptr_t)__builtin_frame_address(0)))
+/* Counts one hook, and returns whether it may record. */
+bool coretrace_may_hook_in_handler(uint64_t sp);
+void coretrace_set_if_survived(bool *flag);
+
 /* unseen_ends.c */
 /* Ends the innermost calls that may return unseen, unless the code that now runs at `sp` is under them. */
 void coretrace_end_unseen_calls(struct coretrace_thread *thread, uint64_t sp);

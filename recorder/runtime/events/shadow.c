@@ -18,7 +18,7 @@ IN_HOOK bool coretrace_keep_if_slow(struct coretrace_thread *thread, uint64_t de
 }
 
 /* The shadow stack goes on during a pause, so calls that outlast it keep their starts. */
-void coretrace_set_paused(struct coretrace_thread *thread, bool is_paused) {
+IN_HOOK void coretrace_set_paused(struct coretrace_thread *thread, bool is_paused) {
     if (is_paused == thread->is_paused) return;
     if (is_paused) thread->paused_depth = coretrace_depth(thread);
     uint64_t depth = thread->paused_depth < CORETRACE_MAX_DEPTH ? thread->paused_depth + 1 : CORETRACE_DEPTH_UNKNOWN;

@@ -158,6 +158,21 @@ void coretrace_be_read_at_panic(ucontext_t *context) {
     __atomic_store_n(&coretrace_process->crash.ticks, 0, __ATOMIC_SEQ_CST);
 }
 
+/* Call as the process exits with a failure. If the program's handler for a fault is making that exit, the fault is a
+   crash. Returns whether the ring file tells of it, and must stay. */
+bool coretrace_fail_in_handler(int status) {
+    if (coretrace_process->pid != coretrace_pid()) return false;
+    const struct coretrace_thread *thread = coretrace_known_thread();
+    bool is_noted = coretrace_is_in_fault_handler() && thread && thread->handled_fault.ticks &&
+                    !thread->handled_fault.written_at_end;
+    if (!coretrace_settings.supervisor[0]) return is_noted;
+    /* A frame that is found on the stack may be left from a fault that was survived. The supervisor's unwinder can
+     * tell. */
+    if (is_noted || coretrace_is_handling_fault(SIGSEGV, false) || coretrace_is_handling_fault(SIGFPE, false))
+        coretrace_call_supervisor(CORETRACE_FAILING, &status, sizeof status);
+    return false;
+}
+
 static bool is_fault_signal(int signo) {
     return signo == SIGSEGV || signo == SIGBUS || signo == SIGILL || signo == SIGFPE;
 }
@@ -216,6 +231,11 @@ static void die(int signo, siginfo_t *info, ucontext_t *context) {
 /* Untraced code sees this function where it would have seen SIG_DFL. It may call it from a handler of its own, or
    put it back with `signal`, and in both cases the last two arguments can be anything. */
 void coretrace_on_fatal_signal(int signo, siginfo_t *info, void *context) {
+    if (coretrace_is_overwritten()) {
+        coretrace_set_disposition(signo, NULL);
+        send_again(signo, NULL);
+        return;
+    }
     __atomic_fetch_add(&running_handlers, 1, __ATOMIC_SEQ_CST);
     int saved = errno;
     struct sigaction installed = {.sa_handler = SIG_DFL};

@@ -17,7 +17,7 @@ static bool is_context(const ucontext_t *context) {
 }
 
 /* The CPU sets the resume flag at a fault. The trap's number is that of the thread's last one that sent a signal. */
-static bool is_at_fault(const ucontext_t *context, int signo) {
+bool coretrace_is_at_fault(const ucontext_t *context, int signo) {
     enum { DIVIDE_ERROR = 0, X87_ERROR = 16, SIMD_ERROR = 19 };
     greg_t trap = context->uc_mcontext.gregs[REG_TRAPNO];
     bool is_arithmetic = trap == DIVIDE_ERROR || trap == X87_ERROR || trap == SIMD_ERROR;
@@ -36,7 +36,7 @@ static bool is_context(const ucontext_t *context) {
 
 /* Takes a signal for a fault unless the thread is at a system call, which is where a signal that was sent nearly always
    finds it. */
-static bool is_at_fault(const ucontext_t *context, int signo) {
+bool coretrace_is_at_fault(const ucontext_t *context, int signo) {
     (void)signo;
     const uint32_t *next = (const uint32_t *)context->uc_mcontext.pc;
     return !coretrace_is_readable(next) || !coretrace_is_readable(next - 1) || (next[0] != SVC && next[-1] != SVC);
@@ -52,7 +52,7 @@ bool coretrace_is_handling_fault(int signo, bool if_unknown) {
             if (!coretrace_is_readable((const void *)last)) break;
             readable_until = (last | 4095) + 1;
         }
-        if (is_context((const ucontext_t *)at)) return is_at_fault((const ucontext_t *)at, signo);
+        if (is_context((const ucontext_t *)at)) return coretrace_is_at_fault((const ucontext_t *)at, signo);
     }
     return if_unknown;
 }

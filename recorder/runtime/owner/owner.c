@@ -14,14 +14,12 @@ static void add_pause(int change) {
     coretrace_unlock(&saved);
 }
 
-int __cxa_atexit(void (*function)(void *), void *argument, void *module);
+int __cxa_atexit(void (*function)(void *, int), void *argument, void *module);
 
-/* Returns whether there was a file. */
-static bool prepare_for_exit(void) {
+static void prepare_for_exit(int status) {
     coretrace_yield_to_crash();
-    bool had_file = coretrace_remove_file();
-    if (had_file && coretrace_has_forked) coretrace_remove_ended_files();
-    return had_file;
+    bool has_crashed = status != 0 && coretrace_fail_in_handler(status);
+    if (!has_crashed && coretrace_remove_file() && coretrace_has_forked) coretrace_remove_ended_files();
 }
 
 /* A process with several threads only marks its file as ended and does not remove it: if the exec fails, the rings of
@@ -32,10 +30,13 @@ static bool prepare_for_exec(void) {
 }
 
 /* Exit handlers run in reverse order. This one is registered first and belongs to no module, so it runs after every
-   destructor. */
-static void on_exit_of_process(void *unused) {
+   destructor. Only glibc passes the status. */
+static void on_exit_of_process(void *unused, int status) {
     (void)unused;
-    prepare_for_exit();
+#ifndef __GLIBC__
+    status = 0;
+#endif
+    if (!coretrace_is_overwritten()) prepare_for_exit(status);
 }
 
 static const struct coretrace_owner owner = {
@@ -46,7 +47,7 @@ static const struct coretrace_owner owner = {
     .on_fatal_signal = coretrace_on_fatal_signal,
     .lock = coretrace_lock_process,
     .unlock = coretrace_unlock,
-    .remove_file = prepare_for_exit,
+    .prepare_for_exit = prepare_for_exit,
     .want_file = coretrace_want_file,
     .add_pause = add_pause,
     .resize = coretrace_resize,

@@ -141,6 +141,7 @@ void coretrace_rename(pthread_t thread, const char *name);
 #define CORETRACE_PANICKING "panicking"
 #define CORETRACE_ENDED_BY_PANIC "ended by its panic"
 #define CORETRACE_SANITIZER_FAILED "sanitizer" /* With a struct coretrace_sanitizer_error. */
+#define CORETRACE_FAILING "failing"            /* With an exit status. The thread may be in a handler for a fault. */
 #define CORETRACE_KILLING "killing"            /* With the two arguments of `kill`. */
 #define CORETRACE_REAPED "reaped"              /* With a child's pid, and the signal that ended it. */
 #define CORETRACE_UNWATCHED "unwatched" /* With an enum coretrace_preloading for the program that is about to start. \
@@ -161,6 +162,7 @@ int coretrace_sigaction(int signo, const struct sigaction *action, struct sigact
 sighandler_t coretrace_signal(int signo, sighandler_t handler, sighandler_t (*real)(int, sighandler_t));
 
 /* frames.c */
+bool coretrace_is_at_fault(const ucontext_t *context, int signo);
 bool coretrace_is_handling_fault(int signo, bool if_unknown);
 
 /* crash.c */
@@ -168,6 +170,7 @@ extern void (*coretrace_before_death)(ucontext_t *context); /* If set, it may ch
 coretrace_handler coretrace_on_fatal_signal;
 void coretrace_wait_for_death(void);
 void coretrace_yield_to_crash(void);
+bool coretrace_fail_in_handler(int status);
 void coretrace_be_read_at_panic(ucontext_t *context);
 
 /* threads.c */

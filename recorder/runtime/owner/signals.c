@@ -80,6 +80,7 @@ void coretrace_watch_termination(void) {
 
 /* What the program's calls of `sigaction` do. */
 int coretrace_sigaction(int signo, const struct sigaction *action, struct sigaction *old) {
+    if (coretrace_is_overwritten()) return coretrace_libc_sigaction(signo, action, old);
     struct sigaction replacement;
     if (action && action->sa_handler == SIG_DFL && may_stand_in() && is_watched(signo)) {
         replacement = action_of(signo, coretrace_process->owner->on_fatal_signal);
@@ -91,6 +92,7 @@ int coretrace_sigaction(int signo, const struct sigaction *action, struct sigact
 }
 
 sighandler_t coretrace_signal(int signo, sighandler_t handler, sighandler_t (*real)(int, sighandler_t)) {
+    if (coretrace_is_overwritten()) return real(signo, handler);
     struct sigaction old;
     if (handler == SIG_DFL) {
         return coretrace_sigaction(signo, &(struct sigaction){.sa_handler = SIG_DFL}, &old) ? SIG_ERR : old.sa_handler;

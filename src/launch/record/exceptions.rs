@@ -41,8 +41,6 @@ pub fn verdict_on(elf: &Elf, bytes: &[u8]) -> Option<Verdict> {
     } else if has_relocated_code
         || SECTIONS_OF_FRAGILE_CODE.into_iter().any(has_section)
         || has_symbol(&[INTEGRITY_CHECK])
-        // Asynchronous cancellation unwinds from any instruction, and trampolines have no unwind information.
-        || has_symbol(&["pthread_setcanceltype"]) && has_section(".gcc_except_table")
     {
         Some(Verdict::FragileCode)
     } else {

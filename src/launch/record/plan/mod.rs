@@ -2,8 +2,14 @@
 
 mod code;
 mod computed_jumps;
+mod debug_info;
+mod debugger_file;
+mod hook_points;
 mod imports;
+mod linking;
+mod ordinary;
 mod pieces;
+mod placement;
 mod sites;
 mod survey;
 mod trampolines;
@@ -14,10 +20,10 @@ use rayon::prelude::*;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::exceptions::verdict_on;
-use crate::format::patch_plan::{self as format, PLACE_OFFSET_BITS, Plan, Table};
+use crate::format::patch_plan::{self as format, PLACE_OFFSET_BITS, Plan};
 use crate::format::patching::{Fate, Verdict};
 use code::Code;
-use sites::Draft;
+use debug_info::DebugInfo;
 use trampolines::Trampolines;
 
 /// The bytes of the plan for the ELF file in `bytes`. For a module that must be left alone, the plan says why.
@@ -46,29 +52,34 @@ fn patches(elf: &Elf, bytes: &[u8]) -> Result<Vec<u8>, Verdict> {
     }
     let survey = survey::Survey::of(elf, &code, &pieces);
     let functions = pieces::functions(elf, &pieces, &survey);
-    let mut drafts: Vec<Result<Draft, Fate>> =
-        functions.par_iter().map(|function| sites::draft(function, &code, &survey)).collect();
-    sites::finish(&mut drafts, &survey);
+    let debug_info = DebugInfo::of(bytes);
+    let are_ordinary = ordinary::are_ordinary(&functions, &code, &survey, &debug_info);
+    let ordinary = functions.par_iter().zip(are_ordinary).filter(|&(_, is_ordinary)| is_ordinary);
+    let choices: Vec<_> = ordinary.map(|(function, _)| sites::choices(function, &code, &survey, &debug_info)).collect();
+    let patches = placement::patches(&choices, &survey);
 
     let mut header =
         Plan { magic: format::MAGIC, may_confine_itself: survey.may_confine_itself.into(), ..Plan::new_zeroed() };
-    for draft in &drafts {
-        header.function_counts[draft.as_ref().map_or_else(|&fate| fate, Draft::fate) as usize] += 1;
+    let whole = patches.iter().filter(|patch| patch.has_every_exit).count();
+    for (fate, count) in [
+        (Fate::Patched, whole),
+        (Fate::EndUnseen, patches.len() - whole),
+        (Fate::NoRoomAtEntry, choices.len() - patches.len()),
+        (Fate::NotOrdinary, functions.len() - choices.len()),
+    ] {
+        header.function_counts[fate as usize] = count as u32;
     }
-    let drafts: Vec<Draft> = drafts.into_iter().flatten().collect();
-    let Trampolines { mut bytes, functions, sites, places, fixups } = Trampolines::of(&drafts, &code);
-    let mut append = |entries: &[u8], count: usize| {
-        bytes.resize(bytes.len().next_multiple_of(8), 0);
-        let table = Table { offset: bytes.len() as u32, count: count as u32 };
-        bytes.extend_from_slice(entries);
-        table
-    };
-    let slots = imports::called_slots(elf, &code, &survey);
-    header.functions = append(functions.as_bytes(), functions.len());
-    header.sites = append(sites.as_bytes(), sites.len());
-    header.places = append(places.as_bytes(), places.len());
-    header.fixups = append(fixups.as_bytes(), fixups.len());
-    header.slots = append(slots.as_bytes(), slots.len());
+    let Trampolines { mut plan, functions, sites, places, .. } = Trampolines::of(&patches, &code);
+    let code_end = plan.len();
+    header.functions = plan.put_table(&functions);
+    header.sites = plan.put_table(&sites);
+    header.places = plan.put_table(&places);
+    header.slots = plan.put_table(&imports::called_slots(elf, &code, &survey));
+    header.debugger_file = debugger_file::append(&mut plan, code_end, header.places, &sites);
+    header.distances = plan.put_table(&plan.distances.clone());
+    header.module_addresses = plan.put_table(&plan.module_addresses.clone());
+    header.own_addresses = plan.put_table(&plan.own_addresses.clone());
+    let mut bytes = plan.bytes;
     header.size =
         u32::try_from(bytes.len()).ok().filter(|size| size >> PLACE_OFFSET_BITS == 0).ok_or(Verdict::NoRoomNearby)?;
     bytes[..size_of::<Plan>()].copy_from_slice(header.as_bytes());

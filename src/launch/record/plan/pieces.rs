@@ -13,6 +13,12 @@ pub struct Function<'a> {
     pub is_decodable: bool,
 }
 
+impl Function<'_> {
+    pub fn entry(&self) -> u64 {
+        self.pieces[0].range.start
+    }
+}
+
 /// Where the symbol table, if there is one, says that a whole function starts.
 fn listed_entries(elf: &Elf) -> FxHashSet<u64> {
     let is_part = |name: &str| [".cold", ".__part.", ".eh"].iter().any(|suffix| name.contains(suffix));

@@ -1,139 +1,235 @@
-//! Chooses the runs of instructions that jumps replace, so that a function's entry and each exit lie in one.
+//! Lists, for a function's entry and each exit, the runs of instructions that a jump could replace.
 //!
 //! A near jump takes five bytes, for which the padding after an exit counts too. Where there are only two, a short
-//! jump leads to a near one in padding close by. The last resort for an entry is to move a call as well.
+//! jump leads to a near one in padding close by. No run has a place inside it where control can arrive, or where a
+//! debugger or a uprobe would put its breakpoint, since that byte is part of the jump.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
 use super::code::{Code, direct_target, falls_through, is_call, is_computed_jump};
+use super::debug_info::DebugInfo;
+use super::hook_points::{self, Point, sets_frame_pointer};
 use super::pieces::Function;
 use super::survey::Survey;
 use super::unwind_info::Piece;
-use crate::format::patch_plan::Hook;
-use crate::format::patching::Fate;
 
 pub const NEAR_JUMP_SIZE: u64 = 5;
 pub const SHORT_JUMP_SIZE: u64 = 2;
 /// Keeps a trampoline's two copies less than 256 bytes apart.
 const MAX_SPAN: u64 = 24;
 
-#[derive(Clone, Default)]
-pub struct Site {
-    /// The instructions that move to the trampoline, each with the hooks that run before it.
-    pub moved: Vec<(Instruction, Vec<Hook>)>,
-    /// Where the near jump is: at the site's start, or in padding. `None` while padding is still to be found.
-    pub jump_address: Option<u64>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Passage {
+    /// `may_loop` says that a loop in the function jumps back to its entry.
+    Entry {
+        may_loop: bool,
+    },
+    Return,
+    /// The target is 0 for a jump through a register or memory.
+    TailCall {
+        target: u64,
+    },
 }
 
-pub struct Draft {
+#[derive(Clone, Copy)]
+pub struct Hook {
+    pub passage: Passage,
+    pub point: Point,
+    /// The instruction that comes next.
+    pub address: u64,
+}
+
+/// One way to run a hook, which is at the start or at the end of the instructions that move.
+#[derive(Clone)]
+pub struct Candidate {
+    pub span: Range<u64>,
+    pub hook: Hook,
+    pub needs_short_jump: bool,
+    /// Whether the trampoline goes on after the last instruction, so that a hook can follow it.
+    pub runs_on: bool,
+    moves_call: bool,
+}
+
+pub struct Exit {
+    /// Each hook that would serve, for where a site is there already.
+    pub hooks: Vec<Hook>,
+    pub candidates: Vec<Candidate>,
+}
+
+/// A function's candidates. In each list the best comes first.
+pub struct Choices {
     pub entry: u64,
-    /// The function's sites. The one at its entry comes first.
-    pub sites: Vec<Site>,
-    pub has_every_exit: bool,
-    /// A longer site for the entry, which moves a call too. It is used if no padding is found for the short jump.
-    with_moved_call: Option<Site>,
+    pub at_entry: Vec<Candidate>,
+    pub exits: Vec<Exit>,
+    /// Whether it may leave in a way that no hook can follow.
+    pub has_other_exit: bool,
 }
 
-impl Site {
-    pub fn span(&self) -> Range<u64> {
-        self.moved[0].0.ip()..self.moved[self.moved.len() - 1].0.next_ip()
-    }
-}
-
-impl Draft {
-    pub fn fate(&self) -> Fate {
-        if self.has_every_exit { Fate::Patched } else { Fate::EndUnseen }
-    }
-}
-
-/// One piece's instructions, with what is known of each.
+/// One piece's instructions, with what is known of them.
 struct Listing<'a> {
+    piece: &'a Piece,
     instructions: Vec<Instruction>,
-    hooks: Vec<Vec<Hook>>,
+    /// Where a breakpoint on the function lands, or a uprobe on it resumes.
+    function_stops: Vec<u64>,
     survey: &'a Survey,
+    debug_info: &'a DebugInfo,
     has_probes: bool,
 }
 
-pub fn draft(function: &Function, code: &Code, survey: &Survey) -> Result<Draft, Fate> {
-    if !function.is_decodable {
-        return Err(Fate::Undecodable);
-    }
+pub fn choices(function: &Function, code: &Code, survey: &Survey, debug_info: &DebugInfo) -> Choices {
     let has_probes = code.section(".note.stapsdt").is_some();
-    let listing_of = |piece: &&Piece| {
-        let instructions: Vec<Instruction> = code.decoder(&piece.range).into_iter().collect();
-        Listing { hooks: vec![Vec::new(); instructions.len()], instructions, survey, has_probes }
-    };
-    let mut listings: Vec<Listing> = function.pieces.iter().map(listing_of).collect();
+    let mut listings = Vec::new();
+    for &piece in &function.pieces {
+        let instructions = code.decoder(&piece.range).into_iter().collect();
+        listings.push(Listing { piece, instructions, function_stops: Vec::new(), survey, debug_info, has_probes });
+    }
+    listings[0].note_function_stops();
+
     // An indirect call must still land on the endbr64.
     let first = usize::from(listings[0].instructions[0].mnemonic() == Mnemonic::Endbr64);
-    let entry = function.pieces[0].range.start;
-    let start = entry..=listings[0].instructions.get(first).ok_or(Fate::NoRoomAtEntry)?.ip();
+    let mut choices =
+        Choices { entry: function.entry(), at_entry: Vec::new(), exits: Vec::new(), has_other_exit: false };
+    let Some(first_instruction) = listings[0].instructions.get(first) else { return choices };
+    let start = function.entry()..=first_instruction.ip();
     let jumps = listings.iter().flat_map(|listing| &listing.instructions).filter(|each| !is_call(each));
-    let loops = jumps.filter_map(direct_target).any(|target| start.contains(&target));
-    listings[0].hooks[first].push(if loops { Hook::EnterOrLoop } else { Hook::Enter });
-
-    let mut has_every_exit = true;
-    for (listing, piece) in listings.iter_mut().zip(&function.pieces) {
-        has_every_exit &= listing.mark_exits(piece, function);
+    let may_loop = jumps.filter_map(direct_target).any(|target| start.contains(&target));
+    choices.at_entry = listings[0].entry_candidates(first, Passage::Entry { may_loop });
+    for listing in &listings {
+        listing.add_exits(function, &mut choices);
     }
-    let (at_entry, with_moved_call) = listings[0].entry_site(first).ok_or(Fate::NoRoomAtEntry)?;
-    let mut sites = Vec::new();
-    for (listing, mut runs) in listings.iter().zip(std::iter::once(vec![at_entry]).chain(std::iter::repeat(Vec::new())))
-    {
-        for exit in (0..listing.hooks.len())
-            .filter(|&index| listing.hooks[index].iter().any(|hook| matches!(hook, Hook::Return | Hook::Jump)))
-        {
-            has_every_exit &= runs.last().is_some_and(|run| run.contains(&exit)) || listing.cover_exit(exit, &mut runs);
-        }
-        sites.extend(runs.into_iter().map(|run| listing.site(run)));
-    }
-    Ok(Draft { entry, sites, has_every_exit, with_moved_call: with_moved_call.map(|run| listings[0].site(run)) })
+    choices
 }
 
 impl Listing<'_> {
-    /// Gives each return and tail call a hook. Returns false if the piece may leave its function in any other way.
-    fn mark_exits(&mut self, piece: &Piece, function: &Function) -> bool {
-        let mut are_all_marked = true;
+    fn note_function_stops(&mut self) {
+        let first = &self.instructions[0];
+        let prologue = self.instructions.iter().take(3).find(|each| sets_frame_pointer(each));
+        let stops =
+            [Some(first.next_ip()), prologue.map(Instruction::next_ip), self.debug_info.second_row_of(first.ip())];
+        self.function_stops = stops.into_iter().flatten().collect();
+    }
+
+    fn entry_candidates(&self, first: usize, passage: Passage) -> Vec<Candidate> {
+        let mut ranked = Vec::new();
+        for point in hook_points::after_entry(&self.instructions, first, self.survey) {
+            // gdb reads `push %rbp; mov %rsp, %rbp` from memory to learn where a function's arguments are in place.
+            let hides_prologue = sets_frame_pointer(&self.instructions[point.index]);
+            // Linux sets no uprobe on an instruction that differs from its file.
+            let hides_entry = point.index == 0;
+            let runs = (point.index + 1..=self.instructions.len()).map(|end| point.index..end);
+            for candidate in self.shortest_of(runs, self.hook(passage, point)) {
+                // A moved call is slow, since the CPU cannot predict its return.
+                let rank =
+                    (hides_prologue, point.is_late, hides_entry, candidate.moves_call, candidate.needs_short_jump);
+                ranked.push((rank, candidate));
+            }
+        }
+        ranked.sort_by_key(|&(rank, _)| rank);
+        ranked.into_iter().map(|(_, candidate)| candidate).collect()
+    }
+
+    fn add_exits(&self, function: &Function, choices: &mut Choices) {
         for (index, instruction) in self.instructions.iter().enumerate() {
-            let leaves = direct_target(instruction)
-                .is_none_or(|target| !function.pieces.iter().any(|piece| piece.range.contains(&target)));
+            let target = direct_target(instruction);
+            let leaves = target.is_none_or(|target| !function.pieces.iter().any(|piece| piece.range.contains(&target)));
             // With its frame still up, a jump stays within the function, whatever the pieces suggest.
-            let is_frameless = piece.is_frameless_at(instruction.ip());
-            let has_frame_somewhere = || self.instructions.iter().any(|each| !piece.is_frameless_at(each.ip()));
-            let follows_epilogue = || {
-                self.instructions[index.saturating_sub(4)..index].iter().any(|each| {
-                    each.mnemonic() == Mnemonic::Pop
-                        || each.mnemonic() == Mnemonic::Leave
-                        || each.op0_register() == Register::RSP
-                }) && has_frame_somewhere()
-            };
+            let may_be_tail_call = || leaves && self.piece.is_frameless_at(instruction.ip());
             match instruction.flow_control() {
-                FlowControl::Return => self.hooks[index].push(Hook::Return),
-                // Without a frame, a `switch` looks like a tail call. Only a function of straight code has no table.
-                FlowControl::IndirectBranch if is_frameless && is_computed_jump(instruction) => {
-                    let is_straight = || !self.survey.has_target_inside(piece.range.clone());
-                    if follows_epilogue() || is_straight() {
-                        self.hooks[index].push(Hook::Jump)
-                    } else {
-                        are_all_marked = false
+                FlowControl::Return => {
+                    let points = hook_points::before_return(&self.instructions, index, self.survey);
+                    choices.exits.push(self.exit(Passage::Return, &points));
+                }
+                FlowControl::IndirectBranch | FlowControl::UnconditionalBranch if may_be_tail_call() => {
+                    if is_computed_jump(instruction) && self.may_be_switch(index) {
+                        choices.has_other_exit = true;
+                        continue;
                     }
+                    let passage = Passage::TailCall { target: target.unwrap_or_default() };
+                    choices.exits.push(self.exit(passage, &[Point::at(index)]));
                 }
-                FlowControl::IndirectBranch | FlowControl::UnconditionalBranch if leaves && is_frameless => {
-                    self.hooks[index].push(Hook::Jump)
-                }
-                FlowControl::ConditionalBranch if leaves && is_frameless => are_all_marked = false,
+                FlowControl::ConditionalBranch if may_be_tail_call() => choices.has_other_exit = true,
                 _ => {}
             }
         }
-        are_all_marked
+    }
+
+    /// Without a frame, a `switch` looks like a tail call. A function of straight code has no table, and neither has a
+    /// jump that follows an epilogue.
+    fn may_be_switch(&self, jump: usize) -> bool {
+        let is_of_epilogue = |each: &Instruction| {
+            matches!(each.mnemonic(), Mnemonic::Pop | Mnemonic::Leave) || each.op0_register() == Register::RSP
+        };
+        let follows_epilogue = self.instructions[jump.saturating_sub(4)..jump].iter().any(is_of_epilogue)
+            && self.instructions.iter().any(|each| !self.piece.is_frameless_at(each.ip()));
+        !follows_epilogue && self.survey.has_target_inside(self.piece.range.clone())
+    }
+
+    fn exit(&self, passage: Passage, points: &[Point]) -> Exit {
+        let hooks: Vec<Hook> = points.iter().map(|&point| self.hook(passage, point)).collect();
+        let mut candidates = Vec::new();
+        for &hook in &hooks {
+            let index = hook.point.index;
+            candidates.extend(self.shortest_of((index + 1..=self.instructions.len()).map(|end| index..end), hook));
+            if index > 0 && falls_through(&self.instructions[index - 1]) && !self.survey.is_target(hook.address) {
+                candidates.extend(self.shortest_of((0..index).rev().map(|start| start..index), hook));
+            }
+        }
+        candidates.retain(|candidate| !candidate.moves_call);
+        // Padding is scarce, and the short jumps of entries need it.
+        let takes_padding = |candidate: &Candidate| candidate.span.end - candidate.span.start < NEAR_JUMP_SIZE;
+        candidates.sort_by_key(|candidate| (candidate.needs_short_jump, takes_padding(candidate)));
+        Exit { hooks, candidates }
+    }
+
+    fn hook(&self, passage: Passage, point: Point) -> Hook {
+        Hook { passage, point, address: self.instructions[point.index].ip() }
+    }
+
+    /// Of ever longer `runs`, the first with room for a short jump and the first with room for a near one.
+    fn shortest_of(&self, runs: impl Iterator<Item = Range<usize>>, hook: Hook) -> Vec<Candidate> {
+        let mut found = Vec::new();
+        for run in runs.take_while(|run| self.can_move(run)) {
+            let span = self.span(&run);
+            let room = self.survey.padding.get(&span.end).unwrap_or(&span.end) - span.start;
+            let needs_short_jump = room < NEAR_JUMP_SIZE;
+            if !needs_short_jump || room >= SHORT_JUMP_SIZE && found.is_empty() {
+                let last = &self.instructions[run.end - 1];
+                let (runs_on, moves_call) = (falls_through(last) && !is_call(last), is_call(last));
+                found.push(Candidate { span, hook, needs_short_jump, runs_on, moves_call });
+            }
+            if !needs_short_jump {
+                break;
+            }
+        }
+        found
+    }
+
+    fn span(&self, run: &Range<usize>) -> Range<u64> {
+        self.instructions[run.start].ip()..self.instructions[run.end - 1].next_ip()
+    }
+
+    fn can_move(&self, run: &Range<usize>) -> bool {
+        let span = self.span(run);
+        let Some((last, others)) = self.instructions[run.clone()].split_last() else { return false };
+        if span.end - span.start > MAX_SPAN || self.survey.has_target_inside(span.clone()) {
+            return false;
+        }
+        if !others.is_empty() && self.may_have_breakpoint_inside(&span) {
+            return false;
+        }
+        others.iter().all(|each| self.is_movable(each) && falls_through(each))
+            && (self.is_movable(last) || is_plain_call(last))
+    }
+
+    fn may_have_breakpoint_inside(&self, span: &Range<u64>) -> bool {
+        self.debug_info.may_have_line_inside(span)
+            || self.function_stops.iter().any(|&stop| span.start < stop && stop < span.end)
     }
 
     /// Whether the instruction does the same at another address, once its distances are adjusted.
-    fn is_movable(&self, index: usize) -> bool {
-        let instruction = &self.instructions[index];
+    fn is_movable(&self, instruction: &Instruction) -> bool {
         // A tracer puts its breakpoint on a probe's one-byte nop.
         let is_probe = self.has_probes && instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 1;
         match instruction.flow_control() {
@@ -147,111 +243,9 @@ impl Listing<'_> {
             _ => false,
         }
     }
-
-    fn span(&self, run: &Range<usize>) -> Range<u64> {
-        self.instructions[run.start].ip()..self.instructions[run.end - 1].next_ip()
-    }
-
-    /// The bytes that a jump may take: the run's, and the padding after it.
-    fn room(&self, run: &Range<usize>) -> u64 {
-        let span = self.span(run);
-        self.survey.padding.get(&span.end).unwrap_or(&span.end) - span.start
-    }
-
-    /// Whether control enters the run at its start only, and goes straight through it.
-    fn is_one_way(&self, run: &Range<usize>) -> bool {
-        let span = self.span(run);
-        span.end - span.start <= MAX_SPAN
-            && !self.survey.has_target_inside(span)
-            && self.instructions[run.start..run.end - 1].iter().all(falls_through)
-    }
-
-    fn can_move(&self, run: &Range<usize>) -> bool {
-        run.end <= self.instructions.len() && run.clone().all(|index| self.is_movable(index)) && self.is_one_way(run)
-    }
-
-    /// The run for the entry, and the one with a moved call if the first has no room for a near jump.
-    fn entry_site(&self, first: usize) -> Option<(Range<usize>, Option<Range<usize>>)> {
-        let runs = || (first + 1..).map(|end| first..end).take_while(|run| self.can_move(run));
-        if let Some(run) = runs().find(|run| self.room(run) >= NEAR_JUMP_SIZE) {
-            return Some((run, None));
-        }
-        let call = runs().last().map_or(first, |run| run.end);
-        let is_plain_call = |each: &Instruction| {
-            each.is_call_near() || each.is_call_near_indirect() && each.memory_base() != Register::RSP
-        };
-        let with_call = Some(first..call + 1).filter(|run| {
-            self.instructions.get(call).is_some_and(is_plain_call)
-                && self.is_one_way(run)
-                && self.room(run) >= NEAR_JUMP_SIZE
-        });
-        match runs().find(|run| self.room(run) >= SHORT_JUMP_SIZE) {
-            Some(short) => Some((short, with_call)),
-            None => Some((with_call?, None)),
-        }
-    }
-
-    /// Adds a run that ends in the exit, or extends the one before to reach it.
-    fn cover_exit(&self, exit: usize, runs: &mut Vec<Range<usize>>) -> bool {
-        let earliest = runs.last().map_or(0, |run| run.end);
-        let candidates = || (earliest..=exit).rev().map(|start| start..exit + 1).take_while(|run| self.can_move(run));
-        let extended = runs.last().map(|run| run.start..exit + 1).filter(|run| self.can_move(run));
-        match (candidates().find(|run| self.room(run) >= NEAR_JUMP_SIZE), extended) {
-            (Some(run), _) => runs.push(run),
-            (None, Some(extended)) => *runs.last_mut().expect("it was extended") = extended,
-            (None, None) => {
-                return candidates().find(|run| self.room(run) >= SHORT_JUMP_SIZE).map(|run| runs.push(run)).is_some();
-            }
-        }
-        true
-    }
-
-    fn site(&self, run: Range<usize>) -> Site {
-        let jump_address = (self.room(&run) >= NEAR_JUMP_SIZE).then(|| self.span(&run).start);
-        Site { moved: run.map(|index| (self.instructions[index], self.hooks[index].clone())).collect(), jump_address }
-    }
 }
 
-/// Shares the padding among the short jumps, entries first, and drops what still has no room.
-pub fn finish(drafts: &mut [Result<Draft, Fate>], survey: &Survey) {
-    let mut free = survey.padding.clone();
-    for site in drafts.iter().flatten().flat_map(|draft| &draft.sites) {
-        let (span, size) = (site.span(), if site.jump_address.is_some() { NEAR_JUMP_SIZE } else { SHORT_JUMP_SIZE });
-        if span.start + size > span.end
-            && let Some(end) = free.remove(&span.end)
-        {
-            free.insert(span.start + size, end);
-        }
-    }
-    for outcome in drafts.iter_mut() {
-        let Ok(draft) = outcome else { continue };
-        if !place_jump(&mut draft.sites[0], &mut free) {
-            match draft
-                .with_moved_call
-                .take()
-                .filter(|site| draft.sites.get(1).is_none_or(|next| !site.span().contains(&next.span().start)))
-            {
-                Some(site) => draft.sites[0] = site,
-                None => *outcome = Err(Fate::NoRoomAtEntry),
-            }
-        }
-    }
-    for draft in drafts.iter_mut().flatten() {
-        let count = draft.sites.len();
-        draft.sites.retain_mut(|site| place_jump(site, &mut free));
-        draft.has_every_exit &= draft.sites.len() == count;
-    }
-}
-
-fn place_jump(site: &mut Site, free: &mut BTreeMap<u64, u64>) -> bool {
-    let after = site.span().start + SHORT_JUMP_SIZE;
-    let mut nearby = free.range(after.saturating_sub(128)..after + 128).map(|(&start, &end)| (start, end));
-    if site.jump_address.is_none()
-        && let Some((start, end)) = nearby.find(|&(start, end)| start + NEAR_JUMP_SIZE <= end)
-    {
-        free.remove(&start);
-        free.insert(start + NEAR_JUMP_SIZE, end);
-        site.jump_address = Some(start);
-    }
-    site.jump_address.is_some()
+/// A call that can move, as a push of its return address and a jump.
+fn is_plain_call(instruction: &Instruction) -> bool {
+    instruction.is_call_near() || instruction.is_call_near_indirect() && instruction.memory_base() != Register::RSP
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use goblin::elf::Elf;
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::code::{Code, direct_target, falls_through, is_call, is_computed_jump, is_filler};
 use super::computed_jumps::{computed_targets, thunk_register};
@@ -20,6 +21,8 @@ pub struct Survey {
     targets: Vec<u64>,
     /// The targets of direct calls, and the addresses that code or data refer to.
     named: Vec<u64>,
+    /// The code addresses that an instruction takes or reads. Sorted.
+    pointed_at: Vec<u64>,
     /// The jumps from one piece to another.
     pub crossings: Vec<Crossing>,
     /// The ends of the runs of padding that nothing can reach, by their starts.
@@ -54,6 +57,10 @@ struct Notes {
     references: Vec<(u64, Use)>,
     /// The code addresses that an instruction takes or reads relative to RIP.
     pointed_at: Vec<u64>,
+    /// The code addresses that an instruction reads as data.
+    read: Vec<u64>,
+    /// The code addresses among the constants of a module that lies at a fixed address.
+    constants: Vec<u64>,
     has_computed_jump: bool,
     is_decodable: bool,
     may_confine_itself: bool,
@@ -71,7 +78,13 @@ impl Survey {
             let next = pointed_at.get(pointed_at.partition_point(|&address| address <= piece.range.start));
             !notes.has_computed_jump && next.is_some_and(|&address| address < piece.range.end)
         };
-        let is_decodable = described.iter().zip(pieces).map(|each| each.0.is_decodable && !holds_data(each)).collect();
+        let read: FxHashSet<u64> = described.iter().flat_map(|notes| notes.read.iter().copied()).collect();
+        let is_plain_code = |(notes, piece): (&Notes, &Piece)| {
+            notes.is_decodable && !holds_data((notes, piece)) && !read.contains(&piece.range.start)
+        };
+        let is_decodable = described.iter().zip(pieces).map(is_plain_code).collect();
+        pointed_at.extend(described.iter().flat_map(|notes| &notes.constants));
+        pointed_at.par_sort_unstable();
         let mut all = Notes::default();
         for notes in described.into_iter().chain(gaps(code, pieces).iter().map(|gap| survey_gap(code, gap))) {
             all.targets.extend(notes.targets);
@@ -94,7 +107,7 @@ impl Survey {
             (run.start, next.map_or(run.end, |&target| target.min(run.end)))
         };
         let padding = all.padding.iter().map(before_any_target).filter(|(start, end)| start < end).collect();
-        Self { targets, named, crossings, padding, is_decodable, references, may_confine_itself }
+        Self { targets, named, pointed_at, crossings, padding, is_decodable, references, may_confine_itself }
     }
 
     /// Whether control can arrive after the first byte of `range`, even in the middle of an instruction.
@@ -102,6 +115,14 @@ impl Survey {
         self.targets
             .get(self.targets.partition_point(|&target| target <= range.start))
             .is_some_and(|&target| target < range.end)
+    }
+
+    pub fn is_target(&self, address: u64) -> bool {
+        self.targets.binary_search(&address).is_ok()
+    }
+
+    pub fn is_pointed_at(&self, address: u64) -> bool {
+        self.pointed_at.binary_search(&address).is_ok()
     }
 
     pub fn is_named(&self, address: u64) -> bool {
@@ -172,21 +193,26 @@ fn survey_piece(code: &Code, pieces: &[Piece], index: usize) -> Notes {
     notes.may_confine_itself = installs_filter(&instructions);
     if notes.is_decodable {
         let next = pieces.get(index + 1).map_or(piece.range.end.next_multiple_of(16), |next| next.range.start);
-        notes.padding = padding_in(
-            instructions
-                .iter()
-                .copied()
-                .chain(code.decoder(&(piece.range.end..next)).into_iter().take_while(is_filler)),
-        );
+        let after = code.decoder(&(piece.range.end..next)).into_iter().take_while(is_filler);
+        // A function that ends in a call with its frame still up does not expect that call to return.
+        let never_returns = |each: &Instruction| {
+            is_call(each) && each.next_ip() == piece.range.end && !piece.is_frameless_at(each.ip())
+        };
+        notes.padding = padding_in(instructions.iter().copied().chain(after), never_returns);
     }
     notes
 }
 
-fn padding_in(instructions: impl Iterator<Item = Instruction>) -> Vec<Range<u64>> {
+fn padding_in(
+    instructions: impl Iterator<Item = Instruction>,
+    never_returns: impl Fn(&Instruction) -> bool,
+) -> Vec<Range<u64>> {
     let (mut runs, mut is_dead) = (Vec::<Range<u64>>::new(), false);
     for instruction in instructions {
         match runs.last_mut() {
-            _ if !is_dead || !is_filler(&instruction) => is_dead = !falls_through(&instruction),
+            _ if !is_dead || !is_filler(&instruction) => {
+                is_dead = !falls_through(&instruction) || never_returns(&instruction)
+            }
             Some(run) if run.end == instruction.ip() => run.end = instruction.next_ip(),
             _ => runs.push(instruction.ip()..instruction.next_ip()),
         }
@@ -223,6 +249,9 @@ impl Notes {
                 _ if code.is_code(address) => {
                     self.named.push(address);
                     self.pointed_at.push(address);
+                    if instruction.mnemonic() != Mnemonic::Lea {
+                        self.read.push(address);
+                    }
                 }
                 Mnemonic::Call | Mnemonic::Jmp => self.references.push((address, Use::Called)),
                 Mnemonic::Mov if is_kept => self.references.push((address, Use::Kept)),
@@ -231,7 +260,10 @@ impl Notes {
         }
         if code.is_at_fixed_address && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Push) {
             let constants = (0..instruction.op_count()).filter_map(|operand| instruction.try_immediate(operand).ok());
-            self.named.extend(constants.filter(|&constant| code.is_code(constant)));
+            for constant in constants.filter(|&constant| code.is_code(constant)) {
+                self.named.push(constant);
+                self.constants.push(constant);
+            }
         }
     }
 }

@@ -1,64 +1,67 @@
-//! Writes each site's trampoline: its moved instructions with hooks among them, and then the same without hooks.
+//! Writes each site's trampoline: its moved instructions with their hooks, and then the same without hooks.
 
 use std::mem::offset_of;
 
 use iced_x86::{FlowControl, Instruction};
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::code::{Code, direct_target, falls_through, is_call};
-use super::sites::{Draft, NEAR_JUMP_SIZE, Site};
-use crate::format::patch_plan::{self as format, Hook, NO_SITE, Origin, PLACE_OFFSET_BITS, Plan};
+use super::linking::Linked;
+use super::placement::{Patch, Site};
+use super::sites::{Hook, NEAR_JUMP_SIZE, Passage};
+use crate::format::patch_plan::{self as format, HookData, NO_SITE, Origin, PLACE_OFFSET_BITS, Plan};
 
 const NEAR_JUMP: u8 = 0xe9;
+const SHORT_JUMP: u8 = 0xeb;
+const RETURN: u8 = 0xc3;
+const REPEAT_PREFIX: u8 = 0xf3;
 const TRAP: u8 = 0xcc;
-/// `nopl DISTANCE(%rax)`, which carries an address for the hook.
-const LONG_NOP: [u8; 3] = [0x0f, 0x1f, 0x80];
 
-#[derive(Default)]
-pub struct Trampolines {
-    /// The plan's bytes so far: room for its header, and then the trampolines.
-    pub bytes: Vec<u8>,
+pub struct Trampolines<'a> {
+    patches: &'a [Patch],
+    code: &'a Code<'a>,
+    /// The plan so far: room for its header, and then the trampolines.
+    pub plan: Linked,
     pub functions: Vec<format::Function>,
     pub sites: Vec<format::Site>,
     pub places: Vec<Origin>,
-    pub fixups: Vec<u32>,
 }
 
-impl Trampolines {
-    /// Writes the trampolines and the tables for `drafts`, which must be sorted by their entries.
-    pub fn of(drafts: &[Draft], code: &Code) -> Self {
-        let mut all = Self { bytes: vec![0; size_of::<Plan>()], ..Self::default() };
-        let event_address = |draft: &Draft| draft.entry + u64::from(!draft.has_every_exit);
-        for draft in drafts {
-            draft.sites.iter().for_each(|site| all.add_site(site, event_address(draft), code));
+impl<'a> Trampolines<'a> {
+    /// Writes the trampolines and the tables for `patches`, which must be sorted by their entries.
+    pub fn of(patches: &'a [Patch], code: &'a Code<'a>) -> Self {
+        let plan = Linked { bytes: vec![0; size_of::<Plan>()], ..Linked::default() };
+        let mut all = Self { patches, code, plan, functions: Vec::new(), sites: Vec::new(), places: Vec::new() };
+        for patch in patches {
+            patch.sites.iter().for_each(|site| all.add_site(site, patch));
         }
         all.sites.sort_unstable_by_key(|site| site.address);
-        for draft in drafts {
+        for patch in patches {
             let mut next = NO_SITE;
-            for site in draft.sites.iter().rev() {
-                let index = all.sites.partition_point(|each| u64::from(each.address) < site.span().start);
+            for site in patch.sites.iter().rev() {
+                let index = all.sites.partition_point(|each| u64::from(each.address) < site.span.start);
                 all.sites[index].next = std::mem::replace(&mut next, index as u32);
             }
-            all.functions.push(format::Function { address: event_address(draft) as u32, first_site: next });
+            all.functions.push(format::Function { address: patch.event_address() as u32, first_site: next });
         }
         all
     }
 
-    fn add_site(&mut self, site: &Site, function: u64, code: &Code) {
-        let (span, jump_address) = (site.span(), site.jump_address.unwrap_or_default());
-        let before = (self.bytes.len(), self.places.len(), self.fixups.len());
-        let (mut start, mut plain) = self.write_copies(site, function, code);
+    fn add_site(&mut self, site: &Site, patch: &Patch) {
+        let (span, jump_address) = (&site.span, site.jump_address);
+        let (mut start, place_count) = (self.plan.len(), self.places.len());
+        let mut plain = self.write_copies(site, patch);
         // One byte of the jump's distance chooses between the copies, so adding to that byte must not carry.
         // A module and its plan both lie at whole pages, so the byte is the same wherever they are.
         let lowest_byte = (start as u64).wrapping_sub(jump_address + NEAR_JUMP_SIZE) as usize % 256;
         if lowest_byte + (plain - start) > 255 {
-            self.bytes.truncate(before.0);
-            self.places.truncate(before.1);
-            self.fixups.truncate(before.2);
-            self.bytes.resize(before.0 + 256 - lowest_byte, TRAP);
-            (start, plain) = self.write_copies(site, function, code);
+            self.plan.truncate(start);
+            self.places.truncate(place_count);
+            start += 256 - lowest_byte;
+            self.plan.bytes.resize(start, TRAP);
+            plain = self.write_copies(site, patch);
         }
-        let bytes = code.bytes_from(span.start);
+        let bytes = self.code.bytes_from(span.start);
         let checksum = bytes[..(span.end - span.start) as usize]
             .iter()
             .fold(0x811c_9dc5, |sum: u32, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193));
@@ -82,37 +85,36 @@ impl Trampolines {
         }
     }
 
-    /// Writes a site's two copies. Returns where the copy with hooks starts, and where the one without does.
-    fn write_copies(&mut self, site: &Site, function: u64, code: &Code) -> (usize, usize) {
-        let start = self.bytes.len();
-        let (first, first_hooks) = &site.moved[0];
-        first_hooks.iter().for_each(|&hook| self.write_hook(hook, first.ip(), function));
-        // Where every hook comes before the first instruction, the rest serves as both copies.
-        if site.moved[1..].iter().any(|(_, hooks)| !hooks.is_empty()) {
-            self.write_moved(site, Some(function), code);
+    /// Writes a site's two copies, and returns where the one without hooks starts.
+    fn write_copies(&mut self, site: &Site, patch: &Patch) -> usize {
+        let (before, after): (Vec<&Hook>, Vec<&Hook>) =
+            site.hooks.iter().partition(|hook| hook.address == site.span.start);
+        before.into_iter().for_each(|hook| self.write_hook(hook, patch));
+        // Where every hook comes before the instructions, those serve as both copies.
+        if !after.is_empty() {
+            self.write_moved(site, &after, patch);
         }
-        let plain = self.bytes.len();
-        self.write_moved(site, None, code);
-        (start, plain)
+        let plain = self.plan.len();
+        self.write_moved(site, &[], patch);
+        plain
     }
 
-    fn write_moved(&mut self, site: &Site, with_hooks_of: Option<u64>, code: &Code) {
-        for (index, (instruction, hooks)) in site.moved.iter().enumerate() {
-            if let Some(function) = with_hooks_of.filter(|_| index > 0) {
-                hooks.iter().for_each(|&hook| self.write_hook(hook, instruction.ip(), function));
-            }
-            self.write_instruction(instruction, code);
+    fn write_moved(&mut self, site: &Site, hooks_after: &[&Hook], patch: &Patch) {
+        let mut runs_on = true;
+        for instruction in self.code.decoder(&site.span) {
+            self.write_instruction(&instruction);
+            runs_on = falls_through(&instruction) && !is_call(&instruction);
         }
-        let (last, _) = &site.moved[site.moved.len() - 1];
-        if falls_through(last) && !is_call(last) {
-            self.mark_place(last.next_ip(), 0);
-            self.write_with_distance(&[NEAR_JUMP], last.next_ip(), &[]);
+        hooks_after.iter().for_each(|hook| self.write_hook(hook, patch));
+        if runs_on {
+            self.mark_place(site.span.end, 0);
+            self.write_with_distance(&[NEAR_JUMP], site.span.end, &[]);
         }
     }
 
     /// Says that what comes next stands for the instruction at `address`, with the stack lowered by this many words.
     fn mark_place(&mut self, address: u64, lowered: u32) {
-        let place = Origin { offset: self.bytes.len() as u32 | lowered << PLACE_OFFSET_BITS, address: address as u32 };
+        let place = Origin { offset: self.plan.len() as u32 | lowered << PLACE_OFFSET_BITS, address: address as u32 };
         if self
             .places
             .last()
@@ -124,34 +126,60 @@ impl Trampolines {
 
     /// Writes an instruction that holds the distance from its own end to `target` in the module.
     fn write_with_distance(&mut self, before: &[u8], target: u64, after: &[u8]) {
-        self.bytes.extend_from_slice(before);
-        self.fixups.push(self.bytes.len() as u32);
-        let end = self.bytes.len() + 4 + after.len();
-        self.bytes.extend_from_slice(&(target as u32).wrapping_sub(end as u32).to_le_bytes());
-        self.bytes.extend_from_slice(after);
+        self.plan.put(before);
+        self.plan.put_distance(target, self.plan.len() + 4 + after.len());
+        self.plan.put(after);
+    }
+
+    fn data_for(&self, hook: &Hook, patch: &Patch) -> HookData {
+        let distance_to = |address: u64| address.wrapping_sub(hook.address) as i32;
+        let mut data = HookData {
+            place: hook.address,
+            function: distance_to(patch.event_address()),
+            return_slot: hook.point.return_slot,
+            is_from_frame_pointer: hook.point.is_from_frame_pointer.into(),
+            may_end_unseen: (!patch.has_every_exit).into(),
+            ..HookData::new_zeroed()
+        };
+        match hook.passage {
+            Passage::Entry { may_loop } => data.may_loop = may_loop.into(),
+            Passage::Return => {}
+            Passage::TailCall { target } => {
+                data.is_tail_call = true.into();
+                if let Ok(index) = self.patches.binary_search_by_key(&target, |patch| patch.entry)
+                    && self.patches[index].enters_late()
+                {
+                    data.late_target = distance_to(self.patches[index].event_address());
+                }
+            }
+        }
+        data
     }
 
     /// Writes the call of a hook. recorder/preload/patch_hooks_x86_64.S shows these instructions.
-    fn write_hook(&mut self, hook: Hook, place: u64, function: u64) {
-        self.mark_place(place, 0);
-        self.bytes.extend_from_slice(&[0x48, 0x8d, 0x64, 0x24, 0x80]);
-        self.mark_place(place, 16);
-        self.bytes.extend_from_slice(&[0xff, 0x15]);
-        let cell = offset_of!(Plan, hooks) + 8 * hook as usize;
-        self.bytes.extend_from_slice(&(cell as u32).wrapping_sub(self.bytes.len() as u32 + 4).to_le_bytes());
-        self.mark_place(place, 0);
-        self.write_with_distance(&LONG_NOP, place, &[]);
-        self.write_with_distance(&LONG_NOP, function, &[]);
+    fn write_hook(&mut self, hook: &Hook, patch: &Patch) {
+        self.mark_place(hook.address, 0);
+        self.plan.put(&[0x48, 0x8d, 0x64, 0x24, 0x80]);
+        self.mark_place(hook.address, 16);
+        self.plan.put(&[0xff, 0x15]);
+        let is_entry = matches!(hook.passage, Passage::Entry { .. });
+        let cell = if is_entry { offset_of!(Plan, entry_hook) } else { offset_of!(Plan, exit_hook) };
+        self.plan.put(&(cell as u32).wrapping_sub(self.plan.len() as u32 + 4).to_le_bytes());
+        self.mark_place(hook.address, 0);
+        self.plan.put(&[SHORT_JUMP, size_of::<HookData>() as u8]);
+        let data = self.data_for(hook, patch);
+        self.plan.put_module_address(data.place);
+        self.plan.put(&data.as_bytes()[offset_of!(HookData, function)..]);
     }
 
-    fn write_instruction(&mut self, instruction: &Instruction, code: &Code) {
+    fn write_instruction(&mut self, instruction: &Instruction) {
         let range = instruction.ip()..instruction.next_ip();
-        let mut bytes = code.bytes_in(&range).unwrap_or_default().to_vec();
+        let mut bytes = self.code.bytes_in(&range).unwrap_or_default().to_vec();
         self.mark_place(range.start, 0);
         if is_call(instruction) {
             self.write_return_address(instruction);
         }
-        let mut decoder = code.decoder(&range);
+        let mut decoder = self.code.decoder(&range);
         let decoded = decoder.decode();
         let offsets = decoder.get_constant_offsets(&decoded);
         if instruction.flow_control() == FlowControl::IndirectCall {
@@ -169,19 +197,21 @@ impl Trampolines {
                 let at = offsets.displacement_offset();
                 self.write_with_distance(&bytes[..at], instruction.ip_rel_memory_address(), &bytes[at + 4..]);
             }
-            None => self.bytes.extend_from_slice(&bytes),
+            // gdb takes a plain `ret` for the end of a function, whatever the unwind rules say, and would stop there.
+            None if bytes == [RETURN] => self.plan.put(&[REPEAT_PREFIX, RETURN]),
+            None => self.plan.put(&bytes),
         }
     }
 
     /// A moved call becomes a jump after a push of its true return address, which unwinders and exceptions need.
     fn write_return_address(&mut self, call: &Instruction) {
         const PUSH_RAX: u8 = 0x50;
-        self.bytes.push(PUSH_RAX);
+        self.plan.put(&[PUSH_RAX]);
         self.mark_place(call.ip(), 1);
-        self.bytes.push(PUSH_RAX);
+        self.plan.put(&[PUSH_RAX]);
         self.mark_place(call.ip(), 2);
         self.write_with_distance(&[0x48, 0x8d, 0x05], call.next_ip(), &[]); // lea DISTANCE(%rip), %rax
-        self.bytes.extend_from_slice(&[0x48, 0x89, 0x44, 0x24, 0x08, 0x58]); // mov %rax, 8(%rsp); pop %rax
+        self.plan.put(&[0x48, 0x89, 0x44, 0x24, 0x08, 0x58]); // mov %rax, 8(%rsp); pop %rax
         self.mark_place(call.ip(), 1);
     }
 }

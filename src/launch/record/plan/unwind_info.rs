@@ -3,27 +3,49 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DwEhPe, EhFrame, EndianSlice, LittleEndian, Pointer, Reader, RegisterRule,
-    UnwindContext, UnwindSection, X86_64,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, Pointer, RegisterRule, UnwindContext, UnwindSection,
+    X86_64,
 };
+use iced_x86::Register;
 
 use super::code::Code;
+use crate::base::exception_table;
+
+/// The registers that a function of the C convention keeps for its caller, and their numbers in DWARF.
+pub const PRESERVED: [Register; 6] =
+    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
+const PRESERVED_COLUMNS: [gimli::Register; PRESERVED.len()] =
+    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
 
 /// The code that one FDE describes: a function, or a part that the compiler split from one.
 pub struct Piece {
     pub range: Range<u64>,
     /// Where the stack is as a call leaves it, with the return address on top.
     frameless: Vec<Range<u64>>,
+    /// Where another register than the stack pointer holds the frame.
+    with_frame_register: Vec<Range<u64>>,
+    /// For each of `PRESERVED`, whether a rule says where it is saved.
+    saved: [bool; PRESERVED.len()],
     /// Where exceptions land. `None` if the table could not be read.
     pub landing_pads: Option<Vec<u64>>,
 }
 
 impl Piece {
     pub fn is_frameless_at(&self, address: u64) -> bool {
-        self.frameless
-            .get(self.frameless.partition_point(|range| range.end <= address))
-            .is_some_and(|range| range.contains(&address))
+        any_holds(&self.frameless, address)
     }
+
+    pub fn has_frame_register_at(&self, address: u64) -> bool {
+        any_holds(&self.with_frame_register, address)
+    }
+
+    pub fn saves(&self, register: Register) -> bool {
+        PRESERVED.into_iter().zip(self.saved).any(|each| each == (register, true))
+    }
+}
+
+fn any_holds(sorted: &[Range<u64>], address: u64) -> bool {
+    sorted.get(sorted.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
 }
 
 /// The pieces that `.eh_frame` describes, sorted by address. Those that overlap get no `landing_pads`, which keeps
@@ -44,7 +66,7 @@ pub fn described_ranges(code: &Code) -> Vec<Piece> {
         {
             continue;
         }
-        let mut frameless = Vec::new();
+        let (mut frameless, mut with_frame_register, mut saved) = (Vec::new(), Vec::new(), [false; PRESERVED.len()]);
         let mut rows = entry.rows(&section, &bases, &mut context).ok().filter(|_| !entry.is_signal_trampoline());
         while let Some(row) = rows.as_mut().and_then(|rows| rows.next_row().ok()?) {
             let has_return_address =
@@ -52,13 +74,22 @@ pub fn described_ranges(code: &Code) -> Vec<Piece> {
             if *row.cfa() == (CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }) && has_return_address {
                 frameless.push(row.start_address()..row.end_address());
             }
+            if !matches!(row.cfa(), CfaRule::RegisterAndOffset { register: X86_64::RSP, .. }) {
+                with_frame_register.push(row.start_address()..row.end_address());
+            }
+            for (is_saved, column) in saved.iter_mut().zip(PRESERVED_COLUMNS) {
+                *is_saved |= row.registers().any(|(register, _)| *register == column);
+            }
         }
         let landing_pads = match entry.lsda() {
             None | Some(Pointer::Direct(0)) => Some(Vec::new()),
-            Some(Pointer::Direct(table)) => landing_pads(code, table, range.start),
+            Some(Pointer::Direct(table)) => {
+                let calls = exception_table::calls(code.bytes_from(table), table, range.start);
+                calls.map(|calls| calls.into_iter().filter_map(|call| call.landing_pad).collect())
+            }
             Some(Pointer::Indirect(_)) => None,
         };
-        pieces.push(Piece { range, frameless, landing_pads });
+        pieces.push(Piece { range, frameless, with_frame_register, saved, landing_pads });
     }
     pieces.sort_by_key(|piece| piece.range.start);
     // Code with two descriptions is hand-written, and neither can be trusted.
@@ -72,43 +103,4 @@ pub fn described_ranges(code: &Code) -> Vec<Piece> {
         }
     }
     pieces
-}
-
-/// Reads where exceptions land from the call-site table at `table`. C++, Rust and C's cleanups share its format, which
-/// is that of the Itanium ABI's personality routines.
-fn landing_pads(code: &Code, table: u64, function: u64) -> Option<Vec<u64>> {
-    let whole = EndianSlice::new(code.bytes_from(table), LittleEndian);
-    let mut reader = whole;
-    let encoded = |reader: &mut EndianSlice<LittleEndian>, encoding: DwEhPe| {
-        let here = table + (whole.len() - reader.len()) as u64;
-        let value = match encoding.format() {
-            gimli::DW_EH_PE_uleb128 => reader.read_uleb128().ok()?,
-            gimli::DW_EH_PE_udata4 => reader.read_u32().ok()?.into(),
-            gimli::DW_EH_PE_sdata4 => reader.read_i32().ok()? as u64,
-            gimli::DW_EH_PE_absptr | gimli::DW_EH_PE_udata8 | gimli::DW_EH_PE_sdata8 => reader.read_u64().ok()?,
-            _ => return None,
-        };
-        match encoding.application() {
-            gimli::DW_EH_PE_absptr => Some(value),
-            gimli::DW_EH_PE_pcrel => Some(value.wrapping_add(here)),
-            _ => None,
-        }
-    };
-    let base = match DwEhPe(reader.read_u8().ok()?) {
-        gimli::DW_EH_PE_omit => function,
-        encoding => encoded(&mut reader, encoding)?,
-    };
-    if DwEhPe(reader.read_u8().ok()?) != gimli::DW_EH_PE_omit {
-        reader.read_uleb128().ok()?;
-    }
-    let encoding = DwEhPe(reader.read_u8().ok()?);
-    let length = reader.read_uleb128().ok()?;
-    let end = reader.len().checked_sub(length as usize)?;
-    let mut pads = Vec::new();
-    while reader.len() > end {
-        let [_start, _length, pad] = [(); 3].map(|()| encoded(&mut reader, encoding));
-        reader.read_uleb128().ok()?;
-        pads.extend(Some(pad?).filter(|&pad| pad != 0).map(|pad| base.wrapping_add(pad)));
-    }
-    Some(pads)
 }

@@ -10,10 +10,7 @@ const MODULE_REASONS: [(Verdict, &str); 9] = [
     (Verdict::HasOwnRecorder, "`coretrace cc` built it, and its own recorder is used"),
     (Verdict::Go, "Go runs on stacks of its own"),
     (Verdict::Sanitizer, "it is built with a sanitizer"),
-    (
-        Verdict::FragileCode,
-        "it rewrites or checks its own code, depends on its exact addresses, or may cancel threads asynchronously",
-    ),
+    (Verdict::FragileCode, "it rewrites or checks its own code, or depends on its exact addresses"),
     (Verdict::OtherCpu, "only x86-64 code is patched"),
     (
         Verdict::NoPlan,
@@ -25,7 +22,7 @@ const MODULE_REASONS: [(Verdict, &str); 9] = [
 
 const FUNCTION_REASONS: [(Fate, &str); 3] = [
     (Fate::NoRoomAtEntry, "with no room for a jump at the entry"),
-    (Fate::Undecodable, "with data or tricks among the instructions"),
+    (Fate::NotOrdinary, "not known to be ordinary compiled code"),
     (Fate::CodeDiffers, "changed in memory, as by a breakpoint"),
 ];
 
@@ -43,7 +40,7 @@ pub fn diagnostics(patching: &Patching) -> impl Iterator<Item = Diagnostic> {
 
 fn functions(patching: &Patching) -> Option<Diagnostic> {
     let count = |fate: Fate| u64::from(patching.function_counts[fate as usize]);
-    let total: u64 = [Fate::Patched, Fate::EndUnseen, Fate::NoRoomAtEntry, Fate::Undecodable].map(count).iter().sum();
+    let total: u64 = [Fate::Patched, Fate::EndUnseen, Fate::NoRoomAtEntry, Fate::NotOrdinary].map(count).iter().sum();
     let left: u64 = FUNCTION_REASONS.iter().map(|&(fate, _)| count(fate)).sum();
     let reasons = FUNCTION_REASONS
         .iter()
