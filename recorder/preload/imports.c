@@ -143,7 +143,7 @@ void coretrace_redirect_imports(const struct coretrace_loaded *module, const str
                          coretrace_settings.supervisor[0] ? coretrace_kill_imports : no_imports,
                          only_watches ? watching_imports : wrapper_imports,
                          only_watches ? no_imports : coretrace_panic_imports,
-                         only_watches ? no_imports : coretrace_cancellation_imports},
+                         only_watches ? coretrace_watched_thread_imports : coretrace_cancellation_imports},
         .only_first_imports = coretrace_has_recorder(info),
         .is_from_start_up = is_from_start_up,
         .near = island_to,

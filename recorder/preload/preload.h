@@ -115,6 +115,9 @@ void coretrace_note_child(char *const *variables, enum coretrace_preloading prel
 /* cancellation.c */
 extern const struct coretrace_import coretrace_cancellation_imports[];
 
+/* watched_threads.c */
+extern const struct coretrace_import coretrace_watched_thread_imports[];
+
 /* kills.c */
 extern const struct coretrace_import coretrace_kill_imports[];
 

@@ -5,6 +5,7 @@ mod blame;
 mod case;
 mod deadlock;
 mod double_free;
+mod dying;
 mod failed_call;
 mod former_owner;
 mod freed_block;
@@ -15,6 +16,7 @@ mod later_fault;
 mod lost_wake_up;
 mod neighbours;
 mod recorded_calls;
+mod recorder_fault;
 mod sanitizer_error;
 mod signature;
 mod silence;
@@ -32,6 +34,7 @@ mod wait_graph;
 mod withdrawn_memory;
 
 use crate::model::capture::Capture;
+use crate::model::findings::FindingKind;
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use case::Case;
@@ -42,6 +45,10 @@ fn judge(case: &Case) -> Verdicts {
     let mut verdicts = Verdicts::default();
     macro_rules! ask {
         ($($finder:ident,)*) => { $($finder::find(case).add_to(&mut verdicts, stringify!($finder));)* };
+    }
+    ask! { recorder_fault, }
+    if !verdicts.findings.is_empty() {
+        return verdicts;
     }
     ask! {
         sanitizer_error,
@@ -79,11 +86,20 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
         lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);
     }
+    for index in 0..timeline.lanes.len() {
+        let lane = &timeline.lanes[index];
+        if lane.has_crashed && lane.dying_since.is_none() {
+            timeline.lanes[index].dying_since = dying::since(&timeline, lane);
+        }
+    }
     values::attach(&mut timeline, &capture.inspection.values, names);
     let case = Case::new(&timeline, capture, names, authorship);
     let Verdicts { findings, leads, rejections } = judge(&case);
     let unusual_calls = unusual::find(&case, !findings.is_empty());
     let silent_since = silence::silent_since(&timeline, &findings);
     let signature = signature::of(&case, &findings);
+    if findings.iter().any(|finding| finding.kind == FindingKind::RecorderFault) {
+        timeline.lanes.iter_mut().flat_map(|lane| &mut lane.stack).for_each(|stack| stack.blamed = None);
+    }
     Timeline { findings, leads, rejections, unusual_calls, silent_since, signature, ..timeline }
 }

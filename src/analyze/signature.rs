@@ -49,10 +49,13 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
 /// Whether the process was ended from outside, wherever it happened to be. The kernel gives another process's signal
 /// to any thread that will take it, so that thread means nothing.
 fn was_cut_short(timeline: &Timeline) -> bool {
+    if timeline.fault.is_some() {
+        return false;
+    }
     if timeline.ending == Ending::TimedOut {
         return true;
     }
-    let Some(signal) = timeline.fault.or(timeline.signal) else { return false };
+    let Some(signal) = timeline.signal else { return false };
     let Some(sender) = signal.sender else { return SIGNALS_FROM_OUTSIDE.contains(&signal.number) };
     // In a PID namespace, a process that signals itself shows by the pid that it has in there.
     let is_itself = Some(sender) == timeline.pid || timeline.lanes.iter().any(|lane| lane.inner_tid.0 == sender.0);
@@ -74,7 +77,12 @@ fn threads_at_fault<'a>(timeline: &'a Timeline, findings: &[Finding]) -> Vec<&'a
             |lane: &&Lane| lane.wait.is_some() && hang.evidence.iter().any(|clue| clue.tid == Some(lane.tid));
         return threads.filter(is_stuck).collect();
     }
-    if was_cut_short { threads.filter(|lane| !lane.has_exited).collect() } else { threads.take(1).collect() }
+    let living: Vec<&Lane> = threads.clone().filter(|lane| !lane.has_exited).collect();
+    if was_cut_short {
+        return living;
+    }
+    // Where no handler could run, as after a stack overflow, nothing says which of several threads took the signal.
+    if timeline.signal.is_some() && living.len() > 1 { Vec::new() } else { threads.take(1).collect() }
 }
 
 /// A thread's frames from the blamed one outwards, as a run without a recorder would have them.

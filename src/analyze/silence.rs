@@ -9,7 +9,7 @@ use crate::model::timeline::{Lane, Nanos, Timeline};
 pub fn has_crashed(timeline: &Timeline) -> bool {
     let is_own =
         |signal: Signal| signal.code.is_some() && signal.sender.is_none_or(|sender| Some(sender) == timeline.pid);
-    timeline.signal.is_some_and(is_own) || timeline.ending == Ending::Panicked
+    timeline.fault.is_some() || timeline.signal.is_some_and(is_own) || timeline.ending == Ending::Panicked
 }
 
 /// The earliest last event among the threads that hang. `None` for a crash, and for a process that is at work.

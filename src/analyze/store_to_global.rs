@@ -141,8 +141,12 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
 fn runs_of<'a>(case: &Case<'a>, writers: &'a FxHashMap<FunctionId, Writer>) -> impl Iterator<Item = Run<'a>> {
     let lanes = case.timeline.lanes.iter().filter(|lane| !lane.has_own_clock() && !writers.is_empty());
     lanes.flat_map(move |lane| {
-        let crashed = if lane.has_crashed { lane.calls.iter().rposition(|call| call.ended == End::Open) } else { None };
-        let indices = (0..lane.calls.len()).filter(move |&index| Some(index) != crashed);
+        let crashed = if lane.has_crashed {
+            lane.calls_before_dying().iter().rposition(|call| call.ended == End::Open)
+        } else {
+            None
+        };
+        let indices = (0..lane.calls_before_dying().len()).filter(move |&index| Some(index) != crashed);
         indices.filter_map(move |index| Some(Run { lane, index, writer: writers.get(&lane.calls[index].function)? }))
     })
 }

@@ -19,7 +19,7 @@ const MIN_EARLIER: usize = 100;
 /// The unusual calls, latest first. A process that is in no trouble has none.
 pub fn find(case: &Case, has_findings: bool) -> Vec<UnusualCall> {
     let timeline = case.timeline;
-    if timeline.signal.is_none() && timeline.ending == Ending::Evident && !has_findings {
+    if timeline.fault.or(timeline.signal).is_none() && timeline.ending == Ending::Evident && !has_findings {
         return Vec::new();
     }
     let lanes: Vec<&Lane> = timeline.lanes.iter().filter(|lane| !lane.has_own_clock()).collect();
@@ -65,7 +65,9 @@ fn rare_groups(lane: &Lane, is_rare: impl Fn(&Call) -> bool) -> Vec<Vec<usize>> 
     // Where only slow calls are kept, a common function shows as seldom as a rare one.
     let start = lane.detail_start().unwrap_or(i64::MIN);
     let mut groups: Vec<Vec<usize>> = Vec::new();
-    for (index, call) in lane.calls.iter().enumerate().filter(|(_, call)| call.start >= start && is_rare(call)) {
+    for (index, call) in
+        lane.calls_before_dying().iter().enumerate().filter(|(_, call)| call.start >= start && is_rare(call))
+    {
         match groups.last_mut().filter(|group| call.start < lane.calls[group[0]].end) {
             Some(group) => group.push(index),
             None => groups.push(vec![index]),

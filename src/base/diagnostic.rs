@@ -122,6 +122,10 @@ pub const DEATH_UNSEEN: Problem = problem(
     "death-unseen",
     "For the cause, see its own output and its parent's log. `dmesg` tells if it ran out of memory.",
 );
+pub const FAULT_HANDLED: Problem = problem(
+    "fault-handled",
+    "To see the process as it was at the fault, run it once with its crash handler turned off.",
+);
 pub const TIMED_OUT: Problem = problem("timed-out", "See what each thread waits for, or raise --timeout.");
 pub const RING_FILE_NEWER: Problem =
     problem("ring-file-newer", "Use `coretrace attach`, or set bit 3 of the process's coredump_filter.");

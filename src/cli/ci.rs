@@ -58,7 +58,9 @@ impl Ci {
                 options.search.index = index.clone();
                 let readout = read_file(&Input::new(&path), options)?;
                 // A snapshot, or a bundle of a process that was only attached to.
-                let is_alive = readout.capture().signal.is_none() && readout.capture().ending == Ending::Evident;
+                let is_alive = readout.capture().signal.is_none()
+                    && readout.capture().crashed_tid.is_none()
+                    && readout.capture().ending == Ending::Evident;
                 if (is_alive && !form.is_core()) || copies.is_copy(form, readout.capture()) {
                     return Ok(());
                 }

@@ -173,6 +173,16 @@ layouts! {
         _reserved: [u32; 26],
         history_offset: u32,
         _padding: u32,
+        handled_fault: HandledFault,
+    }
+
+    struct HandledFault is "coretrace_handled_fault" {
+        ticks: u64,
+        pc: u64,
+        address: u64,
+        written_at_end: u64,
+        signal: i32,
+        has_address: u32,
     }
 
     /// One slot of a thread's ring, or one sample of a track.

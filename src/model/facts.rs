@@ -63,6 +63,8 @@ pub enum Ending {
     Panicked,
     /// A sanitizer found an error, and made the process exit.
     Sanitized,
+    /// A handler for a fault made the process exit with this status.
+    Exited(u8),
 }
 
 impl Fallback for Ending {

@@ -84,6 +84,8 @@ keyed! {
         StoreToGlobal = "store_to_global",
         /// Another thread faulted while the crash was being handled.
         LaterFault = "later_fault",
+        /// A recorder faulted in its own hook.
+        RecorderFault = "recorder_fault",
     }
 }
 

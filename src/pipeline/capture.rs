@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::first_fault::{self, Prospect};
 use super::privacy::{Privacy, secrets_of, whole_command};
 use super::{ReadOptions, Readout};
 use crate::base::diagnostic::NOT_ANALYSED;
@@ -34,6 +35,7 @@ pub struct Circumstances {
     pub told: Option<SanitizerError>,
     /// Whether the process carries on afterwards, so that the pause must be short.
     pub is_paused: bool,
+    pub prospect: Prospect,
 }
 
 /// Reads the rings, the stacks and the facts for findings. Libraries that the process had unloaded join `image`, so
@@ -42,7 +44,7 @@ pub fn capture(
     target: &Target,
     image: &mut Image,
     layouts: &[LayoutFile],
-    Circumstances { told, is_paused }: Circumstances,
+    Circumstances { told, is_paused, prospect }: Circumstances,
 ) -> (Capture, Privacy) {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
@@ -57,7 +59,8 @@ pub fn capture(
         stacks[index] = unwinder.interrupted_stack(registers, crash.context?, MAX_FRAMES)?;
         Some(index)
     };
-    let (crash, later_crashes) = (rings.crash(), rings.notes.as_ref().map_or(&[][..], |notes| &notes.later_crashes));
+    let (crash, later_crashes) =
+        (rings.crash(), rings.notes.as_ref().map_or(Vec::new(), |notes| notes.later_crashes.clone()));
     let mut in_recorder = crash.and_then(&mut leave_handler);
     later_crashes.iter().for_each(|&later| _ = leave_handler(later));
     mend_stacks(process, &mut Unwinder::new(process, &memory, image), &rings, &mut stacks);
@@ -82,7 +85,13 @@ pub fn capture(
     };
     let recorded_tid = crash.map(|crash| crash.tid).or(failed_tid).map(outer_tid);
     let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
-    let crashed = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
+    let signalled = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
+    let end = first_fault::End { process, rings: &rings, signal, signalled, prospect };
+    end.recover_left_fault(&Unwinder::new(process, &memory, image), &mut stacks);
+    let faulted = end.faulted_thread(&stacks);
+    let fault_ticks = faulted.and_then(|index| end.ticks_of_fault(index, &stacks[index]));
+    let (crashed, crashed_tid) =
+        (faulted.or(signalled), faulted.map(|index| process.threads[index].tid).or(crashed_tid));
     let scene = Scene {
         process,
         memory: &memory,
@@ -91,6 +100,7 @@ pub fn capture(
         signal,
         crashed,
         is_paused,
+        fault_ticks,
         history: rings.history.as_ref(),
     };
     let startup = Startup::read(process, &memory);
@@ -101,7 +111,7 @@ pub fn capture(
     let mut inspection = Inspection {
         values: read_values(Strings::Quoted),
         sanitizer_error,
-        later_faults: later_faults(later_crashes),
+        later_faults: later_faults(&later_crashes),
         ..scene.inspect()
     };
     let switched: Vec<u64> = rings.recordings.iter().flat_map(|each| &each.switches).map(|each| each.address).collect();
@@ -111,6 +121,10 @@ pub fn capture(
     });
     let waits = scene.system_calls(in_recorder);
     drop(memory);
+    if let Some((index, ticks)) = faulted.zip(fault_ticks) {
+        rings.rewind_to_fault(ticks, process.threads[index].registers.thread_pointer);
+    }
+    rings.diagnostics.extend(faulted.map(|_| first_fault::note()));
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
     let mut threads: Vec<_> = process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect();
     ring::tail_calls::reconcile(&mut rings.recordings, &mut threads);

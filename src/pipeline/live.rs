@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::capture::{Circumstances, capture};
+use super::first_fault::Prospect;
 use super::{ReadOptions, Readout};
 use crate::base::diagnostic::TIMED_OUT;
 use crate::base::error::Result;
@@ -25,6 +26,8 @@ pub enum Occasion {
     Panic,
     /// The process waits in the recorder, and a sanitizer will then end it for this error.
     Sanitizer(SanitizerError),
+    /// The process is exiting with this status, perhaps in its handler for a fault.
+    Failure(i32),
     /// Another process waits in the recorder, and will then send this one the signal.
     Kill(Signal),
     /// The process has outlived this timeout, and is about to be killed.
@@ -45,7 +48,12 @@ pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, 
         rehearse(&*running.memory, &image, &live.stack_pointers_of_blocked());
     }
     let told = if let Occasion::Sanitizer(error) = occasion { Some(error) } else { None };
-    let circumstances = Circumstances { told, is_paused: is_attach };
+    let prospect = match occasion {
+        Occasion::Failure(_) => Prospect::Exit,
+        Occasion::Kill(_) | Occasion::Timeout(_) => Prospect::Kill,
+        _ => Prospect::Unknown,
+    };
+    let circumstances = Circumstances { told, is_paused: is_attach, prospect };
     let ((mut stopped, privacy), pause) =
         live.while_stopped(|stopped| capture(stopped, &mut image, &layouts, circumstances))?;
 
@@ -60,6 +68,7 @@ pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, 
         Occasion::Crash => (Ending::Evident, None, None),
         Occasion::Panic => (Ending::Panicked, None, None),
         Occasion::Sanitizer(_) => (Ending::Sanitized, None, None),
+        Occasion::Failure(status) => (Ending::Exited(status as u8), None, None),
         Occasion::Kill(signal) => {
             stopped.signal.get_or_insert(signal);
             (Ending::Evident, None, None)

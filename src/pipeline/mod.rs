@@ -6,6 +6,7 @@ mod copies;
 mod debugged;
 mod explain;
 mod file;
+mod first_fault;
 mod live;
 pub mod output;
 mod perf;

@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 
 use super::capture::{capture_of_image, later_faults};
 use super::ring_folder::is_in_use;
-use super::{Input, Readout};
+use super::{Input, Readout, first_fault};
 use crate::base::diagnostic::{DEATH_UNSEEN, Diagnostic, RING_FILE_IN_USE};
 use crate::base::error::{Error, Result};
 use crate::base::files::open_regular;
@@ -15,7 +15,7 @@ use crate::model::ids::InnerTid;
 use crate::model::inspection::Inspection;
 use crate::read::image::{Image, Locator, Search};
 use crate::read::inspect::{Scene, sanitizer};
-use crate::read::ring;
+use crate::read::ring::{self, Crash, HandledFault, ProcessNotes, Rings};
 use crate::read::target::Target;
 
 /// How a ring file came to be read. The file does not know how its process ended, but whoever found it may.
@@ -48,8 +48,9 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
     {
         return Err(Error::new(format!("cannot read {}: {}", input.name(), trouble.message), &trouble.remedy));
     }
-    let notes = rings.notes.unwrap_or_default();
-    let image = Image::of_identities(notes.loaded.into_iter().chain(rings.unloaded).collect(), locator)?;
+    let mut notes = rings.notes.take().unwrap_or_default();
+    prefer_handled_fault(&mut notes, &mut rings, input);
+    let image = Image::of_identities(notes.loaded.into_iter().chain(rings.unloaded.drain(..)).collect(), locator)?;
     let sanitizer_error = notes.sanitizer_error.as_ref().map(sanitizer::noted);
     let (signal, ending, note) = match notes.crash {
         None if sanitizer_error.is_some() => (None, Ending::Sanitized, None),
@@ -60,7 +61,17 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
     let failure = sanitizer_error.as_ref().filter(|error| !error.is_earlier);
     let crashed_tid = notes.crash.map(|crash| crash.tid).or(failure.map(|error| error.tid)).map(InnerTid::assume_outer);
     let history = rings.history.as_ref();
-    let scene = Scene { process, memory, image: &image, stacks: &[], signal, crashed: None, is_paused: false, history };
+    let scene = Scene {
+        process,
+        memory,
+        image: &image,
+        stacks: &[],
+        signal,
+        crashed: None,
+        is_paused: false,
+        fault_ticks: None,
+        history,
+    };
     let inspection = Inspection {
         final_address: failure.and_then(|error| error.call).or(notes.crash.and(notes.crash_pc)),
         later_faults: later_faults(&notes.later_crashes),
@@ -82,6 +93,25 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
         ..capture_of_image(&image)
     };
     Ok(Readout::new(capture, image))
+}
+
+/// Makes a fault the crash if the process died in its handler, or of the signal that the handler raised again.
+fn prefer_handled_fault(notes: &mut ProcessNotes, rings: &mut Rings, input: &Input) {
+    let is_alive = matches!(input.origin, Origin::Named) && open_regular(input.path).is_ok_and(|file| is_in_use(&file));
+    if is_alive || notes.snapshot.is_some() {
+        return;
+    }
+    let is_the_crash = |fault: &&HandledFault| match notes.crash {
+        Some(crash) if crash.tid != fault.tid => false,
+        Some(crash) => !fault.has_returned || crash.signal.is_some_and(first_fault::is_raised_again),
+        None => !fault.has_returned,
+    };
+    let Some(&HandledFault { ticks, tid, pc, signal, .. }) = notes.handled_faults.iter().find(is_the_crash) else {
+        return;
+    };
+    (notes.crash, notes.crash_pc) = (Some(Crash { ticks, tid, signal: Some(signal), context: None }), Some(pc));
+    // Without a stack, the open calls stand for the frames, so the handler's must go.
+    rings.rewind_to_fault(ticks, None);
 }
 
 /// What can be said of a process whose recorder saw neither its end nor a snapshot.

@@ -103,9 +103,11 @@ impl LaneSources<'_> {
         let mut replay = Replay::run(history, names, scale);
         let marked = marks::rebuild(history, &replay.marks, &replay.gaps, names, scale);
         let has_whole_stack = stack.as_ref().is_some_and(|(stack, _)| stack.end == StackEnd::Outermost);
+        let has_calls = !history.has_only_marks() && (history.shadow.is_some() || !history.events.is_empty());
+        let fits_stack = has_calls && !history.ran_past_end;
         let join = Join::new(&mut replay, unseen);
-        if let Some((stack, joinable)) =
-            stack.filter(|_| !history.has_only_marks() && (history.shadow.is_some() || !history.events.is_empty()))
+        if let Some((stack, joinable)) = stack
+            && fits_stack
         {
             let absent = join.with_stack(stack, joinable, history.shadow.as_ref());
             diagnostics.extend(absent.first().map(|first| {
@@ -138,6 +140,12 @@ impl LaneSources<'_> {
                 call.caller_is_uncertain |= call.depth > 0;
                 call.ended = if call.ended == End::Unwound { End::Lost } else { call.ended };
             }
+        }
+        if history.events_of_handler > 0 {
+            // The replay has put the handler's events a nanosecond apart, just before the end.
+            let since = -(history.events_of_handler as Nanos + 1);
+            calls.iter_mut().filter(|call| call.start >= since).for_each(|call| call.is_estimated = true);
+            thread.dying_since = Some(since);
         }
         thread.calls = calls;
         thread.coverage = Some(Coverage {

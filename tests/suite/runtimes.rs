@@ -3,7 +3,7 @@
 
 use crate::harness::{Sandbox, assert_mentions};
 
-const PATH: &str = "PATH=$PATH:$ROOT/target/runtimes/bin";
+const PATH: &str = "PATH=$ROOT/target/runtimes/bin:$PATH";
 
 /// Returns what the command prints, which must be the same when it is recorded.
 #[track_caller]

@@ -59,8 +59,9 @@
 struct coretrace_local {
     struct coretrace_thread *thread; /* First, for the assembly hooks. */
     bool attach_tried;
-    uint8_t exit_rounds; /* How often the destructor of the owner's key has run. */
-    uint32_t entry;      /* The thread's place in the owner's table, from 1. */
+    uint8_t exit_rounds;                         /* How often the destructor of the owner's key has run. */
+    uint32_t entry;                              /* The thread's place in the owner's table, from 1. */
+    struct coretrace_signal_stack *signal_stack; /* For a thread that is only watched, and has no entry. */
 };
 
 /* A way in which a program gives up rights. */

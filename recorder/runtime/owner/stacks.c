@@ -27,9 +27,6 @@ static struct pool {
     uint64_t bytes;
 } pool;
 
-/* The first thread's signal stack, in a process that `coretrace run` only watches. */
-static struct coretrace_signal_stack *stack_without_ring;
-
 /* pthread_getattr_np allocates, and a first call may come from inside malloc or a signal handler. But glibc's and
    musl's record of a thread lies in its stack's mapping, and has that mapping's start and size side by side. */
 static uint64_t size_of_own_stack(uint32_t tid) {
@@ -129,12 +126,27 @@ static uint64_t size_for(uint32_t tid) {
     return size == 0 || size > MOST_SIZE ? 0 : coretrace_whole_pages(size < LEAST_SIZE ? LEAST_SIZE : size);
 }
 
-/* Call at start-up. */
+/* An idle stack of at least this size, or else a new one. */
+static struct coretrace_signal_stack *take(uint64_t size) {
+    if (pool.idle > MOST_IDLE) drop(take_idle());
+    struct coretrace_signal_stack *stack = take_idle();
+    if (stack && stack->size >= size) return stack;
+    drop(stack);
+    return map(size);
+}
+
+/* For a thread that has no entry, in a process that `coretrace run` only watches. Call it as the thread starts, with
+   the lock held if there are others. Its stack counts as idle at once, and so is reused when the thread is gone. */
 void coretrace_offer_signal_stack_without_ring(void) {
-    uint64_t size = size_for(coretrace_process->pid);
-    stack_without_ring = size ? map(size) : NULL;
-    if (stack_without_ring)
-        SYSTEM_CALL(SYS_sigaltstack, (&(stack_t){.ss_sp = stack_without_ring->start, .ss_size = size}), NULL);
+    uint32_t tid = coretrace_tid();
+    uint64_t size = size_for(tid);
+    struct coretrace_signal_stack *stack = size ? take(size) : NULL;
+    if (!stack) return;
+    stack->tid = tid;
+    /* The first thread's tid changes at a fork, and its stack is never needed again. */
+    if (tid != coretrace_process->pid) add_idle(stack);
+    coretrace_local()->signal_stack = stack;
+    SYSTEM_CALL(SYS_sigaltstack, (&(stack_t){.ss_sp = stack->start, .ss_size = stack->size}), NULL);
 }
 
 /* Call with the lock held, on the thread itself. */
@@ -144,12 +156,7 @@ void coretrace_offer_signal_stack(struct coretrace_entry *entry) {
     tell_hooks(entry->block, &present);
     uint64_t size = present.ss_flags & SS_DISABLE ? size_for(entry->tid) : 0;
     if (size == 0) return;
-    if (pool.idle > MOST_IDLE) drop(take_idle());
-    struct coretrace_signal_stack *stack = take_idle();
-    if (!stack || stack->size < size) {
-        drop(stack);
-        stack = map(size);
-    }
+    struct coretrace_signal_stack *stack = take(size);
     if (!stack) return;
     stack->tid = entry->tid;
     entry->signal_stack = stack;
@@ -173,7 +180,7 @@ void coretrace_drop_unused_signal_stacks(void) {
     }
     for (struct coretrace_signal_stack *stack = coretrace_signal_stacks; stack < coretrace_signal_stacks + pool.used;
          stack++) {
-        if (stack->tid || stack == stack_without_ring)
+        if (stack->tid || stack == coretrace_local()->signal_stack)
             count_room(1, stack->size);
         else
             unmap(stack);
@@ -227,6 +234,7 @@ int coretrace_set_signal_stack(const stack_t *stack, stack_t *old, int (*real)(c
     bool is_overwritten =
         stack == old && !coretrace_is_only_watched() && coretrace_can_probe() && coretrace_is_readable(stack);
     stack_t wanted = is_overwritten ? *stack : (stack_t){0};
+    const struct coretrace_signal_stack *stack_without_ring = coretrace_local()->signal_stack;
     const struct coretrace_entry *entry = coretrace_this_thread() ? coretrace_own_entry() : NULL;
     const struct coretrace_signal_stack *own = entry && entry->signal_stack ? entry->signal_stack : stack_without_ring;
     int saved = errno, result = real(stack, old);

@@ -163,6 +163,11 @@ impl<'a> Deaths<'a> {
                 early
             }),
             Message::SanitizerFailed(error) => self.settle(caller).then(|| self.read(pid, Occasion::Sanitizer(*error))),
+            &Message::Failing(status) => {
+                let early = self.read(pid, Occasion::Failure(status));
+                let has_faulted = early.readout.as_ref().is_ok_and(|readout| readout.capture().crashed_tid.is_some());
+                (has_faulted && self.settle(caller)).then_some(early)
+            }
             Message::Panicking => {
                 self.panicking.retain(|&process, _| tree::exists(process));
                 self.panicking.insert(caller, self.read(pid, Occasion::Panic));

@@ -27,6 +27,8 @@ pub enum Message {
     Panicking,
     EndedByPanic,
     SanitizerFailed(SanitizerError),
+    /// The caller is exiting with this status, and may be in a handler for a fault.
+    Failing(i32),
     /// The caller is about to call `kill` with these arguments.
     Killing {
         target: i32,
@@ -125,6 +127,7 @@ fn read_message(line: &UnixStream) -> io::Result<Message> {
         b"panicking" => Message::Panicking,
         b"ended by its panic" => Message::EndedByPanic,
         b"sanitizer" => Message::SanitizerFailed(SanitizerError::read_from_io(reader)?),
+        b"failing" => Message::Failing(i32::read_from_io(reader)?),
         b"killing" => <[i32; 2]>::read_from_io(reader).map(|[target, signal]| Message::Killing { target, signal })?,
         b"reaped" => {
             <[i32; 2]>::read_from_io(reader).map(|[pid, signal]| Message::Reaped { pid: pid as u32, signal })?

@@ -100,6 +100,13 @@ pub struct History {
     /// address is the number of open calls that ended within the gap. It has a depth if the innermost remaining call
     /// may be a later call of that function, from another caller.
     pub follows_branches: bool,
+    /// How many of the last events are those of the handler for the fault at the recording's end. They all have the
+    /// fault's ticks.
+    #[serde(default)]
+    pub events_of_handler: usize,
+    /// Whether the thread ran on after that fault. Its later events are left out, so its stack does not fit the last.
+    #[serde(default)]
+    pub ran_past_end: bool,
     /// perf's samples of the thread, oldest first.
     pub samples: Vec<RecordedSample>,
 }

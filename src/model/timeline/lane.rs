@@ -20,6 +20,9 @@ pub struct Lane {
     /// Whether it shows a further ring of the thread in the lane before it. Only a thread's first lane has the stack.
     pub is_extra: bool,
     pub has_crashed: bool,
+    /// The calls from this time on are part of the dying, such as a crash handler's or a backtrace printer's. They did
+    /// not lead to the crash.
+    pub dying_since: Option<Nanos>,
     pub has_exited: bool,
     pub exited_at: Option<Nanos>,
     /// The calls, sorted by start with callers first. They nest, and each ends after it starts.
@@ -156,6 +159,11 @@ keyed! {
 }
 
 impl Lane {
+    pub fn calls_before_dying(&self) -> &[Call] {
+        let count = self.calls.partition_point(|call| self.dying_since.is_none_or(|since| call.start < since));
+        &self.calls[..count]
+    }
+
     /// The address and the owner of the mutex that the thread waits for.
     pub fn awaited_mutex(&self) -> Option<(u64, Tid)> {
         let awaited = self.wait.as_ref()?.awaited.as_ref().filter(|awaited| awaited.kind == ResourceKind::Mutex)?;

@@ -227,6 +227,7 @@ impl Timeline {
     pub fn end_name(&self) -> &'static str {
         match (self.end_is_stamped, self.signal, self.ending) {
             (false, ..) => "the newest event",
+            _ if self.fault.is_some() => "the crash",
             (true, Some(signal), _) if [libc::SIGKILL, libc::SIGTERM].contains(&signal.number) => "the kill",
             (true, Some(_), _) => "the crash",
             (true, None, Ending::Unexplained | Ending::Sanitized) => "the end",

@@ -31,6 +31,8 @@ pub struct Scene<'a> {
     pub crashed: Option<usize>,
     /// Whether a live process waits to carry on, so that no DWARF may be read now.
     pub is_paused: bool,
+    /// The time of the fault, if its handler ran on. Nothing that was recorded later bears on the crash.
+    pub fault_ticks: Option<u64>,
     pub history: Option<&'a Roots>,
 }
 

@@ -5,6 +5,7 @@ pub mod funtrace;
 mod jumps;
 pub mod layout;
 mod native;
+mod rewind;
 mod slots;
 pub mod tail_calls;
 pub mod xray;
@@ -55,6 +56,8 @@ pub struct ProcessNotes {
     pub crash_pc: Option<u64>,
     /// The fatal signals that other threads took while the first was being handled.
     pub later_crashes: Vec<Crash>,
+    /// Each thread's latest fault, if a handler of the program has been at work on it ever since.
+    pub handled_faults: Vec<HandledFault>,
     pub sanitizer_error: Option<SanitizerError>,
     /// Whether the process died of SIGTERM.
     pub was_terminated: bool,
@@ -91,6 +94,17 @@ pub struct Crash {
     pub signal: Option<Signal>,
     /// The address of its `ucontext_t`, if the thread is still in the recorder's handler.
     pub context: Option<u64>,
+}
+
+/// A fault that the recorder saw on its way to a handler of the program.
+#[derive(Clone, Copy)]
+pub struct HandledFault {
+    pub ticks: u64,
+    pub tid: InnerTid,
+    pub pc: u64,
+    pub signal: Signal,
+    /// Whether the handler has returned, as the thread's last recorded act.
+    pub has_returned: bool,
 }
 
 /// Runs every recorder's reader, each by itself, and then relates their clocks.

@@ -3,6 +3,7 @@
 mod call_site;
 mod cfi;
 mod guess;
+mod left_frame;
 mod open_calls;
 mod signal_frame;
 mod trampolines;

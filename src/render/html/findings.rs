@@ -17,7 +17,7 @@ pub fn headline(timeline: &Timeline) -> String {
         matches!(finding.kind, FindingKind::UnreleasedLock | FindingKind::LostWakeUp)
             .then(|| format!("Hang: {}", finding.title))
     };
-    let signal = timeline.signal.map(|signal| words::signal_sentence(timeline, signal));
+    let signal = timeline.fault.or(timeline.signal).map(|signal| words::signal_sentence(timeline, signal));
     printable(&signal.or_else(|| deadlock(timeline)).or_else(hang).unwrap_or(words::without_signal(timeline).into()))
         .into()
 }
@@ -45,9 +45,9 @@ fn deadlock(timeline: &Timeline) -> Option<String> {
     Some(format!("{}: {}", if is_suspect { "Suspected deadlock" } else { "Deadlock" }, waits.join("; ")))
 }
 
-/// What stands under the headline: a fault that was being handled, and a deadlock beside a crash.
+/// What stands under the headline: how the process ended after its fault, and a deadlock beside a crash.
 pub fn alarms(timeline: &Timeline) -> Vec<String> {
-    let fault = timeline.fault.map(|fault| format!("while handling {}", words::signal_sentence(timeline, fault)));
+    let fault = words::after_fault(timeline);
     let deadlock = timeline.signal.and_then(|_| deadlock(timeline));
     [fault, deadlock].iter().flatten().map(|alarm| printable(alarm).into()).collect()
 }

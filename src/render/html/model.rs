@@ -36,7 +36,7 @@ pub fn describe<'a>(timeline: &'a Timeline, threads: &[&Lane], calls: &'a Packed
         command: timeline.command.as_deref().map(|command| printable(command).into()),
         time: words::end_time(timeline),
         headline: findings::headline(timeline),
-        has_signal: timeline.signal.is_some(),
+        has_signal: timeline.fault.or(timeline.signal).is_some(),
         is_stack_overflow: timeline.is_stack_overflow,
         alarms: findings::alarms(timeline),
         findings: findings::describe(timeline, threads),

@@ -26,7 +26,8 @@ impl<'a> Tree<'a> {
         let gaps = thread.coverage.iter().flat_map(|coverage| &coverage.gaps).take_while(|gap| gap.kind.is_of_age());
         let start = gaps.last().map_or(Nanos::MIN, |gap| gap.span.end);
         let mut calls =
-            without_library_insides(timeline, thread.calls.iter().filter(|call| call.end > start)).peekable();
+            without_library_insides(timeline, thread.calls_before_dying().iter().filter(|call| call.end > start))
+                .peekable();
         let (mut tree, mut open_ends) = (Self { calls: Vec::new(), marks: Vec::new() }, Vec::new());
         tree.calls.reserve(thread.calls.len());
         for mark in thread.marks.iter().filter(|mark| mark.time > start) {

@@ -80,12 +80,12 @@ impl Display for Report<'_> {
 impl Report<'_> {
     fn headline(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let timeline = self.timeline;
-        match timeline.signal {
+        match timeline.fault.or(timeline.signal) {
             Some(signal) => writeln!(out, "{ALARM}{}{ALARM:#}", words::signal_sentence(timeline, signal))?,
             None => writeln!(out, "{HEADING}{}{HEADING:#}", words::without_signal(timeline))?,
         }
-        if let Some(fault) = timeline.fault {
-            writeln!(out, "{ALARM}while handling {}{ALARM:#}", words::signal_sentence(timeline, fault))?;
+        if let Some(sequel) = words::after_fault(timeline) {
+            writeln!(out, "{sequel}")?;
         }
         for cycle in &timeline.deadlocks {
             writeln!(out, "{ALARM}{}{ALARM:#}", fitted(&words::deadlock_sentence(timeline, cycle), 300))?;

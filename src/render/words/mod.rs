@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 pub use finding::{clue_cells, finding_heading, unusual_cells};
 pub use samples::sample_table;
-pub use signal::{signal_meaning, signal_sentence};
+pub use signal::{after_fault, signal_meaning, signal_sentence};
 pub use variable::{content_text, variable_text, variable_text_within};
 pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};
 
@@ -144,6 +144,7 @@ pub fn without_signal(timeline: &Timeline) -> &'static str {
         Ending::Unexplained => "Ended for a reason that was not recorded",
         Ending::Panicked => "Ended by a panic, with exit status 101",
         Ending::Sanitized => "Ended by a sanitizer",
+        Ending::Exited(_) => "Exited in a signal handler",
         Ending::TimedOut if timeline.lanes_by_thread().all(|lanes| lanes[0].has_exited || lanes[0].wait.is_some()) => {
             "Timed out while every thread was waiting"
         }
@@ -212,7 +213,7 @@ pub fn mark_text(timeline: &Timeline, mark: &Mark) -> String {
 
 /// The label of the marker at the end of a trace.
 pub fn end_label(timeline: &Timeline) -> String {
-    match timeline.signal {
+    match timeline.fault.or(timeline.signal) {
         Some(signal) if timeline.end_is_stamped => format!("crash: {}", signal.name()),
         Some(signal) => format!("crash: {}, at an unknown time after this", signal.name()),
         None => format!("end: {}", timeline.end_name()),

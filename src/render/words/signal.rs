@@ -1,6 +1,6 @@
 //! A fatal signal in plain words.
 
-use crate::model::facts::Signal;
+use crate::model::facts::{Ending, Signal};
 use crate::model::ids::Pid;
 use crate::model::timeline::Timeline;
 
@@ -72,4 +72,21 @@ pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
 pub fn signal_sentence(timeline: &Timeline, signal: Signal) -> String {
     let address = signal.address.map_or(String::new(), |address| format!(" at {address:#x}"));
     format!("{}{address}: {}", signal.name(), signal_meaning(timeline, signal))
+}
+
+/// How the process ended, after the fault that its handler was dealing with.
+pub fn after_fault(timeline: &Timeline) -> Option<String> {
+    let fault = timeline.fault?;
+    Some(match (timeline.signal, timeline.ending) {
+        (Some(signal), _)
+            if signal.number == fault.number && signal.sender.is_some() && signal.sender == timeline.pid =>
+        {
+            "Then the program's handler raised the signal again".into()
+        }
+        (Some(signal), _) => format!("Then {}", signal_sentence(timeline, signal)),
+        (None, Ending::Exited(status)) => format!("Then the program's handler exited with status {status}"),
+        (None, Ending::TimedOut) => "Then the program's handler ran until the timeout".into(),
+        (None, Ending::Sanitized) => "Then a sanitizer ended the process".into(),
+        (None, _) => "The program's handler for it is still running".into(),
+    })
 }

@@ -29,6 +29,7 @@ pub struct HeapEvents<'a> {
 struct Ring<'a> {
     thread: &'a ThreadRecord<'a>,
     bytes: Cow<'a, [u8]>,
+    last_ticks: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +65,7 @@ impl Ring<'_> {
         let (newer, older) = self.bytes.split_at(next);
         let entries = older.chunks_exact(size_of::<HeapEvent>()).chain(newer.chunks_exact(size_of::<HeapEvent>()));
         let entries = entries.flat_map(HeapEvent::read_from_bytes).filter(|entry| entry.block != 0);
+        let entries = entries.filter(|entry| entry.site.ticks <= self.last_ticks);
         entries.map(|entry| Event { tid: InnerTid(self.thread.block.tid), entry })
     }
 }
@@ -74,7 +76,11 @@ impl<'a> HeapEvents<'a> {
             let ThreadHistory { heap_laps, next_heap_event, .. } = thread.history;
             let count = if heap_laps > 0 { HEAP_EVENTS } else { HEAP_EVENTS.min(next_heap_event as usize) };
             let start = thread.address.wrapping_add(size_of::<ThreadHistory>() as u64);
-            Some(Ring { thread, bytes: record.scene.memory.read(start, count * size_of::<HeapEvent>()).ok()? })
+            Some(Ring {
+                thread,
+                last_ticks: record.last_ticks(),
+                bytes: record.scene.memory.read(start, count * size_of::<HeapEvent>()).ok()?,
+            })
         };
         Self { record, rings: record.threads.iter().filter_map(ring).collect() }
     }

@@ -53,6 +53,11 @@ impl<'a> Record<'a> {
         Some(Self { scene, process, threads, lacks_threads, has_unreadable_thread })
     }
 
+    /// The time up to which the history bears on the crash.
+    pub fn last_ticks(&self) -> u64 {
+        self.scene.fault_ticks.unwrap_or(u64::MAX)
+    }
+
     /// The newest thread with this tid, since the kernel may give an exited thread's tid to a new one.
     pub fn thread(&self, tid: InnerTid) -> Option<&ThreadRecord<'a>> {
         let namesakes = self.threads.iter().filter(|thread| thread.block.tid == tid.0);
@@ -134,7 +139,7 @@ impl<'a> Record<'a> {
         let indices = (count.saturating_sub(CHANGES as u64)..count).rev().map(|number| number as usize % CHANGES);
         indices
             .filter_map(|index| self.entry::<LibraryCall>(table, index))
-            .filter(|call| call.site.ticks != 0)
+            .filter(|call| call.site.ticks != 0 && call.site.ticks <= self.last_ticks())
             .collect()
     }
 

@@ -12,11 +12,13 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use zerocopy::FromBytes;
 
-use super::{ProcessNotes, Rings, Source, not_saved};
+use super::{HandledFault, ProcessNotes, Rings, Source, not_saved};
 use crate::base::diagnostic::{Diagnostic, RECORDERS_DIFFER, RING_DAMAGED, RING_TOO_NEW};
 use crate::base::limits::MAX_THREADS;
 use crate::format::ring::{BlockHeader, PROCESS_MAGIC, THREAD_MAGIC, VERSION};
 use crate::model::capture::{Clock, Recording};
+use crate::model::facts::Signal;
+use crate::model::ids::InnerTid;
 use crate::read::target::{Fault, Memory};
 use registry::Registry;
 use thread::ThreadBlock;
@@ -145,10 +147,22 @@ fn recording_of(memory: &dyn Memory, mut blocks: Vec<ThreadBlock>, diagnostics: 
     Recording { recorder: Recording::NATIVE.into(), clock, histories, ..Recording::default() }
 }
 
-fn notes_of(registries: &[Registry]) -> Option<ProcessNotes> {
+fn handled_fault_of(block: &ThreadBlock) -> Option<HandledFault> {
+    let (thread, fault) = (&block.header, &block.header.handled_fault);
+    let has_returned = fault.written_at_end != 0;
+    let is_survived = has_returned && fault.written_at_end != thread.written.wrapping_add(1);
+    if fault.ticks <= thread.started_ticks || thread.exited_ticks != 0 || is_survived {
+        return None;
+    }
+    let signal = Signal { address: (fault.has_address != 0).then_some(fault.address), ..Signal::plain(fault.signal) };
+    Some(HandledFault { ticks: fault.ticks, tid: InnerTid(thread.tid), pc: fault.pc, signal, has_returned })
+}
+
+fn notes_of(registries: &[Registry], handled_faults: Vec<HandledFault>) -> Option<ProcessNotes> {
     let modules = registries.iter().flat_map(|registry| &registry.modules);
     let deaths = || registries.iter().filter_map(|registry| registry.death);
     Some(ProcessNotes {
+        handled_faults,
         crash_pc: deaths().map(|death| death.crash_pc).find(|&pc| pc != 0),
         later_crashes: registries.iter().flat_map(Registry::later_crashes).collect(),
         sanitizer_error: deaths().map(|death| death.sanitizer_error).find(|error| error.tid != 0),
@@ -186,7 +200,8 @@ pub fn read(source: &Source) -> Rings {
         None => lists.push(unlisted),
     }
 
-    rings.notes = notes_of(&registries);
+    let handled_faults = lists.iter().flatten().filter_map(handled_fault_of).collect();
+    rings.notes = notes_of(&registries, handled_faults);
     rings.history = registries.first().and_then(|registry| registry.history(&lists[0]));
     let end = rings.notes.as_ref().and_then(|notes| notes.end).unwrap_or(source.process.stopped);
     for (index, blocks) in lists.into_iter().enumerate() {
