@@ -181,9 +181,10 @@ static bool has_known_layout(struct link_map *map) {
 
 static struct link_map *first_map;
 
+/* A module's range of addresses cannot tell, since a library may be mapped into a gap between the loader's segments. */
 static bool is_known(const struct link_map *map) {
     FOR_EACH_LOADED(module) {
-        if (module->headers && holds(module, (uintptr_t)map->l_ld)) return true;
+        if (module->headers && module->bias == map->l_addr && module->path == map->l_name) return true;
     }
     return false;
 }
