@@ -49,7 +49,7 @@ pub fn approach(access: &Access, memory: &Range<u64>) -> Approach {
         let distance = neighbour.distance_to(access.address);
         if is_at_start {
             let is_just_below = neighbour.range.end <= access.address && distance < PAGE;
-            return is_just_below && (distance == 0 || !access.has_known_source);
+            return is_just_below && (distance == 0 || !access.has_known_source && !access.is_outside_loops);
         }
         // A pointer whose source is known was not stepped by a loop. It can still be a cursor that other code moved.
         let may_be_cursor = distance < SHORT_STEP || neighbour.is_pointed_to;
@@ -83,6 +83,11 @@ mod tests {
     #[test]
     fn an_offset_from_the_start_is_no_walk() {
         assert_eq!(approach(&Access { pointer: Some(FREED.start), ..at(FREED.end - 1) }, &FREED), Approach::Stale);
+    }
+
+    #[test]
+    fn a_buffer_that_grew_lies_just_above_its_successor_and_only_a_loop_steps_onto_its_start() {
+        assert_eq!(approach(&Access { is_outside_loops: true, ..at(FREED.start) }, &FREED), Approach::Stale);
     }
 
     #[test]

@@ -15,6 +15,8 @@ pub struct Access {
     pub is_indexed: bool,
     /// Whether the pointer was loaded from a global or the heap, or was returned by a call, with no loop in between.
     pub has_known_source: bool,
+    /// Whether neither the faulting instruction nor any of the nearest calls that led to it is in a loop.
+    pub is_outside_loops: bool,
     pub is_jump: bool,
     pub is_near_stack_pointer: bool,
     /// The nearest mapping on each side, if it can hold a buffer.

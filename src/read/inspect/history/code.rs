@@ -1,11 +1,13 @@
 //! What the program's code around a recorded call reveals.
 
+use std::ops::RangeInclusive;
+
 use super::{Crash, pointers};
 use crate::model::capture::UnwoundFrame;
 use crate::model::inspection::heap::Route;
 use crate::model::inspection::library_calls::ResultUse;
 use crate::read::inspect::Scene;
-use crate::read::inspect::machine::{Effect, Flow, Instruction, Operand, Register, Walker, follows_values};
+use crate::read::inspect::machine::{Code, Effect, Flow, Instruction, Operand, Register, Walker, follows_values};
 
 const WATCHER_PREFIX: &str = "coretrace_watch_";
 /// How many instructions are followed from a call or a load towards the crash.
@@ -52,11 +54,37 @@ pub fn route_to_crash(scene: &Scene, crash: &Crash, load: u64) -> Route {
     if code.instructions.iter().any(closes_loop) { Route::ThroughLoop } else { Route::Straight }
 }
 
+/// The addresses of the innermost loop around an instruction.
+fn loop_around(code: &Code, address: u64) -> Option<RangeInclusive<u64>> {
+    let loops = code.instructions.iter().filter_map(|jump| Some(jump.jump_target()?..=jump.address));
+    loops.filter(|body| body.contains(&address)).min_by_key(|body| body.end() - body.start())
+}
+
+/// Whether the code can lead from the instruction that holds `address` back to it. True also if that is unknown. A jump
+/// backwards alone is no loop, since compilers move rare paths to a function's end.
+pub fn may_be_in_loop(scene: &Scene, address: u64) -> bool {
+    let Some(code) = scene.code_around(address) else { return true };
+    let Some(start) = code.instructions.iter().position(|each| (each.address..each.next).contains(&address)) else {
+        return true;
+    };
+    let (mut is_reached, mut pending) = (vec![false; code.instructions.len()], vec![start]);
+    while let Some(index) = pending.pop() {
+        let instruction = &code.instructions[index];
+        if instruction.is_indirect_jump() {
+            return true;
+        }
+        let goes_on = matches!(instruction.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. });
+        let successors = instruction.jump_target().into_iter().chain(goes_on.then_some(instruction.next));
+        let indices = successors.filter_map(|address| code.index_of(address));
+        pending.extend(indices.filter(|&next| !std::mem::replace(&mut is_reached[next], true)));
+    }
+    is_reached[start]
+}
+
 /// The constant that a loop around the instruction at `address` adds to a register, if there is such a loop.
 pub fn step_of_loop(scene: &Scene, address: u64, register: Register) -> Option<u64> {
     let code = scene.code_around(address)?;
-    let loops = code.instructions.iter().filter_map(|jump| Some(jump.jump_target()?..=jump.address));
-    let body = loops.filter(|body| body.contains(&address)).min_by_key(|body| body.end() - body.start())?;
+    let body = loop_around(&code, address)?;
     let stepped = Operand::Register(register);
     code.instructions.iter().filter(|each| body.contains(&each.address)).find_map(|each| match each.effect {
         Effect::Add { to, amount: Operand::Constant(step) } if to == stepped => Some(step),
