@@ -42,3 +42,50 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
         evidence: Vec::new(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::Sketch;
+    use crate::model::capture::{CapturedThread, UnwoundFrame, UnwoundStack};
+    use crate::model::facts::{FoundBy, StackEnd};
+    use crate::model::ids::Tid;
+
+    /// A fault with this stack, in which `hook` is a recorder's and `sigreturn` is a signal frame.
+    fn crashed_in(stack: &[&str]) -> Sketch {
+        let mut sketch = Sketch::crashed_in(stack);
+        let hook = sketch.code("hook");
+        sketch.names.addresses.get_mut(&hook).unwrap().is_hook = true;
+        let frame = |name: &&str| UnwoundFrame {
+            pc: sketch.code(name),
+            stack_pointer: None,
+            found_by: FoundBy::Registers,
+            is_signal: *name == "sigreturn",
+        };
+        let frames = stack.iter().map(frame).collect();
+        let stack = UnwoundStack { frames, end: StackEnd::Outermost, handled_fault: None, interpreted: Vec::new() };
+        let thread =
+            CapturedThread { tid: Tid(1), name: None, thread_pointer: None, inner_tid: None, stack, blocked_in: None };
+        sketch.capture.threads.push(thread);
+        sketch
+    }
+
+    #[test]
+    fn a_fault_beneath_a_hook_is_the_recorders() {
+        let finding = find(&crashed_in(&["append", "hook", "parse"]).case()).unwrap();
+        assert_eq!((finding.certainty, finding.evidence.len()), (Certainty::Certain, 0));
+    }
+
+    #[test]
+    fn a_handler_that_interrupted_a_hook_faults_by_itself() {
+        let sketch = crashed_in(&["on_timer", "sigreturn", "hook", "parse"]);
+        assert_eq!(find(&sketch.case()).unwrap_err(), Rejected::NotInHook);
+    }
+
+    #[test]
+    fn a_stack_that_fills_up_in_a_hook_is_the_programs() {
+        let mut sketch = crashed_in(&["hook", "descend", "descend"]);
+        sketch.timeline.is_stack_overflow = true;
+        assert_eq!(find(&sketch.case()).unwrap_err(), Rejected::StackIsFull);
+    }
+}
