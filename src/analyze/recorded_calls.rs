@@ -172,7 +172,7 @@ mod tests {
     fn a_handlers_tail_call_is_not_the_interrupted_functions() {
         let mut sketch = Sketch::crashed_in(&["main"]);
         let mut call = sketch.recorded(1, -1000, &["serve", "main"]);
-        (call.code_address, call.is_handlers_tail_call) = (sketch.code("0x7f0000"), true);
+        (call.code_address, call.is_handlers_tail_call) = (sketch.code("std::signal_return"), true);
         assert_eq!(sketch.case().clue_of("freed", &call).function_and_caller(), "code within serve");
     }
 

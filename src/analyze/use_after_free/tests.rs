@@ -108,6 +108,7 @@ fn a_temporary_is_never_accused_for_having_used_the_same_memory() {
 #[test]
 fn a_busy_temporary_is_not_accused_for_being_the_only_block_on_record() {
     let mut sketch = after_load(&[TEMPORARY], |load| load.memory.blocks[0].repeats = 10_000);
+    sketch.capture.inspection.history.heap.is_whole_since = Some(Sketch::ticks(-5000));
     assert_eq!(outcome(&sketch).unwrap(), ["certain: used: port_of", "lead: freed: tidy, allocated: tidy"]);
     sketch.capture.inspection.history.heap.is_whole_since = Some(0);
     assert_eq!(outcome(&sketch).unwrap(), ["certain: used: port_of, freed: tidy, allocated: tidy"]);
