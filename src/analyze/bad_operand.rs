@@ -86,7 +86,7 @@ fn account_of_value(
     let earlier =
         holders.iter().skip(1).filter_map(|&(holder, place)| Some(holder_name(holder)? + &scope(holder, place)));
     let returner = operand.returned_by.and_then(|address| case.places_at(address).last());
-    let returned = returner.filter(|place| !place.function.contains("0x")).map(called_name);
+    let returned = returner.filter(|place| !place.is_nameless).map(called_name);
     let sources: Vec<String> = earlier.chain(returned.map(|name| format!("a call of {name}"))).collect();
     if !sources.is_empty() {
         account += &format!(" The value came from {}.", sources.join(", and before that from "));

@@ -22,7 +22,8 @@ const MAX_LIBRARY_FRAMES: usize = 32;
 pub struct Authorship {
     /// The file names of the modules that count as the program's.
     own_modules: FxHashSet<String>,
-    /// For each function, whether it lies in one of the other modules.
+    /// For each function, whether it lies in one of the other modules, or is a bare address in none, as code is that
+    /// was made at run time.
     is_elsewhere: Vec<bool>,
     /// Whether the C library is linked into the program, where only names can tell it from the rest.
     is_static: bool,
@@ -43,9 +44,11 @@ impl Authorship {
                 || !is_runtime_library(&name(module)) && (program_is_of_system || !is_of_system(&module.path))
         };
         let is_static = !timeline.modules.iter().any(|module| is_c_library(&name(module)));
-        let foreign: Vec<_> = timeline.modules.iter().filter(|module| !is_own(module)).collect();
+        let modules: Vec<_> =
+            timeline.modules.iter().map(|module| (module.start..module.end, is_own(&module))).collect();
         let is_elsewhere = |function: &Function| {
-            foreign.iter().any(|module| (module.start..module.end).contains(&function.code.start))
+            let module = modules.iter().find(|(range, _)| range.contains(&function.code.start));
+            module.map_or(function.is_nameless, |(_, is_own)| !is_own)
         };
         Self {
             is_elsewhere: timeline.functions.iter().map(is_elsewhere).collect(),
@@ -76,9 +79,8 @@ impl Authorship {
         if let Some(module) = &place.module {
             return self.own_modules.contains(module);
         }
-        // A place from the ring names no module. Any other is a bare address, as in code that was made at run time.
-        let is_bare_address = place.is_nameless && place.function.starts_with("0x");
-        !is_bare_address && place.function_id.is_none_or(|id| self.is_elsewhere.get(id.index()) != Some(&true))
+        // A place from the ring names no module, so its function tells.
+        place.function_id.is_none_or(|id| self.is_elsewhere.get(id.index()) != Some(&true))
     }
 
     /// Lets reports pass over the calls within libraries, which are most of a branch trace.
