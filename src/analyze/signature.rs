@@ -33,8 +33,11 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
     let timeline = case.timeline;
     let has_go = timeline.has_go();
     if let Some(error) = findings.iter().find(|finding| finding.kind == FindingKind::SanitizerError) {
-        let places = error.evidence.iter().flat_map(|clue| &clue.places);
-        return Signature(with_innermost(&error.title, places.map(|place| stable_name(place, has_go)).collect()));
+        let places = places_of_error(case, error);
+        return Signature(with_innermost(
+            &error.title,
+            places.iter().map(|place| stable_name(place, has_go)).collect(),
+        ));
     }
     let without_signal = if timeline.ending == Ending::Panicked { "panic" } else { "no signal" };
     let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
@@ -44,6 +47,15 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
     parts.sort_unstable();
     parts.dedup();
     Signature(if parts.is_empty() { signal } else { parts.join("; ") })
+}
+
+/// Where a sanitizer found its error. If that is the crashed thread's stack, tail calls are left out as for any crash.
+fn places_of_error(case: &Case, finding: &Finding) -> Vec<Place> {
+    let error = case.inspection.sanitizer_error.as_ref().filter(|error| !error.is_earlier);
+    match error.and_then(|error| case.lane_of(error.tid)).filter(|lane| lane.has_crashed) {
+        Some(lane) => case.own_places(signed_frames(case, lane).into_iter().map(|frame| case.timeline.place(frame))),
+        None => finding.evidence.iter().flat_map(|clue| &clue.places).cloned().collect(),
+    }
 }
 
 /// Whether the process was ended from outside, wherever it happened to be. The kernel gives another process's signal

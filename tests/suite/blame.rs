@@ -248,6 +248,9 @@ fn tail_calls_that_only_a_recorder_sees_are_in_no_signature() {
     sandbox.run("gcc -O2 -g -w main.c -o program");
     assert_signed_with_or_without_recorder(&sandbox, "./program", "SIGSEGV in leaf < main");
     assert_signed_with_or_without_recorder(&sandbox, "./program sort", "SIGSEGV in main");
+
+    sandbox.run("coretrace cc gcc -O2 -g -w -fsanitize=address main.c -o program");
+    assert_mentions(&signature_under_run(&sandbox, "-- ./program"), &[" in leaf < main"]);
 }
 
 #[test]
