@@ -79,7 +79,8 @@ fn later_variants_in_the_capture_claim_nothing() {
     let sandbox = Sandbox::new();
     let mut bundle = saved_again(&sandbox, "v2/bundles/use_after_free.ctb");
     let before = report_of(&sandbox, &bundle);
-    for path in ["threads.0.stack.end", "threads.0.stack.frames.0.found_by", "threads.0.wait", "modules.0.status"] {
+    for path in ["threads.0.stack.end", "threads.0.stack.frames.0.found_by", "threads.0.blocked_in", "modules.0.status"]
+    {
         *bundle.at(&format!("capture.{path}")) = later_variant();
     }
     let after = report_of(&sandbox, &bundle);
