@@ -101,8 +101,8 @@ struct coretrace_redirection {
     bool is_from_start_up;
     const uint32_t *called_slots; /* Slots for a function's address that the module only ever calls through. */
     uint32_t called_slot_count;
-    /* A jump to the watcher within the module's reach, or 0. */
-    uint64_t (*near)(const void *context, uint64_t watcher);
+    /* For a slot that must keep the function's address: sends the calls through it to the watcher in another way. */
+    void (*reroute_calls)(const void *context, const uint64_t *slot, uint64_t watcher);
     const void *context;
 };
 void coretrace_redirect_module(const struct dl_phdr_info *info, const struct coretrace_redirection *how);

@@ -121,11 +121,12 @@ static bool may_change_slot(const struct plan *plan, const struct module *module
 }
 
 /* For a slot that holds the function's address, and so must stay as it is. */
-static void redirect_stub(const struct plan *plan, const struct module *module, const uint64_t *slot,
-                          uint64_t watcher) {
-    if (!plan->how && !module->is_own) return;
+static void redirect_calls(const struct plan *plan, const struct module *module, const uint64_t *slot,
+                           uint64_t watcher) {
+    if (plan->how) return plan->how->reroute_calls(plan->how->context, slot, watcher);
+    if (!module->is_own) return;
     uint8_t *jump = coretrace_find_stub(module->info, module->dynamic.calls.count + module->dynamic.data.count, slot);
-    if (jump) coretrace_redirect_stub(jump, plan->how ? plan->how->near(plan->how->context, watcher) : watcher);
+    if (jump) coretrace_redirect_stub(jump, watcher);
 }
 
 static enum outcome redirect(const struct plan *plan, struct module *module, const struct reference *reference) {
@@ -145,7 +146,7 @@ static enum outcome redirect(const struct plan *plan, struct module *module, con
     if (may_change_slot(plan, module, reference))
         return coretrace_write_slot(&module->slots, reference->slot, (uintptr_t)import->watcher) ? ALL_SEEN
                                                                                                  : SOME_UNSEEN;
-    if (reference->type == ADDRESS_SLOT) redirect_stub(plan, module, reference->slot, (uintptr_t)import->watcher);
+    if (reference->type == ADDRESS_SLOT) redirect_calls(plan, module, reference->slot, (uintptr_t)import->watcher);
     return SOME_UNSEEN;
 }
 

@@ -87,7 +87,7 @@ uint8_t *coretrace_find_stub(const struct dl_phdr_info *module, size_t relocatio
 /* Replaces a stub's jump with a near one to `target`. */
 bool coretrace_redirect_stub(uint8_t *jump, uint64_t target) {
     int64_t distance = (int64_t)(target - ((uintptr_t)jump + NEAR_JUMP_SIZE));
-    if (!target || distance != (int32_t)distance) return false;
+    if (distance != (int32_t)distance) return false;
     uint64_t start = page_of((uintptr_t)jump), end = (uintptr_t)jump + JUMP_SIZE;
     /* The page stays executable, since this very code may be in it. */
     if (!protect(start, end, PROT_READ | PROT_WRITE | PROT_EXEC)) return false;

@@ -133,7 +133,9 @@ static const struct coretrace_import wrapper_imports[] = {
 static const struct coretrace_import watching_imports[] = {LIST(sigaltstack){0}};
 static const struct coretrace_import no_imports[] = {{0}};
 
-static uint64_t island_to(const void *module, uint64_t watcher) { return coretrace_island_to(module, watcher); }
+static void reroute_calls(const void *module, const uint64_t *slot, uint64_t watcher) {
+    coretrace_reroute_calls(module, slot, watcher);
+}
 
 void coretrace_redirect_imports(const struct coretrace_loaded *module, const struct dl_phdr_info *info,
                                 bool is_from_start_up) {
@@ -146,7 +148,7 @@ void coretrace_redirect_imports(const struct coretrace_loaded *module, const str
                          only_watches ? coretrace_watched_thread_imports : coretrace_cancellation_imports},
         .only_first_imports = coretrace_has_recorder(info),
         .is_from_start_up = is_from_start_up,
-        .near = island_to,
+        .reroute_calls = reroute_calls,
         .context = module,
     };
     if (module->plan) {

@@ -59,10 +59,8 @@ static void *map_near(const struct coretrace_loaded *module, uint64_t size) {
 static bool is_as_planned(const struct coretrace_loaded *module, const struct coretrace_plan *plan,
                           const struct coretrace_plan_function *function) {
     FOR_EACH_SITE(site, plan, function) {
-        uint32_t checksum = 0x811c9dc5;
-        for (uint32_t at = 0; at < site->span; at++)
-            checksum = (checksum ^ ((const uint8_t *)(module->bias + site->address))[at]) * 0x01000193;
-        if (checksum != site->checksum) return false;
+        if (coretrace_checksum((const uint8_t *)(module->bias + site->address), site->span) != site->checksum)
+            return false;
     }
     return true;
 }

@@ -39,6 +39,13 @@ struct coretrace_plan {
     struct coretrace_plan_table slots; /* The addresses of the GOT slots that are only ever called through. Sorted. */
     struct coretrace_plan_table debugger_file;   /* The bytes of an ELF file with the trampolines' unwind rules. */
     uint8_t islands[CORETRACE_PLAN_ISLANDS][16]; /* Room for far jumps, which a near one in the module can reach. */
+    struct coretrace_plan_table slot_calls;
+};
+
+/* A `call *slot(%rip)` or `jmp *slot(%rip)`, where the module also uses the slot's value. */
+struct coretrace_plan_slot_call {
+    uint32_t slot;
+    uint32_t address;
 };
 
 /* Sorted by address. */

@@ -49,6 +49,13 @@ enum coretrace_patch_state {
 
 #define PLAN_TABLE(plan, name, type) ((const type *)((const char *)(plan) + (plan)->name.offset))
 
+/* FNV-1a, as a plan's sites have it. */
+static inline uint32_t coretrace_checksum(const uint8_t *bytes, size_t size) {
+    uint32_t checksum = 0x811c9dc5;
+    for (size_t at = 0; at < size; at++) checksum = (checksum ^ bytes[at]) * 0x01000193;
+    return checksum;
+}
+
 /* libc.c. With strings.c, it defines every standard function that the library may call. */
 bool coretrace_find_libc(void);
 void coretrace_find_thread_library(void);
@@ -100,6 +107,9 @@ enum coretrace_verdict coretrace_patch(struct coretrace_loaded *module, long fil
 void coretrace_forget_patches(struct coretrace_loaded *module);
 void coretrace_expect_threads(void);
 uint64_t coretrace_island_to(const struct coretrace_loaded *module, uint64_t target);
+
+/* call_sites.c */
+void coretrace_reroute_calls(const struct coretrace_loaded *module, const uint64_t *slot, uint64_t watcher);
 
 /* skip_patched.c */
 void coretrace_skip_patched_functions(struct coretrace_loaded *module);

@@ -30,6 +30,12 @@ layouts! {
         slots: Table,
         debugger_file: Table,
         islands: [[u8; 16]; 32],
+        slot_calls: Table,
+    }
+
+    struct SlotCall is "coretrace_plan_slot_call" {
+        slot: u32,
+        address: u32,
     }
 
     struct Table is "coretrace_plan_table" {

@@ -321,3 +321,16 @@ fn a_skip_file_applies_to_patched_code_or_the_report_says_why_not() {
     sandbox.crash(&format!("env CORETRACE_SKIP=skip {RECORD} ./stripped"));
     assert_mentions(note(&sandbox.report("extract core"), "skip-failed"), &["no symbol table"]);
 }
+
+#[test]
+fn calls_through_a_slot_whose_address_is_also_taken_are_seen() {
+    for compiler in ["gcc -fno-plt", "clang -fno-plt", "gcc"] {
+        let sandbox = plain(compiler, "record/address_taken.c");
+        for (case, freer) in [("call", "freed by by_call"), ("jump", "freed by by_jump"), ("hot", "by_jump")] {
+            sandbox.crash(&format!("coretrace record -- ./program {case}"));
+            let finding = &sandbox.extract().report["findings"][0];
+            assert_eq!(finding["kind"], "use_after_free", "{compiler} {case}");
+            assert_mentions(finding["message"].as_str().unwrap(), &[freer]);
+        }
+    }
+}

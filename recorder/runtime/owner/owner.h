@@ -144,8 +144,9 @@ void coretrace_rename(pthread_t thread, const char *name);
 #define CORETRACE_FAILING "failing"            /* With an exit status. The thread may be in a handler for a fault. */
 #define CORETRACE_KILLING "killing"            /* With the two arguments of `kill`. */
 #define CORETRACE_REAPED "reaped"              /* With a child's pid, and the signal that ended it. */
-#define CORETRACE_UNWATCHED "unwatched" /* With an enum coretrace_preloading for the program that is about to start. \
-                                         */
+#define CORETRACE_UNWATCHED                                                                  \
+    "unwatched" /* With an enum coretrace_preloading for the program that is about to start. \
+                 */
 void coretrace_call_supervisor(const char *word, const void *details, size_t size);
 
 /* sanitizers.c */

@@ -75,6 +75,7 @@ fn patches(elf: &Elf, bytes: &[u8]) -> Result<Vec<u8>, Verdict> {
     header.sites = plan.put_table(&sites);
     header.places = plan.put_table(&places);
     header.slots = plan.put_table(&imports::called_slots(elf, &code, &survey));
+    header.slot_calls = plan.put_table(&imports::calls_through_other_slots(elf, &code, &survey));
     header.debugger_file = debugger_file::append(&mut plan, code_end, header.places, &sites);
     header.distances = plan.put_table(&plan.distances.clone());
     header.module_addresses = plan.put_table(&plan.module_addresses.clone());
