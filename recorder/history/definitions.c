@@ -10,9 +10,11 @@ struct search {
     struct coretrace_definition found;
 };
 
-/* glibc before 2.34 is spread over several libraries, which define some functions twice. */
+/* glibc before 2.34 is spread over several libraries, which define some functions twice. Its loader even
+   has a `malloc`. */
 static bool is_libc(const struct coretrace_dynamic *dynamic) {
-    static const char *const parts[] = {"libc.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1"};
+    static const char *const parts[] = {"libc.so.6",  "libpthread.so.0",      "libdl.so.2",
+                                        "librt.so.1", "ld-linux-x86-64.so.2", "ld-linux-aarch64.so.1"};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         if (coretrace_same_name(dynamic->soname, parts[i])) return true;
     }
