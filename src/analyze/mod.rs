@@ -1,6 +1,7 @@
 //! Draws conclusions from the whole timeline, before it is narrowed to a window. It reads no file and no memory.
 
 mod bad_operand;
+mod bad_release;
 mod blame;
 mod case;
 mod deadlock;
@@ -10,6 +11,7 @@ mod failed_call;
 mod former_owner;
 mod freed_block;
 mod hangs;
+mod heap_damage;
 mod holes;
 mod last_words;
 mod later_fault;
@@ -58,6 +60,8 @@ fn judge(case: &Case) -> Verdicts {
         store_to_global,
         use_after_free,
         double_free,
+        heap_damage,
+        bad_release,
         withdrawn_memory,
         deadlock,
         unreleased_lock,

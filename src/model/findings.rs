@@ -56,6 +56,10 @@ keyed! {
         UseAfterFree = "use_after_free",
         /// A block was released twice.
         DoubleFree = "double_free",
+        /// A header or a link of glibc's heap was overwritten.
+        HeapDamage = "heap_damage",
+        /// A pointer that is no block in use was released.
+        BadRelease = "bad_release",
         /// One of glibc's own checks failed, such as those of the heap.
         FailedLibcCheck = "failed_libc_check",
         /// The fault is in a library that `dlclose` had unloaded.

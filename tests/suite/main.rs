@@ -26,6 +26,7 @@ mod funtrace;
 mod hangs;
 mod harmless;
 mod harness;
+mod heap_damage;
 mod history;
 mod import_circles;
 mod intel_pt;

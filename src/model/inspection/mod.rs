@@ -3,6 +3,7 @@
 mod access;
 mod death;
 pub mod heap;
+pub mod heap_damage;
 pub mod history;
 mod instruction;
 pub mod judged;
@@ -37,6 +38,8 @@ pub struct Inspection {
     /// Whether the crashed thread's stack overflowed, where the signal has no address to show that.
     pub has_full_stack: bool,
     pub history: history::HistoryFacts,
+    pub heap_damage: Option<heap_damage::HeapDamage>,
+    pub bad_release: Option<heap_damage::BadRelease>,
     pub waiting: waits::Waiting,
     pub values: Vec<ThreadValues>,
 }
@@ -48,6 +51,8 @@ impl Inspection {
         let Self {
             instruction,
             history,
+            heap_damage,
+            bad_release,
             sanitizer_error,
             final_address,
             waiting,
@@ -59,6 +64,9 @@ impl Inspection {
         } = self;
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
+        let of_instruction = of_instruction
+            .chain(heap_damage.iter().flat_map(|damage| damage.code_addresses()))
+            .chain(bad_release.iter().flat_map(|release| release.code_addresses()));
         of_instruction.chain(history.code_addresses()).chain(waiting.code_addresses()).chain(of_death).collect()
     }
 
@@ -68,6 +76,8 @@ impl Inspection {
             instruction,
             last_words,
             history,
+            heap_damage: _,
+            bad_release,
             values,
             later_faults,
             sanitizer_error: _,
@@ -85,6 +95,9 @@ impl Inspection {
             later_faults.iter_mut().for_each(|fault| fault.signal = fault.signal.without_wild_address());
             instruction.iter_mut().for_each(FaultingInstruction::forget_values);
         }
+        if disclosure < Disclosure::Everything {
+            bad_release.iter_mut().for_each(|release| release.forget_wild_pointer());
+        }
     }
 
     /// Every text that may have been copied from the process's memory.
@@ -101,6 +114,7 @@ impl Inspection {
     pub(super) fn forget_words(&mut self, is_private: &dyn Fn(u64) -> bool) {
         self.values.iter_mut().for_each(|thread| thread.registers.retain(|register| !is_private(register.value)));
         self.instruction.iter_mut().for_each(|instruction| instruction.forget_words(is_private));
+        self.bad_release.iter_mut().filter(|each| is_private(each.pointer)).for_each(|each| each.pointer = 0);
         for fault in &mut self.later_faults {
             fault.signal.address.take_if(|address| is_private(*address));
         }

@@ -1,5 +1,6 @@
 //! What can only be learned while the process's memory is at hand. It knows nothing of calls or of wording.
 
+mod allocator;
 mod full_stack;
 mod history;
 mod instruction;
@@ -41,7 +42,11 @@ impl Scene<'_> {
     pub fn inspect(&self) -> Inspection {
         let (instruction, last_words) = (self.faulting_instruction(), self.last_words());
         let crashed = self.crashed.and_then(|thread| self.stacks.get(thread));
+        let (heap_damage, bad_release) =
+            self.heap_faults(instruction.as_ref(), last_words.as_ref()).unwrap_or_default();
         Inspection {
+            heap_damage,
+            bad_release,
             handled_fault_pc: crashed.and_then(|unwound| Some(unwound.stack.frames.get(unwound.faulting_frame()?)?.pc)),
             history: self.history_facts(instruction.as_ref(), last_words.as_ref()),
             has_full_stack: instruction.is_none() && self.has_full_stack(),

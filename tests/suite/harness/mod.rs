@@ -7,6 +7,7 @@ pub mod pt;
 pub mod real_programs;
 pub mod running;
 pub mod trace;
+pub mod verdicts;
 
 use std::fs;
 use std::path::{Path, PathBuf};

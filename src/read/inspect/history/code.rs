@@ -9,7 +9,7 @@ use crate::model::inspection::library_calls::ResultUse;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{Code, Effect, Flow, Instruction, Operand, Register, Walker, follows_values};
 
-const WATCHER_PREFIX: &str = "coretrace_watch_";
+pub const WATCHER_PREFIX: &str = "coretrace_watch_";
 /// How many instructions are followed from a call or a load towards the crash.
 const MAX_STEPS: usize = 256;
 

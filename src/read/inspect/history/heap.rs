@@ -27,14 +27,13 @@ const MAX_BROKEN_LINKS: usize = 2;
 
 pub struct Heap<'a> {
     pub(super) events: HeapEvents<'a>,
-    crash: &'a Crash<'a>,
+    pub(super) crash: &'a Crash<'a>,
     recent_blocks: OnceCell<BTreeMap<u64, Event>>,
     pointers: OnceCell<Vec<Pointer>>,
 }
 
 pub fn facts(record: &Record, crash: &Crash, last_words: Option<&LastWords>) -> HeapFacts {
-    let heap =
-        Heap { events: HeapEvents::read(record), crash, recent_blocks: OnceCell::new(), pointers: OnceCell::new() };
+    let heap = Heap::new(record, crash);
     let release = heap.unfinished_release();
     let is_inside_allocator = release.is_some() || code::is_inside_allocator(record.scene, crash);
     let has_failed_check = matches!(last_words, Some(LastWords::Abort(AbortMessage { check: Check::Heap, .. })));
@@ -49,7 +48,11 @@ pub fn facts(record: &Record, crash: &Crash, last_words: Option<&LastWords>) -> 
     }
 }
 
-impl Heap<'_> {
+impl<'a> Heap<'a> {
+    pub(super) fn new(record: &'a Record<'a>, crash: &'a Crash<'a>) -> Self {
+        Self { events: HeapEvents::read(record), crash, recent_blocks: OnceCell::new(), pointers: OnceCell::new() }
+    }
+
     pub(super) fn scene(&self) -> &Scene<'_> {
         self.events.record.scene
     }
@@ -65,7 +68,7 @@ impl Heap<'_> {
     }
 
     /// The release in which the thread crashed: its last, if the stack still has that call.
-    fn unfinished_release(&self) -> Option<Event> {
+    pub(super) fn unfinished_release(&self) -> Option<Event> {
         let (scene, crash) = (self.scene(), self.crash);
         let module_of = |address| scene.image.module_at(address).map(|module| module.identity.range.start);
         let is_on_stack = |event: &Event| {

@@ -1,6 +1,7 @@
 //! Picks from the recorder's history of the heap, locks and library calls what bears on this crash or hang.
 
 mod access;
+pub(super) mod blocks;
 mod calls;
 pub(super) mod code;
 mod failures;
@@ -25,10 +26,10 @@ use record::Record;
 pub(super) struct Crash<'a> {
     tid: InnerTid,
     /// The innermost frames, each with its registers.
-    frames: Vec<(&'a UnwoundFrame, &'a Registers)>,
+    pub frames: Vec<(&'a UnwoundFrame, &'a Registers)>,
     signal: i32,
     /// Whether the signal came from a bad access to memory.
-    is_fault: bool,
+    pub is_fault: bool,
     address: Option<u64>,
     instruction: Option<&'a FaultingInstruction>,
 }
@@ -80,7 +81,7 @@ impl<'a> Scene<'a> {
         thread.inner_tid.or(recorded).unwrap_or(thread.tid.assume_inner())
     }
 
-    fn crash_for_history<'b>(&self, instruction: Option<&'b FaultingInstruction>) -> Option<Crash<'b>>
+    pub(super) fn crash_for_history<'b>(&self, instruction: Option<&'b FaultingInstruction>) -> Option<Crash<'b>>
     where
         'a: 'b,
     {

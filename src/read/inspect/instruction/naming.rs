@@ -4,6 +4,8 @@ use super::origin::{Point, Trail};
 use crate::read::image::{LocalVariable, Location, Type, TypeKind};
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::Address;
+use crate::read::target::Registers;
+use crate::read::unwind::FrameState;
 
 #[derive(Clone)]
 pub struct Named {
@@ -134,11 +136,21 @@ impl Scene<'_> {
         best.map(Named::of_variable)
     }
 
+    /// The local variable at an address of a running frame, such as `line[4]`.
+    pub(in crate::read::inspect) fn variable_of_frame(&self, code: u64, state: &FrameState, at: u64) -> Option<String> {
+        let name = self.local_at(code, state.cfa, &state.registers, at)?.expression;
+        Some(name.strip_suffix("[0]").unwrap_or(&name).into())
+    }
+
     pub(super) fn variable_in_frame(&self, point: &Point, address: u64) -> Option<Named> {
-        self.variables_at(point.instruction().address).into_iter().find_map(|variable| {
+        self.local_at(point.instruction().address, point.cfa, &point.registers, address)
+    }
+
+    fn local_at(&self, code_address: u64, cfa: Option<u64>, registers: &Registers, address: u64) -> Option<Named> {
+        self.variables_at(code_address).into_iter().find_map(|variable| {
             let start = match variable.location {
-                Location::AtCfa(offset) => point.cfa?.wrapping_add_signed(offset),
-                Location::AtRegister { register, offset } => point.registers.get(register)?.wrapping_add_signed(offset),
+                Location::AtCfa(offset) => cfa?.wrapping_add_signed(offset),
+                Location::AtRegister { register, offset } => registers.get(register)?.wrapping_add_signed(offset),
                 Location::Register(_) | Location::Other => return None,
             };
             let offset = address.checked_sub(start).filter(|&offset| Some(offset) < variable.of_type.size())?;

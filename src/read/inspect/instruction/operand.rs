@@ -37,6 +37,7 @@ impl Tracer<'_> {
         let is_astray = matches!(obstacle, Obstacle::Unmapped | Obstacle::Impossible);
         match index {
             Some(index) if is_astray && leads_somewhere(&pointer) => self.index_operand(index, pointer.value?),
+            _ if is_astray => self.pointer_operand(self.through_library(point, pointer), obstacle),
             _ => self.pointer_operand(pointer, obstacle),
         }
     }
@@ -71,7 +72,7 @@ impl Tracer<'_> {
     }
 
     /// Keeps the places that held the trail's value less `added`. `is_bad` says that the value is wrong in itself.
-    fn facts_of(&self, trail: Trail, added: u64, pattern: Pattern, is_bad: bool) -> Option<Operand> {
+    pub(super) fn facts_of(&self, trail: Trail, added: u64, pattern: Pattern, is_bad: bool) -> Option<Operand> {
         let value = trail.value?.wrapping_sub(added);
         let stops = trail
             .stops

@@ -77,7 +77,7 @@ impl Trail {
         Self { value, ..Self::default() }
     }
 
-    fn plus(mut self, added: u64) -> Self {
+    pub fn plus(mut self, added: u64) -> Self {
         let earlier_sums =
             self.stops.iter_mut().map(|stop| &mut stop.added).chain(self.returned_by.as_mut().map(|(_, sum)| sum));
         earlier_sums.for_each(|sum| *sum = sum.wrapping_add(added));
@@ -116,6 +116,11 @@ impl Tracer<'_> {
     /// The trail of the value that an operand of the point's instruction has.
     pub fn trail_of(&self, point: &Point, operand: Operand) -> Option<Trail> {
         self.operand(point, operand, None, MAX_STEPS)
+    }
+
+    /// The trail of a register before the point's instruction. `known` is its value, if something else tells that.
+    pub fn trail_of_known(&self, point: &Point, register: Register, known: Option<u64>) -> Trail {
+        self.register(point, register, known, MAX_STEPS)
     }
 
     /// The source expression for memory that the point's instruction uses.
