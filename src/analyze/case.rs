@@ -6,7 +6,7 @@ use crate::base::short_name::short_name;
 use crate::model::capture::{Capture, Recording};
 use crate::model::findings::Clue;
 use crate::model::ids::InnerTid;
-use crate::model::inspection::Inspection;
+use crate::model::inspection::{AbortMessage, Check, Inspection, LastWords};
 use crate::model::names::Names;
 use crate::model::timeline::{Call, Lane, Nanos, Place, Timeline};
 
@@ -63,8 +63,17 @@ impl<'a> Case<'a> {
     /// Where a thread was at the end, from the frame with the index `first` outwards.
     pub fn clue_from(&self, role: &str, lane: &Lane, first: usize) -> Clue {
         let frames = lane.stack.as_ref().map_or(&[][..], |stack| &stack.frames[first..]);
-        let places = self.own_places(frames.iter().take(256).map(|frame| self.timeline.place(frame)));
-        clue(role, lane, lane.has_crashed.then_some(0), places)
+        let (chain, time) =
+            (frames.iter().take(256).map(|frame| self.timeline.place(frame)), lane.has_crashed.then_some(0));
+        if lane.has_crashed && self.has_failed_heap_check() {
+            return self.past_wrappers(chain, clue(role, lane, time, Vec::new())).0;
+        }
+        clue(role, lane, time, self.own_places(chain))
+    }
+
+    /// Whether the allocator aborted. A wrapper that faults or aborts by itself is named as any function is.
+    fn has_failed_heap_check(&self) -> bool {
+        matches!(self.inspection.last_words, Some(LastWords::Abort(AbortMessage { check: Check::Heap, .. })))
     }
 
     /// The function of a lane's call and then its callers, each with the line at which it begins.

@@ -75,7 +75,8 @@ pub fn choose<'a>(case: &Case, memory: &Occupancy, mut blocks: Vec<&'a Block>, p
 
 /// The function that made a call, and its caller.
 pub fn makers_of(case: &Case, call: &RecordedCall) -> Vec<Option<FunctionId>> {
-    case.own_places(&case.places_of_recorded(call)).iter().take(2).map(|place| place.function_id).collect()
+    let (clue, _) = case.past_wrappers(&case.places_of_recorded(call), Default::default());
+    clue.places.iter().take(2).map(|place| place.function_id).collect()
 }
 
 fn releaser_of(case: &Case, block: &Block) -> Option<Vec<Option<FunctionId>>> {

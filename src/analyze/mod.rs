@@ -34,6 +34,7 @@ mod values;
 mod verdict;
 mod wait_graph;
 mod withdrawn_memory;
+mod wrappers;
 
 use crate::model::capture::Capture;
 use crate::model::findings::FindingKind;

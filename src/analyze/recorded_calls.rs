@@ -1,10 +1,11 @@
 //! How findings speak of the calls in the recorder's history.
 
-use super::case::{Case, MAX_PLACES, clue};
+use super::case::{Case, clue};
 use super::holes::Holes;
 use crate::base::short_name::short_name;
 use crate::model::findings::{Clue, Finding, Hole, Lead};
 use crate::model::inspection::history::RecordedCall;
+use crate::model::inspection::wrappers::Forwarding;
 use crate::model::timeline::{Call, FunctionId, Place};
 
 /// A hole with more functions than this gives no lead.
@@ -57,8 +58,9 @@ impl Case<'_> {
         open.filter_map(|place| place.function_id).take_while(is_left_out).collect()
     }
 
-    /// Where the first few of the program's own functions in `chain` may lack others between them.
-    fn holes_in(&self, call: &RecordedCall, chain: &[Place]) -> Vec<Hole> {
+    /// Where the program's own functions in `chain` may lack others between them. The first `passed` are not shown, and
+    /// the next `shown` are.
+    fn holes_in(&self, call: &RecordedCall, chain: &[Place], passed: usize, shown: usize) -> Vec<Hole> {
         let (finder, exact) = (Holes::at(self, call), self.exact_places(call).len());
         let (mut holes, mut unseen, mut own) = (Vec::new(), Vec::new(), 0);
         if let (true, Some(first)) = (call.may_hide_tail_call, chain.iter().find(|place| !place.is_inlined)) {
@@ -75,12 +77,14 @@ impl Case<'_> {
             if !self.is_own(place) {
                 continue;
             }
-            if std::mem::take(&mut is_unknown) || !unseen.is_empty() {
+            // Neither a missing wrapper nor what is missing under one would have been named.
+            unseen.retain(|&id| own >= passed && self.forwarding_of(id) != Some(Forwarding::Wrapper));
+            if own >= passed && (std::mem::take(&mut is_unknown) || !unseen.is_empty()) {
                 let functions = unseen.drain(..).map(|id| self.timeline.function(id).name.clone()).collect();
-                holes.push(Hole { under: own, functions });
+                holes.push(Hole { under: own - passed, functions });
             }
             own += 1;
-            if own == MAX_PLACES {
+            if own == passed + shown {
                 break;
             }
         }
@@ -89,13 +93,13 @@ impl Case<'_> {
 
     pub(super) fn clue_of(&self, role: &str, call: &RecordedCall) -> Clue {
         let chain = self.places_of_recorded(call);
-        let (time, places, holes) = (self.time_of(call.ticks), self.own_places(&chain), self.holes_in(call, &chain));
-        match self.lane_of(call.tid) {
-            Some(lane) => Clue { holes, ..clue(role, lane, time, places) },
-            None => {
-                Clue { role: role.into(), tid: Some(call.tid.assume_outer()), time, places, holes, ..Clue::default() }
-            }
-        }
+        let time = self.time_of(call.ticks);
+        let bare = match self.lane_of(call.tid) {
+            Some(lane) => clue(role, lane, time, Vec::new()),
+            None => Clue { role: role.into(), tid: Some(call.tid.assume_outer()), time, ..Clue::default() },
+        };
+        let (clue, passed) = self.past_wrappers(&chain, bare);
+        Clue { holes: self.holes_in(call, &chain, passed, clue.places.len()), ..clue }
     }
 
     /// Such as `expire_idle (called by sweep) in thread 12 "reaper", 1.20 ms before the crash`.
@@ -108,11 +112,17 @@ impl Case<'_> {
 impl Clue {
     /// Such as `release (called by sweep)`. The caller matters because many calls are made through a small helper.
     pub(super) fn function_and_caller(&self) -> String {
-        let (function, Some(caller), Some(_)) = (self.function(), self.places.get(1), self.doer()) else {
-            return self.function();
+        let through = self.wrapper.as_ref().map(|name| format!(" through {}", short_name(name))).unwrap_or_default();
+        if self.places.len() < 2 || self.doer().is_none() {
+            return self.function() + &through;
+        }
+        let caller = |(index, place): (usize, &Place)| {
+            let relation = if self.hole_under(index).is_some() { "within" } else { "called by" };
+            format!("{relation} {}", short_name(&place.function))
         };
-        let relation = if self.hole_under(1).is_some() { "within" } else { "called by" };
-        format!("{function} ({relation} {})", short_name(&caller.function))
+        let callers: Vec<String> =
+            self.places.iter().enumerate().skip(1).take(self.helpers.max(1)).map(caller).collect();
+        format!("{} ({}){through}", self.function(), callers.join(", "))
     }
 }
 

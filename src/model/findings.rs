@@ -124,6 +124,10 @@ pub struct Clue {
     pub places: Vec<Place>,
     /// Where `places` may lack functions, in order.
     pub holes: Vec<Hole>,
+    /// The allocator's wrapper that the first of `places` called, such as `xfree`.
+    pub wrapper: Option<String>,
+    /// How many of the first `places` only make or destroy the object for their caller.
+    pub helpers: usize,
 }
 
 /// A point in a chain of callers at which the record may lack functions, such as those that were switched off.

@@ -116,6 +116,7 @@ pub fn capture(
     };
     let switched: Vec<u64> = rings.recordings.iter().flat_map(|each| &each.switches).map(|each| each.address).collect();
     inspection.history.call_graph = scene.call_graph(&inspection, &switched);
+    inspection.forwarders = scene.forwarders(&inspection, &switched);
     let not_analysed = scene.has_unanalysed_fault().then(|| {
         NOT_ANALYSED.because("On aarch64 the faulting instruction is not analysed, so no finding says which variable was bad, who stored to it, or whether it was read from freed memory.")
     });

@@ -62,4 +62,5 @@ mod tail_calls;
 mod text;
 mod values;
 mod viewers;
+mod wrappers;
 mod xray;

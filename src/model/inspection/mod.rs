@@ -14,6 +14,7 @@ mod privacy;
 mod recorded_call;
 mod values;
 pub mod waits;
+pub mod wrappers;
 
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,7 @@ pub struct Inspection {
     pub bad_release: Option<heap_damage::BadRelease>,
     pub waiting: waits::Waiting,
     pub values: Vec<ThreadValues>,
+    pub forwarders: Vec<wrappers::Forwarder>,
 }
 
 impl Inspection {
@@ -56,6 +58,7 @@ impl Inspection {
             sanitizer_error,
             final_address,
             waiting,
+            forwarders,
             later_faults: _,
             last_words: _,
             values: _,
@@ -63,6 +66,7 @@ impl Inspection {
             handled_fault_pc: _,
         } = self;
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
+        let of_death = of_death.chain(forwarders.iter().map(|forwarder| forwarder.code_address));
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
         let of_instruction = of_instruction
             .chain(heap_damage.iter().flat_map(|damage| damage.code_addresses()))
@@ -83,6 +87,7 @@ impl Inspection {
             sanitizer_error: _,
             final_address: _,
             waiting: _,
+            forwarders: _,
             has_full_stack: _,
             handled_fault_pc: _,
         } = self;

@@ -9,6 +9,7 @@ mod machine;
 pub mod sanitizer;
 mod values;
 mod waits;
+mod wrappers;
 
 pub use values::{Strings, rehearse};
 

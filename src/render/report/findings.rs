@@ -72,7 +72,9 @@ pub fn write_unusual(timeline: &Timeline, out: &mut Formatter<'_>) -> fmt::Resul
 }
 
 fn write_rows(rows: impl Iterator<Item = [String; 5]>, out: &mut Formatter<'_>) -> fmt::Result {
-    let rows: Vec<_> = rows.map(|row| row.map(|cell| fitted(&cell, 64))).collect();
+    // The function that matters may be the last of a chain, so each is fitted by itself.
+    let fit = |cell: String| cell.split(" ‹ ").map(|part| fitted(part, 64)).collect::<Vec<_>>().join(" ‹ ");
+    let rows: Vec<_> = rows.map(|row| row.map(fit)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let [roles, times, threads, chains] = [0, 1, 2, 3].map(width);
     rows.iter().try_for_each(|[role, time, thread, chain, location]| {
