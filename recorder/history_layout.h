@@ -85,6 +85,16 @@ struct coretrace_library_call {
     char name[CORETRACE_NAME_ROOM]; /* A path, or the name that was looked up. A long one keeps its end. */
 };
 
+#define CORETRACE_DESCRIPTOR_CALLS 1024
+#define CORETRACE_DESCRIPTOR_FAILURES 16
+#define CORETRACE_PANICS 16
+
+/* A call that failed with EMFILE, or with EBADF for a descriptor that had been closed. */
+struct coretrace_descriptor_failure {
+    struct coretrace_library_call call;
+    struct coretrace_object_call closing; /* Only for EBADF. */
+};
+
 /* How often one kind of call reads the clock. Not read from outside. */
 struct coretrace_pace {
     uint64_t estimate;
@@ -161,6 +171,17 @@ struct coretrace_process_history {
 
     /* The load bias of each module whose calls are watched. The history has none of any other module's calls. */
     uint64_t watched_modules[CORETRACE_WATCHED_MODULES];
+
+    /* By descriptor, modulo the size. The object is one more than the number, with bit 48 set if the call closed it. */
+    struct coretrace_object_call descriptor_calls[CORETRACE_DESCRIPTOR_CALLS];
+    struct coretrace_descriptor_failure descriptor_failures[CORETRACE_DESCRIPTOR_FAILURES];
+    /* The first of Rust's panics that began to unwind. The object is the key of the stack's copy. */
+    struct coretrace_object_call panics[CORETRACE_PANICS];
+    uint64_t panic_count;
+    uint64_t descriptor_failure_count;
+    uint64_t reserved[6];
+    /* By block, for a sample of the allocations. The event of such a block has an exact time. */
+    struct coretrace_stack_copy allocation_samples[1 << CORETRACE_STACK_COPY_BITS];
 };
 
 _Static_assert(sizeof(struct coretrace_library_call) == 192, "library call");

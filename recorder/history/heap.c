@@ -36,14 +36,32 @@ __attribute__((cold)) static void note_unseen_allocation(void) {
         coretrace_history->misses_allocations = true;
 }
 
+/* Whether the event with this index is one of every 521. That is a prime, so no loop's rhythm keeps step with it. */
+ALWAYS_INLINE bool is_sampled(uint32_t index) { return index % 512 == index / 512 * 9; }
+
+/* A function that leaks is often hot, so the budget has switched it off, and only a copy of the stack shows it. */
+ALWAYS_INLINE void note_allocation(struct coretrace_thread_history *history, void *block, size_t size,
+                                   uint64_t caller) {
+    bool takes_sample = __builtin_expect(is_sampled(history->next_heap_event), 0) && coretrace_budget;
+    if (takes_sample) history->heap_pace.countdown = 0;
+    note(history, CORETRACE_ALLOCATED, coretrace_tagged(block, size_tag(size)), caller);
+    if (takes_sample) coretrace_copy_stack_to(coretrace_history->allocation_samples, block, false);
+}
+
+/* The allocation inside an operator new. If it fails, the operator may throw and never return to its watcher. */
+ALWAYS_INLINE void end_new(struct coretrace_thread_history *history, const void *block, size_t size, uint64_t caller) {
+    history->is_in_new = false;
+    if (__builtin_expect(!block, 0)) coretrace_note_failure("new", NULL, size, ENOMEM, caller);
+}
+
 ALWAYS_INLINE void *allocated(const char *function, void *block, size_t size, uint64_t caller) {
     struct coretrace_thread_history *history = coretrace_own_history();
     if (__builtin_expect(!history, 0))
         note_unseen_allocation();
     else if (history->is_in_new)
-        history->is_in_new = false;
+        end_new(history, block, size, caller);
     else if (__builtin_expect(block != NULL, 1))
-        note(history, CORETRACE_ALLOCATED, coretrace_tagged(block, size_tag(size)), caller);
+        note_allocation(history, block, size, caller);
     else if (size)
         coretrace_note_failure(function, NULL, size, ENOMEM, caller);
     return block;

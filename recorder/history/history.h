@@ -52,8 +52,20 @@ extern struct coretrace_process_history *coretrace_history;
 bool coretrace_follow_thread(struct coretrace_thread *thread);
 uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct coretrace_pace *pace);
 
+/* entries.c */
+struct coretrace_call {
+    const char *function;
+    uint64_t caller;
+    const char *name;
+    uint64_t address, length;
+    int descriptor, error;
+};
+void coretrace_copy_end_of(volatile char *to, size_t room, const volatile char *from);
+void coretrace_fill_call(volatile struct coretrace_library_call *entry, const struct coretrace_thread_history *history,
+                         const struct coretrace_call *call);
+
 /* stack_copies.c */
-void coretrace_copy_stack(const void *address, bool may_be_hot);
+void coretrace_copy_stack_to(struct coretrace_stack_copy *table, const void *address, bool may_be_hot);
 
 /* heap.c, locks.c, throws.c and library_calls.c */
 extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_imports[], coretrace_throw_imports[],
@@ -61,6 +73,16 @@ extern const struct coretrace_import coretrace_heap_imports[], coretrace_lock_im
 /* If set, it hears of each library that this module has opened. */
 extern void (*coretrace_after_dlopen)(const struct link_map *library);
 void coretrace_note_failure(const char *function, const char *name, uint64_t length, int error, uint64_t caller);
+
+/* descriptors.c. Its functions leave errno alone, and take the error from it. */
+extern const struct coretrace_import coretrace_descriptor_imports[];
+int coretrace_note_opening(const char *function, int descriptor, uint64_t caller);
+void coretrace_note_opening_of(const char *function, const void *handle, int descriptor, uint64_t caller);
+int coretrace_close_noted(const char *function, int (*real)(uintptr_t), uintptr_t handle, int descriptor,
+                          uint64_t caller);
+void coretrace_note_descriptor_failure(const char *function, int descriptor, uint64_t caller);
+int coretrace_descriptor_of_stream(const void *stream);
+int coretrace_descriptor_of_folder(const void *folder);
 
 /* untraced.c. Only its watchers may make system calls and take the lock, as the wrappers of the same functions do. */
 extern const struct coretrace_import coretrace_runtime_imports[];
@@ -169,21 +191,30 @@ ALWAYS_INLINE struct coretrace_site coretrace_exact_site(const struct coretrace_
     return (struct coretrace_site){coretrace_callers(history, caller), coretrace_ticks() & ~CORETRACE_IS_ESTIMATE};
 }
 
+ALWAYS_INLINE void coretrace_copy_stack(const void *address, bool may_be_hot) {
+    coretrace_copy_stack_to(coretrace_history->stack_copies, address, may_be_hot);
+}
+
 ALWAYS_INLINE uint64_t coretrace_tagged(const void *address, uint64_t tag) {
     return coretrace_address_in((uintptr_t)address) | tag << CORETRACE_TAG_SHIFT;
 }
 
-/* Replaces what `table` has on the object. */
-ALWAYS_INLINE void coretrace_note_object_call(struct coretrace_object_call *table, const void *object,
+/* The entry is cleared even if this thread keeps no history, or an older call would pass for the latest. */
+ALWAYS_INLINE void coretrace_fill_object_call(volatile struct coretrace_object_call *entry, uint64_t object,
                                               uint64_t caller) {
-    volatile struct coretrace_object_call *entry =
-        &table[coretrace_hash(coretrace_tagged(object, 0), CORETRACE_OBJECT_CALL_BITS)];
-    entry->object = 0; /* Cleared even if this thread keeps no history, or an older entry would pass for the latest. */
+    entry->object = 0;
     const struct coretrace_thread_history *history = coretrace_own_history();
     if (!history) return;
     entry->site = coretrace_exact_site(history, caller);
     entry->tid = coretrace_known_thread()->tid;
-    entry->object = coretrace_tagged(object, 0);
+    entry->object = object;
+}
+
+/* Records this call as the object's latest signal or throw. */
+ALWAYS_INLINE void coretrace_note_object_call(struct coretrace_object_call *table, const void *object,
+                                              uint64_t caller) {
+    uint64_t address = coretrace_tagged(object, 0);
+    coretrace_fill_object_call(&table[coretrace_hash(address, CORETRACE_OBJECT_CALL_BITS)], address, caller);
 }
 
 #endif

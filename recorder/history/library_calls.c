@@ -13,40 +13,6 @@
 #undef truncate64
 
 #define NO_DESCRIPTOR (-1)
-#define MAX_NAME_LENGTH 4096
-#define ELLIPSIS_LENGTH 3
-
-/* Volatile, so that the loops do not become calls of string functions, which the program may have replaced. */
-OUT_OF_LINE void copy_end_of(volatile char *to, size_t room, const volatile char *from) {
-    size_t length = 0;
-    while (from && length < MAX_NAME_LENGTH && from[length]) length++;
-    size_t dropped = length < room ? 0 : length - (room - 1), at = 0;
-    for (; dropped + at < length; at++) to[at] = (char)(dropped && at < ELLIPSIS_LENGTH ? '.' : from[dropped + at]);
-    to[at] = 0;
-}
-
-struct call {
-    const char *function;
-    uint64_t caller;
-    const char *name;
-    uint64_t address, length;
-    int descriptor, error;
-};
-
-OUT_OF_LINE void fill(volatile struct coretrace_library_call *entry, const struct coretrace_thread_history *history,
-                      const struct call *call) {
-    struct coretrace_site site = coretrace_exact_site(history, call->caller);
-    entry->site.ticks = 0;
-    entry->site.callers = site.callers;
-    entry->address = call->address;
-    entry->length = call->length;
-    entry->tid = coretrace_known_thread()->tid;
-    entry->error = call->error;
-    entry->descriptor = call->descriptor;
-    copy_end_of(entry->function, sizeof entry->function, call->function);
-    copy_end_of(entry->name, sizeof entry->name, call->name);
-    entry->site.ticks = site.ticks;
-}
 
 /* With these errors, the kernel may not have read the path, so it may not be readable. */
 static bool may_be_unreadable(int error) {
@@ -57,17 +23,21 @@ __attribute__((noinline)) void coretrace_note_failure(const char *function, cons
                                                       int error, uint64_t caller) {
     struct coretrace_thread_history *history = coretrace_own_history();
     if (!history) return;
-    struct call call = {function, caller, may_be_unreadable(error) ? NULL : name, 0, length, NO_DESCRIPTOR, error};
-    fill(&history->failures[history->failure_count++ % CORETRACE_FAILURES], history, &call);
+    struct coretrace_call call = {function,      caller, may_be_unreadable(error) ? NULL : name, 0, length,
+                                  NO_DESCRIPTOR, error};
+    coretrace_fill_call(&history->failures[history->failure_count++ % CORETRACE_FAILURES], history, &call);
+    /* The function that was allocating is often one that the budget has switched off. */
+    if (error == ENOMEM) coretrace_copy_stack((const void *)(caller ^ coretrace_known_thread()->tid), true);
 }
 
-OUT_OF_LINE void note_change(struct coretrace_library_call *ring, uint64_t *count, const struct call *call) {
+OUT_OF_LINE void note_change(struct coretrace_library_call *ring, uint64_t *count, const struct coretrace_call *call) {
     const struct coretrace_thread_history *history = coretrace_own_history();
-    if (history) fill(&ring[__atomic_fetch_add(count, 1, __ATOMIC_RELAXED) % CORETRACE_CHANGES], history, call);
+    if (history)
+        coretrace_fill_call(&ring[__atomic_fetch_add(count, 1, __ATOMIC_RELAXED) % CORETRACE_CHANGES], history, call);
 }
 
 static void note_unmapping(const char *function, const char *name, uint64_t address, uint64_t length, uint64_t caller) {
-    struct call call = {function, caller, name, address, length, NO_DESCRIPTOR, 0};
+    struct coretrace_call call = {function, caller, name, address, length, NO_DESCRIPTOR, 0};
     note_change(coretrace_history->unmappings, &coretrace_history->unmapping_count, &call);
 }
 
@@ -86,17 +56,17 @@ static void forget_path(int descriptor) {
 
 OUT_OF_LINE void note_file_change(const char *function, const char *path, int descriptor, uint64_t address,
                                   uint64_t length, uint64_t caller) {
-    struct call call = {function, caller, path, address, length, descriptor, 0};
+    struct coretrace_call call = {function, caller, path, address, length, descriptor, 0};
     note_change(coretrace_history->file_changes, &coretrace_history->file_change_count, &call);
 }
 
 OUT_OF_LINE int opened(const char *function, int descriptor, const char *path, int flags, uint64_t caller) {
-    if (descriptor < 0) {
+    if (coretrace_note_opening(function, descriptor, caller) < 0) {
         coretrace_note_failure(function, path, 0, errno, caller);
         return descriptor;
     }
     slot_of(descriptor)->number = descriptor;
-    copy_end_of(slot_of(descriptor)->path, CORETRACE_NAME_ROOM, path);
+    coretrace_copy_end_of(slot_of(descriptor)->path, CORETRACE_NAME_ROOM, path);
     if (flags & O_TRUNC) note_file_change(function, path, NO_DESCRIPTOR, 0, 0, caller);
     return descriptor;
 }
@@ -112,14 +82,15 @@ OUT_OF_LINE int opened(const char *function, int descriptor, const char *path, i
         int descriptor = ((int (*)(int, const char *, int, ...))real_##name)(folder, path, flags, mode); \
         return opened("openat", descriptor, path, flags, RETURN_ADDRESS());                              \
     }
-#define WATCH_FOPEN(name)                                                           \
-    WATCH(void *, name, (const char *path, const char *mode)) {                     \
-        void *stream = REAL(name)(path, mode);                                      \
-        if (!stream)                                                                \
-            coretrace_note_failure("fopen", path, 0, errno, RETURN_ADDRESS());      \
-        else if (mode[0] == 'w')                                                    \
-            note_file_change("fopen", path, NO_DESCRIPTOR, 0, 0, RETURN_ADDRESS()); \
-        return stream;                                                              \
+#define WATCH_FOPEN(name)                                                                                     \
+    WATCH(void *, name, (const char *path, const char *mode)) {                                               \
+        void *stream = REAL(name)(path, mode);                                                                \
+        coretrace_note_opening_of("fopen", stream, coretrace_descriptor_of_stream(stream), RETURN_ADDRESS()); \
+        if (!stream)                                                                                          \
+            coretrace_note_failure("fopen", path, 0, errno, RETURN_ADDRESS());                                \
+        else if (mode[0] == 'w')                                                                              \
+            note_file_change("fopen", path, NO_DESCRIPTOR, 0, 0, RETURN_ADDRESS());                           \
+        return stream;                                                                                        \
     }
 /* For a function of up to two words that returns null. `subject` and `error` say what it failed on, and why. */
 #define WATCH_LOOKUP(name, subject, error)                                               \
@@ -127,6 +98,14 @@ OUT_OF_LINE int opened(const char *function, int descriptor, const char *path, i
         void *result = REAL(name)(first, second);                                        \
         if (!result) coretrace_note_failure(#name, subject, 0, error, RETURN_ADDRESS()); \
         return result;                                                                   \
+    }
+/* The same for one that opens a descriptor, and returns it inside a handle. */
+#define WATCH_HANDLE(name, descriptor_of)                                                  \
+    WATCH(void *, name, (const char *first, const char *second)) {                         \
+        void *handle = REAL(name)(first, second);                                          \
+        coretrace_note_opening_of(#name, handle, descriptor_of(handle), RETURN_ADDRESS()); \
+        if (!handle) coretrace_note_failure(#name, first, 0, errno, RETURN_ADDRESS());     \
+        return handle;                                                                     \
     }
 #define WATCH_MMAP(name)                                                                                          \
     WATCH(void *, name, (void *hint, size_t length, int protection, int flags, int descriptor, int64_t offset)) { \
@@ -163,8 +142,8 @@ WATCH_OPENAT(openat)
 WATCH_OPENAT(openat64)
 WATCH_FOPEN(fopen)
 WATCH_FOPEN(fopen64)
-WATCH_LOOKUP(popen, first, errno)
-WATCH_LOOKUP(opendir, first, errno)
+WATCH_HANDLE(popen, coretrace_descriptor_of_stream)
+WATCH_HANDLE(opendir, coretrace_descriptor_of_folder)
 WATCH_LOOKUP(realpath, first, errno)
 WATCH_LOOKUP(getenv, first, 0)
 WATCH_LOOKUP(getpwnam, first, 0)
@@ -187,17 +166,23 @@ WATCH(void *, dlopen, (const char *path, int flags)) {
     return handle;
 }
 
-WATCH(int, close, (int descriptor)) { return forget_path(descriptor), REAL(close)(descriptor); }
+WATCH(int, close, (int descriptor)) {
+    forget_path(descriptor);
+    return coretrace_close_noted("close", (int (*)(uintptr_t))real_close, (uintptr_t)descriptor, descriptor,
+                                 RETURN_ADDRESS());
+}
 
-WATCH(int, dup2, (int from, int to)) { return forget_path(to), REAL(dup2)(from, to); }
+WATCH(int, dup2, (int from, int to)) {
+    forget_path(to);
+    return coretrace_note_opening("dup2", REAL(dup2)(from, to), RETURN_ADDRESS());
+}
 
 /* The descriptor's path is forgotten, since fclose will close the descriptor without a watched call. */
 WATCH(void *, fdopen, (int descriptor, const char *mode)) {
     void *stream = REAL(fdopen)(descriptor, mode);
-    if (stream)
-        forget_path(descriptor);
-    else
-        coretrace_note_failure("fdopen", NULL, 0, errno, RETURN_ADDRESS());
+    if (stream) return forget_path(descriptor), stream;
+    coretrace_note_failure("fdopen", NULL, 0, errno, RETURN_ADDRESS());
+    coretrace_note_descriptor_failure("fdopen", descriptor, RETURN_ADDRESS());
     return stream;
 }
 

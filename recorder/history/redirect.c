@@ -22,7 +22,7 @@ struct plan {
     bool in_every_module;
     bool is_from_start_up; /* A module that was loaded at start-up searches for definitions in the program's order. */
     const struct coretrace_redirection *how; /* Null in a rebuilt program. */
-    const struct coretrace_import *lists[CORETRACE_MORE_IMPORTS + 5];
+    const struct coretrace_import *lists[CORETRACE_MORE_IMPORTS + 6];
     size_t list_count;
     bool may_see_handlers;
     const Elf64_Phdr *libc, *cxx_runtime, *allocator;
@@ -236,6 +236,7 @@ static void add_history_imports(struct plan *plan) {
     add_imports(plan, coretrace_lock_imports);
     add_imports(plan, coretrace_throw_imports);
     add_imports(plan, coretrace_library_imports);
+    add_imports(plan, coretrace_descriptor_imports);
 }
 
 static bool keeps_history(void) { return coretrace_process->settings->keeps_history; }

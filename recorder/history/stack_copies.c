@@ -24,10 +24,10 @@ static uint64_t readable_from(uint64_t sp) {
 }
 
 /* Only words that can be addresses are kept. The copy outlives the frames, which may hold a secret that they wipe. */
-__attribute__((noinline, cold)) void coretrace_copy_stack(const void *address, bool may_be_hot) {
+__attribute__((noinline, cold)) void coretrace_copy_stack_to(struct coretrace_stack_copy *table, const void *address,
+                                                             bool may_be_hot) {
     uint64_t object = coretrace_tagged(address, 0), sp = (uintptr_t)__builtin_dwarf_cfa();
-    volatile struct coretrace_stack_copy *copy =
-        &coretrace_history->stack_copies[coretrace_hash(object, CORETRACE_STACK_COPY_BITS)];
+    volatile struct coretrace_stack_copy *copy = &table[coretrace_hash(object, CORETRACE_STACK_COPY_BITS)];
     copy->object = 0;
     if (!coretrace_own_history()) return;
     uint64_t ticks = coretrace_ticks(),

@@ -81,14 +81,19 @@ struct raising {
 __attribute__((used)) void (*coretrace_real_raise)(void);
 void WATCHER(_Unwind_RaiseException)(void);
 
-__attribute__((used)) void coretrace_on_raise(const struct raising *caller) {
+/* A later panic may only be about this one, as when this one poisons a lock. */
+static void note_panic(uint64_t caller) {
+    if (!coretrace_history) return;
+    uint64_t number = __atomic_fetch_add(&coretrace_history->panic_count, 1, __ATOMIC_RELAXED);
+    if (number >= CORETRACE_PANICS) return;
+    coretrace_fill_object_call(&coretrace_history->panics[number], number + 1, caller);
+    coretrace_copy_stack((const void *)(number + 1), false);
+}
+
+static void have_read_if_fatal(const struct raising *caller) {
     static unsigned readings;
     static ucontext_t context;
-    /* Rust marks its exceptions with the class "MOZ\0RUST", whose byte order differs between its releases. */
-    uint64_t language = caller->exception->exception_class, rust = 0x4d4f5a0052555354;
-    if ((language != rust && language != __builtin_bswap64(rust)) || !coretrace_settings.folder[0] ||
-        readings == MAX_READINGS)
-        return;
+    if (!coretrace_settings.folder[0] || readings == MAX_READINGS) return;
     int saved = errno;
     if (coretrace_tid() == coretrace_pid() && is_caught_around_main() &&
         (readings++ || on_exit(confirm_at_exit, NULL) == 0)) {
@@ -104,6 +109,14 @@ __attribute__((used)) void coretrace_on_raise(const struct raising *caller) {
         coretrace_be_read_at_panic(&context);
     }
     errno = saved;
+}
+
+__attribute__((used)) void coretrace_on_raise(const struct raising *caller) {
+    /* Rust marks its exceptions with the class "MOZ\0RUST", whose byte order differs between its releases. */
+    uint64_t language = caller->exception->exception_class, rust = 0x4d4f5a0052555354;
+    if (language != rust && language != __builtin_bswap64(rust)) return;
+    have_read_if_fatal(caller);
+    note_panic((uint64_t)caller->return_address);
 }
 #pragma GCC visibility pop
 

@@ -5,10 +5,13 @@
 // library: disposer.c
 // compilers: gcc clang musl-gcc
 #include "scenario.h"
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -35,6 +38,34 @@ FN static void *wait_for_ever(void *unused) {
 
 FN static void in_handler(int number) { close(open("missing", O_RDONLY + number - SIGUSR1)); }
 
+FN static void *read_for_ever(void *ends) { return (void *)read(*(int *)ends, &(char){0}, 1); }
+
+FN static void use_descriptors(void) {
+    int ends[2];
+    char text[4] = "";
+    SHOW(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    SHOW(sendto(ends[1], "abc", 3, 0, NULL, 0) + recvfrom(ends[0], text, 3, MSG_WAITALL, NULL, NULL) + text[2]);
+    pthread_t thread;
+    void *result;
+    pthread_create(&thread, NULL, read_for_ever, ends);
+    pthread_cancel(thread);
+    SHOW((pthread_join(thread, &result), result == PTHREAD_CANCELED));
+    SHOW(close(ends[0]) + close(ends[1]));
+    SHOW(close(ends[0]));
+    SHOW(write(ends[0], "x", 1));
+    SHOW(close(-1) + dup2(-1, 90) + accept(-1, NULL, NULL));
+    SHOW(pclose(popen("exit 3", "r")));
+    SHOW(closedir(opendir(".")) + fclose(fmemopen(text, 3, "r")));
+    FILE *sparse = tmpfile();
+    SHOW(lseek(fileno(sparse), 0x1ffffffff, SEEK_SET) == 0x1ffffffff);
+    SHOW(fclose(sparse));
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max});
+    SHOW(pipe(ends) + dup(0) + (opendir(".") == NULL));
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 int main(void) {
     SHOW(is_free(free));
     SHOW(dlsym(RTLD_DEFAULT, "free") == (void *)free);
@@ -56,6 +87,8 @@ int main(void) {
     struct stat status;
     SHOW(unlink(path) + ftruncate(file, 5000) + fstat(file, &status));
     printf("%o %ld\n", status.st_mode, (long)status.st_size);
+
+    use_descriptors();
 
     for (int i = 0; i < 100; i++) pthread_mutex_lock(&locks[i]);
     SHOW(pthread_mutex_trylock(&locks[3]));

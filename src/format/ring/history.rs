@@ -15,6 +15,9 @@ pub const RELEASE_BITS: u32 = 6;
 pub const OBJECT_CALL_BITS: u32 = 10;
 pub const STACK_COPY_BITS: u32 = 6;
 pub const CHANGES: usize = 256;
+pub const DESCRIPTOR_CALLS: usize = 1024;
+pub const DESCRIPTOR_FAILURES: usize = 16;
+pub const PANICS: usize = 16;
 const LARGE_SIZE: u64 = 0x8000;
 
 pub const ALLOCATED: u64 = 0;
@@ -87,6 +90,11 @@ layouts! {
         name: [u8; 128],
     }
 
+    struct DescriptorFailure is "coretrace_descriptor_failure" {
+        call: LibraryCall,
+        closing: ObjectCall,
+    }
+
     /// The start of a thread's history. The heap's events follow it.
     struct ThreadHistory is "coretrace_thread_history" {
         started_ticks: u64,
@@ -128,6 +136,13 @@ const DESCRIPTORS_SIZE: usize = 256 * 132;
 /// An earlier release's block ends here.
 pub const STACK_COPIES_OFFSET: usize = STACKS_OFFSET + size_of::<Stack>() * STACKS + DESCRIPTORS_SIZE;
 pub const WATCHED_MODULES_OFFSET: usize = STACK_COPIES_OFFSET + (size_of::<StackCopy>() << STACK_COPY_BITS);
+/// A block of coretrace 0.1 lacks the tables from here on.
+pub const DESCRIPTOR_CALLS_OFFSET: usize = WATCHED_MODULES_OFFSET + 1024 * 8;
+pub const DESCRIPTOR_FAILURES_OFFSET: usize = DESCRIPTOR_CALLS_OFFSET + size_of::<ObjectCall>() * DESCRIPTOR_CALLS;
+pub const PANICS_OFFSET: usize = DESCRIPTOR_FAILURES_OFFSET + size_of::<DescriptorFailure>() * DESCRIPTOR_FAILURES;
+pub const PANIC_COUNT_OFFSET: usize = PANICS_OFFSET + size_of::<ObjectCall>() * PANICS;
+/// Only the recorder reads what lies between the count of panics and this.
+pub const ALLOCATION_SAMPLES_OFFSET: usize = PANIC_COUNT_OFFSET + 64;
 
 /// A word without the tag in its top bits.
 pub fn address_in(word: u64) -> u64 {
@@ -181,5 +196,10 @@ pub(super) const CONSTANTS: &[(&str, u64)] = &[
     ("offsetof(struct coretrace_process_history, stacks)", STACKS_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, stack_copies)", STACK_COPIES_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, watched_modules)", WATCHED_MODULES_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, descriptor_calls)", DESCRIPTOR_CALLS_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, descriptor_failures)", DESCRIPTOR_FAILURES_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, panics)", PANICS_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, panic_count)", PANIC_COUNT_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, allocation_samples)", ALLOCATION_SAMPLES_OFFSET as u64),
     ("CORETRACE_STACK_COPY_BITS", STACK_COPY_BITS as u64),
 ];
