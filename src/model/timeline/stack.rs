@@ -75,6 +75,12 @@ impl Place {
     }
 
     pub fn is_standard_library(&self) -> bool {
-        is_standard_library(&self.function, self.file.as_deref())
+        is_standard_library(&self.function, self.file.as_deref().filter(|_| !self.is_merged_from_header()))
+    }
+
+    /// Whether clang has merged several inlined calls from a header of the C++ library into one. It leaves that code the
+    /// header's name and no line, and gives it to the function that made the calls.
+    pub fn is_merged_from_header(&self) -> bool {
+        self.line.is_none() && self.file.as_ref().is_some_and(|file| file.contains("/include/c++/")) && !self.is_inlined
     }
 }
