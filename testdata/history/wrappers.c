@@ -57,6 +57,9 @@ FN void on_timer(void *context) {
 
 FN void stock(void) { *(item = take(sizeof *item)) = (struct item){&price}; }
 FN void stock_counted(void) { *(item = take_counted(sizeof *item)) = (struct item){&price}; }
+FN void *take_zeroed(size_t size) { return memset(take(size), 0, size); }
+FN void stock_zeroed(void) { item = take_zeroed(sizeof *item), WORK(); }
+FN void stock_sized(size_t size) { item = malloc(size); }
 FN void sell(void) { give(item), WORK(); }
 FN void sell_counted(void) { give_counted(item), WORK(); }
 FN void sell_by_table(void) { give_by_table(item), WORK(); }
@@ -70,5 +73,7 @@ FN static void by_table(void) { stock(), sell_by_table(), write_off(), WORK(); }
 FN static void inlined(void) { stock(), sell_inlined(), write_off(), WORK(); }
 FN static void shared(void) { stock(), sell_shared(), write_off(), WORK(); }
 FN static void callback(void) { stock(), on_timer(item), write_off(), WORK(); }
+FN static void zeroed(void) { stock_zeroed(), sell(), write_off(), WORK(); }
+FN static void keeper(void) { stock_sized(sink + 48), sell(), write_off(), WORK(); }
 
-MAIN(CASE(plain), CASE(counted), CASE(by_table), CASE(inlined), CASE(shared), CASE(callback))
+MAIN(CASE(plain), CASE(zeroed), CASE(keeper), CASE(counted), CASE(by_table), CASE(inlined), CASE(shared), CASE(callback))

@@ -14,6 +14,7 @@ use crate::read::image::{LocalVariable, Type, TypeKind};
 /// How many functions deep a call is followed towards the allocator.
 const MAX_DEPTH: usize = 5;
 const MAX_FUNCTION_SIZE: u64 = 2048;
+const MAX_STEPS: usize = 4096;
 const MAX_FUNCTIONS: usize = 512;
 const MAX_CRASHED_FRAMES: usize = 16;
 const ALLOCATORS: &[&str] = &[
@@ -40,7 +41,7 @@ struct Service {
     knows_contents: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Value {
     /// What the function was given in this register, or that plus a constant.
     Argument(u16),
@@ -50,10 +51,12 @@ enum Value {
     /// An address past the start of the block, as a wrapper returns that puts a header first.
     AfterHeader,
     Constant,
+    /// What the global at this address holds.
+    Global(u64),
 }
 
 /// What is known at one point of one path.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Values {
     registers: BTreeMap<u16, Value>,
     /// The stack's slots, by their base register and offset.
@@ -67,8 +70,10 @@ struct Seen {
     reads_argument: bool,
     reads_fields: bool,
     fills_block: bool,
+    /// Whether it stores the block's address outside its frame. The register of results may then hold it by chance.
+    keeps_block: bool,
     has_header: bool,
-    has_fixed_size: bool,
+    has_callers_size: bool,
 }
 
 struct Survey<'a> {
@@ -136,7 +141,8 @@ impl Survey<'_> {
     fn inlined_wrappers(&mut self, code_address: u64) -> Vec<Forwarder> {
         let Some(code) = self.scene.code_around(code_address) else { return Vec::new() };
         let exit = code.instructions.iter().find(|each| (each.address..each.next).contains(&code_address));
-        let service = exit.and_then(|exit| self.service_of_target(exit, 0)).unwrap_or_default();
+        let target = exit.and_then(|exit| self.scene.fixed_target(exit));
+        let service = target.map(|target| self.service_of_target(target, 0)).unwrap_or_default();
         if service.knows_contents || !service.returns_block && service.releases.is_none() {
             return Vec::new();
         }
@@ -153,21 +159,22 @@ impl Survey<'_> {
             .collect()
     }
 
-    /// `None` for a call through a pointer that does not lead to the allocator or to a forwarder as memory is now.
-    fn service_of_target(&mut self, exit: &Instruction, depth: usize) -> Option<Service> {
-        let target = self.scene.fixed_target(exit)?;
+    fn is_in_runtime(&self, address: u64) -> bool {
+        self.scene.image.module_at(address).is_none_or(|module| module.is_language_runtime())
+    }
+
+    fn service_of_target(&mut self, target: u64, depth: usize) -> Service {
         let symbols = self.scene.image.symbols_at(target);
         let is_one_of = |names: &[&str]| {
             symbols.iter().any(|symbol| names.contains(&symbol.trim_start_matches("coretrace_watch_")))
         };
-        let is_runtime = self.scene.image.module_at(target).is_none_or(|module| module.is_language_runtime());
         if is_one_of(ALLOCATORS) {
-            return Some(Service { returns_block: true, ..Service::default() });
+            return Service { returns_block: true, ..Service::default() };
         }
         if is_one_of(RELEASERS) {
-            return Some(Service { releases: Some(self.scene.convention().arguments[0]), ..Service::default() });
+            return Service { releases: Some(self.scene.convention().arguments[0]), ..Service::default() };
         }
-        Some(if is_runtime { Service::default() } else { self.service_of(target, depth + 1) })
+        if self.is_in_runtime(target) { Service::default() } else { self.service_of(target, depth + 1) }
     }
 
     fn service_of(&mut self, entry: u64, depth: usize) -> Service {
@@ -186,15 +193,14 @@ impl Survey<'_> {
         service
     }
 
-    /// Follows the paths through a function. Each instruction is visited once with a block in hand, and once without.
+    /// Follows the paths through a function.
     fn study(&mut self, code: &Code, depth: usize) -> Service {
         let arguments = self.scene.convention().arguments.iter().map(|&number| (number, Value::Argument(number)));
         let at_entry = Values { registers: arguments.collect(), ..Values::default() };
         let (mut seen, mut visited) = (Seen::default(), FxHashSet::default());
         let mut pending = Vec::from_iter(code.index_of(code.entry).map(|index| (index, at_entry)));
         while let Some((index, mut values)) = pending.pop() {
-            let has_block = values.registers.values().chain(values.slots.values()).any(|value| value.is_in_block());
-            if !visited.insert((index, has_block)) {
+            if visited.len() == MAX_STEPS || !visited.insert((index, values.clone())) {
                 continue;
             }
             let instruction = &code.instructions[index];
@@ -211,7 +217,8 @@ impl Survey<'_> {
             }
             pending.extend(code.successors(index).iter().map(|&next| (next, values.clone())));
         }
-        let makes_object = seen.has_fixed_size || !seen.reads_argument || seen.fills_block && !seen.has_header;
+        seen.service.returns_block &= !seen.keeps_block;
+        let makes_object = !seen.has_callers_size || !seen.reads_argument || seen.fills_block && !seen.has_header;
         let knows_contents =
             seen.service.knows_contents || seen.reads_fields || seen.service.returns_block && makes_object;
         Service { knows_contents, ..seen.service }
@@ -224,7 +231,13 @@ impl Survey<'_> {
     }
 
     fn pass_call(&mut self, exit: &Instruction, values: &mut Values, seen: &mut Seen, depth: usize) {
-        let (service, convention) = (self.service_of_target(exit, depth).unwrap_or_default(), self.scene.convention());
+        let through_global = match exit.indirect_target().and_then(|target| self.value_of(target, values)) {
+            Some(Value::Global(address)) => self.scene.memory.read_u64(address).ok(),
+            _ => None,
+        };
+        let target = self.scene.fixed_target(exit).or(through_global);
+        let service = target.map(|target| self.service_of_target(target, depth)).unwrap_or_default();
+        let convention = self.scene.convention();
         let argument = |index: usize| values.registers.get(&convention.arguments[index]).copied();
         if let Some(&(Value::Argument(own) | Value::BeforeArgument(own))) =
             service.releases.and_then(|register| values.registers.get(&register))
@@ -235,12 +248,17 @@ impl Survey<'_> {
         if service.returns_block {
             // `calloc(1, size)` has its size second.
             let is_second_given = matches!(argument(1), Some(Value::Argument(own)) if own != convention.arguments[1]);
-            seen.has_fixed_size |= service.knows_contents || argument(0) == Some(Value::Constant) && !is_second_given;
+            seen.has_callers_size |=
+                !service.knows_contents && (argument(0) != Some(Value::Constant) || is_second_given);
         }
         seen.reads_argument |= matches!(argument(0), Some(Value::Argument(_)));
+        // `memcpy`, `memset` and their like return their first argument. Their symbols depend on the CPU.
+        let is_in_library = target.is_some_and(|target| self.is_in_runtime(target));
+        let passed_back = argument(0).filter(|value| is_in_library && value.is_in_block());
+        let result = if service.returns_block { Some(Value::Block) } else { passed_back };
         let arch = self.scene.process.arch;
         values.registers.retain(|&number, _| arch.survives_calls(number));
-        values.registers.extend(service.returns_block.then_some((convention.results[0], Value::Block)));
+        values.registers.extend(result.map(|result| (convention.results[0], result)));
     }
 
     /// The key of a slot of the stack. Optimised code may keep any value in the frame pointer's register.
@@ -253,7 +271,9 @@ impl Survey<'_> {
     fn value_of(&self, operand: Operand, values: &Values) -> Option<Value> {
         match operand {
             Operand::Register(register) => values.registers.get(&register.number).copied(),
-            Operand::Memory(address) => values.slots.get(&self.slot(address, values)?).copied(),
+            Operand::Memory(address) => {
+                address.fixed().map(Value::Global).or_else(|| values.slots.get(&self.slot(address, values)?).copied())
+            }
             Operand::Constant(_) => Some(Value::Constant),
             Operand::Other => None,
         }
@@ -284,6 +304,7 @@ impl Survey<'_> {
         };
         seen.reads_argument |= matches!(value, Some(Value::Argument(_)));
         let slot = if let Operand::Memory(address) = to { self.slot(address, values) } else { None };
+        seen.keeps_block |= matches!(to, Operand::Memory(_)) && slot.is_none() && value.is_some_and(Value::is_in_block);
         values.registers.retain(|&number, _| !instruction.written.contains(number));
         if let Operand::Register(register) = to {
             values.registers.extend(value.map(|value| (register.number, value)));
