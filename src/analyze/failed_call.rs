@@ -138,7 +138,7 @@ fn link_of_null(
 }
 
 /// Such as `fopen("app.conf") failed with ENOENT (No such file or directory)`.
-fn what_failed(failure: &Failure) -> String {
+pub fn what_failed(failure: &Failure) -> String {
     let call = match (&failure.subject, failure.size) {
         (Some(subject), _) => format!("{}(\"{subject}\")", failure.function),
         (None, Some(size)) => format!("{} of {size} bytes", failure.function),

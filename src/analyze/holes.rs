@@ -1,5 +1,5 @@
 //! Which of the program's functions may be missing from a recorded chain of callers, because the budget had switched
-//! them off. One can be missing only where the code leads from the outer function through it to the inner one.
+//! them off or `record` could not patch them. One can be missing only where the code leads from the outer function through it to the inner one.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -23,8 +23,10 @@ impl<'a> Holes<'a> {
             .switched
             .iter()
             .filter(|switched| call.is_time_estimated || time.is_none_or(|time| switched.first_off <= time));
-        let off =
-            was_off.map(|switched| (timeline.function(switched.function).code.start, switched.function)).collect();
+        let unpatched =
+            case.inspection.history.unpatched.iter().filter_map(|&entry| case.names.function_holding(entry));
+        let unseen = was_off.map(|switched| switched.function).chain(unpatched);
+        let off = unseen.map(|function| (timeline.function(function).code.start, function)).collect();
         Self { case, off, graph: case.inspection.history.call_graph.iter().map(|each| (each.function, each)).collect() }
     }
 

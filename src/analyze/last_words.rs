@@ -2,8 +2,11 @@
 
 use super::case::Case;
 use super::verdict::reasons;
+use crate::base::short_name::short_name;
+use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::{AbortMessage, Check, LastWords, UncaughtException};
+use crate::model::timeline::Lane;
 
 reasons! {
     pub enum Rejected {
@@ -22,7 +25,10 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     };
     Ok(match words {
         LastWords::Abort(message) => aborted(message, clue("aborted")),
-        LastWords::Exception(exception) => terminated(exception, clue("terminated")),
+        LastWords::Exception(exception) => {
+            let finding = terminated(exception, clue("terminated"));
+            Finding { message: finding.message.clone() + &path_of_exception(case, lane), ..finding }
+        }
         LastWords::Panic(text) => {
             let clue = clue("panicked");
             let message = format!("{} panicked in {}{}", clue.function(), clue.thread(), quoting(text));
@@ -38,7 +44,7 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
 }
 
 /// Ends a sentence, with the process's words where they are known.
-fn quoting(text: &Option<String>) -> String {
+pub fn quoting(text: &Option<String>) -> String {
     text.as_ref().map_or(".".into(), |text| format!(": \"{text}\""))
 }
 
@@ -83,6 +89,30 @@ fn terminated(UncaughtException { type_name, text, was_caught, .. }: &UncaughtEx
         ),
     };
     Finding { kind: FindingKind::UncaughtException, certainty, title: title.into(), message, evidence: vec![clue] }
+}
+
+/// Sentences on where an uncaught exception came from, and on what it could not leave.
+fn path_of_exception(case: &Case, lane: &Lane) -> String {
+    let Some(path) = &case.inspection.runtime.exception_path else { return String::new() };
+    let (mut sentences, thrower) = (String::new(), case.final_clue("thrown", lane));
+    if path.is_at_throw && thrower.places.first().is_some_and(|place| case.is_own(place)) {
+        sentences += &format!(" It came from {}.", thrower.function_and_caller());
+    }
+    let barrier = path.barrier.map_or(&[][..], |address| case.places_at(address));
+    if let Some((function, inlined)) = barrier.split_last() {
+        let or_inlined = if inlined.is_empty() { "" } else { ", or a function that is inlined there," };
+        let name = short_name(&function.function);
+        return format!("{sentences} {name}{or_inlined} lets no exception out, as with noexcept or a destructor.");
+    }
+    let places = lane.stack.iter().flat_map(|stack| &stack.frames).map(|frame| case.timeline.place(frame));
+    let is_spawned = case.timeline.pid.is_some_and(|pid| pid.first_thread() != lane.tid);
+    let is_whole = lane.stack.as_ref().is_some_and(|stack| stack.end == StackEnd::Outermost);
+    match places.rev().find(|place| case.is_own(place)).filter(|_| is_spawned && is_whole) {
+        Some(first) => {
+            format!("{sentences} It would have left {}, where the thread began.", short_name(&first.function))
+        }
+        None => sentences,
+    }
 }
 
 #[cfg(test)]

@@ -5,18 +5,24 @@ mod bad_release;
 mod blame;
 mod case;
 mod deadlock;
+mod descriptors;
 mod double_free;
 mod dying;
+mod earlier_panic;
 mod failed_call;
 mod former_owner;
 mod freed_block;
 mod hangs;
 mod heap_damage;
+mod holdings;
 mod holes;
+mod illegal_instruction;
 mod last_words;
 mod later_fault;
 mod lost_wake_up;
 mod neighbours;
+mod out_of_memory;
+mod overwritten_library;
 mod recorded_calls;
 mod recorder_fault;
 mod sanitizer_error;
@@ -26,8 +32,10 @@ mod silence;
 mod sketch;
 mod stack_overflow;
 mod store_to_global;
+mod termination;
 mod throw_site;
 mod unreleased_lock;
+mod untimely_global;
 mod unusual;
 mod use_after_free;
 mod values;
@@ -56,6 +64,13 @@ fn judge(case: &Case) -> Verdicts {
     ask! {
         sanitizer_error,
         last_words,
+        termination,
+        earlier_panic,
+        illegal_instruction,
+        overwritten_library,
+        untimely_global,
+        out_of_memory,
+        descriptors,
         stack_overflow,
         bad_operand,
         store_to_global,

@@ -102,6 +102,11 @@ impl Case<'_> {
         Clue { holes: self.holes_in(call, &chain, passed, clue.places.len()), ..clue }
     }
 
+    /// The subject of a sentence, such as `fetch (called by main), in thread 12 "loader",`.
+    pub(super) fn who(&self, clue: &Clue) -> String {
+        format!("{}, in {},", clue.function_and_caller(), clue.thread())
+    }
+
     /// Such as `expire_idle (called by sweep) in thread 12 "reaper", 1.20 ms before the crash`.
     pub(super) fn account(&self, clue: &Clue) -> String {
         let when = clue.time.map(|time| format!(", {}", self.before_end(time))).unwrap_or_default();

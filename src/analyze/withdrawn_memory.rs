@@ -5,6 +5,7 @@ use super::former_owner::{OTHER_OWNER, Owner, owner, unmappings};
 use super::freed_block::makers_of;
 use super::neighbours::{Approach, MAYBE_OVERRUN, approach};
 use super::verdict::{Conclusion, reasons};
+use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
 use crate::model::inspection::history::Access;
 use crate::model::inspection::judged::{Loss, Withdrawal};
@@ -113,7 +114,10 @@ fn finding(case: &Case, lane: &Lane, withdrawal: &Withdrawal) -> Finding {
             (FindingKind::UnmappedMemory, "use of unmapped memory", message)
         }
         Loss::Unloaded => {
-            let library = path.unwrap_or("a library");
+            let unmapping = case.inspection.history.unmappings.iter().find(|it| it.call.ticks == withdrawal.call.ticks);
+            let there = unmapping.and_then(|unmapping| unmapping.function_there.as_deref());
+            let function = there.map(|name| format!("the function {} of ", short_name(name))).unwrap_or_default();
+            let library = function + path.unwrap_or("a library");
             let message =
                 format!("{user} used {address:#x} in {library}, which was unloaded with dlclose by {account}.");
             (FindingKind::UnloadedLibrary, "use of an unloaded library", message)
@@ -167,6 +171,7 @@ mod tests {
             mapped: None,
             is_by_allocator: false,
             repeats: 0,
+            function_there: None,
         });
         history.access = Some(Access { address: 0x1f_ffff, pointer: Some(0x1f_ffff), ..Access::default() });
         sketch

@@ -44,14 +44,28 @@ keyed! {
     pub enum FindingKind {
         /// A sanitizer ended the process.
         SanitizerError = "sanitizer_error",
+        /// A library's file was written over while it was loaded.
+        OverwrittenLibrary = "overwritten_library",
         /// A recursion used up a thread's stack.
         StackOverflow = "stack_overflow",
-        /// An `assert` failed.
+        /// An `assert` failed, or a check of the C++ library.
         FailedAssertion = "failed_assertion",
         /// A C++ exception was not caught.
         UncaughtException = "uncaught_exception",
         /// A Rust panic ended the process.
         Panic = "panic",
+        /// The last panic was about a lock that an earlier one had poisoned, or a thread that one had ended.
+        EarlierPanic = "earlier_panic",
+        /// A pure virtual function was called.
+        PureVirtualCall = "pure_virtual_call",
+        /// `std::terminate` was called with no exception, as for a thread that was not joined.
+        Terminated = "terminated",
+        /// The CPU lacks an instruction.
+        MissingInstruction = "missing_instruction",
+        /// The thread ran into a deliberate trap.
+        Trap = "trap",
+        /// A global was used before its initialiser or after its destructor.
+        GlobalLifetime = "global_lifetime",
         /// The fault is in a freed block, or its bad operand was read from one.
         UseAfterFree = "use_after_free",
         /// A block was released twice.
@@ -74,6 +88,12 @@ keyed! {
         UnreleasedLock = "unreleased_lock",
         /// A condition variable was signalled before its waiter began to wait.
         LostWakeUp = "lost_wake_up",
+        /// An allocation failed, or the process was killed while its memory grew.
+        OutOfMemory = "out_of_memory",
+        /// A call failed because no descriptor was left.
+        OutOfDescriptors = "out_of_descriptors",
+        /// A call failed because its descriptor had been closed.
+        ClosedDescriptor = "closed_descriptor",
         /// A library call failed, and its result fits the fault.
         FailedCall = "failed_call",
         /// Where the exception that ended the process was thrown.

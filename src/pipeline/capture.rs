@@ -114,7 +114,9 @@ pub fn capture(
         later_faults: later_faults(&later_crashes),
         ..scene.inspect()
     };
+    scene.name_unloaded_functions(&mut inspection.history, rings.notes.as_ref().map_or(&[], |notes| &notes.unloaded));
     let switched: Vec<u64> = rings.recordings.iter().flat_map(|each| &each.switches).map(|each| each.address).collect();
+    inspection.history.unpatched = scene.unpatched_callees(&inspection, &switched);
     inspection.history.call_graph = scene.call_graph(&inspection, &switched);
     inspection.forwarders = scene.forwarders(&inspection, &switched);
     let not_analysed = scene.has_unanalysed_fault().then(|| {

@@ -50,6 +50,7 @@ mod released_recorder;
 mod restraint;
 mod ring_files;
 mod run;
+mod runtime_words;
 mod runtimes;
 mod scenarios;
 mod scheduling;

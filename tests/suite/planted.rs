@@ -4,17 +4,21 @@
 //! program has the next seed, so a failure names the seed that repeats it alone.
 
 mod bugs;
+mod giving_up;
 mod noise;
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use fastrand::Rng;
 use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::harness::{Sandbox, text};
-use bugs::{BUGS, Bug};
+use bugs::Bug;
 use noise::Noise;
+
+static BUGS: LazyLock<Vec<&Bug>> = LazyLock::new(|| bugs::BUGS.iter().chain(giving_up::BUGS).collect());
 
 const PRELUDE: &str = r#"#include "scenario.h"
 #include <fcntl.h>
@@ -35,7 +39,8 @@ pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 "#;
 
 /// The roles of evidence that blame their function. Others, such as `reused`, only say what else happened.
-const BLAMING_ROLES: &[&str] = &["freed", "deleted", "munmap", "thrown", "fopen failed", "malloc failed"];
+const BLAMING_ROLES: &[&str] =
+    &["freed", "deleted", "munmap", "thrown", "fopen failed", "malloc failed", "opened", "closed"];
 
 struct Program {
     bug: &'static Bug,
@@ -45,7 +50,7 @@ struct Program {
 
 /// The seed picks the kind of bug in turn, so that a few programs cover every kind.
 fn generate(seed: u64) -> Program {
-    let (mut rng, bug) = (Rng::with_seed(seed), &BUGS[seed as usize % BUGS.len()]);
+    let (mut rng, bug) = (Rng::with_seed(seed), BUGS[seed as usize % BUGS.len()]);
     let compilers = if bug.is_cpp { ["g++", "clang++"] } else { ["gcc", "clang"] };
     let compiler = format!("{} {}", compilers[rng.usize(..2)], ["-O0", "-O1", "-O2", "-O2"][rng.usize(..4)]);
     let mut noise = Noise::new(rng);

@@ -22,8 +22,10 @@ pub struct HistoryFacts {
     pub failed_calls: FailedCalls,
     /// Where the exception that ended the program was first thrown.
     pub throw: Option<RecordedCall>,
-    /// If the budget has switched functions off: what those call, and what the functions in the other facts call.
+    /// If functions were switched off or not patched: what those call, and what the functions in the other facts call.
     pub call_graph: Vec<Callees>,
+    /// The entries of the functions that `record` did not patch, among those that the functions in the other facts call.
+    pub unpatched: Vec<u64>,
     pub judged: Judged,
 }
 
@@ -37,7 +39,7 @@ impl HistoryFacts {
     }
 
     pub(super) fn code_addresses(&self) -> impl Iterator<Item = u64> {
-        self.calls().flat_map(RecordedCall::code_addresses)
+        self.calls().flat_map(RecordedCall::code_addresses).chain(self.unpatched.iter().copied())
     }
 
     /// Every text that was copied from the process's memory.

@@ -71,6 +71,8 @@ pub struct Unmapping {
     /// How many earlier calls from the same place gave up the same range. They are not listed.
     #[serde(default)]
     pub repeats: u32,
+    /// For a library: the function that lay at the address, if the file of the same build is at hand.
+    pub function_there: Option<String>,
 }
 
 /// The mapped file that has no bytes for the faulting address.

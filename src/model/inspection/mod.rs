@@ -12,6 +12,8 @@ pub mod library_calls;
 mod pattern;
 mod privacy;
 mod recorded_call;
+pub mod runtime;
+pub mod shortage;
 mod values;
 pub mod waits;
 pub mod wrappers;
@@ -44,6 +46,8 @@ pub struct Inspection {
     pub waiting: waits::Waiting,
     pub values: Vec<ThreadValues>,
     pub forwarders: Vec<wrappers::Forwarder>,
+    pub runtime: runtime::RuntimeFacts,
+    pub shortages: shortage::Shortages,
 }
 
 impl Inspection {
@@ -59,6 +63,8 @@ impl Inspection {
             final_address,
             waiting,
             forwarders,
+            runtime,
+            shortages,
             later_faults: _,
             last_words: _,
             values: _,
@@ -67,6 +73,7 @@ impl Inspection {
         } = self;
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
         let of_death = of_death.chain(forwarders.iter().map(|forwarder| forwarder.code_address));
+        let of_death = of_death.chain(runtime.code_addresses()).chain(shortages.code_addresses());
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
         let of_instruction = of_instruction
             .chain(heap_damage.iter().flat_map(|damage| damage.code_addresses()))
@@ -88,10 +95,15 @@ impl Inspection {
             final_address: _,
             waiting: _,
             forwarders: _,
+            runtime,
+            shortages: _,
             has_full_stack: _,
             handled_fault_pc: _,
         } = self;
         last_words.iter_mut().for_each(|words| words.limit_to(disclosure));
+        if disclosure == Disclosure::Nothing {
+            runtime.forget_messages();
+        }
         if disclosure < Disclosure::Everything {
             values.clear();
             history.forget_values();

@@ -19,6 +19,7 @@ pub mod machine_code;
 mod mapped;
 mod module;
 mod recorded;
+mod reverted;
 mod symbols;
 #[cfg(test)]
 mod tests;

@@ -1,11 +1,14 @@
 //! What can only be learned while the process's memory is at hand. It knows nothing of calls or of wording.
 
 mod allocator;
+mod constants;
 mod full_stack;
 mod history;
 mod instruction;
 mod last_words;
+mod lifetimes;
 mod machine;
+mod runtime;
 pub mod sanitizer;
 mod values;
 mod waits;
@@ -50,6 +53,8 @@ impl Scene<'_> {
             bad_release,
             handled_fault_pc: crashed.and_then(|unwound| Some(unwound.stack.frames.get(unwound.faulting_frame()?)?.pc)),
             history: self.history_facts(instruction.as_ref(), last_words.as_ref()),
+            runtime: self.runtime_facts(instruction.as_ref(), last_words.as_ref()),
+            shortages: self.shortages(),
             has_full_stack: instruction.is_none() && self.has_full_stack(),
             instruction,
             last_words,

@@ -65,6 +65,8 @@ pub struct ProcessNotes {
     /// The moment of the crash or of the snapshot.
     pub end: Option<Moment>,
     pub loaded: Vec<Identity>,
+    /// The libraries that were unloaded, at their real addresses, each with the ticks of its unloading.
+    pub unloaded: Vec<(u64, Identity)>,
 }
 
 impl Rings {

@@ -5,11 +5,15 @@ use std::collections::BTreeSet;
 use super::code::{function_called_before, is_tail_call, is_watcher};
 use crate::model::inspection::Inspection;
 use crate::model::inspection::history::Callees;
+use crate::read::image::Module;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{Code, Instruction, follows_values};
 
 /// How many tail calls in a row are followed.
 const MAX_TAIL_CALLS: usize = 4;
+/// The patch at a function's entry begins within this many bytes.
+const PATCH_REACH: u64 = 32;
+const MAX_UNPATCHED: usize = 256;
 
 /// Who made a watched call, as far as the instruction before its return address tells.
 #[derive(Default)]
@@ -66,10 +70,49 @@ fn is_call_through_pointer(scene: &Scene, return_address: u64) -> bool {
 }
 
 impl Scene<'_> {
+    /// The functions that `record` has left alone, and that those which `inspection` speaks of can reach through none but
+    /// such or through those that are switched off. `switched` has an address in each of the last.
+    pub fn unpatched_callees(&self, inspection: &Inspection, switched: &[u64]) -> Vec<u64> {
+        let entry_of = |&address: &u64| Some(self.image.function_around(address)?.start);
+        let mentioned: BTreeSet<u64> = inspection.code_addresses().iter().filter_map(entry_of).collect();
+        let switched: BTreeSet<u64> = switched.iter().filter_map(entry_of).collect();
+        let is_patched = |entry: u64| switched.contains(&entry) || self.differs_from_file(entry);
+        // A module with a recorder of its own has calls of hooks, and no patches.
+        let has_patches = |module: &&Module| {
+            let is_in_it = |entry: &&u64| module.identity.range.contains(entry);
+            mentioned.union(&switched).filter(is_in_it).any(|&entry| is_patched(entry))
+                && module.variables("coretrace_registry").is_empty()
+        };
+        let modules = self.image.modules().iter().filter(|module| !module.is_language_runtime());
+        let patched: Vec<&Module> = modules.filter(has_patches).collect();
+        let is_in_patched = |entry: &u64| patched.iter().any(|module| module.identity.range.contains(entry));
+        let mut pending: Vec<u64> = mentioned.iter().copied().filter(is_in_patched).collect();
+        let (mut seen, mut unpatched) = (BTreeSet::new(), Vec::new());
+        while let Some(caller) = pending.pop().filter(|_| unpatched.len() < MAX_UNPATCHED) {
+            let Some(code) = self.code_around(caller) else { continue };
+            for callee in exits(&code).filter_map(|exit| self.fixed_target(exit)).filter(is_in_patched) {
+                if entry_of(&callee) != Some(callee) || self.image.symbols_at(callee).is_empty() || !seen.insert(callee)
+                {
+                    continue;
+                }
+                unpatched.extend((!is_patched(callee)).then_some(callee));
+                pending.extend((!self.differs_from_file(callee)).then_some(callee));
+            }
+        }
+        unpatched
+    }
+
+    fn differs_from_file(&self, entry: u64) -> bool {
+        let size = self.image.function_around(entry).map_or(0, |range| range.end.wrapping_sub(entry)).min(PATCH_REACH)
+            as usize;
+        let in_file = self.image.code_at(entry).and_then(|bytes| bytes.get(..size));
+        in_file.zip(self.memory.read(entry, size).ok()).is_some_and(|(in_file, in_memory)| *in_file != *in_memory)
+    }
+
     /// The callees of the functions that the budget has switched off, and of those that `inspection` speaks of.
     /// `switched` has an address in each of the former.
     pub fn call_graph(&self, inspection: &Inspection, switched: &[u64]) -> Vec<Callees> {
-        if switched.is_empty() || !follows_values(self.process.arch) {
+        if switched.is_empty() && inspection.history.unpatched.is_empty() || !follows_values(self.process.arch) {
             return Vec::new();
         }
         let mentioned = inspection.code_addresses();

@@ -40,7 +40,7 @@ pub fn facts(record: &Record, crash: &Crash, address: u64) -> FailedCalls {
     }
 }
 
-fn failure(record: &Record, call: &LibraryCall) -> Failure {
+pub fn failure(record: &Record, call: &LibraryCall) -> Failure {
     Failure {
         call: record.library_call(call),
         function: call.function.c_text(),

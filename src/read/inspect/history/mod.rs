@@ -9,8 +9,10 @@ mod glibc_heap;
 mod heap;
 mod heap_events;
 mod occupancy;
+mod panics;
 pub(super) mod pointers;
 pub(super) mod record;
+mod shortage;
 mod stack_copies;
 mod withdrawal;
 

@@ -5,9 +5,11 @@ use zerocopy::{FromBytes, FromZeros};
 use super::calls::{Maker, maker};
 use crate::format::ring::Thread;
 use crate::format::ring::history::{
-    CHANGES, CallSite, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC, OBJECT_CALL_BITS, ObjectCall,
-    ProcessHistory, SIGNALS_OFFSET, STACK_COPIES_OFFSET, STACK_COPY_BITS, STACKS, STACKS_OFFSET, Stack, StackCopy,
-    TAG_SHIFT, THROWS_OFFSET, ThreadHistory, UNMAPPINGS_OFFSET, WATCHED_MODULES_OFFSET, address_in, slot_for,
+    ALLOCATION_SAMPLES_OFFSET, CHANGES, CallSite, DESCRIPTOR_CALLS, DESCRIPTOR_CALLS_OFFSET, DESCRIPTOR_FAILURES,
+    DESCRIPTOR_FAILURES_OFFSET, DescriptorFailure, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC,
+    OBJECT_CALL_BITS, ObjectCall, PANIC_COUNT_OFFSET, PANICS, PANICS_OFFSET, ProcessHistory, SIGNALS_OFFSET,
+    STACK_COPIES_OFFSET, STACK_COPY_BITS, STACKS, STACKS_OFFSET, Stack, StackCopy, TAG_SHIFT, THROWS_OFFSET,
+    ThreadHistory, UNMAPPINGS_OFFSET, WATCHED_MODULES_OFFSET, address_in, slot_for,
 };
 use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
@@ -141,6 +143,35 @@ impl<'a> Record<'a> {
             .filter_map(|index| self.entry::<LibraryCall>(table, index))
             .filter(|call| call.site.ticks != 0 && call.site.ticks <= self.last_ticks())
             .collect()
+    }
+
+    /// A whole table, or nothing if the block is an earlier release's and ends before it.
+    fn table<T: FromBytes>(&self, offset: usize, count: usize) -> Vec<T> {
+        if (self.process.header.size as usize) < offset + count * size_of::<T>() {
+            return Vec::new();
+        }
+        (0..count).filter_map(|index| self.entry(offset, index)).collect()
+    }
+
+    pub fn allocation_samples(&self) -> Vec<StackCopy> {
+        self.table(ALLOCATION_SAMPLES_OFFSET, 1 << STACK_COPY_BITS)
+    }
+
+    pub fn descriptor_calls(&self) -> Vec<ObjectCall> {
+        self.table(DESCRIPTOR_CALLS_OFFSET, DESCRIPTOR_CALLS)
+    }
+
+    pub fn descriptor_failures(&self) -> Vec<DescriptorFailure> {
+        let mut failures: Vec<DescriptorFailure> = self.table(DESCRIPTOR_FAILURES_OFFSET, DESCRIPTOR_FAILURES);
+        failures.retain(|failure| failure.call.site.ticks <= self.last_ticks());
+        failures
+    }
+
+    /// How many of Rust's panics have begun to unwind, and the first of them, each with the key of its stack's copy.
+    pub fn panics(&self) -> (u64, Vec<(u64, RecordedCall)>) {
+        let noted = self.table::<ObjectCall>(PANICS_OFFSET, PANICS).into_iter().filter(|entry| entry.object != 0);
+        let calls = noted.map(|entry| (entry.object, self.call_at(InnerTid(entry.tid), entry.site))).collect();
+        (self.table(PANIC_COUNT_OFFSET, 1).pop().unwrap_or(0), calls)
     }
 
     pub fn unmappings(&self) -> Vec<LibraryCall> {

@@ -4,11 +4,13 @@ use std::borrow::Cow;
 
 use zerocopy::IntoBytes;
 
+use super::code::is_watcher;
 use super::record::Record;
 use crate::format::ring::history::StackCopy;
 use crate::model::facts::FoundBy;
 use crate::model::inspection::history::RecordedCall;
 use crate::read::inspect::Scene;
+use crate::read::inspect::machine::Flow;
 use crate::read::target::{Fault, Memory, Registers};
 use crate::read::unwind::Unwinder;
 
@@ -38,7 +40,7 @@ pub fn add_callers(record: &Record, object: u64, call: &mut RecordedCall) {
 }
 
 /// An address in the call instruction of each frame outside the one at `code_address`, as far as the copy reaches.
-fn callers(scene: &Scene, copy: &StackCopy, code_address: u64) -> Vec<u64> {
+pub fn callers(scene: &Scene, copy: &StackCopy, code_address: u64) -> Vec<u64> {
     let (arch, words) = (scene.process.arch, copy.words.get(..copy.count as usize).unwrap_or_default());
     let memory = Earlier { start: copy.sp, bytes: words.as_bytes(), memory: scene.memory };
     let mut registers = Registers::default();
@@ -50,5 +52,12 @@ fn callers(scene: &Scene, copy: &StackCopy, code_address: u64) -> Vec<u64> {
     let frames = unwound.stack.frames.iter().skip(1);
     let known =
         frames.take_while(|frame| frame.found_by == FoundBy::Cfi && frame.stack_pointer.is_some_and(is_in_copy));
-    known.map(|frame| frame.code_address()).skip_while(|&address| address != code_address).skip(1).collect()
+    let addresses: Vec<u64> = registers.pc.into_iter().chain(known.map(|frame| frame.code_address())).collect();
+    // A function that jumped to the watcher has no frame.
+    let watcher_after_jump = || {
+        scene.instructions_from(code_address).next().filter(|instruction| matches!(instruction.flow, Flow::Jump(_)))?;
+        addresses.iter().rposition(|&address| scene.image.symbols_at(address).into_iter().any(is_watcher))
+    };
+    let last_inside = addresses.iter().position(|&address| address == code_address).or_else(watcher_after_jump);
+    last_inside.map(|index| addresses[index + 1..].to_vec()).unwrap_or_default()
 }

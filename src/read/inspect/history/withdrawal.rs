@@ -4,7 +4,10 @@ use super::record::Record;
 use crate::base::bytes::Fields;
 use crate::base::files::name_of;
 use crate::format::ring::history::{LibraryCall, address_in};
+use crate::model::inspection::history::HistoryFacts;
 use crate::model::inspection::library_calls::{Resizing, ShortFile, Unmapping};
+use crate::read::image::{Identity, Image, demangle};
+use crate::read::inspect::Scene;
 use crate::read::target::PAGE;
 
 const MAX_UNMAPPINGS: usize = 8;
@@ -41,11 +44,31 @@ pub fn unmappings(record: &Record, address: u64) -> Vec<Unmapping> {
             path: Some(mapping.unwrap_or(call).name.c_text()).filter(|name| !name.is_empty()),
             mapped: mapping.map(|mapping| record.library_call(mapping)),
             is_by_allocator: module.is_some_and(|each| !each.identity.is_program && each.defines_function("malloc")),
+            function_there: None,
             repeats: earlier.iter().filter(|other| is_alike(call, other)).count() as u32,
         }
     };
     let is_latest_of_its_kind = |&index: &usize| !calls[..index].iter().any(|later| is_alike(later, &calls[index]));
     (0..calls.len()).filter(is_latest_of_its_kind).take(MAX_UNMAPPINGS).map(unmapping).collect()
+}
+
+impl Scene<'_> {
+    /// Names the function at the faulting address in each library that `dlclose` took from there. `unloaded` has the
+    /// recorder's notes on those libraries, whose build ids tell them from files that have replaced them.
+    pub fn name_unloaded_functions(&self, history: &mut HistoryFacts, unloaded: &[(u64, Identity)]) {
+        let Some(address) = history.access.as_ref().map(|access| access.address) else { return };
+        for unmapping in history.unmappings.iter_mut().filter(|unmapping| unmapping.function == "dlclose") {
+            let later =
+                unloaded.iter().filter(|(ticks, it)| *ticks >= unmapping.call.ticks && it.range.contains(&address));
+            let is_it = |identity: &Identity| {
+                unmapping.path.as_ref().is_some_and(|it| name_of(it.as_ref()) == name_of(&identity.path))
+            };
+            let library = later.min_by_key(|(ticks, _)| ticks).filter(|(_, it)| it.build_id.is_some() && is_it(it));
+            let image =
+                library.and_then(|(_, it)| Image::of_identities(vec![it.clone()], self.image.locator.clone()).ok());
+            unmapping.function_there = image.and_then(|image| Some(demangle(image.symbols_at(address).first()?)));
+        }
+    }
 }
 
 /// The recorder makes no system call to learn which file a descriptor is, so files are matched by their names.

@@ -10,7 +10,7 @@ use crate::read::image::{Module, ThreadLocals, demangle};
 use crate::read::target::Arch;
 
 /// The functions from which the runtime terminates the program because no handler may catch an exception.
-const GIVING_UP: &[&str] = &[
+pub(super) const GIVING_UP: &[&str] = &[
     "__cxa_throw",
     "__cxa_rethrow",
     "__cxa_rethrow_primary_exception",
@@ -81,7 +81,7 @@ impl Scene<'_> {
         })
     }
 
-    fn word(&self, address: u64, index: u64) -> Option<u64> {
+    pub(super) fn word(&self, address: u64, index: u64) -> Option<u64> {
         self.memory.read_u64(address.wrapping_add(index.wrapping_mul(8))).ok()
     }
 
@@ -118,7 +118,7 @@ impl Scene<'_> {
 
     /// The mangled name in a `type_info`, without the `*` that gcc puts before the names of types that are local to a
     /// file.
-    fn type_name(&self, type_info: u64) -> Option<String> {
+    pub(super) fn type_name(&self, type_info: u64) -> Option<String> {
         let address = self.word(type_info, 1)?;
         // If the name's memory was not saved, read it from the module's file, even an unverified one, as for function
         // names.

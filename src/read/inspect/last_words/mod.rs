@@ -5,6 +5,7 @@ mod abort;
 mod exception;
 mod getter;
 mod panic;
+mod termination;
 
 use super::Scene;
 use crate::base::limits::MAX_TEXT;

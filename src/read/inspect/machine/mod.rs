@@ -15,6 +15,7 @@ pub use instruction::{Access, Address, Effect, Flow, Instruction, Operand, Origi
 pub use walker::Walker;
 
 use super::Scene;
+use crate::model::inspection::runtime::RefusedInstruction;
 use crate::read::image::machine_code::PRESERVING_HOOKS;
 use crate::read::target::Arch;
 
@@ -48,6 +49,19 @@ pub fn follows_values(arch: Arch) -> bool {
     match arch {
         Arch::X86_64 => true,
         Arch::Aarch64 => false,
+    }
+}
+
+/// Names the instruction at the start of `bytes`, which the CPU has refused.
+pub fn describe_refused(arch: Arch, bytes: &[u8]) -> Option<RefusedInstruction> {
+    match arch {
+        Arch::X86_64 => x86_64::describe_refused(bytes),
+        // Only `udf` is known, whose upper half is zero.
+        Arch::Aarch64 => (bytes.get(2..4)? == [0, 0]).then(|| RefusedInstruction {
+            mnemonic: "udf".into(),
+            is_trap: true,
+            extensions: Vec::new(),
+        }),
     }
 }
 

@@ -4,6 +4,7 @@ use iced_x86::{self as x86, Decoder, DecoderOptions, FlowControl, InstructionInf
 
 use super::Convention;
 use super::instruction::{Access, Address, Effect, Flow, Instruction, Operand, Origin, Register};
+use crate::model::inspection::runtime::RefusedInstruction;
 
 const RAX: u16 = 0;
 const XMM0: u16 = 17;
@@ -26,6 +27,20 @@ pub fn decode(bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     let mut factory = InstructionInfoFactory::new();
     let decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
     decoder.into_iter().map(move |decoded| translate(&decoded, &mut factory))
+}
+
+pub fn describe_refused(bytes: &[u8]) -> Option<RefusedInstruction> {
+    use x86::CpuidFeature::*;
+    let decoded = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+    let is_basic = |feature: &&x86::CpuidFeature| {
+        matches!(feature, INTEL8086 | INTEL186 | INTEL286 | INTEL386 | INTEL486 | X64 | CMOV | FPU | SSE | SSE2)
+    };
+    let extensions = decoded.cpuid_features().iter().filter(|feature| !is_basic(feature));
+    (!decoded.is_invalid()).then(|| RefusedInstruction {
+        mnemonic: format!("{:?}", decoded.mnemonic()).to_lowercase(),
+        is_trap: matches!(decoded.mnemonic(), Mnemonic::Ud0 | Mnemonic::Ud1 | Mnemonic::Ud2),
+        extensions: extensions.map(|feature| format!("{feature:?}")).collect(),
+    })
 }
 
 fn translate(decoded: &x86::Instruction, factory: &mut InstructionInfoFactory) -> Instruction {

@@ -172,6 +172,10 @@ fn notes_of(registries: &[Registry], handled_faults: Vec<HandledFault>) -> Optio
         crash: registries.iter().find_map(Registry::crash),
         snapshot: registries.iter().find_map(Registry::snapshot),
         end: registries.iter().find_map(Registry::end),
+        unloaded: modules
+            .clone()
+            .filter_map(|module| Some((module.unloaded_ticks?, module.identity.clone())))
+            .collect(),
         loaded: modules
             .filter(|module| module.unloaded_ticks.is_none())
             .map(|module| module.identity.clone())
