@@ -5,6 +5,7 @@ use super::case::Case;
 use super::heap_damage::{block_words, bytes};
 use super::verdict::reasons;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::inspection::Holder;
 use crate::model::inspection::heap_damage::{BadRelease, Pointee, ReleaseFunction};
 
 reasons! {
@@ -33,7 +34,7 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
         ReleaseFunction::Delete => "delete",
         ReleaseFunction::DeleteArray => "delete[]",
     };
-    let is_own = |holder: &&crate::model::inspection::Holder| {
+    let is_own = |holder: &&Holder| {
         let place = case.places_at(holder.code_address).get(holder.inline_depth as usize);
         holder.is_global || place.is_some_and(|place| case.is_own(place))
     };

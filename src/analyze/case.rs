@@ -6,6 +6,7 @@ use crate::base::short_name::short_name;
 use crate::model::capture::{Capture, Recording};
 use crate::model::findings::Clue;
 use crate::model::ids::InnerTid;
+use crate::model::inspection::Holder;
 use crate::model::inspection::{AbortMessage, Check, Inspection, LastWords};
 use crate::model::names::Names;
 use crate::model::timeline::{Call, Lane, Nanos, Place, Timeline};
@@ -41,6 +42,13 @@ impl<'a> Case<'a> {
     pub fn places_at(&self, code_address: u64) -> &'a [Place] {
         let places = self.names.addresses.get(&code_address).map_or(0..0, |resolved| resolved.places.clone());
         &self.names.places[places.start as usize..places.end as usize]
+    }
+
+    /// The variable or field that had the bad value at this address.
+    pub fn holder_at(&self, address: u64) -> Option<&'a Holder> {
+        let operand = self.inspection.instruction.iter().flat_map(|instruction| &instruction.operand);
+        let of_release = self.inspection.bad_release.iter().flat_map(|release| &release.holders);
+        of_release.chain(operand.flat_map(|operand| &operand.holders)).find(|holder| holder.address == Some(address))
     }
 
     pub fn is_own(&self, place: &Place) -> bool {

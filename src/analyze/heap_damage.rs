@@ -4,6 +4,7 @@
 
 use super::bad_operand::holder_name;
 use super::case::Case;
+use super::fillers::{self, Fillers};
 use super::freed_block::{choose, is_routine, makers_of};
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
@@ -38,7 +39,7 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     let noticed = case.final_clue("noticed", lane);
     finding.message += &match damage.bearing {
         Bearing::HoldsBadValue(address) => {
-            let (function, name) = (noticed.function(), name_of_word(case, address));
+            let (function, name) = (noticed.function(), case.holder_at(address).and_then(holder_name));
             let name = name.map_or(String::new(), |name| format!(", {name},"));
             format!(
                 " The bad value of {function}{name} lay {} after that word.",
@@ -49,13 +50,6 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     };
     finding.evidence.push(noticed);
     Ok([Conclusion::Finding(finding)].into_iter().chain(leads).collect())
-}
-
-fn name_of_word(case: &Case, address: u64) -> Option<String> {
-    let operand = case.inspection.instruction.iter().flat_map(|instruction| &instruction.operand);
-    let of_release = case.inspection.bad_release.iter().flat_map(|release| &release.holders);
-    let mut holders = of_release.chain(operand.flat_map(|operand| &operand.holders));
-    holder_name(holders.find(|holder| holder.address == Some(address))?)
 }
 
 pub fn bytes(count: u64) -> String {
@@ -119,7 +113,10 @@ fn header(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
         evidence: Vec::new(),
     };
     let candidates = damage.before.as_ref().map_or(Vec::new(), |before| overflowers(case, damage, before));
-    let (Some(before), Some(spill)) = (&damage.before, damage.spill) else {
+    // Nobody has a pointer from which to reach back into the header of a free chunk.
+    let is_unowned = damage.chunk.as_ref().is_some_and(|chunk| chunk.is_free);
+    let is_explained = |before: &&HeapBlock| damage.spill.is_some() || is_unowned && !before.is_free;
+    let Some(before) = damage.before.as_ref().filter(is_explained) else {
         let own = damage.chunk.as_ref().map_or("a block".into(), |chunk| block_words(chunk, chunk.size()));
         finding.message = format!("Some code overwrote {}.", word_name(damage, &own));
         if damage.before.is_some() {
@@ -138,23 +135,39 @@ fn header(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
     // The block's own padding was overrun on the way to the header.
     let padding = before.capacity.zip(size).map_or(0, |(capacity, size)| capacity.saturating_sub(size));
     let padding = if size.is_some_and(|size| size < 0x8000) { padding } else { 0 };
-    let (what, after) = match spill {
-        Spill::Text { after, .. } => ("Text", after),
-        Spill::Series { after } => ("Data", after),
+    let (what, after) = match damage.spill {
+        Some(Spill::Text { after, .. }) => ("Text runs on for", after),
+        Some(Spill::Series { after }) => ("Data runs on for", after),
+        None => ("A write reached", 1),
     };
     let (reach, block) = (bytes(padding.saturating_add(after)), block_words(before, size));
     finding.title = "heap overflow".into();
-    finding.message = format!("{what} runs on for {reach} or more past the end of {block}.");
+    finding.message = format!("{what} {reach} or more past the end of {block}.");
     if let Some((sentence, clue)) = chosen.and_then(|block| allocation(case, block)) {
         finding.message += &sentence;
         finding.evidence.push(clue);
     }
     finding.message += &format!(" That overwrote {}.", word_name(damage, "the next chunk"));
-    let is_text_from_start = matches!(spill, Spill::Text { before: length, .. } if Some(length) == before.capacity);
+    let is_text_from_start =
+        matches!(damage.spill, Some(Spill::Text { before: length, .. }) if Some(length) == before.capacity);
     if is_text_from_start && damage.is_confirmed && !before.is_free {
         finding.certainty = Certainty::Certain;
     }
-    (finding, if chosen.is_some() { Vec::new() } else { leads(case, damage, &candidates) })
+    let Some(chosen) = chosen else { return (finding, leads(case, damage, &candidates)) };
+    // The code was searched for what fills the latest block.
+    let is_latest = before.allocated().map(|call| call.ticks) == chosen.allocated.as_ref().map(|call| call.ticks);
+    let since = before.allocated().filter(|_| is_latest).and_then(|call| case.time_of(call.ticks));
+    match since.map_or(Fillers::None, |since| fillers::of(case, KIND, since, "the block")) {
+        Fillers::One(sentence, clue) => {
+            // That the block overflowed may be certain, but that this function did it is not.
+            finding.certainty = Certainty::Suspect;
+            finding.message += &sentence;
+            finding.evidence.insert(0, clue);
+            (finding, Vec::new())
+        }
+        Fillers::Some(lead) => (finding, vec![Conclusion::Lead(lead)]),
+        Fillers::None => (finding, Vec::new()),
+    }
 }
 
 fn leads(case: &Case, damage: &HeapDamage, candidates: &[&Block]) -> Vec<Conclusion> {

@@ -4,12 +4,14 @@ mod bad_operand;
 mod bad_release;
 mod blame;
 mod case;
+mod data_race;
 mod deadlock;
 mod descriptors;
 mod double_free;
 mod dying;
 mod earlier_panic;
 mod failed_call;
+mod fillers;
 mod former_owner;
 mod freed_block;
 mod hangs;
@@ -22,15 +24,18 @@ mod later_fault;
 mod lost_wake_up;
 mod neighbours;
 mod out_of_memory;
+mod overrun_array;
 mod overwritten_library;
 mod recorded_calls;
 mod recorder_fault;
+mod runs;
 mod sanitizer_error;
 mod signature;
 mod silence;
 #[cfg(test)]
 mod sketch;
 mod stack_overflow;
+mod store_to_field;
 mod store_to_global;
 mod termination;
 mod throw_site;
@@ -78,6 +83,9 @@ fn judge(case: &Case) -> Verdicts {
         double_free,
         heap_damage,
         bad_release,
+        overrun_array,
+        store_to_field,
+        data_race,
         withdrawn_memory,
         deadlock,
         unreleased_lock,
@@ -86,6 +94,7 @@ fn judge(case: &Case) -> Verdicts {
         throw_site,
         later_fault,
     }
+    verdicts.drop_superseded();
     verdicts.findings.sort_by_key(|finding| (finding.certainty, finding.kind));
     verdicts.leads.extend(verdicts.findings.iter().flat_map(recorded_calls::unseen_doers));
     verdicts.leads.sort_by_key(|lead| lead.kind);

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::model::findings::{Finding, Lead, Rejection};
+use crate::model::findings::{Finding, FindingKind, Lead, Rejection};
 
 /// Why a finder passed over a candidate. Each finder declares its own with `reasons!`.
 pub trait Reason: Debug {
@@ -45,6 +45,27 @@ pub struct Verdicts {
     pub findings: Vec<Finding>,
     pub leads: Vec<Lead>,
     pub rejections: Vec<Rejection>,
+}
+
+impl Verdicts {
+    /// Several finders can account for one bad value. Where a better account is at hand, a guess at who stored it goes.
+    pub fn drop_superseded(&mut self) {
+        use FindingKind::*;
+        let has = |findings: &[Finding], kinds: &[FindingKind]| findings.iter().any(|each| kinds.contains(&each.kind));
+        if has(&self.findings, &[UseAfterFree, FailedCall, StoreToGlobal]) {
+            self.findings.retain(|finding| finding.kind != StoreToField);
+            self.leads.retain(|lead| lead.kind != StoreToField);
+        }
+        if has(&self.findings, &[StoreToField, OverrunArray]) {
+            self.leads.retain(|lead| ![StoreToGlobal, DataRace].contains(&lead.kind));
+        }
+        if has(&self.findings, &[OverrunArray]) {
+            self.leads.retain(|lead| lead.kind != HeapDamage);
+        }
+        if self.leads.iter().any(|lead| lead.kind == StoreToGlobal) {
+            self.leads.retain(|lead| lead.kind != StoreToField);
+        }
+    }
 }
 
 /// What a finder may return: a finding, a lead, a `Result` of one with a `Reason`, or a list of those.

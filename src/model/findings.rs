@@ -74,6 +74,8 @@ keyed! {
         HeapDamage = "heap_damage",
         /// A pointer that is no block in use was released.
         BadRelease = "bad_release",
+        /// The contents of an array run on into the word that held the bad value.
+        OverrunArray = "overrun_array",
         /// One of glibc's own checks failed, such as those of the heap.
         FailedLibcCheck = "failed_libc_check",
         /// The fault is in a library that `dlclose` had unloaded.
@@ -106,6 +108,10 @@ keyed! {
         BadDivision = "bad_division",
         /// A function may have stored the bad value to the global that it came from.
         StoreToGlobal = "store_to_global",
+        /// A function stored the bad value to the member that it came from.
+        StoreToField = "store_to_field",
+        /// Another thread was changing the object that the bad pointer came from.
+        DataRace = "data_race",
         /// Another thread faulted while the crash was being handled.
         LaterFault = "later_fault",
         /// A recorder faulted in its own hook.

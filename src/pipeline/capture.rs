@@ -115,6 +115,7 @@ pub fn capture(
         ..scene.inspect()
     };
     scene.name_unloaded_functions(&mut inspection.history, rings.notes.as_ref().map_or(&[], |notes| &notes.unloaded));
+    inspection.writers = scene.writers(&inspection, &rings.recordings);
     let switched: Vec<u64> = rings.recordings.iter().flat_map(|each| &each.switches).map(|each| each.address).collect();
     inspection.history.unpatched = scene.unpatched_callees(&inspection, &switched);
     inspection.history.call_graph = scene.call_graph(&inspection, &switched);

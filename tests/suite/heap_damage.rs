@@ -4,17 +4,21 @@ use crate::harness::glibc;
 use crate::harness::verdicts::{Expected, check};
 
 const KINDS: &[&str] = &["heap_damage", "bad_release"];
-const NAME: &str = "allocated by new_name";
+const NAME: &str = "new_name";
 
 const RECORDED: &[Expected] = &[
-    ("text_into_used", "heap_damage certain", &["25 bytes or more past the end of a block of 24 bytes", NAME]),
-    ("text_into_top", "heap_damage certain", &["the size of the top chunk", NAME]),
-    ("in_threads_arena", "heap_damage certain", &["\"worker\"", NAME]),
-    ("text_into_unsorted", "heap_damage certain", &["the size of the next chunk", NAME]),
-    ("text_into_cached", "heap_damage certain", &[NAME]),
-    ("one_byte", "heap_damage certain", &["for 1 byte or more", NAME]),
-    ("plausible_size", "heap_damage certain", &["for 1 byte or more", NAME]),
-    ("numbers_into_used", "heap_damage suspect", &["a block of 56 bytes", "new_samples"]),
+    (
+        "text_into_used",
+        "heap_damage suspect",
+        &["25 bytes or more past the end of a block of 24 bytes", NAME, "set_name (called by"],
+    ),
+    ("text_into_top", "heap_damage suspect", &["the size of the top chunk", NAME]),
+    ("in_threads_arena", "heap_damage suspect", &["\"worker\"", NAME]),
+    ("text_into_unsorted", "heap_damage suspect", &["the size of the next chunk", NAME]),
+    ("text_into_cached", "heap_damage suspect", &[NAME]),
+    ("one_byte", "heap_damage suspect", &["for 1 byte or more", NAME]),
+    ("plausible_size", "heap_damage suspect", &["for 1 byte or more", NAME]),
+    ("numbers_into_used", "heap_damage suspect", &["a block of 56 bytes", "new_samples", "fill (called by"]),
     ("into_a_pointer", "heap_damage suspect", &["new_samples", "`sensor->limit`, lay 8 bytes after"]),
     ("underflow", "heap_damage suspect", &["the size of a block of 64 bytes", "!new_name"]),
     ("cached_link", "heap_damage suspect", &["the thread's cache", "freed by cancel", "new_request", "!release"]),

@@ -64,4 +64,5 @@ mod text;
 mod values;
 mod viewers;
 mod wrappers;
+mod writers;
 mod xray;

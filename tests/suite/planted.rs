@@ -39,8 +39,20 @@ pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 "#;
 
 /// The roles of evidence that blame their function. Others, such as `reused`, only say what else happened.
-const BLAMING_ROLES: &[&str] =
-    &["freed", "deleted", "munmap", "thrown", "fopen failed", "malloc failed", "opened", "closed"];
+const BLAMING_ROLES: &[&str] = &[
+    "freed",
+    "deleted",
+    "munmap",
+    "thrown",
+    "fopen failed",
+    "malloc failed",
+    "opened",
+    "closed",
+    "stored",
+    "fills",
+    "changing",
+    "changed",
+];
 
 struct Program {
     bug: &'static Bug,

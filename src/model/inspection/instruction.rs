@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Pattern;
+use super::layout::Layout;
 use crate::model::ids::Tid;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,6 +80,8 @@ pub struct Holder {
     pub is_global: bool,
     /// Whether `expression` is an object that has the value somewhere within, as a `std::map` has its nodes' addresses.
     pub is_container: bool,
+    #[serde(skip)]
+    pub layout: Option<Layout>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

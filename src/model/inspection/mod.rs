@@ -8,6 +8,7 @@ pub mod history;
 mod instruction;
 pub mod judged;
 mod last_words;
+pub mod layout;
 pub mod library_calls;
 mod pattern;
 mod privacy;
@@ -17,6 +18,7 @@ pub mod shortage;
 mod values;
 pub mod waits;
 pub mod wrappers;
+pub mod writers;
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +45,7 @@ pub struct Inspection {
     pub history: history::HistoryFacts,
     pub heap_damage: Option<heap_damage::HeapDamage>,
     pub bad_release: Option<heap_damage::BadRelease>,
+    pub writers: writers::Writers,
     pub waiting: waits::Waiting,
     pub values: Vec<ThreadValues>,
     pub forwarders: Vec<wrappers::Forwarder>,
@@ -58,6 +61,7 @@ impl Inspection {
             instruction,
             history,
             heap_damage,
+            writers,
             bad_release,
             sanitizer_error,
             final_address,
@@ -76,6 +80,7 @@ impl Inspection {
         let of_death = of_death.chain(runtime.code_addresses()).chain(shortages.code_addresses());
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
         let of_instruction = of_instruction
+            .chain(writers.code_addresses())
             .chain(heap_damage.iter().flat_map(|damage| damage.code_addresses()))
             .chain(bad_release.iter().flat_map(|release| release.code_addresses()));
         of_instruction.chain(history.code_addresses()).chain(waiting.code_addresses()).chain(of_death).collect()
@@ -88,6 +93,7 @@ impl Inspection {
             last_words,
             history,
             heap_damage: _,
+            writers: _,
             bad_release,
             values,
             later_faults,

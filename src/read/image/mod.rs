@@ -10,6 +10,7 @@ mod dwarf;
 mod globals;
 mod headers;
 mod identity;
+mod imports;
 mod landing_pads;
 mod lines;
 mod link_map;

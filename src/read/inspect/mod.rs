@@ -6,6 +6,7 @@ mod full_stack;
 mod history;
 mod instruction;
 mod last_words;
+mod layout;
 mod lifetimes;
 mod machine;
 mod runtime;
@@ -13,6 +14,7 @@ pub mod sanitizer;
 mod values;
 mod waits;
 mod wrappers;
+mod writers;
 
 pub use values::{Strings, rehearse};
 

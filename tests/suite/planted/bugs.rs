@@ -123,6 +123,72 @@ pub const BUGS: &[Bug] = &[
            FN void caller_of_hot(void) { for (int i = 100000; i >= 0; i--) culprit(i == 0); WORK(); }
            FN void victim(void) { free(files); WORK(); }"#,
     ),
+    c(
+        "text past the end of a block",
+        &["make();", "culprit(buffer);", "victim();"],
+        r#"FN void make(void) { buffer = (char *)malloc(3000); spare = (char *)malloc(3000); kept = malloc(3000); }
+           FN void fill(char *to, int length) { memset(to, 'x', length); WORK(); }
+           FN void culprit(char *to) { fill(buffer, 3012 * always); WORK(); }
+           FN void victim(void) { free(spare); free(buffer); WORK(); }"#,
+    ),
+    c(
+        "write before the start of a block",
+        &["innocent_make(); make();", "culprit((long *)buffer);", "victim();"],
+        "FN void innocent_make(void) { spare = (char *)calloc(1, 3000); }
+         FN void make(void) { buffer = (char *)calloc(1, 3000); }
+         FN void culprit(long *counts) { counts[-always] += 8; }
+         FN void victim(void) { free(buffer); WORK(); }",
+    ),
+    c(
+        "write to a cached block",
+        &["make();", "culprit(); victim();"],
+        "FN void make(void) { buffer = (char *)malloc(936); spare = (char *)malloc(936); }
+         FN void culprit(void) { free(spare); free(buffer); --*(volatile long *)buffer; }
+         FN void victim(void) { kept = malloc(936); kept = malloc(936); }",
+    ),
+    c(
+        "release of an advanced pointer",
+        &["make();", "culprit(item);", "victim(item);"],
+        "FN void make(void) { item = (struct item *)malloc(sizeof *item); item->price = (struct price *)calloc(8, 8); }
+         FN void culprit(struct item *of) { of->price += always; }
+         FN void victim(struct item *of) { free(of->price); WORK(); }",
+    ),
+    c(
+        "cleared member",
+        &["make();", "culprit(item);", "sink = victim(item);"],
+        with_item!(
+            "FN void culprit(struct item *of) { of->price = NULL; WORK(); }
+             FN long victim(struct item *of) { return of->price->cents + of->id[0]; }"
+        ),
+    ),
+    c(
+        "member that was never set",
+        &["make(); innocent_clear(item);", "make(); innocent_maybe_clear(item);", "sink = culprit(item);"],
+        "FN void make(void) { item = (struct item *)calloc(1, sizeof *item); }
+         FN void innocent_clear(struct item *of) { of->price = NULL; WORK(); }
+         FN void innocent_maybe_clear(struct item *of) { if (never) of->price = NULL; WORK(); }
+         FN long culprit(struct item *of) { return of->price->cents + of->id[0]; }",
+    ),
+    c(
+        "text past the end of an array",
+        &["make();", "culprit(label);", "sink = victim(label);"],
+        r#"struct label { char text[8]; struct price *price; } *label;
+           const char *volatile title = "much too long a title";
+           FN void make(void) { label = (struct label *)calloc(4, sizeof *label); label->price = &price; }
+           FN void culprit(struct label *of) { strcpy(of->text, title); WORK(); }
+           FN long victim(struct label *of) { return of->price->cents + sink; }"#,
+    ),
+    Bug {
+        name: "two threads in one vector",
+        steps: &["std::thread(culprit).detach(); while (!is_amid) sched_yield(); sink = victim();"],
+        functions: "#include <thread>
+             #include <vector>
+             std::vector<struct price *> prices(3, &price);
+             volatile int is_amid;
+             FN void culprit() { prices.push_back(nullptr); for (is_amid = 1; always;) {} prices.pop_back(); }
+             FN long victim() { long sum = 0; for (auto *each : prices) sum += each->cents; return sum; }",
+        is_cpp: true,
+    },
     Bug {
         name: "thrown by a hot function",
         steps: &["caller_of_hot();", "std::rethrow_exception(pending);"],

@@ -6,7 +6,7 @@ mod chunks;
 mod damage;
 mod free_lists;
 mod release;
-mod spill;
+pub(super) mod spill;
 
 use std::cell::OnceCell;
 
@@ -17,6 +17,7 @@ use super::history::{code, pointers};
 use crate::model::inspection::heap_damage::{BadRelease, Bearing, HeapBlock, HeapDamage};
 use crate::model::inspection::{AbortMessage, Check, FaultingInstruction, LastWords};
 use crate::read::image::{Module, TypeKind};
+use crate::read::target::StoppedThread;
 use arenas::{Arena, Heap};
 use chunks::{Chunk, Walk};
 use free_lists::FreeLists;
@@ -27,6 +28,8 @@ struct Allocator<'a> {
     arenas: Vec<Arena>,
     free_lists: OnceCell<FreeLists>,
     history: Option<BlockHistory<'a>>,
+    /// Whether the thread died in the allocator.
+    has_failed: bool,
     /// The pointer that the thread was releasing.
     released: Option<u64>,
 }
@@ -56,7 +59,8 @@ impl Scene<'_> {
         let releasing = if has_failed { release::in_progress(self, recorded) } else { None };
         let released = releasing.as_ref().map(|releasing| releasing.pointer);
         let arenas = arenas::all(self, glibc);
-        let allocator = Allocator { scene: self, glibc, arenas, free_lists: OnceCell::new(), history, released };
+        let allocator =
+            Allocator { scene: self, glibc, arenas, free_lists: OnceCell::new(), history, has_failed, released };
         let bad_release = releasing.and_then(|releasing| allocator.bad_release(releasing));
         if has_failed && bad_release.is_none() {
             return Some((allocator.damage_anywhere(released), None));
@@ -74,14 +78,21 @@ impl Allocator<'_> {
 
     /// The heaps that no other thread may be in the middle of changing.
     fn settled_heaps(&self) -> impl Iterator<Item = &Heap> {
-        let is_at_work = |&(index, thread): &(usize, &crate::read::target::StoppedThread)| {
+        let is_at_work = |&(index, thread): &(usize, &StoppedThread)| {
             let pc = self.scene.stacks.get(index).and_then(|unwound| unwound.stack.frames.first()).map(|top| top.pc);
             Some(index) != self.scene.crashed
                 && pc.is_some_and(|pc| self.glibc.identity.range.contains(&pc))
                 && self.scene.blocked_in(&thread.registers).is_none()
         };
         let has_rival = self.scene.process.threads.iter().enumerate().any(|each| is_at_work(&each));
-        self.arenas.iter().filter(move |arena| !(arena.is_locked && has_rival)).flat_map(|arena| &arena.heaps)
+        let locked = self.arenas.iter().filter(|arena| arena.is_locked).count();
+        let is_settled = move |arena: &&Arena| {
+            let has_block = |block| arena.heaps.iter().any(|heap| heap.range.contains(&block));
+            // A call that fails keeps its arena's lock.
+            let is_own = self.has_failed && (locked == 1 || self.released.is_some_and(has_block));
+            !arena.is_locked || !has_rival || is_own
+        };
+        self.arenas.iter().filter(is_settled).flat_map(|arena| &arena.heaps)
     }
 
     fn heap_at(&self, address: u64) -> Option<&Heap> {

@@ -15,7 +15,7 @@ pub fn into(memory: &dyn Memory, start: u64, word: u64) -> Option<Spill> {
     let length = word.checked_sub(start)?.min(MAX_BYTES);
     let before = memory.read(word - length, length as usize).ok()?;
     let after = [MAX_BYTES as usize, 4096, 256, 8].into_iter().find_map(|length| memory.read(word, length).ok())?;
-    text(&before, &after).or_else(|| series(&before, &after))
+    text(&before, &after).or_else(|| series(&before, &after)).or_else(|| noise(&before, &after))
 }
 
 fn is_text(byte: &&u8) -> bool {
@@ -56,6 +56,13 @@ fn series(before: &[u8], after: &[u8]) -> Option<Spill> {
     after.or_else(fill).map(|after| Spill::Series { after: after as u64 })
 }
 
+/// Bytes that are packed, hashed or random have hardly a zero among them, unlike any size, count or pointer.
+fn noise(before: &[u8], after: &[u8]) -> Option<Spill> {
+    let is_dense = |word: &&[u8]| word.iter().filter(|&&byte| byte == 0).count() <= 1;
+    let length = 8 * after.chunks_exact(8).take_while(is_dense).count() as u64;
+    (length > 0 && before.rchunks_exact(8).take_while(is_dense).count() >= 2).then_some(Spill::Series { after: length })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -76,6 +83,7 @@ mod tests {
     fn an_array_goes_on_in_steps_or_in_like_values() {
         assert_eq!(of_numbers(&[5, 10, 15], &[20, 25, 7]), Some(Spill::Series { after: 12 }));
         assert!(of_numbers(&[0x5555_1234_5000, 0x5555_1234_5a20], &[0x5555_1234_5140, 0]).is_some());
+        assert_eq!(noise(&[0x93; 16], b"\x9f\x01\xc3\x88\x10\xfe\x07\x99\0\0"), Some(Spill::Series { after: 8 }));
     }
 
     #[test]

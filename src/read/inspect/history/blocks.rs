@@ -5,9 +5,11 @@ use super::glibc_heap;
 use super::heap::Heap;
 use super::heap_events::{Event, Life};
 use super::record::Record;
-use crate::format::ring::history::{DELETED, REALLOCATED};
+use crate::format::ring::history::{DELETED, REALLOCATED, address_in};
+use crate::model::ids::InnerTid;
 use crate::model::inspection::heap::Occupancy;
 use crate::model::inspection::heap_damage::ReleaseFunction;
+use crate::model::inspection::history::RecordedCall;
 
 /// The recorder rounds sizes from this one on.
 const ROUNDED_SIZE: u64 = 0x8000;
@@ -50,6 +52,23 @@ impl<'a> BlockHistory<'a> {
 
     pub fn at(&self, block: u64) -> Option<Occupancy> {
         Some(Occupancy { text: None, ..self.0.occupancy_of(block, &self.lives_at(block), None)? })
+    }
+
+    /// The allocation of the block in use that holds an address.
+    pub fn allocation_around(&self, address: u64) -> Option<RecordedCall> {
+        let event = self.0.events.lives(address).pop().filter(|life| life.released.is_none())?.allocated?;
+        Some(self.0.events.record.call_at(event.tid, event.entry.site))
+    }
+
+    /// The latest allocation or release with a wanted return address, of one thread or of any.
+    pub fn latest_call(&self, tid: Option<InnerTid>, is_wanted: &dyn Fn(u64) -> bool) -> Option<RecordedCall> {
+        let events = &self.0.events;
+        let is_wanted = |event: &Event| is_wanted(address_in(event.entry.site.callers));
+        let event = match tid {
+            Some(tid) => events.latest_of(tid).find(is_wanted),
+            None => events.all().filter(is_wanted).max_by_key(|event| event.entry.site.ticks),
+        }?;
+        Some(events.record.call_at(event.tid, event.entry.site))
     }
 
     /// The size that the program asked for, if the block is in use and its size was not rounded.

@@ -52,6 +52,15 @@ impl Tracer<'_> {
         Some((target, Point { frame: frame - 1, cfa, code, index, registers }))
     }
 
+    /// The frame's call, or the jump by which the program's function that it called went on into the library.
+    fn call_into_library(&self, frame: usize, is_runtime: &dyn Fn(u64) -> bool) -> Option<Point> {
+        let call = self.call_in(frame)?;
+        match self.scene.fixed_target(call.instruction()) {
+            Some(callee) if !is_runtime(callee) => Some(self.call_of(frame, is_runtime)?.1),
+            _ => Some(call),
+        }
+    }
+
     /// Goes on with a bad pointer whose trail has ended inside a runtime library, from the argument of the program's
     /// call that has its value.
     pub(super) fn through_library(&self, point: &Point, trail: Trail) -> Trail {
@@ -62,7 +71,7 @@ impl Tracer<'_> {
         };
         let frames = self.stack.stack.frames.iter().enumerate().skip(point.frame + 1).take(MAX_FRAMES);
         let caller = frames.into_iter().find(|(_, frame)| !is_runtime(frame.code_address()));
-        let Some(call) = caller.and_then(|(frame, _)| self.call_in(frame)) else { return trail };
+        let Some(call) = caller.and_then(|(frame, _)| self.call_into_library(frame, &is_runtime)) else { return trail };
         let passed = |&number: &u16| {
             let argument = self.trail_of_known(&call, Register::whole(number), None);
             let own = argument.value.filter(|&own| self.scene.process.region_at(own).is_none())?;

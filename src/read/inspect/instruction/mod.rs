@@ -1,5 +1,6 @@
 //! What the faulting instruction tried to do, why it could not, and where the operand behind that came from.
 
+mod accessors;
 mod arguments;
 mod copies;
 mod naming;

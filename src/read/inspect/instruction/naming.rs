@@ -3,6 +3,7 @@
 use super::origin::{Point, Trail};
 use crate::read::image::{LocalVariable, Location, Type, TypeKind};
 use crate::read::inspect::Scene;
+use crate::read::inspect::layout::is_reserved;
 use crate::read::inspect::machine::Address;
 use crate::read::target::Registers;
 use crate::read::unwind::FrameState;
@@ -17,11 +18,8 @@ pub struct Named {
     pub is_container: bool,
     /// Which of the functions at the instruction it belongs to: 0 for the innermost inlined one, and so on outwards.
     pub inline_depth: u32,
-}
-
-/// Whether a name is a standard library's own member or variable. The user knows the object, and not its insides.
-fn is_reserved(name: &str) -> bool {
-    name.starts_with("__") || name.starts_with("_M_")
+    /// The type of the object that it is a member of, and its offset there.
+    pub owner: Option<(Type, u64)>,
 }
 
 /// A path such as `.name._M_dataplus._M_p`, up to the first member that is a library's.
@@ -45,6 +43,7 @@ impl Named {
             is_global: false,
             is_container: false,
             inline_depth: variable.function as u32,
+            owner: None,
         }
     }
 
@@ -108,6 +107,7 @@ impl Named {
             is_global: false,
             is_container,
             inline_depth: pointer.inline_depth,
+            owner: Some((target, within)),
         })
     }
 }
@@ -123,7 +123,7 @@ impl Trail {
 impl Scene<'_> {
     /// The variables in scope at a runtime address. Those of the C and C++ libraries are passed over: they mean nothing
     /// to the user, and take long to load.
-    fn variables_at(&self, code_address: u64) -> Vec<LocalVariable> {
+    pub(in crate::read::inspect) fn variables_at(&self, code_address: u64) -> Vec<LocalVariable> {
         let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime());
         module.map(|module| module.variables_at(module.file_address(code_address))).unwrap_or_default()
     }
@@ -161,7 +161,7 @@ impl Scene<'_> {
         })
     }
 
-    pub(super) fn global_named(&self, address: u64) -> Option<Named> {
+    pub(in crate::read::inspect) fn global_named(&self, address: u64) -> Option<Named> {
         let global = self.image.global_at(address)?;
         let field = global.of_type.as_ref().and_then(|of_type| of_type.field_at(address - global.address));
         let expression = without_reserved(&global.expression_at(address)).into();
@@ -176,6 +176,7 @@ impl Scene<'_> {
             is_global: true,
             is_container,
             inline_depth: 0,
+            owner: global.of_type.map(|of_type| (of_type, address - global.address)),
         })
     }
 }

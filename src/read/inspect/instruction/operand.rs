@@ -3,6 +3,7 @@
 use super::origin::{Point, Tracer, Trail};
 use crate::model::inspection::{Holder, Obstacle, Operand, Pattern, Store};
 use crate::read::image::Module;
+use crate::read::inspect::layout;
 use crate::read::inspect::machine::{self, Address, Register};
 
 /// How many variables and fields are listed for one value.
@@ -80,6 +81,7 @@ impl Tracer<'_> {
             .filter(|stop| stop.added == added && (stop.named.is_some() || stop.address.is_some()));
         let mut holders: Vec<Holder> = stops
             .map(|stop| Holder {
+                layout: stop.owner().and_then(|(object, offset)| layout::of(object, *offset)),
                 is_global: stop.named.as_ref().is_some_and(|named| named.is_global),
                 is_container: stop.named.as_ref().is_some_and(|named| named.is_container),
                 inline_depth: stop.named.as_ref().map_or(0, |named| named.inline_depth),

@@ -5,11 +5,12 @@
 use std::rc::Rc;
 
 use super::naming::Named;
+use crate::read::image::Type;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{
     Address, Code, Effect, Instruction, Operand, Reach, Register, RegisterSet, Setter, Slot, low_bytes,
 };
-use crate::read::target::Registers;
+use crate::read::target::{PAGE, Registers};
 use crate::read::unwind::Unwound;
 
 /// Bounds the copies, loads and calls that one trail goes through.
@@ -69,6 +70,13 @@ impl Point {
         let mut earlier = Self { index, ..self.clone() };
         changed.numbers().for_each(|number| earlier.registers.set(number, None));
         earlier
+    }
+}
+
+impl Stop {
+    /// The type of the object that the place is a member of, and its offset there.
+    pub fn owner(&self) -> Option<&(Type, u64)> {
+        self.named.as_ref().filter(|_| self.address.is_some())?.owner.as_ref()
     }
 }
 
@@ -183,7 +191,7 @@ impl Tracer<'_> {
     /// instruction's inputs, so that the caller can compare it with `known`.
     fn result_of(&self, point: &Point, register: Register, known: Option<u64>, steps: u32) -> Option<Trail> {
         if point.instruction().is_call() {
-            return self.result_of_call(point.instruction(), register);
+            return self.result_of_call(point, register, known, steps);
         }
         // Writing one or two bytes leaves the rest of the register as it was.
         let is_filled = |target: Register| target.number == register.number && target.size >= register.size.min(4);
@@ -210,13 +218,42 @@ impl Tracer<'_> {
         }
     }
 
-    fn result_of_call(&self, call: &Instruction, register: Register) -> Option<Trail> {
+    fn result_of_call(&self, point: &Point, register: Register, known: Option<u64>, steps: u32) -> Option<Trail> {
         if register.number != self.scene.convention().results[0] {
             return None;
         }
-        let callee = self.scene.fixed_target(call)?;
+        let callee = self.scene.fixed_target(point.instruction())?;
         let may_return = self.scene.code_around(callee).is_none_or(|code| code.may_return_a_value());
-        may_return.then(|| Trail { returned_by: Some((callee, 0)), ..Trail::default() })
+        let plain = may_return.then(|| Trail { returned_by: Some((callee, 0)), ..Trail::default() })?;
+        let fetched = self.through_accessor(point, callee, steps);
+        Some(fetched.filter(|trail| known.is_none_or(|known| trail.value == Some(known))).unwrap_or(plain))
+    }
+
+    /// The trail of the result of a call that only fetches a value from its first argument's object.
+    fn through_accessor(&self, point: &Point, callee: u64, steps: u32) -> Option<Trail> {
+        let [first, second] = [0, 1].map(|position| Register::whole(self.scene.convention().arguments[position]));
+        let (object, key) = (self.register(point, first, None, steps), self.register(point, second, None, steps / 4));
+        let fetched = self.scene.fetched_by(callee, &[object.value, key.value])?;
+        let Some(address) = fetched.loaded_from else {
+            let added = fetched.value.wrapping_sub(object.value?);
+            return (added < PAGE).then(|| object.plus(added));
+        };
+        let offset = object.value.map(|start| address.wrapping_sub(start)).filter(|&offset| offset < PAGE);
+        let named = (self.scene.global_named(address).or_else(|| self.scene.variable_in_frame(point, address)))
+            .or_else(|| Named::through(Address::at(first, offset?, 8), &object, None));
+        let held = self.scene.read_number(address, 8)?;
+        let stop = Stop {
+            code_address: point.instruction().address,
+            address: Some(address).filter(|&address| !self.is_in_frame(point, address)),
+            indexed_from: None,
+            added: 0,
+            is_in_caller: false,
+            named,
+        };
+        // With no name for the word, the function is all that tells the reader where the value came from.
+        let returned_by = stop.named.is_none().then_some((callee, 0));
+        let trail = Trail { stops: vec![stop], value: Some(held), returned_by, index: None };
+        Some(trail.plus(fetched.value.wrapping_sub(held)))
     }
 
     /// Of a pointer and an offset that were added, the trail of the pointer.

@@ -64,7 +64,12 @@ impl Scene<'_> {
 
     /// A thread with a frame in `code`, at a place to which every path leads through one of `stores` and then none of
     /// `others`. Both are indices.
-    fn thread_past(&self, code: &Code, stores: &[usize], others: impl Iterator<Item = usize>) -> Option<Tid> {
+    pub(in crate::read::inspect) fn thread_past(
+        &self,
+        code: &Code,
+        stores: &[usize],
+        others: impl Iterator<Item = usize>,
+    ) -> Option<Tid> {
         const MAX_FRAMES: usize = 64;
         if stores.is_empty() || !code.is_exact {
             return None;
@@ -149,7 +154,7 @@ impl Scene<'_> {
     }
 
     /// The word at `slot`, if that is in the GOT of the module that holds `code_address`.
-    fn slot_of_got(&self, code_address: u64, slot: u64) -> Option<u64> {
+    pub(in crate::read::inspect) fn slot_of_got(&self, code_address: u64, slot: u64) -> Option<u64> {
         let is_in_got = self.got_of(self.image.module_at(code_address)?)?.contains(&slot);
         if is_in_got { self.memory.read_u64(slot).ok() } else { None }
     }

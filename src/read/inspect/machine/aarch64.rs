@@ -55,6 +55,7 @@ fn translate(word: Word, address: u64) -> Instruction {
         effect,
         flow,
         written: if effect == Effect::Other { RegisterSet::ALL } else { written.into_iter().collect() },
+        is_atomic_exchange: false,
         changes_flags: effect == Effect::Other,
         memory_operand,
         accesses: memory_operand.map(|address| Access { address, is_write: false }).into_iter().collect(),

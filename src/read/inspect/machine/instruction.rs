@@ -12,6 +12,8 @@ pub struct Instruction {
     /// The registers that the instruction may change. For a call, what the callee does is not included.
     pub written: RegisterSet,
     pub changes_flags: bool,
+    /// Whether it swaps a word of memory atomically, as a lock that is made by hand does.
+    pub is_atomic_exchange: bool,
     /// The memory operand that the instruction spells out, even if it only computes that address.
     pub memory_operand: Option<Address>,
     /// All the memory that the instruction reads or writes, such as the stack for a push.
@@ -45,6 +47,11 @@ pub enum Effect {
     ShiftLeft {
         register: Register,
         bits: u64,
+    },
+    Multiply {
+        to: Register,
+        from: Operand,
+        factor: u64,
     },
     Compare {
         left: Operand,

@@ -19,21 +19,26 @@ struct Value {
     number: Option<u64>,
     /// Whether it is a copy of the value that the walker was asked to track.
     is_tracked: bool,
+    /// The word of the process's memory from which it was loaded, before anything was added to it.
+    source: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Walker<'a> {
     arch: Arch,
     /// The process's memory, if loads may take their values from it.
     memory: Option<&'a dyn Memory>,
     registers: Registers,
     tracked: RegisterSet,
+    /// The `source` of each register that has one.
+    sources: BTreeMap<u16, u64>,
     /// What the walk has stored, by address.
     stored: BTreeMap<u64, Value>,
 }
 
 impl Value {
     fn of(number: Option<u64>) -> Self {
-        Self { number, is_tracked: false }
+        Self { number, ..Self::default() }
     }
 }
 
@@ -42,7 +47,14 @@ impl<'a> Walker<'a> {
         let mut registers = Registers::default();
         registers.set(arch.stack_pointer(), Some(FIRST_STACK_POINTER));
         registers.set(arch.frame_pointer(), Some(FIRST_FRAME_POINTER));
-        Self { arch, memory, registers, tracked: RegisterSet::default(), stored: BTreeMap::new() }
+        Self {
+            arch,
+            memory,
+            registers,
+            tracked: RegisterSet::default(),
+            sources: BTreeMap::new(),
+            stored: BTreeMap::new(),
+        }
     }
 
     pub fn set(&mut self, register: u16, number: u64) {
@@ -51,11 +63,16 @@ impl<'a> Walker<'a> {
 
     /// Starts to follow the copies of whatever the register holds.
     pub fn track(&mut self, register: u16) {
-        self.set_register(Register::whole(register), Value { number: None, is_tracked: true });
+        self.set_register(Register::whole(register), Value { is_tracked: true, ..Value::default() });
     }
 
     pub fn number_in(&self, operand: Operand) -> Option<u64> {
         self.read(operand).number
+    }
+
+    /// The word of the process's memory from which an operand's value comes, perhaps with something added.
+    pub fn source_of(&self, operand: Operand) -> Option<u64> {
+        self.read(operand).source
     }
 
     pub fn is_tracked(&self, operand: Operand) -> bool {
@@ -75,7 +92,11 @@ impl<'a> Walker<'a> {
     /// Applies an instruction's effect. Its flow is left to the user, who has `enter`, `leave` and `pass_over_call`.
     pub fn step(&mut self, instruction: &Instruction) {
         let sum = |first, second, combine: fn(u64, u64) -> u64| {
-            Value::of(self.number_in(first).zip(self.number_in(second)).map(|(first, second)| combine(first, second)))
+            let number =
+                self.number_in(first).zip(self.number_in(second)).map(|(first, second)| combine(first, second));
+            // Of a pointer and an offset, the pointer is the larger.
+            let pointer = if self.number_in(first) >= self.number_in(second) { first } else { second };
+            Value { number, is_tracked: false, source: self.source_of(pointer) }
         };
         let result = match instruction.effect {
             Effect::Nothing | Effect::Padding => return,
@@ -87,10 +108,20 @@ impl<'a> Walker<'a> {
                 return self.pop_into(frame_pointer);
             }
             Effect::Copy { to, from } => Some((to, self.read(from))),
-            Effect::AddressOf { to, of } => Some((Operand::Register(to), Value::of(of.value_in(&self.registers)))),
+            Effect::AddressOf { to, of } => {
+                let source = of.base.and_then(|base| self.source_of(Operand::Register(base)));
+                Some((Operand::Register(to), Value { source, ..Value::of(of.value_in(&self.registers)) }))
+            }
+            Effect::ShiftLeft { register, bits } => {
+                let register = Operand::Register(register);
+                Some((register, Value::of(self.number_in(register).map(|number| number.wrapping_shl(bits as u32)))))
+            }
+            Effect::Multiply { to, from, factor } => {
+                Some((Operand::Register(to), Value::of(self.number_in(from).map(|number| number.wrapping_mul(factor)))))
+            }
             Effect::Add { to, amount } => Some((to, sum(to, amount, u64::wrapping_add))),
             Effect::Subtract { from, amount } => Some((from, sum(from, amount, u64::wrapping_sub))),
-            Effect::ShiftLeft { .. } | Effect::Compare { .. } | Effect::Divide { .. } | Effect::Other => None,
+            Effect::Compare { .. } | Effect::Divide { .. } | Effect::Other => None,
         };
         // Memory goes first, since its address may depend on a register that the instruction changes.
         instruction.stores().for_each(|address| self.store(address, Value::default()));
@@ -135,6 +166,7 @@ impl<'a> Walker<'a> {
             Operand::Register(Register { number, size }) => Value {
                 number: if size == 8 { self.registers.get(number) } else { None },
                 is_tracked: self.tracked.contains(number),
+                source: self.sources.get(&number).copied(),
             },
             Operand::Memory(address) => self.load(address),
             Operand::Constant(number) => Value::of(Some(number)),
@@ -144,7 +176,8 @@ impl<'a> Walker<'a> {
 
     fn load(&self, address: Address) -> Value {
         let Some(at) = address.value_in(&self.registers) else { return Value::default() };
-        let in_process = || Value::of(self.memory.and_then(|memory| memory.read_u64(at).ok()));
+        let in_process =
+            || Value { source: Some(at), ..Value::of(self.memory.and_then(|memory| memory.read_u64(at).ok())) };
         let value = self.stored.get(&at).copied().unwrap_or_else(in_process);
         if address.size == 8 { value } else { Value { number: None, ..value } }
     }
@@ -160,6 +193,8 @@ impl<'a> Walker<'a> {
         // Writing four bytes clears the rest of a register. Writing fewer leaves the rest as it was.
         let whole = if size >= 4 { value.number.map(|value| low_bytes(value, size)) } else { None };
         self.registers.set(number, whole);
+        self.sources.remove(&number);
+        self.sources.extend(value.source.map(|source| (number, source)));
         let others = self.tracked.numbers().filter(|&other| other != number);
         self.tracked = others.chain(value.is_tracked.then_some(number)).collect();
     }

@@ -63,6 +63,8 @@ fn translate(decoded: &x86::Instruction, factory: &mut InstructionInfoFactory) -
         effect: effect(decoded),
         flow: flow(decoded),
         written: written.filter_map(|used| number_of(used.register())).chain(result_of_kernel).collect(),
+        is_atomic_exchange: matches!(decoded.mnemonic(), Mnemonic::Xchg | Mnemonic::Cmpxchg | Mnemonic::Bts)
+            && decoded.op0_kind() == OpKind::Memory,
         changes_flags: decoded.rflags_modified() != 0,
         memory_operand: decoded.op_kinds().any(|kind| kind == OpKind::Memory).then(|| memory_operand(decoded)),
         accesses: accesses.collect(),
@@ -155,6 +157,9 @@ fn effect(decoded: &x86::Instruction) -> Effect {
         (Add, to, amount) => Effect::Add { to, amount },
         (Sub, from, amount) => Effect::Subtract { from, amount },
         (Shl, Operand::Register(register), Operand::Constant(bits)) => Effect::ShiftLeft { register, bits },
+        (Imul, Operand::Register(to), from) if decoded.op_count() == 3 => {
+            Effect::Multiply { to, from, factor: decoded.immediate(2) }
+        }
         (Cmp, left, right) => Effect::Compare { left, right },
         (Test, left, right) => Effect::Compare { left, right: if left == right { zero } else { Operand::Other } },
         (Div | Idiv, divisor, _) => Effect::Divide { divisor },

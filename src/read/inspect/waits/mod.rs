@@ -3,7 +3,7 @@
 mod condition;
 mod holds;
 mod mutex;
-mod naming;
+pub(super) mod naming;
 mod read_write_lock;
 mod system_call;
 mod thread_exit;

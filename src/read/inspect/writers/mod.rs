@@ -1,0 +1,145 @@
+//! Searches the program's code for what writes to the memory that a crash depends on: the field that held the bad value,
+//! an array or a block that overflowed, and a container that other threads use.
+
+mod field;
+mod library;
+mod overrun;
+mod program;
+mod sharing;
+mod target;
+mod values;
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::Scene;
+use super::history::blocks::BlockHistory;
+use super::history::record::Record;
+use super::machine::follows_values;
+use crate::model::capture::Recording;
+use crate::model::inspection::heap_damage::{Bearing, Pointee};
+use crate::model::inspection::writers::Writers;
+use crate::model::inspection::{AbortMessage, Check, Holder, Inspection, LastWords, Operation};
+use field::Wrong;
+use program::{Function, Program, Write};
+
+/// How many of each thread's latest events are searched for functions.
+const MAX_EVENTS: usize = 1 << 20;
+/// How many frames of each thread's stack are.
+const MAX_FRAMES: usize = 32;
+/// In a module with no more code than this, the functions that are in no record are searched too.
+const SMALL_MODULE: u64 = 128 << 10;
+
+struct Search<'a> {
+    scene: &'a Scene<'a>,
+    program: Program<'a>,
+    recordings: &'a [Recording],
+    record: Option<&'a Record<'a>>,
+    history: Option<BlockHistory<'a>>,
+    candidates: OnceCell<Vec<u64>>,
+}
+
+impl Scene<'_> {
+    /// `recordings` tell which functions have run, and so which are worth searching in a large program.
+    pub fn writers(&self, inspection: &Inspection, recordings: &[Recording]) -> Writers {
+        let has_failed_check =
+            matches!(inspection.last_words, Some(LastWords::Abort(AbortMessage { check: Check::Heap, .. })));
+        let instruction = inspection.instruction.as_ref();
+        let is_about_memory =
+            instruction.is_some_and(|each| each.operand.is_some() && each.operation != Operation::Return);
+        if !follows_values(self.process.arch) || self.is_paused || !is_about_memory && !has_failed_check {
+            return Writers::default();
+        }
+        let Some(crash) = self.crash_for_history(instruction) else { return Writers::default() };
+        let record = Record::read(self);
+        let mut search = Search {
+            scene: self,
+            program: Program::new(self),
+            recordings,
+            record: record.as_ref(),
+            history: record.as_ref().map(|record| BlockHistory::new(record, &crash)),
+            candidates: OnceCell::new(),
+        };
+        let has_rivals = self.stacks.len() > 1;
+        let shared = if has_rivals { search.shared_objects() } else { Vec::new() };
+        let damage = inspection.heap_damage.as_ref().filter(|damage| damage.bearing != Bearing::Elsewhere);
+        let bad_value = bad_value(inspection).filter(|_| damage.is_none());
+        let overrun = match (damage, bad_value) {
+            (Some(damage), _) => search.overrun_block(damage),
+            (None, Some((holder, wrong))) if wrong != Wrong::Value(0) => search.overrun_array(holder),
+            _ => None,
+        };
+        let field =
+            bad_value.filter(|_| overrun.is_none()).and_then(|(holder, wrong)| search.field_writers(holder, wrong));
+        Writers { field, overrun, shared }
+    }
+}
+
+/// The memory from which the value at fault was first loaded.
+fn bad_value(inspection: &Inspection) -> Option<(&Holder, Wrong)> {
+    let (holders, wrong) = match &inspection.bad_release {
+        Some(release) if matches!(release.pointee, Pointee::Inside { .. }) => (&release.holders, Wrong::Advanced),
+        Some(release) if matches!(release.pointee, Pointee::FreeMemory) => return None,
+        Some(release) => (&release.holders, Wrong::Value(release.pointer)),
+        None => {
+            let operand = inspection.instruction.as_ref()?.operand.as_ref()?;
+            (&operand.holders, Wrong::Value(operand.value?))
+        }
+    };
+    Some((holders.iter().find(|holder| holder.address.is_some())?, wrong))
+}
+
+impl Search<'_> {
+    /// The entries of the functions to search: those on the stacks, those that ran, the latest first, and then the rest
+    /// of a small module.
+    fn find_candidates(&self) -> Vec<u64> {
+        let image = self.scene.image;
+        let frames = self.scene.stacks.iter().flat_map(|unwound| unwound.stack.frames.iter().take(MAX_FRAMES));
+        let mut addresses: Vec<u64> = frames.map(|frame| frame.code_address()).collect();
+        let mut seen = rustc_hash::FxHashSet::default();
+        for recording in self.recordings {
+            let events = recording.histories.iter().flat_map(|history| history.events.iter().rev().take(MAX_EVENTS));
+            let switched = recording.switches.iter().map(|switch| switch.address);
+            addresses.extend(switched.chain(events.map(|event| event.address())).filter(|&at| seen.insert(at)));
+        }
+        addresses.retain(|&at| image.module_at(at).is_some_and(|module| !module.is_language_runtime()));
+        let modules: BTreeSet<u64> =
+            addresses.iter().filter_map(|&at| Some(image.module_at(at)?.identity.range.start)).collect();
+        for module in modules.into_iter().filter_map(|start| image.module_at(start)) {
+            let Some(text) = module.binary().and_then(|binary| binary.section(".text")) else { continue };
+            let (mut next, size) = (text.address.wrapping_add(module.identity.bias), text.bytes.len() as u64);
+            let end = if size <= SMALL_MODULE { next.saturating_add(size) } else { next };
+            while next < end {
+                let function = image.function_around(next).filter(|function| function.contains(&next));
+                addresses.extend(function.as_ref().map(|function| function.start));
+                next = function.map_or(next + 1, |function| function.end);
+            }
+        }
+        seen.clear();
+        addresses
+            .into_iter()
+            .filter_map(|at| Some(image.function_around(at)?.start))
+            .filter(|&at| seen.insert(at))
+            .collect()
+    }
+
+    /// The wanted writes of each function that has some. A write counts for the innermost function in which it is
+    /// wanted, and not again for that function's callers.
+    fn writes_where(&mut self, is_wanted: impl Fn(&Function, &Write) -> bool) -> Vec<(Rc<Function>, Vec<Write>)> {
+        let candidates = self.candidates.get_or_init(|| self.find_candidates()).clone();
+        let mut found = Vec::new();
+        for function in candidates.into_iter().filter_map(|entry| self.program.function(entry)) {
+            let writes: Vec<Write> =
+                function.writes.iter().filter(|write| is_wanted(&function, write)).cloned().collect();
+            found.push((function, writes));
+        }
+        let known: BTreeSet<Vec<u64>> =
+            found.iter().flat_map(|(_, writes)| writes).map(|each| each.site.clone()).collect();
+        for (_, writes) in &mut found {
+            writes.retain(|write| !(1..write.site.len()).any(|length| known.contains(&write.site[..length])));
+        }
+        found.retain(|(_, writes)| !writes.is_empty());
+        found
+    }
+}

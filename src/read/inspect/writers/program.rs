@@ -1,0 +1,260 @@
+//! The writes that each function makes, by itself or through the pointers that it passes to its callees.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::library::{self, Threading};
+use super::values::{CallEffect, Returned, Source, State, Surroundings, Value, Values};
+use crate::base::runtime_code::{is_c_library, is_machinery};
+use crate::model::inspection::writers::WriteSite;
+use crate::read::inspect::Scene;
+use crate::read::inspect::machine::{Code, Effect, Flow, Instruction, Operand};
+
+/// Unoptimised C++ reaches a store through a dozen calls, and the search may begin well above those.
+const MAX_DEPTH: usize = 48;
+/// How many instructions are analysed in all, and how many in one function.
+const BUDGET: usize = 400_000;
+const MAX_INSTRUCTIONS: usize = 8_000;
+/// How many of a function's writes through its arguments its callers learn of.
+const MAX_PASSED_ON: usize = 48;
+
+#[derive(Clone)]
+pub struct Write {
+    /// The store, or the call that leads to it.
+    pub index: usize,
+    pub site: WriteSite,
+    pub target: Value,
+    /// Whether the write goes to where the word at `target` points, at any offset, and not to `target` itself.
+    is_indirect: bool,
+    /// `None` where no constant bounds it.
+    pub size: Option<u64>,
+    pub stored: Value,
+    /// Whether the instruction at `index` always makes the write.
+    pub is_sure: bool,
+}
+
+pub struct Function {
+    pub code: Code,
+    pub values: Values,
+    pub writes: Vec<Write>,
+    /// Those that go through an argument, each sure only if every path makes it.
+    passed_on: Vec<Write>,
+    result: Option<Returned>,
+    pub threading: Threading,
+    /// The calls that take a lock.
+    pub locking_calls: Vec<usize>,
+}
+
+/// What a call leads to.
+#[derive(Clone, Default)]
+pub struct Callee {
+    pub name: String,
+    pub entry: Option<u64>,
+    function: Option<Rc<Function>>,
+}
+
+pub struct Program<'a> {
+    pub scene: &'a Scene<'a>,
+    functions: FxHashMap<u64, Option<Rc<Function>>>,
+    callees: FxHashMap<u64, Callee>,
+    /// The imports of each module, by its bias.
+    imports: FxHashMap<u64, FxHashMap<u64, String>>,
+    depth: usize,
+    spent: usize,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(scene: &'a Scene<'a>) -> Self {
+        let (functions, callees, imports) = Default::default();
+        Self { scene, functions, callees, imports, depth: 0, spent: 0 }
+    }
+
+    /// The function that holds an address. `None` also for one that is calling itself, and once the budget is spent.
+    pub fn function(&mut self, address: u64) -> Option<Rc<Function>> {
+        let entry = self.scene.image.function_around(address)?.start;
+        if let Some(known) = self.functions.get(&entry) {
+            return known.clone();
+        }
+        if self.depth >= MAX_DEPTH || self.spent >= BUDGET {
+            return None;
+        }
+        self.functions.insert(entry, None);
+        let code = self.scene.code_around(entry).filter(|code| code.instructions.len() <= MAX_INSTRUCTIONS)?;
+        self.spent += code.instructions.len();
+        self.depth += 1;
+        let function = Rc::new(self.analyse(code));
+        self.depth -= 1;
+        self.functions.insert(entry, Some(function.clone()));
+        Some(function)
+    }
+
+    fn import_name(&mut self, call: &Instruction) -> Option<String> {
+        let through_stub = |stub| self.scene.instructions_from(stub).take(2).find(Instruction::is_indirect_jump);
+        let slot = match call.flow {
+            Flow::Call(Operand::Constant(stub)) | Flow::Jump(Operand::Constant(stub)) => {
+                through_stub(stub)?.memory_operand?
+            }
+            _ => call.memory_operand?,
+        };
+        let module = self.scene.image.module_at(call.address)?;
+        let imports = self.imports.entry(module.identity.bias);
+        let imports = imports.or_insert_with(|| module.binary().map(|binary| binary.imports()).unwrap_or_default());
+        imports.get(&module.file_address(slot.fixed()?)).cloned()
+    }
+
+    pub fn callee(&mut self, call: &Instruction) -> Callee {
+        if let Some(known) = self.callees.get(&call.address) {
+            return known.clone();
+        }
+        let (image, entry) = (self.scene.image, self.scene.fixed_target(call));
+        let entry = entry.filter(|&entry| image.function_around(entry).is_some_and(|range| range.start == entry));
+        let symbol = self.import_name(call).or_else(|| Some((*image.symbols_at(entry?).first()?).into()));
+        let name: String = library::plain_name(&symbol.unwrap_or_default()).into();
+        let is_followed = |&entry: &u64| {
+            image.module_at(entry).is_some_and(|module| !is_c_library(&module.name()))
+                && library::filling(&name).is_none()
+                && !image
+                    .symbols_at(entry)
+                    .iter()
+                    .any(|symbol| library::plain_name(symbol) != *symbol || is_machinery(symbol))
+        };
+        let callee = Callee { function: entry.filter(is_followed).and_then(|at| self.function(at)), name, entry };
+        self.callees.insert(call.address, callee.clone());
+        callee
+    }
+
+    fn analyse(&mut self, code: Code) -> Function {
+        let values = Values::of(&code, self.scene.process.arch, self.scene.convention(), self);
+        let (mut writes, mut threading, mut locking_calls) = (Vec::new(), Threading::default(), Vec::new());
+        let mut results = Vec::new();
+        for (index, instruction) in code.instructions.iter().enumerate() {
+            let Some(state) = values.before(index) else { continue };
+            threading.synchronises |= instruction.is_atomic_exchange;
+            if instruction.is_call() || code.may_jump_out(index) {
+                let callee = self.callee(instruction);
+                let of_callee = callee.function.as_ref().map(|function| function.threading).unwrap_or_default();
+                let of_call = library::threading(&callee.name).or(of_callee);
+                locking_calls.extend(of_call.takes_lock.then_some(index));
+                threading = threading.or(of_call);
+                writes.extend(self.writes_of_call(&callee, instruction, state, index));
+                results.extend((!instruction.is_call()).then_some(None));
+            } else if instruction.flow == Flow::Return {
+                results.push(returned(&values, state.register(self.scene.convention().results[0])));
+            } else {
+                writes.extend(stores(instruction, state, index));
+            }
+        }
+        writes.retain(|write| !matches!(write.target.source, Source::Stack | Source::Unknown));
+        let of_arguments = writes.iter().filter(|write| matches!(write.target.source, Source::Argument(_)));
+        let passed_on = of_arguments.take(MAX_PASSED_ON).map(|write| {
+            let is_sure = write.is_sure && !code.can_leave_avoiding(code.index_of(code.entry), &[write.index]);
+            Write { is_sure, ..write.clone() }
+        });
+        let indirect =
+            writes.iter().filter(|write| write.target.index.is_some() || write.size.is_none()).filter_map(|write| {
+                let loads = values.possible_sources(write.target).into_iter().filter_map(|source| match source {
+                    Source::Load(load) => values.loads.get(&load).copied(),
+                    _ => None,
+                });
+                let target =
+                    loads.into_iter().find(|at| matches!(at.source, Source::Argument(_)) && at.index.is_none())?;
+                Some(Write { target, is_indirect: true, is_sure: false, ..write.clone() })
+            });
+        let passed_on = passed_on.chain(indirect.take(MAX_PASSED_ON));
+        results.dedup();
+        let result = if let [only] = results[..] { only } else { None };
+        Function { passed_on: passed_on.collect(), code, values, writes, result, threading, locking_calls }
+    }
+
+    fn writes_of_call(&self, callee: &Callee, call: &Instruction, state: &State, index: usize) -> Vec<Write> {
+        let argument = |position: usize| state.register(self.scene.convention().arguments[position]);
+        if let Some(filling) = library::filling(&callee.name) {
+            let byte = filling.byte.and_then(|position| argument(position).as_constant());
+            return vec![Write {
+                index,
+                site: vec![call.address],
+                target: argument(filling.target),
+                is_indirect: false,
+                size: filling.length.and_then(|position| argument(position).as_constant()),
+                stored: byte.map_or(Value::default(), |byte| Value::constant(u64::from_le_bytes([byte as u8; 8]))),
+                is_sure: byte.is_some(),
+            }];
+        }
+        let in_caller = |write: &Write| Write {
+            index,
+            site: write.site.iter().copied().chain([call.address]).collect(),
+            target: in_callers_terms(write.target, state),
+            stored: in_callers_terms(write.stored, state),
+            ..*write
+        };
+        // Only for an object on its own stack does the caller know where a member points.
+        let resolved = |write: Write| match write.is_indirect {
+            true => Some(Write { target: state.slot(write.target)?.indexed(), is_indirect: false, ..write }),
+            false => Some(write),
+        };
+        callee.function.iter().flat_map(|function| &function.passed_on).map(in_caller).filter_map(resolved).collect()
+    }
+}
+
+fn in_callers_terms(value: Value, state: &State) -> Value {
+    match value.source {
+        Source::Argument(number) if value.index.is_some() => state.register(number).plus(value.offset).indexed(),
+        Source::Argument(number) => state.register(number).plus(value.offset),
+        Source::Zero if value.index.is_none() => value,
+        _ => Value::default(),
+    }
+}
+
+/// A function's result, if it can be told in its caller's terms.
+fn returned(values: &Values, result: Value) -> Option<Returned> {
+    let is_of_argument = |value: &Value| matches!(value.source, Source::Argument(_));
+    match result.source {
+        Source::Load(load) if result == Value::of(result.source) => {
+            values.loads.get(&load).copied().filter(is_of_argument).map(Returned::Loaded)
+        }
+        _ => Some(result).filter(is_of_argument).map(Returned::Value),
+    }
+}
+
+fn stores(instruction: &Instruction, state: &State, index: usize) -> impl Iterator<Item = Write> {
+    let stored = match instruction.effect {
+        Effect::Copy { from, .. } => state.operand(from),
+        _ => Value::default(),
+    };
+    instruction.stores().map(move |memory| Write {
+        index,
+        site: vec![instruction.address],
+        target: state.address(memory),
+        is_indirect: false,
+        size: Some(memory.size as u64).filter(|&size| size > 0),
+        stored,
+        is_sure: true,
+    })
+}
+
+impl Surroundings for Program<'_> {
+    fn call(&mut self, call: &Instruction, before: &State) -> CallEffect {
+        let callee = self.callee(call);
+        let Some(function) = &callee.function else {
+            // Code that is not followed may write wherever it is pointed.
+            let arguments = self.scene.convention().arguments.iter();
+            let stores = arguments.map(|&number| (before.register(number), Value::default())).collect();
+            return CallEffect { result: None, stores };
+        };
+        let result = function.result.map(|result| match result {
+            Returned::Value(value) => Returned::Value(in_callers_terms(value, before)),
+            Returned::Loaded(address) => Returned::Loaded(in_callers_terms(address, before)),
+        });
+        let store = |write: &Write| {
+            let is_known = write.is_sure && write.size == Some(8);
+            let stored = if is_known { in_callers_terms(write.stored, before) } else { Value::default() };
+            (in_callers_terms(write.target, before), stored)
+        };
+        CallEffect { result, stores: function.passed_on.iter().filter(|write| !write.is_indirect).map(store).collect() }
+    }
+
+    fn constant_at(&mut self, code_address: u64, address: u64) -> Option<u64> {
+        self.scene.slot_of_got(code_address, address)
+    }
+}

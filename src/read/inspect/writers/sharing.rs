@@ -1,0 +1,200 @@
+//! The containers and fields from which the crashed thread had its bad pointer, and what other threads do to them.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::Search;
+use super::program::{Function, Write};
+use super::target::Target;
+use super::values::Source;
+use crate::format::ring::history::address_in;
+use crate::model::capture::UnwoundFrame;
+use crate::model::inspection::layout::Level;
+use crate::model::inspection::waits::Variable;
+use crate::model::inspection::writers::{ObjectWriter, SharedObject, Sharer};
+use crate::read::inspect::history::pointers;
+use crate::read::inspect::waits::naming::Namer;
+
+const MAX_FRAMES: usize = 24;
+const MAX_STEPS: usize = 256;
+const MAX_OBJECTS: usize = 3;
+const MAX_THREADS: usize = 256;
+
+/// A frame of the program's, with the instruction that it is at.
+struct Position {
+    function: Rc<Function>,
+    index: usize,
+    depth: usize,
+}
+
+type Writes = [(Rc<Function>, Vec<Write>)];
+
+impl Search<'_> {
+    pub(super) fn shared_objects(&mut self) -> Vec<SharedObject> {
+        let scene = self.scene;
+        let Some(crashed) = scene.crashed else { return Vec::new() };
+        let positions = self.positions(crashed);
+        let mut objects = Vec::new();
+        for (target, user) in self.sources_of_pointer(&positions) {
+            let name = target.fixed.as_ref().and_then(|fixed| Some(scene.global_named(fixed.start)?.expression));
+            let Some(name) = name.or(target.field.name()) else { continue };
+            let found = self.writes_where(|function, write| scene.writes_to(function, write, &target));
+            if found.is_empty() {
+                continue;
+            }
+            let addresses = self.objects_known_to(crashed, &target);
+            let others = (0..scene.stacks.len()).filter(|&thread| thread != crashed).take(MAX_THREADS);
+            let mut threads: Vec<Sharer> = [crashed]
+                .into_iter()
+                .chain(others)
+                .map(|each| self.sharer(each, &target, &addresses, &found))
+                .collect();
+            threads[0].may_synchronise = user.function.threading.synchronises;
+            let writer = |(function, writes): &(Rc<Function>, Vec<Write>)| {
+                let unlocked = function.code.reached_avoiding(function.code.entrances(), &function.locking_calls);
+                let bare = writes.iter().find(|write| unlocked.contains(&write.index));
+                ObjectWriter { site: bare.unwrap_or(&writes[0]).site.clone(), locks_first: bare.is_none() }
+            };
+            objects.push(SharedObject {
+                name,
+                is_global: target.fixed.is_some(),
+                used_at: user.function.code.instructions[user.index].address,
+                writers: found.iter().map(writer).collect(),
+                threads,
+            });
+        }
+        objects
+    }
+
+    fn positions(&mut self, thread: usize) -> Vec<Position> {
+        let unwound = &self.scene.stacks[thread];
+        let position = |(depth, frame): (usize, &UnwoundFrame)| {
+            self.scene.image.module_at(frame.code_address()).filter(|module| !module.is_language_runtime())?;
+            let function = self.program.function(frame.code_address())?;
+            let code = &function.code;
+            let index = if frame.was_interrupted() { code.index_of(frame.pc) } else { code.call_before(frame.pc) }?;
+            Some(Position { function, index, depth })
+        };
+        let first = unwound.faulting_frame().unwrap_or(0);
+        unwound.stack.frames.iter().enumerate().skip(first).take(MAX_FRAMES).filter_map(position).collect()
+    }
+
+    /// The globals and members through which any path leads to the pointer that faulted, or that a library was given.
+    fn sources_of_pointer(&self, positions: &[Position]) -> Vec<(Target, Position)> {
+        let (scene, arguments) = (self.scene, self.scene.convention().arguments);
+        let Some(first) = positions.first() else { return Vec::new() };
+        let Some(state) = first.function.values.before(first.index) else { return Vec::new() };
+        let instruction = &first.function.code.instructions[first.index];
+        let starts =
+            match (instruction.memory_operand.filter(|memory| memory.fixed().is_none()), instruction.indirect_target())
+            {
+                (Some(memory), _) => vec![state.address(memory)],
+                (None, Some(target)) if instruction.memory_operand.is_none() => vec![state.operand(target)],
+                _ => arguments[..2].iter().map(|&number| state.register(number)).collect(),
+            };
+        // Each step has its frame, its instruction, a value, and whether the pointer was read from there.
+        let is_call = instruction.is_call();
+        let mut pending: VecDeque<_> = starts.into_iter().map(|at| (0, first.index, at, is_call)).collect();
+        let (mut seen, mut found) = (FxHashSet::default(), Vec::<(Target, Position)>::new());
+        while let Some((frame, index, value, is_read)) = pending.pop_front() {
+            if seen.len() >= MAX_STEPS || found.len() >= MAX_OBJECTS || !seen.insert((frame, value, is_read)) {
+                continue;
+            }
+            let Position { function, depth, .. } = &positions[frame];
+            if is_read
+                && let Some(target) = scene.target_at(function, index, value, true)
+                && !found.iter().any(|(known, _)| known.fixed == target.fixed && known.field.path == target.field.path)
+            {
+                found.push((target, Position { function: function.clone(), index, depth: *depth }));
+            }
+            let values = &function.values;
+            for source in value.sources() {
+                match source {
+                    Source::Load(load) => {
+                        pending.extend(values.loads.get(&load).map(|&at| (frame, load as usize, at, true)))
+                    }
+                    Source::Merge(..) => {
+                        let inputs = values.merges.get(&source).into_iter().flatten();
+                        pending.extend(inputs.map(|input| (frame, index, input.plus(value.offset), is_read)));
+                    }
+                    // A result is taken to come from the object that the function was called on.
+                    Source::Result(call) => {
+                        let object = values.before(call as usize).map(|state| state.register(arguments[0]));
+                        pending.extend(object.map(|object| (frame, call as usize, object, true)));
+                    }
+                    Source::Stack => {
+                        let held = values.before(index).and_then(|state| state.slot(value));
+                        pending.extend(held.map(|held| (frame, index, held, false)));
+                    }
+                    Source::Argument(number) => {
+                        let caller = positions.get(frame + 1).filter(|caller| caller.depth == depth + 1);
+                        pending.extend(caller.and_then(|caller| {
+                            let passed = caller.function.values.before(caller.index)?.register(number);
+                            Some((frame + 1, caller.index, passed.plus(value.offset), is_read))
+                        }));
+                    }
+                    Source::Zero | Source::Unknown => {}
+                }
+            }
+        }
+        found
+    }
+
+    /// The objects with the target's member to which a thread's variables point.
+    fn objects_known_to(&self, thread: usize, target: &Target) -> Vec<u64> {
+        let has_member = |pointer: &pointers::Pointer| {
+            let is_owner = |level: &Level| {
+                level.type_name == pointer.target.name() && Some(level.type_size) == pointer.target.size()
+            };
+            pointer.address != 0 && target.field.path.iter().any(is_owner)
+        };
+        pointers::of_thread(self.scene, thread).into_iter().filter(has_member).map(|each| each.address).collect()
+    }
+
+    /// Whether a register or a pointer variable of a thread's frames has one of these addresses.
+    fn holds_any(&self, thread: usize, addresses: &[u64]) -> bool {
+        let states = self.scene.stacks[thread].states.iter().take(MAX_FRAMES);
+        let mut registers = states.flat_map(|state| (0..16).filter_map(|number| state.registers.get(number)));
+        !addresses.is_empty()
+            && (registers.any(|value| addresses.contains(&value))
+                || pointers::of_thread(self.scene, thread).iter().any(|pointer| addresses.contains(&pointer.address)))
+    }
+
+    fn sharer(&mut self, thread: usize, target: &Target, objects: &[u64], found: &Writes) -> Sharer {
+        let (scene, positions) = (self.scene, self.positions(thread));
+        let stopped = &scene.process.threads[thread];
+        let mut sharer = Sharer { tid: stopped.tid, ..Sharer::default() };
+        sharer.may_lock = positions.iter().any(|position| position.function.threading.takes_lock);
+        for (order, Position { function, index, .. }) in positions.iter().enumerate() {
+            let Some((_, writes)) = found.iter().find(|(writer, _)| Rc::ptr_eq(writer, function)) else { continue };
+            let code = &function.code;
+            let is_at_write = writes.iter().any(|write| write.index == *index);
+            let ahead = code.reached_avoiding([*index], &[]);
+            let behind = code.reached_avoiding(writes.iter().map(|write| write.index), &[]);
+            if is_at_write || behind.contains(index) && writes.iter().any(|write| ahead.contains(&write.index)) {
+                let is_running = scene.blocked_in(&stopped.registers).is_none();
+                sharer.amid_writes = Some(code.instructions[*index].address);
+                sharer.is_writing = is_running && (is_at_write || order == 0);
+                sharer.may_synchronise = function.threading.synchronises;
+                break;
+            }
+        }
+        sharer.has_object = target.fixed.is_some()
+            || self.holds_any(thread, objects)
+            || scene.crashed.is_some_and(|crashed| self.holds_any(crashed, &self.objects_known_to(thread, target)));
+        let (tid, Some(history)) = (scene.inner_tid(stopped), &self.history) else { return sharer };
+        let is_of_writer = |at: u64| found.iter().any(|(writer, _)| writer.code.call_before(at).is_some());
+        sharer.last_write = history.latest_call(Some(tid), &is_of_writer);
+        sharer.locks = self.record.and_then(|record| record.thread(tid)).map(|record| {
+            let holds = record.history.holds.iter().take(record.history.hold_count as usize);
+            holds.map(|hold| self.lock(thread, address_in(hold.lock))).collect()
+        });
+        sharer
+    }
+
+    fn lock(&self, thread: usize, address: u64) -> Variable {
+        Namer::new(self.scene).variable(self.scene.process.threads[thread].tid, address)
+    }
+}
