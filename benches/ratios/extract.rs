@@ -29,6 +29,22 @@ pub fn million_events() {
     );
 }
 
+pub fn damaged_heap() {
+    let sandbox = Sandbox::with_program("gcc", "workloads/large_heap.c");
+    let mut commands = vec!["cat damaged".to_owned()];
+    for (core, arguments) in [("small", "1 null"), ("null", "2048 null"), ("damaged", "2048 overflow")] {
+        sandbox.crash(&format!("./program {arguments}"));
+        sandbox.run(&format!("mv core {core}"));
+        // The limit is on the memory that coretrace allocates. It maps the core, which does not count.
+        commands.push(format!("prlimit --data=268435456 coretrace extract {core} -o out.txt"));
+    }
+    assert!(sandbox.run(&commands[3]).contains("heap overflow"));
+    let times = wall_ms(&sandbox, 5, &commands);
+    row("cat of a core with 2 GiB of small blocks", times[0], "ms", times[0]);
+    row("the report of an overflow at that heap's end", times[3], "ms", times[0]);
+    row("a null member in that heap, against one in 1 MiB", times[2], "ms", times[1]);
+}
+
 pub fn attach_pause() {
     let sandbox = Sandbox::new();
     // With the fault taken out, every thread fills its ring and then waits.

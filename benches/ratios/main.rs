@@ -23,6 +23,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("sqlite", overhead::sqlite),
     ("budget", budget::all),
     ("extract", extract::million_events),
+    ("heap", extract::damaged_heap),
     ("pt", intel_pt::against_perf),
     ("page", page::half_million_calls),
     ("threads", extract::many_threads),

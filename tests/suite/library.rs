@@ -123,7 +123,7 @@ fn the_released_variants_keep_their_names_and_words() {
     assert_words!(FindingKind:
         SanitizerError StackOverflow FailedAssertion UncaughtException Panic UseAfterFree DoubleFree FailedLibcCheck
         UnloadedLibrary UnmappedMemory TruncatedFile Deadlock UnreleasedLock LostWakeUp FailedCall ThrowSite
-        NullPointer BadPointer BadDivision StoreToGlobal LaterFault
+        NullPointer BadPointer BadDivision StoreToGlobal LaterFault HeapDamage BadRelease OverrunArray StoreToField DataRace
     );
     assert_words!(CallStart:
         Observed BeforeRing InGap Resumed Unrecorded

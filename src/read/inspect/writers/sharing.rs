@@ -44,13 +44,10 @@ impl Search<'_> {
             if found.is_empty() {
                 continue;
             }
-            let addresses = self.objects_known_to(crashed, &target);
+            let object = self.object_in_use(crashed, &target);
             let others = (0..scene.stacks.len()).filter(|&thread| thread != crashed).take(MAX_THREADS);
-            let mut threads: Vec<Sharer> = [crashed]
-                .into_iter()
-                .chain(others)
-                .map(|each| self.sharer(each, &target, &addresses, &found))
-                .collect();
+            let mut threads: Vec<Sharer> =
+                [crashed].into_iter().chain(others).map(|each| self.sharer(each, &target, object, &found)).collect();
             threads[0].may_synchronise = user.function.threading.synchronises;
             let writer = |(function, writes): &(Rc<Function>, Vec<Write>)| {
                 let unlocked = function.code.reached_avoiding(function.code.entrances(), &function.locking_calls);
@@ -142,27 +139,26 @@ impl Search<'_> {
         found
     }
 
-    /// The objects with the target's member to which a thread's variables point.
-    fn objects_known_to(&self, thread: usize, target: &Target) -> Vec<u64> {
+    /// The object with the target's member to which the innermost such variable of a thread points.
+    fn object_in_use(&self, thread: usize, target: &Target) -> Option<u64> {
         let has_member = |pointer: &pointers::Pointer| {
             let is_owner = |level: &Level| {
                 level.type_name == pointer.target.name() && Some(level.type_size) == pointer.target.size()
             };
             pointer.address != 0 && target.field.path.iter().any(is_owner)
         };
-        pointers::of_thread(self.scene, thread).into_iter().filter(has_member).map(|each| each.address).collect()
+        pointers::of_thread(self.scene, thread).into_iter().find(has_member).map(|each| each.address)
     }
 
-    /// Whether a register or a pointer variable of a thread's frames has one of these addresses.
-    fn holds_any(&self, thread: usize, addresses: &[u64]) -> bool {
+    /// Whether a register or a pointer variable of a thread's frames has this address.
+    fn holds(&self, thread: usize, address: u64) -> bool {
         let states = self.scene.stacks[thread].states.iter().take(MAX_FRAMES);
         let mut registers = states.flat_map(|state| (0..16).filter_map(|number| state.registers.get(number)));
-        !addresses.is_empty()
-            && (registers.any(|value| addresses.contains(&value))
-                || pointers::of_thread(self.scene, thread).iter().any(|pointer| addresses.contains(&pointer.address)))
+        registers.any(|value| value == address)
+            || pointers::of_thread(self.scene, thread).iter().any(|pointer| pointer.address == address)
     }
 
-    fn sharer(&mut self, thread: usize, target: &Target, objects: &[u64], found: &Writes) -> Sharer {
+    fn sharer(&mut self, thread: usize, target: &Target, object: Option<u64>, found: &Writes) -> Sharer {
         let (scene, positions) = (self.scene, self.positions(thread));
         let stopped = &scene.process.threads[thread];
         let mut sharer = Sharer { tid: stopped.tid, ..Sharer::default() };
@@ -181,9 +177,9 @@ impl Search<'_> {
                 break;
             }
         }
-        sharer.has_object = target.fixed.is_some()
-            || self.holds_any(thread, objects)
-            || scene.crashed.is_some_and(|crashed| self.holds_any(crashed, &self.objects_known_to(thread, target)));
+        let is_same =
+            |object| self.object_in_use(thread, target).map_or_else(|| self.holds(thread, object), |own| own == object);
+        sharer.has_object = target.fixed.is_some() || object.is_some_and(is_same);
         let (tid, Some(history)) = (scene.inner_tid(stopped), &self.history) else { return sharer };
         let is_of_writer = |at: u64| found.iter().any(|(writer, _)| writer.code.call_before(at).is_some());
         sharer.last_write = history.latest_call(Some(tid), &is_of_writer);
