@@ -20,7 +20,11 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let clue = case.final_clue("ran", lane);
     let innermost = lane.stack.iter().flat_map(|stack| &stack.frames).map(|frame| case.timeline.place(frame));
     let is_own_code = innermost.take_while(|place| !case.is_own(place)).all(|place| place.is_inlined);
-    let who = if is_own_code { case.who(&clue) } else { format!("Library code under {}", case.who(&clue)) };
+    let who = if is_own_code || !clue.places.iter().any(|place| case.is_own(place)) {
+        case.who(&clue)
+    } else {
+        format!("Library code under {}", case.who(&clue))
+    };
     let (kind, title, message) = match is_trap {
         true if case.inspection.last_words.is_some() => return Err(Rejected::AfterLastWords),
         true => {

@@ -104,6 +104,9 @@ impl Case<'_> {
 
     /// The subject of a sentence, such as `fetch (called by main), in thread 12 "loader",`.
     pub(super) fn who(&self, clue: &Clue) -> String {
+        if !clue.places.first().is_some_and(|place| self.is_own(place)) {
+            return format!("Library code, in {},", clue.thread());
+        }
         format!("{}, in {},", clue.function_and_caller(), clue.thread())
     }
 

@@ -80,6 +80,11 @@ fn terminated(case: &Case, lane: &Lane) -> Result<Finding, Rejected> {
     if matches!(case.inspection.last_words, Some(LastWords::Exception(_))) {
         return Err(Rejected::ForAnException);
     }
+    let mut callers = in_library.iter().rev().take_while(|place| short_name(&place.function) != "std::terminate");
+    if callers.any(|place| !place.is_inlined) {
+        let message = format!("{} was in a library's function, which called std::terminate.", case.who(&clue));
+        return Ok(certain(FindingKind::Terminated, "std::terminate", message, clue));
+    }
     let message = format!(
         "{} called std::terminate. If its source has no such call, it destroyed a std::thread that was not joined, or an \
          exception reached a noexcept function.",
@@ -170,6 +175,13 @@ mod tests {
         assert_eq!(title(&["std::terminate()", "std::thread::~thread()", "fetch"]), "a thread was not joined");
         assert_eq!(title(&["std::terminate()", "forum::thread::~thread()", "fetch"]), "std::terminate");
         assert_eq!(title(&["std::terminate()", "give_up", "std::thread::~thread()"]), "std::terminate");
+    }
+
+    #[test]
+    fn a_librarys_call_of_terminate_is_not_put_down_to_its_caller() {
+        let sketch = ended(&["std::terminate()", "__cxa_deleted_virtual", "fetch"], Termination::Terminate);
+        let message = terminated(&sketch.case(), &sketch.timeline.lanes[0]).unwrap().message;
+        assert!(message.starts_with("fetch, in thread 1, was in a library's function"), "{message}");
     }
 
     fn with_other_thread(stack: &[&str], sharers: Vec<Tid>) -> Vec<String> {

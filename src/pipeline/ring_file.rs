@@ -72,7 +72,9 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
         fault_ticks: None,
         history,
     };
-    let may_be_killed = ending == Ending::Unexplained || signal.is_some_and(|signal| signal.number == libc::SIGKILL);
+    let has_status = matches!(input.origin, Origin::Left(Witness { status: Some(_), .. }));
+    let may_be_killed =
+        ending == Ending::Unexplained && !has_status || signal.is_some_and(|signal| signal.number == libc::SIGKILL);
     let inspection = Inspection {
         shortages: if may_be_killed { scene.shortages_at_kill() } else { Default::default() },
         final_address: failure.and_then(|error| error.call).or(notes.crash.and(notes.crash_pc)),

@@ -74,6 +74,7 @@ FN Journal &journal() {
 struct Session {
     FN ~Session() {
         if (is_case("late")) journal().append(), WORK();
+        if (is_case("exit_in_handler")) abort();
     }
 } session;
 
@@ -91,5 +92,10 @@ int main() {
     if (is_case("terminate")) give_up();
     if (is_case("index")) sink = last_price({1, 2});
     if (is_case("late")) journal().append();
+    if (is_case("exit_in_handler")) {
+        signal(SIGSEGV, [](int) { exit(1); });
+        journal().lines = nullptr;
+        journal().append();
+    }
     WORK();
 }

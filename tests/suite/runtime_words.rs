@@ -57,6 +57,7 @@ const TERMINATIONS: &[Expected] = &[
     ("late", &["global_lifetime suspect Journal::append (called by Session::~Session)", "after exit had"], &[]),
     ("own_constructor", &["null_pointer"], &["global_lifetime"]),
     ("own_destructor", &["null_pointer"], &["global_lifetime"]),
+    ("exit_in_handler", &["null_pointer"], &["global_lifetime"]),
     ("pure_in_thread", &["certain Worker::loop", "suspect Worker::~Worker", "stop_poller", "that object"], &[]),
 ];
 

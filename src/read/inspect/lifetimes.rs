@@ -31,7 +31,10 @@ impl Scene<'_> {
         if !follows_values(self.process.arch) || self.is_paused {
             return None;
         }
-        let (exiting, initialising) = (self.exiting_thread(), self.running_initialiser(thread));
+        // A crash handler may call `exit`, and what that destroys was whole at the crash.
+        let is_in_handler = self.stacks[thread].stack.frames.iter().take(MAX_FRAMES).any(|frame| frame.is_signal);
+        let exiting = if is_in_handler || self.fault_ticks.is_some() { None } else { self.exiting_thread() };
+        let initialising = self.running_initialiser(thread);
         if exiting.is_none() && initialising.is_none() {
             return None;
         }
@@ -59,9 +62,15 @@ impl Scene<'_> {
         if !traced.is_empty() {
             return traced;
         }
-        let pointed_to = pointers::of_thread(self, thread).into_iter().map(|pointer| pointer.address);
         let is_in_program = |address: &u64| self.image.module_at(*address).is_some_and(|it| !it.is_language_runtime());
-        let named = self.code_addresses_of(thread).filter(is_in_program).take(NAMING_FRAMES).flat_map(|address| {
+        // The callers of `exit` are done with what they hold. The outermost of them is `_start`, which holds nothing.
+        let is_inside = |&address: &u64| !self.is_in_exit(address);
+        let has_callers_of_exit =
+            self.code_addresses_of(thread).skip_while(is_inside).filter(is_in_program).count() > 1;
+        let pointers = if has_callers_of_exit { Vec::new() } else { pointers::of_thread(self, thread) };
+        let pointed_to = pointers.into_iter().map(|pointer| pointer.address);
+        let inside = self.code_addresses_of(thread).take_while(is_inside);
+        let named = inside.filter(is_in_program).take(NAMING_FRAMES).flat_map(|address| {
             let instructions = self.code_around(address).map(|code| code.instructions).unwrap_or_default();
             let before = instructions.iter().rev().skip_while(|each| each.address > address).take(LOOK_BACK);
             before.filter_map(named_address).collect::<Vec<_>>()
@@ -176,11 +185,14 @@ impl Scene<'_> {
         if is_handle { self.constant_argument_at(code, call, 1) } else { None }
     }
 
+    fn is_in_exit(&self, address: u64) -> bool {
+        self.image.symbols_at(address).contains(&"exit")
+    }
+
     /// The thread that is in `exit`, and the C library.
     fn exiting_thread(&self) -> Option<(Tid, &Module)> {
         (0..self.stacks.len()).find_map(|thread| {
-            let exit =
-                self.code_addresses_of(thread).find(|&address| self.image.symbols_at(address).contains(&"exit"))?;
+            let exit = self.code_addresses_of(thread).find(|&address| self.is_in_exit(address))?;
             Some((self.process.threads[thread].tid, self.image.module_at(exit)?))
         })
     }

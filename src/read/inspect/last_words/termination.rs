@@ -15,6 +15,8 @@ const GLIBCXX_CHECKS: &[&str] = &["_ZSt21__glibcxx_assert_failPKciS0_S0_", "_ZSt
 const GLIBCXX_DEBUG_MODE: &str = "_ZNK11__gnu_debug16_Error_formatter8_M_errorEv";
 /// Up to LLVM 14, libc++ passes this a struct of the file, the line, the condition and a message.
 const LIBCXX_DEBUG: &str = "_ZNSt3__129__libcpp_abort_debug_functionERKNS_19__libcpp_debug_infoE";
+/// Later releases pass this a format and its arguments.
+const LIBCXX_ABORT: &str = "_ZNSt3__122__libcpp_verbose_abortEPKcz";
 const MAX_FRAME_SIZE: u64 = 1024;
 const MAX_VIRTUAL_FUNCTIONS: u64 = 256;
 /// How many of the callers of a pure virtual function may still hold the object's address.
@@ -40,6 +42,10 @@ impl Scene<'_> {
         }
         if let Some(frame) = frame_of(&[LIBCXX_DEBUG]) {
             return Some(Termination::LibraryCheck(self.libcxx_message(thread, frame + 1)));
+        }
+        if let Some(frame) = frame_of(&[LIBCXX_ABORT]) {
+            let call = self.stacks[thread].stack.frames.get(frame + 1);
+            return Some(Termination::LibraryCheck(call.and_then(|call| self.libcxx_formatted_message(call.pc))));
         }
         if frame_of(&[GLIBCXX_DEBUG_MODE]).is_some() {
             return Some(Termination::LibraryCheck(None));
@@ -82,6 +88,17 @@ impl Scene<'_> {
             self.constant_text(fields[0]).and(self.constant_text(fields[2]))?;
             self.constant_text(fields[3]).filter(|_| self.image.module_at(fields[1]).is_none())
         })
+    }
+
+    /// The message is the last of the strings that the call before `return_address` formats, or else the format itself.
+    fn libcxx_formatted_message(&self, return_address: u64) -> Option<String> {
+        let text = |position| {
+            let bytes = self.image.code_at(self.constant_argument(return_address, position)?)?.until_nul();
+            Some(bounded(bytes.trim_ascii_end()))
+        };
+        let format = text(0)?;
+        let last_is_string = format.rsplit_once('%').is_none_or(|(_, last)| last.starts_with('s'));
+        if last_is_string { text(format.matches('%').count()) } else { None }
     }
 
     fn words_of_frame(&self, state: &FrameState) -> Vec<u64> {
