@@ -68,6 +68,12 @@ fn libstdcxx_ends_a_program() {
 }
 
 #[test]
+fn the_debug_mode_of_libstdcxx_ends_a_program() {
+    let index: Expected = ("index", &["failed_assertion certain", "when last_price", "operator[]"], &[]);
+    check(&["g++ -O2 -w -pthread -D_GLIBCXX_DEBUG"], "programs/terminations.cpp", from_core, &[index]);
+}
+
+#[test]
 fn libcxx_ends_a_program() {
     let compiler = "clang++ -O2 -w -pthread -stdlib=libc++ -D_LIBCPP_DEBUG=0";
     check(&[compiler], "programs/terminations.cpp", from_core, TERMINATIONS);

@@ -26,7 +26,7 @@ const FRAMES_OF_SHARER: usize = 24;
 impl Scene<'_> {
     pub(in crate::read::inspect) fn termination(&self, last_words: Option<&LastWords>) -> Option<Termination> {
         let thread = self.crashed?;
-        let functions = self.functions_of(thread);
+        let functions = self.functions_with_cold_parts(thread);
         let after_abort = functions.iter().position(|function| function.is("abort"))?;
         let frame_of = |symbols: &[&str]| (after_abort..functions.len()).find(|&it| functions[it].is_one_of(symbols));
         if let Some(frame) = frame_of(&[PURE_VIRTUAL]) {
@@ -75,6 +75,20 @@ impl Scene<'_> {
         };
         let barrier = frame_of("__gxx_personality_v0").map_or_else(calling_terminate, without_entry);
         Some(ExceptionPath { is_at_throw: frame_of("__cxa_throw").is_some(), barrier })
+    }
+
+    /// A stripped library has no symbol for the cold part of a function, but its caller's instruction tells which it is.
+    fn functions_with_cold_parts(&self, thread: usize) -> Vec<Function<'_>> {
+        let mut functions = self.functions_of(thread);
+        for (function, caller) in functions.iter_mut().zip(self.stacks[thread].stack.frames.iter().skip(1)) {
+            let call = self.instructions_from(caller.pc.wrapping_sub(self.convention().call_size)).next();
+            if let Some(call) =
+                call.filter(|call| function.symbols.is_empty() && call.is_call() && call.next == caller.pc)
+            {
+                function.symbols = self.symbols_of_target(&call);
+            }
+        }
+        functions
     }
 
     /// A string among the constants of a module's file.
