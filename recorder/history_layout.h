@@ -122,8 +122,8 @@ struct coretrace_thread_history {
     /* Not read from outside. */
     uint64_t written; /* One more than the thread's `written` when `stack` was found. 0 forces a new look. */
     uint64_t stack;
-    uint64_t deleting; /* What operator delete was given, while it runs. */
-    uint64_t is_in_new;
+    uint64_t deleting;      /* What operator delete was given, while it runs. */
+    uint64_t caller_of_new; /* The return address of operator new, while it runs. */
     struct coretrace_pace heap_pace, lock_pace;
     uint64_t jump_returns_to; /* If the innermost call has made a tail call, the low half of its return address. */
     uint64_t after_jump;      /* The address that then stands in for the return address of that tail call. */

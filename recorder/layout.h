@@ -47,6 +47,8 @@
 #define CORETRACE_JUMP_BITS 0xf000000000000000 /* The kind CORETRACE_JUMP in a word. */
 
 #ifndef __ASSEMBLER__
+#include "guard_layout.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -344,7 +346,8 @@ struct coretrace_process {
     uint32_t death_offset;
     uint32_t stop;
     uint32_t sources_hash; /* Tells the versions of the recorder apart. 0 in coretrace 0.1. */
-    uint32_t reserved[8];
+    uint32_t guard_offset; /* 0 unless the guard was asked for. */
+    uint32_t reserved[7];
     struct coretrace_process_history *history; /* Null if none is kept. */
     char command[256];
 
@@ -359,6 +362,7 @@ struct coretrace_process {
     _Alignas(1024) struct coretrace_module modules[CORETRACE_MAX_MODULES];
     struct coretrace_switched switched[CORETRACE_MAX_SWITCHED];
     struct coretrace_death death;
+    struct coretrace_guard_notes guard;
 };
 
 #define CORETRACE_FIELD_AT(type, field, offset) _Static_assert(offsetof(struct type, field) == (size_t)(offset), #field)

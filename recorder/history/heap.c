@@ -50,7 +50,7 @@ ALWAYS_INLINE void note_allocation(struct coretrace_thread_history *history, voi
 
 /* The allocation inside an operator new. If it fails, the operator may throw and never return to its watcher. */
 ALWAYS_INLINE void end_new(struct coretrace_thread_history *history, const void *block, size_t size, uint64_t caller) {
-    history->is_in_new = false;
+    history->caller_of_new = 0;
     if (__builtin_expect(!block, 0)) coretrace_note_failure("new", NULL, size, ENOMEM, caller);
 }
 
@@ -58,7 +58,7 @@ ALWAYS_INLINE void *allocated(const char *function, void *block, size_t size, ui
     struct coretrace_thread_history *history = coretrace_own_history();
     if (__builtin_expect(!history, 0))
         note_unseen_allocation();
-    else if (history->is_in_new)
+    else if (history->caller_of_new)
         end_new(history, block, size, caller);
     else if (__builtin_expect(block != NULL, 1))
         note_allocation(history, block, size, caller);
@@ -128,19 +128,19 @@ WATCH(void *, realloc, (void *block, size_t size)) {
     return allocated_by("realloc", moved, size, RETURN_ADDRESS());
 }
 
-/* One operator often calls another, and then malloc or free. Only the outermost call is noted, and `is_in_new` and
-   `deleting` tell the inner ones so. The first allocation inside clears `is_in_new`, so the flag does not stay set when
+/* One operator often calls another, and then malloc or free. Only the outermost call is noted, and `caller_of_new` and
+   `deleting` tell the inner ones so. The first allocation inside clears `caller_of_new`, so it does not stay set when
    `new` throws. */
 typedef void *new_operator(size_t size, uintptr_t second, uintptr_t third);
 typedef void delete_operator(void *block, uintptr_t second, uintptr_t third);
 
 OUT_OF_LINE void *WATCHER(new)(size_t size, uintptr_t second, uintptr_t third, new_operator *real, uint64_t caller) {
     struct coretrace_thread_history *history = coretrace_own_history();
-    if (history && history->is_in_new) return real(size, second, third);
-    if (history) history->is_in_new = true;
+    if (history && history->caller_of_new) return real(size, second, third);
+    if (history) history->caller_of_new = caller;
     void *block = real(size, second, third);
     history = coretrace_own_history();
-    if (history) history->is_in_new = false;
+    if (history) history->caller_of_new = 0;
     return allocated("new", block, size, caller);
 }
 

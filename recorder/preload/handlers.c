@@ -69,6 +69,11 @@ ALWAYS_INLINE void run_handler(int signo, siginfo_t *info, ucontext_t *context, 
                                                 .signal = signo,
                                                 .has_address = registers[REG_TRAPNO] == PAGE_FAULT};
         bool has_faulted = is_fault(signo) && coretrace_is_at_fault(context, signo);
+        /* A handler without SA_SIGINFO is given no details. */
+        siginfo_t details = {.si_signo = signo, .si_code = SEGV_MAPERR};
+        details.si_addr = (void *)fault.address;
+        if (has_faulted && fault.has_address && coretrace_at_fault && !coretrace_is_overwritten())
+            coretrace_at_fault(&details, context);
         handling = coretrace_begin_handling(has_faulted ? &fault : NULL, (uintptr_t)context, &context->uc_stack,
                                             (uint64_t)registers[REG_RSP]);
     }

@@ -13,7 +13,7 @@
 #define EACH_FUNCTION(DO)                                                                                              \
     DO(__cxa_atexit) DO(__errno_location) DO(__register_atfork) DO(_setjmp) DO(chdir) DO(dl_iterate_phdr) DO(fork)     \
     DO(getauxval) DO(on_exit) DO(pthread_self) DO(pthread_setspecific) DO(setsid) DO(sigfillset) DO(snprintf)          \
-    DO(strtoll) DO(pthread_cancel) DO(pthread_create) DO(pthread_join) DO(pthread_setcancelstate)                                                                                                     \
+    DO(strtoll) DO(pthread_cancel) DO(pthread_create) DO(pthread_join) DO(pthread_setcancelstate) DO(abort)            \
     DO(_Exit) DO(_Fork) DO(__longjmp_chk) DO(__sysv_signal) DO(_exit) DO(_longjmp) DO(execv) DO(execve) DO(execveat)   \
     DO(execvp) DO(execvpe) DO(fexecve) DO(longjmp) DO(mlockall) DO(prctl) DO(pthread_setname_np) DO(quick_exit)        \
     DO(sigaction) DO(sigaltstack) DO(siglongjmp) DO(signal) DO(swapcontext) DO(syscall)

@@ -1,12 +1,22 @@
 /* The table of loaded modules, and the switch that makes one's code writable. */
 #include "preload.h"
 
+#include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
 uint32_t coretrace_loaded_count;
 bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_have_unseen_filter;
+
+/* True also if the system does not tell. */
+bool coretrace_has_other_threads(void) {
+    enum { LINKS_WITH_ONE_THREAD = 3 };
+    struct stat tasks = {0};
+    SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0);
+    return tasks.st_nlink != LINKS_WITH_ONE_THREAD;
+}
 
 static bool is_code(const Elf64_Phdr *segment) {
     return segment->p_type == PT_LOAD && (segment->p_flags & (PF_X | PF_W)) == PF_X;

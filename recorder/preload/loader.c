@@ -168,6 +168,7 @@ __attribute__((used)) static void initialize(int count, char **arguments, char *
     int saved = errno;
     coretrace_find_thread_library();
     prepare_new_modules();
+    coretrace_announce_modules();
     errno = saved;
     if (own.own_entry)
         ((void (*)(int, char **, char **))(own.map->l_addr + own.own_entry->d_un.d_ptr))(count, arguments, environment);

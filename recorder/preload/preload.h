@@ -68,6 +68,7 @@ extern bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_ha
 #define FOR_EACH_LOADED(module)                                                                                       \
     for (struct coretrace_loaded * (module) = coretrace_loaded; (module) < coretrace_loaded + coretrace_loaded_count; \
          (module)++)
+bool coretrace_has_other_threads(void);
 bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable);
 bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open);
 
@@ -97,6 +98,10 @@ bool coretrace_sees_every_handler(void);
 /* Puts a handler that libc has installed for itself behind a shim. Returns false if there is none yet. */
 bool coretrace_shim_installed_handler(int signo);
 void coretrace_fault_in_true_place(ucontext_t *context);
+
+/* announcements.c */
+void coretrace_announce_start(char **environment);
+void coretrace_announce_modules(void);
 
 /* debuggers.c */
 void coretrace_tell_debuggers(struct coretrace_loaded *module);

@@ -1,9 +1,7 @@
 /* Starts the preloaded library. It is linked to be initialized first, before even the C library has its environment. */
-#include "preload.h"
+#include "guard/guard.h"
 
-#include <fcntl.h>
 #include <sys/auxv.h>
-#include <sys/stat.h>
 
 /* Every sanitizer's runtime defines this function. Sanitizers intercept the same functions as the recorder, and take
    over the fatal signals. */
@@ -53,16 +51,6 @@ static void start_watching(void) {
     if (!dl_iterate_phdr(look_for_recorder, NULL)) coretrace_offer_signal_stack_without_ring();
 }
 
-/* The loader starts only one library first, and before glibc 2.34 that is libpthread. Other constructors have then run,
-   and code cannot be patched under a thread that one of them has started. */
-static bool has_other_threads(void) {
-    enum { LINKS_WITH_ONE_THREAD = 3 };
-    struct stat tasks = {0};
-    if (!environ) return false; /* Not even the C library has started. */
-    SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0);
-    return tasks.st_nlink != LINKS_WITH_ONE_THREAD;
-}
-
 static void start_recording(char **environment) {
     struct coretrace_module own;
     if (!coretrace_add_module(&own)) return;
@@ -70,7 +58,10 @@ static void start_recording(char **environment) {
     coretrace_prepare_for_tail_calls();
     coretrace_learn_jump_buffers();
     coretrace_expect_unseen_filters();
-    coretrace_prepare_modules(has_other_threads() ? "!*" : coretrace_value_of(environment, "CORETRACE_MODULES"));
+    /* The loader starts only one library first, and before glibc 2.34 that is libpthread. Other constructors have then
+       run, and code cannot be patched under a thread that one of them has started. */
+    bool is_too_late = environ && coretrace_has_other_threads();
+    coretrace_prepare_modules(is_too_late ? "!*" : coretrace_value_of(environment, "CORETRACE_MODULES"));
     if (!coretrace_process->patching.misses_later_modules) coretrace_watch_termination();
     /* Where no function is patched, nothing else would give the first thread its block. */
     coretrace_this_thread();
@@ -100,10 +91,12 @@ static void start(int count, char **arguments, char **environment) {
         dl_iterate_phdr(coretrace_settings.only_watches ? look_for_go : judge_program, &is_left_alone);
     if (!is_left_alone && coretrace_join(arguments, environment, __real_sigaction)) {
         coretrace_watch_children(environment);
+        coretrace_start_guard(environment);
         if (coretrace_settings.only_watches)
             start_watching();
         else
             start_recording(environment);
+        coretrace_announce_start(environment);
     }
     errno = saved;
 }

@@ -62,6 +62,7 @@ struct coretrace_local {
     uint8_t exit_rounds;                         /* How often the destructor of the owner's key has run. */
     uint32_t entry;                              /* The thread's place in the owner's table, from 1. */
     struct coretrace_signal_stack *signal_stack; /* For a thread that is only watched, and has no entry. */
+    int32_t allocations_until_sample;            /* For the guard. */
 };
 
 /* A way in which a program gives up rights. */

@@ -57,6 +57,8 @@ static size_t list_parts(const struct coretrace_block_header *head, const void *
         parts[count++] = (struct coretrace_part){offsetof(struct coretrace_process, switched),
                                                  process->switched_count * sizeof *process->switched};
         parts[count++] = (struct coretrace_part){offsetof(struct coretrace_process, death), sizeof process->death};
+        if (process->guard_offset)
+            parts[count++] = (struct coretrace_part){process->guard_offset, sizeof process->guard};
     }
     for (struct coretrace_part *part = parts; part < parts + count; part++) {
         part->start = coretrace_least(part->start, head->size);

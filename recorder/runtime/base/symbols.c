@@ -100,19 +100,35 @@ static void consider(struct search *search, size_t index) {
     search->found = (struct coretrace_symbol){true, is_ambiguous ? 0 : address};
 }
 
+struct gnu_table {
+    uint32_t bucket_count, first_symbol, filter_words, filter_shift;
+};
+
+static const uint32_t *buckets_of(const struct gnu_table *table) {
+    return (const uint32_t *)((const uint64_t *)(table + 1) + table->filter_words);
+}
+
 static void search_gnu_table(struct search *search) {
-    const struct {
-        uint32_t bucket_count, first_symbol, filter_words, filter_shift;
-    } *header = (const void *)search->dynamic->gnu_hash;
+    const struct gnu_table *table = (const void *)search->dynamic->gnu_hash;
     uint32_t hash = 5381;
     for (const char *at = search->name; *at; at++) hash = hash * 33 + (uint8_t)*at;
-    const uint32_t *buckets = (const uint32_t *)((const uint64_t *)(header + 1) + header->filter_words);
-    const uint32_t *chains = buckets + header->bucket_count;
-    for (uint32_t index = header->bucket_count ? buckets[hash % header->bucket_count] : 0; index; index++) {
-        uint32_t link = chains[index - header->first_symbol];
+    const uint32_t *buckets = buckets_of(table), *chains = buckets + table->bucket_count;
+    for (uint32_t index = table->bucket_count ? buckets[hash % table->bucket_count] : 0; index; index++) {
+        uint32_t link = chains[index - table->first_symbol];
         if ((link | 1) == (hash | 1)) consider(search, index);
         if (link & 1) break;
     }
+}
+
+/* The old table's second word is the number of symbols. In the new one, the last chain ends with the last symbol. */
+size_t coretrace_symbol_count(const struct coretrace_dynamic *dynamic) {
+    const struct gnu_table *table = (const void *)dynamic->gnu_hash;
+    if (!table) return dynamic->hash ? dynamic->hash[1] : 0;
+    const uint32_t *buckets = buckets_of(table), *chains = buckets + table->bucket_count;
+    uint32_t last = 0;
+    for (uint32_t i = 0; i < table->bucket_count; i++) last = buckets[i] > last ? buckets[i] : last;
+    while (last && !(chains[last - table->first_symbol] & 1)) last++;
+    return last + 1;
 }
 
 /* `version` is the hash of a version's name, CORETRACE_DEFAULT_VERSION, or 0 for a reference that names none. */
@@ -123,7 +139,6 @@ struct coretrace_symbol coretrace_look_up(const struct coretrace_dynamic *dynami
         search_gnu_table(&search);
         return search.found;
     }
-    /* The old table's second word is the number of symbols. */
-    for (uint32_t index = 1; dynamic->hash && index < dynamic->hash[1]; index++) consider(&search, index);
+    for (size_t index = 1, count = coretrace_symbol_count(dynamic); index < count; index++) consider(&search, index);
     return search.found;
 }

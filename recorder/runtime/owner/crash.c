@@ -8,6 +8,7 @@
 /* A wild write may have left the lock looking held. */
 #define LOCK_WAIT_SECONDS 2
 
+void (*coretrace_at_fault)(const siginfo_t *info, const ucontext_t *context);
 void (*coretrace_before_death)(ucontext_t *context);
 
 static uint32_t running_handlers;
@@ -73,6 +74,7 @@ static bool record_crash(int signo, const siginfo_t *info, const ucontext_t *con
     if (is_first) {
         is_lock_usable = is_locked;
         coretrace_process->death.crash_pc = pc_of(context);
+        if (coretrace_at_fault) coretrace_at_fault(info, context);
         stamp(crash, signo, info, context);
         __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)CORETRACE_ENDED, __ATOMIC_RELAXED);
     } else {

@@ -144,9 +144,13 @@ void coretrace_rename(pthread_t thread, const char *name);
 #define CORETRACE_FAILING "failing"            /* With an exit status. The thread may be in a handler for a fault. */
 #define CORETRACE_KILLING "killing"            /* With the two arguments of `kill`. */
 #define CORETRACE_REAPED "reaped"              /* With a child's pid, and the signal that ended it. */
-#define CORETRACE_UNWATCHED                                                                  \
-    "unwatched" /* With an enum coretrace_preloading for the program that is about to start. \
-                 */
+/* With an enum coretrace_preloading for the program that is about to start. */
+#define CORETRACE_UNWATCHED "unwatched"
+/* Only for `coretrace why`. */
+#define CORETRACE_STARTING "starting"
+#define CORETRACE_FORKED "forked"
+#define CORETRACE_LOADED_MODULES "loaded"
+#define CORETRACE_ALLOCATED_BLOCK "allocated" /* With a guarded block's address, site and ordinal. */
 void coretrace_call_supervisor(const char *word, const void *details, size_t size);
 
 /* sanitizers.c */
@@ -167,6 +171,8 @@ bool coretrace_is_at_fault(const ucontext_t *context, int signo);
 bool coretrace_is_handling_fault(int signo, bool if_unknown);
 
 /* crash.c */
+/* If set, it hears of a fault before the ring file is complete, and before any handler of the program. */
+extern void (*coretrace_at_fault)(const siginfo_t *info, const ucontext_t *context);
 extern void (*coretrace_before_death)(ucontext_t *context); /* If set, it may change where the thread resumes to die. */
 coretrace_handler coretrace_on_fatal_signal;
 void coretrace_wait_for_death(void);
