@@ -111,7 +111,7 @@ fn own_holders<'a>(case: &Case<'a>, operand: &'a Operand) -> Vec<(&'a Holder, &'
 }
 
 /// The name by which the program calls a function that the recorder wraps, or that the C library has variants of.
-fn called_name(place: &Place) -> String {
+pub fn called_name(place: &Place) -> String {
     const CPU_VARIANTS: [&str; 5] = ["_sse", "_ssse", "_avx", "_evex", "_erms"];
     let name = short_name(&place.function);
     if let Some(reserved) = name.strip_prefix("__")

@@ -39,6 +39,7 @@ mod store_to_field;
 mod store_to_global;
 mod termination;
 mod throw_site;
+mod traps;
 mod unreleased_lock;
 mod untimely_global;
 mod unusual;
@@ -54,6 +55,8 @@ use crate::model::findings::FindingKind;
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use case::Case;
+pub use traps::guarding_for;
+use traps::{caught, last_writer};
 use verdict::{Verdict, Verdicts};
 
 /// Asks every finder. Each is a module with a `fn find(&Case)` that returns a `Verdict`.
@@ -64,6 +67,13 @@ fn judge(case: &Case) -> Verdicts {
     }
     ask! { recorder_fault, }
     if !verdicts.findings.is_empty() {
+        return verdicts;
+    }
+    ask! { caught, last_writer, }
+    let observed = std::mem::take(&mut verdicts.findings);
+    // The guard's own fault or abort is no symptom to explain.
+    if caught::is_the_crash(case) {
+        traps::put_first(observed, &mut verdicts);
         return verdicts;
     }
     ask! {
@@ -95,7 +105,7 @@ fn judge(case: &Case) -> Verdicts {
         later_fault,
     }
     verdicts.drop_superseded();
-    verdicts.findings.sort_by_key(|finding| (finding.certainty, finding.kind));
+    traps::put_first(observed, &mut verdicts);
     verdicts.leads.extend(verdicts.findings.iter().flat_map(recorded_calls::unseen_doers));
     verdicts.leads.sort_by_key(|lead| lead.kind);
     verdicts
@@ -126,9 +136,12 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     let Verdicts { findings, leads, rejections } = judge(&case);
     let unusual_calls = unusual::find(&case, !findings.is_empty());
     let silent_since = silence::silent_since(&timeline, &findings);
+    let (question, runs) = (traps::question::next(&case, &findings), traps::runs::summaries(&case));
+    let notes = traps::runs::notes(&case);
     let signature = signature::of(&case, &findings);
     if findings.iter().any(|finding| finding.kind == FindingKind::RecorderFault) {
         timeline.lanes.iter_mut().flat_map(|lane| &mut lane.stack).for_each(|stack| stack.blamed = None);
     }
-    Timeline { findings, leads, rejections, unusual_calls, silent_since, signature, ..timeline }
+    timeline.diagnostics.extend(notes);
+    Timeline { findings, leads, rejections, runs, question, unusual_calls, silent_since, signature, ..timeline }
 }

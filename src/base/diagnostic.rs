@@ -184,6 +184,19 @@ pub const TRACE_ALONE: Problem =
     problem("trace-alone", "Give the core of the same run with --core, for the signal, the stacks and the cause.");
 pub const TRACE_ABSENT: Problem =
     problem("trace-absent", "For calls, record with `perf record -e intel_pt/cyc/u --snapshot=e`.");
+pub const GUARD_REFUSED: Problem = problem("guard-refused", "Run the program with glibc's allocator, or a shared one.");
+pub const GUARD_FULL: Problem =
+    problem("guard-full", "Shorten the run, or give --guard a bundle of the crash, so that fewer blocks need a slot.");
+pub const WATCH_REFUSED: Problem =
+    problem("watch-refused", "Run `coretrace why` on x86-64, where a process may trace its children.");
+pub const CRASH_VARIES: Problem = problem(
+    "crash-varies",
+    "It may depend on timing or on what memory holds. Give --runs a larger number to try again.",
+);
+pub const ONLY_RECORDED: Problem = problem(
+    "only-recorded",
+    "The recorder changes timing and addresses, which can bring out a latent bug. If the program is correct, report this.",
+);
 pub const NOT_ANALYSED: Problem =
     problem("not-analysed", "The stack and its values still hold. If the crash also happens on x86-64, read it there.");
 pub const MORE_PROCESSES: Problem = problem("more-processes", "Pick another with --pid.");

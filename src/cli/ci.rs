@@ -87,7 +87,7 @@ impl Ci {
     /// A bundle or a ring file can be opened again at any time, so only the first of a signature gets a report.
     fn add(&self, job: &mut Job, path: &Path, form: Form, death: Explained, expectations: &Expectations) -> Result<()> {
         let timeline = &death.explanation.timeline;
-        if let Some(rule) = expectations.rule_for(&death) {
+        if let Some(rule) = expectations.rule_for(&death.explanation.timeline, death.command.as_ref()) {
             *job.expected.entry(rule.into()).or_default() += 1;
             return Ok(());
         } else if !form.is_core() && job.knows_signature_of(timeline) {

@@ -9,6 +9,7 @@ use super::console;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
+use crate::base::text::{fitted, without_commands};
 use crate::model::inspection::Disclosure;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output::{self, BUNDLE, is_bundle};
@@ -120,7 +121,7 @@ impl Content {
     fn spell(&self, Delivered { timeline, files, .. }: &Delivered, spell_json: fn(&Value) -> String) -> String {
         match self.json {
             true => spell_json(&render::json::report(timeline, files)),
-            false => crate::base::text::without_commands(&Report { timeline, files }.to_string()),
+            false => without_commands(&Report { timeline, files }.to_string()),
         }
     }
 }
@@ -141,6 +142,14 @@ impl Filing {
     /// The report as it is to be printed.
     pub fn spell(&self, delivered: &Delivered) -> String {
         self.content.spell(delivered, render::json::to_line)
+    }
+
+    /// The report under a heading, for an output that the command shares. Its first line break ends a line that the
+    /// command has left unfinished.
+    pub fn spell_under_signature(&self, delivered: &Delivered) -> String {
+        let signature = &delivered.timeline.signature;
+        let heading = format!("\n==== signature {}: {}\n", signature.hash(), fitted(&signature.0, 140));
+        (if self.content.json { String::new() } else { without_commands(&heading) }) + &self.spell(delivered)
     }
 
     pub fn explain(&self, readout: Readout, reading: &Reading) -> Result<Explained> {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use wildmatch::WildMatch;
 
-use super::deliver::Explained;
 use crate::base::error::{Error, Result};
+use crate::model::timeline::Timeline;
 use crate::render::test_name::test_name;
 
 #[derive(Args)]
@@ -92,16 +92,15 @@ impl Expectations {
         Ok(())
     }
 
-    /// The first rule that expects this death.
-    pub fn rule_for(&self, death: &Explained) -> Option<&str> {
-        let timeline = &death.explanation.timeline;
+    /// The first rule that expects a death. `command` is the process's command line, which the timeline may lack.
+    pub fn rule_for(&self, timeline: &Timeline, command: Option<&String>) -> Option<&str> {
         let (hash, test) = (timeline.signature.hash(), test_name(timeline));
         let fits = |rule: &&Rule| {
             let text = match rule.subject {
                 Subject::Signature => Some(&hash),
                 Subject::Crash => Some(&timeline.signature.0),
                 Subject::Test => test.as_ref(),
-                Subject::Command => death.command.as_ref(),
+                Subject::Command => command,
             };
             text.is_some_and(|text| rule.pattern.matches(&with_single_spaces(text)))
         };

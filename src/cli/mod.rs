@@ -11,6 +11,7 @@ pub mod expected;
 mod extract;
 mod gdb;
 mod gdb_script;
+mod guarding;
 mod man;
 mod manual;
 mod options;
@@ -20,6 +21,7 @@ mod recover;
 mod run;
 mod start;
 mod tune;
+mod why;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -29,8 +31,7 @@ use clap::Parser;
 use crate::base::error::Result;
 
 const ABOUT: &str = "Says why a program crashed or hangs, and shows the last milliseconds of every thread";
-const EXAMPLE: &str =
-    "Examples:\n  coretrace demo\n  coretrace run --record -- ./server\n  coretrace extract core.1234 ./server";
+const EXAMPLE: &str = "Examples:\n  coretrace demo\n  coretrace why -- ./server\n  coretrace run --record -- make check\n  coretrace extract core.1234 ./server";
 
 #[derive(Parser)]
 #[command(name = "coretrace", version, about = ABOUT, after_help = EXAMPLE)]
@@ -40,6 +41,7 @@ enum Command {
     Attach(attach::Attach),
     Record(record::Record),
     Run(run::Run),
+    Why(why::Why),
     Ci(ci::Ci),
     Recover(recover::Recover),
     Cc(cc::Cc),
@@ -73,6 +75,7 @@ impl Command {
             Self::Attach(command) => command.run(),
             Self::Record(command) => command.run(),
             Self::Run(command) => command.run(),
+            Self::Why(command) => command.run(),
             Self::Ci(command) => command.run(),
             Self::Recover(command) => command.run(),
             Self::Cc(command) => command.run(),

@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 use clap::Args;
 
 use super::console;
+use super::guarding::Guarding;
 use crate::base::error::{Error, Result};
 use crate::launch::record::{Recording, add_plan, ease_own_limits};
 use crate::launch::supervise::command_of;
@@ -17,6 +18,8 @@ use crate::launch::supervise::command_of;
 pub struct Record {
     #[command(flatten)]
     patching: Patching,
+    #[command(flatten)]
+    guarding: Guarding,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -62,7 +65,8 @@ impl Patching {
         self.budget.is_some() || !self.modules.is_empty()
     }
 
-    pub fn apply_to(&self, command: &mut Command) -> Result<()> {
+    /// Returns a note for the user if the program's calls will not be recorded.
+    pub fn apply_to(&self, command: &mut Command) -> Result<Option<String>> {
         /// The room that the preloaded library has for the patterns, with a separator after each.
         const MAX_PATTERN_BYTES: usize = 1024;
         if self.modules.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > MAX_PATTERN_BYTES {
@@ -76,8 +80,7 @@ impl Patching {
             (None, None) => "3%".into(),
         };
         let recording = Recording { budget: &budget, modules: &self.modules };
-        recording.apply_to(command).into_iter().for_each(console::say);
-        Ok(())
+        Ok(recording.apply_to(command))
     }
 }
 
@@ -85,7 +88,8 @@ impl Record {
     pub fn run(self) -> Result<ExitCode> {
         ease_own_limits();
         let mut command = command_of(&self.command);
-        self.patching.apply_to(&mut command)?;
+        self.patching.apply_to(&mut command)?.into_iter().for_each(console::say);
+        self.guarding.guard()?.into_iter().for_each(|guard| guard.apply_to(&mut command));
         Ok(super::start::replace_with(command))
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use clap::Args;
@@ -10,30 +10,37 @@ use clap::Args;
 use super::console;
 use super::deliver::{Explained, Filing};
 use super::expected::{Expectations, Expecting};
+use super::guarding::Guarding;
 use super::options::{Reading, parse_duration};
 use super::record::Patching;
 use crate::base::error::{Error, Result};
-use crate::base::text::{fitted, without_commands};
 use crate::launch::record::{ease_own_limits, hand_down, watch};
-use crate::launch::supervise::{Outcome, Supervisor, command_of, die_like};
+use crate::launch::supervise::{Outcome, Supervisor, Watcher, command_of, die_like};
 use crate::pipeline::Readout;
 
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
 #[derive(Args)]
 #[command(after_help = "Example:\n  coretrace run --timeout 10m -- make check")]
 pub struct Run {
+    #[command(flatten)]
+    options: Options,
+}
+
+// The options that `run` and `why` share. A doc comment here would replace each command's own in the help.
+#[derive(Args)]
+pub struct Options {
     /// Report on whatever still runs after this long, kill it, and exit with 124. A bare number is seconds
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, "s"))]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// Record the programs with no rebuild, as `coretrace record` does
     #[arg(long)]
     record: bool,
     /// Preload nothing, and so see only the programs that have a recorder
-    #[arg(long, conflicts_with = "record")]
-    no_preload: bool,
+    #[arg(long, conflicts_with_all = ["record", "guard"])]
+    pub no_preload: bool,
     /// If the command succeeds, only count the deaths
     #[arg(long)]
-    only_on_failure: bool,
+    pub only_on_failure: bool,
     /// Print each report as soon as it is ready, and not when the command has ended. It may land in mid-line
     #[arg(long, conflicts_with = "only_on_failure")]
     at_once: bool,
@@ -42,33 +49,68 @@ pub struct Run {
     #[command(flatten)]
     patching: Patching,
     #[command(flatten)]
-    filing: Filing,
+    pub guarding: Guarding,
     #[command(flatten)]
-    reading: Reading,
+    pub filing: Filing,
+    #[command(flatten)]
+    pub reading: Reading,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
 impl Run {
-    pub fn run(mut self) -> Result<ExitCode> {
+    pub fn run(self) -> Result<ExitCode> {
+        self.options.run()
+    }
+}
+
+/// Says what may have hidden a crash, and gives this process the command's own end.
+pub fn end_like(outcome: Outcome) -> ExitCode {
+    match outcome {
+        Outcome::Ended(status, blind_spots) => {
+            blind_spots.into_iter().for_each(console::say);
+            die_like(status);
+            super::exit_code_of(status)
+        }
+        Outcome::TimedOut => {
+            console::say("the command timed out, and was killed");
+            ExitCode::from(124)
+        }
+    }
+}
+
+impl Options {
+    /// Does what must come before the command starts, so that a mistake does not wait for a crash to be found.
+    pub fn prepare(&mut self) -> Result<Expectations> {
         ease_own_limits();
         self.reading.pass_over_broken_settings();
-        // A mistake in a layout should not wait for a crash to be found.
         self.reading.read_options(None)?;
-        let expectations = self.expecting.load()?;
+        self.expecting.load()
+    }
+
+    /// `warn` gets what will keep the command from being recorded or watched.
+    pub fn command(&self, is_recorded: bool, warn: &dyn Fn(String)) -> Result<Command> {
         let mut command = command_of(&self.command);
         hand_down(&mut command);
-        if self.record {
-            self.patching.apply_to(&mut command)?;
-        } else if self.patching.is_given() {
+        if is_recorded {
+            self.patching.apply_to(&mut command)?.into_iter().for_each(warn);
+        } else if !self.no_preload {
+            watch(&mut command).into_iter().for_each(warn);
+        }
+        Ok(command)
+    }
+
+    fn run(mut self) -> Result<ExitCode> {
+        let expectations = self.prepare()?;
+        if !self.record && self.patching.is_given() {
             return Err(Error::new(
                 "--budget and --module are options of --record",
                 "add --record, or set CORETRACE_BUDGET for a rebuilt program",
             ));
-        } else if !self.no_preload {
-            watch(&mut command).into_iter().for_each(console::say);
         }
+        let mut command = self.command(self.record, &console::say)?;
+        self.guarding.guard()?.into_iter().for_each(|guard| guard.apply_to(&mut command));
         let had_folder = self.filing.out.exists();
         let mut backlog = Backlog::default();
         let mut found = |readout: Result<Readout>| {
@@ -81,8 +123,9 @@ impl Run {
             }
         };
         let read_options = || self.reading.read_options(None);
-        let supervisor = Supervisor { read_options: &read_options, found: &mut found, warn: &console::say };
-        let outcome = match supervisor.run(command, self.timeout) {
+        let watcher = &mut Watcher::default();
+        let supervisor = Supervisor { read_options: &read_options, found: &mut found, warn: &console::say, watcher };
+        let mut outcome = match supervisor.run(command, self.timeout) {
             Ok(outcome) => outcome,
             Err(error) => return Ok(self.run_unwatched(&error)),
         };
@@ -97,23 +140,14 @@ impl Run {
         for (rule, count) in backlog.expected {
             console::say(format!("{} as expected by `{rule}`", deaths(count)));
         }
-        Ok(match outcome {
-            Outcome::Ended(status, blind_spots) => {
-                if !is_discarded {
-                    blind_spots.into_iter().for_each(console::say);
-                }
-                die_like(status);
-                super::exit_code_of(status)
-            }
-            Outcome::TimedOut => {
-                console::say("the command timed out, and was killed");
-                ExitCode::from(124)
-            }
-        })
+        if let (Outcome::Ended(_, blind_spots), true) = (&mut outcome, is_discarded) {
+            blind_spots.clear();
+        }
+        Ok(end_like(outcome))
     }
 
     /// Becomes the command, which needs no second process, no thread and no descriptor.
-    fn run_unwatched(&self, obstacle: &std::io::Error) -> ExitCode {
+    pub fn run_unwatched(&self, obstacle: &std::io::Error) -> ExitCode {
         // These errors are the command's own, and come again.
         if !matches!(obstacle.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) {
             let timeout = if self.timeout.is_some() { " and with no timeout" } else { "" };
@@ -125,16 +159,12 @@ impl Run {
 
     /// The files are written at once, in case this process is killed with the command.
     fn take<'a>(&self, death: Explained, expectations: &'a Expectations, backlog: &mut Backlog<'a>) {
-        if let Some(rule) = expectations.rule_for(&death) {
+        if let Some(rule) = expectations.rule_for(&death.explanation.timeline, death.command.as_ref()) {
             *backlog.expected.entry(rule).or_default() += 1;
             return;
         }
         let delivered = self.filing.file(death, "");
-        let signature = &delivered.timeline.signature;
-        // The first line break ends a line that the command has left unfinished.
-        let heading = format!("\n==== signature {}: {}\n", signature.hash(), fitted(&signature.0, 140));
-        let heading = if self.filing.content.json { String::new() } else { without_commands(&heading) };
-        backlog.reports.push(heading + &self.filing.spell(&delivered));
+        backlog.reports.push(self.filing.spell_under_signature(&delivered));
         backlog.files.extend(delivered.files);
         backlog.notes.extend(delivered.failure);
     }

@@ -11,6 +11,11 @@ pub const MAGIC: u64 = 0x6e61_6c70_6374_c0de;
 pub const NO_SITE: u32 = u32::MAX;
 pub const PLACE_OFFSET_BITS: u32 = 27;
 
+/// FNV-1a, which the preloaded library works out too.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    bytes.iter().fold(0x811c_9dc5, |sum: u32, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
 layouts! {
     struct Plan is "coretrace_plan" {
         magic: u64,

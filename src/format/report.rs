@@ -30,6 +30,7 @@ pub struct Report<'a> {
     pub findings: Vec<Finding<'a>>,
     pub leads: Vec<Lead<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<Run<'a>>,
     pub rejections: Vec<Rejection<'a>>,
     pub unusual_calls: Vec<UnusualCall<'a>>,
     pub signature: String,
@@ -100,8 +101,16 @@ pub struct Rejection<'a> {
 }
 
 #[derive(Serialize)]
+pub struct Run<'a> {
+    pub number: u32,
+    pub purpose: &'a str,
+    pub outcome: &'a str,
+}
+
+#[derive(Serialize)]
 pub struct Evidence<'a> {
     pub role: &'a str,
+    pub run: Option<u32>,
     #[serde(flatten)]
     pub event: Event<'a>,
 }

@@ -44,6 +44,7 @@ pub const STOP_ANNOUNCED: u32 = 2;
 pub const ADDRESS_SANITIZER: u32 = 1;
 pub const THREAD_SANITIZER: u32 = 2;
 
+pub mod guard;
 pub mod history;
 
 layouts! {
@@ -83,7 +84,8 @@ layouts! {
         death_offset: u32,
         stop: u32,
         sources_hash: u32,
-        _reserved: [u32; 8],
+        guard_offset: u32,
+        _reserved: [u32; 7],
         history: u64,
         command: [u8; 256],
     }
@@ -254,7 +256,8 @@ mod tests {
             ("sizeof(struct coretrace_slow_call)", size_of::<SlowCall>() as u64),
             ("sizeof(struct coretrace_mark)", size_of::<Mark>() as u64),
         ];
-        let (fields, constants) = ([FIELDS, history::FIELDS].concat(), [&constants, history::CONSTANTS].concat());
+        let fields = [FIELDS, history::FIELDS, guard::FIELDS].concat();
+        let constants = [&constants, history::CONSTANTS, guard::CONSTANTS].concat();
         assert_eq!(disagreements("history_layout.h", &fields, &constants), "");
         assert!(disagreements("layout.h", &[("coretrace_thread", "tid", 0, 4)], &[]).contains("tid"));
     }

@@ -106,7 +106,10 @@ impl Specimen {
 
     fn read(&self, core: Edited, program: &Path) {
         let layouts = self.layouts.iter().map(|path| LayoutFile::load(path).expect("a specimen's layout is valid"));
-        outputs::of_input(core, ReadOptions { search: Self::search(program), layouts: layouts.collect() });
+        outputs::of_input(
+            core,
+            ReadOptions { search: Self::search(program), layouts: layouts.collect(), watch_log: None },
+        );
     }
 
     fn unedited(&self) -> (Target, Image) {

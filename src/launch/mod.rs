@@ -5,3 +5,4 @@ pub mod record;
 pub mod supervise;
 pub mod toolchain;
 pub mod tune;
+pub mod why;

@@ -40,6 +40,8 @@ pub struct Lead<'a> {
 pub struct Evidence<'a> {
     /// What happened, in a word or two, such as `freed`.
     pub role: &'a str,
+    /// The number of the later run of `coretrace why` that showed it. Its time is then from that run's end.
+    pub run: Option<u32>,
     /// The thread in which it happened.
     pub tid: Option<u32>,
     /// When it happened, in nanoseconds from the end.
@@ -99,6 +101,7 @@ impl<'a> Evidence<'a> {
         let places = clue.places.iter().map(Place::of).collect();
         Self {
             role: &clue.role,
+            run: clue.run,
             tid: clue.tid.map(|tid| tid.0),
             time_ns: clue.time,
             places,

@@ -81,7 +81,7 @@ impl Options {
             ..Default::default()
         };
         let layouts = self.layouts.iter().map(|path| crate::pipeline::LayoutFile::load(path));
-        Ok(ReadOptions { search, layouts: layouts.collect::<Result<_>>()? })
+        Ok(ReadOptions { search, layouts: layouts.collect::<Result<_>>()?, watch_log: None })
     }
 
     pub(crate) fn selection(&self) -> Selection {

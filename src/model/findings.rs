@@ -46,6 +46,14 @@ keyed! {
         SanitizerError = "sanitizer_error",
         /// A library's file was written over while it was loaded.
         OverwrittenLibrary = "overwritten_library",
+        /// The guard caught an access outside a heap block.
+        HeapOverflow = "heap_overflow",
+        /// A watchpoint caught the write that put the bad value where the crash found it.
+        Overwritten = "overwritten",
+        /// Nothing had written the word that held the bad value.
+        Uninitialised = "uninitialised",
+        /// The crash followed a pointer to a variable of a function that had returned.
+        UseAfterReturn = "use_after_return",
         /// A recursion used up a thread's stack.
         StackOverflow = "stack_overflow",
         /// An `assert` failed, or a check of the C++ library.
@@ -143,6 +151,8 @@ pub struct Clue {
     pub role: String,
     /// What the thread waits for, if the clue is a wait, such as ``for the mutex `ledger` ``.
     pub aim: Option<String>,
+    /// The number of the later run that showed it. Its time is then from that run's end, and it has no tid.
+    pub run: Option<u32>,
     pub tid: Option<Tid>,
     pub thread_name: Option<String>,
     pub time: Option<Nanos>,
@@ -184,6 +194,16 @@ pub struct UnusualCall {
     pub earlier_calls: u32,
     /// The first few functions that ran within it and are as rare.
     pub rare_callees: Vec<String>,
+}
+
+/// One of the runs that `coretrace why` made.
+#[derive(Debug, Clone)]
+pub struct RunSummary {
+    pub number: u32,
+    /// Such as `with guard pages after heap blocks`.
+    pub purpose: String,
+    /// Such as `the same crash`.
+    pub outcome: &'static str,
 }
 
 /// What crashes or hangs of one kind have in common, in words such as `SIGSEGV in store < save < main`.

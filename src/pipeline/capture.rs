@@ -19,10 +19,11 @@ use crate::read::image::{Image, Locator, Module};
 use crate::read::inspect::{Scene, Strings, sanitizer};
 use crate::read::ring::{self, Crash, LayoutFile, Rings};
 use crate::read::target::startup::Startup;
+use crate::read::target::watch_log::WatchLog;
 use crate::read::target::{Memory, Process, StoppedThread, Target};
 use crate::read::unwind::{Unwinder, Unwound};
 
-pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions) -> Result<Readout> {
+pub fn read_target(target: &Target, ReadOptions { search, layouts, .. }: ReadOptions) -> Result<Readout> {
     let mut image = Image::of_target(target, Locator::new(search)?)?;
     let (capture, privacy) = capture(target, &mut image, &layouts, Circumstances::default());
     Ok(Readout { privacy, ..Readout::new(capture, image) })
@@ -30,12 +31,13 @@ pub fn read_target(target: &Target, ReadOptions { search, layouts }: ReadOptions
 
 /// What is known of a live process besides its memory.
 #[derive(Clone, Copy, Default)]
-pub struct Circumstances {
+pub struct Circumstances<'a> {
     /// A sanitizer's error that the process sent to `coretrace run`, which it may have had no registry to keep in.
     pub told: Option<SanitizerError>,
     /// Whether the process carries on afterwards, so that the pause must be short.
     pub is_paused: bool,
     pub prospect: Prospect,
+    pub watch_log: Option<&'a WatchLog>,
 }
 
 /// Reads the rings, the stacks and the facts for findings. Libraries that the process had unloaded join `image`, so
@@ -44,7 +46,7 @@ pub fn capture(
     target: &Target,
     image: &mut Image,
     layouts: &[LayoutFile],
-    Circumstances { told, is_paused, prospect }: Circumstances,
+    Circumstances { told, is_paused, prospect, watch_log }: Circumstances,
 ) -> (Capture, Privacy) {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
@@ -116,6 +118,8 @@ pub fn capture(
     };
     scene.name_unloaded_functions(&mut inspection.history, rings.notes.as_ref().map_or(&[], |notes| &notes.unloaded));
     inspection.writers = scene.writers(&inspection, &rings.recordings);
+    let guard = rings.notes.as_ref().and_then(|notes| notes.guard.as_deref());
+    inspection.traps = scene.trap_facts(&inspection, guard, watch_log);
     let switched: Vec<u64> = rings.recordings.iter().flat_map(|each| &each.switches).map(|each| each.address).collect();
     inspection.history.unpatched = scene.unpatched_callees(&inspection, &switched);
     inspection.history.call_graph = scene.call_graph(&inspection, &switched);

@@ -34,7 +34,11 @@ pub enum Occasion {
     Timeout(Duration),
 }
 
-pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, occasion: Occasion) -> Result<Readout> {
+pub fn read_process(
+    pid: u32,
+    ReadOptions { mut search, layouts, watch_log }: ReadOptions,
+    occasion: Occasion,
+) -> Result<Readout> {
     let live = Live::open(Pid(pid))?;
     let running = live.running()?;
     search.fallbacks = live.file_handles(&running.process);
@@ -53,7 +57,7 @@ pub fn read_process(pid: u32, ReadOptions { mut search, layouts }: ReadOptions, 
         Occasion::Kill(_) | Occasion::Timeout(_) => Prospect::Kill,
         _ => Prospect::Unknown,
     };
-    let circumstances = Circumstances { told, is_paused: is_attach, prospect };
+    let circumstances = Circumstances { told, is_paused: is_attach, prospect, watch_log: watch_log.as_ref() };
     let ((mut stopped, privacy), pause) =
         live.while_stopped(|stopped| capture(stopped, &mut image, &layouts, circumstances))?;
 

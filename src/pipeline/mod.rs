@@ -7,6 +7,7 @@ mod debugged;
 mod explain;
 mod file;
 mod first_fault;
+mod later_run;
 mod live;
 pub mod output;
 mod perf;

@@ -6,12 +6,15 @@ use crate::model::capture::Capture;
 use crate::model::names::Names;
 use crate::read::image::{Image, Search};
 use crate::read::ring::LayoutFile;
+use crate::read::target::watch_log::WatchLog;
 
 /// Where a process's files are, and which in-house rings it has.
 #[derive(Default)]
 pub struct ReadOptions {
     pub search: Search,
     pub layouts: Vec<LayoutFile>,
+    /// For a live process: what watchpoints saw of it.
+    pub watch_log: Option<WatchLog>,
 }
 
 /// All that was read from one input. It needs the process no longer, so a live one has been let go.

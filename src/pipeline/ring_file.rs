@@ -80,6 +80,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
         final_address: failure.and_then(|error| error.call).or(notes.crash.and(notes.crash_pc)),
         later_faults: later_faults(&notes.later_crashes),
         waiting: scene.noted_waiting(),
+        traps: scene.trap_facts(&Inspection::default(), notes.guard.as_deref(), None),
         sanitizer_error,
         ..Inspection::default()
     };

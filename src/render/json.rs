@@ -9,7 +9,7 @@ use super::words;
 use crate::base::text::is_active;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
-use crate::model::findings::{Clue, Finding, Lead, Rejection, UnusualCall};
+use crate::model::findings::{Clue, Finding, Lead, Rejection, RunSummary, UnusualCall};
 use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, SampledFunction, SwitchedFunction, Timeline};
 use crate::model::values::{Content, Variable};
 
@@ -28,6 +28,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         fault: timeline.fault.map(|each| signal(timeline, each)),
         findings: timeline.findings.iter().map(finding).collect(),
         leads: timeline.leads.iter().map(lead).collect(),
+        runs: timeline.runs.iter().map(run).collect(),
         rejections: timeline.rejections.iter().map(rejection).collect(),
         unusual_calls: timeline.unusual_calls.iter().map(unusual_call).collect(),
         signature: timeline.signature.hash(),
@@ -106,12 +107,16 @@ fn lead(lead: &Lead) -> report::Lead<'_> {
     }
 }
 
+fn run(RunSummary { number, purpose, outcome }: &RunSummary) -> report::Run<'_> {
+    report::Run { number: *number, purpose, outcome }
+}
+
 fn rejection(Rejection { finder, reason, message }: &Rejection) -> report::Rejection<'_> {
     report::Rejection { finder, reason, message }
 }
 
 fn evidence(clues: &[Clue]) -> Vec<report::Evidence<'_>> {
-    clues.iter().map(|clue| report::Evidence { role: &clue.role, event: event(clue) }).collect()
+    clues.iter().map(|clue| report::Evidence { role: &clue.role, run: clue.run, event: event(clue) }).collect()
 }
 
 fn unusual_call(UnusualCall { call, earlier_calls, rare_callees }: &UnusualCall) -> report::UnusualCall<'_> {

@@ -66,11 +66,15 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("pipeline", &["model", "format", "read", "resolve", "rebuild", "analyze", "render"]),
     ("launch::cache", &[]),
     ("launch::toolchain", &["launch::cache"]),
-    ("launch::record", &["launch::cache", "format::patch_plan", "format::patching"]),
+    (
+        "launch::record",
+        &["launch::cache", "format::patch_plan", "format::patching", "model::capture", "model::inspection"],
+    ),
     (
         "launch::supervise",
         &["model::capture", "model::facts", "model::ids", "format::ring", "read::target", "pipeline"],
     ),
+    ("launch::why", &["model", "pipeline", "launch::record", "launch::supervise"]),
     ("launch::tune", &["model::capture", "read::image", "pipeline", "launch::supervise"]),
     ("library", &["model", "read::image", "resolve", "rebuild", "render", "pipeline"]),
     ("fuzz", &["model", "format", "read", "resolve", "rebuild", "render", "pipeline", "launch", "cli::expected"]),

@@ -14,7 +14,7 @@ fn every_command_has_an_example_and_a_man_page() {
     let listed =
         help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
     let commands: Vec<_> = listed.filter(|&command| command != "help").collect();
-    assert_eq!(commands.len(), 14);
+    assert_eq!(commands.len(), 15);
     for command in commands {
         let help = sandbox.run(&format!("coretrace {command} --help"));
         let example = format!("coretrace {command}");

@@ -52,6 +52,7 @@ impl Demo {
                     read_options: &read_options,
                     found: &mut |readout| first = Some(readout),
                     warn: &console::say,
+                    watcher: &mut Default::default(),
                 }
                 .run(Command::new(&program), None)
                 .map_err(|error| {

@@ -3,6 +3,7 @@
 
 mod exceptions;
 mod folder;
+mod guard;
 mod inherited;
 pub mod plan;
 mod planner;
@@ -14,6 +15,7 @@ use std::process::Command;
 
 use crate::base::files::programs_called;
 
+pub use guard::Guard;
 pub use inherited::{become_command, ease_own_limits, hand_down};
 pub use planner::add_plan;
 

@@ -17,6 +17,7 @@ use super::closings::Closings;
 use super::roster::{Entry, Roster};
 use super::switchboard::{Call, Message};
 use super::tree;
+use super::watchpoints::Watcher;
 use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
 use crate::model::capture::Capture;
@@ -46,6 +47,7 @@ pub struct Deaths<'a> {
     closings: Option<Arc<Closings>>,
     read_options: &'a dyn Fn() -> Result<ReadOptions>,
     found: Sender<Result<Readout>>,
+    pub watcher: &'a mut Watcher,
     status_of_command: Option<ExitStatus>,
     crash_of_command: Option<i32>,
     roster: Roster,
@@ -84,6 +86,7 @@ impl<'a> Deaths<'a> {
         closings: Option<Arc<Closings>>,
         read_options: &'a dyn Fn() -> Result<ReadOptions>,
         found: Sender<Result<Readout>>,
+        watcher: &'a mut Watcher,
     ) -> Self {
         Self {
             command: tree::id_of(command),
@@ -91,6 +94,7 @@ impl<'a> Deaths<'a> {
             closings,
             read_options,
             found,
+            watcher,
             status_of_command: None,
             crash_of_command: None,
             roster: Roster::default(),
@@ -112,9 +116,10 @@ impl<'a> Deaths<'a> {
         }
     }
 
-    fn read(&self, pid: u32, occasion: Occasion) -> Early {
-        let ring_files = tree::ring_files_of(pid);
-        Early { readout: (self.read_options)().and_then(|options| read_process(pid, options, occasion)), ring_files }
+    fn read(&mut self, pid: u32, occasion: Occasion) -> Early {
+        let (ring_files, read_options) = (tree::ring_files_of(pid), self.read_options);
+        let read = |watch_log| read_process(pid, ReadOptions { watch_log, ..read_options()? }, occasion);
+        Early { readout: self.watcher.while_released(pid, read), ring_files }
     }
 
     /// Notes that a process needs no further reading. Returns false if that was known already, as when a sanitizer goes
@@ -170,9 +175,11 @@ impl<'a> Deaths<'a> {
             }
             Message::Panicking => {
                 self.panicking.retain(|&process, _| tree::exists(process));
-                self.panicking.insert(caller, self.read(pid, Occasion::Panic));
+                let early = self.read(pid, Occasion::Panic);
+                self.panicking.insert(caller, early);
                 None
             }
+            &Message::Announcing(announcement) => return self.watcher.hear(pid, announcement),
             Message::EndedByPanic => self.panicking.remove(&caller),
             &Message::StartingUnwatched(cause) => return self.blind_spots.add(cause, name_of_process(pid)),
             &Message::Killing { target, signal } => {
@@ -217,7 +224,8 @@ impl<'a> Deaths<'a> {
                 continue;
             }
             self.readings_before_kills += 1;
-            let Ok(death) = self.retire_files(self.read(pid, Occasion::Kill(Signal::plain(signal)))) else { continue };
+            let early = self.read(pid, Occasion::Kill(Signal::plain(signal)));
+            let Ok(death) = self.retire_files(early) else { continue };
             self.settle(victim);
             if !(tree::has_children(pid) && is_bystander(death.capture())) {
                 self.report(Ok(death), victim == self.command);

@@ -10,6 +10,7 @@ mod relay;
 mod roster;
 mod switchboard;
 mod tree;
+mod watchpoints;
 mod witness;
 
 use std::ffi::OsString;
@@ -27,10 +28,11 @@ use crate::pipeline::{ReadOptions, Readout};
 use closings::Closings;
 use deaths::Deaths;
 pub(super) use relay::Relay;
-pub use relay::die_like;
+pub use relay::{die_like, without_signals};
 use switchboard::Switchboard;
 use tree::descendants;
 pub use tree::is_dying;
+pub use watchpoints::{Aim, Base, Plan, Start, Watcher};
 pub use witness::testify;
 
 /// How long a process that is dying as the command ends may take. Freeing much memory takes seconds.
@@ -49,6 +51,7 @@ pub struct Supervisor<'a> {
     pub found: &'a mut (dyn FnMut(Result<Readout>) + Send),
     /// Gets what keeps some deaths from being seen.
     pub warn: &'a dyn Fn(Error),
+    pub watcher: &'a mut Watcher,
 }
 
 impl Supervisor<'_> {
@@ -56,7 +59,7 @@ impl Supervisor<'_> {
     ///
     /// It fails only if the command has not started, and then leaves this process as it was, fit to become the command.
     pub fn run(self, mut command: Command, timeout: Option<Duration>) -> io::Result<Outcome> {
-        let Self { read_options, found, warn } = self;
+        let Self { read_options, found, warn, watcher } = self;
         let relay = Relay::new(&mut command)?;
         // A download blocks a thread of its pool, and reading a process must not queue behind it.
         let reporting = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
@@ -73,7 +76,7 @@ impl Supervisor<'_> {
             set_child_subreaper(true).ok();
             let child = command.spawn().inspect_err(|_| _ = set_child_subreaper(false))?.id();
             // The relay ends with `watch`, so that Ctrl-C can end the last reports, which may wait for a slow server.
-            Ok(watch(child, timeout, relay, switchboard, read_options, sender))
+            Ok(watch(child, timeout, relay, switchboard, read_options, sender, watcher))
         })
     }
 }
@@ -85,20 +88,23 @@ fn watch(
     switchboard: Option<Switchboard>,
     read_options: &dyn Fn() -> Result<ReadOptions>,
     found: Sender<Result<Readout>>,
+    watcher: &mut Watcher,
 ) -> Outcome {
     let folder = switchboard.as_ref().map(Switchboard::folder);
-    let mut deaths = Deaths::new(child, folder, folder.and_then(Closings::watch), read_options, found);
+    let mut deaths = Deaths::new(child, folder, folder.and_then(Closings::watch), read_options, found, watcher);
     // Waits up to `patience`, and then handles a call, signals and ended children. Returns whether a process called.
     let mut serve = |deaths: &mut Deaths, patience: Option<Duration>| {
-        let wait = patience
+        let until_wake = deaths.watcher.next_wake().map(|moment| moment.saturating_duration_since(Instant::now()));
+        let wait = (patience.into_iter().chain(until_wake).min())
             .map_or(PollTimeout::NONE, |left| (left + Duration::from_millis(1)).try_into().unwrap_or(PollTimeout::MAX));
         let sources = switchboard.iter().flat_map(Switchboard::lines).chain(relay.lines());
         poll(&mut sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect::<Vec<_>>(), wait).ok();
-        let was_called =
-            switchboard.as_ref().and_then(Switchboard::next_call).map(|call| deaths.answer(call)).is_some();
+        let call = switchboard.as_ref().and_then(|board| board.next_call(&mut || deaths.watcher.take_stops()));
+        let was_called = call.map(|call| deaths.answer(call)).is_some();
         let signals = relay.receive(child);
         if deaths.status_of_command().is_none() {
             for received in signals {
+                deaths.watcher.note_signal(received.signal);
                 if !received.has_reached_command {
                     deaths.before_signal(received.sender, vec![child], received.signal);
                 }
@@ -106,7 +112,12 @@ fn watch(
             }
             relay.stop_with(child);
         }
-        std::iter::from_fn(reap).for_each(|(pid, status)| deaths.after_own_wait(pid, status));
+        for (pid, status) in std::iter::from_fn(reap) {
+            if !deaths.watcher.take_status(pid, status) {
+                deaths.after_own_wait(pid, status);
+            }
+        }
+        deaths.watcher.wake();
         was_called
     };
 
@@ -125,6 +136,7 @@ fn watch(
             break;
         }
     }
+    deaths.watcher.release_all();
     deaths.read_left_files(None, false);
     let (true, Some(status)) = (has_ended_in_time, deaths.status_of_command()) else {
         deaths.read_hangs(timeout.unwrap_or_default());

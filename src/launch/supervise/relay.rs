@@ -134,6 +134,14 @@ fn take_default_action(number: Signal) {
     }
 }
 
+/// Runs `work` with every signal blocked, so that the threads which it starts take none that a relay should.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let result = work();
+    before.into_iter().for_each(|mask| _ = mask.thread_set_mask());
+    result
+}
+
 /// Dies of SIGINT or SIGTERM if the command did. A shell goes on with its script after a command that only exits with
 /// 130. Returns for any other status, and in the first process of a container, which no such signal can end.
 pub fn die_like(status: ExitStatus) {

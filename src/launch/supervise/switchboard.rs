@@ -10,13 +10,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use tempfile::TempDir;
 use zerocopy::FromBytes;
 
 use super::tree;
+use super::watchpoints::Announcement;
 use crate::base::bytes::Fields;
 use crate::format::ring::SanitizerError;
 
@@ -41,6 +43,7 @@ pub enum Message {
     },
     /// The caller is about to start a program that will not call in.
     StartingUnwatched(Unwatched),
+    Announcing(Announcement),
 }
 
 /// Why a program will not call in.
@@ -107,20 +110,43 @@ impl Switchboard {
         [self.in_folder.as_fd(), self.by_name.as_fd()].into_iter()
     }
 
-    /// `None` if no process is calling.
-    pub fn next_call(&self) -> Option<Call> {
+    /// `None` if no process is calling. `meanwhile` is called whenever the caller is slow to speak.
+    pub fn next_call(&self, meanwhile: &mut dyn FnMut()) -> Option<Call> {
         let accept = |listener: &UnixListener| {
             let (line, _) = listener.accept().ok()?;
             Some((getsockopt(&line, PeerCredentials).ok()?.pid() as u32, line))
         };
         let of_tree = || accept(&self.by_name).filter(|&(pid, _)| tree::is_descendant(pid));
         let (pid, line) = accept(&self.in_folder).or_else(of_tree)?;
-        Some(Call { pid, message: read_message(&line).ok()?, _line: line })
+        Some(Call {
+            pid,
+            message: read_message(Patient { line: &line, since: Instant::now(), meanwhile }).ok()?,
+            _line: line,
+        })
     }
 }
 
-fn read_message(line: &UnixStream) -> io::Result<Message> {
-    line.set_read_timeout(Some(Duration::from_secs(5)))?;
+/// A line whose caller may be traced, and then cannot go on speaking until the supervisor lets it.
+struct Patient<'a> {
+    line: &'a UnixStream,
+    since: Instant,
+    meanwhile: &'a mut dyn FnMut(),
+}
+
+impl Read for Patient<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        while poll(&mut [PollFd::new(self.line.as_fd(), PollFlags::POLLIN)], 1u8) != Ok(1) {
+            if self.since.elapsed() > PATIENCE {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            (self.meanwhile)();
+        }
+        self.line.read(bytes)
+    }
+}
+
+fn read_message(line: impl Read) -> io::Result<Message> {
     let (mut reader, mut word) = (BufReader::new(line.take(libc::PATH_MAX as u64)), Vec::new());
     reader.read_until(0, &mut word)?;
     Ok(match word.strip_suffix(b"\0").ok_or(io::ErrorKind::UnexpectedEof)? {
@@ -137,6 +163,13 @@ fn read_message(line: &UnixStream) -> io::Result<Message> {
             1 => Unwatched::LacksPreload,
             _ => Unwatched::LibraryOutOfReach,
         }),
+        b"starting" => Message::Announcing(Announcement::Starting),
+        b"forked" => Message::Announcing(Announcement::Forked),
+        b"loaded" => Message::Announcing(Announcement::LoadedModules),
+        b"allocated" => {
+            let [address, site, ordinal] = <[u64; 3]>::read_from_io(reader)?;
+            Message::Announcing(Announcement::Allocated { address, site: site as u32, ordinal: ordinal as u32 })
+        }
         ring_file => Message::Crash(ring_file.c_path().file_name().map(OsString::from)),
     })
 }

@@ -149,6 +149,26 @@ fn threads_of(pid: u32) -> impl Iterator<Item = Stat> {
     tasks.into_iter().flatten().filter_map(|task| task.ok()?.stat().ok())
 }
 
+pub fn tids_of(pid: u32) -> Vec<u32> {
+    threads_of(pid).map(|thread| thread.pid as u32).collect()
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    Some(process(tid)?.status().ok()?.tgid as u32)
+}
+
+/// Whether a signal is waiting for this very thread.
+pub fn has_pending(tid: u32, signal: i32) -> bool {
+    process(tid).and_then(|thread| thread.status().ok()).is_some_and(|status| has_signal(status.sigpnd, signal))
+}
+
+/// The lowest address at which the process has mapped a file.
+pub fn start_of_mapping(pid: u32, file: &std::path::Path) -> Option<u64> {
+    let mut maps = process(pid)?.maps().ok()?.into_iter();
+    maps.find(|map| matches!(&map.pathname, MMapPath::Path(path) if path == file)).map(|map| map.address.0)
+}
+
 /// Whether any thread still runs. A process shows as a zombie once its first thread has exited, even if others go on.
 pub fn is_alive(stat: &Stat) -> bool {
     stat.state != 'Z' || stat.num_threads > 1

@@ -2,6 +2,7 @@
 
 mod access;
 mod death;
+pub mod guard;
 pub mod heap;
 pub mod heap_damage;
 pub mod history;
@@ -13,10 +14,13 @@ pub mod library_calls;
 mod pattern;
 mod privacy;
 mod recorded_call;
+pub mod runs;
 pub mod runtime;
 pub mod shortage;
+pub mod sighting;
 mod values;
 pub mod waits;
+pub mod watch;
 pub mod wrappers;
 pub mod writers;
 
@@ -48,12 +52,20 @@ pub struct Inspection {
     pub writers: writers::Writers,
     pub waiting: waits::Waiting,
     pub values: Vec<ThreadValues>,
+    pub traps: runs::TrapFacts,
+    /// Under `coretrace why`: every run of the command, this one among them.
+    pub runs: Vec<runs::Run>,
     pub forwarders: Vec<wrappers::Forwarder>,
     pub runtime: runtime::RuntimeFacts,
     pub shortages: shortage::Shortages,
 }
 
 impl Inspection {
+    /// What the traps saw in this run, and then in the later ones.
+    pub fn trap_facts(&self) -> impl Iterator<Item = &runs::TrapFacts> {
+        [&self.traps].into_iter().chain(self.runs.iter().map(|run| &run.traps))
+    }
+
     /// The addresses of instructions that findings may speak of, which therefore need names and lines.
     /// A return address must be given less one.
     pub fn code_addresses(&self) -> Vec<u64> {
@@ -69,6 +81,8 @@ impl Inspection {
             forwarders,
             runtime,
             shortages,
+            traps: _,
+            runs: _,
             later_faults: _,
             last_words: _,
             values: _,
@@ -78,6 +92,7 @@ impl Inspection {
         let of_death = sanitizer_error.iter().filter_map(|error| error.call).chain(*final_address);
         let of_death = of_death.chain(forwarders.iter().map(|forwarder| forwarder.code_address));
         let of_death = of_death.chain(runtime.code_addresses()).chain(shortages.code_addresses());
+        let of_death = of_death.chain(self.trap_facts().flat_map(runs::TrapFacts::code_addresses));
         let of_instruction = instruction.iter().flat_map(FaultingInstruction::code_addresses);
         let of_instruction = of_instruction
             .chain(writers.code_addresses())
@@ -88,6 +103,9 @@ impl Inspection {
 
     /// Drops what may not be disclosed.
     pub fn limit_to(&mut self, disclosure: Disclosure) {
+        if disclosure < Disclosure::NoStrings {
+            runs::TrapFacts::all_of(&mut self.traps, &mut self.runs).for_each(|facts| facts.forget_words(&|_| true));
+        }
         let Self {
             instruction,
             last_words,
@@ -103,6 +121,8 @@ impl Inspection {
             forwarders: _,
             runtime,
             shortages: _,
+            traps: _,
+            runs: _,
             has_full_stack: _,
             handled_fault_pc: _,
         } = self;
@@ -129,6 +149,7 @@ impl Inspection {
         (self.last_words.iter_mut().flat_map(LastWords::text))
             .chain(self.instruction.iter_mut().filter_map(FaultingInstruction::path))
             .chain(self.history.texts())
+            .chain(runs::TrapFacts::all_of(&mut self.traps, &mut self.runs).flat_map(runs::TrapFacts::texts))
             .chain(of_values)
             .collect()
     }
@@ -138,6 +159,7 @@ impl Inspection {
         self.values.iter_mut().for_each(|thread| thread.registers.retain(|register| !is_private(register.value)));
         self.instruction.iter_mut().for_each(|instruction| instruction.forget_words(is_private));
         self.bad_release.iter_mut().filter(|each| is_private(each.pointer)).for_each(|each| each.pointer = 0);
+        runs::TrapFacts::all_of(&mut self.traps, &mut self.runs).for_each(|facts| facts.forget_words(is_private));
         for fault in &mut self.later_faults {
             fault.signal.address.take_if(|address| is_private(*address));
         }

@@ -23,8 +23,9 @@ pub use switched::SwitchedFunction;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::files::name_of;
 use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, Value};
-use crate::model::findings::{Clue, Finding, Lead, Rejection, Signature, UnusualCall};
+use crate::model::findings::{Clue, Finding, Lead, Rejection, RunSummary, Signature, UnusualCall};
 use crate::model::ids::{Pid, Tid};
+use crate::model::inspection::runs::Question;
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
 pub type Nanos = i64;
@@ -48,6 +49,9 @@ pub struct Timeline {
     pub leads: Vec<Lead>,
     /// Why there are not more findings. It is empty unless the user asked.
     pub rejections: Vec<Rejection>,
+    pub runs: Vec<RunSummary>,
+    /// What another run of the command could find out.
+    pub question: Option<Question>,
     pub signature: Signature,
     /// The calls of rarely run functions shortly before the end, latest first.
     pub unusual_calls: Vec<UnusualCall>,

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod constants;
+mod earlier;
 mod full_stack;
 mod history;
 mod instruction;
@@ -11,6 +12,7 @@ mod lifetimes;
 mod machine;
 mod runtime;
 pub mod sanitizer;
+mod traps;
 mod values;
 mod waits;
 mod wrappers;

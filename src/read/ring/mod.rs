@@ -13,8 +13,8 @@ pub mod xray;
 use std::fmt::Display;
 
 use crate::base::diagnostic::{Diagnostic, NO_RINGS, RING_NOT_SAVED};
-use crate::format::ring::SanitizerError;
 use crate::format::ring::history::Roots;
+use crate::format::ring::{SanitizerError, guard};
 use crate::model::capture::Recording;
 use crate::model::facts::Signal;
 use crate::model::ids::{InnerTid, Pid};
@@ -59,6 +59,7 @@ pub struct ProcessNotes {
     /// Each thread's latest fault, if a handler of the program has been at work on it ever since.
     pub handled_faults: Vec<HandledFault>,
     pub sanitizer_error: Option<SanitizerError>,
+    pub guard: Option<Box<guard::Notes>>,
     /// Whether the process died of SIGTERM.
     pub was_terminated: bool,
     pub snapshot: Option<Snapshot>,

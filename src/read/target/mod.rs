@@ -9,6 +9,7 @@ mod memory;
 mod registers;
 pub mod ring_file;
 pub mod startup;
+pub mod watch_log;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -82,7 +82,13 @@ pub fn describe(timeline: &Timeline, threads: &[&Lane]) -> Vec<data::Finding> {
             evidence: calls.collect(),
         }
     });
-    findings.chain(leads).chain(unusual).collect()
+    let runs = (timeline.runs.len() > 1).then(|| data::Finding {
+        heading: "Runs".into(),
+        weight: Weight::Unusual,
+        message: words::run_lines(&timeline.runs).join(" "),
+        evidence: Vec::new(),
+    });
+    findings.chain(leads).chain(runs).chain(unusual).collect()
 }
 
 /// A row of evidence, with the thread and the call on the chart that it leads to. A clue without a time is about where
@@ -97,7 +103,7 @@ fn place(timeline: &Timeline, threads: &[&Lane], clue: &Clue, cells: [String; 5]
         thread_index,
         time,
         call: found.and_then(Result::ok).flatten(),
-        absence: found.and_then(Result::err),
+        absence: found.and_then(Result::err).or(clue.run.map(|_| "in a later run, which the chart does not show")),
         function_id: code.function_id,
         name: printable(&code.function).into(),
         file: code.file,

@@ -3,7 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use super::{ALARM, FAINT, HEADING, NOTICE, fitted};
-use crate::model::findings::{Certainty, Clue, Finding, Lead, Rejection};
+use crate::model::findings::{Certainty, Clue, Finding, Lead, Rejection, RunSummary};
 use crate::model::timeline::Timeline;
 use crate::render::words;
 
@@ -43,6 +43,14 @@ pub fn write_leads(leads: &[Lead], out: &mut Formatter<'_>) -> fmt::Result {
     }
 }
 
+pub fn write_runs(runs: &[RunSummary], out: &mut Formatter<'_>) -> fmt::Result {
+    if runs.len() < 2 {
+        return Ok(());
+    }
+    writeln!(out, "\n{HEADING}Runs{HEADING:#}")?;
+    words::run_lines(runs).iter().try_for_each(|line| writeln!(out, "  {}", fitted(line, MAX_MESSAGE)))
+}
+
 pub fn write_rejections(rejections: &[Rejection], out: &mut Formatter<'_>) -> fmt::Result {
     if !rejections.is_empty() {
         writeln!(out, "\n{HEADING}Why not{HEADING:#}")?;
@@ -53,7 +61,7 @@ pub fn write_rejections(rejections: &[Rejection], out: &mut Formatter<'_>) -> fm
 
 fn write_evidence(evidence: &[Clue], out: &mut Formatter<'_>) -> fmt::Result {
     // Where the thread crashed is the next thing in the report, so that row alone would only repeat it.
-    if evidence.iter().all(|clue| clue.time == Some(0)) {
+    if evidence.iter().all(|clue| clue.time == Some(0) && clue.run.is_none()) {
         return Ok(());
     }
     write_rows(evidence.iter().take(MAX_CLUES).map(words::clue_cells), out)?;

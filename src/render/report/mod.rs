@@ -70,6 +70,7 @@ impl Display for Report<'_> {
             samples::write(timeline, out)?;
             threads::write(timeline, others, out)?;
         }
+        findings::write_runs(&timeline.runs, out)?;
         findings::write_rejections(&timeline.rejections, out)?;
         self.notes(out)?;
         let files: Vec<_> = self.files.iter().map(|path| printable(&path.to_string_lossy()).into_owned()).collect();

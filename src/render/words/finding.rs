@@ -2,7 +2,7 @@
 
 use super::{duration, short_location, short_name};
 use crate::base::text::printable;
-use crate::model::findings::{Certainty, Clue, Finding, UnusualCall};
+use crate::model::findings::{Certainty, Clue, Finding, RunSummary, UnusualCall};
 use crate::model::timeline::Place;
 
 /// Such as `Cause: use after free (certain)`. `rank` is the finding's place among them all, from 0.
@@ -19,7 +19,8 @@ pub fn finding_heading(finding: &Finding, rank: usize) -> String {
 pub fn clue_cells(clue: &Clue) -> [String; 5] {
     let time = clue.time.map(|time| if time == 0 { "0".into() } else { format!("-{}", duration(time.unsigned_abs())) });
     let name = clue.thread_name.as_ref().map(|name| format!("\"{name}\""));
-    let thread: Vec<String> = clue.tid.map(|tid| tid.to_string()).into_iter().chain(name).collect();
+    let run = clue.run.map(|number| format!("run {number}"));
+    let thread: Vec<String> = run.or(clue.tid.map(|tid| tid.to_string())).into_iter().chain(name).collect();
     let function = |(index, place): (usize, &Place)| {
         format!("{}{}", if clue.hole_under(index).is_some() { "… ‹ " } else { "" }, short_name(&place.function))
     };
@@ -27,6 +28,17 @@ pub fn clue_cells(clue: &Clue) -> [String; 5] {
     let location = clue.doer().and_then(|place| short_location(place.file.as_ref(), place.line));
     [clue.role.clone(), time.unwrap_or_default(), thread.join(" "), functions.join(" ‹ "), location.unwrap_or_default()]
         .map(|cell| printable(&cell).into())
+}
+
+/// Such as `Run 2, with guard pages after heap blocks: the same crash.` Runs in a row that went alike share a line.
+pub fn run_lines(runs: &[RunSummary]) -> Vec<String> {
+    let line = |alike: &[RunSummary]| {
+        let RunSummary { number, purpose, outcome } = &alike[0];
+        let last = alike[alike.len() - 1].number;
+        let which = if last == *number { format!("Run {number}") } else { format!("Runs {number} to {last}") };
+        format!("{which}, {}: {outcome}.", printable(purpose))
+    };
+    runs.chunk_by(|one, next| (&one.purpose, one.outcome) == (&next.purpose, next.outcome)).map(line).collect()
 }
 
 /// The row of an unusual call, in the columns of `clue_cells`: how rare it is comes first, and its callees with it.

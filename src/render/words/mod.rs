@@ -9,7 +9,7 @@ mod wait;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use finding::{clue_cells, finding_heading, unusual_cells};
+pub use finding::{clue_cells, finding_heading, run_lines, unusual_cells};
 pub use samples::sample_table;
 pub use signal::{after_fault, signal_meaning, signal_sentence};
 pub use variable::{content_text, variable_text, variable_text_within};

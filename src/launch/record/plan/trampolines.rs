@@ -62,9 +62,7 @@ impl<'a> Trampolines<'a> {
             plain = self.write_copies(site, patch);
         }
         let bytes = self.code.bytes_from(span.start);
-        let checksum = bytes[..(span.end - span.start) as usize]
-            .iter()
-            .fold(0x811c_9dc5, |sum: u32, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let checksum = format::checksum(&bytes[..(span.end - span.start) as usize]);
         self.sites.push(format::Site {
             address: span.start as u32,
             jump_address: jump_address as u32,

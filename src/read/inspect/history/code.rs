@@ -96,15 +96,21 @@ pub fn step_of_loop(scene: &Scene, address: u64, register: Register) -> Option<u
 /// Whether one of the innermost frames is that of an allocator's function, or of the recorder's watcher for one.
 pub fn is_inside_allocator(scene: &Scene, crash: &Crash) -> bool {
     const MAX_FRAMES: usize = 6;
+    crash.frames.iter().take(MAX_FRAMES).any(|(frame, _)| is_allocators(scene, frame.code_address()))
+}
+
+/// Whether an address is in an allocator's function, in the recorder's watcher for one, or in the guard's stand-in.
+pub fn is_allocators(scene: &Scene, address: u64) -> bool {
     #[rustfmt::skip]
     const FUNCTIONS: &[&str] = &[
         "malloc", "calloc", "realloc", "free", "aligned_alloc", "memalign", "posix_memalign", "valloc",
         // glibc's entry points reach these by a jump, and so leave no frame.
         "_int_malloc", "_int_free", "_int_realloc", "_int_memalign",
     ];
-    let frames = crash.frames.iter().take(MAX_FRAMES);
-    let mut symbols = frames.flat_map(|(frame, _)| scene.image.symbols_at(frame.code_address()));
-    symbols.any(|symbol| FUNCTIONS.contains(&symbol.strip_prefix(WATCHER_PREFIX).unwrap_or(symbol)))
+    scene.image.symbols_at(address).into_iter().any(|symbol| match symbol.strip_prefix(WATCHER_PREFIX) {
+        Some(watched) => FUNCTIONS.contains(&watched) || watched.starts_with("guarded_"),
+        None => FUNCTIONS.contains(&symbol) || symbol.starts_with("coretrace_guard_"),
+    })
 }
 
 /// Whether `frame` is at this instruction, and the instruction uses the tracked value as a pointer or passes it on.

@@ -3,9 +3,11 @@
 mod accessors;
 mod arguments;
 mod copies;
+mod loads;
 mod naming;
 mod operand;
 mod origin;
+mod stored;
 mod stores;
 
 use std::rc::Rc;
@@ -15,7 +17,9 @@ use super::machine::{self, Access, Code, Effect, Flow, follows_values, low_bytes
 use crate::model::facts::{FoundBy, Signal};
 use crate::model::inspection::{FaultingInstruction, Obstacle, Operation};
 use crate::read::target::PAGE;
+pub(super) use loads::Load;
 use origin::{Point, Tracer, Trail};
+pub(super) use stored::StoredValue;
 
 /// The `si_code` of a fault on a page that is not mapped, and on one whose permissions forbid the access.
 const SEGV_MAPERR: i32 = 1;

@@ -1,5 +1,6 @@
 //! coretrace's own recorder, whose blocks `format::ring` declares.
 
+mod guard;
 mod marks;
 mod omissions;
 mod patching;
@@ -163,6 +164,7 @@ fn notes_of(registries: &[Registry], handled_faults: Vec<HandledFault>) -> Optio
     let deaths = || registries.iter().filter_map(|registry| registry.death);
     Some(ProcessNotes {
         handled_faults,
+        guard: registries.iter().find_map(|registry| registry.guard.clone()),
         crash_pc: deaths().map(|death| death.crash_pc).find(|&pc| pc != 0),
         later_crashes: registries.iter().flat_map(Registry::later_crashes).collect(),
         sanitizer_error: deaths().map(|death| death.sanitizer_error).find(|error| error.tid != 0),
@@ -214,6 +216,7 @@ pub fn read(source: &Source) -> Rings {
         if let Some(registry) = registries.get(index) {
             recording.clock = registry.clock().unwrap_or(recording.clock);
             rings.diagnostics.extend(registry.diagnostics());
+            rings.diagnostics.extend(registry.guard.as_ref().and_then(|notes| guard::shortfall(source.memory, notes)));
             recording.switches = registry.switches(source.memory);
             unloaded::separate(&registry.modules, &mut recording, &mut rings.unloaded);
         }

@@ -37,6 +37,7 @@ pub struct Registry {
     block: ring::Process,
     patching: Option<Patching>,
     pub death: Option<ring::Death>,
+    pub guard: Option<Box<ring::guard::Notes>>,
     pub modules: Vec<LoadedModule>,
 }
 
@@ -56,6 +57,9 @@ impl Registry {
             patching: memory.read_as(address.wrapping_add(patching::OFFSET)).ok(),
             death: (block.death_offset != 0)
                 .then(|| memory.read_as(address.wrapping_add(block.death_offset.into())).ok())
+                .flatten(),
+            guard: (block.guard_offset != 0)
+                .then(|| memory.read_as(address.wrapping_add(block.guard_offset.into())).ok().map(Box::new))
                 .flatten(),
             modules: slots.filter_map(|slot| loaded_module(&memory.read_as(slot).ok()?)).collect(),
         })

@@ -16,6 +16,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use procfs::{FromBufRead, FromRead};
 
+pub use stop::{registers_of, restart_interrupted_wait};
+
 use super::cache::Paged;
 use super::{Arch, FileMapping, Process, Region, StoppedThread, Target, listed_path, without_deleted_mark};
 use crate::base::bytes::{Fields, word_pairs};
@@ -23,7 +25,7 @@ use crate::base::diagnostic::THREAD_NOT_STOPPED;
 use crate::base::error::{Error, Result};
 use crate::model::ids::{InnerTid, Pid, Tid};
 
-const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
+pub const HOST: Arch = if cfg!(target_arch = "aarch64") { Arch::Aarch64 } else { Arch::X86_64 };
 
 pub struct Live {
     pid: Pid,

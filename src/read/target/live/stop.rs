@@ -88,7 +88,7 @@ fn poll(tid: Tid) -> State {
 /// Some system calls fail with EINTR after any stop. This has the kernel restart them like the others, unless a
 /// signal handler runs first. Each has done nothing when it fails so, which is not true of all calls, such as `close`.
 #[cfg(target_arch = "x86_64")]
-fn restart_interrupted_wait(tid: Tid) {
+pub fn restart_interrupted_wait(tid: Tid) {
     use libc::*;
     const RESTART_UNLESS_HANDLED: i64 = -514;
     const SYS_IO_PGETEVENTS: i64 = 333;
@@ -113,7 +113,7 @@ fn restart_interrupted_wait(tid: Tid) {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn restart_interrupted_wait(_tid: Tid) {}
+pub fn restart_interrupted_wait(_tid: Tid) {}
 
 fn register_set(tid: Tid, note: u32) -> Vec<u8> {
     let mut bytes = vec![0u8; 512];
@@ -124,17 +124,20 @@ fn register_set(tid: Tid, note: u32) -> Vec<u8> {
     bytes
 }
 
+/// The registers of a thread that this thread traces. They are unknown unless it has stopped.
+pub fn registers_of(tid: Tid) -> Registers {
+    const NT_PRSTATUS: u32 = 1;
+    const NT_ARM_TLS: u32 = 0x401;
+    let mut registers = Registers::from_user_regs(HOST, &register_set(tid, NT_PRSTATUS));
+    registers.thread_pointer =
+        registers.thread_pointer.or_else(|| crate::base::bytes::words(&register_set(tid, NT_ARM_TLS)).next());
+    registers
+}
+
 impl Stopped {
-    /// Each thread's tid and registers. The registers are unknown for a thread that did not stop.
+    /// Each thread's tid and registers.
     pub fn registers(&self) -> impl Iterator<Item = (Tid, Registers)> {
-        const NT_PRSTATUS: u32 = 1;
-        const NT_ARM_TLS: u32 = 0x401;
-        self.0.iter().filter(|&(_, &state)| state != State::Gone).map(|(&tid, _)| {
-            let mut registers = Registers::from_user_regs(HOST, &register_set(tid, NT_PRSTATUS));
-            registers.thread_pointer =
-                registers.thread_pointer.or_else(|| crate::base::bytes::words(&register_set(tid, NT_ARM_TLS)).next());
-            (tid, registers)
-        })
+        self.0.iter().filter(|&(_, &state)| state != State::Gone).map(|(&tid, _)| (tid, registers_of(tid)))
     }
 }
 

@@ -1,0 +1,148 @@
+//! What the next run of a command should find out, given what the runs so far have shown.
+
+use super::runs::{Trapped, is_flaky};
+use super::suspects::guarding_for;
+use crate::analyze::case::Case;
+use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
+use crate::model::inspection::watch::{Home, Part, WatchedWord, Word};
+
+/// A run that misses its word, or whose crash the guard prevents, is likely to do so again.
+const MOST_ATTEMPTS: usize = 2;
+/// There are four debug registers.
+const MAX_WORDS: usize = 4;
+
+/// Whether a finding says what brought the bad state about. The others say only what that state was.
+pub(super) fn names_cause(finding: &Finding) -> bool {
+    use FindingKind::*;
+    let is_symptom = matches!(
+        finding.kind,
+        NullPointer
+            | BadPointer
+            | BadDivision
+            | FailedLibcCheck
+            | HeapDamage
+            | BadRelease
+            | FailedAssertion
+            | UncaughtException
+            | ThrowSite
+            | Panic
+            | LaterFault
+            | PureVirtualCall
+            | Trap
+    );
+    finding.kind == FailedCall || finding.certainty == Certainty::Certain && !is_symptom
+}
+
+pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
+    let signal = case.timeline.fault.or(case.timeline.signal);
+    let is_from_outside = signal.is_some_and(|signal| {
+        ![libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, libc::SIGTRAP]
+            .contains(&signal.number)
+    });
+    if case.timeline.crashed_thread().is_none()
+        || is_from_outside
+        || case.timeline.is_stack_overflow
+        || findings.iter().any(names_cause)
+    {
+        return None;
+    }
+    let is_flaky = is_flaky(case);
+    let attempts_if_open = |question: &Question| {
+        let attempts: Vec<&Run> = case.inspection.runs.iter().filter(|run| run.question == *question).collect();
+        let is_watch = matches!(question, Question::WhoWrote { .. });
+        let has_missed = |run: &&Run| {
+            is_watch && run.outcome == Outcome::SameCrash && run.traps.watched.is_empty()
+                || is_watch && run.outcome == Outcome::OtherCrash
+        };
+        let has_not_come = |run: &&Run| run.outcome == Outcome::NoCrash && *question != Question::DoesItCrashUnrecorded;
+        let misses = attempts.iter().filter(|run| has_missed(run) || has_not_come(run) && !is_flaky).count();
+        let is_open = attempts.iter().all(|run| has_missed(run) || has_not_come(run)) && misses < MOST_ATTEMPTS;
+        is_open.then_some(attempts.len())
+    };
+    let open = candidates(case).into_iter().filter_map(|question| Some((attempts_if_open(&question)?, question)));
+    open.min_by_key(|(attempts, _)| *attempts).map(|(_, question)| question)
+}
+
+fn who_wrote(case: &Case, basis: Trapped, words: Vec<Word>, may_be_kernel: bool) -> Option<Question> {
+    let is_refused = case.inspection.runs.iter().any(|run| run.outcome == Outcome::Refused);
+    let words: Vec<Word> = words.into_iter().take(MAX_WORDS).collect();
+    (!words.is_empty() && !is_refused).then(|| Question::WhoWrote { run: case.number_of(basis), words, may_be_kernel })
+}
+
+fn has_unseen_change(watched: &WatchedWord) -> bool {
+    let last = watched.writes.iter().rfind(|write| !(write.is_by_allocator && write.changes_only_flags));
+    last.is_some_and(|write| {
+        write.by.code.is_empty() || write.is_by_allocator && watched.word.part == Part::Bookkeeping
+    })
+}
+
+/// What a run's own crash leads on to: its words, if it had no watchpoint on them, or a change that none saw.
+fn follow_up(case: &Case, run: Trapped) -> Option<Question> {
+    let facts = run.facts;
+    let question = case.inspection.runs.iter().find(|each| Some(each.number) == run.later).map(|each| &each.question);
+    if let Some(&Question::WhoWrote { may_be_kernel, ref words, .. }) = question {
+        let has_new_source =
+            facts.words.len() > words.len() && facts.words.iter().any(|word| word.part == Part::Source);
+        let needs_kernel = !may_be_kernel && facts.watched.iter().any(has_unseen_change);
+        return who_wrote(case, run, facts.words.clone(), may_be_kernel || needs_kernel)
+            .filter(|_| has_new_source || needs_kernel);
+    }
+    let slack = facts.words.iter().filter(|word| word.part == Part::Slack);
+    if facts.catch.as_ref().is_some_and(|catch| catch.is_changed_slack()) {
+        return who_wrote(case, run, slack.cloned().collect(), false);
+    }
+    // Under the guard, a word of a live block cannot have been reached by a stale pointer or from a neighbour.
+    let is_sure = |word: &Word| word.home != Home::Elsewhere;
+    let is_worth_it = (run.is_same_crash || facts.has_unset_value) && facts.words.first().is_some_and(is_sure);
+    let is_settled = facts.catch.as_ref().is_some_and(|catch| catch.block.released.is_some());
+    who_wrote(case, run, facts.words.clone(), false).filter(|_| is_worth_it && !is_settled)
+}
+
+/// The questions that are worth a run, the most promising first. Some may have been asked already.
+fn candidates(case: &Case) -> Vec<Question> {
+    let (all, inspection) = (case.trapped(), case.inspection);
+    let reported = all[0];
+    let mut questions: Vec<Question> = Vec::new();
+    // A repeat has the same words outside the heap as the reported run, which is the better place to watch them.
+    let is_new = |run: &&Trapped| {
+        let is_outside_heap = |word: &Word| matches!(word.home, Home::Module { .. } | Home::Stack { .. });
+        let is_known = run.is_same_crash && reported.facts.words.first().is_some_and(is_outside_heap);
+        run.later.is_none() || !is_known || !run.facts.watched.is_empty()
+    };
+    questions.extend(all.iter().filter(is_new).filter_map(|&run| follow_up(case, run)));
+
+    let is_answered = all.iter().filter(|run| run.is_same_crash).flat_map(|run| &run.facts.watched).any(|watched| {
+        let is_sure = watched.word.home != Home::Elsewhere && watched.has_last_write && !has_unseen_change(watched);
+        is_sure && watched.writes.last().is_none_or(|write| !write.after.is_address && write.source.is_none())
+    });
+    let is_refused = all.iter().skip(1).any(|run| {
+        let question = inspection.runs.iter().find(|each| Some(each.number) == run.later).map(|each| &each.question);
+        matches!(question, Some(Question::WhichAccess(_))) && !run.facts.is_guarded
+    });
+    let guarding = Guarding { suspects: super::suspects::of(inspection), ..guarding_for(inspection, Reach::Many) };
+    let guard = |guarding: Guarding| (!is_answered && !is_refused).then_some(Question::WhichAccess(guarding));
+    questions.extend(guard(guarding.clone()));
+
+    let has_bad_memory = inspection.instruction.is_some()
+        || inspection.history.heap.is_inside_allocator
+        || !reported.facts.words.is_empty();
+    if !has_bad_memory {
+        return questions;
+    }
+    let has_catch = all.iter().any(|run| run.facts.catch.is_some());
+    let was_passed_over = all.iter().any(|run| {
+        run.is_same_crash
+            && run.facts.is_guarded
+            && run.facts.words.first().is_none_or(|word| word.home == Home::Elsewhere)
+    });
+    let everything = guard(Guarding { reach: Reach::All, ..guarding.clone() }).filter(|_| !has_catch);
+    questions.extend(everything.clone().filter(|_| was_passed_over));
+    if !is_answered && !reported.facts.is_guarded {
+        questions.extend(who_wrote(case, reported, reported.facts.words.clone(), false));
+    }
+    questions.extend(guard(Guarding { guards_start: true, ..guarding }).filter(|_| !has_catch));
+    questions.extend(everything);
+    questions.extend((!reported.facts.is_guarded && !has_catch).then_some(Question::DoesItCrashUnrecorded));
+    questions
+}

@@ -1,0 +1,186 @@
+//! Watches words of one program's memory with the CPU's debug registers, for `coretrace why`.
+//!
+//! Only the processes that are like the one which crashed are traced, and only from when they announce themselves until
+//! they are read. All of it happens on the supervisor's thread, since only a tracer's own thread may use ptrace.
+
+mod debug_registers;
+mod pace;
+mod start;
+mod traced;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+pub use start::Start;
+use traced::Traced;
+
+use super::tree;
+use crate::read::target::watch_log::WatchLog;
+
+/// Only `coretrace why` has its processes say these things. The process waits meanwhile.
+#[derive(Clone, Copy)]
+pub enum Announcement {
+    Starting,
+    Forked,
+    LoadedModules,
+    Allocated { address: u64, site: u32, ordinal: u32 },
+}
+
+/// What to watch, and in which process.
+#[derive(Clone)]
+pub struct Plan {
+    pub process: Start,
+    pub aims: Vec<Aim>,
+    /// Whether to stop at every system call as well, since the kernel's writes set off no watchpoint.
+    pub follows_system_calls: bool,
+    /// How long the process takes to crash when it is not held up.
+    pub lifetime: Duration,
+}
+
+#[derive(Clone)]
+pub struct Aim {
+    pub base: Base,
+    pub offset: u64,
+    pub size: u8,
+}
+
+/// What a word's address is reckoned from, so that it is found although the addresses differ between runs.
+#[derive(Clone)]
+pub enum Base {
+    Zero,
+    FirstStack,
+    Break,
+    Module(String),
+    /// The latest few guarded blocks of a site, among those with these ordinals.
+    Blocks {
+        site: u32,
+        ordinals: Range<u32>,
+    },
+}
+
+#[derive(Default)]
+pub struct Watcher {
+    plan: Option<Plan>,
+    starts: BTreeMap<u32, Start>,
+    /// How often each program has been started.
+    counts: BTreeMap<std::path::PathBuf, u32>,
+    traced: BTreeMap<u32, Traced>,
+    /// Whether the system refused to trace a process, or to set its debug registers.
+    pub is_refused: bool,
+    /// A signal with which the user asked for the end.
+    pub interruption: Option<i32>,
+}
+
+impl Watcher {
+    pub fn new(plan: Option<Plan>) -> Self {
+        Self { plan, ..Self::default() }
+    }
+
+    pub fn start_of(&self, pid: u32) -> Option<&Start> {
+        self.starts.get(&pid)
+    }
+
+    pub(super) fn note_signal(&mut self, signal: i32) {
+        if [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&signal) {
+            self.interruption = Some(signal);
+        }
+    }
+
+    pub(super) fn hear(&mut self, pid: u32, announcement: Announcement) {
+        match announcement {
+            Announcement::Starting => {
+                let Some(mut start) = Start::read(pid) else { return };
+                let count = self.counts.entry(start.program.clone()).or_default();
+                (start.ordinal, *count) = (*count, *count + 1);
+                self.begin(pid, start, None);
+            }
+            Announcement::Forked => {
+                let parent = tree::stat_of(pid).map(|stat| stat.ppid as u32);
+                // A daemon's parent may be gone already, and the child is then known only by its own command.
+                let inherited = parent.and_then(|parent| self.starts.get(&parent).cloned());
+                let Some(start) = inherited.or_else(|| Start::read(pid)) else { return };
+                self.begin(pid, Start { is_fork: true, began: Instant::now(), ..start }, parent);
+            }
+            Announcement::LoadedModules => self.traced.get_mut(&pid).into_iter().for_each(Traced::find_words),
+            Announcement::Allocated { address, site, ordinal } => {
+                self.traced.get_mut(&pid).into_iter().for_each(|traced| traced.follow_block(address, site, ordinal));
+            }
+        }
+    }
+
+    fn begin(&mut self, pid: u32, start: Start, parent: Option<u32>) {
+        // A traced child could not run a setuid program, so forks are left alone unless it was one that crashed.
+        let plan =
+            self.plan.as_ref().filter(|plan| start.is_like(&plan.process) && (plan.process.is_fork || !start.is_fork));
+        if let Some(plan) = plan {
+            let parent = parent.and_then(|parent| self.traced.get(&parent));
+            match Traced::begin(pid, plan, &start, parent) {
+                Ok(traced) => _ = self.traced.insert(pid, traced),
+                Err(_) => self.is_refused = true,
+            }
+        }
+        self.starts.insert(pid, start);
+    }
+
+    /// Takes what `waitpid` said. Returns false if that is the end of a process, and so the supervisor's business.
+    pub(super) fn take_status(&mut self, tid: u32, status: ExitStatus) -> bool {
+        let owner = self.traced.iter().find(|(_, traced)| traced.has_thread(tid)).map(|(&pid, _)| pid);
+        if status.stopped_signal().is_none() {
+            let Some(pid) = owner else { return false };
+            self.traced.get_mut(&pid).into_iter().for_each(|traced| traced.forget_thread(tid));
+            self.traced.retain(|&each, _| each != tid);
+            return tid != pid;
+        }
+        // A new thread can stop before the thread that made it has told of it.
+        let pid = owner.or_else(|| tree::process_of(tid)).unwrap_or(tid);
+        let Some(traced) = self.traced.get_mut(&pid) else {
+            traced::let_go(tid, 0);
+            return true;
+        };
+        let goes_on = traced.take_stop(tid, status.into_raw());
+        self.is_refused |= traced.is_refused;
+        if !goes_on {
+            self.traced.remove(&pid);
+        }
+        true
+    }
+
+    /// Lets every stopped thread go on, and collects no exit.
+    pub(super) fn take_stops(&mut self) {
+        let tids: Vec<u32> = self.traced.values().flat_map(Traced::tids).collect();
+        for tid in tids {
+            if let Ok(Some(status)) = traced::poll_stop(tid) {
+                self.take_status(tid, ExitStatus::from_raw(status));
+            }
+        }
+    }
+
+    /// When `wake` next has work.
+    pub(super) fn next_wake(&self) -> Option<Instant> {
+        self.traced.values().filter_map(Traced::resting_until).min()
+    }
+
+    pub(super) fn wake(&mut self) {
+        self.traced.values_mut().for_each(Traced::wake);
+    }
+
+    /// Lets go of a process while `read` reads it, since a thread can have only one tracer.
+    pub(super) fn while_released<T>(&mut self, pid: u32, read: impl FnOnce(Option<WatchLog>) -> T) -> T {
+        self.starts.get_mut(&pid).into_iter().for_each(|start| start.lifetime = start.began.elapsed());
+        let Some(traced) = self.traced.get_mut(&pid) else { return read(None) };
+        let result = read(Some(traced.release()));
+        // It may live on, as after a panic that is caught.
+        if traced.seize().is_err() {
+            self.traced.remove(&pid);
+        }
+        result
+    }
+
+    /// Call it when the command has ended. A process that outlives it would die of its next write to a watched word.
+    pub(super) fn release_all(&mut self) {
+        std::mem::take(&mut self.traced).values_mut().for_each(|traced| _ = traced.release());
+    }
+}

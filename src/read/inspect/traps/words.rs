@@ -1,0 +1,137 @@
+//! Finds the words of memory whose values led to the crash.
+
+use super::guard::Guard;
+use crate::model::inspection::guard::GuardCatch;
+use crate::model::inspection::watch::{Home, Part, Word};
+use crate::model::inspection::{FaultingInstruction, Holder, Inspection, Operation};
+use crate::read::inspect::Scene;
+use crate::read::inspect::instruction::Load;
+use crate::read::inspect::machine::{Effect, Operand, Origin};
+
+/// Where glibc keeps the stack protector's value on x86-64, from the thread pointer.
+const CANARY_OFFSET: u64 = 0x28;
+/// How many instructions may lie between the load of that value and its store to the frame.
+const MAX_CANARY_STEPS: usize = 16;
+/// A stack without a mapping of its own, such as a fiber's, may lie in the heap. It counts as a stack this far down.
+const NEAR_STACK_POINTER: u64 = 1 << 20;
+
+pub fn of_crash(
+    scene: &Scene,
+    inspection: &Inspection,
+    guard: Option<&Guard>,
+    catch: Option<&(GuardCatch, u64)>,
+    has_unset_value: bool,
+) -> Vec<Word> {
+    let word = |part, address, size, expression| Word {
+        part,
+        address,
+        size,
+        expression,
+        home: home_of(scene, guard, address),
+    };
+    let mut words = Vec::new();
+    let held = |part, holders: &[Holder], is_returned: bool| {
+        let Some((holder, address, load)) = origin_among(scene, holders, is_returned) else { return Vec::new() };
+        let expression = holder.expression.clone().filter(|_| !holder.is_container);
+        let held = word(part, address, if (1..8).contains(&load.size) { load.size as u8 } else { 8 }, expression);
+        let pointer = load.pointer_from.filter(|_| matches!(held.home, Home::Stack { .. }));
+        let pointer = pointer.map(|address| word(Part::PointerToStack, address, 8, global_at(scene, address)));
+        [held].into_iter().chain(pointer).collect()
+    };
+    if let Some(instruction) = &inspection.instruction {
+        words.extend(return_address_slot(scene, instruction).map(|slot| word(Part::ReturnAddress, slot, 8, None)));
+        if let Some(operand) = &instruction.operand {
+            let part = match instruction.operation {
+                Operation::Divide => Part::Divisor,
+                _ if operand.is_index => Part::Index,
+                _ => Part::Pointer,
+            };
+            words.extend(held(part, &operand.holders, operand.returned_by.is_some()));
+        }
+    }
+    // Whoever set the field beside an unset one is likely to have been meant to set both.
+    if let (true, Some(&Word { address, home: Home::Guarded { offset, .. }, .. })) = (has_unset_value, words.first()) {
+        words.push(word(Part::Sibling, if offset >= 8 { address - 8 } else { address + 8 } & !7, 8, None));
+    }
+    words.extend(canary_slot(scene).map(|slot| word(Part::Canary, slot, 8, None)));
+    words.extend(inspection.bad_release.iter().flat_map(|release| held(Part::Released, &release.holders, false)));
+    words.extend(inspection.heap_damage.iter().map(|damage| word(Part::Bookkeeping, damage.word, 8, None)));
+    words.extend(catch.filter(|(catch, _)| catch.is_changed_slack()).map(|&(_, at)| word(Part::Slack, at, 1, None)));
+    words
+}
+
+/// The earliest place in memory that held the value, with its address. A frame's own variable counts only if nothing
+/// is known of where its value came from, as it is if the value `is_returned` by a call.
+fn origin_among<'a>(scene: &Scene, holders: &'a [Holder], is_returned: bool) -> Option<(&'a Holder, u64, Load)> {
+    if let Some(holder) = holders.iter().rfind(|holder| holder.address.is_some()) {
+        return Some((holder, holder.address?, scene.load_at(holder.code_address).unwrap_or_default()));
+    }
+    let holder = holders.last().filter(|_| !is_returned)?;
+    let load = scene.load_at(holder.code_address)?;
+    let address = load.address.filter(|&address| thread_with_stack_at(scene, address) == scene.crashed)?;
+    Some((holder, address, load))
+}
+
+pub fn global_at(scene: &Scene, address: u64) -> Option<String> {
+    Some(scene.image.global_at(address)?.expression_at(address))
+}
+
+pub fn home_of(scene: &Scene, guard: Option<&Guard>, address: u64) -> Home {
+    if let Some(home) = guard.and_then(|guard| guard.home_of(address)) {
+        return home;
+    }
+    if let Some(module) = scene.image.module_at(address) {
+        let (path, offset) = (module.identity.path.display().to_string(), address - module.identity.range.start);
+        return Home::Module { path, offset };
+    }
+    match thread_with_stack_at(scene, address) {
+        Some(index) => Home::Stack {
+            is_first_threads: Some(scene.process.threads[index].tid) == scene.process.pid.map(|pid| pid.first_thread()),
+        },
+        None => Home::Elsewhere,
+    }
+}
+
+/// The index of the thread whose stack holds an address, in a frame or beneath them all.
+pub fn thread_with_stack_at(scene: &Scene, address: u64) -> Option<usize> {
+    let region = &scene.process.region_at(address)?.range;
+    scene.stacks.iter().position(|unwound| {
+        let mut pointers = unwound.stack.frames.iter().filter_map(|frame| frame.stack_pointer);
+        let outermost = pointers.clone().filter(|pointer| region.contains(pointer)).max();
+        let innermost = pointers.find(|pointer| region.contains(pointer));
+        innermost.zip(outermost).is_some_and(|(low, high)| {
+            (low.saturating_sub(NEAR_STACK_POINTER)..high.saturating_add(NEAR_STACK_POINTER / 16)).contains(&address)
+        })
+    })
+}
+
+/// A return to an impossible address faults before it pops it. Any other faults after.
+fn return_address_slot(scene: &Scene, instruction: &FaultingInstruction) -> Option<u64> {
+    if instruction.operation != Operation::Return {
+        return None;
+    }
+    let unwound = scene.stacks.get(scene.crashed?)?;
+    let stack_pointer = unwound.stack.frames.get(unwound.faulting_frame().unwrap_or(0))?.stack_pointer?;
+    stack_pointer.checked_sub(if instruction.address == Some(instruction.pc) { 8 } else { 0 })
+}
+
+/// Where the function that called `__stack_chk_fail` keeps its copy of the stack protector's value.
+fn canary_slot(scene: &Scene) -> Option<u64> {
+    let unwound = scene.stacks.get(scene.crashed?)?;
+    let is_check = |address| scene.image.symbols_at(address).contains(&"__stack_chk_fail");
+    let index = 1 + unwound.stack.frames.iter().take(32).position(|frame| is_check(frame.code_address()))?;
+    let (frame, state) = (unwound.stack.frames.get(index)?, unwound.states.get(index)?);
+    let code = scene.code_around(frame.code_address())?;
+    let (load, register) = code.instructions.iter().enumerate().find_map(|(index, each)| match each.effect {
+        Effect::Copy { to, from: Operand::Memory(from) }
+            if from.origin == Origin::ThreadPointer && from.displacement == CANARY_OFFSET =>
+        {
+            Some((index, to))
+        }
+        _ => None,
+    })?;
+    code.instructions[load..].iter().take(MAX_CANARY_STEPS).find_map(|each| match each.effect {
+        Effect::Copy { to: Operand::Memory(slot), from } if from == register => slot.value_in(&state.registers),
+        _ => None,
+    })
+}
