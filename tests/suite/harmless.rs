@@ -65,10 +65,11 @@ const MODES: &[Mode] = &[
     recorded("watched", "coretrace run --"),
     // So small a budget switches functions off in nearly every program.
     recorded("record-switching", "coretrace run --record --budget 0.01% --"),
+    recorded("guard", "coretrace record --guard=all --"),
 ];
 
 /// What these modes add lies in the runtime, and does not depend on the code that the compiler has made.
-const ALIKE_FOR_ALL_COMPILERS: [&str; 5] = ["ring-file", "perf", "run", "marks-only", "watched"];
+const ALIKE_FOR_ALL_COMPILERS: [&str; 6] = ["ring-file", "perf", "run", "marks-only", "watched", "guard"];
 
 const BUILDS: [(&str, &str); 3] =
     [("plain", ""), ("traced", "coretrace cc"), ("marks-only", "coretrace cc --marks-only")];

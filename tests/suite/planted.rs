@@ -97,12 +97,12 @@ enum Outcome {
     Survived,
 }
 
-fn try_program(seed: u64) -> Result<(&'static Bug, Outcome), String> {
+fn try_program(command: &str, seed: u64) -> Result<(&'static Bug, Outcome), String> {
     let (Program { bug, compiler, source }, sandbox) = (generate(seed), Sandbox::new());
     let file = if bug.is_cpp { "program.cpp" } else { "program.c" };
     sandbox.write(file, &source);
     sandbox.run(&format!("{compiler} -g -w -pthread -I$DATA/scenarios {file} -o program"));
-    let output = sandbox.attempt("coretrace run --record --json --timeout 60s -- ./program");
+    let output = sandbox.attempt(&format!("coretrace {command} --json --timeout 60s -- ./program"));
     let failure = |what: String| format!("seed {seed}, {}, {compiler}: {what}\n{source}", bug.name);
     let Ok(report) = serde_json::from_slice::<Value>(&output.stdout) else {
         return match output.status.success() {
@@ -124,8 +124,17 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_finding_names_an_innocent_function() {
+    try_programs("run --record");
+}
+
+#[test]
+fn no_trap_catches_an_innocent_function() {
+    try_programs("why");
+}
+
+fn try_programs(command: &str) {
     let (first, count) = (setting("CORETRACE_TEST_SEED", 0), setting("CORETRACE_TEST_PROGRAMS", BUGS.len() as u64));
-    let results: Vec<_> = (first..first + count).into_par_iter().map(try_program).collect();
+    let results: Vec<_> = (first..first + count).into_par_iter().map(|seed| try_program(command, seed)).collect();
     let mut tally = BTreeMap::<_, BTreeMap<_, u32>>::new();
     for (bug, outcome) in results.iter().flatten() {
         *tally.entry(bug.name).or_default().entry(*outcome).or_default() += 1;
