@@ -10,8 +10,8 @@ const PAIRS: usize = 31;
 /// uftrace writes every call to a file, so it gets a load this many times smaller, and few rounds.
 const UFTRACE_DIVISOR: u32 = 10;
 const UFTRACE: &str = "uftrace record --no-event --no-libcall -P . -d out.uftrace";
-const PYTHON: &str = "/usr/bin/python3";
-const LUA_LOAD: u32 = 1000;
+pub const PYTHON: &str = "/usr/bin/python3";
+pub const LUA_LOAD: u32 = 1000;
 
 fn children_cpu_ms() -> f64 {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
@@ -26,7 +26,7 @@ fn cpu_ms(sandbox: &Sandbox, command: &str) -> Option<f64> {
 }
 
 /// The median ratio of CPU times. The two take turns at going first.
-fn print_ratio(sandbox: &Sandbox, what: &str, pairs: usize, plain: &str, subject: &str) {
+pub fn print_ratio(sandbox: &Sandbox, what: &str, pairs: usize, plain: &str, subject: &str) {
     let ratio = |pair: usize| {
         let commands = if pair.is_multiple_of(2) { [plain, subject] } else { [subject, plain] };
         let times = [cpu_ms(sandbox, commands[0])?, cpu_ms(sandbox, commands[1])?];

@@ -11,6 +11,7 @@ mod measure;
 mod overhead;
 mod page;
 mod recorder;
+mod traps;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("calls", recorder::call_cost),
@@ -22,6 +23,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("lua", overhead::lua),
     ("sqlite", overhead::sqlite),
     ("budget", budget::all),
+    ("why", traps::against_valgrind),
+    ("guard", traps::guard),
     ("extract", extract::million_events),
     ("heap", extract::damaged_heap),
     ("pt", intel_pt::against_perf),
