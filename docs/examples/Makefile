@@ -1,7 +1,7 @@
 # The programs of the manual's guides. They are ordinary builds, which know nothing of coretrace.
 CFLAGS = -O2 -g -pthread
 
-all: sessions transfer
+all: sessions transfer users
 
 check: sessions
 	./sessions
