@@ -9,7 +9,7 @@ use super::survey::Survey;
 /// A run of instructions that a jump replaces.
 pub struct Site {
     pub span: Range<u64>,
-    /// In the order in which they run. Each is at the start or at the end of the span.
+    /// In the order in which they run.
     pub hooks: Vec<Hook>,
     /// Where the near jump is: at the site's start, or in padding.
     pub jump_address: u64,

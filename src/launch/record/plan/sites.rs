@@ -41,7 +41,7 @@ pub struct Hook {
     pub address: u64,
 }
 
-/// One way to run a hook, which is at the start or at the end of the instructions that move.
+/// One way to run a hook, which is before, among or after the instructions that move.
 #[derive(Clone)]
 pub struct Candidate {
     pub span: Range<u64>,
@@ -175,6 +175,11 @@ impl Listing<'_> {
             if index > 0 && falls_through(&self.instructions[index - 1]) && !self.survey.is_target(hook.address) {
                 candidates.extend(self.shortest_of((0..index).rev().map(|start| start..index), hook));
             }
+        }
+        // A last statement may have room only together with the epilogue, though it must run before the hook.
+        if let Some(&hook) = hooks.first() {
+            let end = hook.point.index + 1;
+            candidates.extend(self.shortest_of((0..hook.point.index).rev().map(|start| start..end), hook));
         }
         candidates.retain(|candidate| !candidate.moves_call);
         // Padding is scarce, and the short jumps of entries need it.

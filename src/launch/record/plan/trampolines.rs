@@ -97,13 +97,15 @@ impl<'a> Trampolines<'a> {
         plain
     }
 
-    fn write_moved(&mut self, site: &Site, hooks_after: &[&Hook], patch: &Patch) {
+    fn write_moved(&mut self, site: &Site, later_hooks: &[&Hook], patch: &Patch) {
         let mut runs_on = true;
+        let hooks_at = |address: u64| later_hooks.iter().filter(move |hook| hook.address == address);
         for instruction in self.code.decoder(&site.span) {
+            hooks_at(instruction.ip()).for_each(|hook| self.write_hook(hook, patch));
             self.write_instruction(&instruction);
             runs_on = falls_through(&instruction) && !is_call(&instruction);
         }
-        hooks_after.iter().for_each(|hook| self.write_hook(hook, patch));
+        hooks_at(site.span.end).for_each(|hook| self.write_hook(hook, patch));
         if runs_on {
             self.mark_place(site.span.end, 0);
             self.write_with_distance(&[NEAR_JUMP], site.span.end, &[]);
