@@ -17,7 +17,9 @@ static uint64_t readable_from(uint64_t sp) {
     for (uint64_t depth = top; depth > 0 && top - depth < MAX_FRAMES_ASKED; depth--) {
         const struct coretrace_frame *frame = &thread->frames[depth];
         if (frame->sp <= sp + size) continue;
-        if (!coretrace_may_look_at(frame, sp)) break;
+        /* All that lies between the two must be one stack, and not only the frame readable. */
+        bool is_on_first_stack = coretrace_first_stack_top - sp < FIRST_STACK_ROOM;
+        if (!coretrace_may_look_at(frame, sp) || (frame->sp - sp >= SAME_STACK && !is_on_first_stack)) break;
         size = frame->sp - sp;
     }
     return size;
