@@ -75,6 +75,15 @@ fn password_in(url: &[u8]) -> Option<&[u8]> {
     Some(&credentials[memchr::memchr(b':', credentials)? + 1..])
 }
 
+/// Whether a stretch of text lies in the hex digits of an address, where a setting's number can turn up by chance.
+fn is_in_address(text: &[u8], stretch: &Range<usize>) -> bool {
+    const DIGITS_OF_ADDRESS: usize = 12;
+    let digits_before = text[..stretch.start].iter().rev().take_while(|byte| byte.is_ascii_hexdigit()).count();
+    let start = stretch.start - digits_before;
+    let digits = text[start..].iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
+    text[..start].ends_with(b"0x") && digits <= DIGITS_OF_ADDRESS && stretch.end <= start + digits
+}
+
 impl Secrets {
     /// From entries of the form `NAME=value`. A value that is part of the `program`'s path is no secret, since every
     /// report gives that path.
@@ -149,6 +158,9 @@ impl Secrets {
     pub fn masked(&self, text: &[u8], cut: Cut) -> Vec<u8> {
         let (mut masked, mut copied) = (Vec::new(), 0);
         for Occurrence { range, name, is_whole } in self.occurrences(text, cut) {
+            if is_in_address(text, &range) {
+                continue;
+            }
             let runs_on = text.get(range.end).is_some_and(|&next| next.is_ascii_alphanumeric() || next == b'_');
             let stand_in = match (is_whole, runs_on) {
                 (true, false) => format!("${name}"),
@@ -272,4 +284,12 @@ mod tests {
             assert!(secrets().source_of(plain).is_none() && !is_really_text(plain), "{plain:#x}");
         }
     }
+}
+
+#[test]
+fn a_number_is_masked_in_text_and_not_in_an_address() {
+    let secrets = Secrets::new([&b"TIMEOUT=1500000000"[..], b"KEY=9f8e7d6c5b4a39281706"].into_iter(), "");
+    let mut text = String::from("0x1500000000 waits 1500000000 for 0x9f8e7d6c5b4a39281706");
+    secrets.mask(&mut text, false);
+    assert_eq!(text, "0x1500000000 waits $TIMEOUT for 0x$KEY");
 }
