@@ -1,6 +1,7 @@
 // A handler restores the default action and raises the signal again.
 // calls: main(touch(on_crash))
 // signal: SIGSEGV
+// notes: fault-handled
 #include "scenario.h"
 FN void on_crash(int signo) { signal(signo, SIG_DFL); raise(signo); WORK(); }
 FN void touch(void) { FAULT(); }

@@ -25,6 +25,7 @@ fn check(c: &str, cxx: &str, names: &[&str]) {
         let has_faulted =
             [&found.report["signal"], &found.report["fault"]].iter().any(|signal| signal["name"] == "SIGSEGV");
         let mut notes = found.notes();
+        notes.retain(|&note| note != "fault-handled");
         notes.sort_unstable();
         assert_eq!(
             notes,

@@ -139,7 +139,7 @@ fn a_bundle_gives_every_output_alone_and_holds_no_secret() {
     let quiet = sandbox.report("extract quiet.ctb");
     assert_eq!((quiet.recorded_events(), quiet.stack()), (whole.recorded_events(), whole.stack()));
     let count = |file: &str, word: &str| {
-        sandbox.attempt(&format!("tail -c +13 {file} | zstd -d | grep -qa {word}")).status.success()
+        sandbox.attempt(&format!("tail -c +13 {file} | zstd -d | grep -a {word} >/dev/null")).status.success()
     };
     assert_eq!(
         [count("crash.ctb", "swordfish"), count("quiet.ctb", "swordfish"), count("crash.ctb", "hunter2")],
