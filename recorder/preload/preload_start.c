@@ -51,9 +51,15 @@ static void start_watching(void) {
     if (!dl_iterate_phdr(look_for_recorder, NULL)) coretrace_offer_signal_stack_without_ring();
 }
 
+static uint64_t unpatched_pc(uint64_t pc) {
+    struct coretrace_place place;
+    return coretrace_find_place(pc, &place) ? place.address : pc;
+}
+
 static void start_recording(char **environment) {
     struct coretrace_module own;
     if (!coretrace_add_module(&own)) return;
+    coretrace_unpatched_pc = unpatched_pc;
     coretrace_before_death = coretrace_fault_in_true_place;
     coretrace_prepare_for_tail_calls();
     coretrace_learn_jump_buffers();

@@ -9,6 +9,7 @@
 #define LOCK_WAIT_SECONDS 2
 
 void (*coretrace_at_fault)(const siginfo_t *info, const ucontext_t *context);
+uint64_t (*coretrace_unpatched_pc)(uint64_t pc);
 void (*coretrace_before_death)(ucontext_t *context);
 
 static uint32_t running_handlers;
@@ -73,7 +74,8 @@ static bool record_crash(int signo, const siginfo_t *info, const ucontext_t *con
     bool is_first = !crash->ticks;
     if (is_first) {
         is_lock_usable = is_locked;
-        coretrace_process->death.crash_pc = pc_of(context);
+        coretrace_process->death.crash_pc =
+            coretrace_unpatched_pc ? coretrace_unpatched_pc(pc_of(context)) : pc_of(context);
         if (coretrace_at_fault) coretrace_at_fault(info, context);
         stamp(crash, signo, info, context);
         __atomic_fetch_and(&coretrace_process->problems, ~(uint32_t)CORETRACE_ENDED, __ATOMIC_RELAXED);

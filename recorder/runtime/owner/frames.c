@@ -45,7 +45,8 @@ bool coretrace_is_at_fault(const ucontext_t *context, int signo) {
 
 /* Whether the innermost signal came from the interrupted instruction, which then raises it again. */
 bool coretrace_is_handling_fault(int signo, bool if_unknown) {
-    uintptr_t first = (uintptr_t)__builtin_frame_address(0) & ~(uintptr_t)(FRAME_ALIGNMENT - 1), readable_until = (first | 4095) + 1;
+    uintptr_t first = (uintptr_t)__builtin_frame_address(0) & ~(uintptr_t)(FRAME_ALIGNMENT - 1),
+              readable_until = (first | 4095) + 1;
     for (uintptr_t at = first; at < first + MOST_BYTES_SEARCHED; at += FRAME_ALIGNMENT) {
         uintptr_t last = at + BYTES_READ - 1;
         if (last >= readable_until) {

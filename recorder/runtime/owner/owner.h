@@ -173,6 +173,8 @@ bool coretrace_is_handling_fault(int signo, bool if_unknown);
 /* crash.c */
 /* If set, it hears of a fault before the ring file is complete, and before any handler of the program. */
 extern void (*coretrace_at_fault)(const siginfo_t *info, const ucontext_t *context);
+/* If set, it gives the address that an instruction had before a patch moved it. */
+extern uint64_t (*coretrace_unpatched_pc)(uint64_t pc);
 extern void (*coretrace_before_death)(ucontext_t *context); /* If set, it may change where the thread resumes to die. */
 coretrace_handler coretrace_on_fatal_signal;
 void coretrace_wait_for_death(void);

@@ -39,7 +39,8 @@ fn target_of(scene: &Scene, exit: &Instruction, registers: &Registers, callee: u
         Some(Operand::Register(register)) => register.value_in(registers).filter(|_| exit.is_call()),
         Some(Operand::Memory(slot)) if slot.fixed().is_none() => None,
         _ if scene.process.threads.is_empty() => {
-            let direct = if let Flow::Call(Operand::Constant(target)) = exit.flow { Some(target) } else { exit.jump_target() };
+            let direct =
+                if let Flow::Call(Operand::Constant(target)) = exit.flow { Some(target) } else { exit.jump_target() };
             direct.filter(|&target| !scene.image.symbols_at(target).is_empty()).or(Some(callee))
         }
         _ => scene.fixed_target(exit),
@@ -59,7 +60,8 @@ fn jumps_between(scene: &Scene, return_address: u64, registers: &Registers, call
     while !is_callee(target) && jumps.len() < MAX_JUMPS {
         let Some(code) = scene.code_around(target) else { return (jumps, false) };
         let exits = code.instructions.iter().enumerate().filter(|(index, _)| code.may_jump_out(*index));
-        let exits: Vec<(u64, Option<u64>)> = exits.map(|(_, jump)| (jump.address, target_of(scene, jump, registers, callee))).collect();
+        let exits: Vec<(u64, Option<u64>)> =
+            exits.map(|(_, jump)| (jump.address, target_of(scene, jump, registers, callee))).collect();
         let arriving: Vec<u64> = exits.iter().filter(|(_, to)| to.is_some_and(is_callee)).map(|&(at, _)| at).collect();
         match (&exits[..], &arriving[..]) {
             (&[(at, Some(next))], _) => {
