@@ -10,6 +10,7 @@ use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::heap::Block;
 use crate::model::inspection::heap_damage::{Bearing, DamagedWord, HeapBlock, HeapDamage, Spill};
+use crate::model::timeline::Nanos;
 
 const KIND: FindingKind = FindingKind::HeapDamage;
 const MAX_LEADS: usize = 3;
@@ -152,6 +153,9 @@ fn header(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
         matches!(damage.spill, Some(Spill::Text { before: length, .. }) if Some(length) == before.capacity);
     if is_text_from_start && damage.is_confirmed && !before.is_free {
         finding.certainty = Certainty::Certain;
+    }
+    if let (None, Fillers::Some(lead)) = (&before.recorded, fillers::of(case, KIND, Nanos::MIN, "the block")) {
+        return (finding, vec![Conclusion::Lead(lead)]);
     }
     let Some(chosen) = chosen else { return (finding, leads(case, damage, &candidates)) };
     // The code was searched for what fills the latest block.

@@ -25,10 +25,20 @@ FN static long serve_spare(Server &server) { return server.fallback()->port + si
 FN static void getter() { auto server = new Server; detach(*server); sink = serve_spare(*server); }
 
 FN static long serve_shared(Server &server) { return (*server.shared).port + sink; }
-FN static void shared() { auto server = new Server; server->shared = nullptr; sink = serve_shared(*server); }
+FN static void let_go(Server &server) { server.shared.reset(); WORK(); }
+FN static void shared() { auto server = new Server; let_go(*server); sink = serve_shared(*server); }
 
 FN static long serve_route(Server &server) { return server.routes[2]->port + sink; }
 FN static void element() { sink = serve_route(*new Server); }
+
+FN static void smooth(std::vector<int> &levels, int count) { for (int i = 0; i < count; i++) levels[i] = 3 * i + 1; }
+FN static void past_a_vector() {
+    std::vector<int> levels(10 + sink);
+    kept = malloc(4000);
+    smooth(levels, 14 + sink);
+    free(kept);
+    WORK();
+}
 
 // The writer stops amid its changes until the reader has crashed, so that the race always goes the same way.
 struct Table {
@@ -88,5 +98,5 @@ FN static void add_under_lock() {
 }
 FN static void same_lock() { cache[1] = nullptr; start_job("writer", add_under_lock, 1); await_writer(); sink = total_of_cache(); }
 
-MAIN(CASE(unique), CASE(getter), CASE(shared), CASE(element), CASE(race_on_global), CASE(two_locks), CASE(other_object),
+MAIN(CASE(unique), CASE(getter), CASE(shared), CASE(element), CASE(past_a_vector), CASE(race_on_global), CASE(two_locks), CASE(other_object),
      CASE(same_lock))

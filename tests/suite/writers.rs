@@ -27,6 +27,8 @@ const FIELDS: &[Expected] = &[
 const MEMBERS: &[Expected] = &[
     ("unique", "store_to_field suspect", &["`Server::config`", "by unload"]),
     ("getter", "store_to_field suspect", &["`Server::spare`", "by detach"]),
+    ("shared", "store_to_field suspect", &["`Server::shared`", "by let_go"]),
+    ("past_a_vector", "heap_damage suspect", &["a block of 40 bytes", "smooth (called by past_a_vector) is"]),
     ("race_on_global", "data_race suspect", &["`cache`", "is in rebuild_cache", "`global_table.guard`", "no lock"]),
     ("two_locks", "data_race suspect", &["`Table::rows`", "\"writer\" is in rebuild"]),
     ("other_object", "data_race lead", &["another object of that type"]),

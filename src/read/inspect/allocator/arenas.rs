@@ -17,6 +17,8 @@ const LAST_BIN: u64 = 16 + 126 * 16;
 const NEXT: u64 = LAST_BIN + 16 + 16;
 pub const FAST_BINS: u64 = 10;
 const MAX_BEFORE_TOP: u64 = 16 + 8 * FAST_BINS;
+/// No process has memory up here, and below it the walk's sums cannot overflow.
+const MAX_ADDRESS: u64 = 1 << 56;
 const MAX_ARENAS: usize = 4096;
 /// Each heap of a thread's arena starts at a multiple of this, with its arena, the heap before it and its size.
 const HEAP_ALIGNMENT: u64 = 64 << 20;
@@ -111,7 +113,7 @@ fn main_heap(scene: &Scene, top: u64, size: u64) -> Option<Heap> {
     let is_true = claimed_end.is_multiple_of(PAGE) && (top + 1..=mapped_end).contains(&claimed_end);
     let end = if is_true { claimed_end } else { mapped_end };
     let start = end.checked_sub(size)?.checked_next_multiple_of(16)?;
-    (start <= top && scene.process.region_at(start).is_some()).then_some(Heap {
+    (start <= top && end < MAX_ADDRESS && scene.process.region_at(start).is_some()).then_some(Heap {
         range: start..end,
         top: Some(top),
         is_main: true,
@@ -122,7 +124,7 @@ fn main_heap(scene: &Scene, top: u64, size: u64) -> Option<Heap> {
 fn heaps_of_thread(scene: &Scene, arena: Range<u64>, top: u64, seen: &mut FxHashSet<u64>) -> Vec<Heap> {
     let (mut heaps, mut start) = (Vec::new(), top - top % HEAP_ALIGNMENT);
     let header_size = arena.start % HEAP_ALIGNMENT;
-    while start != 0 && start.is_multiple_of(HEAP_ALIGNMENT) && start < 1 << 56 && seen.insert(start) {
+    while start != 0 && start.is_multiple_of(HEAP_ALIGNMENT) && start < MAX_ADDRESS && seen.insert(start) {
         let Ok([owner, previous, size]) = scene.memory.read_as::<[u64; 3]>(start) else { break };
         if owner != arena.start || !(PAGE..=HEAP_ALIGNMENT).contains(&size) {
             break;

@@ -74,13 +74,16 @@ impl<'a> Walk<'a> {
         Self { memory, heap, is_mapped, window: (0, Cow::default()) }
     }
 
+    #[inline]
     fn word(&mut self, address: u64) -> Option<u64> {
-        let offset = address.wrapping_sub(self.window.0);
-        if offset < WINDOW as u64
-            && let Some(word) = self.window.1.u64_at(offset as usize)
-        {
-            return Some(word);
+        let offset = address.wrapping_sub(self.window.0) as usize;
+        match self.window.1.get(offset..).and_then(<[u8]>::first_chunk) {
+            Some(&bytes) => Some(u64::from_le_bytes(bytes)),
+            None => self.move_window(address),
         }
+    }
+
+    fn move_window(&mut self, address: u64) -> Option<u64> {
         self.window = (address, self.memory.read_some(address, WINDOW).ok()?);
         self.window.1.u64_at(0)
     }
@@ -90,7 +93,8 @@ impl<'a> Walk<'a> {
         let Some(word) = self.word(start + 8).filter(|_| start < end) else { return Step::End };
         let size = word & !FLAGS;
         // Two bare headers close a heap that could not grow in place.
-        if size == HEADER && self.word(start + HEADER + 8).is_some_and(|next| next & !IS_OF_THREAD | HEADER == 17) {
+        let is_bare = |next: u64| next & PREVIOUS_IN_USE != 0 && [0, HEADER].contains(&(next & !FLAGS));
+        if size == HEADER && self.word(start + HEADER + 8).is_some_and(is_bare) {
             return Step::End;
         }
         let forbidden = if self.heap.is_main { IS_MAPPED_ALONE | IS_OF_THREAD } else { IS_MAPPED_ALONE };

@@ -126,6 +126,7 @@ impl Allocator<'_> {
             true => source().map_or((None, None), |memory| (Some(memory.address), Some(memory))),
             false => (Some(link.word), None),
         };
+        let block = block.filter(|&block| self.heap_at(block).is_some());
         let chunk = block.map(|block| {
             let own = self.block(Chunk { start: block - HEADER, size: link.chunk_size, is_free: !link.is_head });
             HeapBlock { recorded: recorded.or(own.recorded), type_name: None, ..own }

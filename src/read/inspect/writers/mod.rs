@@ -2,6 +2,7 @@
 //! an array or a block that overflowed, and a container that other threads use.
 
 mod field;
+mod homes;
 mod library;
 mod overrun;
 mod program;

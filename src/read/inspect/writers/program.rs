@@ -30,6 +30,8 @@ pub struct Write {
     /// `None` where no constant bounds it.
     pub size: Option<u64>,
     pub stored: Value,
+    /// Where the stored value was loaded from, if that is a member of an argument's object, as in a swap.
+    copied_from: Option<Value>,
     /// Whether the instruction at `index` always makes the write.
     pub is_sure: bool,
 }
@@ -149,16 +151,16 @@ impl<'a> Program<'a> {
         let of_arguments = writes.iter().filter(|write| matches!(write.target.source, Source::Argument(_)));
         let passed_on = of_arguments.take(MAX_PASSED_ON).map(|write| {
             let is_sure = write.is_sure && !code.can_leave_avoiding(code.index_of(code.entry), &[write.index]);
-            Write { is_sure, ..write.clone() }
+            let is_copy = write.stored == Value::of(write.stored.source) && write.size == Some(8);
+            let copied_from = values.member_of_argument(write.stored.source).filter(|_| is_copy).or(write.copied_from);
+            Write { is_sure, copied_from, ..write.clone() }
         });
         let indirect =
             writes.iter().filter(|write| write.target.index.is_some() || write.size.is_none()).filter_map(|write| {
-                let loads = values.possible_sources(write.target).into_iter().filter_map(|source| match source {
-                    Source::Load(load) => values.loads.get(&load).copied(),
-                    _ => None,
-                });
-                let target =
-                    loads.into_iter().find(|at| matches!(at.source, Source::Argument(_)) && at.index.is_none())?;
+                let target = values
+                    .possible_sources(write.target)
+                    .into_iter()
+                    .find_map(|each| values.member_of_argument(each))?;
                 Some(Write { target, is_indirect: true, is_sure: false, ..write.clone() })
             });
         let passed_on = passed_on.chain(indirect.take(MAX_PASSED_ON));
@@ -176,6 +178,7 @@ impl<'a> Program<'a> {
                 site: vec![call.address],
                 target: argument(filling.target),
                 is_indirect: false,
+                copied_from: None,
                 size: filling.length.and_then(|position| argument(position).as_constant()),
                 stored: byte.map_or(Value::default(), |byte| Value::constant(u64::from_le_bytes([byte as u8; 8]))),
                 is_sure: byte.is_some(),
@@ -185,15 +188,29 @@ impl<'a> Program<'a> {
             index,
             site: write.site.iter().copied().chain([call.address]).collect(),
             target: in_callers_terms(write.target, state),
-            stored: in_callers_terms(write.stored, state),
+            stored: write.stored_at_call(state),
+            copied_from: (write.copied_from.map(|from| in_callers_terms(from, state)))
+                .filter(|from| matches!(from.source, Source::Argument(_))),
             ..*write
         };
         // Only for an object on its own stack does the caller know where a member points.
         let resolved = |write: Write| match write.is_indirect {
-            true => Some(Write { target: state.slot(write.target)?.indexed(), is_indirect: false, ..write }),
+            true => {
+                let unknown = Value::of(Source::Slot(write.target.stack_slot()? as i32));
+                let held = state.slot(write.target).filter(|held| held.source != Source::Unknown);
+                Some(Write { target: held.unwrap_or(unknown).indexed(), is_indirect: false, ..write })
+            }
             false => Some(write),
         };
         callee.function.iter().flat_map(|function| &function.passed_on).map(in_caller).filter_map(resolved).collect()
+    }
+}
+
+impl Write {
+    /// The value that a callee's write stores, in its caller's terms.
+    fn stored_at_call(&self, state: &State) -> Value {
+        let copied = self.copied_from.and_then(|from| state.slot(in_callers_terms(from, state)));
+        copied.unwrap_or_else(|| in_callers_terms(self.stored, state))
     }
 }
 
@@ -208,13 +225,11 @@ fn in_callers_terms(value: Value, state: &State) -> Value {
 
 /// A function's result, if it can be told in its caller's terms.
 fn returned(values: &Values, result: Value) -> Option<Returned> {
-    let is_of_argument = |value: &Value| matches!(value.source, Source::Argument(_));
-    match result.source {
-        Source::Load(load) if result == Value::of(result.source) => {
-            values.loads.get(&load).copied().filter(is_of_argument).map(Returned::Loaded)
-        }
-        _ => Some(result).filter(is_of_argument).map(Returned::Value),
+    if matches!(result.source, Source::Argument(_)) && result.index.is_none() {
+        return Some(Returned::Value(result));
     }
+    let member = result.sources().find_map(|source| values.member_of_argument(source))?;
+    Some(if result == Value::of(result.source) { Returned::Loaded(member) } else { Returned::Element(member) })
 }
 
 fn stores(instruction: &Instruction, state: &State, index: usize) -> impl Iterator<Item = Write> {
@@ -227,6 +242,7 @@ fn stores(instruction: &Instruction, state: &State, index: usize) -> impl Iterat
         site: vec![instruction.address],
         target: state.address(memory),
         is_indirect: false,
+        copied_from: None,
         size: Some(memory.size as u64).filter(|&size| size > 0),
         stored,
         is_sure: true,
@@ -245,10 +261,11 @@ impl Surroundings for Program<'_> {
         let result = function.result.map(|result| match result {
             Returned::Value(value) => Returned::Value(in_callers_terms(value, before)),
             Returned::Loaded(address) => Returned::Loaded(in_callers_terms(address, before)),
+            Returned::Element(address) => Returned::Element(in_callers_terms(address, before)),
         });
         let store = |write: &Write| {
             let is_known = write.is_sure && write.size == Some(8);
-            let stored = if is_known { in_callers_terms(write.stored, before) } else { Value::default() };
+            let stored = if is_known { write.stored_at_call(before) } else { Value::default() };
             (in_callers_terms(write.target, before), stored)
         };
         CallEffect { result, stores: function.passed_on.iter().filter(|write| !write.is_indirect).map(store).collect() }

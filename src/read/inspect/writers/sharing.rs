@@ -9,11 +9,13 @@ use super::Search;
 use super::program::{Function, Write};
 use super::target::Target;
 use super::values::Source;
+use crate::base::runtime_code::is_standard_library;
 use crate::format::ring::history::address_in;
 use crate::model::capture::UnwoundFrame;
 use crate::model::inspection::layout::Level;
 use crate::model::inspection::waits::Variable;
 use crate::model::inspection::writers::{ObjectWriter, SharedObject, Sharer};
+use crate::read::image::demangle;
 use crate::read::inspect::history::pointers;
 use crate::read::inspect::waits::naming::Namer;
 
@@ -44,7 +46,8 @@ impl Search<'_> {
             if found.is_empty() {
                 continue;
             }
-            let object = self.object_in_use(crashed, &target);
+            let object =
+                self.object_in_use(crashed, &target).or_else(|| self.block_in_registers(crashed, &user, &target));
             let others = (0..scene.stacks.len()).filter(|&thread| thread != crashed).take(MAX_THREADS);
             let mut threads: Vec<Sharer> =
                 [crashed].into_iter().chain(others).map(|each| self.sharer(each, &target, object, &found)).collect();
@@ -94,6 +97,16 @@ impl Search<'_> {
         // Each step has its frame, its instruction, a value, and whether the pointer was read from there.
         let is_call = instruction.is_call();
         let mut pending: VecDeque<_> = starts.into_iter().map(|at| (0, first.index, at, is_call)).collect();
+        // A fault within a method of the standard library concerns the object that the program called it on.
+        let is_of_library = |position: &&Position| {
+            let symbols = scene.image.symbols_at(position.function.code.entry);
+            symbols.first().is_some_and(|symbol| is_standard_library(&demangle(symbol), None))
+        };
+        let own = positions.iter().take_while(is_of_library).count();
+        if let Some(caller) = positions.get(own).filter(|_| own > 0) {
+            let object = caller.function.values.before(caller.index).map(|state| state.register(arguments[0]));
+            pending.extend(object.map(|object| (own, caller.index, object, true)));
+        }
         let (mut seen, mut found) = (FxHashSet::default(), Vec::<(Target, Position)>::new());
         while let Some((frame, index, value, is_read)) = pending.pop_front() {
             if seen.len() >= MAX_STEPS || found.len() >= MAX_OBJECTS || !seen.insert((frame, value, is_read)) {
@@ -132,7 +145,7 @@ impl Search<'_> {
                             Some((frame + 1, caller.index, passed.plus(value.offset), is_read))
                         }));
                     }
-                    Source::Zero | Source::Unknown => {}
+                    Source::Zero | Source::Slot(_) | Source::Unknown => {}
                 }
             }
         }
@@ -148,6 +161,16 @@ impl Search<'_> {
             pointer.address != 0 && target.field.path.iter().any(is_owner)
         };
         pointers::of_thread(self.scene, thread).into_iter().find(has_member).map(|each| each.address)
+    }
+
+    /// A block of just the size of the target's struct to which a register of the frame points. Optimised code often
+    /// has no variable for it.
+    fn block_in_registers(&self, thread: usize, user: &Position, target: &Target) -> Option<u64> {
+        let (history, size) = (self.history.as_ref()?, target.field.path.first()?.type_size);
+        let registers = &self.scene.stacks[thread].states.get(user.depth)?.registers;
+        let mapped =
+            (0..16).filter_map(|number| registers.get(number)).filter(|&at| self.scene.process.region_at(at).is_some());
+        mapped.into_iter().find(|&block| history.exact_size_in_use(block) == Some(size))
     }
 
     /// Whether a register or a pointer variable of a thread's frames has this address.

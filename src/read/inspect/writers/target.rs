@@ -40,7 +40,7 @@ impl Scene<'_> {
                     objects.extend(global.and_then(|each| Some((each.of_type?, value.offset - each.address))));
                     continue;
                 }
-                Source::Stack | Source::Unknown => continue,
+                Source::Stack | Source::Slot(_) | Source::Unknown => continue,
                 Source::Argument(_) => places.extend(function.code.index_of(function.code.entry)),
                 Source::Load(load) if loads > 0 => {
                     let address = function.values.loads.get(&load).copied().unwrap_or_default();

@@ -28,6 +28,8 @@ pub enum Source {
     /// What the instruction with this index loaded, or what the call with this index returned.
     Load(u32),
     Result(u32),
+    /// What a callee loaded from the stack at this offset, where the function itself does not know what is there.
+    Slot(i32),
     /// One of several values, whose paths meet at an instruction. The second number tells the register or the slot.
     Merge(u32, i32),
 }
@@ -61,6 +63,8 @@ pub enum Returned {
     Value(Value),
     /// The word at this address.
     Loaded(Value),
+    /// That word, with an index added.
+    Element(Value),
 }
 
 pub struct Values {
@@ -111,7 +115,7 @@ impl Value {
         }
     }
 
-    fn stack_slot(self) -> Option<i64> {
+    pub fn stack_slot(self) -> Option<i64> {
         (self.source == Source::Stack && self.index.is_none()).then_some(self.offset as i64)
     }
 }
@@ -211,6 +215,12 @@ impl Values {
         self.states[index].as_ref()
     }
 
+    /// The address from which a source was loaded, if that is an argument's or lies at an offset from one.
+    pub fn member_of_argument(&self, source: Source) -> Option<Value> {
+        let Source::Load(load) = source else { return None };
+        self.loads.get(&load).copied().filter(|at| matches!(at.source, Source::Argument(_)) && at.index.is_none())
+    }
+
     /// A value's sources, and those of all that may have been merged into it.
     pub fn possible_sources(&self, value: Value) -> Vec<Source> {
         const MAX_SOURCES: usize = 64;
@@ -275,6 +285,7 @@ impl Values {
             let result = match effect.result {
                 Some(Returned::Value(value)) => value,
                 Some(Returned::Loaded(address)) => self.load(state, at, address),
+                Some(Returned::Element(address)) => self.load(state, at, address).indexed(),
                 None => Value::of(Source::Result(at)),
             };
             effect.stores.into_iter().for_each(|(address, value)| state.store(address, 8, value));
