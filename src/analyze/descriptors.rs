@@ -4,8 +4,9 @@ use super::case::Case;
 use super::failed_call::what_failed;
 use super::holdings::Holder;
 use super::verdict::{Conclusion, reasons};
-use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::shortage::DescriptorTrouble;
+use crate::model::timeline::Lane;
 
 reasons! {
     pub enum Rejected {
@@ -33,12 +34,25 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
             (FindingKind::OutOfDescriptors, "out of descriptors", cause, clue)
         }
     };
+    // Programs shrug off EBADF, as when they close twice. Few get over a lack of descriptors.
+    let is_fatal = case.died_right_after(lane, &trouble.failure.call)
+        && (trouble.closed.is_none() || case.died_within(lane, &failed) || is_caller_dying(case, lane, &failed));
     let (message, evidence) = (format!("{failure} {cause}"), vec![clue, failed]);
     let finding = Finding { kind, certainty: Certainty::Suspect, title: title.into(), message, evidence };
-    Ok(match case.died_right_after(lane, &trouble.failure.call) {
+    Ok(match is_fatal {
         true => Conclusion::Finding(finding),
         false => Conclusion::Lead(Lead::with_doubt(finding, "The program may have coped with that.")),
     })
+}
+
+/// Whether the caller of the function that met the failure is itself the one that gave up, as by testing its result.
+fn is_caller_dying(case: &Case, lane: &Lane, failed: &Clue) -> bool {
+    let dying = case.final_clue("died", lane);
+    failed
+        .places
+        .get(1)
+        .zip(dying.places.first())
+        .is_some_and(|(caller, dying)| caller.function_id == dying.function_id)
 }
 
 /// Whoever holds a third of the descriptors, with its caller if that is always the same.

@@ -6,7 +6,8 @@ use crate::model::facts::Ending;
 use crate::model::findings::{Clue, Hole};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::shortage::Holding;
-use crate::model::timeline::{Lane, Nanos};
+use crate::model::inspection::{Check, LastWords};
+use crate::model::timeline::{Frame, Lane, Nanos};
 
 /// A thread that gives up over a failure logs it and cleans up, and does little else.
 const MAX_CALLS_AFTER_FAILURE: usize = 12;
@@ -62,10 +63,22 @@ impl Case<'_> {
         Clue { places: self.own_places(&chain), holes, ..clue }
     }
 
+    /// Whether the thread died within the call of the function that met a failure. If that function has returned, it may
+    /// have dealt with the failure.
+    pub(super) fn died_within(&self, lane: &Lane, failed: &Clue) -> bool {
+        let Some(function) = failed.doer().and_then(|place| place.function_id) else { return false };
+        let began_later = |frame: &Frame| frame.running.zip(failed.time).is_some_and(|((start, _), time)| start > time);
+        let mut frames = lane.stack.iter().flat_map(|stack| &stack.frames);
+        frames.any(|frame| self.timeline.place(frame).function_id == Some(function) && !began_later(frame))
+    }
+
     /// Whether the thread died in a way that a failed call can bring about, having done next to nothing since `failure`.
     pub(super) fn died_right_after(&self, lane: &Lane, failure: &RecordedCall) -> bool {
         let signal = self.timeline.fault.or(self.timeline.signal);
         let gave_up = self.timeline.ending == Ending::Panicked || signal.is_some_and(|it| it.number == libc::SIGABRT);
+        let is_for_other_reason = self.inspection.runtime.termination.is_some()
+            || matches!(&self.inspection.last_words, Some(LastWords::Abort(message)) if message.check != Check::Assertion);
+        let gave_up = gave_up && !is_for_other_reason;
         let used_result = self.inspection.history.failed_calls.fault_offset.is_some_and(|offset| offset < 1 << 16);
         let Some(time) = self.time_of(failure.ticks) else { return false };
         let later = &lane.calls[lane.calls.partition_point(|call| call.start <= time)..];

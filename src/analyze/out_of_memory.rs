@@ -76,6 +76,9 @@ fn failed(case: &Case, lane: &Lane, shortage: &MemoryShortage, is_rusts: bool) -
     } else if let Some((sentence, clue)) = growth(case, shortage, mapped / SHARE_OF_MAPPED) {
         return Ok(finding(Certainty::Suspect, "out of memory", format!("{message} {sentence}"), vec![clue, asked]));
     }
+    if !is_rusts && !is_bad_alloc && !case.died_within(lane, &asked) {
+        return Err(Rejected::Coped);
+    }
     let certainty = if is_rusts || is_bad_alloc { Certainty::Certain } else { Certainty::Suspect };
     match case.inspection.history.failed_calls.fault_offset {
         // `failed_call` tells whether the fault is the use of that result.
@@ -160,6 +163,15 @@ mod tests {
     fn a_holder_is_innocent_of_a_wrong_size_and_of_memory_that_went_elsewhere() {
         assert_eq!(outcome(|it| it.failure.as_mut().unwrap().size = Some(1 << 50)).unwrap(), ["asked: reply"]);
         assert_eq!(outcome(|it| it.holdings[0].bytes = 64 << 10).unwrap(), ["asked: reply"]);
+    }
+
+    #[test]
+    fn a_function_that_asked_for_too_much_and_returned_has_coped() {
+        let ask_elsewhere = |shortage: &mut MemoryShortage| {
+            let failure = shortage.failure.as_mut().unwrap();
+            (failure.size, failure.call) = (Some(1 << 60), shortage.holdings[0].call.clone());
+        };
+        assert_eq!(outcome(ask_elsewhere), Err(Rejected::Coped));
     }
 
     #[test]
