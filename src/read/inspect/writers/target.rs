@@ -111,7 +111,7 @@ impl Scene<'_> {
                 return at.offset < fixed.end && fixed.start < at.offset.saturating_add(size);
             }
             let global = self.image.global_at(fixed.start);
-            if !global.is_some_and(|global| at.offset.wrapping_sub(global.address) < global.size) {
+            if global.is_none_or(|global| at.offset.wrapping_sub(global.address) >= global.size) {
                 return false;
             }
             if target.field.path.is_empty() {
