@@ -288,7 +288,7 @@ mod tests {
 
 #[test]
 fn a_number_is_masked_in_text_and_not_in_an_address() {
-    let secrets = Secrets::new([&b"TIMEOUT=1500000000"[..], b"KEY=9f8e7d6c5b4a39281706"].into_iter(), "");
+    let secrets = Secrets::new([&b"TIMEOUT=1500000000"[..], b"KEY=9f8e7d6c5b4a39281706"], "");
     let mut text = String::from("0x1500000000 waits 1500000000 for 0x9f8e7d6c5b4a39281706");
     secrets.mask(&mut text, false);
     assert_eq!(text, "0x1500000000 waits $TIMEOUT for 0x$KEY");
