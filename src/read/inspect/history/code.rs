@@ -40,6 +40,20 @@ pub fn is_tail_call(scene: &Scene, return_address: u64) -> bool {
     follows_values(scene.process.arch) && jump.is_some_and(|jump| matches!(jump.flow, Flow::Jump(Operand::Constant(_))))
 }
 
+/// Whether the crashed thread may still be in the tail call at `site`: the program's innermost call may have led there.
+pub fn may_be_in_tail_call(scene: &Scene, crash: &Crash, site: u64) -> bool {
+    let is_runtime = |address| scene.image.module_at(address).is_some_and(|module| module.is_language_runtime());
+    let target_of_call = |pc: u64| {
+        let code = scene.code_around(pc.wrapping_sub(1))?;
+        scene.fixed_target(&code.instructions[code.call_before(pc)?])
+    };
+    let own = crash.frames.iter().find(|(frame, _)| !is_runtime(frame.code_address()));
+    let Some(target) = own.and_then(|(frame, _)| target_of_call(frame.pc)) else { return true };
+    let Some(callee) = scene.code_around(target).filter(|_| !is_runtime(target)) else { return !is_runtime(target) };
+    let mut exits = callee.instructions.iter().enumerate().filter(|(index, _)| callee.may_jump_out(*index));
+    exits.any(|(_, jump)| jump.address == site.wrapping_sub(1) || !scene.fixed_target(jump).is_some_and(is_runtime))
+}
+
 /// What lies between the instruction at `load` and the one at which its function is on the crashed stack.
 pub fn route_to_crash(scene: &Scene, crash: &Crash, load: u64) -> Route {
     let is_on_stack = |instruction: &Instruction| {

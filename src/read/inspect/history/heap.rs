@@ -82,7 +82,9 @@ impl<'a> Heap<'a> {
             return Some(release);
         }
         let last = *releases.first()?;
-        let left_no_frame = !crash.is_fault && code::is_tail_call(scene, address_in(last.entry.site.callers));
+        let site = address_in(last.entry.site.callers);
+        let left_no_frame =
+            !crash.is_fault && code::is_tail_call(scene, site) && code::may_be_in_tail_call(scene, crash, site);
         left_no_frame.then_some(last)
     }
 
