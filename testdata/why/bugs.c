@@ -69,6 +69,15 @@ static void off_by_one(void) {
     victim_free(next);
 }
 
+FN void innocent_drop(void *block) { free(block); }
+
+/* The thread's last release was a tail call, and has long returned when malloc meets the damage. */
+static void top(void) {
+    innocent_drop(malloc(100));
+    culprit_copy(malloc(24), long_text);
+    kept = malloc(5000);
+}
+
 static void underflow(void) {
     long *counts = calloc(8, sizeof *counts);
     culprit_count(counts, -one);
@@ -138,6 +147,24 @@ static void cleared(void) {
     sink = victim(order);
 }
 
+struct cart {
+    long number;
+    struct order *order;
+};
+
+/* Each load writes over the register that held its address. */
+FN long victim_of_cart(struct cart **cart) { return *(*cart)->order->price + 1; }
+
+static void nested(void) {
+    struct cart *cart = malloc(sizeof *cart), **place = malloc(sizeof *place);
+    *cart = (struct cart){1, make_order()};
+    *place = cart;
+    sink = victim_of_cart(place);
+    culprit_wipe(&cart->order->flags, 23 + one);
+    for (int i = 0; i < 300; i++) innocent_work();
+    sink = victim_of_cart(place);
+}
+
 FN void innocent_copy(struct order *to, const struct order *from) { to->price = from->price; }
 FN void pass_on(struct order *to, const struct order *from) { to->price = from->price; }
 
@@ -146,6 +173,15 @@ static void copied(void) {
     culprit_wipe(&first->flags, 23 + one);
     pass_on(second, first);
     innocent_work();
+    sink = victim(second);
+}
+
+/* The null passes through fresh memory, where storing it changes nothing. */
+static void relayed(void) {
+    struct order *first = make_order(), *second = calloc(1, sizeof *second);
+    culprit_wipe(&first->flags, 23 + one);
+    pass_on(second, first);
+    for (int i = 0; i < 300; i++) innocent_work();
     sink = victim(second);
 }
 
@@ -304,6 +340,6 @@ int main(int count, char **arguments) {
     CASE(overflow) CASE(off_by_one) CASE(underflow) CASE(kernel) CASE(reused) CASE(moved) CASE(thread) CASE(cleared)
     CASE(copied) CASE(optional) CASE(unset) CASE(returned) CASE(victim_frame) CASE(hot) CASE(forked) CASE(handled)
     CASE(latent) CASE(masked) CASE(sometimes) CASE(from_input) CASE(only_recorded) CASE(undisturbed) CASE(needle)
-    CASE(healthy)
+    CASE(nested) CASE(top) CASE(relayed) CASE(healthy)
     return 0;
 }

@@ -61,7 +61,9 @@ const CAUSES: &[(&str, &str, &[&str])] = &[
         &["culprit_note", "wrote 4242 to `order->price` in thread \"counter\"", "from make_order"],
     ),
     ("cleared", "overwritten", &["culprit_wipe", "wrote null to `order->price`"]),
+    ("nested", "overwritten", &["culprit_wipe", "wrote null to"]),
     ("copied", "overwritten", &["culprit_wipe", "pass_on later copied"]),
+    ("relayed", "overwritten", &["culprit_wipe", "pass_on later copied"]),
     ("unset", "uninitialised", &["culprit_make", "`order->price`"]),
     ("returned", "use_after_return", &["a local variable of culprit_keep", "`kept`"]),
     ("victim_frame", "overwritten", &["culprit_copy", "victim_frame"]),
@@ -73,6 +75,9 @@ fn catch_every_cause(compiler: &str) {
     for (bug, kind, parts) in CAUSES {
         assert_cause(&why(&sandbox, &format!("./bugs {bug}")), kind, parts);
     }
+    let top = why(&sandbox, "./bugs top");
+    assert_cause(&top, "heap_overflow", &["culprit_copy"]);
+    assert!(top["findings"].as_array().unwrap().iter().all(|finding| finding["kind"] != "bad_release"), "{top}");
     assert_eq!(why(&sandbox, "./bugs optional")["findings"][0]["kind"], "null_pointer");
 }
 

@@ -16,6 +16,7 @@ reasons! {
     pub enum Rejected {
         NothingCaught => "The guard was off, or caught nothing.",
         FromElsewhere => "An index led to a guarded page from memory that is not guarded, so the block there is innocent.",
+        AlreadyTold => "The guard stopped the release of a pointer into a block, which the reported crash shows too.",
         BesideFreedBlock => "The fault is near a freed block and not in it, so that block may be there by chance.",
     }
 }
@@ -95,6 +96,9 @@ fn is_tied_to_crash(case: &Case, trapped: Trapped, catch: &GuardCatch, writer: O
 
 fn judge(case: &Case, trapped: Trapped, catch: &GuardCatch) -> Result<Finding, Rejected> {
     check(catch)?;
+    if trapped.later.is_some() && catch.misuse == Misuse::InnerRelease && case.inspection.bad_release.is_some() {
+        return Err(Rejected::AlreadyTold);
+    }
     let writer = slack_writer(case, catch).filter(|_| catch.is_changed_slack());
     let mut finding = match (writer, catch.misuse) {
         (Some((watched_in, write)), _) => {

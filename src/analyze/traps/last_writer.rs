@@ -53,7 +53,7 @@ fn judge(subject: Subject) -> Option<Result<Conclusion, Rejected>> {
         }
         Part::Bookkeeping => overwrite::of_bookkeeping(subject),
         Part::Canary | Part::ReturnAddress => overwrite::of_frame(subject),
-        Part::Slack | Part::PointerToStack | Part::Source | Part::Sibling => return None,
+        Part::Slack | Part::PointerToStack | Part::Source | Part::Sibling | Part::Load => return None,
     })
 }
 
@@ -66,7 +66,14 @@ pub fn of_value(subject: Subject, part: Part, ticks: u64) -> Result<Conclusion, 
     let idle = subject.watched.idle_write.as_ref().filter(|write| write.by.ticks <= ticks && !write.is_by_allocator);
     let is_of_this_life = |write: &Write| !write.frame_of_word.is_some_and(|frame| frame.is_gone);
     if !writes.last().is_some_and(is_of_this_life) {
-        return unwritten::judge(subject, idle.filter(|write| is_of_this_life(write)));
+        let idle = idle.filter(|write| is_of_this_life(write));
+        // A null that is copied into fresh memory changes nothing there.
+        if let Some((write, Ok(Conclusion::Finding(finding)))) =
+            idle.and_then(|write| Some((write, of_source(subject, part, write, ticks)?)))
+        {
+            return Ok(Conclusion::Finding(overwrite::copied_on(subject, write, finding)));
+        }
+        return unwritten::judge(subject, idle);
     }
     // Arithmetic on a pointer that is already bad only passes the damage on.
     let passes_on = |write: &Write| part == Part::Pointer && write.is_step && !write.before.is_address;
@@ -86,10 +93,9 @@ pub fn of_value(subject: Subject, part: Part, ticks: u64) -> Result<Conclusion, 
     if part == Part::Pointer && write.after.is_address {
         return Err(Rejected::WasValid);
     }
-    let source = subject.other(|other| Some(other.word.address) == write.source && other.word.part == Part::Source);
     let own = overwrite::of_value(subject, part, write, earlier.filter(|earlier| is_of_this_life(earlier)));
-    let Some(source) = source.filter(|_| write.by.ticks < ticks) else { return own };
-    match of_value(source, part, write.by.ticks) {
+    let Some(of_source) = of_source(subject, part, write, ticks) else { return own };
+    match of_source {
         Ok(Conclusion::Finding(finding)) => Ok(Conclusion::Finding(overwrite::copied_on(subject, write, finding))),
         Ok(Conclusion::Lead(lead)) => Ok(Conclusion::Lead(lead)),
         // Whoever copied the value may only have passed it on.
@@ -98,4 +104,11 @@ pub fn of_value(subject: Subject, part: Part, ticks: u64) -> Result<Conclusion, 
             lead => lead,
         }),
     }
+}
+
+/// The verdict on the word from which `write` copied its value, if that was watched too.
+fn of_source(subject: Subject, part: Part, write: &Write, ticks: u64) -> Option<Result<Conclusion, Rejected>> {
+    let address = write.source.filter(|&address| address != subject.watched.word.address && write.by.ticks < ticks)?;
+    let source = subject.other(|other| other.word.address == address)?;
+    Some(of_value(source, part, write.by.ticks))
 }

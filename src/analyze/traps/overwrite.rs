@@ -1,11 +1,13 @@
 //! Findings on a write that put a bad value in a watched word.
 
+use super::runs::Trapped;
 use super::sightings::spelled;
 use super::subject::{Rejected, Subject};
 use crate::analyze::verdict::Conclusion;
 use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::Pattern;
+use crate::model::inspection::guard::Misuse;
 use crate::model::inspection::runs::{Question, Reach};
 use crate::model::inspection::watch::{Content, Home, Part, Write};
 
@@ -48,7 +50,13 @@ fn has_guard_cleared_heap(subject: Subject) -> bool {
                 && matches!(&run.question, Question::WhichAccess(guarding) if guarding.reach == Reach::All)
         })
     };
-    subject.case.trapped().iter().any(|run| run.is_same_crash && run.facts.is_guarded && is_thorough(run.later))
+    // The guard stops at the release of a pointer into a block, and so where the crash would have come.
+    let has_reached_release = |run: &Trapped| {
+        let misuse = run.facts.catch.as_ref().map(|catch| catch.misuse);
+        subject.watched.word.part == Part::Released && misuse == Some(Misuse::InnerRelease)
+    };
+    let has_cleared = |run: &Trapped| run.is_same_crash && run.facts.is_guarded && is_thorough(run.later);
+    subject.case.trapped().iter().any(|run| has_cleared(run) || has_reached_release(run))
 }
 
 /// `write` gave the word the value that played `part`. `earlier` is the write before it in the same block or frame.
@@ -92,6 +100,10 @@ pub fn of_value(subject: Subject, part: Part, write: &Write, earlier: Option<&Wr
     let is_plainly_wrong = !is_cleared && part != Part::Index && write.after.pattern != Pattern::Decimal;
     if !was_good && !is_plainly_wrong {
         let doubt = "That was its first value, so the fault may lie with the code that used it.";
+        return Ok(Conclusion::Lead(Lead::with_doubt(finding, doubt)));
+    }
+    if !was_good && subject.is_on_stack() {
+        let doubt = "It had held nothing of the kind before, so a stale pointer may have led the crash there.";
         return Ok(Conclusion::Lead(Lead::with_doubt(finding, doubt)));
     }
     if subject.watched.word.home == Home::Elsewhere && !subject.watched.has_had_one_block {

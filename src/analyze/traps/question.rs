@@ -82,8 +82,8 @@ fn follow_up(case: &Case, run: Trapped) -> Option<Question> {
     let facts = run.facts;
     let question = case.inspection.runs.iter().find(|each| Some(each.number) == run.later).map(|each| &each.question);
     if let Some(&Question::WhoWrote { may_be_kernel, ref words, .. }) = question {
-        let has_new_source =
-            facts.words.len() > words.len() && facts.words.iter().any(|word| word.part == Part::Source);
+        let leads_on = |word: &Word| matches!(word.part, Part::Source | Part::Load);
+        let has_new_source = facts.words.len() > words.len() && facts.words.iter().any(leads_on);
         let needs_kernel = !may_be_kernel && facts.watched.iter().any(has_unseen_change);
         return who_wrote(case, run, facts.words.clone(), may_be_kernel || needs_kernel)
             .filter(|_| has_new_source || needs_kernel);
@@ -93,7 +93,7 @@ fn follow_up(case: &Case, run: Trapped) -> Option<Question> {
         return who_wrote(case, run, slack.cloned().collect(), false);
     }
     // Under the guard, a word of a live block cannot have been reached by a stale pointer or from a neighbour.
-    let is_sure = |word: &Word| word.home != Home::Elsewhere;
+    let is_sure = |word: &Word| if word.part == Part::Load { facts.is_guarded } else { word.home != Home::Elsewhere };
     let is_worth_it = (run.is_same_crash || facts.has_unset_value) && facts.words.first().is_some_and(is_sure);
     let is_settled = facts.catch.as_ref().is_some_and(|catch| catch.block.released.is_some());
     who_wrote(case, run, facts.words.clone(), false).filter(|_| is_worth_it && !is_settled)
@@ -106,7 +106,8 @@ fn candidates(case: &Case) -> Vec<Question> {
     let mut questions: Vec<Question> = Vec::new();
     // A repeat has the same words outside the heap as the reported run, which is the better place to watch them.
     let is_new = |run: &&Trapped| {
-        let is_outside_heap = |word: &Word| matches!(word.home, Home::Module { .. } | Home::Stack { .. });
+        let is_outside_heap =
+            |word: &Word| word.part != Part::Load && matches!(word.home, Home::Module { .. } | Home::Stack { .. });
         let is_known = run.is_same_crash && reported.facts.words.first().is_some_and(is_outside_heap);
         run.later.is_none() || !is_known || !run.facts.watched.is_empty()
     };
@@ -114,7 +115,9 @@ fn candidates(case: &Case) -> Vec<Question> {
 
     let is_answered = all.iter().filter(|run| run.is_same_crash).flat_map(|run| &run.facts.watched).any(|watched| {
         let is_sure = watched.word.home != Home::Elsewhere && watched.has_last_write && !has_unseen_change(watched);
-        is_sure && watched.writes.last().is_none_or(|write| !write.after.is_address && write.source.is_none())
+        is_sure
+            && watched.word.part != Part::Load
+            && watched.writes.last().is_none_or(|write| !write.after.is_address && write.source.is_none())
     });
     let is_refused = all.iter().skip(1).any(|run| {
         let question = inspection.runs.iter().find(|each| Some(each.number) == run.later).map(|each| &each.question);

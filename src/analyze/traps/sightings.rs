@@ -3,6 +3,7 @@
 use super::runs::Trapped;
 use crate::analyze::bad_operand::called_name;
 use crate::analyze::case::Case;
+use crate::base::runtime_code::is_machinery;
 use crate::model::findings::{Clue, Hole};
 use crate::model::inspection::Pattern;
 use crate::model::inspection::sighting::Sighting;
@@ -11,7 +12,8 @@ use crate::model::timeline::{FunctionId, Place};
 
 impl Case<'_> {
     fn places_of_sighting(&self, sighting: &Sighting) -> Vec<&Place> {
-        sighting.code.iter().flat_map(|&address| self.places_at(address)).collect()
+        let places = sighting.code.iter().flat_map(|&address| self.places_at(address));
+        places.filter(|place| !is_machinery(&place.function)).collect()
     }
 
     /// A clue with no places. One of a later run has no tid, so that nothing marks it in the reported run's timeline.
@@ -26,10 +28,14 @@ impl Case<'_> {
         Clue { role: role.into(), tid: tid.known(), thread_name, time: self.time_of(sighting.ticks), ..Clue::default() }
     }
 
-    /// Marks the doer as unknown if the program's innermost frame made a call through a pointer.
+    /// Marks the doer as unknown if the program's innermost frame made a call through a pointer. Where only libraries are
+    /// on the stack, such a call may have led to a function of the program that has left by a jump.
     fn with_hole(&self, sighting: &Sighting, mut clue: Clue) -> Clue {
         let innermost_own =
             sighting.code.iter().position(|&address| self.places_at(address).iter().any(|place| self.is_own(place)));
+        if innermost_own.is_none() && !sighting.blind_calls.is_empty() {
+            clue.places.clear();
+        }
         if innermost_own.is_some_and(|index| sighting.blind_calls.contains(&index)) && clue.wrapper.is_none() {
             clue.holes.push(Hole::default());
         }

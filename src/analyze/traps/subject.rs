@@ -52,7 +52,7 @@ impl<'a> Subject<'a> {
             (Some(expression), Home::Module { .. }) => format!("the global `{expression}`"),
             (Some(expression), _) => format!("`{expression}`"),
             (None, Home::Guarded { offset, .. }) => format!("the word at offset {offset} of a heap block"),
-            (None, _) if word.part == Part::Source => "another word".into(),
+            (None, _) if word.part == Part::Source => "an earlier holder of the value".into(),
             (None, _) => "the word that held the bad value".into(),
         }
     }

@@ -15,6 +15,7 @@ use crate::base::error::{Error, Result};
 use crate::model::capture::Capture;
 use crate::model::findings::Signature;
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
+use crate::model::inspection::watch::Part;
 use crate::model::timeline::Timeline;
 use crate::pipeline::{ReadOptions, Readout};
 use attempt::{Attempt, Crash, Setup};
@@ -204,7 +205,9 @@ fn setup_for(question: &Question, basis: &Basis, first: &Capture) -> Setup {
             let guard = basis.setup.guard.clone().map(|guard| guard.telling_of(aim::blocks_of(&aims)));
             let plan =
                 Plan { process: start.clone(), aims, follows_system_calls: *may_be_kernel, lifetime: basis.lifetime };
-            Setup { guard, plan: Some(plan), ..plain }
+            // The recorder may run a copy of an instruction in its place, and a breakpoint would then never be reached.
+            let is_unrecorded = plain.is_unrecorded || words.iter().any(|word| word.part == Part::Load);
+            Setup { guard, plan: Some(plan), is_unrecorded, ..plain }
         }
         (Question::DoesItCrashUnrecorded, _) => Setup { is_unrecorded: true, ..plain },
         (Question::DoesItCrash | Question::WhoWrote { .. }, _) => plain,

@@ -131,8 +131,11 @@ impl Question {
             Self::WhichAccess(Guarding { reach: Reach::All, .. }) => "with guard pages after every heap block".into(),
             Self::WhichAccess(_) => "with guard pages after heap blocks".into(),
             Self::WhoWrote { words, may_be_kernel, .. } => {
-                let names: Vec<String> =
-                    words.iter().filter(|word| word.part != Part::Sibling).map(Word::description).collect();
+                let is_named = |word: &&Word| ![Part::Sibling, Part::Load].contains(&word.part);
+                let names: Vec<String> = words.iter().filter(is_named).map(Word::description).collect();
+                if names.is_empty() {
+                    return "with a breakpoint on the load of the bad value, to find its word".into();
+                }
                 let kernel = if *may_be_kernel { ", and a look at each system call" } else { "" };
                 format!("with a watchpoint on {}{kernel}", names.join(" and "))
             }

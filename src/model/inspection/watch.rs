@@ -39,6 +39,8 @@ pub enum Part {
     Source,
     /// It lies beside a field that was never set.
     Sibling,
+    /// It is no data, but the instruction that loaded the bad value from an address which is no longer known.
+    Load,
 }
 
 /// Where a word lies, in terms by which another run can find it.

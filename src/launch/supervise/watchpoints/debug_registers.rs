@@ -25,8 +25,9 @@ fn set(tid: u32, register: usize, value: u64) -> Result<(), Errno> {
 }
 
 /// Makes the thread stop after each write to these words. A register covers 1, 2, 4 or 8 aligned bytes, so of a
-/// misaligned word it covers only the start.
+/// misaligned word it covers only the start. A size of 0 makes it stop before the instruction at that address instead.
 pub fn watch(tid: u32, watched: &Watched) -> Result<(), Errno> {
+    const ON_EXECUTION: u64 = 0b00;
     const ON_WRITE: u64 = 0b01;
     set(tid, CONTROL, 0)?;
     let mut control = 0;
@@ -38,7 +39,8 @@ pub fn watch(tid: u32, watched: &Watched) -> Result<(), Errno> {
         set(tid, register, 0)?;
         set(tid, CONTROL, control | ON_WRITE << (16 + 4 * register) | 1 << (2 * register))?;
         set(tid, register, address)?;
-        control |= (fitting.map_or(0, |(_, code)| code) << 2 | ON_WRITE) << (16 + 4 * register) | 1 << (2 * register);
+        let condition = if size == 0 { ON_EXECUTION } else { fitting.map_or(0, |(_, code)| code) << 2 | ON_WRITE };
+        control |= condition << (16 + 4 * register) | 1 << (2 * register);
     }
     set(tid, CONTROL, control)
 }

@@ -23,7 +23,7 @@ impl Scene<'_> {
         let value = inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref()?.value);
         let value = value.or(inspection.bad_release.as_ref().map(|release| release.pointer));
         let has_unset_value = guard.is_some() && value.is_some_and(|value| value.to_le_bytes()[..4] == [UNSET_BYTE; 4]);
-        let mut words = words::of_crash(self, inspection, guard.as_ref(), catch.as_ref(), has_unset_value);
+        let mut words = words::of_crash(self, inspection, guard.as_ref(), catch.as_ref(), has_unset_value, log);
         let watched = log.map(|log| writes::of_words(self, inspection, guard.as_ref(), log, &mut words));
         TrapFacts {
             is_guarded: guard.is_some(),

@@ -1,12 +1,14 @@
 //! Finds the words of memory whose values led to the crash.
 
 use super::guard::Guard;
+use super::writes;
 use crate::model::inspection::guard::GuardCatch;
 use crate::model::inspection::watch::{Home, Part, Word};
 use crate::model::inspection::{FaultingInstruction, Holder, Inspection, Operation};
 use crate::read::inspect::Scene;
 use crate::read::inspect::instruction::Load;
 use crate::read::inspect::machine::{Effect, Operand, Origin};
+use crate::read::target::watch_log::WatchLog;
 
 /// Where glibc keeps the stack protector's value on x86-64, from the thread pointer.
 const CANARY_OFFSET: u64 = 0x28;
@@ -21,6 +23,7 @@ pub fn of_crash(
     guard: Option<&Guard>,
     catch: Option<&(GuardCatch, u64)>,
     has_unset_value: bool,
+    log: Option<&WatchLog>,
 ) -> Vec<Word> {
     let word = |part, address, size, expression| Word {
         part,
@@ -30,10 +33,18 @@ pub fn of_crash(
         home: home_of(scene, guard, address),
     };
     let mut words = Vec::new();
-    let held = |part, holders: &[Holder], is_returned: bool| {
+    let held_at = |part, holder: &Holder, address, load: &Load| {
+        let size = if (1..8).contains(&load.size) { load.size as u8 } else { 8 };
+        word(part, address, size, holder.expression.clone().filter(|_| !holder.is_container))
+    };
+    let held = |part, holders: &[Holder], value: Option<u64>, is_returned: bool| {
+        if let Some((holder, load)) = lost_load(scene, holders) {
+            let address = log.and_then(|log| writes::address_of_last_load(scene, log, holder.code_address, value));
+            let found = address.map(|address| held_at(part, holder, address, &load));
+            return found.into_iter().chain([word(Part::Load, holder.code_address, 0, None)]).collect();
+        }
         let Some((holder, address, load)) = origin_among(scene, holders, is_returned) else { return Vec::new() };
-        let expression = holder.expression.clone().filter(|_| !holder.is_container);
-        let held = word(part, address, if (1..8).contains(&load.size) { load.size as u8 } else { 8 }, expression);
+        let held = held_at(part, holder, address, &load);
         let pointer = load.pointer_from.filter(|_| matches!(held.home, Home::Stack { .. }));
         let pointer = pointer.map(|address| word(Part::PointerToStack, address, 8, global_at(scene, address)));
         [held].into_iter().chain(pointer).collect()
@@ -46,7 +57,7 @@ pub fn of_crash(
                 _ if operand.is_index => Part::Index,
                 _ => Part::Pointer,
             };
-            words.extend(held(part, &operand.holders, operand.returned_by.is_some()));
+            words.extend(held(part, &operand.holders, operand.value, operand.returned_by.is_some()));
         }
     }
     // Whoever set the field beside an unset one is likely to have been meant to set both.
@@ -54,10 +65,20 @@ pub fn of_crash(
         words.push(word(Part::Sibling, if offset >= 8 { address - 8 } else { address + 8 } & !7, 8, None));
     }
     words.extend(canary_slot(scene).map(|slot| word(Part::Canary, slot, 8, None)));
-    words.extend(inspection.bad_release.iter().flat_map(|release| held(Part::Released, &release.holders, false)));
+    if let Some(release) = &inspection.bad_release {
+        words.extend(held(Part::Released, &release.holders, Some(release.pointer), false));
+    }
     words.extend(inspection.heap_damage.iter().map(|damage| word(Part::Bookkeeping, damage.word, 8, None)));
     words.extend(catch.filter(|(catch, _)| catch.is_changed_slack()).map(|&(_, at)| word(Part::Slack, at, 1, None)));
     words
+}
+
+/// The load that brought the value from memory, if its address is lost: `mov rdi, [rdi + 8]` writes over its own base.
+fn lost_load<'a>(scene: &Scene, holders: &'a [Holder]) -> Option<(&'a Holder, Load)> {
+    let holder = holders.last().filter(|_| holders.iter().all(|holder| holder.address.is_none()))?;
+    let load = scene.load_at(holder.code_address)?;
+    let is_on_stack = load.address.is_some_and(|address| thread_with_stack_at(scene, address) == scene.crashed);
+    (!is_on_stack).then_some((holder, load))
 }
 
 /// The earliest place in memory that held the value, with its address. A frame's own variable counts only if nothing

@@ -30,8 +30,10 @@ pub fn of_words(
         let Some(log) = logs.iter().find(|log| log.address == word.address) else { continue };
         let writes: Vec<(Write, Option<StoredValue>)> =
             log.changes.iter().map(|change| write_of(scene, log, change)).collect();
-        let source =
-            writes.iter().rfind(|(write, _)| !write.is_step).and_then(|(_, stored)| stored.as_ref()?.source.clone());
+        let idle =
+            log.idle_write.as_ref().filter(|_| word.part != Part::Load).map(|change| write_of(scene, log, change));
+        let origin = writes.iter().rfind(|(write, _)| !write.is_step).or(idle.as_ref());
+        let source = origin.and_then(|(_, stored)| stored.as_ref()?.source.clone());
         if let Some((address, expression)) = source
             && [Part::Pointer, Part::Released, Part::Divisor, Part::PointerToStack, Part::Source].contains(&word.part)
             && words.len() < MAX_WORDS
@@ -47,7 +49,7 @@ pub fn of_words(
             writes: writes.into_iter().map(|(write, _)| write).collect(),
             has_every_write: log.has_every_change,
             has_last_write: log.has_last_change,
-            idle_write: log.idle_write.as_ref().map(|change| write_of(scene, log, change).0),
+            idle_write: idle.map(|(write, _)| write),
             block: guard.and_then(|guard| Some(guard.facts_of(&guard.block_at(word.address)?))),
             frame: stack.and_then(|stack| Some(stack.stack.frames[frame_holding(stack, word.address)?].code_address())),
             has_had_one_block: has_had_one_block(inspection, word.address),
@@ -55,6 +57,19 @@ pub fn of_words(
         });
     }
     watched
+}
+
+/// What the crashed thread read when it last came to the load at `code_address`, if that memory still has `value`.
+pub fn address_of_last_load(scene: &Scene, log: &WatchLog, code_address: u64, value: Option<u64>) -> Option<u64> {
+    let stop = at_crash(scene, log).iter().find(|log| log.address == code_address)?.idle_write.as_ref()?;
+    let stopped = stop
+        .writer
+        .as_ref()
+        .filter(|stopped| scene.crashed.is_some_and(|thread| scene.process.threads[thread].tid == stopped.tid))?;
+    let operand = scene.instructions_from(code_address).next()?.memory_operand?;
+    let address = operand.value_in(&stopped.registers)?;
+    let held = scene.memory.read(address, operand.size.min(8)).ok()?;
+    value?.to_le_bytes().starts_with(&held).then_some(address)
 }
 
 /// The words as they were at the fault that is the crash.
