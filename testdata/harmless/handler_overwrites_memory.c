@@ -18,10 +18,15 @@ struct range {
 
 static int restores = 1;
 
+/* The kernel reads this part of a thread's storage whenever it preempts the thread, and kills it for nonsense there. */
+extern const long __rseq_offset __attribute__((weak));
+static char *kernels_area;
+
 FN static void flip(volatile uint64_t *word) { *word = ~*word; }
 
 FN static void change(struct range range) {
     for (volatile uint64_t *word = range.start; word < range.end && word < range.start + 1024; word++) {
+        if ((uintptr_t)((char *)word - kernels_area) < 32) continue;
         if (restores) flip(word);
         else *word = 0;
     }
@@ -45,6 +50,7 @@ static void on_fault(int signo) {
 
 int main(int count, char **words) {
     restores = count > 1 && strcmp(words[1], "restores") == 0;
+    if (&__rseq_offset) kernels_area = (char *)__builtin_thread_pointer() + __rseq_offset;
     signal(SIGSEGV, on_fault);
     FAULT();
 }
