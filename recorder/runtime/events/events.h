@@ -50,7 +50,7 @@ bool coretrace_is_in_handler_at(uint64_t sp);
     (coretrace_is_any_fault_handled() && coretrace_is_in_handler_at((uintptr_t)__builtin_frame_address(0)))
 /* Counts one hook, and returns whether it may record. */
 bool coretrace_may_hook_in_handler(uint64_t sp);
-void coretrace_set_if_survived(bool *flag);
+void coretrace_set_if_survived(uint8_t *flag);
 
 /* unseen_ends.c */
 /* Ends the innermost calls that may return unseen, unless the code that now runs at `sp` is under them. */

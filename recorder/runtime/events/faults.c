@@ -21,7 +21,7 @@ struct coretrace_handling {
 
 uint32_t coretrace_handlers_at_work;
 static struct coretrace_handling handlings[MAX_HANDLERS];
-static bool *set_if_survived;
+static uint8_t *set_if_survived;
 
 #define FOR_EACH_HANDLING(each) \
     for (struct coretrace_handling * (each) = handlings; (each) < handlings + MAX_HANDLERS; (each)++)
@@ -87,7 +87,7 @@ IN_HOOK bool coretrace_may_hook_in_handler(uint64_t sp) {
     return false;
 }
 
-void coretrace_set_if_survived(bool *flag) { set_if_survived = flag; }
+void coretrace_set_if_survived(uint8_t *flag) { set_if_survived = flag; }
 
 struct coretrace_handling *coretrace_begin_handling(const struct coretrace_handled_fault *fault, uint64_t frame,
                                                     const stack_t *signal_stack, uint64_t interrupted_sp) {
