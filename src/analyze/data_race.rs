@@ -94,7 +94,10 @@ fn overlap(case: &Case, crashed: &Lane, object: &SharedObject, other: &Sharer, r
         });
     let by_call = other.last_write.as_ref().map(|call| (case.clue_of("changed", call), locks_first(call.code_address)));
     let (clue, locks_first) = by_run.into_iter().chain(by_call).max_by_key(|(clue, _)| clue.time)?;
-    let since = used_since(case, crashed, object).map_or(-VERY_RECENT, |since| since.max(-RECENT));
+    // A thread that changes the object again and again is still at it if it has only lost its CPU since.
+    let is_at_it = lane.wait.is_none() && !lane.has_exited && own_runs().nth(1).is_some();
+    let unknown = if is_at_it { -RECENT } else { -VERY_RECENT };
+    let since = used_since(case, crashed, object).map_or(unknown, |since| since.max(-RECENT));
     if clue.time? < since {
         return None;
     }

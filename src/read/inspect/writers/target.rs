@@ -50,7 +50,12 @@ impl Scene<'_> {
                 }
                 Source::Load(_) | Source::Result(_) | Source::Merge(..) => {}
             }
-            for (of_type, offset) in places.into_iter().flat_map(|at| self.pointers_from(function, at, source)) {
+            // Each new place costs a search of the debug information, so the entry comes first.
+            let mut found = places.into_iter().rev().map(|at| self.pointers_from(function, at, source));
+            let is_typed = |pointers: &Vec<(Type, u64)>| pointers.iter().any(|(target, _)| target.size() > Some(8));
+            let first = found.next().unwrap_or_default();
+            let others = if is_typed(&first) { None } else { found.next() };
+            for (of_type, offset) in first.into_iter().chain(others.into_iter().flatten()) {
                 objects.push((of_type, value.offset.wrapping_sub(offset)));
             }
         }
@@ -98,7 +103,7 @@ impl Scene<'_> {
             return self.fixed_target_at(at.offset, is_whole);
         }
         let objects = self.objects_at(function, index, at).into_iter();
-        let fields = objects.filter_map(|(object, offset)| field_in(&object, offset));
+        let fields = objects.filter_map(|(object, offset)| field_in(&object, offset, at));
         let field = fields.filter(|field| !field.path.is_empty()).max_by_key(|field| field.path.len())?;
         Some(Target { fixed: None, field, is_whole })
     }
@@ -124,7 +129,7 @@ impl Scene<'_> {
         !target.field.path.is_empty()
             && self.objects_at(function, index, at).into_iter().any(|(object, offset)| {
                 let words = (0..size.min(MAX_BYTES)).step_by(8).map(|step| offset.wrapping_add(step));
-                words.filter_map(|offset| field_in(&object, offset)).any(is_target)
+                words.filter_map(|offset| field_in(&object, offset, at)).any(is_target)
             })
     }
 
@@ -151,9 +156,9 @@ fn pointee(pointer: &Type) -> Option<Type> {
     pointer.target().filter(|_| *pointer.kind() == TypeKind::Pointer)
 }
 
-/// A pointer may lead to any of several objects in a row, or to one with a flexible array at its end.
-fn field_in(object: &Type, offset: u64) -> Option<Field> {
+/// An indexed pointer may lead to any of several objects in a row, and any pointer to one with a flexible array at its end.
+fn field_in(object: &Type, offset: u64, address: Value) -> Option<Field> {
     let in_row = || layout::field_at(object, (offset as i64).checked_rem_euclid(object.size()? as i64)? as u64);
     let inside = if (offset as i64) < 0 { None } else { layout::field_at(object, offset) };
-    Some(inside.or_else(in_row)?.0)
+    Some(inside.or_else(|| address.index.and_then(|_| in_row()))?.0)
 }
