@@ -4,6 +4,7 @@ mod code;
 mod computed_jumps;
 mod debug_info;
 mod debugger_file;
+mod filters;
 mod hook_points;
 mod imports;
 mod linking;

@@ -13,6 +13,7 @@ use rustc_hash::FxHashSet;
 
 use super::code::{Code, direct_target, falls_through, is_call, is_computed_jump, is_filler};
 use super::computed_jumps::{computed_targets, thunk_register};
+use super::filters;
 use super::unwind_info::Piece;
 use crate::base::bytes::words;
 
@@ -190,7 +191,7 @@ fn survey_piece(code: &Code, pieces: &[Piece], index: usize) -> Notes {
     if notes.has_computed_jump {
         notes.targets.extend(computed_targets(code, piece, &instructions));
     }
-    notes.may_confine_itself = installs_filter(&instructions);
+    notes.may_confine_itself = filters::may_install(&instructions);
     if notes.is_decodable {
         let next = pieces.get(index + 1).map_or(piece.range.end.next_multiple_of(16), |next| next.range.start);
         let after = code.decoder(&(piece.range.end..next)).into_iter().take_while(is_filler);
@@ -218,16 +219,6 @@ fn padding_in(
         }
     }
     runs
-}
-
-/// Whether the code may install a seccomp filter that no wrapper would see: it has a `syscall`, and loads the number of
-/// `prctl` or of `seccomp`.
-fn installs_filter(instructions: &[Instruction]) -> bool {
-    const NUMBERS: [u64; 2] = [157, 317];
-    let has_number = |each: &Instruction| {
-        each.mnemonic() == Mnemonic::Mov && each.try_immediate(1).is_ok_and(|number| NUMBERS.contains(&number))
-    };
-    instructions.iter().any(|each| each.mnemonic() == Mnemonic::Syscall) && instructions.iter().any(has_number)
 }
 
 impl Notes {
