@@ -18,6 +18,9 @@ use crate::launch::record::{ease_own_limits, hand_down, watch};
 use crate::launch::supervise::{Outcome, Supervisor, Watcher, command_of, die_like};
 use crate::pipeline::Readout;
 
+/// Further deaths with the same signature are only counted.
+const REPORTS_OF_EACH_SIGNATURE: usize = 5;
+
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
 #[derive(Args)]
 #[command(after_help = "Example:\n  coretrace run --timeout 10m -- make check")]
@@ -137,6 +140,11 @@ impl Options {
             }
         }
         backlog.print();
+        for (hash, count) in backlog.counts.into_iter().filter(|&(_, count)| count > REPORTS_OF_EACH_SIGNATURE) {
+            console::say(format!(
+                "signature {hash} had {count} deaths; the first {REPORTS_OF_EACH_SIGNATURE} are reported"
+            ));
+        }
         for (rule, count) in backlog.expected {
             console::say(format!("{} as expected by `{rule}`", deaths(count)));
         }
@@ -163,6 +171,11 @@ impl Options {
             *backlog.expected.entry(rule).or_default() += 1;
             return;
         }
+        let count = backlog.counts.entry(death.explanation.timeline.signature.hash()).or_default();
+        *count += 1;
+        if *count > REPORTS_OF_EACH_SIGNATURE {
+            return;
+        }
         let delivered = self.filing.file(death, "");
         backlog.reports.push(self.filing.spell_under_signature(&delivered));
         backlog.files.extend(delivered.files);
@@ -178,6 +191,8 @@ struct Backlog<'a> {
     files: Vec<PathBuf>,
     /// How many deaths each rule has expected.
     expected: BTreeMap<&'a str, usize>,
+    /// How many unexpected deaths each signature's hash has had.
+    counts: BTreeMap<String, usize>,
 }
 
 fn deaths(count: usize) -> String {
@@ -192,7 +207,8 @@ impl Backlog<'_> {
 
     fn discard(&mut self) {
         self.files.drain(..).for_each(|file| _ = std::fs::remove_file(file));
-        match std::mem::take(&mut self.reports).len() + std::mem::take(&mut self.notes).len() {
+        self.reports.clear();
+        match std::mem::take(&mut self.counts).values().sum::<usize>() + std::mem::take(&mut self.notes).len() {
             0 => {}
             count => console::say(format!("{} left unreported, since the command succeeded", deaths(count))),
         }

@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGPIPE, SIGSEGV, SIGSYS, SIGTERM, SIGTRAP};
@@ -46,7 +46,7 @@ pub struct Deaths<'a> {
     folder: Option<&'a Path>,
     closings: Option<Arc<Closings>>,
     read_options: &'a dyn Fn() -> Result<ReadOptions>,
-    found: Sender<Result<Readout>>,
+    found: SyncSender<Result<Readout>>,
     pub watcher: &'a mut Watcher,
     status_of_command: Option<ExitStatus>,
     crash_of_command: Option<i32>,
@@ -85,7 +85,7 @@ impl<'a> Deaths<'a> {
         folder: Option<&'a Path>,
         closings: Option<Arc<Closings>>,
         read_options: &'a dyn Fn() -> Result<ReadOptions>,
-        found: Sender<Result<Readout>>,
+        found: SyncSender<Result<Readout>>,
         watcher: &'a mut Watcher,
     ) -> Self {
         Self {

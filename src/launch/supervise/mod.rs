@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -37,6 +37,8 @@ pub use witness::testify;
 
 /// How long a process that is dying as the command ends may take. Freeing much memory takes seconds.
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
+/// Beyond this, a dying process waits for earlier reports, so that a storm of crashes takes bounded memory.
+const MAX_DEATHS_QUEUED: usize = 16;
 
 pub enum Outcome {
     /// With the command's status, and notes on what may have hidden a crash.
@@ -63,7 +65,7 @@ impl Supervisor<'_> {
         let relay = Relay::new(&mut command)?;
         // A download blocks a thread of its pool, and reading a process must not queue behind it.
         let reporting = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
-        let (sender, receiver) = mpsc::channel();
+        let (sender, receiver) = mpsc::sync_channel(MAX_DEATHS_QUEUED);
         std::thread::scope(|scope| {
             let report = || reporting.install(|| receiver.into_iter().for_each(found));
             std::thread::Builder::new().spawn_scoped(scope, report)?;
@@ -87,7 +89,7 @@ fn watch(
     mut relay: Relay,
     switchboard: Option<Switchboard>,
     read_options: &dyn Fn() -> Result<ReadOptions>,
-    found: Sender<Result<Readout>>,
+    found: SyncSender<Result<Readout>>,
     watcher: &mut Watcher,
 ) -> Outcome {
     let folder = switchboard.as_ref().map(Switchboard::folder);
