@@ -269,6 +269,7 @@ struct coretrace_reading {
     uint64_t doubt_ticks;
 };
 struct coretrace_reading coretrace_read_clock(clockid_t clock, int attempts);
+void coretrace_begin_calibration(void);
 void coretrace_start_clock(void);
 void coretrace_refresh_clock(void);
 void coretrace_refresh_clock_coarsely(void);

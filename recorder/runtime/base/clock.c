@@ -82,10 +82,14 @@ static void publish(uint64_t rate) {
     publish_wall_time(wall, rate);
 }
 
-void coretrace_start_clock(void) {
+/* Call early, so that the rest of start-up fills the time that the measurement needs. */
+void coretrace_begin_calibration(void) {
     find_vdso_clock();
     first_monotonic_ns = coretrace_read_clock(CLOCK_MONOTONIC, 1).ns;
     first = read_clock(CLOCK_MONOTONIC_RAW);
+}
+
+void coretrace_start_clock(void) {
 #ifdef __aarch64__
     uint64_t rate;
     __asm__("mrs %0, cntfrq_el0" : "=r"(rate));
