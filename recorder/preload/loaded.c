@@ -43,6 +43,20 @@ bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writa
     return is_done;
 }
 
+/* Whether a change of all the code's protection, which visits every page, costs more than one for each patch. */
+bool coretrace_is_large(const struct coretrace_loaded *module) { return module->end - module->start > 16 * MIB; }
+
+/* Whether the code may be made writable, and the program has not changed its protection. */
+bool coretrace_is_as_loaded(const struct coretrace_loaded *module) {
+    for (const Elf64_Phdr *segment = module->headers; segment < module->headers + module->header_count; segment++) {
+        if (!is_code(segment)) continue;
+        uint64_t start = first_page_of(module, segment), size = size_from(module, segment);
+        if (!MAY_CALL(SYS_mprotect, start, size, PROT_READ | PROT_EXEC) || !coretrace_is_code_as_loaded(start, size))
+            return false;
+    }
+    return true;
+}
+
 /* Makes the code writable, unless the program has changed its protection. */
 bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open) {
     const Elf64_Phdr *segment = module->headers, *end = segment + module->header_count;

@@ -128,7 +128,24 @@ static bool is_alone(void) {
 static bool begin_switching(struct coretrace_switcher *switcher) {
     if (coretrace_is_unloading || coretrace_may_have_unseen_filter) return false;
     may_replace_bytes = is_alone();
-    return coretrace_open_if_as_loaded((struct coretrace_loaded *)switcher, &switcher->may_be_open);
+    const struct coretrace_loaded *module = (struct coretrace_loaded *)switcher;
+    if (!coretrace_is_large(module)) return coretrace_open_if_as_loaded(module, &switcher->may_be_open);
+    if (!coretrace_is_as_loaded(module)) return false;
+    __atomic_store_n(&switcher->may_be_open, true, __ATOMIC_SEQ_CST);
+    return true;
+}
+
+/* In a large module, only the pages that change are made writable. They stay so until the round of switches ends. */
+static bool open_pages_of(const struct coretrace_loaded *module, uint32_t index) {
+    if (!coretrace_is_large(module)) return true;
+    FOR_EACH_SITE(site, module->plan, PLAN_TABLE(module->plan, functions, struct coretrace_plan_function) + index) {
+        uint64_t start = (module->bias + coretrace_least(site->address, site->jump_address)) & ~4095ULL;
+        uint64_t end =
+            site->jump_address >= site->address ? site->jump_address + NEAR_JUMP_SIZE : site->address + SHORT_JUMP_SIZE;
+        if (SYSTEM_CALL(SYS_mprotect, start, module->bias + end - start, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
+            return false;
+    }
+    return true;
 }
 
 static bool switch_function(struct coretrace_switcher *switcher, uint64_t address, bool is_on) {
@@ -147,7 +164,7 @@ static bool switch_function(struct coretrace_switcher *switcher, uint64_t addres
         module->states[low] == PATCH_ABSENT)
         return false;
     if (module->states[low] == PATCH_REMOVED && (!is_on || !may_replace_bytes)) return !is_on;
-    if (!is_untouched(module, low)) return false;
+    if (!is_untouched(module, low) || !open_pages_of(module, low)) return false;
     set_state(module, low, is_on ? PATCH_ON : may_replace_bytes ? PATCH_REMOVED : PATCH_BYPASSED);
     return true;
 }
@@ -167,7 +184,7 @@ void coretrace_expect_threads(void) {
             !begin_switching(&module->switcher))
             continue;
         for (uint32_t index = 0; may_replace_bytes && index < module->plan->functions.count; index++) {
-            if (module->states[index] == PATCH_REMOVED && is_untouched(module, index))
+            if (module->states[index] == PATCH_REMOVED && is_untouched(module, index) && open_pages_of(module, index))
                 set_state(module, index, PATCH_BYPASSED);
         }
         end_switching(&module->switcher);

@@ -70,6 +70,8 @@ extern bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_ha
          (module)++)
 bool coretrace_has_other_threads(void);
 bool coretrace_protect_code(const struct coretrace_loaded *module, bool is_writable);
+bool coretrace_is_large(const struct coretrace_loaded *module);
+bool coretrace_is_as_loaded(const struct coretrace_loaded *module);
 bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open);
 
 /* planner.c */

@@ -225,6 +225,7 @@ void coretrace_wipe_on_fork(void *pages);
 
 /* code.c. The range must start at a page boundary. Opening it for writing fails if the system forbids that, or if the
    program has changed the range's protection. */
+bool coretrace_is_code_as_loaded(uint64_t start, uint64_t size);
 bool coretrace_open_code(uint64_t start, uint64_t size, bool *may_be_open);
 void coretrace_close_code(uint64_t start, uint64_t size);
 
