@@ -217,6 +217,7 @@ struct coretrace_thread {
     uint32_t seen_switches;
     uint32_t calls_passed_over; /* Entries of functions that are off, and whose code could not change. */
     uint8_t sample_doublings;
+    uint8_t awaits_file; /* It moves to the ring file when it has spent `calls_left`. */
 
     _Alignas(CORETRACE_THREAD_FRAMES) struct coretrace_frame frames[CORETRACE_MAX_DEPTH + 2];
     struct coretrace_slow_call slow_calls[CORETRACE_SLOW_CALLS];
@@ -307,6 +308,9 @@ struct coretrace_patching {
     uint32_t misses_later_modules;
     uint32_t module_counts[CORETRACE_VERDICTS];
     char first_modules[CORETRACE_VERDICTS][28]; /* The file name of the first module with each verdict. */
+    uint32_t costly_count;                      /* Installed modules that were left alone to save time. */
+    char first_costly[28];
+    uint32_t is_switching_refused; /* The budget wanted to change code, and might not. */
 };
 
 /* A function that the budget has switched off at some time. It is off while off_ticks is later than on_ticks. */
@@ -347,7 +351,8 @@ struct coretrace_process {
     uint32_t stop;
     uint32_t sources_hash; /* Tells the versions of the recorder apart. 0 in coretrace 0.1. */
     uint32_t guard_offset; /* 0 unless the guard was asked for. */
-    uint32_t reserved[7];
+    uint32_t idle_threads_outside_file;
+    uint32_t reserved[6];
     struct coretrace_process_history *history; /* Null if none is kept. */
     char command[256];
 

@@ -13,55 +13,7 @@
 /* glibc's link_map goes on with l_real, l_ns and l_libname, and then a pointer to each dynamic entry, by its tag. */
 #define ENTRIES_OF(map) ((const Elf64_Dyn **)((map) + 1) + 3)
 
-static char wanted[PATH_ROOM];
 static bool has_started;
-
-static const char *name_of(const struct dl_phdr_info *info) {
-    const char *path = info->dlpi_name[0] ? info->dlpi_name : (const char *)getauxval(AT_EXECFN),
-               *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-/* Matches a name against a pattern with `*` and `?`, which ends at a slash or a NUL. fnmatch would read the environment
-   and the locale before the C library has them. */
-static bool matches(const char *pattern, const char *name) {
-    const char *after_star = NULL, *star_reaches = NULL;
-    while (*name) {
-        if (*pattern == '*') {
-            after_star = ++pattern;
-            star_reaches = name;
-        } else if (*pattern == '?' || *pattern == *name) {
-            pattern++, name++;
-        } else if (after_star) {
-            pattern = after_star;
-            name = ++star_reaches;
-        } else {
-            return false;
-        }
-    }
-    while (*pattern == '*') pattern++;
-    return !*pattern || *pattern == '/';
-}
-
-/* Whether to patch a module. The user's patterns are separated by slashes, which no file name holds, and a later
-   pattern overrules an earlier one. */
-static bool is_chosen(const struct dl_phdr_info *info) {
-    static const char *const runtime[] = {"libm.so*",   "libmvec.so*",   "libgcc_s.so*", "libstdc++.so*",
-                                          "libc++.so*", "libc++abi.so*", "libunwind*"};
-    /* The C library is never patched: the hooks call it themselves, and it runs code in threads that are half started
-       or half ended. */
-    static const char *const never[] = {"libc.so*", "libpthread.so*", "libdl.so*", "librt.so*"};
-    for (size_t i = 0; i < sizeof never / sizeof *never; i++) {
-        if (matches(never[i], name_of(info))) return false;
-    }
-    bool chosen = !wanted[0] || wanted[0] == '!';
-    for (size_t i = 0; i < sizeof runtime / sizeof *runtime; i++) chosen &= !matches(runtime[i], name_of(info));
-    for (const char *pattern = wanted; *pattern; pattern += *pattern == '/') {
-        if (matches(pattern + (*pattern == '!'), name_of(info))) chosen = *pattern != '!';
-        pattern = strchrnul(pattern, '/');
-    }
-    return chosen;
-}
 
 static bool holds(const struct coretrace_loaded *module, uint64_t address) {
     return address >= module->start && address < module->end;
@@ -70,7 +22,18 @@ static bool holds(const struct coretrace_loaded *module, uint64_t address) {
 static void note_left_alone(const struct dl_phdr_info *info, enum coretrace_verdict verdict) {
     struct coretrace_patching *patching = &coretrace_process->patching;
     if (!patching->module_counts[verdict]++)
-        strncpy(patching->first_modules[verdict], name_of(info), sizeof *patching->first_modules - 1);
+        strncpy(patching->first_modules[verdict], coretrace_name_of(info), sizeof *patching->first_modules - 1);
+}
+
+static void note_too_costly(const struct dl_phdr_info *info) {
+    struct coretrace_patching *patching = &coretrace_process->patching;
+    if (!patching->costly_count++)
+        strncpy(patching->first_costly, coretrace_name_of(info), sizeof patching->first_costly - 1);
+}
+
+/* A process that puts its ring file off needs one as soon as it has code that may record calls. */
+static void expect_calls(void) {
+    if (coretrace_puts_file_off && !coretrace_file_path()[0]) coretrace_want_file();
 }
 
 static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *info) {
@@ -78,11 +41,16 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
     if (coretrace_is_own_module(info) || holds(module, getauxval(AT_SYSINFO_EHDR)) || holds(module, _r_debug.r_brk))
         return coretrace_list_as_watched(info);
     if (coretrace_settings.only_watches || coretrace_has_recorder_of_any_version(info)) {
-        if (!coretrace_settings.only_watches) note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
+        if (!coretrace_settings.only_watches) {
+            note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
+            expect_calls();
+        }
         return coretrace_redirect_imports(module, info, !has_started);
     }
     struct coretrace_plan header = {.verdict = CORETRACE_NO_PLAN};
-    long file = is_chosen(info) ? coretrace_open_plan(info, &header) : -1;
+    enum coretrace_treatment treatment = coretrace_treatment_of(info, has_started);
+    long file =
+        treatment == CORETRACE_UNWANTED ? -1 : coretrace_open_plan(info, treatment == CORETRACE_CHOSEN, &header);
     enum coretrace_verdict verdict = file < 0 ? CORETRACE_NO_PLAN : header.verdict;
     coretrace_may_have_unseen_filter |= file >= 0 && header.may_confine_itself;
     /* The module is listed before it is patched, so that none of its events is older than its time of loading. */
@@ -90,7 +58,9 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
     if (verdict == CORETRACE_PATCHED) verdict = coretrace_patch(module, file, &header);
     if (file >= 0) SYSTEM_CALL(SYS_close, file);
     coretrace_skip_patched_functions(module);
-    if (is_chosen(info) && verdict < CORETRACE_VERDICTS) note_left_alone(info, verdict);
+    if (treatment == CORETRACE_CHOSEN && verdict < CORETRACE_VERDICTS) note_left_alone(info, verdict);
+    if (treatment == CORETRACE_CHOSEN) expect_calls();
+    if (treatment == CORETRACE_TOO_COSTLY) note_too_costly(info);
     coretrace_redirect_imports(module, info, !has_started);
 }
 
@@ -277,9 +247,7 @@ static bool watch_loader(void) {
 static bool watch_loader(void) { return false; }
 #endif
 
-/* `patterns` say which modules to patch. */
-void coretrace_prepare_modules(const char *patterns) {
-    if (strlen(patterns) < sizeof wanted) stpcpy(wanted, patterns);
+void coretrace_prepare_modules(void) {
     prepare_new_modules();
     has_started = true;
     coretrace_process->patching.misses_later_modules = !watch_loader() && !coretrace_settings.only_watches;

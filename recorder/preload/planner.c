@@ -17,6 +17,16 @@ struct errand {
     _Alignas(16) char stacks[2][HELPER_STACK_SIZE];
 };
 
+/* The environment's entry for TERM while the planner may show progress, and otherwise null. */
+static char *terminal;
+
+/* Call with the environment while the command itself is starting, when no output of its own can be disturbed, and with
+   null afterwards. */
+void coretrace_allow_progress(char **environment) {
+    const char *name = coretrace_value_of(environment, "TERM");
+    terminal = *name ? (char *)name - strlen("TERM=") : NULL;
+}
+
 /* Runs `function` in a child that shares this memory, and returns the child's pid once it has exited or called exec.
    glibc's `clone` will not do: before 2.25 its child overwrites the thread's id, which the two share. */
 static long run_child(int (*function)(struct errand *), struct errand *errand, char *stack, long exit_signal) {
@@ -75,8 +85,10 @@ static int become_planner(struct errand *errand) {
     else
         SYSTEM_CALL(SYS_dup3, errand->module_file, STDIN_FILENO, 0);
     SYSTEM_CALL(SYS_close, STDOUT_FILENO);
+    /* The planner shows its progress on standard output, if that is a terminal. Its errors go nowhere. */
+    if (terminal) SYSTEM_CALL(SYS_dup3, STDERR_FILENO, STDOUT_FILENO, 0);
     SYSTEM_CALL(SYS_close, STDERR_FILENO);
-    SYSTEM_CALL(SYS_execve, errand->words[0], errand->words, errand->words + 3);
+    SYSTEM_CALL(SYS_execve, errand->words[0], errand->words, ((char *[]){terminal, NULL}));
     return 1;
 }
 

@@ -36,8 +36,9 @@ static char *in_folder(char *path, const char *name) {
 }
 
 /* A plan is named by its module's build id and file size, since stripping or patching a file keeps its build id. A
-   module without a build id is identified by its device, inode and time of change. */
-static void name_plan(char *folder_end, const struct dl_phdr_info *module, const struct stat *status) {
+   module without a build id is identified by its device, inode and time of change. The planner makes only a sketch if
+   the name asks for one. */
+static void name_plan(char *folder_end, const struct dl_phdr_info *module, const struct stat *status, bool is_whole) {
     size_t size = 0;
     const char *build_id = coretrace_find_note(module, "GNU", NT_GNU_BUILD_ID, &size);
     const uint64_t identity[] = {status->st_dev, status->st_ino, (uint64_t)status->st_ctim.tv_sec,
@@ -45,7 +46,8 @@ static void name_plan(char *folder_end, const struct dl_phdr_info *module, const
     char *end = stpcpy(folder_end, "/plans/");
     end = build_id && size && size <= 64 ? coretrace_put_hex(end, build_id, size)
                                          : coretrace_put_hex(end, identity, sizeof identity);
-    coretrace_put_hex(stpcpy(end, "-"), &status->st_size, sizeof status->st_size);
+    end = coretrace_put_hex(stpcpy(end, "-"), &status->st_size, sizeof status->st_size);
+    if (!is_whole) stpcpy(end, ".sketch");
 }
 
 /* Whether the file is still the one that the module was loaded from. A replacement shows in the first KiB, which has
@@ -118,10 +120,10 @@ static char *in_users_folder(char *path, uid_t user) {
     return mempcpy(end, coretrace_own_path + start, folder_length - start);
 }
 
-static long open_or_make(const struct dl_phdr_info *module, long file, const struct stat *status,
+static long open_or_make(const struct dl_phdr_info *module, long file, const struct stat *status, bool is_whole,
                          struct coretrace_plan *header) {
     char path[PATH_ROOM];
-    name_plan(in_folder(path, ""), module, status);
+    name_plan(in_folder(path, ""), module, status, is_whole);
     long plan = open_trusted(path, folder_owner, header);
     if (plan >= 0) return plan;
     long user = SYSTEM_CALL(SYS_geteuid);
@@ -129,20 +131,21 @@ static long open_or_make(const struct dl_phdr_info *module, long file, const str
     if (user != folder_owner) {
         char *end = in_users_folder(path, (uid_t)user);
         if (!end) return plan;
-        name_plan(end, module, status);
+        name_plan(end, module, status, is_whole);
         plan = open_trusted(path, (uid_t)user, header);
         if (plan >= 0) return plan;
     }
     return make_plan(file, path, (uid_t)user, header);
 }
 
-/* Returns the plan's file, or a negative number. */
-long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_plan *header) {
+/* Returns the plan's file, or a negative number. Without `is_whole` it is a sketch: a header that tells only whether
+   the module is in Go or may confine itself. */
+long coretrace_open_plan(const struct dl_phdr_info *module, bool is_whole, struct coretrace_plan *header) {
     long file = folder_length ? coretrace_open(coretrace_file_of(module), O_RDONLY) : -ENOENT;
     if (file < 0) return file;
     struct stat status = {0};
     bool is_unchanged = SYSTEM_CALL(SYS_fstat, file, &status) == 0 && is_file_of(file, module);
-    long plan = is_unchanged ? open_or_make(module, file, &status, header) : -EINVAL;
+    long plan = is_unchanged ? open_or_make(module, file, &status, is_whole, header) : -EINVAL;
     SYSTEM_CALL(SYS_close, file);
     return plan;
 }

@@ -75,13 +75,29 @@ bool coretrace_is_as_loaded(const struct coretrace_loaded *module);
 bool coretrace_open_if_as_loaded(const struct coretrace_loaded *module, bool *may_be_open);
 
 /* planner.c */
+void coretrace_allow_progress(char **environment);
 uint64_t coretrace_hash_of_limits(void);
 bool coretrace_run_planner(char *planner, long module_file, char *plan_path);
 
 /* plans.c */
 extern char coretrace_own_path[PATH_ROOM];
 void coretrace_find_own_folder(char **environment);
-long coretrace_open_plan(const struct dl_phdr_info *module, struct coretrace_plan *header);
+long coretrace_open_plan(const struct dl_phdr_info *module, bool is_whole, struct coretrace_plan *header);
+
+/* choice.c */
+enum coretrace_treatment {
+    CORETRACE_CHOSEN,
+    CORETRACE_SKETCHED,   /* It is not patched, and only the sketch of its plan is read. */
+    CORETRACE_TOO_COSTLY, /* The same, and the report says so. */
+    CORETRACE_UNWANTED,
+};
+const char *coretrace_name_of(const struct dl_phdr_info *module);
+void coretrace_judge_process(char **environment);
+bool coretrace_is_command(void);
+bool coretrace_is_program_installed(void);
+void coretrace_choose_none(void);
+/* A plug-in is a module that dlopen loads. */
+enum coretrace_treatment coretrace_treatment_of(const struct dl_phdr_info *module, bool is_plug_in);
 
 /* places.c */
 struct coretrace_place {
@@ -146,7 +162,7 @@ void coretrace_redirect_imports(const struct coretrace_loaded *module, const str
                                 bool is_from_start_up);
 
 /* loader.c */
-void coretrace_prepare_modules(const char *patterns);
+void coretrace_prepare_modules(void);
 
 #pragma GCC visibility pop
 

@@ -17,7 +17,7 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void) 
 static int judge_program(struct dl_phdr_info *program, size_t size, void *is_go) {
     (void)size;
     struct coretrace_plan header;
-    long file = coretrace_open_plan(program, &header);
+    long file = coretrace_open_plan(program, coretrace_treatment_of(program, false) == CORETRACE_CHOSEN, &header);
     *(bool *)is_go = file >= 0 && header.verdict == CORETRACE_GO;
     if (file >= 0) SYSTEM_CALL(SYS_close, file);
     return 1;
@@ -47,7 +47,7 @@ static int look_for_recorder(struct dl_phdr_info *module, size_t size, void *unu
 
 static void start_watching(void) {
     coretrace_expect_unseen_filters();
-    coretrace_prepare_modules("");
+    coretrace_prepare_modules();
     if (!dl_iterate_phdr(look_for_recorder, NULL)) coretrace_offer_signal_stack_without_ring();
 }
 
@@ -56,7 +56,7 @@ static uint64_t unpatched_pc(uint64_t pc) {
     return coretrace_find_place(pc, &place) ? place.address : pc;
 }
 
-static void start_recording(char **environment) {
+static void start_recording(void) {
     struct coretrace_module own;
     if (!coretrace_add_module(&own)) return;
     coretrace_unpatched_pc = unpatched_pc;
@@ -66,8 +66,10 @@ static void start_recording(char **environment) {
     coretrace_expect_unseen_filters();
     /* The loader starts only one library first, and before glibc 2.34 that is libpthread. Other constructors have then
        run, and code cannot be patched under a thread that one of them has started. */
-    bool is_too_late = environ && coretrace_has_other_threads();
-    coretrace_prepare_modules(is_too_late ? "!*" : coretrace_value_of(environment, "CORETRACE_MODULES"));
+    if (environ && coretrace_has_other_threads()) coretrace_choose_none();
+    coretrace_puts_file_off = coretrace_settings.supervisor[0] && coretrace_is_program_installed();
+    if (coretrace_puts_file_off) coretrace_wants_file = false;
+    coretrace_prepare_modules();
     if (!coretrace_process->patching.misses_later_modules) coretrace_watch_termination();
     /* Where no function is patched, nothing else would give the first thread its block. */
     coretrace_this_thread();
@@ -88,8 +90,11 @@ static void start(int count, char **arguments, char **environment) {
     if (!coretrace_find_libc()) return;
     if (__sanitizer_set_report_path) return start_beside_sanitizer(arguments, environment);
     int saved = errno;
+    coretrace_is_first_to_run = !environ;
     coretrace_find_own_folder(environment);
     coretrace_read_settings(environment);
+    if (!coretrace_settings.only_watches) coretrace_judge_process(environment);
+    if (!coretrace_settings.only_watches && coretrace_is_command()) coretrace_allow_progress(environment);
     bool is_left_alone = is_emulator();
     if (is_left_alone)
         coretrace_drop_from_environment(environment);
@@ -101,9 +106,11 @@ static void start(int count, char **arguments, char **environment) {
         if (coretrace_settings.only_watches)
             start_watching();
         else
-            start_recording(environment);
+            start_recording();
         coretrace_announce_start(environment);
     }
+    coretrace_allow_progress(NULL);
+    coretrace_is_first_to_run = false;
     errno = saved;
 }
 

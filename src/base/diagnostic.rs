@@ -170,6 +170,10 @@ pub const MODULES_UNPATCHED: Problem = problem(
     "modules-unpatched",
     "Its frames are still in the stacks. Code that `coretrace cc` builds needs no patches.",
 );
+pub const BUDGET_EXCEEDED: Problem = problem(
+    "budget-exceeded",
+    "`coretrace tune` lists the hot functions for CORETRACE_SKIP, which leaves them out from the start.",
+);
 pub const TRACE_OVERFLOWED: Problem =
     problem("trace-overflowed", "Ask for fewer packets: leave out `cyc`, or add `cyc_thresh=4` to the event.");
 pub const TRACE_MISFITS: Problem = problem(

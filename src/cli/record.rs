@@ -33,7 +33,7 @@ pub struct Patching {
     #[arg(long, value_name = "PERCENT|none", value_parser = parse_budget)]
     budget: Option<String>,
     /// Patch only the modules whose file name matches, such as 'libfoo*'; after `!`, leave them alone. Repeatable
-    /// [default: all but the C and C++ runtimes]
+    /// [default: the command itself, your own code, and their small libraries]
     #[arg(long = "module", value_name = "PATTERN", value_parser = parse_pattern)]
     modules: Vec<String>,
 }
@@ -66,7 +66,7 @@ impl Patching {
     }
 
     /// Returns a note for the user if the program's calls will not be recorded.
-    pub fn apply_to(&self, command: &mut Command) -> Result<Option<String>> {
+    pub fn apply_to(&self, command: &mut Command, parent: u32) -> Result<Option<String>> {
         /// The room that the preloaded library has for the patterns, with a separator after each.
         const MAX_PATTERN_BYTES: usize = 1024;
         if self.modules.iter().map(|pattern| pattern.len() + 1).sum::<usize>() > MAX_PATTERN_BYTES {
@@ -79,7 +79,7 @@ impl Patching {
                 .map_err(|remedy| Error::new(format!("CORETRACE_BUDGET={text} is no budget"), remedy))?,
             (None, None) => "3%".into(),
         };
-        let recording = Recording { budget: &budget, modules: &self.modules };
+        let recording = Recording { budget: &budget, modules: &self.modules, parent };
         Ok(recording.apply_to(command))
     }
 }
@@ -88,7 +88,7 @@ impl Record {
     pub fn run(self) -> Result<ExitCode> {
         ease_own_limits();
         let mut command = command_of(&self.command);
-        self.patching.apply_to(&mut command)?.into_iter().for_each(console::say);
+        self.patching.apply_to(&mut command, std::os::unix::process::parent_id())?.into_iter().for_each(console::say);
         self.guarding.guard()?.into_iter().for_each(|guard| guard.apply_to(&mut command));
         Ok(super::start::replace_with(command))
     }

@@ -97,7 +97,7 @@ impl Options {
         let mut command = command_of(&self.command);
         hand_down(&mut command);
         if is_recorded {
-            self.patching.apply_to(&mut command)?.into_iter().for_each(warn);
+            self.patching.apply_to(&mut command, std::process::id())?.into_iter().for_each(warn);
         } else if !self.no_preload {
             watch(&mut command).into_iter().for_each(warn);
         }

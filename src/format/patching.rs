@@ -38,6 +38,9 @@ layouts! {
         misses_later_modules: u32,
         module_counts: [u32; 10],
         first_modules: [[u8; 28]; 10],
+        costly_count: u32,
+        first_costly: [u8; 28],
+        is_switching_refused: u32,
     }
 }
 

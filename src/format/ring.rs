@@ -85,7 +85,8 @@ layouts! {
         stop: u32,
         sources_hash: u32,
         guard_offset: u32,
-        _reserved: [u32; 7],
+        idle_threads_outside_file: u32,
+        _reserved: [u32; 6],
         history: u64,
         command: [u8; 256],
     }

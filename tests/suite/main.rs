@@ -15,6 +15,7 @@ mod containers;
 mod controls;
 mod cores;
 mod corrupt;
+mod cost;
 mod crash_handlers;
 mod cut_stacks;
 mod deaths;

@@ -215,6 +215,7 @@ uint32_t coretrace_read_settings(char **environment);
 uint64_t coretrace_ring_size_for(uint64_t bytes);
 
 /* blocks.c */
+extern bool coretrace_is_first_to_run;
 size_t coretrace_whole_pages(size_t size);
 void *coretrace_map(void *place, size_t size, int protection, int flags, long file, uint64_t offset);
 void *coretrace_map_block(uint64_t magic, size_t size);

@@ -9,12 +9,16 @@
 #define MADV_WIPEONFORK 18
 #endif
 
+/* True while nothing but the loader has run since exec, which undid any mlockall. */
+bool coretrace_is_first_to_run;
+
 static size_t page_size(void) { return getauxval(AT_PAGESZ); }
 
 size_t coretrace_whole_pages(size_t size) { return (size + page_size() - 1) & ~(page_size() - 1); }
 
 /* Whether mlockall(MCL_FUTURE) is in force, whoever asked for it. A locked page cannot be discarded. */
 static bool are_new_mappings_locked(void) {
+    if (coretrace_is_first_to_run) return false;
     long page = SYSTEM_CALL(SYS_mmap, NULL, page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page < 0) return false;
     bool is_locked = SYSTEM_CALL(SYS_madvise, page, page_size(), MADV_DONTNEED) == -EINVAL;

@@ -29,6 +29,10 @@ static void keep_budget(void *thread) {
 IN_HOOK void coretrace_settle_budget(struct coretrace_thread *thread) {
     if (coretrace_is_in_fault_handler()) return;
     uint64_t ticks = coretrace_ticks();
+    if (thread->calls_left < 0 && thread->awaits_file) {
+        thread->refreshed_ticks = 0;
+        coretrace_close_fast_path(thread);
+    }
     if (thread->calls_left < 0) {
         uint64_t earned = coretrace_least(thread->earned_ticks / coretrace_budget->ticks_per_call, MOST_CALLS);
         thread->earned_ticks = 0;

@@ -20,6 +20,21 @@ static bool slot_is_taken[MAX_SLOTS];
 
 bool coretrace_wants_file;
 
+/* Set in an installed program under `coretrace run`. Most such processes record no call, and most of their children
+   exec at once. Their crashes and hangs are read without a file. */
+bool coretrace_puts_file_off;
+
+/* Leaves a thread out of the file until it has made this many calls, so that an idle or short-lived one takes no room
+   there. Returns false if it may not wait: only the budget counts calls, and without `coretrace run` the file is all
+   that a kill leaves. */
+bool coretrace_await_file(struct coretrace_thread *thread, int32_t calls) {
+    if (!coretrace_budget || !coretrace_settings.supervisor[0]) return false;
+    thread->awaits_file = true;
+    thread->calls_left = calls;
+    thread->refreshed_ticks = coretrace_ticks();
+    return true;
+}
+
 static char *append_number(char *text, char separator, uint64_t number) {
     *text++ = separator;
     uint64_t place = 1;
@@ -74,6 +89,7 @@ static uint32_t slots_of(const struct coretrace_entry *entry) {
 
 void coretrace_file_thread(struct coretrace_entry *entry) {
     if (!path[0] || entry->file_slot) return;
+    if (entry->is_idle) return;
     while (slots.taken_below + 1 < MAX_SLOTS && slot_is_taken[slots.taken_below + 1]) slots.taken_below++;
     uint32_t count = slots_of(entry), first = slots.taken_below + 1;
     for (uint32_t slot = first; slot < first + count && slot < MAX_SLOTS; slot++) {

@@ -9,6 +9,10 @@
 /* A block in a file is shared with the child, so the parent copies it first. This bounds the time that takes. */
 #define MOST_EVENT_BYTES_COPIED ((uint64_t)256 * 1024)
 
+/* The same where the file is put off. A shell or a runner forks often, and few of its children need its past. */
+#define MOST_EVENT_BYTES_COPIED_BY_TOOL ((uint64_t)16 * 1024)
+#define CALLS_BEFORE_EXEC 2048
+
 /* Room in a file takes about a millisecond for each MiB, which a child that soon execs should not wait for. */
 #define LARGEST_RING_FILED_AT_ONCE (16 * MIB)
 
@@ -49,6 +53,7 @@ static bool unshare_block(struct coretrace_entry *entry, bool is_own) {
 static bool inherit(struct coretrace_entry *entry, bool is_own) {
     if (!unshare_block(entry, is_own)) return false;
     entry->state = ENTRY_INHERITED;
+    entry->is_idle = false;
     entry->is_filed_late = coretrace_settings.folder[0] && entry->ring_size > LARGEST_RING_FILED_AT_ONCE;
     if (entry->is_filed_late && coretrace_may_read_counter()) entry->block->refreshed_ticks = coretrace_ticks();
     entry->block->header.magic = 0;
@@ -92,6 +97,7 @@ static void reset_registry(void) {
     process->threads = NULL;
     process->threads_forgotten = process->threads_outside_file = process->threads_without_ring = process->rings_shrunk =
         0;
+    process->idle_threads_outside_file = 0;
     process->problems &= ~(uint32_t)CORETRACE_ENDED;
     process->crash = (struct coretrace_crash){0};
     if (process->death.crash_pc) process->death = (struct coretrace_death){0};
@@ -131,7 +137,8 @@ static void prepare(void) {
     int saved = errno;
     struct coretrace_entry *own = coretrace_this_thread() ? coretrace_own_entry() : NULL;
     if (own && coretrace_registry_is_shared()) own->process_copy = coretrace_copy_block(&coretrace_process->header, 0);
-    if (own && own->is_shared) own->thread_copy = coretrace_copy_block(&own->block->header, MOST_EVENT_BYTES_COPIED);
+    uint64_t most_bytes = coretrace_puts_file_off ? MOST_EVENT_BYTES_COPIED_BY_TOOL : MOST_EVENT_BYTES_COPIED;
+    if (own && own->is_shared) own->thread_copy = coretrace_copy_block(&own->block->header, most_bytes);
     errno = saved;
 }
 
@@ -156,7 +163,10 @@ static void in_child(void) {
     }
     /* The child's file is not made before its first call, since most children exec at once. A child of a raw fork never
        gets here and so has no file: it often ends by a raw exit, which would leave the file behind as a kill does. */
-    if (!coretrace_is_cut_off && !coretrace_file_path()[0]) coretrace_want_file();
+    if (!coretrace_is_cut_off && !coretrace_file_path()[0]) {
+        struct coretrace_thread *own = coretrace_puts_file_off ? coretrace_local()->thread : NULL;
+        if (!own || !coretrace_await_file(own, CALLS_BEFORE_EXEC)) coretrace_want_file();
+    }
     errno = saved;
 }
 

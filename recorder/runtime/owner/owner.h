@@ -47,6 +47,7 @@ struct coretrace_entry {
     uint32_t touched_bytes; /* For a spare block, how many of its bytes its last thread touched. */
     uint8_t state;
     bool is_filed_late; /* It stays out of the file until its process has lived for a second. */
+    bool is_idle;       /* It is one of many threads, and stays out of the file until it has made some calls. */
     bool is_shared;     /* The block is mapped from a file, which may have been removed since. */
 };
 
@@ -78,7 +79,8 @@ void coretrace_close_fast_paths(void);
 void coretrace_remove_ended_files(void);
 
 /* file.c */
-extern bool coretrace_wants_file;
+extern bool coretrace_wants_file, coretrace_puts_file_off;
+bool coretrace_await_file(struct coretrace_thread *thread, int32_t calls);
 void coretrace_want_file(void);
 void coretrace_open_file(void);
 bool coretrace_registry_is_shared(void);

@@ -6,6 +6,8 @@
 #define LEAST_SHRUNK_RING 16384
 #define MOST_SPARES 64
 #define MOST_SPARE_BYTES (16 * MIB) /* Of memory that their threads have touched. */
+#define THREADS_FILED_AT_ONCE 16
+#define CALLS_OF_IDLE_THREAD 32
 #define THREADS_CHECKED_PER_MAPPING 2
 
 uint64_t coretrace_live_threads;
@@ -134,6 +136,7 @@ void coretrace_retire_ring(struct coretrace_entry *entry) {
     queues.first_exited = oldest->next_in_queue;
     queues.exited--;
     coretrace_unlist(oldest);
+    coretrace_process->idle_threads_outside_file -= oldest->is_idle;
     spare_or_unmap(oldest);
     coretrace_process->threads_forgotten++;
 }
@@ -173,6 +176,9 @@ struct coretrace_entry *coretrace_take_ring(void) {
     struct coretrace_entry *entry = queues.first_spare ? take_spare() : map_ring_that_fits();
     if (!entry) return NULL;
     coretrace_format_block(entry);
+    bool is_one_of_many = coretrace_live_threads >= THREADS_FILED_AT_ONCE && coretrace_file_path()[0];
+    entry->is_idle = is_one_of_many && !entry->file_slot && coretrace_await_file(entry->block, CALLS_OF_IDLE_THREAD);
+    coretrace_process->idle_threads_outside_file += entry->is_idle;
     coretrace_make_live(entry);
     return entry;
 }

@@ -85,7 +85,10 @@ void coretrace_switch_off_as_planned(void) {
     for (struct coretrace_switcher **switcher = switchers; switcher < switchers + switcher_count; switcher++) {
         FOR_EACH_HOT_FUNCTION(function) {
             if (function->off_at_switch != now || !covers(*switcher, function->times.address)) continue;
-            if (!begin(*switcher)) break;
+            if (!begin(*switcher)) {
+                if (!coretrace_is_cut_off) coretrace_process->patching.is_switching_refused = true;
+                break;
+            }
             function->is_code_changed = true; /* Set before the change, in case another thread forks during it. */
             function->is_code_changed = (*switcher)->set(*switcher, function->times.address, false);
         }

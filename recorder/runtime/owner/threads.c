@@ -136,13 +136,18 @@ static bool open_fast_path(struct coretrace_thread *thread) {
     return !__atomic_load_n(&thread->needs_attention, __ATOMIC_RELAXED);
 }
 
-static void file_late(void) {
+static void file_late(struct coretrace_thread *thread) {
+    if (thread->awaits_file && !coretrace_file_path()[0]) coretrace_want_file();
+    thread->awaits_file = false;
     struct coretrace_entry *entry = coretrace_own_entry();
-    if (!entry || !entry->is_filed_late || !coretrace_file_path()[0]) return;
+    if (!entry || !(entry->is_filed_late || entry->is_idle) || !coretrace_file_path()[0]) return;
     sigset_t saved;
     coretrace_lock_process(&saved);
-    entry->is_filed_late = false;
-    coretrace_process->threads_outside_file--;
+    if (entry->is_idle)
+        coretrace_process->idle_threads_outside_file--;
+    else
+        coretrace_process->threads_outside_file--;
+    entry->is_filed_late = entry->is_idle = false;
     coretrace_file_thread(entry);
     coretrace_unlock(&saved);
 }
@@ -168,7 +173,7 @@ void coretrace_attend(struct coretrace_thread *thread) {
     if (ticks - thread->refreshed_ticks > thread->ticks_per_second) {
         thread->refreshed_ticks = ticks;
         coretrace_refresh_clock_coarsely();
-        file_late();
+        file_late(thread);
     }
     coretrace_open_perf(thread);
     coretrace_copy_perf(thread);

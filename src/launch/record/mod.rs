@@ -10,6 +10,7 @@ mod planner;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -26,14 +27,18 @@ pub struct Recording<'a> {
     pub budget: &'a str,
     /// Patterns for the file names of the modules to patch, or after `!` of those to leave alone.
     pub modules: &'a [String],
+    /// The process whose child the command will be.
+    pub parent: u32,
 }
 
 impl Recording<'_> {
     /// Makes `command` preload the recorder. Returns a note for the user if it will not record the program's calls.
     pub fn apply_to(&self, command: &mut Command) -> Option<String> {
         let name = command.get_program().display().to_string();
-        let obstacle =
-            programs_called(command.get_program()).next().and_then(|program| exceptions::obstacle_in(&program));
+        let program = programs_called(command.get_program()).next();
+        let obstacle = program.as_deref().and_then(exceptions::obstacle_in);
+        let file = program.and_then(|program| program.metadata().ok());
+        let (device, inode) = file.map_or((0, 0), |file| (file.dev(), file.ino()));
         let folder = match folder::for_recording() {
             Ok(folder) => folder,
             Err(error) => {
@@ -44,6 +49,7 @@ impl Recording<'_> {
         preload(command, &folder);
         command.env("CORETRACE_BUDGET", self.budget).env_remove("CORETRACE_MODULES").env_remove(ONLY_WATCH);
         command.envs((!self.modules.is_empty()).then(|| ("CORETRACE_MODULES", self.modules.join("/"))));
+        command.env("CORETRACE_COMMAND", format!("{}:{device}:{inode}", self.parent));
         match obstacle {
             Some(obstacle) => {
                 Some(format!("{name} {obstacle}; it runs unrecorded, and its core still gives stacks and findings"))

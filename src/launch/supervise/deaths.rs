@@ -264,7 +264,8 @@ impl<'a> Deaths<'a> {
             self.has_missed_crash = true;
             self.report(Err(Error::new(cause, remedy)), false);
         } else if ![SIGPIPE, SIGINT].contains(&signal) {
-            self.hold(Err(Error::new(cause, "a recorded process leaves its last calls, so try --record")));
+            let remedy = "patched code leaves its last calls, so try --record, with --module for an installed program";
+            self.hold(Err(Error::new(cause, remedy)));
         }
     }
 

@@ -30,15 +30,21 @@ use trampolines::Trampolines;
 /// The bytes of the plan for the ELF file in `bytes`. For a module that must be left alone, the plan says why.
 pub fn plan(bytes: &[u8]) -> Vec<u8> {
     let planned = Elf::parse(bytes).map_err(|_| Verdict::NoPlan).and_then(|elf| patches(&elf, bytes));
-    planned.unwrap_or_else(|verdict| {
-        let header = Plan {
-            magic: format::MAGIC,
-            size: size_of::<Plan>() as u32,
-            verdict: verdict as u32,
-            ..Plan::new_zeroed()
-        };
-        header.as_bytes().to_vec()
-    })
+    planned.unwrap_or_else(|verdict| bare_header(verdict, false))
+}
+
+/// The plan for a module that is not to be patched. It has only what the recorder must know of every module.
+pub fn sketch(bytes: &[u8]) -> Vec<u8> {
+    let Ok(elf) = Elf::parse(bytes) else { return bare_header(Verdict::NoPlan, false) };
+    let code = Code::of(&elf, bytes).filter(|_| elf.header.e_machine == header::EM_X86_64);
+    let may_confine_itself =
+        code.is_some_and(|code| filters::may_install_in(&code, || unwind_info::described_ranges(&code)));
+    bare_header(verdict_on(&elf, bytes).unwrap_or(Verdict::NoPlan), may_confine_itself)
+}
+
+fn bare_header(verdict: Verdict, may_confine_itself: bool) -> Vec<u8> {
+    let (size, verdict, may_confine_itself) = (size_of::<Plan>() as u32, verdict as u32, may_confine_itself.into());
+    Plan { magic: format::MAGIC, size, verdict, may_confine_itself, ..Plan::new_zeroed() }.as_bytes().to_vec()
 }
 
 fn patches(elf: &Elf, bytes: &[u8]) -> Result<Vec<u8>, Verdict> {

@@ -128,6 +128,7 @@ fn listed_threads(
             Err(error) => {
                 diagnostics
                     .extend((!registry.has_threads_elsewhere()).then(|| error.diagnostic("A thread's ring", next)));
+                diagnostics.extend(registry.note_on_idle_threads());
                 break;
             }
         }

@@ -7,6 +7,13 @@ use crate::base::diagnostic::{
 };
 use crate::format::ring::{NO_COUNTER, NO_HANDLER, NO_ROOM_FOR_HISTORY, PAST_IS_LOST, Process};
 
+pub fn idle_threads(registry: &Process) -> Option<Diagnostic> {
+    let count = registry.idle_threads_outside_file;
+    let message = format!("{} had made too few calls to get room in the ring file.", count_of(count, "thread"));
+    let remedy = "`run --timeout` reads every thread before it kills, and `--budget none` gives each one room at once.";
+    (count > 0).then(|| THREADS_OUTSIDE_FILE.because(message).with_remedy(remedy))
+}
+
 pub fn diagnostics(registry: &Process) -> impl Iterator<Item = Diagnostic> + use<> {
     let has = |problem: u32| registry.problems & problem != 0;
     let confinement = if has(NO_COUNTER) {

@@ -2,7 +2,7 @@
 
 use crate::base::bytes::Fields;
 use crate::base::count::HumanCount;
-use crate::base::diagnostic::{Diagnostic, FUNCTIONS_UNPATCHED, MODULES_UNPATCHED};
+use crate::base::diagnostic::{BUDGET_EXCEEDED, Diagnostic, FUNCTIONS_UNPATCHED, MODULES_UNPATCHED};
 use crate::format::patching::{Fate, Patching, Verdict};
 
 const MODULE_REASONS: [(Verdict, &str); 9] = [
@@ -28,14 +28,26 @@ const FUNCTION_REASONS: [(Fate, &str); 3] = [
 
 pub fn diagnostics(patching: &Patching) -> impl Iterator<Item = Diagnostic> {
     let module = |&(verdict, reason): &(Verdict, &str)| {
-        let (count, first) =
-            (patching.module_counts[verdict as usize], patching.first_modules[verdict as usize].c_text());
-        let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-        (count > 0).then(|| MODULES_UNPATCHED.because(format!("Left unpatched: {first}{others}, because {reason}.")))
+        unpatched(patching.module_counts[verdict as usize], &patching.first_modules[verdict as usize], reason)
     };
+    let costly =
+        unpatched(patching.costly_count, &patching.first_costly, "installed code costs too much to patch here")
+            .map(|note| note.with_remedy("Its frames are still in the stacks. For its calls, name it with --module."));
+    let refusal = "The recorder might not change code, so hot functions cost more than the budget while they were off.";
+    let refusal = (patching.is_switching_refused != 0).then(|| BUDGET_EXCEEDED.because(refusal));
     let later = "Libraries that dlopen loaded are left unpatched, because this loader could not be watched.";
     let later = (patching.misses_later_modules != 0).then(|| MODULES_UNPATCHED.because(later));
-    functions(patching).into_iter().chain(MODULE_REASONS.iter().filter_map(module)).chain(later)
+    functions(patching)
+        .into_iter()
+        .chain(MODULE_REASONS.iter().filter_map(module))
+        .chain(costly)
+        .chain(later)
+        .chain(refusal)
+}
+
+fn unpatched(count: u32, first: &[u8], reason: &str) -> Option<Diagnostic> {
+    let (first, others) = (first.c_text(), if count > 1 { format!(" and {} more", count - 1) } else { String::new() });
+    (count > 0).then(|| MODULES_UNPATCHED.because(format!("Left unpatched: {first}{others}, because {reason}.")))
 }
 
 fn functions(patching: &Patching) -> Option<Diagnostic> {

@@ -149,7 +149,12 @@ impl Registry {
     }
 
     pub fn has_threads_elsewhere(&self) -> bool {
-        self.block.threads_outside_file > 0
+        self.block.threads_outside_file > 0 || self.block.idle_threads_outside_file > 0
+    }
+
+    /// For an input that lacks some thread's ring.
+    pub fn note_on_idle_threads(&self) -> Option<Diagnostic> {
+        super::omissions::idle_threads(&self.block)
     }
 
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
