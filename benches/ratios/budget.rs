@@ -19,7 +19,7 @@ fn children_cpu_ms() -> f64 {
 }
 
 /// `None` if the command fails.
-fn cpu_ms(sandbox: &Sandbox, command: &str) -> Option<f64> {
+pub fn cpu_ms(sandbox: &Sandbox, command: &str) -> Option<f64> {
     sandbox.run("rm -rf out*");
     let before = children_cpu_ms();
     run_once(sandbox, &format!("env NO_CRASH=1 {command}")).then(|| children_cpu_ms() - before)

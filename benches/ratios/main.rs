@@ -2,6 +2,7 @@
 
 mod budget;
 mod deaths;
+mod everyday;
 mod extract;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/harness/mod.rs"]
@@ -23,6 +24,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("lua", overhead::lua),
     ("sqlite", overhead::sqlite),
     ("budget", budget::all),
+    ("everyday", everyday::loads),
+    ("cold", everyday::empty_cache),
     ("why", traps::against_valgrind),
     ("guard", traps::guard),
     ("extract", extract::million_events),
