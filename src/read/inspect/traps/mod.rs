@@ -1,6 +1,7 @@
 //! What the guard and the watchpoints saw of a crash, and the words at which another run can aim its own.
 
 mod guard;
+mod homes;
 mod sighting;
 mod words;
 mod writes;

@@ -1,6 +1,7 @@
 //! Finds the words of memory whose values led to the crash.
 
 use super::guard::Guard;
+use super::homes::{home_of, thread_with_stack_at};
 use super::writes;
 use crate::model::inspection::guard::GuardCatch;
 use crate::model::inspection::watch::{Home, Part, Word};
@@ -14,8 +15,6 @@ use crate::read::target::watch_log::WatchLog;
 const CANARY_OFFSET: u64 = 0x28;
 /// How many instructions may lie between the load of that value and its store to the frame.
 const MAX_CANARY_STEPS: usize = 16;
-/// A stack without a mapping of its own, such as a fiber's, may lie in the heap. It counts as a stack this far down.
-const NEAR_STACK_POINTER: u64 = 1 << 20;
 
 pub fn of_crash(
     scene: &Scene,
@@ -95,35 +94,6 @@ fn origin_among<'a>(scene: &Scene, holders: &'a [Holder], is_returned: bool) -> 
 
 pub fn global_at(scene: &Scene, address: u64) -> Option<String> {
     Some(scene.image.global_at(address)?.expression_at(address))
-}
-
-pub fn home_of(scene: &Scene, guard: Option<&Guard>, address: u64) -> Home {
-    if let Some(home) = guard.and_then(|guard| guard.home_of(address)) {
-        return home;
-    }
-    if let Some(module) = scene.image.module_at(address) {
-        let (path, offset) = (module.identity.path.display().to_string(), address - module.identity.range.start);
-        return Home::Module { path, offset };
-    }
-    match thread_with_stack_at(scene, address) {
-        Some(index) => Home::Stack {
-            is_first_threads: Some(scene.process.threads[index].tid) == scene.process.pid.map(|pid| pid.first_thread()),
-        },
-        None => Home::Elsewhere,
-    }
-}
-
-/// The index of the thread whose stack holds an address, in a frame or beneath them all.
-pub fn thread_with_stack_at(scene: &Scene, address: u64) -> Option<usize> {
-    let region = &scene.process.region_at(address)?.range;
-    scene.stacks.iter().position(|unwound| {
-        let mut pointers = unwound.stack.frames.iter().filter_map(|frame| frame.stack_pointer);
-        let outermost = pointers.clone().filter(|pointer| region.contains(pointer)).max();
-        let innermost = pointers.find(|pointer| region.contains(pointer));
-        innermost.zip(outermost).is_some_and(|(low, high)| {
-            (low.saturating_sub(NEAR_STACK_POINTER)..high.saturating_add(NEAR_STACK_POINTER / 16)).contains(&address)
-        })
-    })
 }
 
 /// A return to an impossible address faults before it pops it. Any other faults after.

@@ -1,7 +1,7 @@
 //! Works out who made each write that a watchpoint saw, and what it meant for the frames and blocks of its time.
 
 use super::guard::Guard;
-use super::{sighting, words};
+use super::{homes, sighting};
 use crate::model::inspection::watch::{Content, FrameThen, Home, Part, WatchedWord, Word, Write};
 use crate::model::inspection::{Inspection, Pattern};
 use crate::read::inspect::Scene;
@@ -39,11 +39,11 @@ pub fn of_words(
             && words.len() < MAX_WORDS
             && words.iter().all(|known| known.address != address)
         {
-            let home = words::home_of(scene, guard, address);
+            let home = homes::home_of(scene, guard, address);
             words.push(Word { part: Part::Source, address, size: word.size, expression, home });
         }
         let stack =
-            words::thread_with_stack_at(scene, word.address).filter(|_| matches!(word.home, Home::Stack { .. }));
+            homes::thread_with_stack_at(scene, word.address).filter(|_| matches!(word.home, Home::Stack { .. }));
         let stack = stack.map(|thread| &scene.stacks[thread]);
         watched.push(WatchedWord {
             writes: writes.into_iter().map(|(write, _)| write).collect(),
