@@ -16,8 +16,24 @@ impl Case<'_> {
     /// these.
     fn exact_places(&self, call: &RecordedCall) -> Vec<&Place> {
         let tail_caller = call.tail_caller.and_then(|address| self.places_at(address).last());
-        let on_stack = [&call.code_address].into_iter().chain(&call.unwound_callers);
-        tail_caller.into_iter().chain(on_stack.flat_map(|&address| self.places_at(address))).collect()
+        let mut places: Vec<&Place> = tail_caller.into_iter().chain(self.places_at(call.code_address)).collect();
+        let open: Vec<&Place> = call.open_calls.iter().filter_map(|&address| self.places_at(address).last()).collect();
+        let mut open = &open[..];
+        let position_in =
+            |open: &[&Place], place: &Place| open.iter().position(|it| it.function_id == place.function_id);
+        for place in &places {
+            open = &open[usize::from(position_in(open, place) == Some(0))..];
+        }
+        for &address in &call.unwound_callers {
+            let frame = self.places_at(address);
+            // An open call that has no frame has made a tail call, and belongs just inside its caller's frame.
+            if let Some(position) = frame.last().and_then(|function| position_in(open, function)) {
+                places.extend(&open[..position]);
+                open = &open[position + 1..];
+            }
+            places.extend(frame);
+        }
+        places
     }
 
     /// The function that made the call, and its callers, whether they are the program's own or not. The chain may have
@@ -204,6 +220,15 @@ mod tests {
         let (entry, function) = (sketch.code("append"), sketch.function("append"));
         sketch.names.function_at.insert(entry + 1, function);
         assert_eq!(sketch.case().clue_of("freed", &call).function_and_caller(), "code within main");
+    }
+
+    #[test]
+    fn a_function_that_left_by_a_tail_call_comes_before_its_callers_frame() {
+        let mut sketch = Sketch::crashed_in(&["main"]);
+        let mut call = sketch.recorded(1, -1000, &["std::grow", "fill", "main"]);
+        call.code_address = sketch.code("std::throw_length_error");
+        call.unwound_callers = vec![sketch.code("std::grow"), sketch.code("main")];
+        assert_eq!(sketch.case().clue_of("thrown", &call).function_and_caller(), "fill (called by main)");
     }
 
     #[test]
