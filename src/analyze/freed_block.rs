@@ -4,7 +4,7 @@
 use super::case::Case;
 use super::verdict::Conclusion;
 use crate::model::findings::{Clue, FindingKind, Lead};
-use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Releaser};
+use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Releaser, TypedPointer};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::timeline::FunctionId;
 
@@ -45,16 +45,31 @@ pub struct Choice<'a> {
     pub rivals: Vec<&'a Block>,
 }
 
+fn prefer(blocks: &mut Vec<&Block>, is_better: impl Fn(&Block) -> bool) {
+    if blocks.iter().any(|block| is_better(block)) {
+        blocks.retain(|block| is_better(block));
+    }
+}
+
+/// A larger block may be an array, a derived class, or a struct that begins with the pointer's type. So a block of the
+/// exact size does not rule out a later and larger one, unless that is routine.
+fn prefer_fitting(case: &Case, blocks: &mut Vec<&Block>, typed: TypedPointer) {
+    let is_exact = |block: &Block| block.size.is_none_or(|size| size == typed.size);
+    let later = &blocks[..blocks.iter().position(|block| is_exact(block)).unwrap_or(0)].to_vec();
+    let may_be_larger = |block: &Block| {
+        let is_later = later.iter().any(|&each| std::ptr::eq(each, block));
+        typed.is_polymorphic || is_later && !is_routine(case, block)
+    };
+    prefer(blocks, |block| is_exact(block) || block.size > Some(typed.size) && may_be_larger(block));
+}
+
 /// Chooses among released blocks, given latest first. `pointer` is the stale pointer's value, if that is known.
 pub fn choose<'a>(case: &Case, memory: &Occupancy, mut blocks: Vec<&'a Block>, pointer: Option<u64>) -> Choice<'a> {
-    let mut prefer = |is_better: &dyn Fn(&Block) -> bool| {
-        if blocks.iter().any(|block| is_better(block)) {
-            blocks.retain(|block| is_better(block));
-        }
-    };
     let typed = memory.pointer;
-    prefer(&|block| Some(block.address) == typed.map(|typed| typed.address).or(pointer));
-    prefer(&|block| typed.is_some_and(|typed| block.size.is_none_or(|size| size == typed.size)));
+    prefer(&mut blocks, |block| Some(block.address) == typed.map(|typed| typed.address).or(pointer));
+    if let Some(typed) = typed {
+        prefer_fitting(case, &mut blocks, typed);
+    }
     let Some((&latest, earlier)) = blocks.split_first() else { return Choice { block: None, rivals: Vec::new() } };
     let has_other_releaser = |block: &&Block| releaser_of(case, block) != releaser_of(case, latest);
     let mut rivals: Vec<&Block> = earlier.iter().copied().filter(has_other_releaser).collect();

@@ -30,7 +30,7 @@ fn by_other_thread(load: &mut Load) {
 }
 
 fn typed(size: u64, starts_with_text: bool) -> Option<TypedPointer> {
-    Some(TypedPointer { address: BLOCK, size, starts_with_text })
+    Some(TypedPointer { address: BLOCK, size, starts_with_text, is_polymorphic: false })
 }
 
 #[test]
@@ -103,6 +103,18 @@ fn a_temporary_is_never_accused_for_having_used_the_same_memory() {
         (load.memory.pointer, load.memory.blocks[0].size) = (typed(48, false), Some(50));
     });
     assert_eq!(outcome(&told_by_type).unwrap(), [NAMED]);
+}
+
+#[test]
+fn a_block_of_the_types_own_size_does_not_rule_out_a_derived_object() {
+    let smaller = ("grow", Some("shrink"));
+    for (lives, index, is_polymorphic) in [([CLOSED, smaller], 1, false), ([smaller, CLOSED], 0, true)] {
+        let sketch = after_load(&lives, |load| {
+            load.memory.pointer = typed(32, false).map(|typed| TypedPointer { is_polymorphic, ..typed });
+            load.memory.blocks[index].size = Some(32);
+        });
+        assert_eq!(outcome(&sketch).unwrap()[0], "certain: used: port_of");
+    }
 }
 
 #[test]

@@ -71,6 +71,8 @@ pub struct TypedPointer {
     /// The size in bytes of the type that it points to.
     pub size: u64,
     pub starts_with_text: bool,
+    /// Whether the type has virtual functions, so that the object may be of a larger class.
+    pub is_polymorphic: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -61,8 +61,13 @@ impl Heap<'_> {
     /// The crashed thread's pointer variable that has a member at `address`.
     fn pointer_to(&self, address: u64, lives: &[Life], holder: Option<&Holder>) -> Option<TypedPointer> {
         let typed = |pointer: &pointers::Pointer| {
-            let starts_with_text = pointer.target.field_at(0).is_some_and(|(_, first)| first.size() == Some(1));
-            Some(TypedPointer { address: pointer.address, size: pointer.target.size()?, starts_with_text })
+            let first = pointer.target.field_at(0);
+            Some(TypedPointer {
+                address: pointer.address,
+                size: pointer.target.size()?,
+                starts_with_text: first.as_ref().is_some_and(|(_, field)| field.size() == Some(1)),
+                is_polymorphic: first.is_some_and(|(path, _)| path.starts_with("._vptr")),
+            })
         };
         if let Some(pointer) = self.pointers().iter().find(|pointer| pointer.member_at(address).is_some()) {
             return typed(pointer);
