@@ -90,6 +90,7 @@ pub fn capture(
     let signalled = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
     let end = first_fault::End { process, rings: &rings, signal, signalled, prospect };
     end.recover_left_fault(&Unwinder::new(process, &memory, image), &mut stacks);
+    end.recover_handled_aborts(image, &mut stacks);
     let faulted = end.faulted_thread(&stacks);
     let fault_ticks = faulted.and_then(|index| end.ticks_of_fault(index, &stacks[index]));
     let (crashed, crashed_tid) =

@@ -3,6 +3,7 @@
 use crate::base::diagnostic::{Diagnostic, FAULT_HANDLED};
 use crate::model::capture::History;
 use crate::model::facts::Signal;
+use crate::read::image::Image;
 use crate::read::ring::{HandledFault, Rings};
 use crate::read::target::{Process, StoppedThread};
 use crate::read::unwind::{Unwinder, Unwound};
@@ -60,7 +61,26 @@ impl End<'_> {
             None => unwinder.fault_in_left_frame(&self.process.threads[index].registers),
         };
         if let Some(fault) = fault {
-            stacks[index].set_fault_at_top(fault);
+            stacks[index].set_fault_at(0, fault);
+        }
+    }
+
+    /// Takes an `abort` for a fault where its handler keeps the process from dying of it. A signal's frame does not say
+    /// which signal it is for, but the frames beneath it do.
+    pub fn recover_handled_aborts(&self, image: &Image, stacks: &mut [Unwound]) {
+        const FRAMES_OF_ABORT: usize = 6;
+        if self.signal.is_some_and(|signal| signal.number == libc::SIGABRT) {
+            return;
+        }
+        for unwound in stacks.iter_mut().filter(|unwound| unwound.stack.handled_fault.is_none()) {
+            let frames = &unwound.stack.frames;
+            let Some(interrupted) = frames.iter().rposition(|frame| frame.is_signal).map(|signal| signal + 1) else {
+                continue;
+            };
+            let mut beneath = frames[interrupted..].iter().take(FRAMES_OF_ABORT);
+            if beneath.any(|frame| image.symbols_at(frame.code_address()).contains(&"abort")) {
+                unwound.set_fault_at(interrupted, Signal::plain(libc::SIGABRT));
+            }
         }
     }
 

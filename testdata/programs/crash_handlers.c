@@ -1,5 +1,7 @@
-/* Writes through a null pointer, under a crash handler of the kind that the first argument names. */
+/* Writes through a null pointer, under a crash handler of the kind that the last argument names. With another argument
+   before that, it fails an assertion instead. */
 #include "scenario.h"
+#include <assert.h>
 
 static const char *way;
 static int *volatile slot;
@@ -41,7 +43,9 @@ int main(int count, char **words) {
     struct sigaction action = {.sa_handler = on_fault, .sa_flags = is("raises_at_once") ? SA_NODEFER : SA_ONSTACK};
     if (is("on_own_stack")) sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
     sigaction(SIGSEGV, &action, NULL);
+    if (count > 2) sigaction(SIGABRT, &action, NULL);
     if (sigsetjmp(recovery, 1)) fail_later();
     open_journal();
+    assert(count <= 2);
     return commit(slot) + 1;
 }

@@ -46,6 +46,20 @@ fn run_reports_the_fault_and_then_how_the_process_ended() {
 }
 
 #[test]
+fn an_abort_is_the_crash_though_its_handler_exits_or_hangs() {
+    let sandbox = plain("crash_handlers.c");
+    for recording in ["", "--record"] {
+        for (way, sequel) in [("exits_at_once", "exited with status 2"), ("hangs", "ran until the timeout")] {
+            let report = printed(&sandbox, &format!("coretrace run {recording} --timeout 2 ./program aborts {way}"));
+            assert_mentions(&report, &["\nSIGABRT", sequel, "An assertion failed in main", "count <= 2"]);
+        }
+        assert!(
+            !printed(&sandbox, &format!("coretrace run {recording} ./program aborts survives")).contains("SIGABRT")
+        );
+    }
+}
+
+#[test]
 fn a_plain_core_tells_of_a_fault_that_was_raised_again() {
     let sandbox = plain("crash_handlers.c");
     for way in ["raises", "raises_at_once", "on_own_stack"] {

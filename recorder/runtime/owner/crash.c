@@ -170,9 +170,9 @@ bool coretrace_fail_in_handler(int status) {
     bool is_noted = coretrace_is_in_fault_handler() && thread && thread->handled_fault.ticks &&
                     !thread->handled_fault.written_at_end;
     if (!coretrace_settings.supervisor[0]) return is_noted;
-    /* A frame that is found on the stack may be left from a fault that was survived. The supervisor's unwinder can
-     * tell. */
-    if (is_noted || coretrace_is_handling_fault(SIGSEGV, false) || coretrace_is_handling_fault(SIGFPE, false))
+    /* A frame that is found on the stack may be left from a fault that was survived. Only the supervisor's
+       unwinder can tell. */
+    if (coretrace_is_in_fault_handler() || coretrace_may_be_handling_crash())
         coretrace_call_supervisor(CORETRACE_FAILING, &status, sizeof status);
     return false;
 }

@@ -23,6 +23,11 @@ bool coretrace_is_at_fault(const ucontext_t *context, int signo) {
     bool is_arithmetic = trap == DIVIDE_ERROR || trap == X87_ERROR || trap == SIMD_ERROR;
     return context->uc_mcontext.gregs[REG_EFL] & RESUME_FLAG && is_arithmetic == (signo == SIGFPE);
 }
+
+/* Whether the thread has just come back from tgkill, with SIGABRT still in the register of the third argument. */
+static bool has_sent_abort(const ucontext_t *context) {
+    return context->uc_mcontext.gregs[REG_RAX] == 0 && context->uc_mcontext.gregs[REG_RDX] == SIGABRT;
+}
 #else
 #define BYTES_READ (offsetof(ucontext_t, uc_mcontext.__reserved) + 8)
 #define FPSIMD_RECORD 0x21046508001ULL /* Its size and its magic number. */
@@ -41,10 +46,14 @@ bool coretrace_is_at_fault(const ucontext_t *context, int signo) {
     const uint32_t *next = (const uint32_t *)context->uc_mcontext.pc;
     return !coretrace_is_readable(next) || !coretrace_is_readable(next - 1) || (next[0] != SVC && next[-1] != SVC);
 }
+
+static bool has_sent_abort(const ucontext_t *context) {
+    return context->uc_mcontext.regs[0] == 0 && context->uc_mcontext.regs[2] == SIGABRT;
+}
 #endif
 
-/* Whether the innermost signal came from the interrupted instruction, which then raises it again. */
-bool coretrace_is_handling_fault(int signo, bool if_unknown) {
+/* Null if there is none, or if the stack cannot be searched. */
+static const ucontext_t *innermost_context(void) {
     uintptr_t first = (uintptr_t)__builtin_frame_address(0) & ~(uintptr_t)(FRAME_ALIGNMENT - 1),
               readable_until = (first | 4095) + 1;
     for (uintptr_t at = first; at < first + MOST_BYTES_SEARCHED; at += FRAME_ALIGNMENT) {
@@ -53,7 +62,20 @@ bool coretrace_is_handling_fault(int signo, bool if_unknown) {
             if (!coretrace_can_probe() || !coretrace_is_readable((const void *)last)) break;
             readable_until = (last | 4095) + 1;
         }
-        if (is_context((const ucontext_t *)at)) return coretrace_is_at_fault((const ucontext_t *)at, signo);
+        if (is_context((const ucontext_t *)at)) return (const ucontext_t *)at;
     }
-    return if_unknown;
+    return NULL;
+}
+
+/* Whether the innermost signal came from the interrupted instruction, which then raises it again. */
+bool coretrace_is_handling_fault(int signo, bool if_unknown) {
+    const ucontext_t *context = innermost_context();
+    return context ? coretrace_is_at_fault(context, signo) : if_unknown;
+}
+
+/* Whether the innermost signal may have come from a fault or from `abort`. */
+bool coretrace_may_be_handling_crash(void) {
+    const ucontext_t *context = innermost_context();
+    if (!context) return false;
+    return coretrace_is_at_fault(context, SIGSEGV) || coretrace_is_at_fault(context, SIGFPE) || has_sent_abort(context);
 }

@@ -171,6 +171,7 @@ sighandler_t coretrace_signal(int signo, sighandler_t handler, sighandler_t (*re
 /* frames.c */
 bool coretrace_is_at_fault(const ucontext_t *context, int signo);
 bool coretrace_is_handling_fault(int signo, bool if_unknown);
+bool coretrace_may_be_handling_crash(void);
 
 /* crash.c */
 /* If set, it hears of a fault before the ring file is complete, and before any handler of the program. */

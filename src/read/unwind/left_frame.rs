@@ -14,8 +14,8 @@ const MAX_REGIONS: usize = 64;
 
 impl Unwound {
     /// Says that the innermost frame has had this fault.
-    pub fn set_fault_at_top(&mut self, fault: Signal) {
-        if let Some(state) = self.states.first_mut() {
+    pub fn set_fault_at(&mut self, frame: usize, fault: Signal) {
+        if let Some(state) = self.states.get_mut(frame) {
             state.has_faulted = true;
             self.stack.handled_fault = Some(fault);
         }
