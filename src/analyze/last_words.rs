@@ -43,6 +43,16 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     })
 }
 
+const EARLIER_DAMAGE: &str = " The heap may have been damaged earlier, by other code.";
+
+/// Takes back the guess at earlier damage where another finding says what happened to the heap.
+pub fn drop_guess(findings: &mut [Finding]) {
+    use FindingKind::*;
+    if findings.iter().any(|finding| [DoubleFree, UseAfterFree, HeapDamage, BadRelease, HeapOverflow].contains(&finding.kind)) {
+        findings.iter_mut().for_each(|finding| finding.message = finding.message.replace(EARLIER_DAMAGE, ""));
+    }
+}
+
 /// Ends a sentence, with the process's words where they are known.
 pub fn quoting(text: &Option<String>) -> String {
     text.as_ref().map_or(".".into(), |text| format!(": \"{text}\""))
@@ -62,7 +72,7 @@ fn aborted(AbortMessage { check, text, may_be_anothers, .. }: &AbortMessage, clu
     };
     let mut message = format!("{what} {}, in {}{}", clue.function(), clue.thread(), quoting(text));
     if *check == Check::Heap {
-        message += " The heap may have been damaged earlier, by other code.";
+        message += EARLIER_DAMAGE;
     }
     let is_doubtful = *may_be_anothers && text.is_some();
     if is_doubtful {

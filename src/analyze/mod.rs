@@ -106,6 +106,7 @@ fn judge(case: &Case) -> Verdicts {
     }
     verdicts.drop_superseded();
     traps::put_first(observed, &mut verdicts);
+    last_words::drop_guess(&mut verdicts.findings);
     verdicts.leads.extend(verdicts.findings.iter().flat_map(recorded_calls::unseen_doers));
     verdicts.leads.sort_by_key(|lead| lead.kind);
     verdicts
