@@ -48,7 +48,10 @@ const EARLIER_DAMAGE: &str = " The heap may have been damaged earlier, by other 
 /// Takes back the guess at earlier damage where another finding says what happened to the heap.
 pub fn drop_guess(findings: &mut [Finding]) {
     use FindingKind::*;
-    if findings.iter().any(|finding| [DoubleFree, UseAfterFree, HeapDamage, BadRelease, HeapOverflow].contains(&finding.kind)) {
+    if findings
+        .iter()
+        .any(|finding| [DoubleFree, UseAfterFree, HeapDamage, BadRelease, HeapOverflow].contains(&finding.kind))
+    {
         findings.iter_mut().for_each(|finding| finding.message = finding.message.replace(EARLIER_DAMAGE, ""));
     }
 }

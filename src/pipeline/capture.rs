@@ -89,7 +89,7 @@ pub fn capture(
     let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
     let signalled = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
     let end = first_fault::End { process, rings: &rings, signal, signalled, prospect };
-    end.recover_left_fault(&Unwinder::new(process, &memory, image), &mut stacks);
+    end.recover_left_fault(&Unwinder::new(process, &memory, image), watch_log, &mut stacks);
     end.recover_handled_aborts(image, &mut stacks);
     let faulted = end.faulted_thread(&stacks);
     let fault_ticks = faulted.and_then(|index| end.ticks_of_fault(index, &stacks[index]));

@@ -5,6 +5,7 @@ use crate::model::capture::History;
 use crate::model::facts::Signal;
 use crate::read::image::Image;
 use crate::read::ring::{HandledFault, Rings};
+use crate::read::target::watch_log::WatchLog;
 use crate::read::target::{Process, StoppedThread};
 use crate::read::unwind::{Unwinder, Unwound};
 
@@ -51,7 +52,7 @@ impl End<'_> {
     }
 
     /// Finds the fault of a handler that raised its signal again and returned.
-    pub fn recover_left_fault(&self, unwinder: &Unwinder, stacks: &mut [Unwound]) {
+    pub fn recover_left_fault(&self, unwinder: &Unwinder, log: Option<&WatchLog>, stacks: &mut [Unwound]) {
         let (Some(index), Some(signal)) = (self.signalled, self.signal) else { return };
         if !is_raised_again(signal) || stacks[index].stack.handled_fault.is_some() {
             return;
@@ -60,7 +61,9 @@ impl End<'_> {
             Some(context) => unwinder.fault_in_context(context),
             None => unwinder.fault_in_left_frame(&self.process.threads[index].registers),
         };
-        if let Some(fault) = fault {
+        // A watchpoint that the handler hits wipes the kernel's note of the fault, but the tracer has seen that.
+        let seen = log.and_then(|log| log.fault_raised_again(self.process.threads[index].tid)?.fault);
+        if let Some(fault) = fault.or(seen) {
             stacks[index].set_fault_at(0, fault);
         }
     }

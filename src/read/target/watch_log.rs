@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Registers;
+use crate::model::facts::Signal;
 use crate::model::ids::Tid;
 
 /// How many changes of one word are kept.
@@ -22,6 +23,8 @@ pub struct WatchLog {
 pub struct AtFault {
     pub tid: Tid,
     pub registers: Registers,
+    /// `None` for a signal that was sent.
+    pub fault: Option<Signal>,
     pub words: Vec<WordLog>,
 }
 
@@ -115,8 +118,15 @@ impl WordLog {
 }
 
 impl WatchLog {
-    pub fn note_fault(&mut self, tid: Tid, registers: Registers) {
-        self.at_faults.push_back(AtFault { tid, registers, words: self.words.clone() });
+    /// The fault at the instruction where the thread's last signal arrived, if that signal was sent.
+    pub fn fault_raised_again(&self, tid: Tid) -> Option<&AtFault> {
+        let mut own = self.at_faults.iter().rev().filter(|each| each.tid == tid);
+        let sent = own.next().filter(|last| last.fault.is_none())?;
+        own.find(|each| each.fault.is_some() && each.registers.pc == sent.registers.pc)
+    }
+
+    pub fn note_fault(&mut self, tid: Tid, registers: Registers, fault: Option<Signal>) {
+        self.at_faults.push_back(AtFault { tid, registers, fault, words: self.words.clone() });
         if self.at_faults.len() > MAX_FAULTS {
             self.at_faults.pop_front();
         }

@@ -14,6 +14,7 @@ use super::debug_registers::{self, COUNT, Watched};
 use super::pace::Pace;
 use super::{Aim, Base, Plan, Start};
 use crate::launch::supervise::tree;
+use crate::model::facts::Signal;
 use crate::model::ids::Tid;
 use crate::read::target::live::{HOST, clocks, registers_of, restart_interrupted_wait};
 use crate::read::target::watch_log::{Seen, WatchLog, WordLog, Writer};
@@ -251,7 +252,7 @@ impl Traced {
             (_, SIGTRAP) if code() == libc::TRAP_HWBKPT => self.note_hit(tid),
             (_, SIGSEGV | SIGBUS | SIGFPE | SIGILL | SIGABRT | SIGTRAP) => {
                 self.note_changes(None);
-                self.log.note_fault(Tid(tid), registers_of(Tid(tid)));
+                self.log.note_fault(Tid(tid), registers_of(Tid(tid)), fault_of(tid));
                 return signal;
             }
             _ => {
@@ -347,4 +348,12 @@ fn may_have_filled(writer: &Writer, word: u64) -> bool {
     let mut arguments = ARGUMENTS.into_iter().filter_map(|number| writer.registers.get(number));
     arguments.any(|argument| word.wrapping_sub(argument) < reach)
         || writer.registers.system_call.is_some_and(|number| WITH_LISTS.contains(&(number as i64)))
+}
+
+/// The fault at which a thread has stopped, unless its signal was sent.
+fn fault_of(tid: u32) -> Option<Signal> {
+    let info = ptrace::getsiginfo(Pid::from_raw(tid as i32)).ok().filter(|info| info.si_code > 0)?;
+    // SAFETY: the kernel has filled in the whole struct, and the address is only taken as a number.
+    let address = unsafe { info.si_addr() } as u64;
+    Some(Signal { number: info.si_signo, code: Some(info.si_code), address: Some(address), sender: None })
 }

@@ -80,7 +80,7 @@ fn at_crash<'a>(scene: &Scene, log: &'a WatchLog) -> &'a [WordLog] {
     let stack_pointer = frame.and_then(|frame| frame.stack_pointer);
     let own = || log.at_faults.iter().filter(|fault| fault.tid == tid);
     let same = own().rfind(|fault| fault.registers.get(scene.process.arch.stack_pointer()) == stack_pointer);
-    same.or_else(|| own().next_back()).map_or(&log.words, |fault| &fault.words)
+    log.fault_raised_again(tid).or(same).or_else(|| own().next_back()).map_or(&log.words, |fault| &fault.words)
 }
 
 fn has_had_one_block(inspection: &Inspection, address: u64) -> bool {
