@@ -11,11 +11,14 @@
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define LIST(name) IMPORT_AS(#name, guarded_##name, CORETRACE_ALLOCATES),
 
+static void start_allocator(void);
+
 /* A guarded block, or null if this one is left to the allocator. So is every request that could fail as invalid. */
 ALWAYS_INLINE void *try_guarding(size_t size, size_t alignment, bool is_zeroed) {
     struct coretrace_choice choice;
     if (alignment > MOST_ALIGNMENT || alignment < sizeof(void *) || (alignment & (alignment - 1))) return NULL;
     if (__builtin_expect(!coretrace_choose(size, __builtin_frame_address(0), &choice), 1)) return NULL;
+    start_allocator();
     return coretrace_guard_allocate(size, alignment < USUAL_ALIGNMENT ? USUAL_ALIGNMENT : alignment, is_zeroed,
                                     &choice);
 }
@@ -69,6 +72,15 @@ GUARD(size_t, malloc_usable_size, (void *pointer)) {
 /* clang-format on */
 GUARD_RELEASE(free)
 EACH_OTHER_RELEASE(GUARD_RELEASE)
+
+/* An allocator may set itself up only in its first plain allocation, as tcmalloc does, and the guard must not keep that
+   from it. */
+OUT_OF_LINE void start_allocator(void) {
+    static bool has_started;
+    if (__atomic_load_n(&has_started, __ATOMIC_RELAXED) || __atomic_exchange_n(&has_started, true, __ATOMIC_RELAXED))
+        return;
+    OWN(free)(OWN(malloc)(1), 0, 0);
+}
 
 /* For an allocator with operators of its own. The C++ library's call malloc. */
 #define GUARD_NEW(name)                                           \
