@@ -26,6 +26,13 @@ __attribute__((noinline)) static void note_call(struct coretrace_guard_call *cal
     call->count = (uint32_t)count;
 }
 
+/* glibc's allocator works on a stack that is aligned to 8 bytes only, so some programs get away with one. */
+#ifdef __x86_64__
+#define ON_ANY_STACK __attribute__((force_align_arg_pointer))
+#else
+#define ON_ANY_STACK
+#endif
+
 static uint64_t slack_before(const struct coretrace_guarded_block *block) {
     return coretrace_least(block->address - block->pages_start, CORETRACE_SLACK_SIZE);
 }
@@ -35,7 +42,8 @@ static uint64_t slack_after(const struct coretrace_guarded_block *block) {
 }
 
 /* `alignment` is a power of two, and less than a page. Returns null if there is no slot. */
-void *coretrace_guard_allocate(size_t size, size_t alignment, bool is_zeroed, const struct coretrace_choice *choice) {
+ON_ANY_STACK void *coretrace_guard_allocate(size_t size, size_t alignment, bool is_zeroed,
+                                            const struct coretrace_choice *choice) {
     if (size > PTRDIFF_MAX) return NULL;
     uint64_t room = ((size ? size : 1) + alignment - 1) & ~(alignment - 1);
     struct coretrace_guarded_block *block = coretrace_open_slot(room, choice->is_wanted);
@@ -90,7 +98,7 @@ static uint64_t changed_slack(const struct coretrace_guarded_block *block) {
 }
 
 /* Ends the process unless `pointer` is a live block with its slack intact. */
-void coretrace_guard_check(struct coretrace_guarded_block *block, const void *pointer) {
+ON_ANY_STACK void coretrace_guard_check(struct coretrace_guarded_block *block, const void *pointer) {
     if ((uintptr_t)pointer != block->address)
         coretrace_guard_fail(CORETRACE_RELEASED_INSIDE, block, (uintptr_t)pointer);
     if (block->state != CORETRACE_BLOCK_LIVE) coretrace_guard_fail(CORETRACE_RELEASED_TWICE, block, (uintptr_t)pointer);
@@ -98,7 +106,8 @@ void coretrace_guard_check(struct coretrace_guarded_block *block, const void *po
     if (changed) coretrace_guard_fail(CORETRACE_SLACK_CHANGED, block, changed);
 }
 
-void coretrace_guard_release(struct coretrace_guarded_block *block, const void *pointer, bool is_reallocated) {
+ON_ANY_STACK void coretrace_guard_release(struct coretrace_guarded_block *block, const void *pointer,
+                                          bool is_reallocated) {
     if (coretrace_is_in_fault_handler()) return;
     coretrace_guard_check(block, pointer);
     uint32_t live = CORETRACE_BLOCK_LIVE;
