@@ -93,14 +93,16 @@ fn two_deep_threads_fit_in_the_first_view() {
 #[test]
 fn one_deep_thread_shows_its_evidence_and_says_when_a_call_is_gone() {
     let source = "#include <stdlib.h>
-        FN void drop(void *block) { free(block); WORK(); }
+        void *volatile cached;
+        FN void drop(void) { free(cached); WORK(); }
         FN void tick(void) { WORK(); }
         FN long use(long **block) { return **block + 1; }
         FN long down(long **block, int levels) { return (levels ? down(block, levels - 1) : use(block)) + sink; }
         int main(int count, char **arguments) {
             long **block = malloc(16);
             *block = (long *)&sink;
-            drop(block);
+            cached = block;
+            drop();
             for (int round = count > 1 ? 100000 : 1; round > 0; round--) tick();
             return down(block, 40) + 1;
         }";

@@ -326,7 +326,9 @@ fn a_skip_file_applies_to_patched_code_or_the_report_says_why_not() {
 fn calls_through_a_slot_whose_address_is_also_taken_are_seen() {
     for compiler in ["gcc -fno-plt", "clang -fno-plt", "gcc"] {
         let sandbox = plain(compiler, "record/address_taken.c");
-        for (case, freer) in [("call", "freed by by_call"), ("jump", "freed by by_jump"), ("hot", "by_jump")] {
+        for (case, freer) in
+            [("call", "freed by by_call"), ("jump", "freed by main through by_jump"), ("hot", "by_jump")]
+        {
             sandbox.crash(&format!("coretrace record -- ./program {case}"));
             let finding = &sandbox.extract().report["findings"][0];
             assert_eq!(finding["kind"], "use_after_free", "{compiler} {case}");
