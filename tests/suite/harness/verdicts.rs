@@ -31,7 +31,8 @@ pub fn check(compiler: &str, source: &str, kinds: &[&str], cases: &[Expected]) {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("{compiler} -g -w -pthread $DATA/history/{source} -o program"));
     let crash = |case: &Expected| {
-        sandbox.crash(&format!("./program {}", case.0));
+        // At random addresses, a damaged header now and then leads the allocator to mapped memory, and it survives.
+        sandbox.crash(&format!("setarch -R ./program {}", case.0));
         ["core -o t.ctb", "t.ctb -o t.txt"].into_iter().find_map(|input| {
             let report = serde_json::from_str(&sandbox.run(&format!("coretrace extract {input} --json"))).unwrap();
             complaint(&report, kinds, case)
