@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use super::case::Case;
 use super::former_owner::{OTHER_OWNER, Owner, owner};
-use super::freed_block::{Choice, choose, is_still_free};
+use super::freed_block::{Choice, choose, is_still_free, makers_of};
 use super::neighbours::{Approach, MAYBE_OVERRUN, approach};
 use super::verdict::{Conclusion, reasons};
 use crate::model::inspection::Operand;
@@ -168,6 +168,7 @@ fn only_copy<'a>(case: &Case, copies: &'a [PointerCopy]) -> Result<Misuse<'a>, R
     let in_reach: Vec<&PointerCopy> = copies.iter().filter(is_in_reach).collect();
     let (memory, is_reachable) = match (&in_reach[..], copies) {
         ([only], _) => (&only.memory, true),
+        ([first, ..], _) if have_one_releaser(case, &in_reach) => (&first.memory, true),
         ([], [only]) => (&only.memory, false),
         _ => return Err(Rejected::ManyCopies),
     };
@@ -181,6 +182,13 @@ fn only_copy<'a>(case: &Case, copies: &'a [PointerCopy]) -> Result<Misuse<'a>, R
         return Ok(Misuse { doubt: Some("The allocator writes the same word into other blocks."), ..misuse });
     }
     Ok(misuse)
+}
+
+/// Whether all are free and the same function freed them, as the nodes of a container. It then makes no difference which
+/// one the thread read.
+fn have_one_releaser(case: &Case, copies: &[&PointerCopy]) -> bool {
+    let releaser = |copy: &PointerCopy| Some(makers_of(case, &copy.memory.release()?.call));
+    releaser(copies[0]).is_some() && copies.iter().all(|copy| releaser(copy) == releaser(copies[0]))
 }
 
 fn written_after_release<'a>(case: &Case<'a>) -> Result<Misuse<'a>, Rejected> {

@@ -174,6 +174,19 @@ fn equal_links_accuse_only_the_block_that_the_thread_can_have_reached() {
 }
 
 #[test]
+fn equal_links_in_reach_name_a_releaser_only_if_it_freed_them_all() {
+    let with_copies = |lives: [Life; 2]| {
+        let mut sketch = Sketch::crashed_in(&["port_of", "main"]);
+        let copy =
+            |life| PointerCopy { memory: sketch.occupancy(0, &[life]), is_linked_to: true, ..Default::default() };
+        sketch.capture.inspection.history.heap.copies = lives.map(copy).into();
+        outcome(&sketch)
+    };
+    assert_eq!(with_copies([CLOSED, CLOSED]).unwrap(), [NAMED.replace("certain", "suspect")]);
+    assert_eq!(with_copies([CLOSED, ("load", Some("unload"))]), Err(Rejected::ManyCopies));
+}
+
+#[test]
 fn a_fault_that_a_walk_through_the_next_block_explains_is_a_lead() {
     let mut sketch = Sketch::crashed_in(&["port_of", "main"]);
     sketch.capture.inspection.history.heap.accessed = Some(sketch.occupancy(40, &[CLOSED]));
