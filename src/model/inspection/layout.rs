@@ -1,5 +1,7 @@
 //! Where a word lies in the program's own types. It serves the search for writers, and no bundle stores it.
 
+use super::heap::TypedPointer;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Field {
     /// The structs around it, outermost first. The standard library's are left out.
@@ -19,6 +21,9 @@ pub struct Level {
 #[derive(Debug, Clone, Default)]
 pub struct Layout {
     pub field: Field,
+    /// Its offset in the object, and the object's type, with an address of 0.
+    pub offset: u64,
+    pub object: Option<TypedPointer>,
     /// Whether it points to an object of that same type, as the link of a list or a tree does.
     pub is_link: bool,
     /// The arrays before it in that object: each with its distance from the holder, and its size.

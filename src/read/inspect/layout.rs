@@ -1,5 +1,6 @@
 //! From an offset in a type to the member that the program's own code knows it as.
 
+use crate::model::inspection::heap::TypedPointer;
 use crate::model::inspection::layout::{Field, Layout, Level};
 use crate::read::image::{Type, TypeKind};
 
@@ -67,5 +68,16 @@ pub fn of(object: &Type, offset: u64) -> Option<Layout> {
     let is_owner = |target: Type| {
         field.path.iter().any(|level| level.type_name == target.name() && Some(level.type_size) == target.size())
     };
-    Some(Layout { is_link: member.target().is_some_and(is_owner), field, arrays: arrays.collect() })
+    let is_link = member.target().is_some_and(is_owner);
+    Some(Layout { is_link, field, offset, object: typed_pointer(object, 0), arrays: arrays.collect() })
+}
+
+pub fn typed_pointer(target: &Type, address: u64) -> Option<TypedPointer> {
+    let first = target.field_at(0);
+    Some(TypedPointer {
+        address,
+        size: target.size()?,
+        starts_with_text: first.as_ref().is_some_and(|(_, field)| field.size() == Some(1)),
+        is_polymorphic: first.is_some_and(|(path, _)| path.starts_with("._vptr")),
+    })
 }

@@ -10,6 +10,7 @@ use crate::format::ring::history::{DELETED, REALLOCATED, TAG_SHIFT, address_in};
 use crate::model::inspection::Holder;
 use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Release, Releaser, TypedPointer};
 use crate::read::image::TypeKind;
+use crate::read::inspect::layout;
 use crate::read::target::PAGE;
 
 const MAX_BLOCKS: usize = 8;
@@ -60,21 +61,19 @@ impl Heap<'_> {
 
     /// The crashed thread's pointer variable that has a member at `address`.
     fn pointer_to(&self, address: u64, lives: &[Life], holder: Option<&Holder>) -> Option<TypedPointer> {
-        let typed = |pointer: &pointers::Pointer| {
-            let first = pointer.target.field_at(0);
-            Some(TypedPointer {
-                address: pointer.address,
-                size: pointer.target.size()?,
-                starts_with_text: first.as_ref().is_some_and(|(_, field)| field.size() == Some(1)),
-                is_polymorphic: first.is_some_and(|(path, _)| path.starts_with("._vptr")),
-            })
-        };
+        let typed = |pointer: &pointers::Pointer| layout::typed_pointer(&pointer.target, pointer.address);
         if let Some(pointer) = self.pointers().iter().find(|pointer| pointer.member_at(address).is_some()) {
             return typed(pointer);
         }
         let holder = holder?;
         let mut starts = lives.iter().rev().take(MAX_BLOCKS).map(|life| life.address);
-        typed(&starts.find_map(|start| pointers::behind(self.scene(), holder, start))?)
+        if let Some(pointer) = starts.clone().find_map(|start| pointers::behind(self.scene(), holder, start)) {
+            return typed(&pointer);
+        }
+        // In `timers[i].conn->ops` the pointer is no variable.
+        let layout = holder.layout.as_ref()?;
+        let start = starts.find(|start| address.wrapping_sub(*start) == layout.offset)?;
+        Some(TypedPointer { address: start, ..layout.object? })
     }
 
     /// The string that a block in use holds from its first byte to the word at `address`, if it holds one.
