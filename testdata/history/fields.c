@@ -116,6 +116,16 @@ FN static void block_in_member(void) {
     drop(&second);
 }
 
-MAIN(CASE(cleared), CASE(by_a_thread), CASE(unless_null), CASE(shown_by_a_free), CASE(branch_not_taken),
+struct session {
+    int id, status;
+    struct config *config;
+    char path[120];
+};
+FN static struct session *new_session(void) { struct session *session = malloc(sizeof *session); session->config = &defaults; return session; }
+FN static void recycle(struct session *session) { int id = session->id; memset(session, 0, sizeof *session); session->id = id; }
+FN static long listening_port(struct session *session) { return session->config->port + sink; }
+FN static void recycled(void) { struct session *session = new_session(); recycle(session); sink = listening_port(session); }
+
+MAIN(CASE(recycled), CASE(cleared), CASE(by_a_thread), CASE(unless_null), CASE(shown_by_a_free), CASE(branch_not_taken),
      CASE(before_it_was_made), CASE(next_one_never_set), CASE(end_of_a_list), CASE(wiped), CASE(inner_struct), CASE(in_the_library), CASE(advanced), CASE(text_in_struct),
      CASE(numbers_in_struct), CASE(text_in_globals), CASE(block_in_member))

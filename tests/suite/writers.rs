@@ -15,6 +15,7 @@ const FIELDS: &[Expected] = &[
     ("next_one_never_set", "store_to_field lead", &["reload"]),
     ("end_of_a_list", "store_to_field lead", &["detach"]),
     ("wiped", "store_to_field suspect", &["by wipe"]),
+    ("recycled", "store_to_field suspect", &["`session::config`", "by recycle"]),
     ("inner_struct", "store_to_field suspect", &["`buffer::data`", "by reset_buffer"]),
     ("in_the_library", "store_to_field suspect", &["`server::log`", "by close_log"]),
     ("advanced", "store_to_field suspect", &["an advanced pointer was stored there by trim"]),

@@ -14,7 +14,7 @@ const CALLER: u64 = u64::MAX;
 fn is_harmless(instruction: &Instruction, walker: &Walker) -> bool {
     let computes = matches!(
         instruction.effect,
-        Effect::ShiftLeft { .. } | Effect::Compare { .. } | Effect::Divide { .. } | Effect::Other
+        Effect::ShiftLeft { .. } | Effect::Compare { .. } | Effect::Divide { .. } | Effect::Fill { .. } | Effect::Other
     );
     !computes && instruction.stores().all(|address| walker.is_on_stack(address))
 }

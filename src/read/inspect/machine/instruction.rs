@@ -64,6 +64,12 @@ pub enum Effect {
     Pop(Operand),
     /// It moves the frame pointer to the stack pointer, and pops the caller's frame pointer.
     LeaveFrame,
+    /// Stores `value` to `count` places in a row, each of its size.
+    Fill {
+        start: Register,
+        value: Register,
+        count: Register,
+    },
     /// Anything else. Only `written` and `accesses` tell what it changes.
     Other,
 }

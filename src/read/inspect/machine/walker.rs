@@ -121,7 +121,7 @@ impl<'a> Walker<'a> {
             }
             Effect::Add { to, amount } => Some((to, sum(to, amount, u64::wrapping_add))),
             Effect::Subtract { from, amount } => Some((from, sum(from, amount, u64::wrapping_sub))),
-            Effect::Compare { .. } | Effect::Divide { .. } | Effect::Other => None,
+            Effect::Compare { .. } | Effect::Divide { .. } | Effect::Fill { .. } | Effect::Other => None,
         };
         // Memory goes first, since its address may depend on a register that the instruction changes.
         instruction.stores().for_each(|address| self.store(address, Value::default()));

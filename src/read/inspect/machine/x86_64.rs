@@ -7,6 +7,8 @@ use super::instruction::{Access, Address, Effect, Flow, Instruction, Operand, Or
 use crate::model::inspection::runtime::RefusedInstruction;
 
 const RAX: u16 = 0;
+const RCX: u16 = 2;
+const RDI: u16 = 5;
 const XMM0: u16 = 17;
 
 pub const CONVENTION: Convention = Convention {
@@ -165,6 +167,9 @@ fn effect(decoded: &x86::Instruction) -> Effect {
         (Div | Idiv, divisor, _) => Effect::Divide { divisor },
         (Push, value, _) => Effect::Push(value),
         (Pop, to, _) => Effect::Pop(to),
+        (Stosb | Stosd | Stosq, _, Operand::Register(value)) if decoded.has_rep_prefix() => {
+            Effect::Fill { start: Register::whole(RDI), value, count: Register::whole(RCX) }
+        }
         (Leave, ..) => Effect::LeaveFrame,
         _ => Effect::Other,
     }

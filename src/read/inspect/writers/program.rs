@@ -143,6 +143,8 @@ impl<'a> Program<'a> {
                 results.extend((!instruction.is_call()).then_some(None));
             } else if instruction.flow == Flow::Return {
                 results.push(returned(&values, state.register(self.scene.convention().results[0])));
+            } else if let Some(write) = inlined_memset(instruction, state, index, &writes) {
+                writes.push(write);
             } else {
                 writes.extend(stores(instruction, state, index));
             }
@@ -247,6 +249,27 @@ fn stores(instruction: &Instruction, state: &State, index: usize) -> impl Iterat
         stored,
         is_sure: true,
     })
+}
+
+/// Where gcc cannot rely on alignment, it stores the first and the last word, and fills from an address that it has
+/// rounded. Those two stores, which are the last of `earlier`, then give the range.
+fn inlined_memset(instruction: &Instruction, state: &State, index: usize, earlier: &[Write]) -> Option<Write> {
+    const MOST_INSTRUCTIONS: usize = 16;
+    let Effect::Fill { start, value, count } = instruction.effect else { return None };
+    let stored = Value::constant(state.register(value.number).as_constant().filter(|&number| number == 0)?);
+    let (target, size) = match (state.register(count.number).as_constant(), earlier) {
+        (Some(count), _) => (state.register(start.number), count.checked_mul(value.size as u64)?),
+        (None, [.., first, last]) => {
+            let is_end = |write: &Write| write.stored == stored && index - write.index < MOST_INSTRUCTIONS;
+            if !is_end(first) || !is_end(last) || first.target.source != last.target.source {
+                return None;
+            }
+            (first.target, last.target.offset.checked_sub(first.target.offset)?)
+        }
+        _ => return None,
+    };
+    let site = vec![instruction.address];
+    Some(Write { index, site, target, is_indirect: false, copied_from: None, size: Some(size), stored, is_sure: true })
 }
 
 impl Surroundings for Program<'_> {

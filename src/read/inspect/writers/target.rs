@@ -128,7 +128,8 @@ impl Scene<'_> {
         };
         !target.field.path.is_empty()
             && self.objects_at(function, index, at).into_iter().any(|(object, offset)| {
-                let words = (0..size.min(MAX_BYTES)).step_by(8).map(|step| offset.wrapping_add(step));
+                let aligned = (offset.wrapping_neg() % 8..size.min(MAX_BYTES)).step_by(8);
+                let words = [0].into_iter().chain(aligned).map(|step| offset.wrapping_add(step));
                 words.filter_map(|offset| field_in(&object, offset, at)).any(is_target)
             })
     }
