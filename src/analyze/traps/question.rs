@@ -31,7 +31,9 @@ pub(super) fn names_cause(finding: &Finding) -> bool {
             | PureVirtualCall
             | Trap
     );
-    finding.kind == FailedCall || finding.certainty == Certainty::Certain && !is_symptom
+    // Where several blocks have lain at an address, the only evidence may be the use.
+    let lacks_releaser = finding.kind == UseAfterFree && finding.evidence.len() < 2;
+    finding.kind == FailedCall || finding.certainty == Certainty::Certain && !is_symptom && !lacks_releaser
 }
 
 pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
