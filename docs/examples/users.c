@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NOT_INLINED __attribute__((noipa))
+#define NOT_INLINED __attribute__((noinline))
 
 NOT_INLINED void set_name(char *name, const char *typed) { strcpy(name, typed); }
 
