@@ -51,9 +51,24 @@ impl End<'_> {
         self.rings.notes.as_ref()?.handled_faults.iter().find(|fault| fault.tid == tid)
     }
 
-    /// Finds the fault of a handler that raised its signal again and returned.
+    /// Whether the thread's last act was to return from a handler for the very fault that has now killed it.
+    fn has_faulted_again(&self, index: usize, signal: Signal, unwound: &Unwound) -> bool {
+        let Some(noted) = self.noted_fault_of(&self.process.threads[index]) else { return false };
+        let is_same_place = unwound.stack.frames.first().is_some_and(|frame| frame.pc == noted.pc);
+        let is_same_address = noted.signal.address.is_none_or(|address| signal.address == Some(address));
+        noted.has_returned
+            && signal.sender.is_none()
+            && noted.signal.number == signal.number
+            && is_same_place
+            && is_same_address
+    }
+
+    /// Finds the fault of a handler that has returned, to die of the same fault or of the signal that it raised again.
     pub fn recover_left_fault(&self, unwinder: &Unwinder, log: Option<&WatchLog>, stacks: &mut [Unwound]) {
         let (Some(index), Some(signal)) = (self.signalled, self.signal) else { return };
+        if self.has_faulted_again(index, signal, &stacks[index]) {
+            return stacks[index].set_fault_at(0, signal);
+        }
         if !is_raised_again(signal) || stacks[index].stack.handled_fault.is_some() {
             return;
         }

@@ -108,7 +108,11 @@ fn prefer_handled_fault(notes: &mut ProcessNotes, rings: &mut Rings, input: &Inp
     }
     let is_the_crash = |fault: &&HandledFault| match notes.crash {
         Some(crash) if crash.tid != fault.tid => false,
-        Some(crash) => !fault.has_returned || crash.signal.is_some_and(first_fault::is_raised_again),
+        Some(crash) => {
+            !fault.has_returned
+                || crash.signal.is_some_and(first_fault::is_raised_again)
+                || notes.crash_pc == Some(fault.pc)
+        }
         None => !fault.has_returned,
     };
     let Some(&HandledFault { ticks, tid, pc, signal, .. }) = notes.handled_faults.iter().find(is_the_crash) else {

@@ -27,7 +27,7 @@ static void on_fault(int signo) {
     usleep(300000);
     if (is("busy")) abort();
     signal(signo, SIG_DFL);
-    raise(signo);
+    if (!is("returns")) raise(signo);
     WORK();
 }
 

@@ -46,6 +46,13 @@ fn run_reports_the_fault_and_then_how_the_process_ended() {
 }
 
 #[test]
+fn a_handler_that_returns_to_the_same_fault_is_no_evidence() {
+    let report = printed(&plain("crash_handlers.c"), "coretrace run --record -- ./program returns");
+    assert_is_the_null_write(&report, "the fault came again");
+    assert!(!report.contains("dump_state"), "{report}");
+}
+
+#[test]
 fn an_abort_is_the_crash_though_its_handler_exits_or_hangs() {
     let sandbox = plain("crash_handlers.c");
     for recording in ["", "--record"] {

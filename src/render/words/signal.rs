@@ -83,6 +83,11 @@ pub fn after_fault(timeline: &Timeline) -> Option<String> {
         {
             "Then the program's handler raised the signal again".into()
         }
+        (Some(signal), _)
+            if signal.number == fault.number && signal.code == fault.code && signal.address == fault.address =>
+        {
+            "Then the program's handler ran, and the fault came again".into()
+        }
         (Some(signal), _) => format!("Then {}", signal_sentence(timeline, signal)),
         (None, Ending::Exited(status)) => format!("Then the program's handler exited with status {status}"),
         (None, Ending::TimedOut) => "Then the program's handler ran until the timeout".into(),
