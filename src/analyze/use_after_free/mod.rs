@@ -146,7 +146,7 @@ fn loaded<'a>(case: &Case, load: &'a Load) -> Result<Misuse<'a>, Rejected> {
         return reuse::judge(case, Usage::Load, memory);
     };
     let misuse = Misuse::of_free_memory(case, Usage::Load, memory, pointer)?;
-    if load.may_step_from_live_block && pointer != Some(block.start) {
+    if load.starts_in_live_block || load.may_step_from_live_block && pointer != Some(block.start) {
         return Ok(Misuse { doubt: Some(MAYBE_OVERRUN), ..misuse });
     }
     match order::of(case, load, &release.call) {

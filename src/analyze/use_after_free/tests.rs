@@ -85,6 +85,12 @@ fn an_index_past_a_live_block_is_no_use_of_the_free_one_beside_it() {
 }
 
 #[test]
+fn a_live_block_may_begin_where_a_larger_one_was_freed() {
+    let sketch = after_load(&[CLOSED], |load| (load.indexed_from, load.starts_in_live_block) = (Some(BLOCK), true));
+    assert_eq!(outcome(&sketch).unwrap(), [LEAD]);
+}
+
+#[test]
 fn nor_is_a_walk_past_the_end_of_a_live_block() {
     assert_eq!(outcome(&after_load(&[CLOSED], |load| load.base = Some(BLOCK - 16))), Err(Rejected::Indexed));
     let stepping = |base| after_load(&[CLOSED], |load| (load.base, load.may_step_from_live_block) = (Some(base), true));

@@ -118,6 +118,8 @@ pub struct Load {
     pub base: Option<u64>,
     /// Whether a loop moves that register by a fixed step, and one step earlier the load was in another block in use.
     pub may_step_from_live_block: bool,
+    /// Whether the pointer that the load started from leads to another block, which is in use.
+    pub starts_in_live_block: bool,
     /// Whether the loaded value is a link that the allocator wrote when the block was released.
     pub got_allocators_link: bool,
     #[serde(deserialize_with = "lenient::or_fallback")]

@@ -121,8 +121,12 @@ impl<'a> Heap<'a> {
             let plain = operand_of_load.filter(|each| each.base.is_some() && each.index.is_none());
             let step = plain.and_then(|each| code::step_of_loop(self.scene(), holder.code_address, each.base?));
             let earlier = step.and_then(|step| self.events.lives(memory.address.wrapping_sub(step)).pop());
+            let base = plain.map(|each| memory.address.wrapping_sub(each.displacement));
+            let at_start = holder.indexed_from.or(base).and_then(|start| self.events.lives(start).pop());
             Some(Load {
-                base: plain.map(|each| memory.address.wrapping_sub(each.displacement)),
+                base,
+                starts_in_live_block: at_start
+                    .is_some_and(|life| life.released.is_none() && life.address != memory.blocks[0].address),
                 may_step_from_live_block: earlier.is_some_and(|life| life.released.is_none()),
                 code_address: holder.code_address,
                 indexed_from: holder.indexed_from,
