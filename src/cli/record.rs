@@ -1,14 +1,18 @@
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::io::IsTerminal;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use clap::Args;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::console;
 use super::guarding::Guarding;
 use crate::base::error::{Error, Result};
+use crate::base::text::without_commands;
 use crate::launch::record::{Recording, add_plan, ease_own_limits};
 use crate::launch::supervise::command_of;
 
@@ -97,7 +101,25 @@ impl Record {
 impl Plan {
     pub fn run(self) -> Result<ExitCode> {
         let module = std::io::stdin().as_fd().try_clone_to_owned().map(File::from);
-        add_plan(&module.map_err(|error| Error::writing(&self.path, &error))?, &self.path)?;
+        let module = module.map_err(|error| Error::writing(&self.path, &error))?;
+        let _spinner = spinner_for(&module);
+        add_plan(&module, &self.path)?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Shows a person at a terminal what a large program is waiting for. It is cleared when dropped.
+fn spinner_for(module: &File) -> Option<ProgressBar> {
+    const LEAST_BYTES_FOR_PROGRESS: u64 = 8 << 20;
+    if !std::io::stdout().is_terminal() || module.metadata().ok()?.len() < LEAST_BYTES_FOR_PROGRESS {
+        return None;
+    }
+    let path = std::fs::read_link(format!("/proc/self/fd/{}", module.as_raw_fd())).ok()?;
+    let name = without_commands(&path.file_name()?.to_string_lossy());
+    let spinner = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout())
+        .with_style(ProgressStyle::with_template("{spinner} {wide_msg} {elapsed}").ok()?)
+        .with_message(format!("coretrace: planning the patches for {name}, which later runs reuse"));
+    spinner.tick();
+    spinner.enable_steady_tick(Duration::from_millis(200));
+    Some(spinner)
 }

@@ -1,26 +1,20 @@
 //! The process that the preloaded library starts to make one module's plan and keep it.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal};
-use std::os::fd::AsRawFd;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::folder;
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::base::text::without_commands;
 use crate::launch::cache::{make_own_folder, store_once};
 
 /// Beyond this, the plans that were made longest ago are removed.
 const MAX_PLAN_BYTES: u64 = 1 << 30;
-/// A smaller file is planned before anyone wonders.
-const LEAST_BYTES_FOR_PROGRESS: u64 = 8 << 20;
 
 /// `path` is `CACHE/record-HASH/plans/NAME`. A name that ends in `.sketch` asks for no patches.
 pub fn add_plan(module: &File, path: &Path) -> Result<()> {
@@ -39,25 +33,9 @@ pub fn add_plan(module: &File, path: &Path) -> Result<()> {
         if path.extension().is_some_and(|extension| extension == "sketch") {
             return Ok(super::plan::sketch(&bytes));
         }
-        let _spinner = spinner_for(module);
         Ok(threads().map_err(failed)?.install(|| super::plan::plan(&bytes)))
     })?;
     remove_oldest_plans(plans).map_err(failed)
-}
-
-/// Shows a person at a terminal what a large program is waiting for. It is cleared when dropped.
-fn spinner_for(module: &File) -> Option<ProgressBar> {
-    if !io::stdout().is_terminal() || module.metadata().ok()?.len() < LEAST_BYTES_FOR_PROGRESS {
-        return None;
-    }
-    let path = fs::read_link(format!("/proc/self/fd/{}", module.as_raw_fd())).ok()?;
-    let name = without_commands(&path.file_name()?.to_string_lossy());
-    let spinner = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout())
-        .with_style(ProgressStyle::with_template("{spinner} {wide_msg} {elapsed}").ok()?)
-        .with_message(format!("coretrace: planning the patches for {name}, which later runs reuse"));
-    spinner.tick();
-    spinner.enable_steady_tick(Duration::from_millis(200));
-    Some(spinner)
 }
 
 /// Under the program's limit on memory or processes, the planner does without more threads and their heaps.
