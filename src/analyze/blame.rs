@@ -37,7 +37,9 @@ impl Authorship {
     /// distribution's too. Being recorded does not make it count, since `record` patches whatever it can.
     pub fn new(timeline: &Timeline, names: &Names) -> Self {
         let is_of_system = |path: &str| SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
-        let program_is_of_system = timeline.program.as_deref().is_some_and(is_of_system);
+        // An interpreter is installed wherever it is, whoever wrote the program that it runs.
+        let program_is_of_system =
+            timeline.interpreter.is_none() && timeline.program.as_deref().is_some_and(is_of_system);
         let name = |module: &ModuleFacts| name_of(module.path.as_ref());
         let is_own = |module: &&ModuleFacts| {
             Some(&module.path) == timeline.program.as_ref()
@@ -59,10 +61,10 @@ impl Authorship {
         }
     }
 
-    /// Whether the code at `place` is the program's, and not a library's, a language's, a sanitizer's or the
-    /// recorder's. Only machine code can fault, so interpreted code never counts.
+    /// Whether the code at `place` is the program's, and not a library's, a language's, an interpreter's, a
+    /// sanitizer's or the recorder's. Only machine code can fault, so interpreted code never counts.
     pub fn is_own(&self, place: &Place) -> bool {
-        if place.language.is_some() {
+        if place.language.is_some() || place.is_in_interpreter {
             return false;
         }
         let name = place.function.as_str();
@@ -94,7 +96,8 @@ impl Authorship {
     }
 
     /// The index of the innermost frame in the program's own code. Where a signal handler was dealing with a crash, the
-    /// search starts beneath the handler, at the code that crashed.
+    /// search starts beneath the handler, at the code that crashed. It ends where interpreted code made the call, and
+    /// takes that code's frame if only the interpreter was running.
     pub fn blamed_frame(&self, timeline: &Timeline, lane: &Lane, fault_pc: Option<u64>) -> Option<usize> {
         let frames = &lane.stack.as_ref()?.frames;
         let first = if lane.has_crashed { first_beneath_handler(timeline, frames, fault_pc) } else { 0 };
@@ -112,10 +115,14 @@ impl Authorship {
         };
         let is_in_library = |frame: &Frame| {
             let place = timeline.place(frame);
-            !place.is_in_program && place.module.as_ref().is_some_and(|module| !is_runtime_library(module))
+            let is_library = place.module.as_ref().is_some_and(|module| !is_runtime_library(module));
+            is_library && !place.is_in_program && !place.is_in_interpreter
         };
         let beneath = &frames[first..];
-        let skipped = beneath.iter().position(is_own).or_else(|| beneath.iter().position(is_in_library));
+        let native = beneath.split(|frame| timeline.place(frame).ends_native_calls()).next().unwrap_or_default();
+        let skipped = (native.iter().position(is_own).or_else(|| native.iter().position(is_in_library)))
+            .or_else(|| timeline.first_interpreted(beneath))
+            .or_else(|| beneath.iter().position(|frame| timeline.place(frame).is_in_interpreter));
         Some(first + skipped.unwrap_or(0)).filter(|&index| index < frames.len())
     }
 

@@ -59,8 +59,25 @@ impl<'a> Case<'a> {
     pub fn own_places<'b>(&self, places: impl IntoIterator<Item = &'b Place>) -> Vec<Place> {
         let mut places = places.into_iter().peekable();
         let first = places.peek().copied();
-        let own: Vec<Place> = places.filter(|place| self.is_own(place)).take(MAX_PLACES).cloned().collect();
+        let own: Vec<Place> = self.own_among(places, MAX_PLACES).into_iter().cloned().collect();
         if own.is_empty() { first.into_iter().cloned().collect() } else { own }
+    }
+
+    /// Up to `limit` of the program's own places in a chain of callers, as far as interpreted code. If there is none, the
+    /// interpreter's places stand in, since a native function further out has had no part in the call.
+    pub fn own_among<'b>(&self, chain: impl IntoIterator<Item = &'b Place>, limit: usize) -> Vec<&'b Place> {
+        let (mut own, mut of_interpreter) = (Vec::new(), Vec::new());
+        for place in chain {
+            if self.is_own(place) {
+                own.push(place);
+            } else if place.is_in_interpreter && !place.is_standard_library() && of_interpreter.len() < limit {
+                of_interpreter.push(place);
+            }
+            if own.len() == limit || place.ends_native_calls() {
+                break;
+            }
+        }
+        if own.is_empty() { of_interpreter } else { own }
     }
 
     /// Where a thread was at the end, from its blamed frame outwards.
@@ -70,13 +87,26 @@ impl<'a> Case<'a> {
 
     /// Where a thread was at the end, from the frame with the index `first` outwards.
     pub fn clue_from(&self, role: &str, lane: &Lane, first: usize) -> Clue {
-        let frames = lane.stack.as_ref().map_or(&[][..], |stack| &stack.frames[first..]);
-        let (chain, time) =
-            (frames.iter().take(256).map(|frame| self.timeline.place(frame)), lane.has_crashed.then_some(0));
-        if lane.has_crashed && self.has_failed_heap_check() {
-            return self.past_wrappers(chain, clue(role, lane, time, Vec::new())).0;
+        let time = lane.has_crashed.then_some(0);
+        let Some(stack) = &lane.stack else { return clue(role, lane, time, Vec::new()) };
+        let is_interpreted = stack.frames.get(first).is_some_and(|frame| self.timeline.place(frame).language.is_some());
+        // Only machine code can fault, so a crash beneath interpreted code is the interpreter's.
+        let frames =
+            &stack.frames[if is_interpreted && lane.has_crashed { stack.innermost_under(first) } else { first }..];
+        let chain = frames.iter().take(256).map(|frame| self.timeline.place(frame));
+        if is_interpreted && !lane.has_crashed {
+            let callers = chain
+                .enumerate()
+                .filter(|(index, place)| *index == 0 || place.language.is_some() && !place.is_of_runtime());
+            return clue(role, lane, time, callers.map(|(_, place)| place.clone()).take(MAX_PLACES).collect());
         }
-        clue(role, lane, time, self.own_places(chain))
+        let interpreted_caller =
+            self.timeline.first_interpreted(frames).map(|index| self.timeline.place(&frames[index]).clone().into());
+        let bare = Clue { interpreted_caller, ..clue(role, lane, time, Vec::new()) };
+        if lane.has_crashed && self.has_failed_heap_check() {
+            return self.past_wrappers(chain, bare).0;
+        }
+        Clue { places: self.own_places(chain), ..bare }
     }
 
     /// Whether the allocator aborted. A wrapper that faults or aborts by itself is named as any function is.

@@ -19,6 +19,7 @@ mod heap_damage;
 mod holdings;
 mod holes;
 mod illegal_instruction;
+mod interpreted;
 mod last_words;
 mod later_fault;
 mod lost_wake_up;
@@ -28,6 +29,7 @@ mod overrun_array;
 mod overwritten_library;
 mod recorded_calls;
 mod recorder_fault;
+mod running_test;
 mod runs;
 mod sanitizer_error;
 mod signature;
@@ -133,12 +135,15 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
         }
     }
     values::attach(&mut timeline, &capture.inspection.values, names);
+    running_test::attach(&mut timeline, &capture.inspection.running_tests);
     let case = Case::new(&timeline, capture, names, authorship);
-    let Verdicts { findings, leads, rejections } = judge(&case);
+    let Verdicts { mut findings, leads, rejections } = judge(&case);
+    findings.iter_mut().for_each(interpreted::tell_callers);
     let unusual_calls = unusual::find(&case, !findings.is_empty());
     let silent_since = silence::silent_since(&timeline, &findings);
     let (question, runs) = (traps::question::next(&case, &findings), traps::runs::summaries(&case));
-    let notes = traps::runs::notes(&case);
+    let mut notes = traps::runs::notes(&case);
+    notes.extend(interpreted::allocator_note(&case, &findings));
     let signature = signature::of(&case, &findings);
     if findings.iter().any(|finding| finding.kind == FindingKind::RecorderFault) {
         timeline.lanes.iter_mut().flat_map(|lane| &mut lane.stack).for_each(|stack| stack.blamed = None);

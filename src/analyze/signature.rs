@@ -106,7 +106,12 @@ fn signed_frames<'a>(case: &Case, lane: &'a Lane) -> Vec<&'a Frame> {
     let frames = &frames[frames.iter().position(lasts).unwrap_or(0)..];
     // A function that left by a tail call has a frame only where it was recorded.
     let is_on_stack = |frame: &&Frame| !matches!(frame.found_by, FoundBy::TailCall | FoundBy::Interpreter);
-    let mut signed: Vec<&Frame> = frames.iter().filter(is_on_stack).take(OVERFLOW_FRAMES).collect();
+    let is_blamed_in_interpreter = frames.first().is_some_and(|frame| case.timeline.place(frame).is_in_interpreter);
+    // An extension's bug is the same whichever interpreted code has called it.
+    let native =
+        frames.iter().take_while(|frame| is_blamed_in_interpreter || !case.timeline.place(frame).ends_native_calls());
+    let is_telling = |frame: &&Frame| is_blamed_in_interpreter || !case.timeline.place(frame).is_in_interpreter;
+    let mut signed: Vec<&Frame> = native.filter(is_on_stack).filter(is_telling).take(OVERFLOW_FRAMES).collect();
     if frames.first().is_some_and(|blamed| !is_on_stack(&blamed)) {
         let next_own = signed.iter().position(|frame| case.is_own(case.timeline.place(frame)));
         signed.drain(..next_own.unwrap_or(0));
@@ -116,6 +121,9 @@ fn signed_frames<'a>(case: &Case, lane: &'a Lane) -> Vec<&'a Frame> {
 
 /// Such as `SIGSEGV in store < save < main`.
 fn of_stack(case: &Case, lane: &Lane, signal: &str, has_go: bool) -> String {
+    if let Some(of_interpreted) = of_interpreted(case.timeline, lane, signal) {
+        return of_interpreted;
+    }
     let (timeline, frames) = (case.timeline, signed_frames(case, lane));
     let stripped = frames.first().and_then(|frame| stripped_module(timeline, frame));
     let name_of = |frame: &Frame| match timeline.place(frame) {
@@ -126,14 +134,10 @@ fn of_stack(case: &Case, lane: &Lane, signal: &str, has_go: bool) -> String {
     let mut names: Vec<&str> = frames.iter().copied().map(name_of).collect();
     // cgo's glue has a hash of the source in its names.
     names.retain(|name| !(has_go && (is_machinery(name) || name.starts_with("runtime."))));
-    if timeline.is_stack_overflow {
-        // A recursion can hit the end of the stack at any of its functions, or in a leaf.
-        let mut sorted = names.clone();
-        sorted.sort_unstable();
-        let repeated = sorted.chunk_by(|a, b| a == b).filter(|run| run.len() > 1).map(|run| run[0]).collect::<Vec<_>>();
-        if !repeated.is_empty() {
-            return format!("stack overflow in {}", repeated.join(", "));
-        }
+    if timeline.is_stack_overflow
+        && let Some(recursion) = of_recursion(&mut names.clone())
+    {
+        return recursion;
     }
     match stripped {
         Some(module) => {
@@ -148,6 +152,47 @@ fn of_stack(case: &Case, lane: &Lane, signal: &str, has_go: bool) -> String {
         }
         None => with_innermost(signal, names),
     }
+}
+
+/// The signature of a thread in which no native code but the interpreter's was running, or in which interpreted code
+/// took part in a recursion that overflowed the stack.
+fn of_interpreted(timeline: &Timeline, lane: &Lane, signal: &str) -> Option<String> {
+    timeline.interpreter.as_ref()?;
+    let stack = lane.stack.as_ref()?;
+    let blamed = stack.blamed?;
+    let interpreted = |first: usize| {
+        stack.frames[first..].iter().map(|frame| timeline.place(frame)).filter(|place| place.language.is_some())
+    };
+    if timeline.is_stack_overflow {
+        let mut functions: Vec<&str> = interpreted(0).take(OVERFLOW_FRAMES).map(name_of_interpreted).collect();
+        let is_deep = functions.len() == OVERFLOW_FRAMES
+            && stack.frames.iter().take(16 * OVERFLOW_FRAMES).any(|frame| frame.pc.is_none());
+        if is_deep && let Some(recursion) = of_recursion(&mut functions) {
+            return Some(recursion);
+        }
+    }
+    timeline.place(&stack.frames[blamed]).language.as_ref()?;
+    // A thread that hangs may be found in any function of the language's library.
+    let of_library =
+        interpreted(stack.innermost_under(blamed)).next().filter(|_| lane.has_crashed && !was_cut_short(timeline));
+    let callers = interpreted(blamed).skip(1).filter(|place| !place.is_of_runtime());
+    let places = of_library.into_iter().chain(interpreted(blamed).take(1)).chain(callers);
+    Some(with_innermost(signal, places.take(OVERFLOW_FRAMES).map(name_of_interpreted).collect()))
+}
+
+/// Every file has a `<module>`, so the file's name stands for that.
+fn name_of_interpreted(place: &Place) -> &str {
+    match &place.file {
+        Some(file) if place.function == "<module>" => file.rsplit('/').next().unwrap_or(file),
+        _ => &place.function,
+    }
+}
+
+/// A recursion can hit the end of the stack at any of its functions, or in a leaf.
+fn of_recursion(names: &mut [&str]) -> Option<String> {
+    names.sort_unstable();
+    let repeated: Vec<&str> = names.chunk_by(|a, b| a == b).filter(|run| run.len() > 1).map(|run| run[0]).collect();
+    (!repeated.is_empty()).then(|| format!("stack overflow in {}", repeated.join(", ")))
 }
 
 /// The module of a frame that has only an offset for a name. Offsets tell the crashes of one build apart.

@@ -1,6 +1,6 @@
 //! Gives the timeline's stacks the values that were read for them.
 
-use crate::model::inspection::ThreadValues;
+use crate::model::inspection::{InterpretedValues, ThreadValues};
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 
@@ -12,6 +12,12 @@ pub fn attach(timeline: &mut Timeline, threads: &[ThreadValues], names: &Names) 
         let mut lanes = timeline.lanes.iter_mut().filter(|lane| lane.tid == thread.tid);
         let Some(stack) = lanes.find_map(|lane| lane.stack.as_mut()) else { continue };
         stack.registers.clone_from(&thread.registers);
+        if !thread.interpreted.is_empty() {
+            let interpreted: Vec<usize> =
+                (0..stack.frames.len()).filter(|&index| stack.frames[index].pc.is_none()).collect();
+            let placed = |values: &InterpretedValues| Some((*interpreted.get(values.index)?, values.variables.clone()));
+            stack.variables.extend(thread.interpreted.iter().filter_map(placed));
+        }
         // Recursion gives many frames one place. The values are matched to them in order.
         let mut next = 0;
         for values in &thread.frames {

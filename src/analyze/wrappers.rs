@@ -28,7 +28,7 @@ impl Case<'_> {
     pub(super) fn past_wrappers<'b>(&self, chain: impl IntoIterator<Item = &'b Place>, clue: Clue) -> (Clue, usize) {
         let mut chain = chain.into_iter().peekable();
         let first = chain.peek().copied();
-        let own: Vec<&Place> = chain.filter(|place| self.is_own(place)).take(MAX_CHAIN).collect();
+        let own = self.own_among(chain, MAX_CHAIN);
         let Some((_, callees)) = own.split_last() else {
             return (Clue { places: first.into_iter().cloned().collect(), ..clue }, 0);
         };

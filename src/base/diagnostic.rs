@@ -203,6 +203,14 @@ pub const ONLY_RECORDED: Problem = problem(
 );
 pub const NOT_ANALYSED: Problem =
     problem("not-analysed", "The stack and its values still hold. If the crash also happens on x86-64, read it there.");
+pub const PYTHON_UNKNOWN: Problem =
+    problem("python-unknown", "Use CPython 3.10 to 3.15, or get Python's frames from `python -X faulthandler`.");
+pub const PYTHON_DAMAGED: Problem = problem(
+    "python-damaged",
+    "The program may have written over them, or the input lacks that memory. The frames that are shown still hold.",
+);
+pub const PYMALLOC: Problem =
+    problem("pymalloc", "Run it with `coretrace why`, or with PYTHONMALLOC=malloc under `coretrace run --record`.");
 pub const MORE_PROCESSES: Problem = problem("more-processes", "Pick another with --pid.");
 pub const RECORDS_LOST: Problem =
     problem("records-lost", "Give perf a larger buffer for its records, as in -m 1024,1024.");

@@ -8,6 +8,9 @@ pub const MAX_EVENT_BYTES: u64 = 8 << 30;
 pub const MAX_FRAMES: usize = 1 << 22;
 /// The most frames that are unwound in all other threads together. Each thread gets an equal share.
 pub const MAX_FRAMES_OF_OTHERS: usize = 1 << 24;
+/// The most interpreted frames that are read in one thread, and in all together.
+pub const MAX_INTERPRETED_FRAMES_OF_THREAD: usize = 1 << 18;
+pub const MAX_INTERPRETED_FRAMES: usize = 1 << 20;
 pub const DEFAULT_MAX_UNPACKED_SIZE: u64 = 256 << 30;
 pub const DEFAULT_WINDOW: std::time::Duration = std::time::Duration::from_millis(100);
 /// The most calls that a timeline keeps by default, which makes about 200 MB of Chrome JSON.

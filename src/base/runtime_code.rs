@@ -5,8 +5,9 @@ use crate::base::wrapped::{WRAPPED, WRAPPED_IF_CXX, WRAPPED_IF_STATIC};
 
 /// Parts of the paths of the headers and sources that come with a compiler. parking_lot counts among them, since most
 /// of Rust's other locks wait in it, and would all be blamed alike.
-const FOLDERS: [&str; 10] = [
+const FOLDERS: [&str; 11] = [
     "/include/c++/",
+    "/include/python3.",
     "/usr/include/",
     "/lib/gcc/",
     "/lib/clang/",
@@ -113,6 +114,11 @@ const C_LEAVES: [&str; 33] = [
     "fclose",
 ];
 
+/// The function in which CPython runs Python's code.
+pub const INTERPRETER_LOOP: &str = "_PyEval_EvalFrameDefault";
+/// The packages with which pytest runs a test. They count as Python's library, as unittest does.
+const PYTHON_HARNESSES: [&str; 5] = ["_pytest/", "pytest/", "pluggy/", "xdist/", "execnet/"];
+
 fn stem_of(library: &str) -> &str {
     let name = library.split('.').next().unwrap_or_default().trim_end_matches("_minimal");
     let is_variant = |&(_, rest): &(&str, &str)| {
@@ -174,6 +180,14 @@ pub fn is_machinery(name: &str) -> bool {
 /// call a clone `sort.part.0`.
 pub fn is_gos_library(name: &str) -> bool {
     name.split_once(['.', '/']).is_some_and(|(package, _)| GO_PACKAGES.split(' ').any(|known| known == package))
+}
+
+/// Whether a file of Python's code belongs to its standard library or to a test harness.
+pub fn is_pythons_library(file: &str) -> bool {
+    if let Some((_, package)) = file.rsplit_once("/site-packages/").or(file.rsplit_once("/dist-packages/")) {
+        return PYTHON_HARNESSES.iter().any(|harness| package.starts_with(harness));
+    }
+    file.starts_with("<frozen ") || file.contains("/lib/python3.") || file.contains("/lib64/python3.")
 }
 
 /// For a program that has the C library linked in: whether this function and all that it calls are that library's.

@@ -16,6 +16,10 @@ const LENGTH_THAT_MAY_BE_CUT: usize = 255;
 const MAX_SECRETS: usize = 4096;
 const MAX_PLACES_OF_KEY: usize = 16;
 
+/// The variables in which harnesses name the running test. Reports give that name, so these are no secrets.
+pub const PYTEST_TEST: &str = "PYTEST_CURRENT_TEST";
+pub const NEXTEST_TEST: &str = "NEXTEST_TEST_NAME";
+
 #[derive(Clone)]
 struct Secret {
     name: String,
@@ -97,6 +101,9 @@ impl Secrets {
                 continue;
             }
             let name = String::from_utf8_lossy(name);
+            if [PYTEST_TEST, NEXTEST_TEST].contains(&&*name) {
+                continue;
+            }
             // Most texts have passed through the same conversion before they are searched.
             let as_text = String::from_utf8_lossy(value);
             let forms = [value, as_text.as_bytes()].into_iter().chain(password_in(value));

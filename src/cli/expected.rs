@@ -7,7 +7,6 @@ use wildmatch::WildMatch;
 
 use crate::base::error::{Error, Result};
 use crate::model::timeline::Timeline;
-use crate::render::test_name::test_name;
 
 #[derive(Args)]
 pub struct Expecting {
@@ -94,12 +93,12 @@ impl Expectations {
 
     /// The first rule that expects a death. `command` is the process's command line, which the timeline may lack.
     pub fn rule_for(&self, timeline: &Timeline, command: Option<&String>) -> Option<&str> {
-        let (hash, test) = (timeline.signature.hash(), test_name(timeline));
+        let hash = timeline.signature.hash();
         let fits = |rule: &&Rule| {
             let text = match rule.subject {
                 Subject::Signature => Some(&hash),
                 Subject::Crash => Some(&timeline.signature.0),
-                Subject::Test => test.as_ref(),
+                Subject::Test => timeline.test.as_ref(),
                 Subject::Command => command,
             };
             text.is_some_and(|text| rule.pattern.matches(&with_single_spaces(text)))

@@ -14,7 +14,7 @@ macro_rules! pages {
 
 /// Each page's name and text: the guides, the ways to record, the reference, and the pages for maintainers.
 const PAGES: &[(&str, &str)] = pages!(
-    "install" "crash" "why" "hang" "ci" "production"
+    "install" "crash" "why" "hang" "python" "ci" "production"
     "record" "recorder" "intel-pt" "layouts" "funtrace" "xray" "tuning" "marks"
     "commands" "report" "findings" "diagnostics" "page" "gdb" "symbols" "json" "library" "limits" "performance"
     "compatibility"

@@ -24,7 +24,7 @@ pub struct Report<'a> {
     pub program: Option<&'a str>,
     pub pid: Option<Pid>,
     pub command: Option<&'a str>,
-    pub test: Option<String>,
+    pub test: Option<&'a str>,
     pub signal: Option<Signal>,
     pub fault: Option<Signal>,
     pub findings: Vec<Finding<'a>>,
@@ -125,6 +125,15 @@ pub struct Event<'a> {
     pub time_ns: Option<i64>,
     pub callers: Vec<&'a str>,
     pub holes: Vec<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interpreted_caller: Option<InterpretedCaller<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct InterpretedCaller<'a> {
+    pub function: &'a str,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -257,6 +266,8 @@ pub struct Frame<'a> {
     pub module: Option<&'a str>,
     pub address: Option<Address>,
     pub language: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub interpreter: bool,
     pub inlined: bool,
     pub signal_frame: bool,
     pub found_by: &'static str,

@@ -164,6 +164,8 @@ pub struct Clue {
     pub wrapper: Option<String>,
     /// How many of the first `places` only make or destroy the object for their caller.
     pub helpers: usize,
+    /// The interpreted line that led to `places`, where those are native.
+    pub interpreted_caller: Option<Box<Place>>,
 }
 
 /// A point in a chain of callers at which the record may lack functions, such as those that were switched off.

@@ -9,6 +9,7 @@ pub mod facts;
 pub mod findings;
 pub mod ids;
 pub mod inspection;
+pub mod interpreter;
 mod keyed;
 pub mod names;
 pub mod timeline;

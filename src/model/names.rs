@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::lenient;
-use crate::model::capture::{InterpretedLine, Label};
+use crate::model::capture::Label;
+use crate::model::interpreter::InterpretedLine;
 use crate::model::timeline::{CodeProperties, Function, FunctionId, Place};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -4,8 +4,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::first_fault::{self, Prospect};
-use super::privacy::{Privacy, secrets_of, whole_command};
-use super::{ReadOptions, Readout};
+use super::privacy::{Privacy, environment_of, secrets_of, whole_command};
+use super::{ReadOptions, Readout, ctest};
 use crate::base::diagnostic::NOT_ANALYSED;
 use crate::base::error::Result;
 use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
@@ -16,6 +16,7 @@ use crate::model::ids::InnerTid;
 use crate::model::inspection::{Inspection, LaterFault};
 use crate::model::waiting::SystemCall;
 use crate::read::image::{Image, Locator, Module};
+use crate::read::inspect::python::Python;
 use crate::read::inspect::{Scene, Strings, sanitizer};
 use crate::read::ring::{self, Crash, LayoutFile, Rings};
 use crate::read::target::startup::Startup;
@@ -95,6 +96,9 @@ pub fn capture(
     let fault_ticks = faulted.and_then(|index| end.ticks_of_fault(index, &stacks[index]));
     let (crashed, crashed_tid) =
         (faulted.or(signalled), faulted.map(|index| process.threads[index].tid).or(crashed_tid));
+    let startup = Startup::read(process, &memory);
+    let environment = environment_of(startup.as_ref(), &memory, image);
+    let python = Python::read(process, &memory, image, &environment, &mut stacks);
     let scene = Scene {
         process,
         memory: &memory,
@@ -105,9 +109,9 @@ pub fn capture(
         is_paused,
         fault_ticks,
         history: rings.history.as_ref(),
+        python: python.as_ref(),
     };
-    let startup = Startup::read(process, &memory);
-    let secrets = secrets_of(startup.as_ref(), &memory, image);
+    let secrets = secrets_of(startup.as_ref(), &environment, image);
     let read_values = |strings| scene.values(secrets.as_ref().unwrap_or(&Default::default()), strings);
     // Only `attach` pauses a process, and it does not write for logs.
     let outlines = if is_paused { Vec::new() } else { read_values(Strings::Measured) };
@@ -115,8 +119,12 @@ pub fn capture(
         values: read_values(Strings::Quoted),
         sanitizer_error,
         later_faults: later_faults(&later_crashes),
+        running_tests: scene.running_tests(&environment),
         ..scene.inspect()
     };
+    inspection
+        .running_tests
+        .extend(startup.as_ref().and_then(|startup| ctest::test_of(process.pid, startup, &environment)));
     scene.name_unloaded_functions(&mut inspection.history, rings.notes.as_ref().map_or(&[], |notes| &notes.unloaded));
     inspection.writers = scene.writers(&inspection, &rings.recordings);
     let guard = rings.notes.as_ref().and_then(|notes| notes.guard.as_deref());
@@ -134,6 +142,7 @@ pub fn capture(
         rings.rewind_to_fault(ticks, process.threads[index].registers.thread_pointer);
     }
     rings.diagnostics.extend(faulted.map(|_| first_fault::note()));
+    rings.diagnostics.extend(python.iter().flat_map(|python| python.diagnostics.clone()));
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
     let mut threads: Vec<_> = process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect();
     ring::tail_calls::reconcile(&mut rings.recordings, &mut threads);
@@ -143,6 +152,7 @@ pub fn capture(
         signal,
         crashed_tid,
         inspection,
+        interpreter: python.map(|python| python.facts),
         threads,
         recordings: rings.recordings,
         diagnostics: process.diagnostics.iter().cloned().chain(rings.diagnostics).chain(not_analysed).collect(),

@@ -50,6 +50,8 @@ pub fn explain(
     }
     if options.without_command_line {
         capture.command = None;
+        // A test's name may spell out its parameters.
+        capture.inspection.running_tests.clear();
     }
     let mut names = names_of(&capture, &image, stored_names, options.lines);
     resolve::entryless::identify(&mut names, &capture);

@@ -9,7 +9,7 @@ use crate::model::inspection::runs::{Guarding, Reach, Run, TrapFacts};
 use crate::model::inspection::sighting::Sighting;
 use crate::model::timeline::Timeline;
 use crate::rebuild::rebuild;
-use crate::resolve::{Lines, resolve};
+use crate::resolve::{Lines, entryless, resolve};
 
 /// The address that some code of one process has in another.
 fn translate(address: u64, from: &[ModuleFacts], to: &[ModuleFacts]) -> Option<u64> {
@@ -33,7 +33,8 @@ fn carry_over(sighting: &mut Sighting, later: &Capture, timeline: &Timeline, fir
 impl Readout {
     /// What the facts so far come to. Nothing private has been taken out, so this is for decisions and not for outputs.
     pub fn survey(&self) -> Timeline {
-        let names = resolve(&self.capture, &self.image, Lines::AroundCrash);
+        let mut names = resolve(&self.capture, &self.image, Lines::AroundCrash);
+        entryless::identify(&mut names, &self.capture);
         analyze(rebuild(&self.capture, &names), &self.capture, &names)
     }
 

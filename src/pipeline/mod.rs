@@ -3,6 +3,7 @@
 
 mod capture;
 mod copies;
+mod ctest;
 mod debugged;
 mod explain;
 mod file;
@@ -31,4 +32,5 @@ pub use readout::{ReadOptions, Readout};
 pub use ring_file::{Origin, Witness};
 pub use search_deaths::{Form, Found, explain_no_cores, find_deaths};
 
+pub use crate::read::inspect::python::lines_of_thread;
 pub use crate::read::ring::LayoutFile;

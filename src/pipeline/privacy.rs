@@ -9,7 +9,7 @@ use crate::model::inspection::ThreadValues;
 use crate::model::names::Names;
 use crate::model::values::length_of_text;
 use crate::read::image::Image;
-use crate::read::target::startup::{Startup, present_environment};
+use crate::read::target::startup::{Environment, Startup, present_environment};
 use crate::read::target::{Memory, Process};
 
 /// What `explain` needs to keep private data out of the outputs. It is never stored.
@@ -23,8 +23,8 @@ pub struct Privacy {
     pub readers: Readers,
 }
 
-/// The secrets in the environment that the process started with, and in the one that it has now.
-pub fn secrets_of(startup: Option<&Startup>, memory: &dyn Memory, image: &Image) -> Option<Secrets> {
+/// The environment that the process has now, or else the one that it started with.
+pub fn environment_of(startup: Option<&Startup>, memory: &dyn Memory, image: &Image) -> Environment {
     // The program has the variable if it uses it or is static. Other libraries' symbols need not be loaded.
     let owners = image.modules().iter().filter(|module| module.identity.is_program || module.is_language_runtime());
     let addresses = owners.flat_map(|module| {
@@ -32,10 +32,15 @@ pub fn secrets_of(startup: Option<&Startup>, memory: &dyn Memory, image: &Image)
         own.map(|address| address.wrapping_add(module.identity.bias))
     });
     let present = addresses.map(|address| present_environment(address, memory)).find(|entries| !entries.is_empty());
-    if startup.is_none() && present.iter().flatten().all(Vec::is_empty) {
+    Environment(present.or_else(|| Some(startup?.environment.clone())).unwrap_or_default())
+}
+
+/// The secrets in the environment that the process started with, and in the one that it has now.
+pub fn secrets_of(startup: Option<&Startup>, Environment(present): &Environment, image: &Image) -> Option<Secrets> {
+    if startup.is_none() && present.iter().all(Vec::is_empty) {
         return None;
     }
-    let entries = startup.iter().flat_map(|startup| &startup.environment).chain(present.iter().flatten());
+    let entries = startup.iter().flat_map(|startup| &startup.environment).chain(present);
     let program = image.program().map(|program| program.identity.path.to_string_lossy());
     Some(Secrets::new(entries.map(Vec::as_slice), &program.unwrap_or_default()))
 }

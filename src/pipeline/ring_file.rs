@@ -71,6 +71,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
         is_paused: false,
         fault_ticks: None,
         history,
+        python: None,
     };
     let has_status = matches!(input.origin, Origin::Left(Witness { status: Some(_), .. }));
     let may_be_killed =

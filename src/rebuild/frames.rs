@@ -36,9 +36,10 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
 
     let (mut frames, mut joinable) = (Vec::with_capacity(shown.len()), Vec::with_capacity(shown.len()));
     let (hidden, mut interpreted) = (stack.frames.len() - shown.len(), stack.interpreted.iter().peekable());
-    for (index, frame) in shown.iter().enumerate() {
+    // Interpreted frames may lie beyond the last native one, where unwinding stopped early.
+    for index in 0..=shown.len() {
         while let Some(guest) = interpreted.next_if(|guest| guest.runs_in <= hidden + index) {
-            let Some(&place) = names.interpreted.get(&guest.source) else { continue };
+            let Some(&place) = names.interpreted.get(&*guest.source) else { continue };
             frames.push(Frame { pc: None, place, found_by: FoundBy::Interpreter, is_signal: false, running: None });
             // Like an inlined function, it has no frame of its own on the machine's stack.
             joinable.push(JoinableFrame {
@@ -49,6 +50,7 @@ pub fn expand(stack: &capture::UnwoundStack, names: &Names, hide_hooks: bool) ->
                 memory: None,
             });
         }
+        let Some(frame) = shown.get(index) else { break };
         let Some(resolved) = names.addresses.get(&frame.code_address()) else { continue };
         // The recorder's watchers stand between the program and the library functions that it calls, and its shim
         // between the kernel and the program's signal handlers.

@@ -40,6 +40,7 @@ pub fn rebuild(capture: &Capture, names: &Names) -> Timeline {
         program: capture.program.clone(),
         pid: capture.pid,
         command: capture.command.clone(),
+        interpreter: capture.interpreter.clone(),
         signal: capture.signal,
         fault,
         ending: capture.ending,

@@ -23,7 +23,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         program: timeline.program.as_deref(),
         pid: timeline.pid,
         command: timeline.command.as_deref(),
-        test: super::test_name::test_name(timeline),
+        test: timeline.test.as_deref(),
         signal: timeline.signal.map(|each| signal(timeline, each)),
         fault: timeline.fault.map(|each| signal(timeline, each)),
         findings: timeline.findings.iter().map(finding).collect(),
@@ -135,6 +135,11 @@ fn event(clue: &Clue) -> report::Event<'_> {
         time_ns: clue.time,
         callers: clue.places.iter().skip(first_caller).map(|place| place.function.as_str()).collect(),
         holes: clue.holes.iter().map(|hole| hole.under - first_caller).collect(),
+        interpreted_caller: clue.interpreted_caller.as_ref().map(|place| report::InterpretedCaller {
+            function: &place.function,
+            file: place.file.as_deref(),
+            line: place.line,
+        }),
     }
 }
 
@@ -277,6 +282,7 @@ fn frame<'a>(timeline: &'a Timeline, thread: &'a Lane, index: usize, frame: &Fra
         module: place.module.as_deref(),
         address: frame.pc.map(Address),
         language: place.language.as_deref(),
+        interpreter: place.is_in_interpreter,
         inlined: place.is_inlined,
         signal_frame: frame.is_signal,
         found_by: frame.found_by.key(),

@@ -9,7 +9,6 @@ pub mod json;
 mod perfetto;
 mod pipe;
 pub mod report;
-pub mod test_name;
 mod tree;
 mod words;
 

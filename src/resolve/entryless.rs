@@ -3,11 +3,13 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::capture::{Capture, InterpretedLine};
+use crate::model::capture::Capture;
+use crate::model::interpreter::InterpretedLine;
 use crate::model::names::Names;
 use crate::model::timeline::{CodeProperties, Function, FunctionId, Place};
 
 pub fn identify(names: &mut Names, capture: &Capture) {
+    mark_interpreters_places(names, capture);
     let mut unidentified = add_interpreted_places(names, capture);
     for (&address, resolved) in &names.addresses {
         let lacks_id = |&index: &u32| names.places[index as usize].function_id.is_none();
@@ -31,6 +33,13 @@ pub fn identify(names: &mut Names, capture: &Capture) {
     }
 }
 
+fn mark_interpreters_places(names: &mut Names, capture: &Capture) {
+    let Some(interpreter) = &capture.interpreter else { return };
+    for (_, resolved) in names.addresses.iter().filter(|&(&address, _)| interpreter.has_code_at(address)) {
+        resolved.places.clone().for_each(|place| names.places[place as usize].is_in_interpreter = true);
+    }
+}
+
 /// Returns the index of each new place, with the address of the machine code that runs it.
 fn add_interpreted_places(names: &mut Names, capture: &Capture) -> Vec<(u32, u64)> {
     for (index, place) in (0..).zip(&names.places).filter(|(_, place)| place.language.is_some()) {
@@ -42,14 +51,13 @@ fn add_interpreted_places(names: &mut Names, capture: &Capture) -> Vec<(u32, u64
     let mut added = Vec::new();
     for stack in capture.threads.iter().map(|thread| &thread.stack) {
         for frame in &stack.interpreted {
-            let Some(host) = stack.frames.get(frame.runs_in) else { continue };
-            names.interpreted.entry(frame.source.clone()).or_insert_with(|| {
-                let InterpretedLine { language, function, file, line } = frame.source.clone();
-                let index = names.places.len() as u32;
-                names.places.push(Place { language: Some(language), function, file, line, ..Place::default() });
-                added.push((index, host.code_address()));
-                index
-            });
+            if names.interpreted.contains_key(&*frame.source) {
+                continue;
+            }
+            let (index, host) = (names.places.len() as u32, stack.frames.get(frame.runs_in));
+            names.places.push(Place::from(&*frame.source));
+            names.interpreted.insert(InterpretedLine::clone(&frame.source), index);
+            added.push((index, host.or(stack.frames.last()).map_or(0, |host| host.code_address())));
         }
     }
     added

@@ -13,6 +13,8 @@ pub struct Batch<'a> {
     pub recorded: Vec<(u64, bool)>,
     pub on_stacks: Vec<u64>,
     pub reads_lines: bool,
+    /// Whether it is an interpreter whose frames no report shows, so that their names and lines do not matter.
+    pub is_folded: bool,
 }
 
 /// What the files say about an address.
@@ -105,7 +107,7 @@ impl Batch<'_> {
     /// and for traced modules, since system libraries usually lack them.
     pub fn trouble(&self, lookups: &[Lookup]) -> Option<Diagnostic> {
         let module = self.module?;
-        let matters = self.is_central();
+        let matters = self.is_central() && !self.is_folded;
         if module.binary().is_none() || matters && module.trouble().is_some() {
             module.trouble()
         } else if matters

@@ -105,9 +105,26 @@ fn choose_lines(batches: &mut BTreeMap<Option<u64>, Batch>, capture: &Capture, i
     // The very outermost frame is `_start`, which is in the program and calls the C library.
     let outermost_traced = frames[..frames.len().saturating_sub(1)].iter().rposition(is_traced);
     let around_crash: FxHashSet<_> = frames[..outermost_traced.unwrap_or(frames.len())].iter().map(module_of).collect();
+    let has_folded_interpreter = has_folded_interpreter(capture, image);
     for (key, batch) in batches {
-        batch.reads_lines = lines == Lines::Everywhere || batch.is_central() || around_crash.contains(key);
+        let is_interpreters =
+            capture.interpreter.as_ref().zip(*key).is_some_and(|(each, start)| each.has_code_at(start));
+        batch.is_folded = has_folded_interpreter && is_interpreters && !batch.is_traced();
+        let is_wanted = lines == Lines::Everywhere || batch.is_central() || around_crash.contains(key);
+        batch.reads_lines = is_wanted && !batch.is_folded;
     }
+}
+
+/// Whether interpreted frames stand for all of the interpreter's own, since it has not crashed in one of those.
+fn has_folded_interpreter(capture: &Capture, image: &Image) -> bool {
+    let Some(interpreter) = capture.interpreter.as_ref().filter(|each| each.state.is_some()) else { return false };
+    let Some(crashed) = capture.threads.iter().find(|thread| Some(thread.tid) == capture.crashed_tid) else {
+        return true;
+    };
+    let beneath_handlers = crashed.stack.frames.rsplit(|frame| frame.is_signal).next().unwrap_or_default();
+    let mut addresses = beneath_handlers.iter().map(UnwoundFrame::code_address);
+    let first = addresses.find(|&address| !image.module_at(address).is_some_and(Module::is_language_runtime));
+    !first.is_some_and(|address| interpreter.has_code_at(address))
 }
 
 fn addresses_in(history: &History) -> FxHashSet<(u64, bool)> {
@@ -183,6 +200,7 @@ impl Interner {
             module: module.map(Module::name),
             is_inlined,
             language: None,
+            is_in_interpreter: false,
             is_in_program: module.is_some_and(|module| module.identity.is_program),
         };
         let first = self.names.places.len() as u32;

@@ -19,7 +19,10 @@ pub fn load(names: &Names, locator: &Locator, built_at: Option<SystemTime>) -> B
     let of_frames = names.places.iter().map(|place| &place.file);
     let mut tried = rustc_hash::FxHashSet::default();
     let mut room = MAX_TOTAL_SIZE;
-    let mut read = |path: &Path| {
+    // No binary is built from interpreted code.
+    let interpreted: rustc_hash::FxHashSet<&String> =
+        names.places.iter().filter(|place| place.language.is_some()).flat_map(|place| &place.file).collect();
+    let mut read = |path: &Path, built_at: Option<SystemTime>| {
         let mut file = open_regular(path).ok()?;
         let metadata =
             file.metadata().ok().filter(|metadata| (1..=MAX_FILE_SIZE.min(room)).contains(&metadata.len()))?;
@@ -36,6 +39,9 @@ pub fn load(names: &Names, locator: &Locator, built_at: Option<SystemTime>) -> B
     };
     (of_frames.chain(names.functions.iter().map(|function| &function.file)).flatten())
         .filter(|file| tried.insert(*file))
-        .filter_map(|file| Some((file.clone(), locator.places_of(file.as_ref()).iter().find_map(|path| read(path))?)))
+        .filter_map(|file| {
+            let built_at = if interpreted.contains(file) { None } else { built_at };
+            Some((file.clone(), locator.places_of(file.as_ref()).iter().find_map(|path| read(path, built_at))?))
+        })
         .collect()
 }

@@ -12,7 +12,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("base", &[]),
     ("model", &[]),
     ("format", &["model"]),
-    ("read::target", &["model::facts", "model::ids", "format::ring"]),
+    ("read::target", &["model::facts", "model::ids", "model::interpreter", "format::ring"]),
     ("read::image", &["model::facts", "model::ids", "read::target"]),
     (
         "read::ring",
@@ -39,6 +39,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
             "model::ids",
             "model::capture",
             "model::inspection",
+            "model::interpreter",
             "model::values",
             "model::waiting",
             "format::ring",
@@ -72,7 +73,15 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ),
     (
         "launch::supervise",
-        &["model::capture", "model::facts", "model::ids", "format::ring", "read::target", "pipeline"],
+        &[
+            "model::capture",
+            "model::facts",
+            "model::ids",
+            "model::interpreter",
+            "format::ring",
+            "read::target",
+            "pipeline",
+        ],
     ),
     ("launch::why", &["model", "pipeline", "launch::record", "launch::supervise"]),
     ("launch::tune", &["model::capture", "read::image", "pipeline", "launch::supervise"]),

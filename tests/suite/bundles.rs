@@ -130,7 +130,7 @@ fn a_small_file_that_needs_too_much_memory_is_refused_and_ci_goes_on() {
 }
 
 #[test]
-fn an_interpreted_frame_shows_among_the_native_ones_and_changes_neither_blame_nor_signature() {
+fn an_interpreted_frame_shows_among_the_native_ones_and_leaves_the_blame_with_the_native_callee() {
     let sandbox = Sandbox::new();
     let mut bundle = saved_again(&sandbox, "v2/bundles/use_after_free.ctb");
     let before = report_of(&sandbox, &bundle);
@@ -144,17 +144,18 @@ fn an_interpreted_frame_shows_among_the_native_ones_and_changes_neither_blame_no
         let source = Value::Map(source.map(|(key, value): (&str, Value)| (key.into(), value)).into());
         Value::Map(vec![("runs_in".into(), runs_in.into()), ("source".into(), source)])
     };
-    *bundle.at("capture.threads.0.stack.interpreted") = Value::Array(vec![frame(0, "pay"), frame(1, "checkout")]);
+    *bundle.at("capture.threads.0.stack.interpreted") = Value::Array(vec![frame(1, "pay"), frame(2, "checkout")]);
     let after = report_of(&sandbox, &bundle);
-    assert_eq!((&after["signature"], &after["findings"]), (&before["signature"], &before["findings"]));
+    let blamed = |report: &serde_json::Value| report["findings"][0]["evidence"][0]["function"].clone();
+    assert_eq!(blamed(&after), blamed(&before));
     let stack = after["threads"][0]["stack"].as_array().unwrap();
-    let second = stack.iter().position(|frame| frame["function"] == "checkout").unwrap();
+    let first = stack.iter().position(|frame| frame["function"] == "pay").unwrap();
     assert_eq!(
-        json!(["function", "language", "address", "line", "found_by"].map(|key| &stack[0][key])),
-        json!(["pay", "python", null, 7, "interpreter"])
+        json!(["language", "address", "line", "found_by"].map(|key| &stack[first][key])),
+        json!(["python", null, 7, "interpreter"])
     );
-    assert_eq!(stack[second + 1]["function"], before["threads"][0]["stack"][second - 1]["function"]);
-    assert_eq!((&stack[second - 1]["found_by"], &stack[second + 1]["found_by"]), (&json!("registers"), &json!("cfi")));
+    assert_eq!(stack[first + 1]["function"], before["threads"][0]["stack"][first]["function"]);
+    assert_eq!((&stack[first - 1]["found_by"], &stack[first + 1]["found_by"]), (&json!("registers"), &json!("cfi")));
 
     assert_mentions(
         &sandbox.run("coretrace extract changed.ctb --bundle-values -o page.html -o again.ctb"),

@@ -68,7 +68,7 @@ fn every_console_example_prints_what_it_shows() {
     let mut commands_run = 0;
     for (path, page) in pages().iter().filter(|(_, page)| block.is_match(page)) {
         let sandbox = Sandbox::new();
-        sandbox.run("cp $ROOT/docs/examples/{Makefile,*.c} .; make -s");
+        sandbox.run("cp $ROOT/docs/examples/{Makefile,*.c,*.py} .; make -s");
         let sessions: String = block.captures_iter(page).map(|found| format!("\n{}", &found[1])).collect();
         for example in sessions.split("\n$ ").skip(1) {
             let (command, shown) = example.split_once('\n').unwrap_or((example, ""));

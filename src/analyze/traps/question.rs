@@ -13,7 +13,7 @@ const MOST_ATTEMPTS: usize = 2;
 const MAX_WORDS: usize = 4;
 
 /// Whether a finding says what brought the bad state about. The others say only what that state was.
-pub(super) fn names_cause(finding: &Finding) -> bool {
+pub fn names_cause(finding: &Finding) -> bool {
     use FindingKind::*;
     let is_symptom = matches!(
         finding.kind,

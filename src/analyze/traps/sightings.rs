@@ -18,21 +18,31 @@ impl Case<'_> {
 
     /// A clue with no places. One of a later run has no tid, so that nothing marks it in the reported run's timeline.
     fn bare_clue(&self, role: &str, trapped: Trapped, sighting: &Sighting) -> Clue {
+        let interpreted: Vec<Place> = sighting.interpreted.iter().map(Place::from).collect();
+        let interpreted_caller =
+            Place::first_interpreted(interpreted.iter()).map(|index| interpreted[index].clone().into());
+        let bare = Clue { role: role.into(), interpreted_caller, ..Clue::default() };
         if trapped.later.is_some() {
             let (thread_name, time) = (sighting.thread_name.clone(), sighting.time);
-            return Clue { role: role.into(), run: trapped.later, thread_name, time, ..Clue::default() };
+            return Clue { run: trapped.later, thread_name, time, ..bare };
         }
         let lane = self.lane_of(sighting.tid);
         let (tid, thread_name) =
             (lane.map_or(sighting.tid.assume_outer(), |lane| lane.tid), lane.and_then(|lane| lane.name.clone()));
-        Clue { role: role.into(), tid: tid.known(), thread_name, time: self.time_of(sighting.ticks), ..Clue::default() }
+        Clue { tid: tid.known(), thread_name, time: self.time_of(sighting.ticks), ..bare }
     }
 
     /// Marks the doer as unknown if the program's innermost frame made a call through a pointer. Where only libraries are
     /// on the stack, such a call may have led to a function of the program that has left by a jump.
     fn with_hole(&self, sighting: &Sighting, mut clue: Clue) -> Clue {
-        let innermost_own =
-            sighting.code.iter().position(|&address| self.places_at(address).iter().any(|place| self.is_own(place)));
+        let is_doer = |place: &Place| {
+            self.is_own(place)
+                || clue
+                    .places
+                    .first()
+                    .is_some_and(|first| first.is_in_interpreter && first.function_id == place.function_id)
+        };
+        let innermost_own = sighting.code.iter().position(|&address| self.places_at(address).iter().any(is_doer));
         if innermost_own.is_none() && !sighting.blind_calls.is_empty() {
             clue.places.clear();
         }
@@ -57,7 +67,8 @@ impl Case<'_> {
     /// Such as `set_name (called by main), in strcpy,`. `clue` is the sighting's.
     pub(super) fn actor(&self, clue: &Clue, sighting: &Sighting) -> String {
         let places = self.places_of_sighting(sighting);
-        let called = places.iter().position(|place| self.is_own(place)).and_then(|own| places[..own].last());
+        let mut native = places.iter().take_while(|place| !place.ends_native_calls());
+        let called = native.position(|place| self.is_own(place)).and_then(|own| places[..own].last());
         match called.filter(|place| !place.is_nameless && !place.is_inlined) {
             Some(called) => format!("{}, in {},", clue.function_and_caller(), called_name(called)),
             None => clue.function_and_caller(),
@@ -66,8 +77,7 @@ impl Case<'_> {
 
     /// The program's innermost function in a sighting.
     pub(super) fn doer_of(&self, sighting: &Sighting) -> Option<FunctionId> {
-        let places = self.places_of_sighting(sighting);
-        places.iter().skip_while(|place| !self.is_own(place)).find_map(|place| place.function_id)
+        self.own_among(self.places_of_sighting(sighting), 1).first()?.function_id
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Setup {
     pub is_first: bool,
     pub is_unrecorded: bool,
     pub has_random_addresses: bool,
+    /// Whether the program has a Python that would refuse to start without its own allocator.
+    pub needs_python_pools: bool,
     pub guard: Option<Guard>,
     pub plan: Option<Plan>,
     pub timeout: Option<Duration>,
@@ -73,7 +75,9 @@ impl Inquiry<'_> {
             Some(guard) => {
                 guard.apply_to(&mut command);
                 // Python's own allocator hides its objects from the guard.
-                set_unless_given(&mut command, "PYTHONMALLOC", "malloc");
+                if !setup.needs_python_pools {
+                    set_unless_given(&mut command, "PYTHONMALLOC", "malloc");
+                }
             }
             None => Guard::remove_from(&mut command),
         }

@@ -16,6 +16,7 @@ use crate::model::capture::Capture;
 use crate::model::findings::Signature;
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
 use crate::model::inspection::watch::Part;
+use crate::model::interpreter::ObjectAllocator;
 use crate::model::timeline::Timeline;
 use crate::pipeline::{ReadOptions, Readout};
 use attempt::{Attempt, Crash, Setup};
@@ -194,7 +195,8 @@ impl Inquiry<'_> {
 
 /// `first` is the capture whose code addresses the question has.
 fn setup_for(question: &Question, basis: &Basis, first: &Capture) -> Setup {
-    let plain = Setup { guard: None, plan: None, ..basis.setup.clone() };
+    let needs_python_pools = first.interpreter.as_ref().is_some_and(|each| each.allocator == ObjectAllocator::Fixed);
+    let plain = Setup { guard: None, plan: None, needs_python_pools, ..basis.setup.clone() };
     match (question, &basis.start) {
         (Question::WhichAccess(guarding), start) => {
             let program = start.as_ref().map(|start| start.program.as_path());
@@ -203,8 +205,13 @@ fn setup_for(question: &Question, basis: &Basis, first: &Capture) -> Setup {
         (Question::WhoWrote { words, may_be_kernel, .. }, Some(start)) => {
             let aims: Vec<_> = words.iter().map(|word| aim::at(word, start, words.len())).collect();
             let guard = basis.setup.guard.clone().map(|guard| guard.telling_of(aim::blocks_of(&aims)));
-            let plan =
-                Plan { process: start.clone(), aims, follows_system_calls: *may_be_kernel, lifetime: basis.lifetime };
+            let plan = Plan {
+                process: start.clone(),
+                aims,
+                follows_system_calls: *may_be_kernel,
+                lifetime: basis.lifetime,
+                interpreter: first.interpreter.as_ref().and_then(|each| each.state.clone()),
+            };
             // The recorder may run a copy of an instruction in its place, and a breakpoint would then never be reached.
             let is_unrecorded = plain.is_unrecorded || words.iter().any(|word| word.part == Part::Load);
             Setup { guard, plan: Some(plan), is_unrecorded, ..plain }

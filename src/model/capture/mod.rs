@@ -4,6 +4,8 @@ mod event;
 mod marks;
 mod recording;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 pub use event::{Event, EventKind, as_steps};
@@ -18,6 +20,7 @@ use crate::base::lenient;
 use crate::model::facts::{Ending, FoundBy, ModuleFacts, Signal, StackEnd};
 use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::model::inspection::Inspection;
+use crate::model::interpreter::{InterpretedLine, Interpreter};
 use crate::model::waiting::SystemCall;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -39,6 +42,8 @@ pub struct Capture {
     #[serde(skip)]
     pub inspection: Inspection,
     pub modules: Vec<ModuleFacts>,
+    #[serde(default, deserialize_with = "lenient::or_fallback")]
+    pub interpreter: Option<Interpreter>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -84,19 +89,10 @@ pub struct UnwoundStack {
 /// A frame that is no machine code, such as a Python function's. It is read apart from the unwound frames.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct InterpretedFrame {
-    /// The index of the unwound frame that is running it, which is one of the interpreter's.
+    /// The index of the unwound frame that it goes before, which is usually the interpreter's call that runs it. It is
+    /// the number of those frames if unwinding stopped short of that call.
     pub runs_in: usize,
-    pub source: InterpretedLine,
-}
-
-/// The line that an interpreted frame has reached.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct InterpretedLine {
-    /// In lower case, such as `python`.
-    pub language: String,
-    pub function: String,
-    pub file: Option<String>,
-    pub line: Option<u32>,
+    pub source: Arc<InterpretedLine>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

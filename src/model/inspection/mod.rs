@@ -14,6 +14,7 @@ pub mod library_calls;
 mod pattern;
 mod privacy;
 mod recorded_call;
+mod running_test;
 pub mod runs;
 pub mod runtime;
 pub mod shortage;
@@ -31,7 +32,8 @@ pub use instruction::{FaultingInstruction, Holder, Obstacle, Operand, Operation,
 pub use last_words::{AbortMessage, Check, LastWords, UncaughtException};
 pub use pattern::{Fill, Pattern};
 pub use privacy::Disclosure;
-pub use values::{FrameValues, ThreadValues};
+pub use running_test::RunningTest;
+pub use values::{FrameValues, InterpretedValues, ThreadValues};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +60,7 @@ pub struct Inspection {
     pub forwarders: Vec<wrappers::Forwarder>,
     pub runtime: runtime::RuntimeFacts,
     pub shortages: shortage::Shortages,
+    pub running_tests: Vec<RunningTest>,
 }
 
 impl Inspection {
@@ -86,6 +89,7 @@ impl Inspection {
             later_faults: _,
             last_words: _,
             values: _,
+            running_tests: _,
             has_full_stack: _,
             handled_fault_pc: _,
         } = self;
@@ -123,6 +127,7 @@ impl Inspection {
             shortages: _,
             traps: _,
             runs: _,
+            running_tests: _,
             has_full_stack: _,
             handled_fault_pc: _,
         } = self;
@@ -151,6 +156,7 @@ impl Inspection {
             .chain(self.history.texts())
             .chain(runs::TrapFacts::all_of(&mut self.traps, &mut self.runs).flat_map(runs::TrapFacts::texts))
             .chain(of_values)
+            .chain(self.running_tests.iter_mut().map(|test| &mut test.name))
             .collect()
     }
 

@@ -12,6 +12,16 @@ pub struct ThreadValues {
     pub registers: Vec<Register>,
     /// The frames whose variables were read, innermost first.
     pub frames: Vec<FrameValues>,
+    #[serde(default)]
+    pub interpreted: Vec<InterpretedValues>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct InterpretedValues {
+    /// The frame's index among the thread's interpreted ones.
+    pub index: usize,
+    /// The function's arguments, and then its locals.
+    pub variables: Vec<Variable>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,6 +38,7 @@ impl ThreadValues {
     pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut String> {
         let variables = self.frames.iter_mut().flat_map(|frame| &mut frame.variables);
         variables
+            .chain(self.interpreted.iter_mut().flat_map(|frame| &mut frame.variables))
             .flat_map(|variable| {
                 variable.fields.iter_mut().map(|field| &mut field.content).chain([&mut variable.content])
             })

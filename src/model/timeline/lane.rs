@@ -20,6 +20,7 @@ pub struct Lane {
     /// Whether it shows a further ring of the thread in the lane before it. Only a thread's first lane has the stack.
     pub is_extra: bool,
     pub has_crashed: bool,
+    pub runs_test: bool,
     /// The calls from this time on are part of the dying, such as a crash handler's or a backtrace printer's. They did
     /// not lead to the crash.
     pub dying_since: Option<Nanos>,

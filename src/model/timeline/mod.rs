@@ -2,6 +2,7 @@
 
 mod call;
 mod function;
+mod interpreted;
 mod lane;
 mod sampled;
 mod scale;
@@ -26,6 +27,7 @@ use crate::model::facts::{Ending, FtraceLine, ModuleFacts, Signal, ThreadState, 
 use crate::model::findings::{Clue, Finding, Lead, Rejection, RunSummary, Signature, UnusualCall};
 use crate::model::ids::{Pid, Tid};
 use crate::model::inspection::runs::Question;
+use crate::model::interpreter::Interpreter;
 
 /// Nanoseconds from the end, which is the crash if there was one. Never above zero.
 pub type Nanos = i64;
@@ -35,6 +37,9 @@ pub struct Timeline {
     pub program: Option<String>,
     pub pid: Option<Pid>,
     pub command: Option<String>,
+    /// The test that the process was running, once `analyze` has named it.
+    pub test: Option<String>,
+    pub interpreter: Option<Interpreter>,
     /// The signal that killed the process.
     pub signal: Option<Signal>,
     /// A fault whose handler was running in the crashed thread.
@@ -111,6 +116,7 @@ impl Timeline {
             module: module.map(|module| name_of(module.path.as_ref())),
             is_inlined: false,
             language: None,
+            is_in_interpreter: self.interpreter.as_ref().is_some_and(|each| each.has_code_at(function.code.start)),
             is_in_program: module.is_some_and(|module| Some(&module.path) == self.program.as_ref()),
         }
     }
@@ -197,7 +203,7 @@ impl Timeline {
 
     /// Each thread's lanes, in the order in which a reader should see the threads. The crashed thread leads, then those
     /// in a deadlock, then the most recently active, since one of them is the likeliest other half of a race. Without a
-    /// crash, threads that wait for a mutex go before the others, and exited threads go last.
+    /// crash, threads that run a test and then those that wait for a mutex go before the others, and exited threads go last.
     pub fn lanes_by_interest(&self) -> Vec<&[Lane]> {
         let deadlocked: BTreeSet<Tid> = self.deadlocks.iter().flatten().copied().collect();
         let mut threads: Vec<&[Lane]> = self.lanes_by_thread().collect();
@@ -205,7 +211,7 @@ impl Timeline {
         threads.sort_by_key(|lanes| {
             let thread = &lanes[0];
             let waits_for_mutex = thread.awaited_mutex().is_some();
-            let is_stuck = (!has_crash).then_some((waits_for_mutex, !thread.has_exited));
+            let is_stuck = (!has_crash).then_some((thread.runs_test, waits_for_mutex, !thread.has_exited));
             Reverse((thread.has_crashed, deadlocked.contains(&thread.tid), is_stuck, Lane::last_event_of(lanes)))
         });
         threads

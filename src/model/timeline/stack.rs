@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{FunctionId, Nanos, Start};
-use crate::base::runtime_code::{is_runtime_library, is_standard_library};
+use crate::base::runtime_code::{is_pythons_library, is_runtime_library, is_standard_library};
 use crate::model::facts::{FoundBy, StackEnd};
 use crate::model::values::{Register, Variable};
 
@@ -65,6 +65,9 @@ pub struct Place {
     pub is_in_program: bool,
     /// The language of interpreted code, such as `python`. `None` for machine code.
     pub language: Option<String>,
+    /// Whether it is machine code of an interpreter, or of a module that comes with one.
+    #[serde(skip)]
+    pub is_in_interpreter: bool,
 }
 
 impl Place {
@@ -75,6 +78,9 @@ impl Place {
     }
 
     pub fn is_standard_library(&self) -> bool {
+        if self.language.is_some() {
+            return self.file.as_deref().is_some_and(is_pythons_library);
+        }
         is_standard_library(&self.function, self.file.as_deref().filter(|_| !self.is_merged_from_header()))
     }
 

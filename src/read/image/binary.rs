@@ -110,7 +110,7 @@ impl Binary {
     }
 
     /// The bytes from a file address to the end of its segment, if the program cannot change them.
-    pub(super) fn constant_bytes(&self, address: u64) -> Option<&[u8]> {
+    pub fn constant_bytes(&self, address: u64) -> Option<&[u8]> {
         let segment =
             self.shape.segments.iter().find(|segment| !segment.writable && segment.range.contains(&address))?;
         let bytes = self.bytes.get(segment.offset as usize..)?.get(..segment.file_size as usize)?;

@@ -7,6 +7,7 @@ pub mod debuginfod;
 mod demangle;
 mod discover;
 mod dwarf;
+mod global_functions;
 mod globals;
 mod headers;
 mod identity;

@@ -10,6 +10,8 @@ mod last_words;
 mod layout;
 mod lifetimes;
 mod machine;
+pub mod python;
+mod running_test;
 mod runtime;
 pub mod sanitizer;
 mod traps;
@@ -43,6 +45,7 @@ pub struct Scene<'a> {
     /// The time of the fault, if its handler ran on. Nothing that was recorded later bears on the crash.
     pub fault_ticks: Option<u64>,
     pub history: Option<&'a Roots>,
+    pub python: Option<&'a python::Python>,
 }
 
 impl Scene<'_> {
@@ -65,6 +68,10 @@ impl Scene<'_> {
             waiting: self.waiting(),
             ..Inspection::default()
         }
+    }
+
+    fn is_interpreters(&self, code_address: u64) -> bool {
+        self.python.is_some_and(|python| python.facts.has_code_at(code_address))
     }
 
     /// The system call in which each of the process's threads is blocked. The thread at the index `in_recorder_handler`

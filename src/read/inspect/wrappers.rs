@@ -79,6 +79,8 @@ struct Seen {
 struct Survey<'a> {
     scene: &'a Scene<'a>,
     known: FxHashMap<u64, Service>,
+    /// Whether the function that is being asked about is an interpreter's.
+    is_in_interpreter: bool,
 }
 
 impl Scene<'_> {
@@ -88,9 +90,11 @@ impl Scene<'_> {
         let Some(crashed) = self.crashed.filter(|_| follows_values(self.process.arch)) else { return Vec::new() };
         let on_stack =
             self.stacks[crashed].stack.frames.iter().take(MAX_CRASHED_FRAMES).map(|each| each.code_address());
+        // An interpreter's frames matter only where its own release has failed a check.
+        let on_stack = on_stack.filter(|&address| inspection.last_words.is_some() || !self.is_interpreters(address));
         let mentioned: BTreeSet<u64> = inspection.code_addresses().into_iter().chain(on_stack).collect();
         let is_in_program = |address: &u64| self.image.module_at(*address).is_some_and(|it| !it.is_language_runtime());
-        let mut survey = Survey { scene: self, known: FxHashMap::default() };
+        let mut survey = Survey { scene: self, known: FxHashMap::default(), is_in_interpreter: false };
         let addresses = mentioned.iter().chain(switched).copied().filter(is_in_program).take(MAX_FUNCTIONS);
         let mut found: Vec<Forwarder> = addresses.filter_map(|address| survey.forwarder_at(address)).collect();
         for address in mentioned.into_iter().filter(is_in_program).take(MAX_FUNCTIONS) {
@@ -124,6 +128,7 @@ impl Survey<'_> {
 
     fn forwarder_at(&mut self, code_address: u64) -> Option<Forwarder> {
         let entry = self.scene.image.function_around(code_address)?.start;
+        self.is_in_interpreter = self.scene.is_interpreters(entry);
         let service = self.service_of(entry, 0);
         if !service.returns_block && service.releases.is_none() {
             return None;
@@ -141,6 +146,7 @@ impl Survey<'_> {
     fn inlined_wrappers(&mut self, code_address: u64) -> Vec<Forwarder> {
         let Some(code) = self.scene.code_around(code_address) else { return Vec::new() };
         let exit = code.instructions.iter().find(|each| (each.address..each.next).contains(&code_address));
+        self.is_in_interpreter = self.scene.is_interpreters(code_address);
         let target = exit.and_then(|exit| self.scene.fixed_target(exit));
         let service = target.map(|target| self.service_of_target(target, 0)).unwrap_or_default();
         if service.knows_contents || !service.returns_block && service.releases.is_none() {
@@ -159,8 +165,10 @@ impl Survey<'_> {
             .collect()
     }
 
+    /// An interpreter is a runtime too, but for its own functions.
     fn is_in_runtime(&self, address: u64) -> bool {
         self.scene.image.module_at(address).is_none_or(|module| module.is_language_runtime())
+            || !self.is_in_interpreter && self.scene.is_interpreters(address)
     }
 
     fn service_of_target(&mut self, target: u64, depth: usize) -> Service {

@@ -5,7 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::capture::{CapturedThread, Event, EventKind, History, Recording, TailCall, UnwoundFrame};
+use crate::model::capture::{
+    CapturedThread, Event, EventKind, History, Recording, TailCall, UnwoundFrame, UnwoundStack,
+};
 use crate::model::facts::FoundBy;
 
 /// A call's caller has its stack pointer this far above the call's frame address, past the return address.
@@ -32,13 +34,28 @@ pub fn reconcile(recordings: &mut [Recording], threads: &mut [CapturedThread]) {
         }
     }
     if !chains.is_empty() {
-        threads.iter_mut().for_each(|thread| restore_frames(&mut thread.stack.frames, &mut chains));
+        threads.iter_mut().for_each(|thread| {
+            restore_frames(&mut thread.stack.frames, &mut chains);
+            renumber_interpreted(&mut thread.stack);
+        });
     }
     histories.iter_mut().for_each(|history| end_finished_calls(history, &chains));
 }
 
 fn return_point(frame_address: u64, jump: TailCall) -> ReturnPoint {
     (frame_address.wrapping_add(TO_CALLER), jump.return_address)
+}
+
+/// Keeps each interpreted frame beside its native one, now that frames have been put in before that.
+fn renumber_interpreted(stack: &mut UnwoundStack) {
+    if stack.interpreted.is_empty() {
+        return;
+    }
+    let unwound: Vec<usize> =
+        (0..stack.frames.len()).filter(|&index| stack.frames[index].found_by != FoundBy::TailCall).collect();
+    for frame in &mut stack.interpreted {
+        frame.runs_in = unwound.get(frame.runs_in).copied().unwrap_or(stack.frames.len());
+    }
 }
 
 fn restore_frames(frames: &mut Vec<UnwoundFrame>, chains: &mut FxHashMap<ReturnPoint, Chain>) {

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
+pub use cache::Paged;
 pub use memory::{Fault, FaultCause, Memory, PAGE};
 pub use registers::{Arch, Registers};
 

@@ -21,6 +21,16 @@ pub struct Startup {
     pub environment: Vec<Vec<u8>>,
 }
 
+/// A process's variables as they are now, each of the form `NAME=value`.
+#[derive(Default)]
+pub struct Environment(pub Vec<Vec<u8>>);
+
+impl Environment {
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0.iter().find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+}
+
 /// Each word below `address`, from the nearest down, with its own address.
 fn words_below(memory: &dyn Memory, address: u64, reach: u64) -> impl Iterator<Item = (u64, u64)> {
     (1..=reach / 8).map_while(move |index| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Registers;
 use crate::model::facts::Signal;
 use crate::model::ids::Tid;
+use crate::model::interpreter::InterpretedLine;
 
 /// How many changes of one word are kept.
 const MAX_CHANGES: usize = 8;
@@ -63,6 +64,8 @@ pub struct Writer {
     pub stack_start: u64,
     pub stack: Vec<u8>,
     pub is_system_call: bool,
+    /// Innermost first.
+    pub interpreted: Vec<InterpretedLine>,
 }
 
 impl Change {
@@ -138,7 +141,15 @@ fn a_loop_over_a_words_bytes_is_one_change_and_two_calls_of_a_setter_are_two() {
     let seen = |value| Seen { value: Some(value), leads_to_memory: false };
     let writer = || {
         let registers = Registers::default();
-        Some(Writer { tid: Tid(1), ticks: 0, registers, stack_start: 0, stack: Vec::new(), is_system_call: false })
+        Some(Writer {
+            tid: Tid(1),
+            ticks: 0,
+            registers,
+            stack_start: 0,
+            stack: Vec::new(),
+            is_system_call: false,
+            interpreted: Vec::new(),
+        })
     };
     let changes_of = |values: &[u64]| {
         let mut log = WordLog::new(8, 8, seen(values[0]));

@@ -171,6 +171,8 @@ pub struct Frame {
     pub function_id: Option<FunctionId>,
     pub number: usize,
     pub repeats: usize,
+    /// How many frames of a very deep stack are left out before it. An interpreter's folded frames do not count.
+    pub omitted_before: usize,
     pub location: String,
     pub start: Option<Nanos>,
     pub age: Option<String>,

@@ -11,19 +11,26 @@ const OUTER_ROWS: usize = 50;
 /// The characters that a struct's value may take in a row. The details have it whole.
 const BRIEF_VALUE: usize = 24;
 
-/// Repeats of a frame share a row. A very deep stack loses its middle, which shows in the rows' numbers.
+/// Repeats of a frame share a row. A very deep stack loses its middle.
 pub fn describe(timeline: &Timeline, thread: &Lane, labels: &[String]) -> Option<data::Stack> {
     let stack = thread.stack.as_ref()?;
-    let mut runs = stack.runs();
-    if runs.len() > INNER_ROWS + OUTER_ROWS {
+    let mut runs = timeline.unfolded_runs(thread);
+    let is_cut = runs.len() > INNER_ROWS + OUTER_ROWS;
+    if is_cut {
         runs.drain(INNER_ROWS..runs.len() - OUTER_ROWS);
     }
     let culprit = thread
         .blamed_frame()
         .and_then(|frame| runs.iter().position(|(_, run)| run.as_ptr_range().contains(&std::ptr::from_ref(frame))));
     let registers = stack.registers.iter().map(|each| (printable(&each.name).into(), format!("{:#x}", each.value)));
+    let mut frames: Vec<data::Frame> =
+        runs.iter().map(|&(number, run)| row(timeline, thread, number, run, labels)).collect();
+    if is_cut {
+        let (number, run) = runs[INNER_ROWS - 1];
+        frames[INNER_ROWS].omitted_before = runs[INNER_ROWS].0 - number - run.len();
+    }
     Some(data::Stack {
-        frames: runs.iter().map(|&(number, run)| row(timeline, thread, number, run, labels)).collect(),
+        frames,
         culprit,
         registers: registers.collect(),
         cut_because: (stack.end != StackEnd::Outermost).then(|| printable(&stack.end.to_string()).into_owned()),
@@ -51,6 +58,7 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], labels:
         function_id: place.function_id,
         number,
         repeats: run.len(),
+        omitted_before: 0,
         location: printable(&location.unwrap_or_default()).into(),
         start: frame.running.map(|(start, _)| start),
         age: age.map(|age| if includes_delivery(&age) { format!("≤{age}") } else { age }),

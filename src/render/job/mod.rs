@@ -8,13 +8,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::report::Report;
-use super::test_name::test_name;
 use super::{json, words};
 use crate::base::text::printable;
 use crate::format::summary;
 use crate::model::findings::{Certainty, Finding, Signature};
 use crate::model::ids::Pid;
-use crate::model::timeline::{Lane, Timeline};
+use crate::model::timeline::{Lane, Place, Timeline};
 
 #[derive(Default)]
 pub struct Job {
@@ -44,6 +43,8 @@ struct Crash {
     finding: Option<Finding>,
     signature: Signature,
     place: Option<(String, u32)>,
+    /// The interpreted line that led to the crash, such as `test_empty at suite.py:2`.
+    interpreted_line: Option<String>,
     /// The text report. It is empty for a crash that is only counted.
     report: String,
     files: Vec<PathBuf>,
@@ -61,9 +62,13 @@ impl Crash {
         })
     }
 
-    /// The cause if one was found, and then the signal.
+    /// The cause if one was found, the signal, and the interpreted line unless the cause has named it.
     fn message(&self) -> String {
-        self.cause().map_or(self.headline.clone(), |cause| format!("{cause} ({})", self.headline))
+        let message = self.cause().map_or(self.headline.clone(), |cause| format!("{cause} ({})", self.headline));
+        match &self.interpreted_line {
+            Some(line) if !message.contains(line) => format!("{message}, under {line}"),
+            _ => message,
+        }
     }
 }
 
@@ -115,6 +120,7 @@ impl Job {
     /// Adds a crash. Without `files` it is only counted, which is right only for a signature that the job knows.
     pub fn add(&mut self, core: &Path, timeline: &Timeline, files: Option<Vec<PathBuf>>) {
         let place = timeline.crashed_thread().and_then(Lane::blamed_frame).map(|frame| timeline.place(frame));
+        let caller = timeline.crashed_thread().and_then(|lane| timeline.interpreted_caller(lane));
         let program = timeline.modules.iter().find(|module| Some(&module.path) == timeline.program.as_ref());
         let report = files.as_ref().map_or(String::new(), |files| Report { timeline, files }.to_string());
         let signature = timeline.signature.clone();
@@ -123,7 +129,7 @@ impl Job {
             core: core.into(),
             program: words::program_name(timeline),
             pid: timeline.pid,
-            test: test_name(timeline),
+            test: timeline.test.clone(),
             build_id: program.and_then(|program| program.build_id.clone()),
             time: words::wall_time(timeline),
             signal: timeline.signal.map(|signal| signal.name()),
@@ -133,7 +139,12 @@ impl Job {
                 .map_or(words::without_signal(timeline).into(), |signal| words::signal_sentence(timeline, signal)),
             finding: timeline.findings.first().map(|finding| Finding { evidence: Vec::new(), ..finding.clone() }),
             signature,
-            place: place.and_then(|place| place.file.clone().zip(place.line)),
+            place: place.into_iter().chain(caller).find_map(|place| place.file.clone().zip(place.line)),
+            interpreted_line: place
+                .into_iter()
+                .chain(caller)
+                .find(|place| place.language.is_some())
+                .map(Place::function_and_line),
             report: anstream::adapter::strip_str(&report).to_string(),
             files: files.unwrap_or_default(),
         });

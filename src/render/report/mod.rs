@@ -19,7 +19,7 @@ use crate::base::short_name::without_copy_suffix;
 use crate::base::text::{fitted, printable};
 use crate::model::facts::FoundBy;
 use crate::model::ids::Tid;
-use crate::model::timeline::{Function, Lane, Timeline};
+use crate::model::timeline::{Function, Lane, Place, Timeline};
 
 const ALARM: Style = AnsiColor::Red.on_default().bold();
 const HEADING: Style = Style::new().bold();
@@ -58,7 +58,7 @@ impl Display for Report<'_> {
         findings::write_leads(&timeline.leads, out)?;
         let all = timeline.lanes_by_interest();
         if let Some((focus, others)) = all.split_first() {
-            self.source_line(&focus[0], out)?;
+            self.source_lines(&focus[0], out)?;
             stack::write(timeline, &focus[0], out)?;
             values::write(timeline, &focus[0], others, out)?;
             // A ring that belongs to no thread may hold all there is to see.
@@ -95,21 +95,24 @@ impl Report<'_> {
         timeline.pid.map_or(Ok(()), |pid| write!(out, ", pid {pid}"))?;
         timeline.paused_ns.map_or(Ok(()), |ns| write!(out, ", paused for {}", words::duration(ns)))?;
         writeln!(out, "{}", words::end_time(timeline).map_or(String::new(), |time| format!(", {time}")))?;
-        match (super::test_name::test_name(timeline), timeline.command.as_deref().map(str::trim_end)) {
-            (Some(test), _) => writeln!(out, "Test: {}", fitted(&test, 200)),
+        match (&timeline.test, timeline.command.as_deref().map(str::trim_end)) {
+            (Some(test), _) => writeln!(out, "Test: {}", fitted(test, 200)),
             (None, Some(command)) if command.contains(' ') => writeln!(out, "Command: {}", fitted(command, 200)),
             _ => Ok(()),
         }
     }
 
-    fn source_line(&self, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
-        let Some(place) = thread.blamed_frame().filter(|_| thread.has_crashed).map(|frame| self.timeline.place(frame))
-        else {
-            return Ok(());
-        };
+    /// The line of the blamed frame, and that of the interpreted code which called it.
+    fn source_lines(&self, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
+        let Some(frame) = thread.blamed_frame().filter(|_| thread.has_crashed) else { return Ok(()) };
+        self.source_line(self.timeline.place(frame), frame.found_by == FoundBy::FramePointer, out)?;
+        self.timeline.interpreted_caller(thread).map_or(Ok(()), |caller| self.source_line(caller, false, out))
+    }
+
+    fn source_line(&self, place: &Place, is_guess: bool, out: &mut Formatter<'_>) -> fmt::Result {
         let (Some(file), Some(line)) = (&place.file, place.line) else { return Ok(()) };
         writeln!(out, "\n{}:{line} in {}", printable(file), fitted_symbol(&place.function, 80))?;
-        if thread.blamed_frame().is_some_and(|frame| frame.found_by == FoundBy::FramePointer) {
+        if is_guess {
             writeln!(
                 out,
                 "{NOTICE}         This frame is a guess. The crash may be in a function that it called.{NOTICE:#}"

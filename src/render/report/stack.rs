@@ -83,7 +83,7 @@ fn shown_runs(is_library: &[bool], culprit: usize, cycle: Option<&Cycle>) -> Vec
 
 pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
     let Some(stack) = &thread.stack else { return Ok(()) };
-    let numbered = stack.runs();
+    let numbered = timeline.unfolded_runs(thread);
     let culprit =
         thread.blamed_frame().and_then(|frame| numbered.iter().position(|(_, run)| std::ptr::eq(&run[0], frame)));
     let of_place: Vec<bool> = timeline.places.iter().map(Place::is_of_runtime).collect();

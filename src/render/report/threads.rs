@@ -20,8 +20,14 @@ fn whereabouts(timeline: &Timeline, thread: &Lane) -> String {
     let own = thread.stack.as_ref().and_then(|stack| {
         let mut places = stack.frames.get(stack.blamed?..)?.iter().map(|frame| timeline.place(frame));
         let blamed = places.next()?;
-        let callers = places.filter(|place| !place.is_inlined && !place.is_of_runtime());
-        let names = [blamed].into_iter().chain(callers).take(depth).map(|place| fitted_symbol(&place.function, 40));
+        let callers = places.filter(|place| !place.is_inlined && !place.is_of_runtime() && !place.is_in_interpreter);
+        let interpreted = timeline.interpreted_caller(thread).filter(|_| depth == 1);
+        let names = [blamed]
+            .into_iter()
+            .chain(callers)
+            .take(depth)
+            .chain(interpreted)
+            .map(|place| fitted_symbol(&place.function, 40));
         Some(names.collect::<Vec<_>>().join(" ‹ "))
     });
     let open = || {

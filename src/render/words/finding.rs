@@ -24,7 +24,8 @@ pub fn clue_cells(clue: &Clue) -> [String; 5] {
     let function = |(index, place): (usize, &Place)| {
         format!("{}{}", if clue.hole_under(index).is_some() { "… ‹ " } else { "" }, short_name(&place.function))
     };
-    let functions: Vec<String> = clue.places.iter().enumerate().map(function).collect();
+    let interpreted = clue.interpreted_caller.as_deref().map(Place::function_and_line);
+    let functions: Vec<String> = clue.places.iter().enumerate().map(function).chain(interpreted).collect();
     let location = clue.doer().and_then(|place| short_location(place.file.as_ref(), place.line));
     [clue.role.clone(), time.unwrap_or_default(), thread.join(" "), functions.join(" ‹ "), location.unwrap_or_default()]
         .map(|cell| printable(&cell).into())

@@ -235,3 +235,9 @@ export async function keysLeaveAloneWhatIsOffScreen(reader) {
   await reader.press('f');
   assert.equal(await ticks(), panned);
 }
+
+export async function interpretedFrameHasItsSource(reader) {
+  assert.doesNotMatch(await reader.text('#frames'), /PyEval|more frames/);
+  await reader.click('#frames tr', 'one_caller');
+  await reader.sees('#source', 'shop.lookup(len(token))');
+}

@@ -83,6 +83,7 @@ impl Sandbox {
             "CLICOLOR_FORCE",
             "NO_COLOR",
             "RUST_BACKTRACE",
+            "NEXTEST_TEST_NAME",
             "DEBUGINFOD_CACHE_PATH",
             "http_proxy",
             "HTTP_PROXY",

@@ -3,7 +3,7 @@
 use crate::format::bundle::upgrade::{Upgrade, released};
 use crate::model::{inspection, values};
 
-released!(struct ThreadValues for inspection::ThreadValues { tid: u32, registers: Vec<Register>, frames: Vec<FrameValues> });
+released!(struct ThreadValues for inspection::ThreadValues { tid: u32, registers: Vec<Register>, frames: Vec<FrameValues> } lacks { interpreted });
 
 released!(struct Register for values::Register { name: String, value: u64 });
 

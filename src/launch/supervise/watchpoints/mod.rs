@@ -4,6 +4,7 @@
 //! they are read. All of it happens on the supervisor's thread, since only a tracer's own thread may use ptrace.
 
 mod debug_registers;
+mod interpreted;
 mod pace;
 mod start;
 mod traced;
@@ -18,6 +19,7 @@ pub use start::Start;
 use traced::Traced;
 
 use super::tree;
+use crate::model::interpreter::InterpreterState;
 use crate::read::target::watch_log::WatchLog;
 
 /// Only `coretrace why` has its processes say these things. The process waits meanwhile.
@@ -38,6 +40,7 @@ pub struct Plan {
     pub follows_system_calls: bool,
     /// How long the process takes to crash when it is not held up.
     pub lifetime: Duration,
+    pub interpreter: Option<InterpreterState>,
 }
 
 #[derive(Clone)]

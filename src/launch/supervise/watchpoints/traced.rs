@@ -11,11 +11,13 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
 use super::debug_registers::{self, COUNT, Watched};
+use super::interpreted::Interpreter;
 use super::pace::Pace;
 use super::{Aim, Base, Plan, Start};
 use crate::launch::supervise::tree;
 use crate::model::facts::Signal;
 use crate::model::ids::Tid;
+use crate::model::interpreter::InterpreterState;
 use crate::read::target::live::{HOST, clocks, registers_of, restart_interrupted_wait};
 use crate::read::target::watch_log::{Seen, WatchLog, WordLog, Writer};
 
@@ -39,6 +41,9 @@ pub struct Traced {
     threads: BTreeMap<u32, Watched>,
     follows_system_calls: bool,
     pace: Pace,
+    /// The interpreter that the process is expected to have, and the same once it has been found there.
+    expected_interpreter: Option<InterpreterState>,
+    interpreter: Option<Interpreter>,
     pub is_refused: bool,
 }
 
@@ -85,6 +90,8 @@ impl Traced {
             threads: BTreeMap::new(),
             follows_system_calls: plan.follows_system_calls,
             pace: Pace::new(plan.lifetime),
+            expected_interpreter: plan.interpreter.clone(),
+            interpreter: None,
             is_refused: false,
         };
         traced.seize()?;
@@ -124,6 +131,9 @@ impl Traced {
 
     /// Finds the words that are in no guarded block. A library's can be found only once it is loaded.
     pub fn find_words(&mut self) {
+        if self.interpreter.is_none() {
+            self.interpreter = self.expected_interpreter.as_ref().and_then(|state| Interpreter::find(self.pid, state));
+        }
         for (index, aim) in self.aims.clone().into_iter().enumerate() {
             let base = match &aim.base {
                 Base::Zero => Some(0),
@@ -195,7 +205,16 @@ impl Traced {
         };
         let copy = copy_from(stack_pointer.wrapping_sub(RED_ZONE)).or_else(|| copy_from(stack_pointer));
         let (stack_start, stack) = copy.unwrap_or_default();
-        Writer { tid: Tid(tid), ticks, registers, stack_start, stack, is_system_call }
+        let interpreted = self.interpreter.as_ref().map(|each| each.lines_of(Tid(tid), &registers, &self.memory));
+        Writer {
+            tid: Tid(tid),
+            ticks,
+            registers,
+            stack_start,
+            stack,
+            is_system_call,
+            interpreted: interpreted.unwrap_or_default(),
+        }
     }
 
     fn count_stop(&mut self) {

@@ -53,10 +53,12 @@ pub fn members_at(scene: &Scene, code_address: u64, offset: u64) -> Vec<String> 
 /// process's threads.
 pub fn of_thread(scene: &Scene, thread: usize) -> Vec<Pointer> {
     let unwound = &scene.stacks[thread];
-    let frames = unwound.stack.frames.iter().zip(&unwound.states).filter_map(|(frame, state)| {
-        let module = scene.image.module_at(frame.code_address()).filter(|module| !module.is_language_runtime())?;
-        Some((module.variables_at(module.file_address(frame.code_address())), state))
-    });
+    let frames = unwound.stack.frames.iter().zip(&unwound.states);
+    let frames =
+        frames.filter(|(frame, _)| !scene.is_interpreters(frame.code_address())).filter_map(|(frame, state)| {
+            let module = scene.image.module_at(frame.code_address()).filter(|module| !module.is_language_runtime())?;
+            Some((module.variables_at(module.file_address(frame.code_address())), state))
+        });
     let of_frame = |(variables, state): (Vec<LocalVariable>, _)| {
         variables.into_iter().filter_map(move |variable| pointer(scene, state, variable))
     };

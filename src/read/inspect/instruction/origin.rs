@@ -286,6 +286,11 @@ impl Tracer<'_> {
         if !self.scene.convention().arguments.contains(&register.number) {
             return None;
         }
+        // An interpreter passes what interpreted code gave it, and its own variables say nothing of that.
+        let caller = self.stack.stack.frames.get(point.frame + 1)?.code_address();
+        if self.scene.is_interpreters(caller) && !self.scene.is_interpreters(point.code.entry) {
+            return None;
+        }
         let call = self.call_in(point.frame + 1)?;
         // After a tail call, the arguments are not the ones that the caller on the stack passed.
         let mut trail = match self.scene.fixed_target(call.instruction()) {

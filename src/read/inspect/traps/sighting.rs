@@ -25,6 +25,8 @@ pub fn of_stack(scene: &Scene, unwound: &Unwound, first: usize, tid: InnerTid, t
         }
         sighting.code.push(frame.code_address());
     }
+    let interpreted = unwound.stack.interpreted.iter().filter(|frame| frame.runs_in >= first);
+    sighting.interpreted = interpreted.take(Sighting::MAX_INTERPRETED).map(|frame| (*frame.source).clone()).collect();
     sighting
 }
 

@@ -152,6 +152,7 @@ fn write_of(scene: &Scene, log: &WordLog, change: &Change) -> (Write, Option<Sto
     let thread = scene.process.threads.iter().find(|thread| thread.tid == writer.tid);
     let tid = thread.map_or(writer.tid.assume_inner(), |thread| scene.inner_tid(thread));
     let mut by = sighting::of_stack(scene, &then, 0, tid, writer.ticks);
+    by.interpreted.clone_from(&writer.interpreted);
 
     let old_bytes = change.before.value.unwrap_or(0).to_le_bytes();
     let before_write = Earlier { start: log.address, bytes: &old_bytes[..log.size.into()], memory: &stack };

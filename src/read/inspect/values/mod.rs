@@ -3,6 +3,7 @@
 mod library;
 mod locate;
 mod object;
+mod python;
 mod spell;
 mod text;
 
@@ -62,12 +63,25 @@ impl<'a> Scene<'a> {
                 .filter(|register| !speller.withholds_as_text(register.value))
                 .collect(),
             frames: frames.flat_map(|frame| values_in(&frame, speller)).take(max_frames).collect(),
+            interpreted: self
+                .python
+                .map(|python| python::values_of(python, thread, max_frames, speller))
+                .unwrap_or_default(),
         }
+    }
+
+    /// Whether the frame is the interpreter's, and not the one that crashed.
+    fn only_interprets(&self, thread: usize, index: usize) -> bool {
+        let frame = &self.stacks[thread].stack.frames[index];
+        self.is_interpreters(frame.code_address()) && !(self.crashed == Some(thread) && frame.was_interrupted())
     }
 
     fn frame_with_scope(&self, thread: usize, index: usize) -> Option<Frame<'_>> {
         let unwound = &self.stacks[thread];
         let (state, code_address) = (unwound.states.get(index)?, unwound.stack.frames[index].code_address());
+        if self.only_interprets(thread, index) {
+            return None;
+        }
         let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime())?;
         let address = module.file_address(code_address);
         // A live process does not wait while DWARF is read. It gets what `rehearse` has read before.

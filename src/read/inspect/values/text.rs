@@ -10,7 +10,7 @@ use crate::read::target::{FaultCause, Memory};
 
 const MAX_QUOTED: usize = 120;
 /// How much is searched for secrets. It is far more than is quoted, since a secret's name takes less room than it did.
-const MAX_SEARCHED: usize = 2048;
+pub const MAX_SEARCHED: usize = 2048;
 /// How far a C string is followed for its length.
 const MAX_MEASURED: usize = 1 << 20;
 
@@ -44,7 +44,7 @@ impl Speller<'_> {
     }
 
     /// `start` is the start of a string that has `length` bytes, or more unless `has_known_end`.
-    fn spell_text(&self, start: &[u8], length: usize, has_known_end: bool) -> String {
+    pub(super) fn spell_text(&self, start: &[u8], length: usize, has_known_end: bool) -> String {
         let cut = Cut { at_start: false, at_end: start.len() < length || !has_known_end };
         if self.strings == Strings::Quoted || length == 0 {
             let masked = self.secrets.masked(start, cut);

@@ -105,6 +105,7 @@ impl Search<'_> {
             addresses.extend(switched.chain(events.map(|event| event.address())).filter(|&at| seen.insert(at)));
         }
         addresses.retain(|&at| image.module_at(at).is_some_and(|module| !module.is_language_runtime()));
+        addresses.retain(|&at| !self.scene.is_interpreters(at));
         let modules: BTreeSet<u64> =
             addresses.iter().filter_map(|&at| Some(image.module_at(at)?.identity.range.start)).collect();
         for module in modules.into_iter().filter_map(|start| image.module_at(start)) {

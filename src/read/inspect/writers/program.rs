@@ -115,6 +115,7 @@ impl<'a> Program<'a> {
         let name: String = library::plain_name(&symbol.unwrap_or_default()).into();
         let is_followed = |&entry: &u64| {
             image.module_at(entry).is_some_and(|module| !is_c_library(&module.name()))
+                && !self.scene.is_interpreters(entry)
                 && library::filling(&name).is_none()
                 && !image
                     .symbols_at(entry)

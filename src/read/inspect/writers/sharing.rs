@@ -72,6 +72,9 @@ impl Search<'_> {
         let unwound = &self.scene.stacks[thread];
         let position = |(depth, frame): (usize, &UnwoundFrame)| {
             self.scene.image.module_at(frame.code_address()).filter(|module| !module.is_language_runtime())?;
+            if self.scene.is_interpreters(frame.code_address()) {
+                return None;
+            }
             let function = self.program.function(frame.code_address())?;
             let code = &function.code;
             let index = if frame.was_interrupted() { code.index_of(frame.pc) } else { code.call_before(frame.pc) }?;

@@ -11,7 +11,7 @@ import { byId } from './dom.js';
  * @typedef {LabelledSpan & {lacksEvents: boolean}} Gap
  * @typedef {{name: string, shortName: string, file: string | null, line: number | null}} Code
  * @typedef {Code & {functionId: number | null, number: number, repeats: number, location: string, start: number | null,
- *   age: string | null, remarks: string[], variables: NamedValue[], briefValues: string}} Frame
+ *   omittedBefore: number, age: string | null, remarks: string[], variables: NamedValue[], briefValues: string}} Frame
  * @typedef {[name: string, value: string]} NamedValue
  * @typedef {{frames: Frame[], culprit: number | null, cutBecause: string | null, registers: NamedValue[]}} Stack
  * @typedef {{time: number, text: string, isCounter: boolean}} Mark

@@ -35,11 +35,6 @@ function frameRow(thread, frame) {
     selection.frame ? selection.frame === frame : selection.call !== undefined && isFrameOf(frame, { thread, call: selection.call })));
 }
 
-/** How many frames are left out before this one. @param {Frame} frame @param {number} index @param {Frame[]} frames */
-function framesBefore(frame, index, frames) {
-  return index && frame.number - frames[index - 1].number - frames[index - 1].repeats;
-}
-
 /** @param {Thread} thread */
 function stackNote({ stack, status }) {
   const cut = stack?.cutBecause && `Unwinding ended because ${stack.cutBecause}.`;
@@ -48,8 +43,8 @@ function stackNote({ stack, status }) {
 
 /** With whole names. @param {Thread} thread */
 function stackText(thread) {
-  const lines = (thread.stack?.frames ?? []).flatMap((frame, index, frames) => {
-    const omitted = framesBefore(frame, index, frames);
+  const lines = (thread.stack?.frames ?? []).flatMap((frame) => {
+    const omitted = frame.omittedBefore;
     const parts = [`#${frame.number}`, frame.name + repeatsOf(frame), frame.location, ...frame.remarks.map((remark) => `[${remark}]`), variablesOf(frame)];
     return [omitted ? `… ${formatCount(omitted)} more frames` : '', parts.filter(Boolean).join('  ')];
   });
@@ -64,8 +59,8 @@ function showStack() {
   stackThread = thread;
   threadPicker.selectedIndex = thread.index;
   const frames = thread.stack?.frames ?? [];
-  byId('frames').replaceChildren(...frames.flatMap((frame, index) => {
-    const omitted = framesBefore(frame, index, frames);
+  byId('frames').replaceChildren(...frames.flatMap((frame) => {
+    const omitted = frame.omittedBefore;
     const ellipsis = element('tr', 'faint', element('td', '', '…'), element('td', '', `${formatCount(omitted)} more frames`));
     return omitted ? [ellipsis, frameRow(thread, frame)] : [frameRow(thread, frame)];
   }));

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.20)
+project(plain C)
+enable_testing()
+add_executable(program ../scenarios/null_write.c)
+add_test(NAME "writes [first]" COMMAND program "a \"b\"")
+add_test(NAME writes_second COMMAND program c)
