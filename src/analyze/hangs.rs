@@ -36,13 +36,17 @@ impl Resource {
             ResourceKind::Mutex => self.variable.called("mutex"),
             ResourceKind::ReadLock | ResourceKind::WriteLock => self.variable.called("read-write lock"),
             ResourceKind::Exit => "the exit".into(),
+            ResourceKind::Gil => "the GIL".into(),
+            ResourceKind::PythonLock => self.variable.called("lock"),
         }
     }
 
     /// The words that follow `waits` in a message, such as ``to write under the read-write lock `index` ``.
     pub(super) fn aim(&self) -> String {
         match self.kind {
-            ResourceKind::Mutex | ResourceKind::Exit => format!("for {}", self.name()),
+            ResourceKind::Mutex | ResourceKind::Exit | ResourceKind::Gil | ResourceKind::PythonLock => {
+                format!("for {}", self.name())
+            }
             ResourceKind::ReadLock => format!("to read under {}", self.name()),
             ResourceKind::WriteLock => format!("to write under {}", self.name()),
         }

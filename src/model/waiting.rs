@@ -61,4 +61,8 @@ pub enum ResourceKind {
     WriteLock,
     /// The exit of a thread, which that thread holds for as long as it lives.
     Exit,
+    /// Python's global interpreter lock.
+    Gil,
+    /// A `Lock` or an `RLock` of Python's `threading`.
+    PythonLock,
 }

@@ -247,3 +247,65 @@ fn why_sees_through_pythons_allocator_and_its_traps_give_pythons_lines() {
         assert!(clue["run"].is_u64() && notes(&report).is_empty(), "{report}");
     }
 }
+
+fn attached(sandbox: &Sandbox, python: &str, case: &str, is_stuck: impl Fn(&Value) -> bool) -> Value {
+    let (running, _) = sandbox.start(&format!("{python} bugs.py {case}"), "stuck");
+    running.await_proc("stat", ") S ");
+    // The other thread may not have come to its wait yet, and one that waits for the GIL is briefly awake at times.
+    let attach = || {
+        serde_json::from_str(&sandbox.run(&format!("coretrace attach {} --json -o out.txt", running.pid()))).unwrap()
+    };
+    let mut report: Value = attach();
+    for _ in 0..20 {
+        if !is_stuck(&report) {
+            report = attach();
+        }
+    }
+    report
+}
+
+fn deadlock(sandbox: &Sandbox, python: &str, case: &str) -> String {
+    let report = attached(sandbox, python, case, |report| report["findings"][0]["kind"] == "deadlock");
+    let finding = &report["findings"][0];
+    format!("{python}: {} {} {}", finding["kind"], finding["certainty"], finding["message"])
+}
+
+#[test]
+fn the_gil_and_a_native_mutex_make_a_deadlock() {
+    for python in [conda("3.10"), DEBIANS.into(), conda("3.12"), conda("3.14")] {
+        let parts = [
+            "\"deadlock\" \"certain\"",
+            "pay in thread",
+            "the mutex `ledger`",
+            "for the GIL",
+            "pay from gil_and_mutex at bugs.py:",
+        ];
+        assert_mentions(&deadlock(&with_shop(&python), &python, "gil_and_mutex"), &parts);
+    }
+}
+
+#[test]
+fn the_locks_of_threading_make_a_deadlock_where_their_holders_show() {
+    for python in [conda("3.10"), DEBIANS.into(), conda("3.13"), conda("3.15")] {
+        let sandbox = with_shop(&python);
+        let names = ["transfer", "the lock `left`", "the lock `right`"];
+        assert_mentions(&deadlock(&sandbox, &python, "rlocks"), &[&["\"deadlock\" \"certain\""], &names[..]].concat());
+        assert_mentions(&deadlock(&sandbox, &python, "locks"), &[&["\"deadlock\" \"suspect\""], &names[..]].concat());
+        let innocent = attached(&sandbox, &python, "lock_as_signal", |report| !report["threads"][0]["wait"].is_null());
+        assert_eq!(json!([innocent["findings"], innocent["deadlocks"]]), json!([[], []]), "{python}");
+        assert_eq!(own_functions(&innocent["threads"][0]), "lock_as_signal <module>");
+    }
+}
+
+#[test]
+fn threads_that_take_turns_at_the_gil_and_at_locks_are_in_no_deadlock() {
+    let sandbox = with_shop(DEBIANS);
+    let (running, _) = sandbox.start(&format!("{DEBIANS} bugs.py busy"), "busy");
+    for _ in 0..3 {
+        let report: Value =
+            serde_json::from_str(&sandbox.run(&format!("coretrace attach {} --json -o out.txt", running.pid())))
+                .unwrap();
+        assert_eq!(json!([report["findings"], report["deadlocks"], notes(&report)]), json!([[], [], []]));
+        assert!(threads(&report).iter().all(|thread| own_functions(thread).contains("work")), "{report}");
+    }
+}

@@ -3,6 +3,7 @@
 use crate::model::facts::StackEnd;
 use crate::model::ids::Tid;
 use crate::model::timeline::{Lane, Timeline};
+use crate::model::waiting::ResourceKind;
 
 /// The outermost of the untraced frames that the thread's own code called, such as `pthread_mutex_lock`.
 pub fn blocking_call(timeline: &Timeline, thread: &Lane) -> Option<String> {
@@ -44,6 +45,13 @@ pub fn wait_sentence(timeline: &Timeline, thread: &Lane) -> Option<String> {
         let name = owner.and_then(|owner| owner.name.as_ref()).map_or(String::new(), |name| format!(" \"{name}\""));
         let fate = if owner.is_some_and(|owner| owner.has_exited) { ", which has exited" } else { "" };
         sentence += &format!(" for mutex {address:#x}, held by thread {owner_tid}{name}{fate}");
+    }
+    let awaited = thread.wait.as_ref()?.awaited.as_ref();
+    if let Some(awaited) =
+        awaited.filter(|awaited| matches!(awaited.kind, ResourceKind::Gil | ResourceKind::PythonLock))
+    {
+        sentence += if awaited.kind == ResourceKind::Gil { " for the GIL" } else { " for a lock of Python" };
+        sentence.extend(awaited.holders.first().map(|holder| format!(", held by thread {holder}")));
     }
     Some(sentence)
 }

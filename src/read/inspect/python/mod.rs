@@ -6,6 +6,7 @@ mod constants;
 mod discover;
 mod frames;
 mod layout;
+mod locks;
 mod objects;
 mod own_code;
 mod placing;
@@ -13,6 +14,7 @@ mod runtime;
 mod tables;
 mod tests_in_progress;
 
+pub use locks::{Lock, LockKind};
 pub use objects::Objects;
 pub use runtime::Python;
 

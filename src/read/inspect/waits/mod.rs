@@ -4,6 +4,7 @@ mod condition;
 mod holds;
 mod mutex;
 pub(super) mod naming;
+mod python;
 mod read_write_lock;
 mod system_call;
 mod thread_exit;
@@ -99,7 +100,9 @@ impl<'a> Scene<'a> {
                 holdings,
             })
         };
-        waiters.filter_map(wait_of).collect()
+        let mut waits = waiters.filter_map(wait_of).collect();
+        python::add_to(&mut waits, self);
+        waits
     }
 
     fn is_standstill(&self) -> bool {
