@@ -1,4 +1,4 @@
-//! Makes what the fuzz targets start from, out of real crashes: `fuzz/specimens` and `fuzz/corpus`.
+//! Makes what the fuzz targets start from, out of real crashes: `fuzz/specimens`, `fuzz/pythons` and `fuzz/corpus`.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "suite/harness/mod.rs"]
@@ -87,6 +87,26 @@ fn libc_without_debug_file(sandbox: &Sandbox) {
     seed("files", "libc.so.6", &libc);
 }
 
+/// A core of each Python, with threads in every kind of frame and in waits for each kind of lock.
+fn pythons(sandbox: &Sandbox) {
+    let programs = sandbox.run("ls /usr/bin/python3 $ROOT/target/pythons/*/bin/python");
+    let mut random = fastrand::Rng::with_seed(1);
+    for (index, python) in (0u8..).zip(programs.lines()) {
+        let folder = format!("$ROOT/fuzz/pythons/{index}");
+        let include = format!("$({python} -c 'import sysconfig; print(sysconfig.get_path(\"include\"))')");
+        sandbox.run(&format!(
+            "mkdir -p {folder}; gcc -O1 -shared -fPIC -I{include} $DATA/python/shop.c -o {folder}/shop.so"
+        ));
+        sandbox.crash(&format!("env PYTHONPATH={folder} {python} -B $DATA/python/specimen.py"));
+        sandbox.run(&format!("cp core {folder}"));
+        seed(
+            "python",
+            &index.to_string(),
+            &[index].into_iter().chain((0..6 * 4).map(|_| random.u8(..))).collect::<Vec<_>>(),
+        );
+    }
+}
+
 fn traces(sandbox: &Sandbox) {
     for name in ["long_jump", "own_handler", "fibers", "named_thread"] {
         let program = format!("{ROOT}/fuzz/corpus/files/{name}");
@@ -121,7 +141,7 @@ fn note_segments() -> Vec<u8> {
 
 fn main() {
     let sandbox = Sandbox::new();
-    sandbox.run("rm -rf $ROOT/fuzz/specimens");
+    sandbox.run("rm -rf $ROOT/fuzz/{specimens,pythons}");
     libc_without_debug_file(&sandbox);
     SPECIMENS.iter().for_each(|&each| specimen(&sandbox, each));
     // The first release's core has a ring for every key of a layout.
@@ -157,4 +177,5 @@ fn main() {
     seed("own_process", "offsets", b"\x02monotonic -5 100\nboottime 0 0\n");
     seed("xray", "threads", &[xray_buffer(1), xray_buffer(2), xray_buffer(1)].concat());
     traces(&sandbox);
+    pythons(&sandbox);
 }

@@ -1,11 +1,13 @@
 //! What the targets in fuzz/ call. docs/testing.md lists them.
 
 mod outputs;
+mod python;
 mod rings;
 mod specimens;
 mod texts;
 
 use crate::pipeline::ReadOptions;
+pub use python::python;
 pub use rings::{ring, xray};
 pub use specimens::{layout, memory, program};
 pub use texts::texts;

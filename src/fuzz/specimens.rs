@@ -44,7 +44,7 @@ static SPECIMENS: LazyLock<Vec<Specimen>> = LazyLock::new(|| {
     paths_in(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/specimens").as_ref()).into_iter().map(specimen).collect()
 });
 
-fn paths_in(folder: &Path) -> Vec<PathBuf> {
+pub fn paths_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).expect("`cargo test --test fuzz_seeds` has made the specimens");
     let mut paths: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
     paths.sort();
