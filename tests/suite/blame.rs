@@ -155,7 +155,7 @@ fn look_alikes_of_runtime_code_are_the_programs_own() {
              if (count == 1) _parse();
              if (count == 2) __wrap_open();
              if (count == 3) number();
-             if (count == 4) signal(SIGABRT, log_crash), abort();
+             if (count == 4) signal(SIGUSR1, log_crash), raise(SIGUSR1);
              huge();
              return 1;
          }",
