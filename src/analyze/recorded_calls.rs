@@ -11,12 +11,18 @@ use crate::model::timeline::{Call, FunctionId, Place};
 /// A hole with more functions than this gives no lead.
 const MAX_UNSEEN_IN_LEAD: usize = 3;
 
+/// The record has only a running function's entry, whose line is not the one that made the call.
+fn anywhere_in(function: &Place) -> Place {
+    Place { line: None, ..function.clone() }
+}
+
 impl Case<'_> {
     /// The functions that the code and the stack show to have been running, innermost first. None is missing between
     /// these.
-    fn exact_places(&self, call: &RecordedCall) -> Vec<&Place> {
+    fn exact_places(&self, call: &RecordedCall) -> Vec<Place> {
         let tail_caller = call.tail_caller.and_then(|address| self.places_at(address).last());
-        let mut places: Vec<&Place> = tail_caller.into_iter().chain(self.places_at(call.code_address)).collect();
+        let mut places = Vec::from_iter(tail_caller.map(anywhere_in));
+        places.extend_from_slice(self.places_at(call.code_address));
         let open: Vec<&Place> = call.open_calls.iter().filter_map(|&address| self.places_at(address).last()).collect();
         let mut open = &open[..];
         let position_in =
@@ -28,10 +34,10 @@ impl Case<'_> {
             let frame = self.places_at(address);
             // An open call that has no frame has made a tail call, and belongs just inside its caller's frame.
             if let Some(position) = frame.last().and_then(|function| position_in(open, function)) {
-                places.extend(&open[..position]);
+                places.extend(open[..position].iter().copied().map(anywhere_in));
                 open = &open[position + 1..];
             }
-            places.extend(frame);
+            places.extend_from_slice(frame);
         }
         places
     }
@@ -42,12 +48,12 @@ impl Case<'_> {
         let exact = self.exact_places(call);
         let open: Vec<&Place> = call.open_calls.iter().filter_map(|&address| self.places_at(address).last()).collect();
         let outer = open.last().and_then(|outermost| self.callers_in_timeline(call, outermost));
-        let mut recorded = open.into_iter().cloned().chain(outer.unwrap_or_default()).peekable();
+        let mut recorded = open.into_iter().chain(outer.iter().flatten()).map(anywhere_in).peekable();
         // The innermost open calls are usually among the exact places, in the same order.
         for place in &exact {
             recorded.next_if(|call| call.function_id == place.function_id);
         }
-        exact.into_iter().cloned().chain(recorded).collect()
+        exact.into_iter().chain(recorded).collect()
     }
 
     /// The callers of `outermost` at the time of the call, taken from the timeline. The history keeps only a few
@@ -229,6 +235,15 @@ mod tests {
         call.code_address = sketch.code("std::throw_length_error");
         call.unwound_callers = vec![sketch.code("std::grow"), sketch.code("main")];
         assert_eq!(sketch.case().clue_of("thrown", &call).function_and_caller(), "fill (called by main)");
+    }
+
+    #[test]
+    fn a_function_that_is_known_only_by_its_entry_has_no_line() {
+        let mut sketch = Sketch::crashed_in(&["main"]);
+        let mut call = sketch.recorded(1, -1000, &["fill", "main"]);
+        call.code_address = sketch.code("std::grow");
+        sketch.names.places.iter_mut().for_each(|place| place.line = Some(5));
+        assert_eq!(sketch.case().clue_of("freed", &call).places[0].line, None);
     }
 
     #[test]
