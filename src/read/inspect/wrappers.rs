@@ -135,7 +135,15 @@ impl Survey<'_> {
         }
         let takes_object = || {
             let parameters: Vec<_> = self.variables_at(entry).into_iter().filter(|each| each.is_parameter).collect();
-            !parameters.is_empty() && !parameters.iter().any(|parameter| is_raw_memory(&parameter.of_type))
+            let arguments = self.scene.convention().arguments;
+            match arguments
+                .iter()
+                .position(|&number| Some(number) == service.releases)
+                .and_then(|at| parameters.get(at))
+            {
+                Some(released) if *released.of_type.kind() == TypeKind::Pointer => !is_raw_memory(&released.of_type),
+                _ => !parameters.is_empty() && !parameters.iter().any(|parameter| is_raw_memory(&parameter.of_type)),
+            }
         };
         let is_typed = service.knows_contents || !service.returns_block && takes_object();
         let role = if is_typed { Forwarding::Lifecycle } else { Forwarding::Wrapper };
