@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use super::verdict::reasons;
+use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::base::short_name::short_name;
 use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
@@ -24,7 +25,7 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
         None => case.final_clue(role, lane),
     };
     Ok(match words {
-        LastWords::Abort(message) => aborted(message, clue("aborted")),
+        LastWords::Abort(message) => aborted(message, clue("aborted"), is_under_library(case, lane)),
         LastWords::Exception(exception) => {
             let finding = terminated(exception, clue("terminated"));
             Finding { message: finding.message.clone() + &path_of_exception(case, lane), ..finding }
@@ -61,7 +62,22 @@ pub fn quoting(text: &Option<String>) -> String {
     text.as_ref().map_or(".".into(), |text| format!(": \"{text}\""))
 }
 
-fn aborted(AbortMessage { check, text, may_be_anothers, .. }: &AbortMessage, clue: Clue) -> Finding {
+/// Whether a library other than the language's own lies between the blamed frame and the abort.
+fn is_under_library(case: &Case, lane: &Lane) -> bool {
+    let Some(stack) = &lane.stack else { return false };
+    let inner = stack.frames[..stack.blamed.unwrap_or(0)].iter().rev().take_while(|frame| !frame.is_signal);
+    inner.map(|frame| case.timeline.place(frame)).any(|place| {
+        !place.is_in_program
+            && !is_machinery(&place.function)
+            && place.module.as_deref().is_some_and(|module| !is_runtime_library(module))
+    })
+}
+
+fn aborted(
+    AbortMessage { check, text, may_be_anothers, .. }: &AbortMessage,
+    clue: Clue,
+    is_under_library: bool,
+) -> Finding {
     let (kind, title, what) = match check {
         Check::Assertion => (FindingKind::FailedAssertion, "failed assertion", "An assertion failed in"),
         Check::Heap => {
@@ -73,7 +89,8 @@ fn aborted(AbortMessage { check, text, may_be_anothers, .. }: &AbortMessage, clu
         }
         Check::Other => (FindingKind::FailedLibcCheck, "fatal error in glibc", "glibc gave up when called by"),
     };
-    let mut message = format!("{what} {}, in {}{}", clue.function(), clue.thread(), quoting(text));
+    let library = if is_under_library { "library code under " } else { "" };
+    let mut message = format!("{what} {library}{}, in {}{}", clue.function(), clue.thread(), quoting(text));
     if *check == Check::Heap {
         message += EARLIER_DAMAGE;
     }

@@ -26,6 +26,13 @@ pub fn holder_in<'a>(case: &Case<'a>, memory: &Occupancy) -> Option<&'a Holder> 
     operand.holders.iter().find(|holder| holder.address == Some(memory.address))
 }
 
+/// Whether the load from the memory was made by code that is not the program's own.
+fn is_in_library(case: &Case, memory: &Occupancy) -> bool {
+    let load = case.inspection.history.heap.loads.iter().find(|load| load.memory.address == memory.address);
+    let places = load.map_or(&[][..], |load| case.places_at(load.code_address));
+    !places.is_empty() && !places.iter().any(|place| case.is_own(place))
+}
+
 /// The start of the message, such as ``port_of read `session->peer` from``. The words for the block come next.
 fn what_it_did(case: &Case, Misuse { usage, memory, choice, .. }: &Misuse, used: &Clue) -> String {
     let present = memory.blocks.first().filter(|block| block.released.is_none());
@@ -36,8 +43,11 @@ fn what_it_did(case: &Case, Misuse { usage, memory, choice, .. }: &Misuse, used:
         Usage::Load => {
             let holder = holder_in(case, memory);
             let places = holder.map_or(&[][..], |holder| case.places_at(holder.code_address));
-            let reader =
-                places.iter().find(|place| case.is_own(place)).map_or(user, |place| short_name(&place.function));
+            let reader = match places.iter().find(|place| case.is_own(place)) {
+                Some(own) => short_name(&own.function),
+                None if is_in_library(case, memory) => format!("Library code under {user}"),
+                None => user,
+            };
             match holder.and_then(|holder| holder.expression.as_ref()) {
                 Some(expression) => format!("{reader} read `{expression}` from"),
                 None => format!("{reader} read its bad operand from offset {offset} of"),
