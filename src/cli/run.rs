@@ -16,9 +16,10 @@ use super::record::Patching;
 use crate::base::error::{Error, Result};
 use crate::launch::record::{ease_own_limits, hand_down, watch};
 use crate::launch::supervise::{Outcome, Supervisor, Watcher, command_of, die_like};
+use crate::model::timeline::Timeline;
 use crate::pipeline::Readout;
 
-/// Further deaths with the same signature are only counted.
+/// Further repeats of a crash are only counted.
 const REPORTS_OF_EACH_SIGNATURE: usize = 5;
 
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
@@ -140,9 +141,11 @@ impl Options {
             }
         }
         backlog.print();
-        for (hash, count) in backlog.counts.into_iter().filter(|&(_, count)| count > REPORTS_OF_EACH_SIGNATURE) {
+        for (Repeat { hash, .. }, count) in
+            backlog.counts.into_iter().filter(|&(_, count)| count > REPORTS_OF_EACH_SIGNATURE)
+        {
             console::say(format!(
-                "signature {hash} had {count} deaths; the first {REPORTS_OF_EACH_SIGNATURE} are reported"
+                "a crash with the signature {hash} came {count} times; the first {REPORTS_OF_EACH_SIGNATURE} are reported"
             ));
         }
         for (rule, count) in backlog.expected {
@@ -171,7 +174,7 @@ impl Options {
             *backlog.expected.entry(rule).or_default() += 1;
             return;
         }
-        let count = backlog.counts.entry(death.explanation.timeline.signature.hash()).or_default();
+        let count = backlog.counts.entry(Repeat::of(&death.explanation.timeline)).or_default();
         *count += 1;
         if *count > REPORTS_OF_EACH_SIGNATURE {
             return;
@@ -191,8 +194,25 @@ struct Backlog<'a> {
     files: Vec<PathBuf>,
     /// How many deaths each rule has expected.
     expected: BTreeMap<&'a str, usize>,
-    /// How many unexpected deaths each signature's hash has had.
-    counts: BTreeMap<String, usize>,
+    /// How often each unexpected death has come.
+    counts: BTreeMap<Repeat, usize>,
+}
+
+/// What the repeats of one crash share. A signature such as `SIGSEGV in main` can be that of many.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Repeat {
+    hash: String,
+    program: Option<String>,
+    lines: Vec<Option<u32>>,
+}
+
+impl Repeat {
+    fn of(timeline: &Timeline) -> Self {
+        let stack = timeline.crashed_thread().and_then(|lane| lane.stack.as_ref());
+        let frames = stack.and_then(|stack| stack.frames.get(..=stack.blamed?)).unwrap_or_default();
+        let lines = frames.last().into_iter().chain(frames.first()).map(|frame| timeline.place(frame).line).collect();
+        Self { hash: timeline.signature.hash(), program: timeline.program.clone(), lines }
+    }
 }
 
 fn deaths(count: usize) -> String {

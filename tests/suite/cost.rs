@@ -56,10 +56,10 @@ fn idle_threads_take_no_room_in_the_ring_file_and_a_busy_one_does() {
 fn repeats_of_a_signature_are_counted() {
     let sandbox = Sandbox::new();
     sandbox.run("gcc -g $DATA/scenarios/null_write.c -o crash");
-    let script = "for i in $(seq 9); do ./crash; done; timeout -s ABRT 0.3 sleep 100";
+    let script = "for i in $(seq 9); do ./crash; done; cp crash other; ./other";
     let output = sandbox.attempt(&format!("ulimit -c 0; coretrace run --out out sh -c '{script}'"));
     assert_eq!(text(&output.stdout).matches("==== signature").count(), 6);
-    assert_mentions(&text(&output.stderr), &["had 9 deaths; the first 5 are reported"]);
+    assert_mentions(&text(&output.stderr), &["came 9 times; the first 5 are reported"]);
     assert_eq!(sandbox.run("ls out/crash*.ctb | wc -l"), "5\n");
 }
 
