@@ -24,8 +24,14 @@ WATCH(int, killpg, (pid_t group, int signo)) {
     return REAL(killpg)(group, signo);
 }
 
+/* A child that exits by a bare system call leaves its ring file, as one does that is killed. */
+static void after_exit(pid_t child) {
+    if (!coretrace_settings.only_watches && coretrace_settings.folder[0]) coretrace_remove_ended_files((uint32_t)child);
+}
+
 static pid_t after_wait(pid_t child, const int *status) {
     if (child > 0 && WIFSIGNALED(*status)) tell(CORETRACE_REAPED, child, WTERMSIG(*status));
+    if (child > 0 && WIFEXITED(*status)) after_exit(child);
     return child;
 }
 
@@ -48,6 +54,7 @@ WATCH(int, waitid, (int kind, id_t id, siginfo_t *info, int options)) {
     bool is_told = result == 0 && info && !(options & WNOWAIT);
     if (is_told && info->si_pid && (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED))
         tell(CORETRACE_REAPED, info->si_pid, info->si_status);
+    if (is_told && info->si_pid && info->si_code == CLD_EXITED) after_exit(info->si_pid);
     return result;
 }
 

@@ -310,3 +310,10 @@ fn a_pipeline_s_or_a_harness_s_signals_matter_only_if_the_command_fails() {
     assert_eq!((code, reports.len(), &reports[0]["signal"]["name"]), (Some(143), 1, &"SIGTERM".into()));
     assert_eq!(run(&sandbox, "--record sh -c 'yes | head -1 >/dev/null'"), (Some(0), vec![]));
 }
+
+#[test]
+fn a_child_that_exits_by_a_bare_system_call_has_not_died() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 $DATA/harmless/unseen_exit.c");
+    assert_eq!(sandbox.run("coretrace run --record ./a.out 2>&1"), "0\n1\n");
+}

@@ -140,7 +140,7 @@ void coretrace_want_file(void) {
 /* Call with the lock held. The ring of every other live thread must be marked to be filed late. */
 void coretrace_open_file(void) {
     forget_slots();
-    coretrace_remove_ended_files();
+    coretrace_remove_ended_files(0);
     if (create() && move_to_file(&coretrace_process->header, sizeof *coretrace_process, 0)) {
         registry_is_shared = true;
         coretrace_for_each_thread(file_thread, NULL);

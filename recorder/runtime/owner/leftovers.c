@@ -17,7 +17,7 @@ struct listed {
 };
 
 /* An exec marks its file before it knows whether it will succeed, so only the lock shows that the process is gone. */
-static void remove_if_ended(long folder, const char *name) {
+static void remove_if_ended(long folder, const char *name, uint32_t exited_pid) {
     long file = SYSTEM_CALL(SYS_openat, folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (file < 0) return;
     struct {
@@ -28,17 +28,24 @@ static void remove_if_ended(long folder, const char *name) {
     _Static_assert(sizeof start == offsetof(struct coretrace_process, threads_without_ring),
                    "the start of the registry");
     SYSTEM_CALL(SYS_read, file, &start, sizeof start);
-    bool has_ended = start.header.magic == CORETRACE_PROCESS_MAGIC && start.problems & CORETRACE_ENDED;
+    bool has_exited = exited_pid && start.pid == exited_pid;
+    bool has_ended = start.header.magic == CORETRACE_PROCESS_MAGIC && (start.problems & CORETRACE_ENDED || has_exited);
     if (has_ended && SYSTEM_CALL(SYS_flock, file, LOCK_EX | LOCK_NB) == 0) SYSTEM_CALL(SYS_unlinkat, folder, name, 0);
     SYSTEM_CALL(SYS_close, file);
 }
 
-static bool is_ring_name(const char *name) {
+/* A ring file's name starts with its pid. A `pid` of 0 stands for any. */
+static bool is_ring_name(const char *name, uint32_t pid) {
+    uint32_t number = 0;
+    for (const char *digit = name; *digit >= '0' && *digit <= '9'; digit++)
+        number = number * 10 + (uint32_t)(*digit - '0');
     size_t length = strlen(name);
-    return length > 4 && strcmp(name + length - 4, ".ctr") == 0;
+    return (!pid || number == pid) && length > 4 && strcmp(name + length - 4, ".ctr") == 0;
 }
 
-void coretrace_remove_ended_files(void) {
+/* With a pid, it removes only the file of that child, which has exited, perhaps in a way that the recorder did not see.
+ */
+void coretrace_remove_ended_files(uint32_t exited_pid) {
     if (coretrace_settings.keeps_file) return;
     long folder = coretrace_open(coretrace_settings.folder, O_RDONLY | O_DIRECTORY), size = 0;
     if (folder < 0) return;
@@ -47,7 +54,7 @@ void coretrace_remove_ended_files(void) {
          checked < MOST_FILES_CHECKED && (size = SYSTEM_CALL(SYS_getdents64, folder, listing, sizeof listing)) > 0;) {
         for (long at = 0; at < size; checked++) {
             const struct listed *entry = (const void *)((const char *)listing + at);
-            if (is_ring_name(entry->name)) remove_if_ended(folder, entry->name);
+            if (is_ring_name(entry->name, exited_pid)) remove_if_ended(folder, entry->name, exited_pid);
             at += entry->size;
         }
     }

@@ -19,7 +19,7 @@ int __cxa_atexit(void (*function)(void *, int), void *argument, void *module);
 static void prepare_for_exit(int status) {
     coretrace_yield_to_crash();
     bool has_crashed = status != 0 && coretrace_fail_in_handler(status);
-    if (!has_crashed && coretrace_remove_file() && coretrace_has_forked) coretrace_remove_ended_files();
+    if (!has_crashed && coretrace_remove_file() && coretrace_has_forked) coretrace_remove_ended_files(0);
 }
 
 /* A process with several threads only marks its file as ended and does not remove it: if the exec fails, the rings of

@@ -76,7 +76,7 @@ void coretrace_for_each_thread(void (*visit)(struct coretrace_entry *entry, void
 void coretrace_close_fast_paths(void);
 
 /* leftovers.c */
-void coretrace_remove_ended_files(void);
+void coretrace_remove_ended_files(uint32_t exited_pid);
 
 /* file.c */
 extern bool coretrace_wants_file, coretrace_puts_file_off;
