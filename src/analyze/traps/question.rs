@@ -95,7 +95,13 @@ fn follow_up(case: &Case, run: Trapped) -> Option<Question> {
         return who_wrote(case, run, slack.cloned().collect(), false);
     }
     // Under the guard, a word of a live block cannot have been reached by a stale pointer or from a neighbour.
-    let is_sure = |word: &Word| if word.part == Part::Load { facts.is_guarded } else { word.home != Home::Elsewhere };
+    let has_sought_load = case.inspection.runs.iter().filter(|each| each.number < case.number_of(run)).any(|each| {
+        let seeks_load = |words: &[Word]| words.first().is_some_and(|word| word.part == Part::Load);
+        matches!(&each.question, Question::WhoWrote { words, .. } if seeks_load(words)) && seeks_load(&each.traps.words)
+    });
+    let is_sure = |word: &Word| {
+        if word.part == Part::Load { facts.is_guarded && !has_sought_load } else { word.home != Home::Elsewhere }
+    };
     let is_worth_it = (run.is_same_crash || facts.has_unset_value) && facts.words.first().is_some_and(is_sure);
     let is_settled = facts.catch.as_ref().is_some_and(|catch| catch.block.released.is_some());
     who_wrote(case, run, facts.words.clone(), false).filter(|_| is_worth_it && !is_settled)
