@@ -50,7 +50,7 @@ IN_HOOK bool coretrace_is_overwritten(void) {
 IN_HOOK void coretrace_end_handling(struct coretrace_handling *handling, uint64_t frame) {
     if (!handling || !handling->tid || handling->frame != frame) return;
     struct coretrace_thread *thread = handling->thread;
-    if (thread == coretrace_known_thread()) {
+    if (thread && thread == coretrace_known_thread()) {
         if (handling->has_paused) {
             coretrace_pop_to(thread, handling->depth, CORETRACE_UNWIND);
             coretrace_set_paused(thread, false);
