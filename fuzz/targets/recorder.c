@@ -1,15 +1,21 @@
-/* The recorder's parsers of what a user or a program hands it: settings, skip files, patterns of modules, LD_PRELOAD
-   and seccomp filters. Most are static functions, so their files are included whole. The first byte picks the parser. */
+/* The recorder's parsers of what a user or a program hands it: settings, skip files, the choice of modules, LD_PRELOAD,
+   the guard's settings and seccomp filters. Most are static functions, so their files are included whole. The first
+   byte picks the parser. */
 /* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "../../recorder/preload/loader.c"
+#include "../../recorder/preload/choice.c"
 
 #include "../../recorder/intercept/skip_list.c"
 #include "../../recorder/preload/children.c"
+#include "../../recorder/preload/guard/guard_start.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
 #include <stdlib.h>
 
 char coretrace_own_path[PATH_ROOM] = "/cache/libcoretrace-record.so";
+__typeof__(coretrace_guard_settings) coretrace_guard_settings;
+
+/* There is no supervisor to tell. */
+void coretrace_note_child(char *const *variables, enum coretrace_preloading preloading) { (void)variables,(void)preloading; }
 
 /* `text` is variables with a NUL after each. */
 static void environment(char *text, size_t size) {
@@ -31,12 +37,16 @@ static void skip_file(const char *bytes, size_t size) {
     is_listed(&list, "parse", strlen("parse"));
 }
 
-/* `text` is a module's path, a NUL, and the patterns. */
-static void patterns(const char *text, size_t size) {
+/* `text` is a module's path, a NUL, and what serves as a pattern, as PATH and as the other variables. */
+static void choice(const char *text, size_t size) {
     const char *given = strlen(text) < size ? text + strlen(text) + 1 : "";
-    if (!*text || strlen(given) >= sizeof wanted) return;
-    stpcpy(wanted, given);
-    is_chosen(&(struct dl_phdr_info){.dlpi_name = text});
+    uint64_t number = 0;
+    matches(given, text);
+    strncpy(search_path, given, sizeof search_path - 1);
+    is_in_search_path(text);
+    is_installed(text);
+    take_number(given, &number);
+    read_guard_settings(given);
 }
 
 static void filter(const void *code, size_t size) {
@@ -52,7 +62,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     switch (bytes[0] % 4) {
     case 0: environment(copy, size); break;
     case 1: skip_file(copy, size); break;
-    case 2: patterns(copy, size); break;
+    case 2: choice(copy, size); break;
     default: filter(copy, size);
     }
     free(copy);
