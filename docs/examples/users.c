@@ -5,7 +5,7 @@
 
 #define NOT_INLINED __attribute__((noinline))
 
-NOT_INLINED void set_name(char *name, const char *typed) { strcpy(name, typed); }
+NOT_INLINED void set_name(char *name, const char *typed) { strcpy(name, typed); /* NOLINT: this is the bug. */ }
 
 NOT_INLINED void close_session(char *token) {
     free(token);

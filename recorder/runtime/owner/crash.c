@@ -166,10 +166,10 @@ void coretrace_be_read_at_panic(ucontext_t *context) {
    crash. Returns whether the ring file tells of it, and must stay. */
 bool coretrace_fail_in_handler(int status) {
     if (coretrace_process->pid != coretrace_pid()) return false;
-    const struct coretrace_thread *thread = coretrace_known_thread();
-    bool is_noted = coretrace_is_in_fault_handler() && thread && thread->handled_fault.ticks &&
-                    !thread->handled_fault.written_at_end;
-    if (!coretrace_settings.supervisor[0]) return is_noted;
+    if (!coretrace_settings.supervisor[0]) {
+        const struct coretrace_thread *thread = coretrace_is_in_fault_handler() ? coretrace_known_thread() : NULL;
+        return thread && thread->handled_fault.ticks && !thread->handled_fault.written_at_end;
+    }
     /* A frame that is found on the stack may be left from a fault that was survived. Only the supervisor's
        unwinder can tell. */
     if (coretrace_is_in_fault_handler() || coretrace_may_be_handling_crash())
