@@ -4,7 +4,7 @@ use super::bad_operand::holder_name;
 use super::case::Case;
 use super::fillers::{self, Fillers};
 use super::verdict::{Conclusion, reasons};
-use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
 use crate::model::inspection::heap_damage::Spill;
 use crate::model::timeline::Nanos;
 
@@ -39,18 +39,32 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
         Fillers::Some(lead) => leads.push(Conclusion::Lead(lead)),
         Fillers::None => {}
     }
+    let may_be_other_object = finding.evidence.is_empty() && has_had_other_blocks(case, array.word);
     finding.evidence.extend(case.timeline.crashed_thread().map(|lane| case.final_clue("noticed", lane)));
-    Ok([Conclusion::Finding(finding)].into_iter().chain(leads).collect())
+    let conclusion = match may_be_other_object {
+        true => Conclusion::Lead(Lead::with_doubt(finding, "The memory may now belong to another object.")),
+        false => Conclusion::Finding(finding),
+    };
+    Ok([conclusion].into_iter().chain(leads).collect())
+}
+
+/// Through a stale pointer, any later block's text looks like an array that has overflowed.
+fn has_had_other_blocks(case: &Case, word: u64) -> bool {
+    case.inspection.history.heap.loads.iter().any(|load| load.memory.address == word && load.memory.blocks.len() > 1)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::analyze::sketch::{BLOCK, Sketch};
+    use crate::model::inspection::heap::Load;
     use crate::model::inspection::writers::{Overrun, OverrunArray};
 
     fn outcome(ran: &[&str]) -> Vec<String> {
-        let mut sketch = Sketch::crashed_in(&["greet"]);
+        outcome_in(Sketch::crashed_in(&["greet"]), ran)
+    }
+
+    fn outcome_in(mut sketch: Sketch, ran: &[&str]) -> Vec<String> {
         let (range, spill) = (BLOCK..BLOCK + 16, Spill::Text { before: 16, after: 8 });
         let array = Some(OverrunArray { name: "user::name".into(), is_global: false, range, word: BLOCK + 16, spill });
         let fillers = ["set_name", "set_default"].map(|name| vec![sketch.code(name)]).into();
@@ -62,6 +76,14 @@ mod tests {
     #[test]
     fn the_one_filler_that_ran_is_named() {
         assert_eq!(outcome(&["set_name"]), ["suspect: fills: set_name, noticed: greet"]);
+    }
+
+    #[test]
+    fn text_that_nobody_is_seen_to_fill_in_may_be_a_later_blocks() {
+        let mut sketch = Sketch::crashed_in(&["greet"]);
+        let memory = sketch.occupancy(16, &[("log", None), ("open", Some("close"))]);
+        sketch.capture.inspection.history.heap.loads.push(Load { memory, ..Load::default() });
+        assert_eq!(outcome_in(sketch, &[]), ["lead: noticed: greet"]);
     }
 
     #[test]
