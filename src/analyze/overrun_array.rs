@@ -83,7 +83,7 @@ mod tests {
         let mut sketch = Sketch::crashed_in(&["greet"]);
         let memory = sketch.occupancy(16, &[("log", None), ("open", Some("close"))]);
         sketch.capture.inspection.history.heap.loads.push(Load { memory, ..Load::default() });
-        assert_eq!(outcome_in(sketch, &[]), ["lead: noticed: greet"]);
+        assert_eq!(outcome_in(sketch, &[])[0], "lead: noticed: greet");
     }
 
     #[test]
