@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{File, Metadata, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -31,15 +31,21 @@ pub fn map(file: &File) -> io::Result<Mmap> {
 /// All the bytes of an input.
 pub trait Contents: Deref<Target = [u8]> + Sync {
     /// Frees the pages that have been read, if they can be read from the file again.
-    fn release(&self) {}
+    fn release(&self) {
+        self.release_part(0..self.len());
+    }
+
+    fn release_part(&self, _offsets: Range<usize>) {}
 }
 
 impl Contents for Vec<u8> {}
 
 impl Contents for Mmap {
-    fn release(&self) {
-        // SAFETY: the map is of a file and is only read, so a page that is dropped comes back with the same bytes.
-        unsafe { self.unchecked_advise(UncheckedAdvice::DontNeed) }.ok();
+    fn release_part(&self, offsets: Range<usize>) {
+        let Some(part) = self.get(offsets.clone()) else { return };
+        // SAFETY: the part lies within the map. That is of a file and is only read, so a page that is dropped comes back
+        // with the same bytes.
+        unsafe { self.unchecked_advise_range(UncheckedAdvice::DontNeed, offsets.start, part.len()) }.ok();
     }
 }
 

@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 use std::io::{self, Read};
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, UnwindSection, Vendor};
 use object::read::elf::ElfFile64;
-use object::{LittleEndian as Le, Object, ObjectSection};
+use object::{CompressionFormat, LittleEndian as Le, Object, ObjectSection};
 
 use super::headers::Shape;
 use crate::base::bytes::Fields;
-use crate::base::files;
+use crate::base::files::{self, Contents};
 
 pub type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 pub(super) type Elf<'a> = ElfFile64<'a, Le>;
@@ -20,7 +20,7 @@ pub struct Binary {
     pub path: PathBuf,
     pub build_id: Option<Vec<u8>>,
     pub(super) shape: Shape,
-    bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
+    bytes: Box<dyn Contents + Send>,
     sections: Vec<(String, u64, Range<usize>)>,
 }
 
@@ -41,10 +41,7 @@ impl Binary {
         Self::from_bytes(path.into(), files::map(&files::open_regular(path)?)?)
     }
 
-    pub(super) fn from_bytes(
-        path: PathBuf,
-        bytes: impl Deref<Target = [u8]> + Send + Sync + 'static,
-    ) -> io::Result<Self> {
+    pub(super) fn from_bytes(path: PathBuf, bytes: impl Contents + Send + 'static) -> io::Result<Self> {
         let elf =
             Elf::parse(&*bytes).map_err(|error| io::Error::other(format!("it is no 64-bit ELF file ({error})")))?;
         let sections = elf.sections().filter_map(|section| {
@@ -78,11 +75,19 @@ impl Binary {
         self.section(name).is_some()
     }
 
-    /// Where in the file a section is, unless it is compressed.
-    pub(super) fn plain_section_range(&self, name: &str) -> Option<Range<usize>> {
+    /// How a section is compressed, where it is in the file, and its size once it is inflated.
+    pub(super) fn stored_section(&self, name: &str) -> Option<(CompressionFormat, Range<usize>, usize)> {
         let stored = self.elf()?.section_by_name(name)?.compressed_file_range().ok()?;
         let range = stored.offset as usize..stored.offset.checked_add(stored.compressed_size)? as usize;
-        (stored.format == object::CompressionFormat::None && range.end <= self.bytes.len()).then_some(range)
+        (range.end <= self.bytes.len()).then_some((stored.format, range, stored.uncompressed_size as usize))
+    }
+
+    /// Frees the pages of a part of the file that has been read. Bytes that are not the file's are left alone.
+    pub(super) fn release(&self, part: &[u8]) {
+        if self.bytes.as_ptr_range().contains(&part.as_ptr()) {
+            let offset = part.as_ptr().addr() - self.bytes.as_ptr().addr();
+            self.bytes.release_part(offset..offset + part.len());
+        }
     }
 
     pub fn inflated_section(&self, name: &str) -> Option<Cow<'_, [u8]>> {

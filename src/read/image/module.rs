@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::data_symbols::DataSymbols;
-use super::dwarf::DebugInfo;
+use super::dwarf::{Cutting, DebugInfo};
 use super::headers::Shape;
 use super::lines::{self, SourceFrame};
 use super::locals::{LocalVariable, Scope};
@@ -77,7 +78,9 @@ impl Module {
 
     /// The module's DWARF, with what has been read of its types.
     fn types(&self) -> Option<&Arc<Types>> {
-        self.types.get_or_init(|| DebugInfo::load(self.debug_file()?, &self.locator).map(Types::new)).as_ref()
+        self.types
+            .get_or_init(|| DebugInfo::load(self.debug_file()?, &self.locator, Cutting::USUAL).map(Types::new))
+            .as_ref()
     }
 
     fn debug_info(&self) -> Option<&DebugInfo> {
@@ -154,8 +157,13 @@ impl Module {
 
     /// For each file address, its inlined frames and then the function itself.
     pub fn source_frames(&self, addresses: &[u64]) -> Vec<Vec<SourceFrame>> {
-        let frames = self.debug_info().and_then(|info| lines::source_frames(info, addresses));
-        frames.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
+        let Some(info) = self.debug_info() else { return vec![Vec::new(); addresses.len()] };
+        // Neighbours share a unit, so in this order each core mostly opens units of its own.
+        let mut distinct = addresses.to_vec();
+        distinct.sort_unstable();
+        distinct.dedup();
+        let frames: Vec<_> = distinct.par_iter().map(|&address| lines::source_frames(info, address)).collect();
+        addresses.iter().map(|address| frames[distinct.partition_point(|other| other < address)].clone()).collect()
     }
 
     /// The size of the block that its thread-local variables take in each thread.

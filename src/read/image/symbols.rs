@@ -155,8 +155,8 @@ impl Symbols {
 
     fn hot_part_of(&self, cold: &Entry) -> Option<&Entry> {
         let name = self.name(cold);
-        let hot = &name[..name.windows(5).position(|window| window == b".cold")?];
-        let namesakes = self.functions.iter().filter(|entry| self.name(entry) == hot);
+        let hot = &name[..memchr::memmem::find(name, b".cold")?];
+        let namesakes = self.functions.iter().filter(|entry| entry.name.len() == hot.len() && self.name(entry) == hot);
         namesakes.min_by_key(|entry| (!(entry.is_local && entry.file == cold.file), entry.is_local))
     }
 }

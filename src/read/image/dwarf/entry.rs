@@ -1,31 +1,49 @@
 //! The units of one DWARF file, and entries that know where they are and so can follow their references.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use gimli::{
-    AttributeValue, DebugInfoOffset, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag, Dwarf, DwarfPackage,
-    Reader as _, UnitHeader, UnitOffset, UnitRef, UnitType, constants as dw,
+    AttributeValue, DebugInfoOffset, DebugLineOffset, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag,
+    Dwarf, DwarfPackage, Section, UnitOffset, UnitRef, constants as dw,
 };
 use rustc_hash::FxHashMap;
 
-use super::sections::SectionReader;
+use super::catalogue::{Catalogue, UnitStart};
+use super::line_table::LineTable;
+use super::pieces::Pieces;
+use super::range_index::RangeIndex;
+use super::sections::{SectionReader, text_of};
+use super::structs::Outline;
+use super::unit::{ParsedUnit, Stop, UnitParser};
 use crate::base::lock::lock;
 
 pub type Value = AttributeValue<SectionReader>;
-type ParsedUnit = gimli::Unit<SectionReader>;
+/// A value that is loaded at its first use, and is `None` if loading failed.
+pub type OnDemand<T> = OnceLock<Option<Arc<T>>>;
 
 /// A module's main debug file, the supplement that dwz made, or one compilation's split DWARF.
 pub struct DwarfFile {
     pub dwarf: Arc<Dwarf<SectionReader>>,
     pub supplement: Option<Arc<DwarfFile>>,
+    pub catalogue: Catalogue,
+    lines: Arc<Pieces>,
     /// For split DWARF, the unit in the main file that holds its addresses.
     skeleton: Option<Unit>,
-    /// The units of `.debug_info` in their order, then those of `.debug_types`. Each is parsed at its first use.
-    units: Vec<(UnitHeader<SectionReader>, super::OnDemand<ParsedUnit>)>,
-    signatures: FxHashMap<DebugTypeSignature, (usize, UnitOffset)>,
+    /// One for each unit of the catalogue.
+    units: Vec<OnDemand<OpenUnit>>,
+    parser: Mutex<UnitParser>,
     /// For split DWARF, the package that may hold its type units.
     package: Weak<Package>,
+}
+
+/// A unit that is in use, with the tables that have been made of it.
+struct OpenUnit {
+    parsed: ParsedUnit,
+    functions: OnceLock<RangeIndex<UnitOffset>>,
+    lines: OnceLock<Option<LineTable>>,
+    outline: OnceLock<Outline>,
 }
 
 /// A `.dwp` file. Each of its type units is read as a file of its own, when something first refers to it.
@@ -43,7 +61,7 @@ impl Package {
     fn type_file(self: &Arc<Self>, signature: DebugTypeSignature) -> Option<Arc<DwarfFile>> {
         let load = || {
             let dwarf = self.contents.find_tu(signature, &self.main).ok()??;
-            Some(DwarfFile::new(Arc::new(dwarf), None, Arc::downgrade(self)))
+            Some(DwarfFile::split(dwarf, None, Arc::downgrade(self)))
         };
         lock(&self.type_files).entry(signature).or_insert_with(load).clone()
     }
@@ -52,7 +70,7 @@ impl Package {
 #[derive(Clone)]
 pub struct Unit {
     file: Arc<DwarfFile>,
-    parsed: Arc<ParsedUnit>,
+    open: Arc<OpenUnit>,
 }
 
 /// A reference to a DWARF entry that has not been read: its unit, and its offset in that unit.
@@ -69,58 +87,64 @@ pub struct Entry {
 }
 
 impl DwarfFile {
-    pub fn new(dwarf: Arc<Dwarf<SectionReader>>, skeleton: Option<Unit>, package: Weak<Package>) -> Arc<Self> {
-        let (mut headers, mut type_headers) = (dwarf.units(), dwarf.type_units());
-        let headers =
-            std::iter::from_fn(|| headers.next().ok().flatten().or_else(|| type_headers.next().ok().flatten()));
-        let units: Vec<_> = headers.map(|header| (header, OnceLock::new())).collect();
-        let signatures = units.iter().enumerate().filter_map(|(index, (header, _))| match header.type_() {
-            UnitType::Type { type_signature, type_offset } | UnitType::SplitType { type_signature, type_offset } => {
-                Some((type_signature, (index, type_offset)))
-            }
-            _ => None,
-        });
-        let supplement = if skeleton.is_some() {
-            None
-        } else {
-            dwarf.sup.clone().map(|shared| Self::new(shared, None, Weak::new()))
-        };
-        Arc::new(Self { signatures: signatures.collect(), dwarf, supplement, skeleton, units, package })
+    /// `info` and `lines` stand in for those sections of `dwarf`.
+    pub fn new(
+        dwarf: Arc<Dwarf<SectionReader>>,
+        info: Arc<Pieces>,
+        lines: Arc<Pieces>,
+        supplement: Option<Arc<Self>>,
+    ) -> Self {
+        let catalogue = Catalogue::of(dwarf.clone(), info);
+        let units = catalogue.starts().iter().map(|_| OnceLock::new()).collect();
+        let (skeleton, parser, package) = (None, Mutex::default(), Weak::new());
+        Self { dwarf, supplement, catalogue, lines, skeleton, units, parser, package }
     }
 
-    fn unit(self: &Arc<Self>, index: usize) -> Option<Unit> {
-        let (header, parsed) = self.units.get(index)?;
-        let parsed = parsed.get_or_init(|| {
-            let mut unit = self.dwarf.unit(header.clone()).ok()?;
-            self.skeleton.iter().for_each(|skeleton| unit.copy_relocated_attributes(&skeleton.parsed));
-            Some(Arc::new(unit))
+    pub fn split(dwarf: Dwarf<SectionReader>, skeleton: Option<Unit>, package: Weak<Package>) -> Arc<Self> {
+        let [info, lines] = [dwarf.debug_info.reader(), dwarf.debug_line.reader()].map(Pieces::in_memory).map(Arc::new);
+        Arc::new(Self { skeleton, package, ..Self::new(Arc::new(dwarf), info, lines, None) })
+    }
+
+    pub fn unit(self: &Arc<Self>, start: UnitStart) -> Option<Unit> {
+        let open = self.units[self.catalogue.starts().binary_search(&start).ok()?].get_or_init(|| {
+            let header = self.catalogue.header(start)?;
+            let mut parsed = lock(&self.parser).parse(&self.dwarf, header)?;
+            self.skeleton.iter().for_each(|skeleton| parsed.raw.copy_relocated_attributes(skeleton.raw()));
+            let (functions, lines, outline) = Default::default();
+            Some(Arc::new(OpenUnit { parsed, functions, lines, outline }))
         });
-        Some(Unit { file: self.clone(), parsed: parsed.clone()? })
+        Some(Unit { file: self.clone(), open: open.clone()? })
     }
 
     pub fn units(self: Arc<Self>) -> impl Iterator<Item = Unit> {
-        (0..self.units.len()).filter_map(move |index| self.unit(index))
+        (0..self.units.len()).filter_map(move |index| self.unit(self.catalogue.starts()[index]))
     }
 
-    pub fn unit_holding(self: &Arc<Self>, offset: DebugInfoOffset) -> Option<Unit> {
-        let starts_before = |header: &UnitHeader<_>| header.debug_info_offset().is_some_and(|start| start <= offset);
-        self.unit(self.units.partition_point(|(header, _)| starts_before(header)).checked_sub(1)?)
+    /// The file addresses that a line program covers. Its unit is not opened for that.
+    pub fn code_with_lines(&self, program: DebugLineOffset) -> Vec<Range<u64>> {
+        LineTable::read(&self.lines, program, None).map(|table| table.code().collect()).unwrap_or_default()
+    }
+
+    #[cfg(test)]
+    pub fn count_open_units(&self) -> usize {
+        self.units.iter().filter(|unit| unit.get().is_some()).count()
     }
 
     fn type_with(self: &Arc<Self>, signature: DebugTypeSignature) -> Option<EntryRef> {
-        let &(index, offset) = self.signatures.get(&signature)?;
-        Some(EntryRef { unit: self.unit(index)?, offset })
+        let (start, offset) = self.catalogue.type_with(signature)?;
+        Some(EntryRef { unit: self.unit(start)?, offset })
     }
 
-    fn reference_at(self: &Arc<Self>, offset: DebugInfoOffset) -> Option<EntryRef> {
-        let unit = self.unit_holding(offset)?;
-        Some(EntryRef { offset: offset.to_unit_offset(&unit.parsed.header)?, unit })
+    fn reference_at(self: &Arc<Self>, DebugInfoOffset(offset): DebugInfoOffset) -> Option<EntryRef> {
+        let start = self.catalogue.unit_holding(offset)?;
+        let (unit, offset) = (self.unit(UnitStart::Info(start))?, UnitOffset(offset - start));
+        offset.is_in_bounds(&unit.raw().header).then_some(EntryRef { unit, offset })
     }
 }
 
 impl PartialEq for Unit {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.parsed, &other.parsed)
+        Arc::ptr_eq(&self.open, &other.open)
     }
 }
 
@@ -128,13 +152,17 @@ impl Eq for Unit {}
 
 impl Hash for Unit {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.parsed).hash(state);
+        Arc::as_ptr(&self.open).hash(state);
     }
 }
 
 impl Unit {
+    fn raw(&self) -> &gimli::Unit<SectionReader> {
+        &self.open.parsed.raw
+    }
+
     pub fn get(&self) -> UnitRef<'_, SectionReader> {
-        self.parsed.unit_ref(&self.file.dwarf)
+        self.raw().unit_ref(&self.file.dwarf)
     }
 
     pub fn is_split(&self) -> bool {
@@ -142,31 +170,32 @@ impl Unit {
     }
 
     pub fn entry(&self, offset: UnitOffset) -> Option<Entry> {
-        Some(Entry { unit: self.clone(), raw: self.parsed.entry(offset).ok()? })
+        Some(Entry { unit: self.clone(), raw: self.raw().entry(offset).ok()? })
     }
 
-    /// The entries with one of these tags, each with its depth. The others are skipped unread, which is quick.
-    pub fn entries_tagged<'a>(&'a self, tags: &'a [DwTag]) -> impl Iterator<Item = (isize, Entry)> + 'a {
-        self.scan(None, tags)
+    /// The unread entries whose tags are wanted: those of the whole unit, or `top` and what it holds.
+    pub fn walk(&self, top: Option<UnitOffset>, is_wanted: impl Fn(DwTag) -> bool) -> impl Iterator<Item = Stop<'_>> {
+        self.open.parsed.walk(top, is_wanted)
     }
 
-    /// Like `entries_tagged`, but if there is a `root`, only among that entry and what it holds.
-    fn scan<'a>(&'a self, root: Option<UnitOffset>, tags: &'a [DwTag]) -> impl Iterator<Item = (isize, Entry)> + 'a {
-        let mut entries = self.parsed.entries_raw(root).ok();
-        std::iter::from_fn(move || {
-            let entries = entries.as_mut()?;
-            loop {
-                let (offset, depth) = (entries.next_offset(), entries.next_depth());
-                if entries.is_empty() || root.is_some_and(|root| depth <= 0 && offset != root) {
-                    return None;
-                }
-                let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
-                entries.skip_attributes(abbreviation.attributes()).ok()?;
-                if tags.contains(&abbreviation.tag()) {
-                    return Some((depth, self.entry(offset)?));
-                }
-            }
-        })
+    pub fn entries_tagged<'a>(&'a self, tags: &'a [DwTag]) -> impl Iterator<Item = Entry> + 'a {
+        self.walk(None, |tag| tags.contains(&tag)).map_while(|stop| self.entry(stop.offset))
+    }
+
+    /// The functions whose machine code holds a file address. There are several if a linker has merged them.
+    pub fn functions_at(&self, address: u64) -> impl Iterator<Item = UnitOffset> {
+        let index = self.open.functions.get_or_init(|| {
+            let functions = self.walk(None, |tag| tag == dw::DW_TAG_subprogram);
+            let with_code = functions.filter(|stop| stop.has(dw::DW_AT_low_pc) || stop.has(dw::DW_AT_ranges));
+            let ranges_of = |offset| Some(self.entry(offset)?.ranges().map(move |range| (range, offset)));
+            with_code.filter_map(|stop| ranges_of(stop.offset)).flatten().collect()
+        });
+        index.holding(address).copied()
+    }
+
+    pub fn lines(&self) -> Option<&LineTable> {
+        let read = || LineTable::read(&self.file.lines, self.open.parsed.line_program()?, self.raw().name.clone());
+        self.open.lines.get_or_init(read).as_ref()
     }
 }
 
@@ -174,10 +203,16 @@ impl EntryRef {
     pub fn entry(&self) -> Option<Entry> {
         self.unit.entry(self.offset)
     }
-}
 
-pub fn text_of(string: &SectionReader) -> String {
-    string.to_string_lossy().unwrap_or_default().into_owned()
+    /// For a struct: the names of the namespaces and structs around it, outermost first, and then its own.
+    pub fn qualified_name(&self) -> Option<Vec<&[u8]>> {
+        let Unit { file, open } = &self.unit;
+        let name_at = |offset| open.parsed.walk(Some(offset), |_| true).next()?.name(&file.dwarf);
+        let path = open.outline.get_or_init(|| Outline::of(&open.parsed)).path_from(self.offset);
+        let mut names: Vec<&[u8]> = path.map(|offset| name_at(offset).unwrap_or_default()).collect();
+        names.reverse();
+        (!names.is_empty()).then_some(names)
+    }
 }
 
 impl Entry {
@@ -254,7 +289,7 @@ impl Entry {
 
     pub fn children(&self) -> Vec<Self> {
         let read = || {
-            let mut tree = self.unit.parsed.entries_tree(Some(self.raw.offset())).ok()?;
+            let mut tree = self.unit.raw().entries_tree(Some(self.raw.offset())).ok()?;
             let mut children = tree.root().ok()?.children();
             let next = || Some(Self { unit: self.unit.clone(), raw: children.next().ok()??.entry().clone() });
             Some(std::iter::from_fn(next).collect())
@@ -263,12 +298,14 @@ impl Entry {
     }
 
     pub fn descendants_tagged<'a>(&'a self, tags: &'a [DwTag]) -> impl Iterator<Item = Self> + 'a {
-        self.unit.scan(Some(self.raw.offset()), tags).map(|(_, entry)| entry)
+        self.unit
+            .walk(Some(self.raw.offset()), |tag| tags.contains(&tag))
+            .map_while(|stop| self.unit.entry(stop.offset))
     }
 
     /// The file addresses of the entry's code. Code that the linker discarded is left at address zero, and does not
     /// count.
-    pub fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> + use<> {
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + use<> {
         let mut ranges = self.unit.get().die_ranges(&self.raw).ok();
         let ranges = std::iter::from_fn(move || ranges.as_mut()?.next().ok()?);
         ranges.filter(|range| range.begin != 0).map(|range| range.begin..range.end)

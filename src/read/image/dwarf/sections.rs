@@ -4,8 +4,10 @@ use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use gimli::{EndianReader, LittleEndian, SectionId, UnitType};
+use gimli::{EndianReader, LittleEndian, Reader as _, SectionId, UnitType};
+use object::CompressionFormat;
 
+use super::workers;
 use crate::read::image::Binary;
 
 pub type SectionReader = EndianReader<LittleEndian, SharedBytes>;
@@ -39,12 +41,10 @@ impl fmt::Debug for SharedBytes {
     }
 }
 
-/// The sections that are needed to read functions, lines and types.
-pub const COMMON: &[SectionId] = {
+/// The sections that are read whole. The large ones are read in `Pieces`.
+const SMALL: &[SectionId] = {
     use SectionId::*;
     &[
-        DebugInfo,
-        DebugLine,
         DebugAbbrev,
         DebugStr,
         DebugLineStr,
@@ -57,8 +57,9 @@ pub const COMMON: &[SectionId] = {
     ]
 };
 
-/// The sections that are needed to read location lists. They are large, so they are loaded only to show values.
-pub const LOCATIONS: &[SectionId] = &[SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugAddr];
+pub fn text_of(string: &SectionReader) -> String {
+    string.to_string_lossy().unwrap_or_default().into_owned()
+}
 
 pub fn reader_of(bytes: Vec<u8>) -> SectionReader {
     SectionReader::new(SharedBytes::Owned(Arc::new(bytes)), LittleEndian)
@@ -68,29 +69,25 @@ pub fn empty() -> SectionReader {
     reader_of(Vec::new())
 }
 
-fn read(file: &Arc<Binary>, name: &str) -> Option<SectionReader> {
-    Some(match file.plain_section_range(name) {
-        Some(range) => SectionReader::new(SharedBytes::InFile(file.clone(), range), LittleEndian),
-        None => reader_of(file.inflated_section(name)?.into_owned()),
+pub fn is_compressed(file: &Binary, id: SectionId) -> bool {
+    file.stored_section(id.name()).is_some_and(|(format, ..)| format != CompressionFormat::None)
+}
+
+pub fn read(file: &Arc<Binary>, name: &str) -> Option<SectionReader> {
+    Some(match file.stored_section(name)? {
+        (CompressionFormat::None, range, _) => {
+            SectionReader::new(SharedBytes::InFile(file.clone(), range), LittleEndian)
+        }
+        _ => reader_of(file.inflated_section(name)?.into_owned()),
     })
 }
 
-/// A loader for gimli that gives the `wanted` sections, and leaves the others empty.
-pub fn loader(file: &Arc<Binary>, wanted: &[SectionId]) -> impl Fn(SectionId) -> gimli::Result<SectionReader> + use<> {
-    // Compressed sections are inflated side by side. Rayon cannot do that here: its waiting thread may take up
-    // another job that needs the DWARF which is being loaded, and so wait for itself.
-    let sections: Vec<(SectionId, SectionReader)> = std::thread::scope(|scope| {
-        let start = |id: SectionId| {
-            let is_packed = file.has_section(id.name()) && file.plain_section_range(id.name()).is_none();
-            let inflate = move || read(file, id.name());
-            (id, is_packed.then(|| std::thread::Builder::new().spawn_scoped(scope, inflate).ok()).flatten())
-        };
-        let started: Vec<_> = wanted.iter().copied().map(start).collect();
-        let finished = started.into_iter().filter_map(|(id, thread)| {
-            Some((id, thread.map_or_else(|| read(file, id.name()), |thread| thread.join().ok()?)?))
-        });
-        finished.collect()
-    });
+/// A loader for gimli that gives the small sections, and leaves the others empty.
+pub fn loader(file: &Arc<Binary>) -> impl Fn(SectionId) -> gimli::Result<SectionReader> + use<> {
+    let (compressed, plain): (Vec<_>, Vec<_>) = SMALL.iter().copied().partition(|&id| is_compressed(file, id));
+    let section = |id: SectionId| Some((id, read(file, id.name())?));
+    let inflated = workers::fold(compressed.into_iter(), |sections: &mut Vec<_>, id| sections.extend(section(id)));
+    let sections: Vec<_> = inflated.into_iter().flatten().chain(plain.into_iter().filter_map(section)).collect();
     move |id| Ok(sections.iter().find(|(each, _)| *each == id).map_or_else(empty, |(_, bytes)| bytes.clone()))
 }
 
@@ -102,7 +99,7 @@ pub fn split_loader(file: &Arc<Binary>) -> impl Fn(SectionId) -> gimli::Result<S
 /// A loader of all the sections of a `.dwo` file.
 ///
 /// No linker has been over it, so gcc's has a section for each type unit. Those are joined here. A unit refers to
-/// another only by its signature, so their order is free, and addr2line needs the compilation's own unit to be first.
+/// another only by its signature, so their order is free. The compilation's own unit is put first.
 pub fn loose_loader(file: &Arc<Binary>) -> impl Fn(SectionId) -> gimli::Result<SectionReader> {
     |id| match (id, id.dwo_name()) {
         (SectionId::DebugInfo, Some(name)) => {

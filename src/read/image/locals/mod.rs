@@ -110,8 +110,12 @@ impl Scope {
             }));
             inlined += usize::from(scope.tag() == dw::DW_TAG_inlined_subroutine);
         }
-        // Give up unless addr2line sees as many inlined functions, or a variable could be credited to the wrong one.
-        let functions = lines::source_frames(info, &[address])?.pop().filter(|frames| frames.len() == inlined + 1)?;
+        let functions = lines::source_frames(info, address);
+        // A block's ranges may leave out code of a call that is inlined in it. A variable could then be credited to the
+        // wrong function.
+        if functions.len() != inlined + 1 {
+            return None;
+        }
         Some(Self {
             functions,
             variables,

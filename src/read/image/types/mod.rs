@@ -4,7 +4,7 @@ mod field;
 mod find;
 mod read;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use gimli::{DwTag, constants as dw};
 use rustc_hash::FxHashMap;
@@ -27,7 +27,6 @@ pub struct Types {
     pub info: DebugInfo,
     nodes: Mutex<FxHashMap<EntryRef, Arc<Node>>>,
     answers: Mutex<FxHashMap<TypeQuery, Option<EntryRef>>>,
-    definitions: OnceLock<find::Definitions>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -94,7 +93,7 @@ const MAX_STEPS: usize = 256;
 
 impl Types {
     pub fn new(info: DebugInfo) -> Arc<Self> {
-        Arc::new(Self { info, nodes: Mutex::default(), answers: Mutex::default(), definitions: OnceLock::new() })
+        Arc::new(Self { info, nodes: Mutex::default(), answers: Mutex::default() })
     }
 }
 

@@ -4,22 +4,21 @@ use std::sync::Arc;
 
 use gimli::{AttributeValue, constants as dw};
 
-use super::find::{Definitions, STRUCT_TAGS};
 use super::{Member, Node, TypeKind, Types, Variants};
-use crate::read::image::dwarf::{Entry, EntryRef};
+use crate::read::image::dwarf::{Entry, EntryRef, is_struct};
 
 pub fn node(types: &Types, reference: &EntryRef) -> Option<Node> {
     let entry = reference.entry()?;
     let is_declaration = entry.has(dw::DW_AT_declaration);
-    let is_struct = STRUCT_TAGS.contains(&entry.tag());
-    let index =
-        || (is_declaration && is_struct).then(|| types.definitions.get_or_init(|| Definitions::of(&types.info)));
-    let elsewhere = entry.follow(dw::DW_AT_signature).or_else(|| index()?.definition_of(reference));
+    let is_struct = is_struct(entry.tag());
+    let declared = (is_declaration && is_struct).then_some(reference);
+    let elsewhere = entry.follow(dw::DW_AT_signature).or_else(|| types.info.definition_of(declared?));
     if elsewhere.is_some() {
         return Some(Node { kind: TypeKind::Alias, target: elsewhere, ..Node::default() });
     }
     let (name, size) = (entry.name(), entry.number(dw::DW_AT_byte_size));
-    let declared_as = index().and_then(|index| index.name_of(reference));
+    let spell = |parts: Vec<&[u8]>| parts.iter().map(|part| format!("::{}", String::from_utf8_lossy(part))).collect();
+    let declared_as = declared.and_then(EntryRef::qualified_name).map(spell);
     let mut node = Node { name, size, declared_as, tag: Some(entry.tag()), ..Node::default() };
     node.kind = match entry.tag() {
         dw::DW_TAG_typedef
