@@ -223,7 +223,9 @@ impl RegisterSet {
     }
 
     pub fn numbers(self) -> impl Iterator<Item = u16> {
-        (0..64).filter(move |&number| self.contains(number))
+        let without_lowest = |&bits: &u64| Some(bits & bits.wrapping_sub(1));
+        let sets = std::iter::successors(Some(self.0), without_lowest).take_while(|&bits| bits != 0);
+        sets.map(|bits| bits.trailing_zeros() as u16)
     }
 }
 

@@ -19,11 +19,8 @@ pub const CONVENTION: Convention = Convention {
     call_size: 5,
 };
 
-/// The general registers, each at the index that is its DWARF number.
-const GENERAL: [x86::Register; 16] = {
-    use x86::Register::*;
-    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
-};
+/// The DWARF numbers of the general registers, in the order in which instructions encode them.
+const GENERAL: [u16; 16] = [RAX, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
 pub fn decode(bytes: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     let mut factory = InstructionInfoFactory::new();
@@ -82,7 +79,7 @@ fn number_of(register: x86::Register) -> Option<u16> {
     if register.is_vector_register() {
         return (register.number() < 16).then(|| XMM0 + register.number() as u16);
     }
-    GENERAL.iter().position(|&each| each == register.full_register()).map(|number| number as u16)
+    register.is_gpr().then(|| GENERAL[register.full_register().number()])
 }
 
 fn register(register: x86::Register) -> Option<Register> {

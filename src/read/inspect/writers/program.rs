@@ -40,12 +40,19 @@ pub struct Function {
     pub code: Code,
     pub values: Values,
     pub writes: Vec<Write>,
-    /// Those that go through an argument, each sure only if every path makes it.
-    passed_on: Vec<Write>,
-    result: Option<Returned>,
     pub threading: Threading,
     /// The calls that take a lock.
     pub locking_calls: Vec<usize>,
+    summary: Rc<Summary>,
+}
+
+/// What a function's callers need to know of it. The whole `Function` takes two kilobytes for each instruction, so
+/// that is kept only if the search asks for it.
+struct Summary {
+    /// The writes that go through an argument, each sure only if every path makes it.
+    passed_on: Vec<Write>,
+    result: Option<Returned>,
+    threading: Threading,
 }
 
 /// What a call leads to.
@@ -53,12 +60,13 @@ pub struct Function {
 pub struct Callee {
     pub name: String,
     pub entry: Option<u64>,
-    function: Option<Rc<Function>>,
+    function: Option<Rc<Summary>>,
 }
 
 pub struct Program<'a> {
     pub scene: &'a Scene<'a>,
-    functions: FxHashMap<u64, Option<Rc<Function>>>,
+    functions: FxHashMap<u64, Rc<Function>>,
+    summaries: FxHashMap<u64, Option<Rc<Summary>>>,
     callees: FxHashMap<u64, Callee>,
     /// The imports of each module, by its bias.
     imports: FxHashMap<u64, FxHashMap<u64, String>>,
@@ -68,26 +76,44 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn new(scene: &'a Scene<'a>) -> Self {
-        let (functions, callees, imports) = Default::default();
-        Self { scene, functions, callees, imports, depth: 0, spent: 0 }
+        let (functions, summaries, callees, imports) = Default::default();
+        Self { scene, functions, summaries, callees, imports, depth: 0, spent: 0 }
     }
 
     /// The function that holds an address. `None` also for one that is calling itself, and once the budget is spent.
     pub fn function(&mut self, address: u64) -> Option<Rc<Function>> {
         let entry = self.scene.image.function_around(address)?.start;
         if let Some(known) = self.functions.get(&entry) {
-            return known.clone();
+            return Some(known.clone());
         }
+        let function = Rc::new(match self.summaries.get(&entry) {
+            None => self.analyse_new(entry)?,
+            Some(None) => return None,
+            // Its callees are all known by now, so this gives what it gave before and spends nothing.
+            Some(Some(_)) => self.analyse(self.scene.code_around(entry)?),
+        });
+        self.functions.insert(entry, function.clone());
+        Some(function)
+    }
+
+    fn summary(&mut self, entry: u64) -> Option<Rc<Summary>> {
+        match self.summaries.get(&entry) {
+            Some(known) => known.clone(),
+            None => Some(self.analyse_new(entry)?.summary),
+        }
+    }
+
+    fn analyse_new(&mut self, entry: u64) -> Option<Function> {
         if self.depth >= MAX_DEPTH || self.spent >= BUDGET {
             return None;
         }
-        self.functions.insert(entry, None);
+        self.summaries.insert(entry, None);
         let code = self.scene.code_around(entry).filter(|code| code.instructions.len() <= MAX_INSTRUCTIONS)?;
         self.spent += code.instructions.len();
         self.depth += 1;
-        let function = Rc::new(self.analyse(code));
+        let function = self.analyse(code);
         self.depth -= 1;
-        self.functions.insert(entry, Some(function.clone()));
+        self.summaries.insert(entry, Some(function.summary.clone()));
         Some(function)
     }
 
@@ -122,7 +148,7 @@ impl<'a> Program<'a> {
                     .iter()
                     .any(|symbol| library::plain_name(symbol) != *symbol || is_machinery(symbol))
         };
-        let callee = Callee { function: entry.filter(is_followed).and_then(|at| self.function(at)), name, entry };
+        let callee = Callee { function: entry.filter(is_followed).and_then(|at| self.summary(at)), name, entry };
         self.callees.insert(call.address, callee.clone());
         callee
     }
@@ -169,7 +195,8 @@ impl<'a> Program<'a> {
         let passed_on = passed_on.chain(indirect.take(MAX_PASSED_ON));
         results.dedup();
         let result = if let [only] = results[..] { only } else { None };
-        Function { passed_on: passed_on.collect(), code, values, writes, result, threading, locking_calls }
+        let summary = Rc::new(Summary { passed_on: passed_on.collect(), result, threading });
+        Function { code, values, writes, threading, locking_calls, summary }
     }
 
     fn writes_of_call(&self, callee: &Callee, call: &Instruction, state: &State, index: usize) -> Vec<Write> {

@@ -1,6 +1,6 @@
 //! What each register and stack slot of a function holds before each instruction, in terms of where it came from.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -46,8 +46,8 @@ pub struct Value {
 #[derive(Clone, PartialEq)]
 pub struct State {
     registers: [Value; REGISTERS],
-    /// The words of the stack, by their offset from `Source::Stack`.
-    slots: Rc<BTreeMap<i64, Value>>,
+    /// The words of the stack, sorted by their offset from `Source::Stack`.
+    slots: Rc<Vec<(i64, Value)>>,
 }
 
 /// What a call does, in its caller's terms.
@@ -68,7 +68,7 @@ pub enum Returned {
 }
 
 pub struct Values {
-    states: Vec<Option<State>>,
+    states: Vec<Option<Rc<State>>>,
     /// The address of each `Source::Load`.
     pub loads: FxHashMap<u32, Value>,
     pub merges: FxHashMap<Source, Vec<Value>>,
@@ -127,7 +127,11 @@ impl State {
 
     /// What the stack holds at an address.
     pub fn slot(&self, address: Value) -> Option<Value> {
-        self.slots.get(&address.stack_slot()?).copied()
+        self.slot_at(address.stack_slot()?)
+    }
+
+    fn slot_at(&self, offset: i64) -> Option<Value> {
+        Some(self.slots[self.slots.binary_search_by_key(&offset, |&(own, _)| own).ok()?].1)
     }
 
     pub fn address(&self, memory: Address) -> Value {
@@ -163,10 +167,10 @@ impl State {
 
     fn store(&mut self, address: Value, size: usize, value: Value) {
         let Some(at) = address.stack_slot() else { return };
-        let slots = Rc::make_mut(&mut self.slots);
-        slots.retain(|&slot, _| !(at.saturating_sub(7)..at.saturating_add(size as i64)).contains(&slot));
-        if size == 8 {
-            slots.insert(at, value);
+        let first = self.slots.partition_point(|&(slot, _)| slot < at.saturating_sub(7));
+        let end = self.slots.partition_point(|&(slot, _)| slot < at.saturating_add(size as i64));
+        if first < end || size == 8 {
+            Rc::make_mut(&mut self.slots).splice(first..end, (size == 8).then_some((at, value)));
         }
     }
 }
@@ -186,18 +190,18 @@ impl Values {
         let mut first = State { registers: [Value::default(); REGISTERS], slots: Rc::default() };
         convention.arguments.iter().for_each(|&number| first.set(number, Value::of(Source::Argument(number))));
         first.set(arch.stack_pointer(), Value::of(Source::Stack));
-        values.states[entry] = Some(first);
+        values.states[entry] = Some(first.into());
         let mut ways_in = vec![0u32; count];
         (0..count).flat_map(|index| code.successors(index)).chain([&entry]).for_each(|&next| ways_in[next] += 1);
         let mut pending = BTreeSet::from([entry]);
         for _ in 0..count * MAX_ROUNDS {
             let Some(index) = pending.pop_first() else { return values };
             let Some(mut state) = values.states[index].clone() else { continue };
-            values.step(&mut state, index as u32, &code.instructions[index], (arch, convention), world);
+            values.step(Rc::make_mut(&mut state), index as u32, &code.instructions[index], (arch, convention), world);
             for &next in code.successors(index) {
                 let earlier = values.states[next].take();
                 let joined = match &earlier {
-                    Some(earlier) if ways_in[next] > 1 => values.join(next as u32, earlier, &state),
+                    Some(earlier) if ways_in[next] > 1 => values.join(next as u32, earlier, &state).into(),
                     _ => state.clone(),
                 };
                 if earlier.as_ref() != Some(&joined) {
@@ -212,7 +216,7 @@ impl Values {
 
     /// `None` for code that only an exception reaches.
     pub fn before(&self, index: usize) -> Option<&State> {
-        self.states[index].as_ref()
+        self.states[index].as_deref()
     }
 
     /// The address from which a source was loaded, if that is an argument's or lies at an offset from one.
@@ -260,7 +264,7 @@ impl Values {
             Value::of(merge)
         };
         let registers = std::array::from_fn(|at| join(at as i32, earlier.registers[at], incoming.registers[at]));
-        let in_both = earlier.slots.iter().filter_map(|(&at, &one)| Some((at, one, *incoming.slots.get(&at)?)));
+        let in_both = earlier.slots.iter().filter_map(|&(at, one)| Some((at, one, incoming.slot_at(at)?)));
         let slots = in_both.map(|(at, one, other)| (at, join((at as i32).wrapping_sub(1 << 24), one, other)));
         State { registers, slots: Rc::new(slots.collect()) }
     }
