@@ -48,6 +48,7 @@ pub fn words(bytes: &[u8]) -> impl ExactSizeIterator<Item = u64> {
     bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
 }
 
+#[inline]
 pub fn word_pairs(bytes: &[u8]) -> impl ExactSizeIterator<Item = (u64, u64)> {
     bytes.as_chunks().0.iter().map(|pair| u128::from_le_bytes(*pair)).map(|pair| (pair as u64, (pair >> 64) as u64))
 }

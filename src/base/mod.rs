@@ -11,6 +11,7 @@ pub mod lenient;
 pub mod limits;
 pub mod lock;
 pub mod memory;
+pub mod recent;
 pub mod runtime_code;
 pub mod secrets;
 pub mod short_name;

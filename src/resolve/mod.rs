@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::base::recent::Recent;
 use crate::model::capture::{Capture, EventKind, History, Label, UnwoundFrame};
 use crate::model::names::{Names, ResolvedAddress};
 use crate::model::timeline::{FunctionId, Place};
@@ -129,18 +130,14 @@ fn has_folded_interpreter(capture: &Capture, image: &Image) -> bool {
 
 fn addresses_in(history: &History) -> FxHashSet<(u64, bool)> {
     let mut distinct = FxHashSet::default();
-    // Most events repeat one of a few addresses, and this is several times cheaper than the set.
-    let mut recent = [0; 1024];
+    let mut recent = Recent::default();
     for event in &history.events {
-        let logs = !history.follows_branches && !matches!(event.kind(), EventKind::Catch | EventKind::ExitToCaller);
-        let address = if event.kind() == EventKind::Gap { 0 } else { event.address() };
-        let key = address << 1 | u64::from(logs);
-        if std::mem::replace(&mut recent[(key ^ key >> 5 ^ key >> 15) as usize % 1024], key) != key
-            && address != 0
-            && event.kind() != EventKind::Mark
-        {
-            distinct.insert((address, logs));
-        }
+        recent.get_or(event.kind_and_address(), || {
+            let logs = !history.follows_branches && !matches!(event.kind(), EventKind::Catch | EventKind::ExitToCaller);
+            if event.address() != 0 && !matches!(event.kind(), EventKind::Gap | EventKind::Mark) {
+                distinct.insert((event.address(), logs));
+            }
+        });
     }
     distinct.extend(history.shadow.iter().flat_map(|shadow| &shadow.calls).map(|call| (call.address, true)));
     distinct.extend(history.slow.iter().flat_map(|slow| &slow.calls).map(|call| (call.address, true)));

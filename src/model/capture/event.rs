@@ -62,6 +62,7 @@ impl EventKind {
         ]
     };
 
+    #[inline]
     pub fn of_number(number: usize) -> Option<Self> {
         Self::ALL.get(number).copied()
     }
@@ -87,10 +88,12 @@ impl Event {
     const SHARED_BITS: u16 = EventKind::Mark as u16;
 
     /// `depth` counts open calls from 1, where the recorder knows it.
+    #[inline]
     pub const fn new(kind: EventKind, depth: Option<u16>, address: u64, ticks: u64) -> Self {
         Self::of_kind_number(kind as u16, depth, address, ticks)
     }
 
+    #[inline]
     const fn of_kind_number(number: u16, depth: Option<u16>, address: u64, ticks: u64) -> Self {
         let (kind_bits, depth_bits) = match depth {
             _ if number >= Self::SHORT_KINDS => (Self::SHARED_BITS, number - Self::SHORT_KINDS),
@@ -100,10 +103,12 @@ impl Event {
         Self { word: (kind_bits as u64) << 60 | (depth_bits as u64) << 48 | address & Self::ADDRESS_MASK, ticks }
     }
 
+    #[inline]
     fn kind_and_depth_bits(&self) -> (u16, u16) {
         ((self.word >> 60) as u16, (self.word >> 48) as u16 & Self::NO_DEPTH)
     }
 
+    #[inline]
     fn known_kind(&self) -> Option<EventKind> {
         let number = match self.kind_and_depth_bits() {
             (Self::SHARED_BITS, rest) if rest != Self::NO_DEPTH => Self::SHORT_KINDS + rest,
@@ -112,10 +117,12 @@ impl Event {
         EventKind::of_number(number.into())
     }
 
+    #[inline]
     pub fn kind(&self) -> EventKind {
         self.known_kind().unwrap_or(EventKind::Gap)
     }
 
+    #[inline]
     pub fn depth(&self) -> Option<u16> {
         match self.kind_and_depth_bits() {
             (Self::SHARED_BITS, _) | (_, Self::NO_DEPTH) => None,
@@ -123,9 +130,28 @@ impl Event {
         }
     }
 
+    /// Whether the event is of this kind, which is quicker to tell than what its kind is.
+    #[inline]
+    pub fn is(&self, kind: EventKind) -> bool {
+        match self.kind_and_depth_bits() {
+            (Self::SHARED_BITS, _) => self.kind() == kind,
+            (number, _) => number == kind as u16,
+        }
+    }
+
     /// The event's address, or 0 for a kind of event that has none.
+    #[inline]
     pub fn address(&self) -> u64 {
         self.word & Self::ADDRESS_MASK
+    }
+
+    /// The event's kind and address as one number.
+    #[inline]
+    pub fn kind_and_address(&self) -> u64 {
+        match self.kind_and_depth_bits() {
+            (Self::SHARED_BITS, _) => self.word,
+            _ => self.word & !(u64::from(Self::NO_DEPTH) << 48),
+        }
     }
 
     pub fn mark_index(&self) -> Option<usize> {
@@ -175,6 +201,7 @@ mod tests {
             for depth in [None, Some(0), Some(4094)] {
                 let event = Event::new(kind, depth, Event::ADDRESS_MASK, 1);
                 assert_eq!((event.kind(), event.address()), (kind, Event::ADDRESS_MASK));
+                assert!(EventKind::ALL.iter().all(|&other| event.is(other) == (other == kind)));
             }
         }
     }

@@ -68,6 +68,7 @@ impl Start {
 
 impl Call {
     /// A call that stays open until its `end` and `ended` are set.
+    #[inline]
     pub fn open(function: FunctionId, start: Nanos, started: Start) -> Self {
         Self {
             start,
@@ -87,6 +88,7 @@ impl Call {
     }
 
     /// Whether the call was seen to start and to return, under a known caller.
+    #[inline]
     pub fn is_observed(&self) -> bool {
         self.started == Start::Observed && self.ended == End::Observed && !self.caller_is_uncertain
     }

@@ -16,8 +16,14 @@ pub struct Scale {
 
 impl Scale {
     /// The nanoseconds from the end to `ticks`. The result is above zero for ticks after the end.
+    #[inline]
     pub fn time_of(&self, ticks: u64) -> Nanos {
-        let scaled = (i128::from(ticks.wrapping_sub(self.end_ticks) as i64) * i128::from(self.factor)) >> 32;
+        let since_end = ticks.wrapping_sub(self.end_ticks) as i64;
+        // Within two seconds of the end, the product fits in a word.
+        if let Some(product) = i64::try_from(self.factor).ok().and_then(|factor| since_end.checked_mul(factor)) {
+            return product >> 32;
+        }
+        let scaled = (i128::from(since_end) * i128::from(self.factor)) >> 32;
         scaled.clamp(DAWN.into(), (-DAWN).into()) as Nanos
     }
 

@@ -93,7 +93,11 @@ impl Ring {
         mut decode: impl FnMut(u64, u64) -> Option<Event>,
     ) -> (Vec<Event>, Option<Fault>) {
         let (mut events, fault) = self.read_slots(memory, 16, |_, run, events| {
-            events.extend(word_pairs(run).filter_map(|(word, ticks)| decode(word, ticks)))
+            for (word, ticks) in word_pairs(run) {
+                if let Some(event) = decode(word, ticks) {
+                    events.push(event);
+                }
+            }
         });
         if self.has_wrapped {
             drop_overtaken_slots(&mut events);
@@ -166,7 +170,7 @@ fn drop_unfilled_slots(events: &mut Vec<Event>) {
     /// A mark claims two slots at once, and no hook claims more.
     const MOST_UNFILLED: usize = 2;
     let Some(oldest) = events.iter().map(|event| event.ticks).find(|&ticks| ticks != 0) else { return };
-    let is_too_old = |event: &Event| event.ticks < oldest && event.kind() != EventKind::Gap;
+    let is_too_old = |event: &Event| event.ticks < oldest && !event.is(EventKind::Gap);
     if !events.iter().any(is_too_old) {
         return;
     }

@@ -12,6 +12,7 @@ use std::ops::Range;
 use super::clock::{DAWN, Pacer, Scale};
 use super::jumps::Clues;
 use super::{sampled_clock, slow};
+use crate::base::recent::Recent;
 use crate::model::capture::{Event, EventKind, History, OpenCall};
 use crate::model::names::Names;
 use crate::model::timeline::{Call, End, FunctionId, Gap, GapKind, Nanos, Start};
@@ -110,7 +111,13 @@ impl<'a> Replay<'a> {
         let estimates = self.history.is_sampled.then(|| sampled_clock::estimate(events, self.scale));
         let mut unattributed = estimates.iter().flat_map(|estimates| &estimates.unattributed_after).peekable();
         let mut gap = (!self.history.is_whole).then_some(GapKind::Overwritten);
-        for (index, event) in events.iter().enumerate() {
+        let (mut functions, mut rest) = (Recent::default(), events.iter());
+        loop {
+            if gap.is_none() && estimates.is_none() && self.last_event.is_some() {
+                rest = self.play_plain_calls(rest.as_slice(), &mut pacer, &mut functions).iter();
+            }
+            let index = events.len() - rest.len();
+            let Some(event) = rest.next() else { break };
             let kind = event.kind();
             if kind == EventKind::Gap {
                 gap = Some(GapKind::Missing);
@@ -141,6 +148,40 @@ impl<'a> Replay<'a> {
         self.distant_readings = estimates.map(|estimates| estimates.distant_readings).unwrap_or_default();
     }
 
+    /// Plays events for as long as each is an entry or the return of the innermost open call, as nearly all are, and
+    /// returns the rest. `apply` gives the same result, at twice the cost.
+    #[inline(never)]
+    fn play_plain_calls(
+        &mut self,
+        mut events: &'a [Event],
+        pacer: &mut Pacer,
+        functions: &mut Recent<Option<FunctionId>>,
+    ) -> &'a [Event] {
+        while let [event, later @ ..] = events
+            && let Some(depth) = event.depth()
+            && let Some(function) = functions.get_or(event.address(), || self.function_at(event))
+        {
+            let is_innermost = |open: &Open| open.depth == Some(depth) && open.function == function;
+            let is_entry = event.is(EventKind::Enter);
+            if !(is_entry || event.is(EventKind::Exit) && self.open.last().is_some_and(is_innermost)) {
+                break;
+            }
+            let time = pacer.next(self.scale.time_of(event.ticks));
+            if is_entry {
+                self.enter(event, Call::open(function, time, Start::Observed));
+            } else {
+                self.shallowest_end = self.shallowest_end.min(depth);
+                self.close_innermost(time, End::Observed);
+            }
+            (self.last_event, events) = (Some(time), later);
+        }
+        events
+    }
+
+    fn function_at(&self, event: &Event) -> Option<FunctionId> {
+        self.names.function_at.get(&event.address()).copied()
+    }
+
     /// Notes a gap, and ends the open calls that the shadow stack lacks: nothing else shows that a call outlived a gap.
     fn cross_gap(&mut self, kind: GapKind, end: Nanos) {
         let start = self.last_event.map_or(DAWN, |time| time + 1);
@@ -164,8 +205,7 @@ impl<'a> Replay<'a> {
     }
 
     fn apply(&mut self, event: &Event, time: Nanos) {
-        let function = self.names.function_at.get(&event.address()).copied();
-        match (event.kind(), function, event.depth()) {
+        match (event.kind(), self.function_at(event), event.depth()) {
             (EventKind::Enter | EventKind::EnterGuarded, Some(function), _) => {
                 self.enter(event, Call::open(function, time, Start::Observed))
             }
@@ -186,7 +226,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, event: &Event, call: Call) {
         let mut frame_address = None;
         if let Some(depth) = event.depth() {
@@ -208,7 +248,7 @@ impl<'a> Replay<'a> {
             depth,
             frame_address,
             has_jumped: false,
-            is_guarded: event.kind() == EventKind::EnterGuarded,
+            is_guarded: event.is(EventKind::EnterGuarded),
         });
         self.calls.push(Call { is_estimated: self.is_estimate, ..call });
     }

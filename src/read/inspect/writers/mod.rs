@@ -14,11 +14,15 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
 use super::Scene;
 use super::history::blocks::BlockHistory;
 use super::history::record::Record;
 use super::machine::follows_values;
-use crate::model::capture::Recording;
+use crate::base::recent::Recent;
+use crate::model::capture::{History, Recording};
 use crate::model::inspection::heap_damage::{Bearing, Pointee};
 use crate::model::inspection::writers::Writers;
 use crate::model::inspection::{AbortMessage, Check, Holder, Inspection, LastWords, Operation};
@@ -91,6 +95,16 @@ fn bad_value(inspection: &Inspection) -> Option<(&Holder, Wrong)> {
     Some((holders.iter().find(|holder| holder.address.is_some())?, wrong))
 }
 
+/// The distinct addresses in a thread's events, the latest first.
+fn latest_addresses(history: &History) -> Vec<u64> {
+    let (mut addresses, mut seen, mut recent) = (Vec::new(), FxHashSet::default(), Recent::default());
+    for event in history.events.iter().rev().take(MAX_EVENTS) {
+        let address = event.address();
+        recent.get_or(address, || addresses.extend(seen.insert(address).then_some(address)));
+    }
+    addresses
+}
+
 impl Search<'_> {
     /// The entries of the functions to search: those on the stacks, those that ran, the latest first, and then the rest
     /// of a small module.
@@ -98,11 +112,11 @@ impl Search<'_> {
         let image = self.scene.image;
         let frames = self.scene.stacks.iter().flat_map(|unwound| unwound.stack.frames.iter().take(MAX_FRAMES));
         let mut addresses: Vec<u64> = frames.map(|frame| frame.code_address()).collect();
-        let mut seen = rustc_hash::FxHashSet::default();
+        let mut seen = FxHashSet::default();
         for recording in self.recordings {
-            let events = recording.histories.iter().flat_map(|history| history.events.iter().rev().take(MAX_EVENTS));
+            let in_events: Vec<Vec<u64>> = recording.histories.par_iter().map(latest_addresses).collect();
             let switched = recording.switches.iter().map(|switch| switch.address);
-            addresses.extend(switched.chain(events.map(|event| event.address())).filter(|&at| seen.insert(at)));
+            addresses.extend(switched.chain(in_events.into_iter().flatten()).filter(|&at| seen.insert(at)));
         }
         addresses.retain(|&at| image.module_at(at).is_some_and(|module| !module.is_language_runtime()));
         addresses.retain(|&at| !self.scene.is_interpreters(at));

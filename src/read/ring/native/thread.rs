@@ -22,6 +22,7 @@ pub struct ThreadBlock {
     pub header: ring::Thread,
 }
 
+#[inline]
 fn decode(word: u64, ticks: u64) -> Event {
     let depth = (word >> DEPTH_SHIFT) as u16 & 0xfff;
     match KINDS.get((word >> KIND_SHIFT) as usize).or((word >> KIND_SHIFT == JUMP_KIND).then_some(&EventKind::Jump)) {
@@ -80,7 +81,9 @@ impl ThreadBlock {
         self.add_tracks(&mut history, memory);
         let trouble = match fault {
             Some(fault) => Some(crate::read::ring::not_saved(format!("Thread {tid}'s ring is incomplete"), fault)),
-            None if events.contains(&Event::GAP) || history.shadow.is_none() => {
+            None if events.iter().any(|event| event.ticks == 0 && event.is(EventKind::Gap))
+                || history.shadow.is_none() =>
+            {
                 Some(RING_DAMAGED.because(format!("Part of thread {tid}'s history holds something else than events.")))
             }
             None => None,
