@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
+use super::pipe::{self, Pipe, Snippet};
 use super::words;
 use crate::model::timeline::{Call, Function, Lane, Timeline};
 
@@ -20,40 +21,69 @@ fn micros(ns: u64) -> f64 {
     ns as f64 / 1000.0
 }
 
-fn push_micros(out: &mut Vec<u8>, ns: u64) {
-    let fraction = (ns % 1000) as u32;
-    out.extend_from_slice(itoa::Buffer::new().format(ns / 1000).as_bytes());
-    out.extend_from_slice(&[
-        b'.',
-        b'0' + (fraction / 100) as u8,
-        b'0' + (fraction / 10 % 10) as u8,
-        b'0' + (fraction % 10) as u8,
-    ]);
+/// Writes times as microseconds with three decimals. It keeps the digits before the point, which the next time mostly
+/// shares.
+struct Micros {
+    whole: u64,
+    digits: [u8; 24],
+    length: usize,
+}
+
+impl Micros {
+    const ZERO: Self = Self { whole: 0, digits: [b'0'; 24], length: 1 };
+    /// The point and the decimals, for each number of nanoseconds.
+    const FRACTIONS: &[[u8; 4]; 1000] = &{
+        let (mut fractions, mut ns) = ([[0; 4]; 1000], 0);
+        while ns < 1000 {
+            fractions[ns] = [b'.', b'0' + (ns / 100) as u8, b'0' + (ns / 10 % 10) as u8, b'0' + (ns % 10) as u8];
+            ns += 1;
+        }
+        fractions
+    };
+
+    #[inline(always)]
+    fn push(&mut self, pipe: &mut Pipe, ns: u64) {
+        if ns / 1000 != self.whole {
+            self.spell(ns / 1000);
+        }
+        pipe.append_first(self.length, &self.digits);
+        pipe.append_first(4, &Self::FRACTIONS[(ns % 1000) as usize]);
+    }
+
+    fn spell(&mut self, whole: u64) {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(whole).as_bytes();
+        self.digits[..digits.len()].copy_from_slice(digits);
+        (self.whole, self.length) = (whole, digits.len());
+    }
 }
 
 pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()> {
     let pid = timeline.pid.map_or(1, |pid| pid.0);
     let names: Vec<String> = timeline.functions.iter().map(event_name).collect();
-    let quoted: Vec<String> = names.iter().map(|name| format!(",\"name\":{}", Value::from(name.as_str()))).collect();
+    let quoted: Vec<Snippet> =
+        names.iter().map(|name| Snippet::new(format!(",\"name\":{}", Value::from(name.as_str())))).collect();
     let process =
         json!({"ph": "M", "pid": pid, "name": "process_name", "args": {"name": words::program_name(timeline)}});
-    write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{process}")?;
     // In some timelines most calls are plain but for their estimated times, so the text that says so is made once.
     let mut of_estimates = None;
-    super::pipe::through(out, |pipe| {
+    let (mut starts, mut durations) = (Micros::ZERO, Micros::ZERO);
+    pipe::through(out, |pipe| {
+        write!(pipe.buffer, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{process}")?;
         for (index, thread) in timeline.lanes.iter().enumerate() {
             for event in annotations(timeline, thread, pid, index).into_iter().chain(marks(timeline, thread, pid)) {
                 write!(pipe.buffer, ",\n{event}")?;
                 pipe.send_if_full()?;
             }
-            let opening = format!(",\n{{\"ph\":\"X\",\"pid\":{pid},\"tid\":{},\"ts\":", thread.track_id);
+            let opening = Snippet::new(format!(",\n{{\"ph\":\"X\",\"pid\":{pid},\"tid\":{},\"ts\":", thread.track_id));
             for call in timeline.calls_in_window(thread) {
-                let (start, buffer) = (timeline.offset_of(call.start), &mut pipe.buffer);
-                buffer.extend_from_slice(opening.as_bytes());
-                push_micros(buffer, start);
-                buffer.extend_from_slice(b",\"dur\":");
-                push_micros(buffer, timeline.offset_of(call.end) - start);
-                buffer.extend_from_slice(quoted[call.function.index()].as_bytes());
+                let start = timeline.offset_of(call.start);
+                pipe.append(&opening);
+                starts.push(pipe, start);
+                pipe.append_first(7, b",\"dur\": ");
+                durations.push(pipe, timeline.offset_of(call.end) - start);
+                pipe.append(&quoted[call.function.index()]);
+                let buffer = &mut pipe.buffer;
                 let doubts =
                     || format!(",\"cat\":\"{}\",\"args\":{}", call.ended.key(), details(timeline, thread, call));
                 if !call.is_observed() || call.start < timeline.start || call.values.is_some() {
@@ -153,4 +183,25 @@ fn file_info(timeline: &Timeline, names: &[String]) -> Value {
         })
         .map(|(function, name)| (name.clone(), json!([function.file, function.line.unwrap_or(1)])));
     json!({"files": files.collect::<Map<_, _>>(), "functions": functions.collect::<Map<_, _>>()})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Micros, pipe};
+
+    #[test]
+    fn microseconds_have_three_decimals_and_no_leading_zeros() {
+        let powers = (0..20).map(|exponent| 10u64.pow(exponent)).flat_map(|power| [power - 1, power, power + 7]);
+        let times: Vec<u64> = powers.chain((0..80_000).map(|step| step * 301)).chain([u64::MAX]).collect();
+        let (mut written, mut micros) = (Vec::new(), Micros::ZERO);
+        let write_all = |pipe: &mut pipe::Pipe| {
+            times.iter().try_for_each(|&ns| {
+                micros.push(pipe, ns);
+                pipe.send_if_full()
+            })
+        };
+        pipe::through(&mut written, write_all).unwrap();
+        let expected: String = times.iter().map(|ns| format!("{}.{:03}", ns / 1000, ns % 1000)).collect();
+        assert!(written == expected.as_bytes());
+    }
 }

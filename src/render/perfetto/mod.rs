@@ -6,10 +6,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use prost::Message;
-use prost::bytes::BufMut;
 use prost::encoding::{encode_varint, encoded_len_varint, message};
 
-use super::pipe::{self, Pipe};
+use super::pipe::{self, Pipe, Snippet};
 use super::words;
 use crate::model::facts::{NamedValue, Value};
 use crate::model::timeline::{Call, Lane, Nanos, Timeline};
@@ -17,6 +16,8 @@ use proto::{Annotation, Packet, TrackDescriptor, TrackEvent};
 
 const SEQUENCE: u32 = 1;
 const PROCESS_TRACK: u64 = 1;
+const PACKET_KEY: u8 = 1 << 3 | 2;
+const TIMESTAMP_KEY: u8 = 8 << 3;
 /// The annotations of a call that is plain but for its estimated times. In some timelines most calls are, so these
 /// words are interned.
 const WORDS_OF_ESTIMATE: [&str; 5] = ["start", "end", "time", "observed", "estimated"];
@@ -63,14 +64,28 @@ fn iid_of(call: &Call) -> u64 {
 }
 
 /// A packet without its timestamp. Millions of packets are one of a few of these and a time.
-fn untimed(event: TrackEvent) -> Vec<u8> {
+fn untimed(event: TrackEvent) -> Snippet {
     let packet = Packet {
         sequence_id: SEQUENCE,
         sequence_flags: proto::NEEDS_STATE,
         track_event: Some(event),
         ..Packet::default()
     };
-    packet.encode_to_vec()
+    Snippet::new(packet.encode_to_vec())
+}
+
+/// A number's varint as a little-endian word, and how many of its bytes count. `None` if it takes more than eight.
+#[inline]
+fn short_varint(number: u64) -> Option<(u64, usize)> {
+    if number >= 1 << 56 {
+        return None;
+    }
+    // Each step halves the groups of bits, until each byte has seven.
+    let halves = number & 0x0fff_ffff | (number & 0x00ff_ffff_f000_0000) << 4;
+    let quarters = halves & 0x0000_3fff_0000_3fff | (halves & 0x0fff_c000_0fff_c000) << 2;
+    let groups = quarters & 0x007f_007f_007f_007f | (quarters & 0x3f80_3f80_3f80_3f80) << 1;
+    let last = (groups | 1).ilog2() / 8;
+    Some((groups | 0x8080_8080_8080_8080 & ((1 << (8 * last)) - 1), last as usize + 1))
 }
 
 impl Writer<'_> {
@@ -78,21 +93,26 @@ impl Writer<'_> {
         message::encode(1, &Packet { sequence_id: SEQUENCE, ..packet }, &mut self.pipe.buffer);
     }
 
-    #[inline]
-    fn event(&mut self, offset_ns: u64, untimed: &[u8]) {
-        const PACKET_KEY: u8 = 1 << 3 | 2;
-        const TIMESTAMP_KEY: u8 = 8 << 3;
-        // Two keys and two varints. They are put together apart, since growing the buffer byte by byte is slow.
-        let mut head = [0; 22];
-        let mut room = &mut head[..];
-        room.put_u8(PACKET_KEY);
-        encode_varint((1 + encoded_len_varint(offset_ns) + untimed.len()) as u64, &mut room);
-        room.put_u8(TIMESTAMP_KEY);
-        encode_varint(offset_ns, &mut room);
-        let (unused, buffer) = (room.len(), &mut self.pipe.buffer);
-        buffer.extend_from_slice(&head);
-        buffer.truncate(buffer.len() - unused);
-        buffer.extend_from_slice(untimed);
+    fn event(&mut self, offset_ns: u64, untimed: &Snippet) {
+        let buffer = &mut self.pipe.buffer;
+        buffer.push(PACKET_KEY);
+        encode_varint((1 + encoded_len_varint(offset_ns) + untimed.size()) as u64, buffer);
+        buffer.push(TIMESTAMP_KEY);
+        encode_varint(offset_ns, buffer);
+        self.pipe.append(untimed);
+    }
+
+    /// As `event`, for those of which there are millions. It puts the packet's head together in registers.
+    #[inline(always)]
+    fn common_event(&mut self, offset_ns: u64, untimed: &Snippet) {
+        match short_varint(offset_ns) {
+            Some((time, time_size)) if 1 + time_size + untimed.size() < 0x80 => {
+                self.pipe.append_first(3, &[PACKET_KEY, (1 + time_size + untimed.size()) as u8, TIMESTAMP_KEY, 0]);
+                self.pipe.append_first(time_size, &time.to_le_bytes());
+                self.pipe.append(untimed);
+            }
+            _ => self.event(offset_ns, untimed),
+        }
     }
 
     fn track(&mut self, descriptor: TrackDescriptor) -> u64 {
@@ -241,20 +261,20 @@ impl Writer<'_> {
 
         let end = untimed(TrackEvent { kind: proto::SLICE_END, track_uuid, ..TrackEvent::default() });
         let functions = if thread.calls.is_empty() { 0 } else { timeline.functions.len() };
-        let mut common_begins = vec![[Vec::new(), Vec::new()]; functions];
+        let mut common_begins = vec![[None, None]; functions];
         let mut open_ends = Vec::new();
         for call in timeline.calls_in_window(thread) {
             while open_ends.len() > call.depth as usize {
-                self.event(open_ends.pop().unwrap_or_default(), &end);
+                self.common_event(open_ends.pop().unwrap_or_default(), &end);
             }
             let start = timeline.offset_of(call.start);
             if call.is_observed() && call.start >= timeline.start && call.values.is_none() {
                 let begin = &mut common_begins[call.function.index()][usize::from(call.is_estimated)];
-                if begin.is_empty() {
+                let begin = begin.get_or_insert_with(|| {
                     let event = begin_of(call, track_uuid);
-                    *begin = untimed(if call.is_estimated { as_estimate(event) } else { event });
-                }
-                self.event(start, begin);
+                    Box::new(untimed(if call.is_estimated { as_estimate(event) } else { event }))
+                });
+                self.common_event(start, begin);
             } else {
                 let (annotations, categories) = (details(timeline, thread, call), vec![call.ended.key().into()]);
                 self.event(start, &untimed(TrackEvent { annotations, categories, ..begin_of(call, track_uuid) }));
@@ -298,4 +318,17 @@ fn details(timeline: &Timeline, thread: &Lane, call: &Call) -> Vec<Annotation> {
         });
     }
     details
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn short_varints_are_those_of_prost() {
+        for number in (0..64).flat_map(|bits| [(1 << bits) - 1, 1 << bits, 0x9e37_79b9_7f4a_7c15 >> bits]) {
+            let mut expected = Vec::new();
+            super::encode_varint(number, &mut expected);
+            let short = super::short_varint(number).map(|(word, size)| word.to_le_bytes()[..size].to_vec());
+            assert_eq!(short, (expected.len() <= 8).then_some(expected), "{number:#x}");
+        }
+    }
 }
