@@ -1,5 +1,6 @@
 //! Prints the ratios in docs/performance.md. `cargo bench -- NAME...` runs only those sections.
 
+mod against_readers;
 mod budget;
 mod deaths;
 mod everyday;
@@ -29,6 +30,9 @@ const SECTIONS: &[(&str, fn())] = &[
     ("why", traps::against_valgrind),
     ("guard", traps::guard),
     ("extract", extract::million_events),
+    ("earlier", against_readers::earlier_build),
+    ("jvm", against_readers::jvm),
+    ("rust", against_readers::rust_program),
     ("heap", extract::damaged_heap),
     ("pt", intel_pt::against_perf),
     ("page", page::half_million_calls),
