@@ -123,6 +123,8 @@ fn the_second_releases_cores_ring_file_and_bundles() {
     }
     // Another process ended this hang, and the release signed it by the thread that took the signal.
     reports["hang.core.zst"]["signature"] = json!("6f20026c");
+    // The release gave the line of a function's entry for a call that a library had made.
+    reports["bundles/reused.ctb"]["findings"][1]["evidence"][1]["line"] = Value::Null;
     assert_eq!(reports.as_object().unwrap().len(), 48);
     for (file, old) in reports.as_object().unwrap() {
         let report = |input: &str| sandbox.report(&format!("extract {input} --search-dir files")).report;
