@@ -179,7 +179,8 @@ struct coretrace_process_history {
     struct coretrace_object_call panics[CORETRACE_PANICS];
     uint64_t panic_count;
     uint64_t descriptor_failure_count;
-    uint64_t reserved[6];
+    struct coretrace_object_call fork; /* In a child: its parent's call of fork. The object is then 1. */
+    uint64_t reserved[2];
     /* By block, for a sample of the allocations. The event of such a block has an exact time. */
     struct coretrace_stack_copy allocation_samples[1 << CORETRACE_STACK_COPY_BITS];
 };

@@ -24,15 +24,6 @@ OUT_OF_LINE void note(int descriptor, bool is_closed, uint64_t caller) {
     coretrace_fill_object_call(entry_of(descriptor), word_for(descriptor, is_closed), caller);
 }
 
-/* Field by field, so that this does not become a call of memcpy, which the program may have replaced. */
-static void copy_call(volatile struct coretrace_object_call *to, const volatile struct coretrace_object_call *from) {
-    to->object = 0;
-    to->site.callers = from->site.callers;
-    to->site.ticks = from->site.ticks;
-    to->tid = from->tid;
-    to->object = from->object;
-}
-
 /* Programs close and probe numbers that were never open, so EBADF counts only for one that is on record as closed. */
 __attribute__((noinline, cold)) void coretrace_note_descriptor_failure(const char *function, int descriptor,
                                                                        uint64_t caller) {
@@ -44,7 +35,7 @@ __attribute__((noinline, cold)) void coretrace_note_descriptor_failure(const cha
     struct coretrace_descriptor_failure *failure =
         &coretrace_history->descriptor_failures[number % CORETRACE_DESCRIPTOR_FAILURES];
     failure->call.site.ticks = 0;
-    if (was_closed) copy_call(&failure->closing, entry_of(descriptor));
+    if (was_closed) coretrace_copy_object_call(&failure->closing, entry_of(descriptor));
     coretrace_fill_call(&failure->call, history,
                         &(struct coretrace_call){function, caller, NULL, 0, 0, descriptor, error});
 }
@@ -65,11 +56,11 @@ int coretrace_close_noted(const char *function, int (*real)(uintptr_t), uintptr_
                           uint64_t caller) {
     if (descriptor < 0) return real(handle);
     struct coretrace_object_call before;
-    copy_call(&before, entry_of(descriptor));
+    coretrace_copy_object_call(&before, entry_of(descriptor));
     note(descriptor, true, caller);
     int result = real(handle);
     if (result == -1 && errno == EBADF) {
-        copy_call(entry_of(descriptor), &before);
+        coretrace_copy_object_call(entry_of(descriptor), &before);
         coretrace_note_descriptor_failure(function, descriptor, caller);
     }
     return result;

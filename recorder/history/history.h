@@ -210,6 +210,16 @@ ALWAYS_INLINE void coretrace_fill_object_call(volatile struct coretrace_object_c
     entry->object = object;
 }
 
+/* Field by field, so that this does not become a call of memcpy, which the program may have replaced. */
+ALWAYS_INLINE void coretrace_copy_object_call(volatile struct coretrace_object_call *to,
+                                              const volatile struct coretrace_object_call *from) {
+    to->object = 0;
+    to->site.callers = from->site.callers;
+    to->site.ticks = from->site.ticks;
+    to->tid = from->tid;
+    to->object = from->object;
+}
+
 /* Records this call as the object's latest signal or throw. */
 ALWAYS_INLINE void coretrace_note_object_call(struct coretrace_object_call *table, const void *object,
                                               uint64_t caller) {

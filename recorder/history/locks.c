@@ -1,4 +1,4 @@
-/* The locks that each thread holds, what it waits for, and who last signalled each condition variable. */
+/* The locks that each thread holds, what it waits for, who last signalled each condition variable, and who forked. */
 #include "history.h"
 
 ALWAYS_INLINE void await(const void *lock, enum coretrace_lock_kind kind) {
@@ -111,6 +111,15 @@ OUT_OF_LINE void await_with_deadline(const void *condition, const void *mutex) {
         return woken(REAL(name)(condition, mutex, third, fourth), mutex);                 \
     }
 
+/* A child inherits every lock as it is. The time of the fork tells what each holder was doing then. */
+WATCH(pid_t, fork, (void)) {
+    struct coretrace_object_call call = {0};
+    coretrace_fill_object_call(&call, 1, RETURN_ADDRESS());
+    pid_t child = REAL(fork)();
+    if (child == 0) coretrace_copy_object_call(&coretrace_history->fork, &call);
+    return child;
+}
+
 /* clang-format off */
 #define EACH_ATTEMPT(DO)                                                                                    \
     DO(pthread_mutex_trylock, CORETRACE_MUTEX) DO(pthread_mutex_timedlock, CORETRACE_MUTEX)                 \
@@ -143,5 +152,6 @@ const struct coretrace_import coretrace_lock_imports[] = {
     IMPORT(pthread_cond_wait, CORETRACE_ANY_DEFINITION),
     IMPORT(pthread_cond_timedwait, CORETRACE_ANY_DEFINITION),
     IMPORT(pthread_cond_clockwait, CORETRACE_ANY_DEFINITION),
+    IMPORT(fork, CORETRACE_LIBC_ONLY),
     EACH_ATTEMPT(IMPORT_ATTEMPT){0},
 };

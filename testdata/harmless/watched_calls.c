@@ -107,10 +107,14 @@ int main(void) {
     signal(SIGUSR1, in_handler);
     raise(SIGUSR1);
     fflush(stdout);
+    errno = EDOM;
     if (fork() == 0) {
+        if (errno != EDOM || fork() == 0) _exit(1);
+        wait(NULL);
         for (int i = 0; i < 30000; i++) free(kept = malloc(24));
         _exit(7);
     }
+    printf("fork: errno %d\n", errno);
     int child = 0;
     wait(&child);
     printf("%d\n", child);
