@@ -19,12 +19,18 @@ pub struct Case<'a> {
     pub capture: &'a Capture,
     pub inspection: &'a Inspection,
     pub names: &'a Names,
+    /// The other processes that were read at the same moment, and bear on this one.
+    pub relatives: &'a [Case<'a>],
     authorship: Authorship,
 }
 
 impl<'a> Case<'a> {
     pub fn new(timeline: &'a Timeline, capture: &'a Capture, names: &'a Names, authorship: Authorship) -> Self {
-        Self { timeline, capture, inspection: &capture.inspection, names, authorship }
+        Self { timeline, capture, inspection: &capture.inspection, names, relatives: &[], authorship }
+    }
+
+    pub fn with_relatives(self, relatives: &'a [Self]) -> Self {
+        Self { relatives, ..self }
     }
 
     /// The time of a reading of the clock of coretrace's own recorder.

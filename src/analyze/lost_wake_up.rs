@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::case::Case;
 use super::verdict::{Conclusion, reasons};
 use crate::base::duration::duration;
-use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::waits::MissedSignal;
 
 reasons! {
@@ -56,6 +56,7 @@ fn judge(case: &Case, missed: &MissedSignal) -> Result<Conclusion, Rejected> {
         signal.thread(),
         earlier.unwrap_or_default()
     );
+    let wait = Clue { aim: Some(format!("on {}", missed.condition.called("condition variable"))), ..wait };
     let signaller_lives = case.lane_of(missed.signal.tid).is_some_and(|lane| !lane.has_exited);
     let (kind, title, evidence) =
         (FindingKind::LostWakeUp, "the signal came before the wait".into(), vec![signal, wait]);

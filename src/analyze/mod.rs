@@ -1,5 +1,6 @@
 //! Draws conclusions from the whole timeline, before it is narrowed to a window. It reads no file and no memory.
 
+mod aims;
 mod bad_operand;
 mod bad_release;
 mod blame;
@@ -10,6 +11,8 @@ mod descriptors;
 mod double_free;
 mod dying;
 mod earlier_panic;
+mod endless_loop;
+mod endless_wait;
 mod failed_call;
 mod fillers;
 mod former_owner;
@@ -29,9 +32,11 @@ mod overrun_array;
 mod overwritten_library;
 mod recorded_calls;
 mod recorder_fault;
+mod roots;
 mod running_test;
 mod runs;
 mod sanitizer_error;
+mod sides;
 mod signature;
 mod silence;
 #[cfg(test)]
@@ -39,8 +44,10 @@ mod sketch;
 mod stack_overflow;
 mod store_to_field;
 mod store_to_global;
+pub mod tangles;
 mod termination;
 mod throw_site;
+mod touches;
 mod traps;
 mod unreleased_lock;
 mod untimely_global;
@@ -58,7 +65,7 @@ use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use case::Case;
 pub use traps::guarding_for;
-use traps::{caught, last_writer};
+use traps::{caught, last_writer, lock_taker};
 use verdict::{Verdict, Verdicts};
 
 /// Asks every finder. Each is a module with a `fn find(&Case)` that returns a `Verdict`.
@@ -102,6 +109,9 @@ fn judge(case: &Case) -> Verdicts {
         deadlock,
         unreleased_lock,
         lost_wake_up,
+        lock_taker,
+        endless_loop,
+        endless_wait,
         failed_call,
         throw_site,
         later_fault,
@@ -114,7 +124,15 @@ fn judge(case: &Case) -> Verdicts {
     verdicts
 }
 
-pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Timeline {
+/// Another process that bears on the hang or the crash, with the timeline that `analyze` has given for it alone.
+pub struct Relative<'a> {
+    pub timeline: Timeline,
+    pub capture: &'a Capture,
+    pub names: &'a Names,
+}
+
+/// The result has the threads of the `relatives` too.
+pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relatives: Vec<Relative>) -> Timeline {
     let operand = capture.inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref());
     timeline.is_pointer_null = operand.map(|operand| operand.is_null());
     wait_graph::attach(&mut timeline, &capture.inspection.waiting.waits);
@@ -136,11 +154,16 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
     }
     values::attach(&mut timeline, &capture.inspection.values, names);
     running_test::attach(&mut timeline, &capture.inspection.running_tests);
-    let case = Case::new(&timeline, capture, names, authorship);
+    let others: Vec<Case> = (relatives.iter())
+        .map(|each| {
+            Case::new(&each.timeline, each.capture, each.names, blame::Authorship::new(&each.timeline, each.names))
+        })
+        .collect();
+    let case = Case::new(&timeline, capture, names, authorship).with_relatives(&others);
+    let deadlocks = deadlock::lasting(&case);
     let Verdicts { mut findings, leads, rejections } = judge(&case);
     findings.iter_mut().for_each(interpreted::tell_callers);
     let unusual_calls = unusual::find(&case, !findings.is_empty());
-    let silent_since = silence::silent_since(&timeline, &findings);
     let (question, runs) = (traps::question::next(&case, &findings), traps::runs::summaries(&case));
     let mut notes = traps::runs::notes(&case);
     notes.extend(interpreted::allocator_note(&case, &findings));
@@ -149,5 +172,8 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names) -> Time
         timeline.lanes.iter_mut().flat_map(|lane| &mut lane.stack).for_each(|stack| stack.blamed = None);
     }
     timeline.diagnostics.extend(notes);
-    Timeline { findings, leads, rejections, runs, question, unusual_calls, silent_since, signature, ..timeline }
+    let mut timeline =
+        Timeline { findings, leads, rejections, runs, question, unusual_calls, deadlocks, signature, ..timeline };
+    relatives.into_iter().for_each(|relative| timeline.absorb(relative.timeline));
+    Timeline { silent_since: silence::silent_since(&timeline, &timeline.findings), ..timeline }
 }

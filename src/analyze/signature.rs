@@ -1,12 +1,16 @@
 //! What makes two crashes the same: the signal and the names of the top frames, with no line in it.
 
+use std::collections::BTreeSet;
+
 use super::case::Case;
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::model::facts::{Ending, FoundBy};
-use crate::model::findings::{Finding, FindingKind, Signature};
-use crate::model::timeline::{Frame, Lane, Nanos, Place, Timeline};
+use crate::model::findings::{Clue, Finding, FindingKind, Signature};
+use crate::model::timeline::{Blocked, Frame, Lane, Nanos, Place, Timeline};
 
 const FRAMES: usize = 4;
+/// The second tells apart the users of a function that only wraps a lock.
+const FRAMES_OF_WAIT: usize = 2;
 /// In a thread that spins, a call is part of the hang once it has run this long.
 const SPINNING: Nanos = 100_000_000;
 const OVERFLOW_FRAMES: usize = 64;
@@ -39,14 +43,70 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
             places.iter().map(|place| stable_name(place, has_go)).collect(),
         ));
     }
-    let without_signal = if timeline.ending == Ending::Panicked { "panic" } else { "no signal" };
+    let has_crashed = timeline.crashed_thread().is_some() && !was_cut_short(timeline);
+    if let Some(hang) = findings.iter().find(|finding| finding.has_stuck_thread() && !has_crashed) {
+        return of_hang(case, hang, findings, has_go);
+    }
+    let without_signal = match timeline.ending {
+        Ending::Panicked => "panic",
+        Ending::TimedOut => "timeout",
+        _ => "no signal",
+    };
     let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
     // Threads come and go in any order, so their parts are sorted.
     let mut parts: Vec<String> =
-        threads_at_fault(timeline, findings).into_iter().map(|lane| of_stack(case, lane, &signal, has_go)).collect();
+        threads_at_fault(timeline).into_iter().map(|lane| of_stack(case, lane, &signal, has_go)).collect();
     parts.sort_unstable();
     parts.dedup();
     Signature(if parts.is_empty() { signal } else { parts.join("; ") })
+}
+
+/// Who waits for what, such as `deadlock: credit < transfer waits for a mutex`. It leaves out all that depends on which
+/// thread came first: the threads that queue behind the cause, and the functions in which threads begin.
+fn of_hang(case: &Case, hang: &Finding, findings: &[Finding], has_go: bool) -> Signature {
+    let name_of = |place: &Place| stable_name(place, has_go).to_owned();
+    let cause = hang
+        .evidence
+        .iter()
+        .find(|clue| clue.role == "locked" || clue.role == "forked")
+        .and_then(|clue| clue.places.first());
+    if let (FindingKind::UnreleasedLock, Some(cause)) = (hang.kind, cause) {
+        return Signature(format!("hang: {} has left a lock held", name_of(cause)));
+    }
+    let alike = findings.iter().filter(|finding| finding.kind == hang.kind);
+    let stuck =
+        |finding: &Finding| finding.evidence.iter().filter(|clue| clue.aim.is_some()).cloned().collect::<Vec<_>>();
+    let clues: Vec<Clue> = match hang.kind {
+        FindingKind::Deadlock => alike.flat_map(stuck).collect(),
+        FindingKind::EndlessLoop => alike.flat_map(|finding| stuck(finding).into_iter().take(1)).collect(),
+        _ => stuck(hang).into_iter().take(1).collect(),
+    };
+    let part = |clue: &Clue| {
+        if hang.kind == FindingKind::EndlessLoop {
+            return Some(format!(
+                "{} loops",
+                name_of(clue.places.iter().find(|place| !place.is_inlined).or(clue.places.last())?)
+            ));
+        }
+        let mut processes = [case].into_iter().chain(case.relatives);
+        let (case, lane) = processes
+            .find_map(|each| Some((each, each.timeline.lanes.iter().find(|lane| Some(lane.tid) == clue.tid)?)))?;
+        let aim = match &lane.wait {
+            Some(Blocked { awaited: Some(awaited), .. }) => format!("for a {}", awaited.kind.noun()),
+            Some(wait) => format!("in {}", wait.system_call),
+            None => clue.aim.clone()?,
+        };
+        let frames = signed_frames(case, lane);
+        if frames.first().is_none_or(|frame| stripped_module(case.timeline, frame).is_some()) {
+            return Some(format!("{} waits {aim}", of_stack(case, lane, "a thread", has_go)));
+        }
+        let places = case.own_places(frames.iter().map(|frame| case.timeline.place(frame)));
+        let names: Vec<String> = places.iter().take((places.len() - 1).clamp(1, FRAMES_OF_WAIT)).map(name_of).collect();
+        Some(format!("{} waits {aim}", names.join(" < ")))
+    };
+    let parts: BTreeSet<String> = clues.iter().filter_map(part).collect();
+    let what = if hang.kind == FindingKind::Deadlock { "deadlock" } else { "hang" };
+    Signature(format!("{what}: {}", Vec::from_iter(parts).join("; ")))
 }
 
 /// Where a sanitizer found its error. If that is the crashed thread's stack, tail calls are left out as for any crash.
@@ -74,9 +134,8 @@ fn was_cut_short(timeline: &Timeline) -> bool {
     signal.code != Some(libc::SI_TKILL) && !is_itself
 }
 
-/// The crashed thread, or those that a finding says are stuck, or all that live in a process that was cut short.
-/// Otherwise the first.
-fn threads_at_fault<'a>(timeline: &'a Timeline, findings: &[Finding]) -> Vec<&'a Lane> {
+/// The crashed thread, or all that live in a process that was cut short. Otherwise the first.
+fn threads_at_fault(timeline: &Timeline) -> Vec<&Lane> {
     let was_cut_short = was_cut_short(timeline);
     if let Some(crashed) = timeline.crashed_thread()
         && !was_cut_short
@@ -84,11 +143,6 @@ fn threads_at_fault<'a>(timeline: &'a Timeline, findings: &[Finding]) -> Vec<&'a
         return vec![crashed];
     }
     let threads = timeline.lanes.iter().filter(|lane| !lane.is_extra);
-    if let Some(hang) = findings.iter().find(|finding| finding.kind.is_hang()) {
-        let is_stuck =
-            |lane: &&Lane| lane.wait.is_some() && hang.evidence.iter().any(|clue| clue.tid == Some(lane.tid));
-        return threads.filter(is_stuck).collect();
-    }
     let living: Vec<&Lane> = threads.clone().filter(|lane| !lane.has_exited).collect();
     if was_cut_short {
         return living;

@@ -1,20 +1,21 @@
-//! Threads wait for a lock whose holder has exited, or has left the function that should have released it.
+//! Threads wait for a lock whose holder has exited, was left behind by a fork, or has left the function that should have released it.
 //!
 //! Many functions return with a lock held on purpose. What tells them from a leak is whether the holder's code can
 //! still reach an unlock.
 
 use rustc_hash::FxHashSet;
 
-use super::case::Case;
+use super::case::{Case, MAX_PLACES, clue};
+use super::sides::{chain, spoken};
+use super::touches;
 use super::verdict::{Conclusion, reasons};
-use super::wait_graph::WaitGraph;
-use crate::base::short_name::short_name;
+use super::wait_graph::{Thread, WaitGraph};
+
 use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::waits::{Holding, Timeout, Wait};
 use crate::model::timeline::{Lane, Place};
-use crate::model::waiting::ResourceKind;
 
 const MAX_WAITERS_SHOWN: usize = 3;
 
@@ -42,57 +43,106 @@ struct Fate {
 /// Concludes at most once for each lock.
 pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
     let (graph, mut seen) = (case.wait_graph(), FxHashSet::default());
-    let is_new_lock =
-        |wait: &&Wait| wait.resource.kind != ResourceKind::Exit && seen.insert(wait.resource.variable.address);
-    let of_lock = |wait: &Wait| {
-        let verdicts = wait.holdings.iter().map(|holding| judge(case, &graph, wait, holding));
-        verdicts.min_by_key(|verdict| (verdict.is_err(), matches!(verdict, Ok(Conclusion::Lead(_)))))
+    let is_new_lock = |(waiter, wait): &(Thread, &Wait)| {
+        wait.resource.kind.is_lock() && seen.insert((waiter.pid(), wait.resource.variable.address))
     };
-    let verdicts: Vec<_> = graph.waiters().map(|(_, wait)| wait).filter(is_new_lock).filter_map(of_lock).collect();
+    let verdicts: Vec<_> =
+        graph.waiters().filter(is_new_lock).filter_map(|(waiter, wait)| of_lock(&graph, waiter, wait)).collect();
     if verdicts.is_empty() { vec![Err(Rejected::NoHolder)] } else { verdicts }
 }
 
-fn judge(case: &Case, graph: &WaitGraph, wait: &Wait, holding: &Holding) -> Result<Conclusion, Rejected> {
+fn of_lock<'a>(graph: &WaitGraph<'a>, waiter: Thread<'a>, wait: &'a Wait) -> Option<Result<Conclusion, Rejected>> {
+    let verdicts = wait.holdings.iter().map(|holding| judge(graph, waiter, wait, holding));
+    verdicts.min_by_key(|verdict| (verdict.is_err(), matches!(verdict, Ok(Conclusion::Lead(_)))))
+}
+
+fn judge<'a>(
+    graph: &WaitGraph<'a>,
+    waiter: Thread<'a>,
+    wait: &Wait,
+    holding: &'a Holding,
+) -> Result<Conclusion, Rejected> {
     if wait.timeout == Timeout::Unknown {
         return Err(Rejected::TimeoutUnknown);
     }
-    if graph.wait_of(holding.tid).is_some_and(|its_wait| its_wait.resource.kind != ResourceKind::Exit) {
+    let (holder, holding) =
+        graph.holder(waiter, wait, holding).map_or((None, holding), |(holder, holding)| (Some(holder), holding));
+    if holder.and_then(|holder| graph.wait_of(holder)).is_some_and(|its_wait| its_wait.resource.kind.is_lock()) {
         return Err(Rejected::HolderWaits);
     }
-    let taken = holding.taken.as_ref().map(|call| case.clue_of("locked", call));
-    let holder = case.lane_of(holding.tid);
-    let fate = match holder {
-        Some(holder) if holder.has_exited => of_exited_holder(holding),
-        Some(holder) => of_live_holder(case, holding, holder)?,
-        None => of_absent_holder(wait, holding)?,
-    };
-    let origin = match (&taken, holder) {
+    let case = holder.unwrap_or(waiter).case;
+    let mut evidence = Vec::from_iter(holding.taken.as_ref().map(|call| case.clue_of("locked", call)));
+    let origin = match (evidence.first(), holder) {
         (Some(clue), _) => format!("It was taken by {}", case.account(clue)),
-        (None, Some(holder)) => format!("It is held by {}", case.final_clue("", holder).thread()),
+        (None, Some(holder)) => format!("It is held by {}", holder.title()),
         (None, None) => format!("It is held by thread {}", holding.tid),
     };
-    let is_for_it = |(_, each): &(_, &Wait)| each.resource.variable.address == wait.resource.variable.address;
+    let mut title = "a lock was never released";
+    let mut fate = match (holder, &case.inspection.waiting.fork) {
+        (Some(holder), _) if holder.lane.has_exited => of_exited_holder(holding),
+        (Some(holder), _) => of_live_holder(case, holding, holder.lane)?,
+        (None, Some(fork)) if !wait.resource.is_shared && holding.is_confirmed => {
+            title = "a lock was held at a fork";
+            of_fork(graph, case, holding, fork, &mut evidence)
+        }
+        (None, _) => of_absent_holder(wait, holding)?,
+    };
+    if evidence.iter().all(|clue| clue.role == "forked") {
+        fate.sentences += &touches::tell(waiter, &wait.details.uses, &mut evidence);
+    }
+    let is_for_it = |(other, each): &(Thread, &Wait)| {
+        other.pid() == waiter.pid() && each.resource.variable.address == wait.resource.variable.address
+    };
     let waiters: Vec<Clue> =
-        graph.waiters().filter(is_for_it).map(|(lane, _)| case.final_clue("waits", lane)).collect();
+        graph.waiters().filter(is_for_it).map(|(thread, wait)| thread.clue("waits", wait.aim())).collect();
     let others = match waiters.len() - 1 {
         0 => String::new(),
         1 => ", as does one other thread".into(),
         more => format!(", as do {more} other threads"),
     };
-    let (function, thread, lock) = (waiters[0].function(), waiters[0].thread(), wait.resource.name());
+    let (function, thread, lock) = (waiter.functions(0, 1), waiter.title(), wait.resource.name());
     let message = format!("{function} in {thread} waits for {lock}{others}. {origin}{}", fate.sentences);
-    let (kind, evidence) =
-        (FindingKind::UnreleasedLock, taken.into_iter().chain(waiters.into_iter().take(MAX_WAITERS_SHOWN)).collect());
+    evidence.extend(waiters.into_iter().take(MAX_WAITERS_SHOWN));
+    let kind = FindingKind::UnreleasedLock;
     Ok(match fate.certainty {
-        Some(certainty) => Conclusion::Finding(Finding {
-            kind,
-            certainty,
-            title: "a lock was never released".into(),
-            message,
-            evidence,
-        }),
+        Some(certainty) => Conclusion::Finding(Finding { kind, certainty, title: title.into(), message, evidence }),
         None => Conclusion::Lead(Lead { kind, title: "a lock is still held".into(), message, evidence }),
     })
+}
+
+/// For a holder that is not in a process which was made by `fork`.
+fn of_fork<'a>(
+    graph: &WaitGraph<'a>,
+    child: &Case,
+    holding: &Holding,
+    fork: &RecordedCall,
+    evidence: &mut Vec<Clue>,
+) -> Fate {
+    let forked = child.clue_of("forked", fork);
+    let forker = forked.function_and_caller();
+    evidence.push(forked);
+    if holding.tid == fork.tid {
+        let sentences =
+            format!(", the thread of the parent in which {forker} forked this process while it held the lock.");
+        return Fate { certainty: Some(Certainty::Certain), sentences };
+    }
+    let parent = child.inspection.waiting.parent.and_then(|pid| graph.process(pid));
+    let Some(holder) = parent.and_then(|parent| graph.thread_in(parent, holding.tid)) else {
+        let sentences =
+            format!(", which is not in the process: it has exited, or was left behind when {forker} forked.");
+        return Fate { certainty: Some(Certainty::Suspect), sentences };
+    };
+    let (case, lane, time) = (holder.case, holder.lane, holder.case.time_of(fork.ticks));
+    let running = time.and_then(|time| lane.calls.iter().rposition(|call| call.start <= time && time <= call.end));
+    let places = running.map(|call| case.own_places(&case.places_of_call(lane, call))).unwrap_or_default();
+    let doing = chain(places.iter().take(MAX_PLACES).map(|place| (place, "within")))
+        .map(|chain| format!(", and was in {chain} then"));
+    evidence.extend((!places.is_empty()).then(|| clue("held", lane, time, places.clone())));
+    let sentences = format!(
+        ", which is the parent's. That thread held it when {forker} forked this process{}. A fork copies the lock, and not the thread that would release it.",
+        doing.unwrap_or_default()
+    );
+    Fate { certainty: Some(Certainty::Certain), sentences }
 }
 
 fn of_exited_holder(holding: &Holding) -> Fate {
@@ -101,6 +151,10 @@ fn of_exited_holder(holding: &Holding) -> Fate {
 }
 
 fn of_absent_holder(wait: &Wait, holding: &Holding) -> Result<Fate, Rejected> {
+    if wait.details.peers.as_ref().is_some_and(Vec::is_empty) {
+        let sentences = ", which no longer exists: it or its process has ended without releasing the lock.".into();
+        return Ok(Fate { certainty: Some(Certainty::Suspect), sentences });
+    }
     if wait.resource.is_shared || !holding.is_confirmed {
         return Err(Rejected::HolderElsewhere);
     }
@@ -129,7 +183,8 @@ fn of_live_holder(case: &Case, holding: &Holding, holder: &Lane) -> Result<Fate,
         Some(outlook) => outlook.is_complete || case.is_known_to_hang(),
         None => unlocker.is_some(),
     };
-    let (taker, now) = (short_name(&unlocker.unwrap_or(innermost).function), case.final_clue("", holder).function());
+    let (taker, last) = (spoken(unlocker.unwrap_or(innermost)), case.final_clue("", holder));
+    let now = last.places.first().map_or_else(|| last.function(), spoken);
     let doubt = if case.clue_of("locked", taken).doer().is_none() {
         " A function that was switched off may be the one that took it."
     } else if !will_not_unlock {
@@ -163,7 +218,7 @@ mod tests {
     use crate::model::inspection::history::Callees;
     use crate::model::inspection::waits::Outlook;
     use crate::model::timeline::{Blocked, SwitchedFunction};
-    use crate::model::waiting::SystemCall;
+    use crate::model::waiting::{ResourceKind, SystemCall};
 
     const NO_UNLOCK_AHEAD: Outlook = Outlook { locks_held: 1, unlocks_ahead: 0, is_complete: true };
 
@@ -241,6 +296,21 @@ mod tests {
         let mut sketch = held(&["start_batch", "serve"], &[], NO_UNLOCK_AHEAD);
         sketch.lane(2).wait = None;
         assert_eq!(only(&sketch).unwrap_err(), Rejected::HolderIsBusy);
+    }
+
+    #[test]
+    fn a_lock_that_a_thread_of_the_parent_held_at_the_fork_names_both() {
+        let (mut parent, mut child) = (Sketch::of_process(1, &["main"]), Sketch::of_process(3, &["log_line"]));
+        parent.thread(2, &[]);
+        parent.ran(2, "flush_log", -900, Some(-700));
+        parent.ran(2, "tidy_up", -600, Some(-500));
+        child.waits(3, ResourceKind::Mutex, &[2]);
+        child.capture.inspection.waiting.fork = Some(child.recorded(1, -800, &["spawn"]));
+        let outline =
+            |child: &Sketch| find(&child.case().with_relatives(&[parent.case()])).remove(0).unwrap().outline();
+        assert_eq!(outline(&child), "suspect: forked: spawn, waits: log_line");
+        child.capture.inspection.waiting.parent = parent.timeline.pid;
+        assert_eq!(outline(&child), "certain: forked: spawn, held: flush_log, waits: log_line");
     }
 
     #[test]

@@ -59,6 +59,13 @@ impl Verdicts {
         if has(&self.findings, &[StoreToField, OverrunArray]) {
             self.leads.retain(|lead| ![StoreToGlobal, DataRace].contains(&lead.kind));
         }
+        // These two say only where a hang shows.
+        let has_cause = |finding: &Finding| {
+            [Deadlock, UnreleasedLock, LostWakeUp].contains(&finding.kind) && finding.has_stuck_thread()
+        };
+        if self.findings.iter().any(has_cause) {
+            self.findings.retain(|finding| ![EndlessWait, EndlessLoop].contains(&finding.kind));
+        }
         if has(&self.findings, &[OverrunArray]) {
             self.leads.retain(|lead| lead.kind != HeapDamage);
         }

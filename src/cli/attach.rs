@@ -3,10 +3,12 @@ use std::process::ExitCode;
 
 use clap::Args;
 
+use super::console;
 use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::Result;
-use crate::pipeline::{Occasion, read_process};
+use crate::launch::supervise::descendants_of;
+use crate::pipeline::tree::attach;
 
 /// Report on a live process, which carries on afterwards
 #[derive(Args)]
@@ -16,6 +18,9 @@ pub struct Attach {
     pid: u32,
     /// The program with its symbols, if the running one is stripped
     binary: Option<PathBuf>,
+    /// Read the process and all its descendants at one moment, and make one report
+    #[arg(long)]
+    tree: bool,
     #[command(flatten)]
     writing: Writing,
     #[command(flatten)]
@@ -24,7 +29,12 @@ pub struct Attach {
 
 impl Attach {
     pub fn run(self) -> Result<ExitCode> {
-        let readout = read_process(self.pid, self.reading.read_options(self.binary.as_deref())?, Occasion::Attach)?;
+        let mut processes = vec![(self.pid, self.reading.read_options(self.binary.as_deref())?)];
+        for pid in if self.tree { descendants_of(self.pid) } else { Vec::new() } {
+            processes.push((pid, self.reading.read_options(None)?));
+        }
+        let (readout, failures) = attach(processes)?;
+        failures.into_iter().for_each(console::say);
         let stem = readout.process_name();
         self.writing.deliver(readout, &self.reading, stem.as_ref())?;
         Ok(ExitCode::SUCCESS)

@@ -24,6 +24,7 @@ pub struct Report<'a> {
     pub program: Option<&'a str>,
     pub pid: Option<Pid>,
     pub command: Option<&'a str>,
+    pub other_processes: Vec<OtherProcess<'a>>,
     pub test: Option<&'a str>,
     pub signal: Option<Signal>,
     pub fault: Option<Signal>,
@@ -46,6 +47,14 @@ pub struct Report<'a> {
     pub modules: Vec<Module<'a>>,
     pub diagnostics: Vec<Diagnostic<'a>>,
     pub files: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct OtherProcess<'a> {
+    pub pid: Pid,
+    pub program: Option<&'a str>,
+    pub command: Option<&'a str>,
+    pub sent_signal: bool,
 }
 
 #[derive(Serialize)]
@@ -164,13 +173,14 @@ pub struct Diagnostic<'a> {
 #[derive(Serialize)]
 pub struct Thread<'a> {
     pub tid: Option<Tid>,
+    pub pid: Option<Pid>,
     pub name: Option<&'a str>,
     pub exited: bool,
     #[serde(flatten)]
     pub ring: Ring<'a>,
     pub other_rings: Vec<Ring<'a>>,
     pub scheduling: Option<Scheduling>,
-    pub wait: Option<Wait>,
+    pub wait: Option<Wait<'a>>,
     pub stack_depth: usize,
     pub stack_end: Option<StackEnd>,
     pub stack: Vec<Frame<'a>>,
@@ -244,11 +254,22 @@ pub struct Count {
 }
 
 #[derive(Serialize)]
-pub struct Wait {
+pub struct Wait<'a> {
     pub function: Option<String>,
     pub system_call: String,
     pub mutex: Option<Address>,
     pub owner_tid: Option<Tid>,
+    pub awaited: Option<Awaited<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Awaited<'a> {
+    pub kind: String,
+    pub name: Option<&'a str>,
+    pub address: Option<Address>,
+    pub description: &'a str,
+    pub holder_tids: &'a [Tid],
+    pub peer_pids: &'a [Pid],
 }
 
 #[derive(Serialize)]

@@ -39,7 +39,7 @@ pub fn of_readout(readout: Readout) {
         let render = render::for_path(format!("out.{extension}").as_ref(), timeline.window_ns() % 2 == 0);
         render.map(|render| render(&timeline, &mut sink()));
     }
-    gets_all.then(|| bundle::write(&capture, &names, &mut sink()));
+    gets_all.then(|| bundle::write(&capture, &names, &[], &mut sink()));
     std::hint::black_box((
         Report { timeline: &timeline, files: &[] }.to_string(),
         render::json::report(&timeline, &[]),

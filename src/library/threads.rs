@@ -78,6 +78,11 @@ impl<'a> Thread<'a> {
         self.lanes[0].tid.known().map(|tid| tid.0)
     }
 
+    /// The thread's process. The bundle of a hang may hold several.
+    pub fn pid(&self) -> Option<u32> {
+        self.lanes[0].other_process.or(self.timeline.pid).map(|pid| pid.0)
+    }
+
     /// The name that the thread gave itself, if it is known.
     pub fn name(&self) -> Option<&'a str> {
         self.lanes[0].name.as_deref()

@@ -16,6 +16,13 @@ pub struct Finding {
     pub evidence: Vec<Clue>,
 }
 
+impl Finding {
+    /// Whether it is about a hang, and says of some thread what that is stuck on.
+    pub fn has_stuck_thread(&self) -> bool {
+        self.kind.is_hang() && self.evidence.iter().any(|clue| clue.aim.is_some())
+    }
+}
+
 /// Something that may be involved, though nothing shows that it is. It accuses nobody, so it is kept apart from the
 /// findings in every output.
 #[derive(Debug, Clone)]
@@ -98,6 +105,10 @@ keyed! {
         UnreleasedLock = "unreleased_lock",
         /// A condition variable was signalled before its waiter began to wait.
         LostWakeUp = "lost_wake_up",
+        /// A thread was still in a loop when the process was given up on.
+        EndlessLoop = "endless_loop",
+        /// A thread was still waiting when the process was given up on, and nothing is seen to end the wait.
+        EndlessWait = "endless_wait",
         /// An allocation failed, or the process was killed while its memory grew.
         OutOfMemory = "out_of_memory",
         /// A call failed because no descriptor was left.
@@ -129,7 +140,7 @@ keyed! {
 
 impl FindingKind {
     pub(crate) fn is_hang(self) -> bool {
-        matches!(self, Self::Deadlock | Self::UnreleasedLock | Self::LostWakeUp)
+        matches!(self, Self::Deadlock | Self::UnreleasedLock | Self::LostWakeUp | Self::EndlessLoop | Self::EndlessWait)
     }
 }
 
@@ -149,7 +160,7 @@ keyed! {
 pub struct Clue {
     /// What happened, in a word or two, such as `freed`.
     pub role: String,
-    /// What the thread waits for, if the clue is a wait, such as ``for the mutex `ledger` ``.
+    /// For a thread that is stuck: the words that follow its role, such as ``for the mutex `ledger` ``.
     pub aim: Option<String>,
     /// The number of the later run that showed it. Its time is then from that run's end, and it has no tid.
     pub run: Option<u32>,

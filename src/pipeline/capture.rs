@@ -39,6 +39,8 @@ pub struct Circumstances<'a> {
     pub is_paused: bool,
     pub prospect: Prospect,
     pub watch_log: Option<&'a WatchLog>,
+    /// When the rings are to end, so that they line up with those of a process that was read earlier.
+    pub end_ticks: Option<u64>,
 }
 
 /// Reads the rings, the stacks and the facts for findings. Libraries that the process had unloaded join `image`, so
@@ -47,7 +49,7 @@ pub fn capture(
     target: &Target,
     image: &mut Image,
     layouts: &[LayoutFile],
-    Circumstances { told, is_paused, prospect, watch_log }: Circumstances,
+    Circumstances { told, is_paused, prospect, watch_log, end_ticks }: Circumstances,
 ) -> (Capture, Privacy) {
     let process = &target.process;
     let memory = image.fill(&*target.memory);
@@ -127,6 +129,10 @@ pub fn capture(
         .extend(startup.as_ref().and_then(|startup| ctest::test_of(process.pid, startup, &environment)));
     scene.name_unloaded_functions(&mut inspection.history, rings.notes.as_ref().map_or(&[], |notes| &notes.unloaded));
     inspection.writers = scene.writers(&inspection, &rings.recordings);
+    let is_from_outside = signal.and_then(|signal| signal.sender).is_some_and(|sender| Some(sender) != process.pid);
+    if faulted.is_none() && (matches!(prospect, Prospect::Kill) || is_from_outside) {
+        scene.examine_hang(&mut inspection.waiting, &rings.recordings);
+    }
     let guard = rings.notes.as_ref().and_then(|notes| notes.guard.as_deref());
     inspection.traps = scene.trap_facts(&inspection, guard, watch_log);
     let switched: Vec<u64> = rings.recordings.iter().flat_map(|each| &each.switches).map(|each| each.address).collect();
@@ -140,6 +146,9 @@ pub fn capture(
     drop(memory);
     if let Some((index, ticks)) = faulted.zip(fault_ticks) {
         rings.rewind_to_fault(ticks, process.threads[index].registers.thread_pointer);
+    }
+    if let Some(ticks) = end_ticks {
+        rings.rewind_to_fault(ticks, None);
     }
     rings.diagnostics.extend(faulted.map(|_| first_fault::note()));
     rings.diagnostics.extend(python.iter().flat_map(|python| python.diagnostics.clone()));

@@ -2,7 +2,7 @@
 
 use super::Readout;
 use super::privacy::measure_marks;
-use crate::analyze::analyze;
+use crate::analyze::{Relative, analyze};
 use crate::base::error::Result;
 use crate::base::files::Readers;
 use crate::base::secrets::Secrets;
@@ -35,6 +35,8 @@ pub struct Explanation {
     /// Cut down to what a bundle may hold.
     pub capture: Capture,
     pub names: Names,
+    /// The same two for each of the other processes in the timeline.
+    pub relatives: Vec<(Capture, Names)>,
     pub timeline: Timeline,
     /// Who may read what is written from the timeline, and who may read a bundle.
     pub readers: Readers,
@@ -42,7 +44,7 @@ pub struct Explanation {
 }
 
 pub fn explain(
-    Readout { mut capture, mut image, stored_names, privacy }: Readout,
+    Readout { mut capture, mut image, stored_names, privacy, relatives }: Readout,
     options: &ExplainOptions,
 ) -> Result<Explanation> {
     if image.catch_up() {
@@ -78,7 +80,16 @@ pub fn explain(
         let own_modules = image.modules().iter().filter(|module| !module.is_language_runtime());
         whole.sources = resolve::sources::load(&names, &image.locator, own_modules.filter_map(Module::built_at).max());
     }
-    let mut timeline = narrow(analyze(whole, &capture, &names), &options.selection)?;
+    let unnarrowed = ExplainOptions { selection: Selection::default(), ..options.clone() };
+    let (mut timelines, mut stored) = (Vec::new(), Vec::new());
+    for relative in relatives {
+        let Explanation { capture, names, timeline, .. } = explain(relative, &unnarrowed)?;
+        timelines.push(timeline);
+        stored.push((capture, names));
+    }
+    let relatives =
+        timelines.into_iter().zip(&stored).map(|(timeline, (capture, names))| Relative { timeline, capture, names });
+    let mut timeline = narrow(analyze(whole, &capture, &names, relatives.collect()), &options.selection)?;
     if !options.with_rejections {
         timeline.rejections.clear();
     }
@@ -88,10 +99,11 @@ pub fn explain(
     if !options.bundle_values {
         capture.forget_memory(Disclosure::NoMemory);
     }
-    let has_logged_strings = options.disclosure != Disclosure::NoStrings && capture.has_copied_marks();
+    let has_copied_marks = capture.has_copied_marks() || stored.iter_mut().any(|(other, _)| other.has_copied_marks());
+    let has_logged_strings = options.disclosure != Disclosure::NoStrings && has_copied_marks;
     let readers_of_bundle = readers_if(options.bundle_values || has_logged_strings);
     let (capture, names) = for_bundle.unwrap_or((capture, names));
-    Ok(Explanation { capture, names, timeline, readers, readers_of_bundle })
+    Ok(Explanation { capture, names, relatives: stored, timeline, readers, readers_of_bundle })
 }
 
 /// A bundle's own names stand. Files are read only for the names that it lacked when it was written.

@@ -20,6 +20,7 @@ use crate::format::bundle;
 use crate::model::capture::Capture;
 use crate::model::facts::ModuleFacts;
 use crate::model::ids::Pid;
+use crate::model::names::Names;
 use crate::read::image::{Identity, Image, Locator, Search};
 use crate::read::perf::is_perf_data;
 use crate::read::ring::funtrace::{self, raw};
@@ -183,7 +184,22 @@ pub fn read_bytes(bytes: impl Contents + 'static, input: &Input, options: ReadOp
 }
 
 fn read_bundle(bytes: &[u8], name: &str, search: Search) -> Result<Readout> {
-    let (capture, names) = bundle::read(bytes, name)?;
+    let bundle::Contents { process, relatives } = bundle::read(bytes, name)?;
+    // The binary that the user has named is the first process's.
+    let without_binary = || Search {
+        sysroot: search.sysroot.clone(),
+        folders: search.folders.clone(),
+        substitutions: search.substitutions.clone(),
+        replacements: search.replacements.clone(),
+        index: search.index.clone(),
+        servers: search.servers.clone(),
+        ..Search::default()
+    };
+    let relatives = relatives.into_iter().map(|each| read_stored(each, without_binary())).collect::<Result<_>>()?;
+    Ok(Readout { relatives, ..read_stored(process, search)? })
+}
+
+fn read_stored((capture, names): (Capture, Names), search: Search) -> Result<Readout> {
     let identity = |module: &ModuleFacts| Identity {
         path: module.path.clone().into(),
         build_id: module.build_id.as_ref().and_then(|id| hex::decode(id).ok()),

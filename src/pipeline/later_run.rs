@@ -1,7 +1,7 @@
 //! Adds what a later run of a command showed to the readout of its first crash.
 
 use super::Readout;
-use crate::analyze::{analyze, guarding_for};
+use crate::analyze::{Relative, analyze, guarding_for};
 use crate::base::diagnostic::{GUARD_FULL, GUARD_REFUSED};
 use crate::model::capture::{Capture, Recording};
 use crate::model::facts::ModuleFacts;
@@ -33,9 +33,19 @@ fn carry_over(sighting: &mut Sighting, later: &Capture, timeline: &Timeline, fir
 impl Readout {
     /// What the facts so far come to. Nothing private has been taken out, so this is for decisions and not for outputs.
     pub fn survey(&self) -> Timeline {
-        let mut names = resolve(&self.capture, &self.image, Lines::AroundCrash);
-        entryless::identify(&mut names, &self.capture);
-        analyze(rebuild(&self.capture, &names), &self.capture, &names)
+        let names_of = |Readout { capture, image, .. }: &Readout| {
+            let mut names = resolve(capture, image, Lines::AroundCrash);
+            entryless::identify(&mut names, capture);
+            names
+        };
+        let names = names_of(self);
+        let of_relatives: Vec<_> = self.relatives.iter().map(|each| (&each.capture, names_of(each))).collect();
+        let relatives = of_relatives.iter().map(|(capture, names)| Relative {
+            timeline: analyze(rebuild(capture, names), capture, names, Vec::new()),
+            capture,
+            names,
+        });
+        analyze(rebuild(&self.capture, &names), &self.capture, &names, relatives.collect())
     }
 
     /// How to guard a process so that its next crash of this kind is explained.

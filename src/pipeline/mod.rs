@@ -11,12 +11,14 @@ mod first_fault;
 mod later_run;
 mod live;
 pub mod output;
+mod peers;
 mod perf;
 mod privacy;
 mod readout;
 mod ring_file;
 pub mod ring_folder;
 mod search_deaths;
+pub mod tree;
 
 #[cfg(feature = "fuzzing")]
 pub use capture::read_target;

@@ -26,10 +26,12 @@ pub fn choices() -> String {
 
 /// With `interleave`, a `.txt` lists the events of all threads in time order.
 pub fn write(path: &Path, explanation: &Explanation, interleave: bool) -> Result<()> {
-    let Explanation { capture, names, timeline, readers, readers_of_bundle } = explanation;
+    let Explanation { capture, names, relatives, timeline, readers, readers_of_bundle } = explanation;
     match render::for_path(path, interleave) {
         Some(render) => write_for(*readers, path, |out| render(timeline, out)),
-        None if is_bundle(path) => write_for(*readers_of_bundle, path, |out| bundle::write(capture, names, out)),
+        None if is_bundle(path) => {
+            write_for(*readers_of_bundle, path, |out| bundle::write(capture, names, relatives, out))
+        }
         None => Err(Error::new(format!("{} names no format", path.display()), choices())),
     }
 }

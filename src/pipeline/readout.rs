@@ -25,11 +25,17 @@ pub struct Readout {
     /// The names that were stored in the bundle, if the input was one.
     pub(super) stored_names: Option<Names>,
     pub(super) privacy: Privacy,
+    /// The other processes that bear on this one's hang or crash. They have none of their own.
+    pub(super) relatives: Vec<Readout>,
 }
 
 impl Readout {
     pub fn new(capture: Capture, image: Image) -> Self {
-        Self { capture, image, stored_names: None, privacy: Privacy::default() }
+        Self { capture, image, stored_names: None, privacy: Privacy::default(), relatives: Vec::new() }
+    }
+
+    pub fn add_relative(&mut self, relative: Self) {
+        self.relatives.push(relative);
     }
 
     pub fn capture(&self) -> &Capture {

@@ -70,7 +70,16 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     let (mut starts, mut durations) = (Micros::ZERO, Micros::ZERO);
     pipe::through(out, |pipe| {
         write!(pipe.buffer, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{process}")?;
+        for other in &timeline.other_processes {
+            let name = words::name_of_program(other.program.as_ref());
+            write!(
+                pipe.buffer,
+                ",\n{}",
+                json!({"ph": "M", "pid": other.pid, "name": "process_name", "args": {"name": name}})
+            )?;
+        }
         for (index, thread) in timeline.lanes.iter().enumerate() {
+            let pid = words::pid_of(timeline, thread);
             for event in annotations(timeline, thread, pid, index).into_iter().chain(marks(timeline, thread, pid)) {
                 write!(pipe.buffer, ",\n{event}")?;
                 pipe.send_if_full()?;

@@ -37,7 +37,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
     chunk(out, b"PROCMAPS", maps.as_bytes())?;
     chunk(out, b"FUNTRACE", &TICKS_PER_SECOND.to_le_bytes())?;
     chunk(out, b"CMD LINE", timeline.command.as_deref().unwrap_or_default().as_bytes())?;
-    for thread in timeline.lanes.iter().filter(|thread| !thread.has_own_clock()) {
+    for thread in timeline.lanes.iter().filter(|thread| !thread.has_own_clock() && thread.other_process.is_none()) {
         let events = events_of(timeline, thread);
         if !events.is_empty() {
             chunk(out, b"THREADID", &id_of(timeline, thread))?;

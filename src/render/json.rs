@@ -10,7 +10,9 @@ use crate::base::text::is_active;
 use crate::format::report::{self, Address};
 use crate::model::facts::{self, ModuleFacts, NamedValue, Signal, TallyKind, ThreadState};
 use crate::model::findings::{Clue, Finding, Lead, Rejection, RunSummary, UnusualCall};
-use crate::model::timeline::{Call, Frame, Gap, Lane, Mark, SampledFunction, SwitchedFunction, Timeline};
+use crate::model::timeline::{
+    Awaited, Call, Frame, Gap, Lane, Mark, OtherProcess, SampledFunction, SwitchedFunction, Timeline,
+};
 use crate::model::values::{Content, Variable};
 
 /// A deeper stack keeps this many frames at each end.
@@ -23,6 +25,7 @@ pub fn report(timeline: &Timeline, files: &[PathBuf]) -> Value {
         program: timeline.program.as_deref(),
         pid: timeline.pid,
         command: timeline.command.as_deref(),
+        other_processes: timeline.other_processes.iter().map(other_process).collect(),
         test: timeline.test.as_deref(),
         signal: timeline.signal.map(|each| signal(timeline, each)),
         fault: timeline.fault.map(|each| signal(timeline, each)),
@@ -107,6 +110,27 @@ fn lead(lead: &Lead) -> report::Lead<'_> {
     }
 }
 
+fn other_process(process: &OtherProcess) -> report::OtherProcess<'_> {
+    let OtherProcess { pid, program, command, is_sender } = process;
+    report::OtherProcess {
+        pid: *pid,
+        program: program.as_deref(),
+        command: command.as_deref(),
+        sent_signal: *is_sender,
+    }
+}
+
+fn awaited(awaited: &Awaited) -> report::Awaited<'_> {
+    report::Awaited {
+        kind: awaited.kind.key(),
+        name: awaited.name.as_deref(),
+        address: (awaited.address != 0).then_some(Address(awaited.address)),
+        description: &awaited.aim,
+        holder_tids: &awaited.holders,
+        peer_pids: &awaited.peers,
+    }
+}
+
 fn run(RunSummary { number, purpose, outcome }: &RunSummary) -> report::Run<'_> {
     report::Run { number: *number, purpose, outcome }
 }
@@ -172,6 +196,7 @@ fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Lane]) -> report::Thread<'a> {
     let registers = thread.stack.iter().flat_map(|stack| &stack.registers);
     report::Thread {
         tid: thread.tid.known(),
+        pid: thread.other_process.or(timeline.pid),
         name: thread.name.as_deref(),
         exited: thread.has_exited,
         ring: ring(timeline, thread),
@@ -182,6 +207,7 @@ fn thread<'a>(timeline: &'a Timeline, lanes: &'a [Lane]) -> report::Thread<'a> {
             system_call: wait.system_call.to_string(),
             mutex: thread.awaited_mutex().map(|(address, _)| Address(address)),
             owner_tid: thread.awaited_mutex().map(|(_, owner)| owner),
+            awaited: wait.awaited.as_ref().map(awaited),
         }),
         stack_depth: frames.len(),
         stack_end: (thread.stack.as_ref())

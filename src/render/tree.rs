@@ -78,8 +78,9 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
         };
         writeln!(
             out,
-            "\nThread {}{}{state}: {}",
+            "\nThread {}{}{}{state}: {}",
             words::thread_title(thread),
+            words::process_tag(timeline, thread),
             printable(&words::ring_tag(thread)),
             words::coverage(timeline, thread)
         )?;

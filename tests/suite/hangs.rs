@@ -204,8 +204,7 @@ fn a_hang_has_the_signature_of_its_stuck_threads_whichever_are_shown() {
         assert_eq!(signature(""), signature("--thread program"), "{case}");
         signature("")
     };
-    assert_eq!(description("two_mutexes"), description("two_mutexes"));
-    assert_ne!(description("two_mutexes"), description("two_mutexes_beside_main"));
+    assert_eq!(description("two_mutexes"), description("two_mutexes_beside_main"));
     assert_ne!(description("two_mutexes_beside_main"), description("one_mutex_beside_main"));
 }
 
@@ -240,5 +239,5 @@ fn a_timeout_is_the_headline_and_the_blocked_frames_have_values() {
 fn a_thread_that_spins_has_the_signature_of_its_loop() {
     let sandbox = Sandbox::with_program("gcc", "history/hangs.c");
     let report = text(&sandbox.attempt("coretrace run --timeout 2s -- ./program spinning").stdout);
-    assert_mentions(&report, &[": no signal in spinning < main\nTimed out\n"]);
+    assert_mentions(&report, &[": hang: spinning loops\nTimed out\nHang: thread ", "loops in spinning\n"]);
 }

@@ -84,7 +84,7 @@ fn a_thread_that_blocks_itself_and_calls_that_alternate() {
     let (running, _) = sandbox.start("./program", "stuck");
     running.await_proc("stat", ") S");
     let report = sandbox.run(&format!("coretrace attach {}", running.pid()));
-    assert_mentions(&report, &[&format!("Deadlock: thread {} waits for a mutex that it holds itself", running.pid())]);
+    assert_mentions(&report, &[&format!("Deadlock: thread {} \"program\" waits for the mutex", running.pid())]);
     assert_mentions(&report, &["take ×3, step 1 of 2 in each round\n", "drop ×3, step 2 of 2 in each round\n"]);
     assert_mentions(&report, &["take ×2\n", "drop ×2\n"]);
 }
@@ -96,11 +96,11 @@ fn the_report_of_a_hang() {
     let report = sandbox.run(&format!("coretrace attach {}", running.pid()));
     assert_mentions(
         &report,
-        &["Deadlock: thread", "paused for", "It waits in pthread_mutex_lock for mutex 0x", "\"credit\", silent for"],
+        &["Deadlock: thread", "paused for", "It waits in pthread_mutex_lock for the mutex `", "\"credit\", silent for"],
     );
     assert_mentions(&report, &["waits in read", &format!("Wrote program.{}.pftrace", running.pid())]);
-    let first_other = report.split_once("Other threads\n").unwrap().1.lines().next().unwrap();
-    assert!(first_other.contains("held by") && !first_other.contains("audit"), "the cycle comes first: {report}");
+    let stacks: Vec<&str> = report.lines().filter(|line| line.starts_with("Stack of thread")).collect();
+    assert!(stacks.len() == 2 && stacks.iter().all(|line| !line.contains("audit")), "only the cycle's: {report}");
     sandbox.crash("./program abort");
     assert_eq!(sandbox.extract().report["deadlocks"][0].as_array().unwrap().len(), 2);
 }

@@ -67,6 +67,7 @@ mod tail_calls;
 mod text;
 mod values;
 mod viewers;
+mod waits;
 mod why;
 mod wrappers;
 mod writers;

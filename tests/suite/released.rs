@@ -20,6 +20,18 @@ const CORRECTED_DEADLOCKS: [(&str, [u32; 2]); 4] = [
     ("ring_file.zst", [23474, 23477]),
 ];
 
+/// The second release signed a hang by the stacks of all its threads, which depend on who came first.
+const CORRECTED_HANGS: [(&str, &str); 8] = [
+    ("bundles/edited_read_lock.ctb", "01d10bc2"),
+    ("bundles/joining.ctb", "98eb69a1"),
+    ("bundles/owner_exited.ctb", "3fa64025"),
+    ("bundles/reader_and_writer.ctb", "01d10bc2"),
+    ("bundles/ring_file.ctb", "bb9f0dd6"),
+    ("bundles/signal_too_early.ctb", "cd336519"),
+    ("hang.core.zst", "eacc5c7a"),
+    ("ring_file.zst", "bb9f0dd6"),
+];
+
 fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{ROOT}/testdata/formats/{name}")).unwrap()
 }
@@ -121,8 +133,9 @@ fn the_second_releases_cores_ring_file_and_bundles() {
     for (file, cycle) in CORRECTED_DEADLOCKS {
         reports[file]["deadlocks"] = json!([cycle]);
     }
-    // Another process ended this hang, and the release signed it by the thread that took the signal.
-    reports["hang.core.zst"]["signature"] = json!("6f20026c");
+    for (file, signature) in CORRECTED_HANGS {
+        reports[file]["signature"] = json!(signature);
+    }
     // The release gave the line of a function's entry for a call that a library had made.
     reports["bundles/reused.ctb"]["findings"][1]["evidence"][1]["line"] = Value::Null;
     assert_eq!(reports.as_object().unwrap().len(), 48);

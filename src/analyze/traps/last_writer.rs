@@ -54,6 +54,7 @@ fn judge(subject: Subject) -> Option<Result<Conclusion, Rejected>> {
         Part::Bookkeeping => overwrite::of_bookkeeping(subject),
         Part::Canary | Part::ReturnAddress => overwrite::of_frame(subject),
         Part::Slack | Part::PointerToStack | Part::Source | Part::Sibling | Part::Load => return None,
+        Part::Lock | Part::Polled => return None,
     })
 }
 

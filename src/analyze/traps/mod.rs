@@ -2,6 +2,7 @@
 
 pub mod caught;
 pub mod last_writer;
+pub mod lock_taker;
 mod overwrite;
 pub mod question;
 pub mod runs;

@@ -3,6 +3,7 @@
 use super::runs::{Trapped, is_flaky};
 use super::suspects::guarding_for;
 use crate::analyze::case::Case;
+use crate::model::facts::Ending;
 use crate::model::findings::{Certainty, Finding, FindingKind};
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
 use crate::model::inspection::watch::{Home, Part, WatchedWord, Word};
@@ -37,6 +38,9 @@ pub fn names_cause(finding: &Finding) -> bool {
 }
 
 pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
+    if case.timeline.ending == Ending::TimedOut && case.is_given_up() {
+        return about_hang(case, findings);
+    }
     let signal = case.timeline.fault.or(case.timeline.signal);
     let is_from_outside = signal.is_some_and(|signal| {
         ![libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, libc::SIGTRAP]
@@ -64,6 +68,16 @@ pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
     };
     let open = candidates(case).into_iter().filter_map(|question| Some((attempts_if_open(&question)?, question)));
     open.min_by_key(|(attempts, _)| *attempts).map(|(_, question)| question)
+}
+
+/// Who took the lock that nobody is seen to hold. A run that hangs in another way, or not at all, is tried once more.
+fn about_hang(case: &Case, findings: &[Finding]) -> Option<Question> {
+    let is_open = |finding: &Finding| [FindingKind::EndlessWait, FindingKind::EndlessLoop].contains(&finding.kind);
+    let reported = case.trapped()[0];
+    let question = who_wrote(case, reported, reported.facts.words.clone(), false)?;
+    let attempts: Vec<&Run> = case.inspection.runs.iter().filter(|run| run.question == question).collect();
+    let has_missed = attempts.len() < MOST_ATTEMPTS && attempts.iter().all(|run| run.outcome != Outcome::SameCrash);
+    (findings.first().is_some_and(is_open) && has_missed).then_some(question)
 }
 
 fn who_wrote(case: &Case, basis: Trapped, words: Vec<Word>, may_be_kernel: bool) -> Option<Question> {

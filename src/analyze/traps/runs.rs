@@ -2,6 +2,7 @@
 
 use crate::analyze::case::Case;
 use crate::base::diagnostic::{CRASH_VARIES, Diagnostic, ONLY_RECORDED, WATCH_REFUSED};
+use crate::model::facts::Ending;
 use crate::model::findings::RunSummary;
 use crate::model::inspection::runs::{Outcome, Question, Run, TrapFacts};
 
@@ -66,8 +67,13 @@ pub(super) fn is_flaky(case: &Case) -> bool {
 }
 
 pub fn summaries(case: &Case) -> Vec<RunSummary> {
+    let is_hang = case.timeline.ending == Ending::TimedOut;
     let summary = |run: &Run| {
         let outcome = match run.outcome {
+            Outcome::Reported if is_hang => "the hang of this report",
+            Outcome::SameCrash if is_hang => "the same hang",
+            Outcome::OtherCrash if is_hang => "another hang",
+            Outcome::NoCrash if is_hang => "no hang",
             Outcome::Reported => "the crash of this report",
             _ if run.traps.catch.is_some() && run.traps.watched.is_empty() => "the guard caught an error",
             Outcome::SameCrash if matches!(run.question, Question::WhoWrote { .. }) && run.traps.watched.is_empty() => {

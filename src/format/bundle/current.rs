@@ -19,9 +19,32 @@ struct Parts<Capture, Inspection, Names> {
     names: Names,
 }
 
-pub fn write(capture: &Capture, names: &Names, out: &mut impl Write) -> io::Result<()> {
-    let parts = Parts { capture, inspection: &capture.inspection, names };
-    out.write_all(&rmp_serde::to_vec_named(&parts).map_err(io::Error::other)?)
+#[derive(Serialize)]
+struct Whole<'a> {
+    /// This comes first, so that a reader finds it without passing over the events.
+    relatives: Vec<Parts<&'a Capture, &'a Inspection, &'a Names>>,
+    capture: &'a Capture,
+    inspection: &'a Inspection,
+    names: &'a Names,
+}
+
+pub fn write(capture: &Capture, names: &Names, relatives: &[(Capture, Names)], out: &mut impl Write) -> io::Result<()> {
+    let relatives = relatives.iter().map(|(capture, names)| Parts { capture, inspection: &capture.inspection, names });
+    let whole = Whole { relatives: relatives.collect(), capture, inspection: &capture.inspection, names };
+    out.write_all(&rmp_serde::to_vec_named(&whole).map_err(io::Error::other)?)
+}
+
+/// Each is read by itself, so that a fact which is not understood costs no more than it does in the first process.
+pub fn read_relatives(mut unpacked: &[u8]) -> io::Result<Vec<(Capture, Names)>> {
+    let Header::Map(count) = Header::read(&mut unpacked)? else { return Ok(Vec::new()) };
+    for _ in 0..count / 2 {
+        if decode::<String>(take_value(&mut unpacked)?).is_ok_and(|key| key == "relatives") {
+            let Header::Array(count) = Header::read(&mut unpacked)? else { break };
+            return (0..count).map(|_| read(take_value(&mut unpacked)?)).collect();
+        }
+        take_value(&mut unpacked)?;
+    }
+    Ok(Vec::new())
 }
 
 pub fn read(unpacked: &[u8]) -> io::Result<(Capture, Names)> {

@@ -23,21 +23,27 @@ use size::Allowance;
 const MAGIC: &[u8; 8] = b"CTBUNDLE";
 const VERSION: u32 = 3;
 
+pub struct Contents {
+    pub process: (Capture, Names),
+    /// The other processes that bear on its hang or crash.
+    pub relatives: Vec<(Capture, Names)>,
+}
+
 pub fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
 /// Stores all that it is given. `explain` has cut the capture down to what a bundle may hold.
-pub fn write(capture: &Capture, names: &Names, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(capture: &Capture, names: &Names, relatives: &[(Capture, Names)], out: &mut dyn Write) -> io::Result<()> {
     out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
     let mut encoder = zstd::Encoder::new(out, 3)?;
     encoder.include_checksum(true)?;
-    current::write(capture, names, &mut encoder)?;
+    current::write(capture, names, relatives, &mut encoder)?;
     encoder.finish().map(drop)
 }
 
 /// Decodes a bundle of any version up to the present one. `name` is what error messages call the file.
-pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
+pub fn read(bytes: &[u8], name: &str) -> Result<Contents> {
     let version = bytes.u32_at(MAGIC.len()).unwrap_or_default();
     if version > VERSION {
         return Err(Error::new(
@@ -57,17 +63,19 @@ pub fn read(bytes: &[u8], name: &str) -> Result<(Capture, Names)> {
     })
 }
 
-fn decode(version: u32, packed: &[u8], mut allowance: Allowance) -> io::Result<(Capture, Names)> {
+fn decode(version: u32, packed: &[u8], mut allowance: Allowance) -> io::Result<Contents> {
     let length = allowance.spend_on_contents(zstd::Decoder::with_buffer(packed)?)?;
     let unpacked = zstd::bulk::decompress(packed, length)?;
-    let (capture, names) = match version {
-        ..=1 => v1::read(&unpacked).map_err(io::Error::other)?,
-        2 => v2::read(&unpacked).map_err(io::Error::other)?,
-        _ => current::read(&unpacked)?,
+    let (process, relatives) = match version {
+        ..=1 => (v1::read(&unpacked).map_err(io::Error::other)?, Vec::new()),
+        2 => (v2::read(&unpacked).map_err(io::Error::other)?, Vec::new()),
+        _ => (current::read(&unpacked)?, current::read_relatives(&unpacked)?),
     };
-    if !names.is_consistent() {
-        return Err(io::Error::other("its names do not fit together"));
+    for (capture, names) in relatives.iter().chain([&process]) {
+        if !names.is_consistent() {
+            return Err(io::Error::other("its names do not fit together"));
+        }
+        allowance.spend_on_inlined_frames(capture, names)?;
     }
-    allowance.spend_on_inlined_frames(&capture, &names)?;
-    Ok((capture, names))
+    Ok(Contents { process, relatives })
 }

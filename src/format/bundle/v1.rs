@@ -134,6 +134,7 @@ impl Thread {
             resource: waits::Resource { kind: ResourceKind::Mutex, variable, is_shared: true },
             timeout: waits::Timeout::Unknown,
             holdings: vec![waits::Holding { tid: owner_tid.upgrade(), is_confirmed: true, ..Default::default() }],
+            details: Default::default(),
         })
     }
 }

@@ -141,7 +141,8 @@ pub const DESCRIPTOR_CALLS_OFFSET: usize = WATCHED_MODULES_OFFSET + 1024 * 8;
 pub const DESCRIPTOR_FAILURES_OFFSET: usize = DESCRIPTOR_CALLS_OFFSET + size_of::<ObjectCall>() * DESCRIPTOR_CALLS;
 pub const PANICS_OFFSET: usize = DESCRIPTOR_FAILURES_OFFSET + size_of::<DescriptorFailure>() * DESCRIPTOR_FAILURES;
 pub const PANIC_COUNT_OFFSET: usize = PANICS_OFFSET + size_of::<ObjectCall>() * PANICS;
-/// Only the recorder reads what lies between the count of panics and this.
+/// A count that only the recorder reads lies between the count of panics and this.
+pub const FORK_OFFSET: usize = PANIC_COUNT_OFFSET + 16;
 pub const ALLOCATION_SAMPLES_OFFSET: usize = PANIC_COUNT_OFFSET + 64;
 
 /// A word without the tag in its top bits.
@@ -200,6 +201,7 @@ pub(super) const CONSTANTS: &[(&str, u64)] = &[
     ("offsetof(struct coretrace_process_history, descriptor_failures)", DESCRIPTOR_FAILURES_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, panics)", PANICS_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, panic_count)", PANIC_COUNT_OFFSET as u64),
+    ("offsetof(struct coretrace_process_history, fork)", FORK_OFFSET as u64),
     ("offsetof(struct coretrace_process_history, allocation_samples)", ALLOCATION_SAMPLES_OFFSET as u64),
     ("CORETRACE_STACK_COPY_BITS", STACK_COPY_BITS as u64),
 ];

@@ -20,10 +20,10 @@ use super::tree;
 use super::watchpoints::Watcher;
 use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
-use crate::model::capture::Capture;
 use crate::model::facts::{Ending, Signal};
 use crate::model::ids::{Pid, ProcessId};
 use crate::pipeline::ring_folder::left_ring_files;
+use crate::pipeline::tree::{is_bystander, read_hangs};
 use crate::pipeline::{Input, Occasion, Origin, ReadOptions, Readout, Witness, read_file, read_process};
 
 const CRASH_SIGNALS: [i32; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS];
@@ -34,6 +34,7 @@ const LEAST_AGE_OF_HANG: Duration = Duration::from_millis(250);
 /// These bound the time and the memory that a command which kills many processes can cost.
 const MAX_READINGS_BEFORE_KILLS: usize = 64;
 const MAX_ROUTINE_DEATHS: usize = 16;
+const MAX_SENDERS_READ: usize = 8;
 
 /// What was read of a process that may not die after all.
 struct Early {
@@ -56,27 +57,13 @@ pub struct Deaths<'a> {
     has_read_crash: bool,
     has_missed_crash: bool,
     readings_before_kills: usize,
+    senders_read: usize,
     /// The latest deaths of the kind that only matters if the command fails.
     routine: VecDeque<Result<Readout>>,
 }
 
-fn has_lock_waits(capture: &Capture) -> bool {
-    !capture.inspection.waiting.waits.is_empty()
-}
-
 fn name_of_process(pid: u32) -> String {
     tree::stat_of(pid).map_or(format!("process {pid}"), |stat| stat.comm)
-}
-
-fn is_blocked(capture: &Capture) -> bool {
-    capture.threads.iter().all(|thread| thread.blocked_in.is_some())
-}
-
-/// Whether a process that has children is a shell or a runner, which only waits for the one that hangs.
-fn is_bystander(capture: &Capture) -> bool {
-    let waits_for_child =
-        capture.threads.iter().all(|thread| thread.blocked_in.is_some_and(|call| call.may_wait_for_child()));
-    !has_lock_waits(capture) && (waits_for_child || is_blocked(capture) && !capture.is_recorded())
 }
 
 impl<'a> Deaths<'a> {
@@ -103,6 +90,7 @@ impl<'a> Deaths<'a> {
             has_read_crash: false,
             has_missed_crash: false,
             readings_before_kills: 0,
+            senders_read: 0,
             routine: VecDeque::new(),
         }
     }
@@ -198,8 +186,26 @@ impl<'a> Deaths<'a> {
         };
         let Some(death) = death.map(|early| self.retire_files(early)) else { return };
         if !death.as_ref().is_ok_and(|death| self.is_echo(caller, death)) {
+            let sender = death.as_ref().ok().and_then(|death| death.capture().signal?.sender);
+            // The number of a sender in another PID namespace means nothing here.
+            let sender = sender.filter(|_| tree::pids_of(pid).len() == 1);
+            let death = death.map(|death| self.with_sender(death, sender.map_or(pid, |sender| sender.0)));
             self.report(death, caller == self.command);
         }
+    }
+
+    /// Adds the process that sent the fatal signal, if it is another of the tree and its rings can tell what led to that.
+    fn with_sender(&mut self, mut death: Readout, sender: u32) -> Readout {
+        let capture = death.capture();
+        let is_other = capture.pid != Some(Pid(sender)) && sender != std::process::id() && tree::is_descendant(sender);
+        if is_other && self.senders_read < MAX_SENDERS_READ && !tree::ring_files_of(sender).is_empty() {
+            self.senders_read += 1;
+            let end_ticks = capture.recordings.iter().find(|each| each.is_native()).and_then(|each| each.ended_ticks);
+            if let Ok(relative) = self.read(sender, Occasion::Sender(end_ticks)).readout {
+                death.add_relative(relative);
+            }
+        }
+        death
     }
 
     /// Wrappers such as `timeout` pass on the signal that ended their child by raising it, and that is no second death.
@@ -228,6 +234,7 @@ impl<'a> Deaths<'a> {
             let Ok(death) = self.retire_files(early) else { continue };
             self.settle(victim);
             if !(tree::has_children(pid) && is_bystander(death.capture())) {
+                let death = self.with_sender(death, sender);
                 self.report(Ok(death), victim == self.command);
             }
         }
@@ -295,21 +302,24 @@ impl<'a> Deaths<'a> {
 
     /// Reads every process that is still alive. Call it before any is killed, since one's death may wake another.
     pub fn read_hangs(&mut self, timeout: Duration) {
-        let stats = tree::stats_of_descendants();
-        let mut hangs = Vec::new();
-        for stat in &stats {
-            let death = self.read(stat.pid as u32, Occasion::Timeout(timeout)).readout;
-            let has_children = stats.iter().any(|other| other.ppid == stat.pid);
-            let is_bystander = death.as_ref().is_ok_and(|death| has_children && is_bystander(death.capture()));
-            hangs.extend((!is_bystander).then_some(death));
+        let (planners, others): (Vec<_>, Vec<_>) =
+            tree::stats_of_descendants().into_iter().partition(|stat| tree::is_planner(stat.pid as u32));
+        if !planners.is_empty() {
+            let cause = "the timeout came while coretrace was still planning where to patch a program";
+            _ = self.found.send(Err(Error::new(cause, "give the first run of a build more time; its plan is kept")));
         }
-        // Where some process is stuck on a lock, the blocked ones of its pipeline are only waiting for it.
-        let is_explained = hangs.iter().flatten().any(|hang| has_lock_waits(hang.capture()));
-        let matters = |hang: &Readout| {
-            let capture = hang.capture();
-            !is_explained || has_lock_waits(capture) || capture.is_recorded() || !is_blocked(capture)
-        };
-        hangs.into_iter().filter(|hang| hang.as_ref().map_or(true, matters)).for_each(|hang| _ = self.found.send(hang));
+        let go_betweens = others.iter().filter(|stat| planners.iter().any(|planner| planner.ppid == stat.pid));
+        let held_up: Vec<i32> = go_betweens.flat_map(|stat| [stat.pid, stat.ppid]).collect();
+        let mut processes = Vec::new();
+        for pid in others.into_iter().filter(|stat| !held_up.contains(&stat.pid)).map(|stat| stat.pid as u32) {
+            let watch_log = self.watcher.release(pid);
+            match (self.read_options)() {
+                Ok(options) => processes.push((pid, ReadOptions { watch_log, ..options })),
+                Err(error) => _ = self.found.send(Err(error)),
+            }
+        }
+        self.watcher.release_all();
+        read_hangs(processes, timeout).into_iter().for_each(|hang| _ = self.found.send(hang));
     }
 
     /// What may have hidden a crash, if one went unread or nothing explains why the command failed.

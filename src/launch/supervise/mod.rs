@@ -31,7 +31,7 @@ pub(super) use relay::Relay;
 pub use relay::{die_like, without_signals};
 use switchboard::Switchboard;
 use tree::descendants;
-pub use tree::is_dying;
+pub use tree::{descendants_of, is_dying};
 pub use watchpoints::{Aim, Base, Plan, Start, Watcher};
 pub use witness::testify;
 
@@ -138,7 +138,9 @@ fn watch(
             break;
         }
     }
-    deaths.watcher.release_all();
+    if has_ended_in_time {
+        deaths.watcher.release_all();
+    }
     deaths.read_left_files(None, false);
     let (true, Some(status)) = (has_ended_in_time, deaths.status_of_command()) else {
         deaths.read_hangs(timeout.unwrap_or_default());

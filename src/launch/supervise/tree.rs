@@ -67,9 +67,18 @@ fn all_stats() -> impl Iterator<Item = Stat> {
 
 /// The descendants of this process that have not exited, parents first. Witnesses of signals are left out.
 pub fn stats_of_descendants() -> Vec<Stat> {
+    stats_under(std::process::id())
+}
+
+/// The descendants of any process, parents first. This process is left out.
+pub fn descendants_of(ancestor: u32) -> Vec<u32> {
+    stats_under(ancestor).into_iter().map(|stat| stat.pid as u32).filter(|&pid| pid != std::process::id()).collect()
+}
+
+fn stats_under(ancestor: u32) -> Vec<Stat> {
     let mut others: Vec<Stat> =
         all_stats().filter(|stat| is_alive(stat) && stat.comm.as_bytes() != witness::NAME.to_bytes()).collect();
-    let mut tree: Vec<Stat> = others.extract_if(.., |stat| stat.ppid as u32 == std::process::id()).collect();
+    let mut tree: Vec<Stat> = others.extract_if(.., |stat| stat.ppid as u32 == ancestor).collect();
     let mut next = 0;
     while let Some(parent) = tree.get(next).map(|stat| stat.pid) {
         tree.extend(others.extract_if(.., |stat| stat.ppid == parent));
@@ -80,6 +89,13 @@ pub fn stats_of_descendants() -> Vec<Stat> {
 
 pub fn descendants() -> Vec<u32> {
     stats_of_descendants().into_iter().map(|stat| stat.pid as u32).collect()
+}
+
+/// Whether the process is the one that plans a module's patches. Its parent is a go-between, and that one's is the
+/// program.
+pub fn is_planner(pid: u32) -> bool {
+    let words = process(pid).and_then(|process| process.cmdline().ok()).unwrap_or_default();
+    matches!(&words[..], [program, verb, _] if program.ends_with("/planner") && verb == "plan")
 }
 
 /// Whether the process has children. Dead ones that it has not collected count too, since a runner may kill a tree from

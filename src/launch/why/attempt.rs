@@ -22,6 +22,8 @@ pub struct Setup {
     /// Only the first run's output is shown.
     pub is_first: bool,
     pub is_unrecorded: bool,
+    /// Whether the run is to repeat a hang, so that its timeout is what is wanted.
+    pub expects_hang: bool,
     pub has_random_addresses: bool,
     /// Whether the program has a Python that would refuse to start without its own allocator.
     pub needs_python_pools: bool,
@@ -95,7 +97,7 @@ impl Inquiry<'_> {
             streams::discard_output(&mut command)?;
         }
         let (mut kept, mut deaths, mut errors) = (Vec::new(), 0, Vec::new());
-        let (is_expected, is_first) = (self.is_expected, setup.is_first);
+        let (is_expected, is_first, expects_hang) = (self.is_expected, setup.is_first, setup.expects_hang);
         let mut found = |death: Result<Readout>| {
             let readout = match death {
                 Ok(readout) => readout,
@@ -105,7 +107,8 @@ impl Inquiry<'_> {
             let is_crash = capture.crashed_tid.is_some() && capture.ending != Ending::TimedOut;
             let is_other_program =
                 wanted.is_some_and(|wanted| capture.program.as_ref().is_none_or(|path| wanted.program != *path));
-            if is_other_program || !is_crash && !is_first {
+            let is_hang = expects_hang && capture.ending == Ending::TimedOut;
+            if is_other_program || !is_crash && !is_hang && !is_first {
                 return;
             }
             let timeline = readout.survey();

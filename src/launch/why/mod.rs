@@ -13,6 +13,7 @@ use super::record::Guard;
 use super::supervise::{self, Plan, Start, without_signals};
 use crate::base::error::{Error, Result};
 use crate::model::capture::Capture;
+use crate::model::facts::Ending;
 use crate::model::findings::Signature;
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
 use crate::model::inspection::watch::Part;
@@ -214,7 +215,8 @@ fn setup_for(question: &Question, basis: &Basis, first: &Capture) -> Setup {
             };
             // The recorder may run a copy of an instruction in its place, and a breakpoint would then never be reached.
             let is_unrecorded = plain.is_unrecorded || words.iter().any(|word| word.part == Part::Load);
-            Setup { guard, plan: Some(plan), is_unrecorded, ..plain }
+            let expects_hang = first.ending == Ending::TimedOut;
+            Setup { guard, plan: Some(plan), is_unrecorded, expects_hang, ..plain }
         }
         (Question::DoesItCrashUnrecorded, _) => Setup { is_unrecorded: true, ..plain },
         (Question::DoesItCrash | Question::WhoWrote { .. }, _) => plain,

@@ -11,7 +11,9 @@ pub mod judged;
 mod last_words;
 pub mod layout;
 pub mod library_calls;
+pub mod loops;
 mod pattern;
+pub mod peers;
 mod privacy;
 mod recorded_call;
 mod running_test;
@@ -20,6 +22,7 @@ pub mod runtime;
 pub mod shortage;
 pub mod sighting;
 mod values;
+mod variable;
 pub mod waits;
 pub mod watch;
 pub mod wrappers;
@@ -154,6 +157,7 @@ impl Inspection {
         (self.last_words.iter_mut().flat_map(LastWords::text))
             .chain(self.instruction.iter_mut().filter_map(FaultingInstruction::path))
             .chain(self.history.texts())
+            .chain(self.waiting.texts())
             .chain(runs::TrapFacts::all_of(&mut self.traps, &mut self.runs).flat_map(runs::TrapFacts::texts))
             .chain(of_values)
             .chain(self.running_tests.iter_mut().map(|test| &mut test.name))

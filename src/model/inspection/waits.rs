@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::history::RecordedCall;
-use crate::model::ids::{InnerTid, Tid};
+use super::loops::{Looping, Use};
+use super::peers::{AwaitedFile, Opening, Peer};
+pub use super::variable::Variable;
+use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::model::waiting::ResourceKind;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -14,16 +17,60 @@ pub struct Waiting {
     pub missed_signals: Vec<MissedSignal>,
     /// Whether every thread waits, with no timeout, for something that only another thread or a signal can bring.
     pub is_standstill: bool,
+    /// Whether a signal such as `SIGSTOP` had stopped the process.
+    pub is_suspended: bool,
+    /// Only for a process that was given up on.
+    pub looping: Vec<Looping>,
+    /// For a live process: its parent.
+    pub parent: Option<Pid>,
+    /// The call of `fork` that made this process. Its thread is one of the parent's.
+    pub fork: Option<RecordedCall>,
+    pub openings: Vec<Opening>,
+    /// The holds on process-shared mutexes, for which threads of other processes may wait.
+    pub shared_holds: Vec<SharedHold>,
 }
 
-/// A thread that is blocked until other threads let go of a resource.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SharedHold {
+    pub address: u64,
+    pub holding: Holding,
+}
+
+/// A thread that is blocked until another thread or process does something.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Wait {
     pub tid: Tid,
     pub resource: Resource,
     pub timeout: Timeout,
-    /// The threads that are known to be in the way.
+    /// The threads that are known to be in the way. For a channel, those that have its other end.
     pub holdings: Vec<Holding>,
+    #[serde(default)]
+    pub details: WaitDetails,
+}
+
+/// What only some kinds of wait have.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WaitDetails {
+    /// For a lock of the C library's own: the function that the program called, such as `localtime`.
+    pub library_call: Option<String>,
+    /// For a barrier: how many threads have come, and how many it needs.
+    pub arrivals: Option<(u32, u32)>,
+    /// For a condition variable.
+    pub last_signal: Option<RecordedCall>,
+    /// Only for a process that was given up on: the code that uses the resource.
+    pub uses: Vec<Use>,
+    /// Empty if there are too many to list.
+    pub files: Vec<AwaitedFile>,
+    /// The child that is waited for, by the pid that the process knows. `None` if any will do.
+    pub child: Option<Pid>,
+    /// `None` where no search was made. For a process-shared mutex it has the owner's process, if that exists.
+    pub peers: Option<Vec<Peer>>,
+    /// Whether something besides `peers` can end the wait, such as a timer among the descriptors.
+    pub has_other_ends: bool,
+    /// For a wait in the kernel: whether it was under way before any thread was stopped. Threads stop one by one, so
+    /// two that only take turns can both be found waiting.
+    pub has_lasted: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,17 +84,10 @@ pub enum Timeout {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Resource {
     pub kind: ResourceKind,
-    /// Where the resource is. A thread's exit has the address 0.
+    /// Where the resource is. One that is not in the process's memory has the address 0.
     pub variable: Variable,
     /// Whether threads of other processes may hold it.
     pub is_shared: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Variable {
-    pub address: u64,
-    /// The variable's name as the source would spell it, such as `savings.lock`.
-    pub name: Option<String>,
 }
 
 /// One thread's hold on a resource.
@@ -61,6 +101,11 @@ pub struct Holding {
     pub unlockers: Vec<u64>,
     /// `None` where the holder's code was not examined.
     pub outlook: Option<Outlook>,
+    /// The pc of the frame that has the hold, where the holder's stack shows it.
+    pub frame: Option<u64>,
+    /// Whether the thread does not hold the lock, but waits to write under it and goes first.
+    #[serde(default)]
+    pub is_queued: bool,
 }
 
 /// What the functions on a holder's stack can still do, from where each of them is.
@@ -89,9 +134,33 @@ pub struct MissedSignal {
 }
 
 impl Waiting {
+    pub fn wait_of(&self, tid: Tid) -> Option<&Wait> {
+        self.waits.iter().find(|wait| wait.tid == tid)
+    }
+
     pub(super) fn code_addresses(&self) -> impl Iterator<Item = u64> {
-        let taken = self.waits.iter().flat_map(|wait| &wait.holdings).flat_map(|holding| &holding.taken);
+        let holdings = self.waits.iter().flat_map(|wait| &wait.holdings);
+        let taken = holdings.chain(self.shared_holds.iter().map(|hold| &hold.holding)).flat_map(|each| &each.taken);
         let of_conditions = self.missed_signals.iter().flat_map(|missed| [&missed.signal, &missed.wait]);
-        taken.chain(of_conditions).flat_map(RecordedCall::code_addresses)
+        let signals = self.waits.iter().flat_map(|wait| &wait.details.last_signal);
+        let openings = self.openings.iter().map(|opening| &opening.call);
+        let calls = taken.chain(of_conditions).chain(signals).chain(openings).chain(&self.fork);
+        let uses = self.waits.iter().flat_map(|wait| &wait.details.uses).map(|each| each.code_address);
+        let of_loops = self.looping.iter().flat_map(Looping::code_addresses);
+        calls.flat_map(RecordedCall::code_addresses).chain(uses).chain(of_loops)
+    }
+
+    /// The paths of files and the names of processes, which may hold a secret.
+    pub(super) fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        self.waits.iter_mut().flat_map(|Wait { details: WaitDetails { files, peers, .. }, .. }| {
+            let of_files = files.iter_mut().flat_map(|file| &mut file.name);
+            of_files.chain(peers.iter_mut().flatten().map(|peer| &mut peer.name))
+        })
+    }
+}
+
+impl Wait {
+    pub fn peers(&self) -> &[Peer] {
+        self.details.peers.as_deref().unwrap_or_default()
     }
 }

@@ -41,6 +41,10 @@ pub enum Part {
     Sibling,
     /// It is no data, but the instruction that loaded the bad value from an address which is no longer known.
     Load,
+    /// It is a lock that a thread of a hang waits for. Only the writes that took it are kept.
+    Lock,
+    /// A loop of a hang keeps reading it.
+    Polled,
 }
 
 /// Where a word lies, in terms by which another run can find it.
@@ -126,13 +130,15 @@ pub struct FrameThen {
 }
 
 impl Word {
-    pub(super) fn description(&self) -> String {
+    pub fn description(&self) -> String {
         let unnamed = match self.part {
             Part::Bookkeeping => "the damaged word of the heap",
             Part::Canary => "the stack protector's word",
             Part::ReturnAddress => "the return address",
             Part::Slack => "the changed byte beside a heap block",
             Part::PointerToStack => "the pointer that led to it",
+            Part::Lock => "the lock",
+            Part::Polled => "the word that the loop reads",
             Part::Source => "the word that it was copied from",
             _ => "the word that held the bad value",
         };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Call, Frame, FunctionId, Nanos, Stack};
 use crate::base::diagnostic::Diagnostic;
 use crate::model::facts::{NamedValue, TallyKind, ThreadState, Value};
-use crate::model::ids::{InnerTid, Tid};
+use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::model::keyed::keyed;
 use crate::model::waiting::{ResourceKind, SystemCall};
 
@@ -14,6 +14,8 @@ pub struct Lane {
     pub tid: Tid,
     /// The tid that the process's own memory has for the thread. It differs from `tid` in a PID namespace.
     pub inner_tid: InnerTid,
+    /// Its process, unless that is the timeline's own.
+    pub other_process: Option<Pid>,
     /// The id of its track in a viewer, which must be unique: the tid, unless an earlier lane has that too.
     pub track_id: u32,
     pub name: Option<String>,
@@ -57,8 +59,14 @@ pub struct Blocked {
 #[derive(Debug, Clone)]
 pub struct Awaited {
     pub kind: ResourceKind,
+    /// 0 for what is not in the process's memory.
     pub address: u64,
+    pub name: Option<String>,
+    /// The words that follow `waits`, such as ``for the mutex `ledger` ``.
+    pub aim: String,
     pub holders: Vec<Tid>,
+    /// The processes at the other end.
+    pub peers: Vec<Pid>,
 }
 
 impl Blocked {

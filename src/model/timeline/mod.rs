@@ -4,6 +4,7 @@ mod call;
 mod function;
 mod interpreted;
 mod lane;
+mod relatives;
 mod sampled;
 mod scale;
 mod stack;
@@ -16,6 +17,7 @@ use std::ops::Range;
 pub use call::{Call, End, Start};
 pub use function::{CodeProperties, Function, FunctionId};
 pub use lane::{Awaited, Blocked, Coverage, Fold, Gap, GapKind, Lane, Mark, Sample, StateSpan, Tally};
+pub use relatives::OtherProcess;
 pub use sampled::SampledFunction;
 pub use scale::{DAWN, Scale};
 pub use stack::{Frame, Place, Stack};
@@ -40,6 +42,8 @@ pub struct Timeline {
     /// The test that the process was running, once `analyze` has named it.
     pub test: Option<String>,
     pub interpreter: Option<Interpreter>,
+    /// The other processes whose threads are among the lanes.
+    pub other_processes: Vec<OtherProcess>,
     /// The signal that killed the process.
     pub signal: Option<Signal>,
     /// A fault whose handler was running in the crashed thread.
@@ -202,19 +206,30 @@ impl Timeline {
     }
 
     /// Each thread's lanes, in the order in which a reader should see the threads. The crashed thread leads, then those
-    /// in a deadlock, then the most recently active, since one of them is the likeliest other half of a race. Without a
+    /// that hang, then the most recently active, since one of them is the likeliest other half of a race. Without a
     /// crash, threads that run a test and then those that wait for a mutex go before the others, and exited threads go last.
     pub fn lanes_by_interest(&self) -> Vec<&[Lane]> {
         let deadlocked: BTreeSet<Tid> = self.deadlocks.iter().flatten().copied().collect();
+        let hanging = self.hanging_tids();
         let mut threads: Vec<&[Lane]> = self.lanes_by_thread().collect();
         let has_crash = self.crashed_thread().is_some();
         threads.sort_by_key(|lanes| {
             let thread = &lanes[0];
             let waits_for_mutex = thread.awaited_mutex().is_some();
             let is_stuck = (!has_crash).then_some((thread.runs_test, waits_for_mutex, !thread.has_exited));
-            Reverse((thread.has_crashed, deadlocked.contains(&thread.tid), is_stuck, Lane::last_event_of(lanes)))
+            let rank = hanging.iter().position(|&tid| tid == thread.tid && !thread.has_exited).map(Reverse);
+            Reverse((thread.has_crashed, rank, deadlocked.contains(&thread.tid), is_stuck, Lane::last_event_of(lanes)))
         });
         threads
+    }
+
+    /// The threads in the findings about hangs: first those that are stuck, and then the rest of the evidence.
+    pub fn hanging_tids(&self) -> Vec<Tid> {
+        let mut clues: Vec<&Clue> =
+            self.findings.iter().filter(|each| each.kind.is_hang()).flat_map(|each| &each.evidence).collect();
+        clues.sort_by_key(|clue| clue.aim.is_none());
+        let mut seen = BTreeSet::new();
+        clues.into_iter().filter_map(|clue| clue.tid).filter(|&tid| seen.insert(tid)).collect()
     }
 
     fn window_less(&self, thread: &Lane, is_missing: fn(GapKind) -> bool) -> u64 {

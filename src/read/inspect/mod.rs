@@ -5,6 +5,7 @@ mod constants;
 mod earlier;
 mod full_stack;
 mod history;
+mod imports;
 mod instruction;
 mod last_words;
 mod layout;
@@ -14,6 +15,7 @@ pub mod python;
 mod running_test;
 mod runtime;
 pub mod sanitizer;
+mod spelling;
 mod traps;
 mod values;
 mod waits;
@@ -21,9 +23,11 @@ mod wrappers;
 mod writers;
 
 pub use values::{Strings, rehearse};
+pub use waits::MAX_AWAITED_FILES;
 
 use crate::format::ring::history::Roots;
 use crate::model::facts::Signal;
+use crate::model::ids::Tid;
 use crate::model::inspection::Inspection;
 use crate::model::waiting::SystemCall;
 use crate::read::image::Image;
@@ -72,6 +76,11 @@ impl Scene<'_> {
 
     fn is_interpreters(&self, code_address: u64) -> bool {
         self.python.is_some_and(|python| python.facts.has_code_at(code_address))
+    }
+
+    /// A thread's index among the process's threads and stacks.
+    fn index_of(&self, tid: Tid) -> Option<usize> {
+        self.process.threads.iter().position(|thread| thread.tid == tid)
     }
 
     /// The system call in which each of the process's threads is blocked. The thread at the index `in_recorder_handler`

@@ -46,6 +46,13 @@ pub struct Process {
     pub crashed_tid: Option<Tid>,
     /// When a live process was stopped.
     pub stopped: Moment,
+    /// The threads of a live process that are in a system call other than `futex`, and have not woken since before the
+    /// first thread was stopped.
+    pub sleepers: Vec<Tid>,
+    /// Whether a live process had been stopped by a signal such as `SIGSTOP`.
+    pub is_suspended: bool,
+    /// The system calls that its busy threads were seen to make just before it was stopped.
+    pub seen_calls: Vec<SeenCall>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -55,6 +62,15 @@ pub struct Moment {
     pub cpu_ticks: Option<u64>,
     pub monotonic_ns: Option<u64>,
     pub realtime_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct SeenCall {
+    pub tid: Tid,
+    pub number: u64,
+    pub first_argument: u64,
+    /// An error is below zero.
+    pub result: i64,
 }
 
 pub struct StoppedThread {

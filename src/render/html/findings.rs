@@ -1,54 +1,22 @@
 //! The top of the page: the headline, and the findings with the places of their evidence on the chart.
 
 use super::data::{self, Weight};
-use crate::base::count::count_of;
 use crate::base::text::printable;
-use crate::model::findings::{Certainty, Clue, FindingKind};
-use crate::model::ids::Tid;
+use crate::model::findings::{Certainty, Clue};
 use crate::model::timeline::{Call, End, GapKind, Lane, Nanos, Timeline};
 use crate::render::words;
 
-const MAX_WAITS_IN_HEADLINE: usize = 3;
-
 /// The signal, or for a hang what the threads wait for.
 pub fn headline(timeline: &Timeline) -> String {
-    let hang = || {
-        let finding = timeline.findings.first()?;
-        matches!(finding.kind, FindingKind::UnreleasedLock | FindingKind::LostWakeUp)
-            .then(|| format!("Hang: {}", finding.title))
-    };
     let signal = timeline.fault.or(timeline.signal).map(|signal| words::signal_sentence(timeline, signal));
-    printable(&signal.or_else(|| deadlock(timeline)).or_else(hang).unwrap_or(words::without_signal(timeline).into()))
+    printable(&signal.or_else(|| words::hang_sentence(timeline)).unwrap_or(words::without_signal(timeline).into()))
         .into()
-}
-
-/// Such as ``Deadlock: "debit" waits for the mutex `left`, and "credit" waits for the mutex `right` ``.
-fn deadlock(timeline: &Timeline) -> Option<String> {
-    let wait = |tid: Option<Tid>, aim: &str| {
-        let thread = timeline.lanes.iter().find(|lane| Some(lane.tid) == tid)?;
-        Some(format!("thread {} waits {aim}", words::thread_title(thread)))
-    };
-    let of_mutex = |&tid: &Tid| {
-        let (address, _) = timeline.lanes.iter().find(|lane| lane.tid == tid)?.awaited_mutex()?;
-        wait(Some(tid), &format!("for the mutex at {address:#x}"))
-    };
-    let finding = timeline.findings.iter().find(|finding| finding.kind == FindingKind::Deadlock);
-    let mut waits: Vec<String> = match finding {
-        Some(finding) => finding.evidence.iter().filter_map(|clue| wait(clue.tid, clue.aim.as_ref()?)).collect(),
-        None => timeline.deadlocks.first()?.iter().filter_map(of_mutex).collect(),
-    };
-    if waits.len() > MAX_WAITS_IN_HEADLINE {
-        let others = count_of(waits.split_off(MAX_WAITS_IN_HEADLINE - 1).len(), "more thread");
-        waits.push(format!("{others} close the cycle"));
-    }
-    let is_suspect = finding.is_some_and(|finding| finding.certainty == Certainty::Suspect);
-    Some(format!("{}: {}", if is_suspect { "Suspected deadlock" } else { "Deadlock" }, waits.join("; ")))
 }
 
 /// What stands under the headline: how the process ended after its fault, and a deadlock beside a crash.
 pub fn alarms(timeline: &Timeline) -> Vec<String> {
     let fault = words::after_fault(timeline);
-    let deadlock = timeline.signal.and_then(|_| deadlock(timeline));
+    let deadlock = timeline.signal.and_then(|_| words::hang_sentence(timeline));
     [fault, deadlock].iter().flatten().map(|alarm| printable(alarm).into()).collect()
 }
 

@@ -74,7 +74,7 @@ fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[Strin
     });
     let spans = timeline.calls_in_window(thread).enumerate().filter(|(_, call)| call.values.is_some());
     data::ThreadFacts {
-        name: printable(&words::thread_name(thread)).into(),
+        name: printable(&(words::thread_name(thread) + &words::process_tag(timeline, thread))).into(),
         tid: thread.tid,
         has_crashed: thread.has_crashed && !thread.is_extra,
         status: status(timeline, thread),

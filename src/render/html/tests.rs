@@ -49,7 +49,14 @@ fn waiting_thread(tid: u32, owner_tid: u32) -> Lane {
         states: states.map(|(start, end, state)| StateSpan { span: start * SECOND..end * SECOND, state }).into(),
         wait: Some(Blocked {
             system_call: SystemCall::Futex,
-            awaited: Some(Awaited { kind: ResourceKind::Mutex, address: 0x5a10, holders: vec![Tid(owner_tid)] }),
+            awaited: Some(Awaited {
+                kind: ResourceKind::Mutex,
+                address: 0x5a10,
+                name: None,
+                aim: "for the mutex at 0x5a10".into(),
+                holders: vec![Tid(owner_tid)],
+                peers: Vec::new(),
+            }),
         }),
         ..Lane::default()
     }

@@ -227,6 +227,14 @@ impl Writer<'_> {
         let process = proto::ProcessDescriptor { pid: self.pid, process_name: words::program_name(timeline) };
         self.track(TrackDescriptor { process: Some(process), ..TrackDescriptor::default() });
 
+        for other in &timeline.other_processes {
+            let process = proto::ProcessDescriptor {
+                pid: other.pid.0,
+                process_name: words::name_of_program(other.program.as_ref()),
+            };
+            self.track(TrackDescriptor { process: Some(process), ..TrackDescriptor::default() });
+        }
+
         let mut notes: Vec<_> = words::wall_time(timeline).iter().map(|time| text("time", time)).collect();
         let signals = [("signal", timeline.signal), ("fault", timeline.fault)];
         notes.extend(
@@ -247,8 +255,11 @@ impl Writer<'_> {
 
     fn thread(&mut self, thread: &Lane) -> io::Result<()> {
         let timeline = self.timeline;
-        let descriptor =
-            proto::ThreadDescriptor { pid: self.pid, tid: thread.track_id, thread_name: words::thread_name(thread) };
+        let descriptor = proto::ThreadDescriptor {
+            pid: words::pid_of(timeline, thread),
+            tid: thread.track_id,
+            thread_name: words::thread_name(thread),
+        };
         let track_uuid = self.track(TrackDescriptor { thread: Some(descriptor), ..TrackDescriptor::default() });
         self.side_track(track_uuid, "gap", timeline.gaps_in_window(thread).map(|gap| (gap.kind.label(), gap.span)));
         self.side_track(

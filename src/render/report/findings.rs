@@ -10,7 +10,7 @@ use crate::render::words;
 const MAX_FINDINGS: usize = 4;
 const MAX_LEADS: usize = 3;
 const MAX_CLUES: usize = 6;
-const MAX_MESSAGE: usize = 600;
+const MAX_MESSAGE: usize = 1200;
 
 pub fn write(findings: &[Finding], out: &mut Formatter<'_>) -> fmt::Result {
     if !findings.is_empty() {

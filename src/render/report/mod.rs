@@ -1,5 +1,6 @@
 //! The report: one screen for a person. It is styled with ANSI codes, which the caller strips off a terminal.
 
+mod alike;
 mod findings;
 mod fold;
 mod last_calls;
@@ -20,12 +21,15 @@ use crate::base::text::{fitted, printable};
 use crate::model::facts::FoundBy;
 use crate::model::ids::Tid;
 use crate::model::timeline::{Function, Lane, Place, Timeline};
+use alike::Alike;
 
 const ALARM: Style = AnsiColor::Red.on_default().bold();
 const HEADING: Style = Style::new().bold();
 const FAINT: Style = Style::new().dimmed();
 const NOTICE: Style = AnsiColor::Yellow.on_default();
 const MAX_NOTES: usize = 8;
+const MAX_PROCESSES: usize = 8;
+const MAX_STACKS: usize = 6;
 
 pub struct Report<'a> {
     pub timeline: &'a Timeline,
@@ -44,7 +48,7 @@ fn fitted_name(function: &Function, width: usize) -> String {
 
 /// What the thread is blocked in, and since when as far as its ring tells.
 fn waiting(timeline: &Timeline, thread: &Lane) -> Option<String> {
-    let sentence = fitted(&words::wait_sentence(timeline, thread)?, 160);
+    let sentence = fitted(&words::wait_sentence(timeline, thread)?, 240);
     let at_least = if timeline.end_is_stamped { "" } else { "≥" };
     let since = words::silent_ns(thread).map(|ns| format!(", silent for {at_least}{}", words::duration(ns)));
     Some(sentence + &since.unwrap_or_default())
@@ -54,12 +58,13 @@ impl Display for Report<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let timeline = self.timeline;
         self.headline(out)?;
+        self.other_processes(out)?;
         findings::write(&timeline.findings, out)?;
         findings::write_leads(&timeline.leads, out)?;
         let all = timeline.lanes_by_interest();
         if let Some((focus, others)) = all.split_first() {
             self.source_lines(&focus[0], out)?;
-            stack::write(timeline, &focus[0], out)?;
+            let unshown = self.stacks(&all, out)?;
             values::write(timeline, &focus[0], others, out)?;
             // A ring that belongs to no thread may hold all there is to see.
             let unowned = others.iter().filter(|lanes| lanes[0].tid == Tid::UNKNOWN);
@@ -68,7 +73,7 @@ impl Display for Report<'_> {
             findings::write_unusual(timeline, out)?;
             scheduling::write(timeline, &focus[0], out)?;
             samples::write(timeline, out)?;
-            threads::write(timeline, others, out)?;
+            threads::write(timeline, &unshown, out)?;
         }
         findings::write_runs(&timeline.runs, out)?;
         findings::write_rejections(&timeline.rejections, out)?;
@@ -88,8 +93,8 @@ impl Report<'_> {
         if let Some(sequel) = words::after_fault(timeline) {
             writeln!(out, "{sequel}")?;
         }
-        for cycle in &timeline.deadlocks {
-            writeln!(out, "{ALARM}{}{ALARM:#}", fitted(&words::deadlock_sentence(timeline, cycle), 300))?;
+        if let Some(hang) = words::hang_sentence(timeline) {
+            writeln!(out, "{ALARM}{}{ALARM:#}", fitted(&hang, 400))?;
         }
         write!(out, "{}", printable(&words::program_name(timeline)))?;
         timeline.pid.map_or(Ok(()), |pid| write!(out, ", pid {pid}"))?;
@@ -100,6 +105,38 @@ impl Report<'_> {
             (None, Some(command)) if command.contains(' ') => writeln!(out, "Command: {}", fitted(command, 200)),
             _ => Ok(()),
         }
+    }
+
+    fn other_processes(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let all = &self.timeline.other_processes;
+        for process in all.iter().take(MAX_PROCESSES) {
+            let role = if process.is_sender { ", which sent the signal" } else { "" };
+            let name = process.command.clone().unwrap_or_else(|| words::name_of_program(process.program.as_ref()));
+            writeln!(out, "With process {}{role}: {}", process.pid, fitted(name.trim_end(), 120))?;
+        }
+        match all.len().saturating_sub(MAX_PROCESSES) {
+            0 => Ok(()),
+            more => writeln!(out, "{FAINT}… {more} more processes, all in --json{FAINT:#}"),
+        }
+    }
+
+    /// Writes the stack of the first of `threads`, and those of a hang's findings and of a signal's sender. Returns the
+    /// threads that are left.
+    fn stacks<'a>(&self, threads: &[&'a [Lane]], out: &mut Formatter<'_>) -> Result<Vec<Alike<'a>>, fmt::Error> {
+        let (timeline, hanging) = (self.timeline, self.timeline.hanging_tids());
+        let (mut shown, mut left) = (0, Vec::new());
+        for group in alike::groups(timeline, threads) {
+            let thread = &group.lanes[0];
+            let is_sender = timeline.process_of(thread).is_some_and(|process| process.is_sender);
+            let matters = thread.stack.is_some() && (hanging.contains(&thread.tid) || is_sender) && shown < MAX_STACKS;
+            if shown > 0 && !matters {
+                left.push(group);
+                continue;
+            }
+            stack::write(timeline, &group, !thread.has_crashed && matters, out)?;
+            shown += 1;
+        }
+        Ok(left)
     }
 
     /// The line of the blamed frame, and that of the interpreted code which called it.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::{self, Formatter};
 use std::ops::Range;
 
+use super::alike::Alike;
 use super::{FAINT, HEADING, NOTICE, fitted, fitted_symbol};
 use crate::base::count::{HumanCount, count_of};
 use crate::model::facts::{FoundBy, StackEnd};
@@ -64,13 +65,14 @@ fn cycle_in(places: &[(u32, usize)]) -> Option<Cycle> {
 
 /// The indices of the runs that get a row. A long stack first loses the later rounds of its cycle, and the stretches of
 /// the C library and the standard library. If it is still too long, it keeps both ends and the culprit's surroundings.
-fn shown_runs(is_library: &[bool], culprit: usize, cycle: Option<&Cycle>) -> Vec<usize> {
+fn shown_runs(is_library: &[bool], culprit: usize, cycle: Option<&Cycle>, is_brief: bool) -> Vec<usize> {
     const MAX_ROWS: usize = INNER_ROWS + OUTER_ROWS + 1;
     let is_repeat = |index: usize| cycle.is_some_and(|cycle| (cycle.first.end..cycle.end).contains(&index));
     // The frame just within the culprit is the function that it called, such as `fclose` or `panic_bounds_check`.
-    let is_telling = |index: usize| index == 0 || index + 1 == culprit || index == culprit;
-    let is_kept =
-        |&index: &usize| !is_repeat(index) && (is_library.len() <= MAX_ROWS || is_telling(index) || !is_library[index]);
+    let is_telling = |index: usize| index == 0 && !is_brief || index + 1 == culprit || index == culprit;
+    let is_kept = |&index: &usize| {
+        !is_repeat(index) && (is_library.len() <= MAX_ROWS && !is_brief || is_telling(index) || !is_library[index])
+    };
     // A single frame is not hidden, since the line that stands for it would take as much room.
     let is_lone =
         |index: usize| index > 0 && is_kept(&(index - 1)) && index + 1 < is_library.len() && is_kept(&(index + 1));
@@ -81,7 +83,9 @@ fn shown_runs(is_library: &[bool], culprit: usize, cycle: Option<&Cycle>) -> Vec
     (0..count).filter(|&row| is_shown(row)).map(|row| kept[row]).collect()
 }
 
-pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
+/// With `is_brief`, even a short stack loses its stretches of library frames.
+pub fn write(timeline: &Timeline, threads: &Alike, is_brief: bool, out: &mut Formatter<'_>) -> fmt::Result {
+    let thread = &threads.lanes[0];
     let Some(stack) = &thread.stack else { return Ok(()) };
     let numbered = timeline.unfolded_runs(thread);
     let culprit =
@@ -90,7 +94,7 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     let is_library: Vec<bool> =
         numbered.iter().map(|(_, run)| of_place[run[0].place as usize] && !run[0].is_signal).collect();
     let cycle = cycle_in(&numbered.iter().map(|(_, run)| (run[0].place, run.len())).collect::<Vec<_>>());
-    let shown = shown_runs(&is_library, culprit.unwrap_or(0), cycle.as_ref());
+    let shown = shown_runs(&is_library, culprit.unwrap_or(0), cycle.as_ref(), is_brief);
     let number_of = |run: usize| numbered.get(run).map_or(stack.frames.len(), |&(number, _)| number);
     let write_hidden = |runs: Range<usize>, out: &mut Formatter<'_>| {
         let count = count_of(number_of(runs.end) - number_of(runs.start), "more frame");
@@ -114,7 +118,8 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     );
     let timed =
         if stack.frames.iter().any(|frame| frame.running.is_some()) { ", and how long each call had run" } else { "" };
-    writeln!(out, "\n{HEADING}Stack of thread {}{HEADING:#}{timed}", words::thread_title(thread))?;
+    let (title, process) = (words::thread_title(thread), words::process_tag(timeline, thread));
+    writeln!(out, "\n{HEADING}Stack of thread {title}{process}{HEADING:#}{timed}")?;
     for (index, Row { number, function, location, remark }) in rows.iter().enumerate() {
         let next = index.checked_sub(1).map_or(0, |previous| shown[previous] + 1);
         write_hidden(next..shown[index], out)?;
@@ -124,6 +129,9 @@ pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt
     write_hidden(shown.last().map_or(0, |last| last + 1)..numbered.len(), out)?;
     if let Some(waiting) = super::waiting(timeline, thread) {
         writeln!(out, "  It {waiting}.")?;
+    }
+    if let Some(tids) = threads.other_tids() {
+        writeln!(out, "  The same stack is that of {tids}.")?;
     }
     match stack.end {
         StackEnd::Outermost => Ok(()),

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
+use super::alike::Alike;
 use super::{FAINT, HEADING, fitted, fitted_name, fitted_symbol};
 use crate::model::ids::Tid;
 use crate::model::timeline::{Call, End, Lane, Timeline};
@@ -56,27 +57,30 @@ fn last_doings(timeline: &Timeline, lanes: &[Lane]) -> String {
     call.into_iter().chain(mark).collect()
 }
 
-pub fn write(timeline: &Timeline, others: &[&[Lane]], out: &mut Formatter<'_>) -> fmt::Result {
+pub fn write(timeline: &Timeline, others: &[Alike], out: &mut Formatter<'_>) -> fmt::Result {
     if others.is_empty() {
         return Ok(());
     }
     let mut exited = 0;
-    let has_room = |lanes: &&&[Lane]| {
+    let has_room = |Alike { lanes, .. }: &&Alike| {
         exited += usize::from(lanes[0].has_exited);
         !lanes[0].has_exited || exited <= MAX_EXITED
     };
+    let title_of = |thread: &Lane| words::thread_title(thread) + &words::process_tag(timeline, thread);
     let shown: Vec<_> = others.iter().filter(has_room).take(MAX_LINES).collect();
-    let width = shown.iter().map(|lanes| words::thread_title(&lanes[0]).chars().count()).max().unwrap_or(0);
+    let width = shown.iter().map(|group| title_of(&group.lanes[0]).chars().count()).max().unwrap_or(0);
     writeln!(out, "\n{HEADING}Other threads{HEADING:#}")?;
-    for lanes in &shown {
-        let thread = &lanes[0];
-        let (title, place) = (words::thread_title(thread), whereabouts(timeline, thread));
+    for group in &shown {
+        let (lanes, thread) = (group.lanes, &group.lanes[0]);
+        let (title, place) = (title_of(thread), whereabouts(timeline, thread));
         let last = last_doings(timeline, lanes)
             + &super::waiting(timeline, thread).map_or(String::new(), |waiting| format!("; {waiting}"));
         let gap = words::shortfall(timeline, thread).map_or(String::new(), |text| format!(" {FAINT}({text}){FAINT:#}"));
-        writeln!(out, "  {title:<width$}  {place}{last}{gap}")?;
+        let alike = group.other_tids().map_or(String::new(), |tids| format!("; so too {tids}"));
+        writeln!(out, "  {title:<width$}  {place}{last}{gap}{alike}")?;
     }
-    match others.len() - shown.len() {
+    let count = |group: &Alike| 1 + group.others.len();
+    match others.iter().map(count).sum::<usize>() - shown.into_iter().map(count).sum::<usize>() {
         0 => Ok(()),
         more => writeln!(out, "  {FAINT}… {more} more, all in --json{FAINT:#}"),
     }

@@ -8,7 +8,7 @@ use crate::model::values::{Content, Variable};
 use crate::render::words;
 
 const MAX_FRAMES: usize = 3;
-/// The other threads that wait for a mutex get one frame each.
+/// The other threads that hang, or wait for a mutex, get one frame each.
 const MAX_OTHERS: usize = 3;
 const LINE_WIDTH: usize = 96;
 const MIN_VALUE_WIDTH: usize = 44;
@@ -31,7 +31,11 @@ pub fn write(timeline: &Timeline, focus: &Lane, others: &[&[Lane]], out: &mut Fo
     let own = frames_with_values(timeline, focus).enumerate().filter(|(rank, frame)| *rank == 0 || has_value(frame.2));
     let own = own.map(|(_, frame)| frame).take(MAX_FRAMES);
     let own = own.map(|(index, function, variables)| (format!("#{index} {function}"), variables));
-    let waiting = others.iter().map(|lanes| &lanes[0]).filter(|lane| lane.awaited_mutex().is_some());
+    let hanging = timeline.hanging_tids();
+    let waiting = others
+        .iter()
+        .map(|lanes| &lanes[0])
+        .filter(|lane| lane.awaited_mutex().is_some() || hanging.contains(&lane.tid));
     let waiting = waiting.filter_map(|lane| {
         let (_, function, variables) = frames_with_values(timeline, lane).next()?;
         Some((format!("{function} in {}", lane.tid), variables))

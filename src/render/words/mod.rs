@@ -13,7 +13,7 @@ pub use finding::{clue_cells, finding_heading, run_lines, unusual_cells};
 pub use samples::sample_table;
 pub use signal::{after_fault, signal_meaning, signal_sentence};
 pub use variable::{content_text, variable_text, variable_text_within};
-pub use wait::{blocking_call, deadlock_sentence, silent_ns, wait_sentence};
+pub use wait::{blocking_call, hang_sentence, silent_ns, wait_sentence};
 
 pub use crate::base::duration::duration;
 use crate::base::files::name_of;
@@ -21,7 +21,7 @@ pub use crate::base::short_name::short_name;
 use crate::base::text::printable;
 use crate::model::facts::{Ending, FoundBy, NamedValue};
 use crate::model::ids::Tid;
-use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, Start, Timeline};
+use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, OtherProcess, Start, Timeline};
 
 /// Whether the call may have begun before its `start`, or gone on after its `end`.
 fn may_be_longer(timeline: &Timeline, call: &Call) -> bool {
@@ -154,7 +154,23 @@ pub fn without_signal(timeline: &Timeline) -> &'static str {
 }
 
 pub fn program_name(timeline: &Timeline) -> String {
-    timeline.program.as_ref().map_or("the process".into(), |path| name_of(Path::new(path)))
+    name_of_program(timeline.program.as_ref())
+}
+
+pub fn name_of_program(path: Option<&String>) -> String {
+    path.map_or("the process".into(), |path| name_of(Path::new(path)))
+}
+
+/// The pid of a lane's process for a viewer, which needs one.
+pub fn pid_of(timeline: &Timeline, thread: &Lane) -> u32 {
+    thread.other_process.or(timeline.pid).map_or(1, |pid| pid.0)
+}
+
+/// Such as ` in process 12 (cat)`, for a thread of another process than the timeline's own.
+pub fn process_tag(timeline: &Timeline, thread: &Lane) -> String {
+    let tag =
+        |process: &OtherProcess| format!(" in process {} ({})", process.pid, name_of_program(process.program.as_ref()));
+    printable(&timeline.process_of(thread).map(tag).unwrap_or_default()).into()
 }
 
 pub fn short_location(file: Option<&String>, line: Option<u32>) -> Option<String> {

@@ -1,9 +1,14 @@
 //! What a blocked thread waits for.
 
+use super::thread_title;
+use crate::base::count::count_of;
 use crate::model::facts::StackEnd;
+use crate::model::findings::{Certainty, Clue, FindingKind};
 use crate::model::ids::Tid;
-use crate::model::timeline::{Lane, Timeline};
+use crate::model::timeline::{Awaited, Lane, Timeline};
 use crate::model::waiting::ResourceKind;
+
+const MAX_WAITS_IN_HEADLINE: usize = 3;
 
 /// The outermost of the untraced frames that the thread's own code called, such as `pthread_mutex_lock`.
 pub fn blocking_call(timeline: &Timeline, thread: &Lane) -> Option<String> {
@@ -37,36 +42,47 @@ pub fn silent_ns(thread: &Lane) -> Option<u64> {
     coverage.gaps.last().is_none_or(|gap| gap.span.end <= last).then(|| last.unsigned_abs())
 }
 
-/// Such as `waits in pthread_mutex_lock for mutex 0x5a10, held by thread 12`.
+/// Such as ``waits in pthread_mutex_lock for the mutex `ledger`, held by thread 12``.
 pub fn wait_sentence(timeline: &Timeline, thread: &Lane) -> Option<String> {
     let mut sentence = format!("waits in {}", blocking_call(timeline, thread)?);
-    if let Some((address, owner_tid)) = thread.awaited_mutex() {
-        let owner = timeline.lanes.iter().find(|owner| owner.tid == owner_tid);
-        let name = owner.and_then(|owner| owner.name.as_ref()).map_or(String::new(), |name| format!(" \"{name}\""));
-        let fate = if owner.is_some_and(|owner| owner.has_exited) { ", which has exited" } else { "" };
-        sentence += &format!(" for mutex {address:#x}, held by thread {owner_tid}{name}{fate}");
+    let Some(Awaited { kind, aim, holders, peers, .. }) = &thread.wait.as_ref()?.awaited else { return Some(sentence) };
+    sentence += &format!(" {aim}");
+    if let Some(&tid) = holders.last() {
+        let holder = timeline.lanes.iter().find(|holder| holder.tid == tid);
+        let name = holder.and_then(|holder| holder.name.as_ref()).map_or(String::new(), |name| format!(" \"{name}\""));
+        let fate = if holder.is_some_and(|holder| holder.has_exited) { ", which has exited" } else { "" };
+        let relation = if *kind == ResourceKind::Exit { " of" } else { ", held by" };
+        let others = if holders.len() > 1 { format!(" and {} more", holders.len() - 1) } else { String::new() };
+        sentence += &format!("{relation} thread {tid}{name}{fate}{others}");
     }
-    let awaited = thread.wait.as_ref()?.awaited.as_ref();
-    if let Some(awaited) =
-        awaited.filter(|awaited| matches!(awaited.kind, ResourceKind::Gil | ResourceKind::PythonLock))
-    {
-        sentence += if awaited.kind == ResourceKind::Gil { " for the GIL" } else { " for a lock of Python" };
-        sentence.extend(awaited.holders.first().map(|holder| format!(", held by thread {holder}")));
+    if let (ResourceKind::Descriptor | ResourceKind::FileLock, Some(pid)) = (kind, peers.first()) {
+        let others = if peers.len() > 1 { format!(" and {} more", peers.len() - 1) } else { String::new() };
+        let relation = if *kind == ResourceKind::FileLock { "held by" } else { "shared with" };
+        sentence += &format!(", {relation} process {pid}{others}");
     }
     Some(sentence)
 }
 
-/// Such as `Deadlock: thread 12 waits for 13, which waits for 12`.
-pub fn deadlock_sentence(timeline: &Timeline, cycle: &[Tid]) -> String {
-    if let [tid] = cycle {
-        let is_mutex = timeline.lanes.iter().any(|lane| lane.tid == *tid && lane.awaited_mutex().is_some());
-        let lock = if is_mutex { "mutex" } else { "lock" };
-        return format!("Deadlock: thread {tid} waits for a {lock} that it holds itself");
+/// Who waits for what, such as ``Deadlock: thread 12 "debit" waits for the mutex `left`; thread 13 waits for …``.
+pub fn hang_sentence(timeline: &Timeline) -> Option<String> {
+    let title = |tid: Tid| timeline.lanes.iter().find(|lane| lane.tid == tid).map_or(tid.to_string(), thread_title);
+    let of_clue = |clue: &Clue| Some(format!("thread {} {} {}", title(clue.tid?), clue.role, clue.aim.as_ref()?));
+    let of_lane = |&tid: &Tid| {
+        let awaited = timeline.lanes.iter().find(|lane| lane.tid == tid)?.wait.as_ref()?.awaited.as_ref()?;
+        Some(format!("thread {} waits {}", title(tid), awaited.aim))
+    };
+    let finding = timeline.findings.iter().find(|finding| finding.has_stuck_thread());
+    let mut waits: Vec<String> = match finding {
+        Some(finding) if finding.kind != FindingKind::Deadlock => {
+            return Some(format!("Hang: {}", finding.evidence.iter().find_map(of_clue)?));
+        }
+        Some(finding) => finding.evidence.iter().filter_map(of_clue).collect(),
+        None => timeline.deadlocks.first()?.iter().filter_map(of_lane).collect(),
+    };
+    if waits.len() > MAX_WAITS_IN_HEADLINE {
+        let others = count_of(waits.split_off(MAX_WAITS_IN_HEADLINE - 1).len(), "more thread");
+        waits.push(format!("{others} close the cycle"));
     }
-    let waited_for: Vec<String> = cycle.iter().cycle().skip(1).take(cycle.len()).map(Tid::to_string).collect();
-    format!(
-        "Deadlock: thread {} waits for {}",
-        cycle.first().unwrap_or(&Tid::UNKNOWN),
-        waited_for.join(", which waits for ")
-    )
+    let is_suspect = finding.is_some_and(|finding| finding.certainty == Certainty::Suspect);
+    Some(format!("{}: {}", if is_suspect { "Suspected deadlock" } else { "Deadlock" }, waits.join("; ")))
 }

@@ -191,7 +191,7 @@ export async function nothingAtAll(reader) {
 
 export async function everyLook(reader) {
   await reader.sees('#headline', 'Deadlock: thread 12 waits for the mutex at 0x5a10; thread 13 waits');
-  await reader.sees('#stack-note', 'waits in pthread_mutex_lock for mutex 0x5a10, held by thread 13; silent for 4.00 s');
+  await reader.sees('#stack-note', 'waits in pthread_mutex_lock for the mutex at 0x5a10, held by thread 13; silent for 4.00 s');
   await reader.sees('#legend', 'open', 'start inferred', 'unwound', 'uncertain', 'history overwritten', 'events missing', 'runnable');
   await reader.press('r', '0');
   const places = [

@@ -12,6 +12,7 @@ pub fn take_waiting(stored: &mut super::HistoryFacts) -> waits::Waiting {
         waits: std::mem::take(&mut stored.lock_waits).upgrade(),
         missed_signals: std::mem::take(&mut stored.missed_signals).upgrade(),
         is_standstill: stored.is_standstill,
+        ..Default::default()
     }
 }
 
@@ -33,6 +34,7 @@ impl Upgrade<waits::Wait> for LockWait {
             resource: waits::Resource { kind, variable, is_shared: self.is_shared },
             timeout: if self.has_timeout { waits::Timeout::Set } else { waits::Timeout::Never },
             holdings: self.holdings.upgrade(),
+            details: Default::default(),
         }
     }
 }
@@ -54,7 +56,13 @@ impl Upgrade<waits::Holding> for Holding {
         let taken: Option<history::RecordedCall> = self.taken.upgrade();
         let taker = taken.iter().map(|call| call.tail_caller.unwrap_or(call.code_address));
         let unlockers = if self.taker_can_unlock { taker.collect() } else { Vec::new() };
-        waits::Holding { tid: self.tid.upgrade(), is_confirmed: self.is_confirmed, taken, unlockers, outlook: None }
+        waits::Holding {
+            tid: self.tid.upgrade(),
+            is_confirmed: self.is_confirmed,
+            taken,
+            unlockers,
+            ..Default::default()
+        }
     }
 }
 

@@ -182,6 +182,12 @@ impl Watcher {
         result
     }
 
+    /// Stops tracing a process for good, and returns its log.
+    pub(super) fn release(&mut self, pid: u32) -> Option<WatchLog> {
+        self.starts.get_mut(&pid).into_iter().for_each(|start| start.lifetime = start.began.elapsed());
+        Some(self.traced.remove(&pid)?.release())
+    }
+
     /// Call it when the command has ended. A process that outlives it would die of its next write to a watched word.
     pub(super) fn release_all(&mut self) {
         std::mem::take(&mut self.traced).values_mut().for_each(|traced| _ = traced.release());

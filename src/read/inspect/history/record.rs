@@ -6,7 +6,7 @@ use super::calls::{Maker, maker};
 use crate::format::ring::Thread;
 use crate::format::ring::history::{
     ALLOCATION_SAMPLES_OFFSET, CHANGES, CallSite, DESCRIPTOR_CALLS, DESCRIPTOR_CALLS_OFFSET, DESCRIPTOR_FAILURES,
-    DESCRIPTOR_FAILURES_OFFSET, DescriptorFailure, FILE_CHANGES_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC,
+    DESCRIPTOR_FAILURES_OFFSET, DescriptorFailure, FILE_CHANGES_OFFSET, FORK_OFFSET, IS_ESTIMATE, LibraryCall, MAGIC,
     OBJECT_CALL_BITS, ObjectCall, PANIC_COUNT_OFFSET, PANICS, PANICS_OFFSET, ProcessHistory, SIGNALS_OFFSET,
     STACK_COPIES_OFFSET, STACK_COPY_BITS, STACKS, STACKS_OFFSET, Stack, StackCopy, TAG_SHIFT, THROWS_OFFSET,
     ThreadHistory, UNMAPPINGS_OFFSET, WATCHED_MODULES_OFFSET, address_in, slot_for,
@@ -172,6 +172,12 @@ impl<'a> Record<'a> {
         let noted = self.table::<ObjectCall>(PANICS_OFFSET, PANICS).into_iter().filter(|entry| entry.object != 0);
         let calls = noted.map(|entry| (entry.object, self.call_at(InnerTid(entry.tid), entry.site))).collect();
         (self.table(PANIC_COUNT_OFFSET, 1).pop().unwrap_or(0), calls)
+    }
+
+    /// The call by which the process's parent made it.
+    pub fn fork(&self) -> Option<RecordedCall> {
+        let entry = self.table::<ObjectCall>(FORK_OFFSET, 1).pop().filter(|entry| entry.object != 0)?;
+        Some(self.call_at(InnerTid(entry.tid), entry.site))
     }
 
     pub fn unmappings(&self) -> Vec<LibraryCall> {

@@ -109,6 +109,15 @@ impl Code {
         (self.instructions[index].is_call() && self.instructions[index].next == return_address).then_some(index)
     }
 
+    /// Ends every path at these instructions, which are calls that do not return.
+    pub fn end_paths_at(&mut self, calls: &[usize]) {
+        for &call in calls {
+            for next in std::mem::take(&mut self.successors[call]) {
+                self.predecessors[next].retain(|&earlier| earlier != call);
+            }
+        }
+    }
+
     fn link(&mut self) {
         let mut predecessors = vec![Vec::new(); self.instructions.len()];
         let (mut computed_jumps, mut has_unreached_code) = (Vec::new(), false);

@@ -57,6 +57,11 @@ impl<'a> Walker<'a> {
         }
     }
 
+    /// A walk that starts in a frame of the process, with that frame's own stack.
+    pub fn in_frame(arch: Arch, memory: &'a dyn Memory, registers: &Registers) -> Self {
+        Self { registers: registers.clone(), ..Self::new(arch, Some(memory)) }
+    }
+
     pub fn set(&mut self, register: u16, number: u64) {
         self.set_register(Register::whole(register), Value::of(Some(number)));
     }
@@ -83,6 +88,10 @@ impl<'a> Walker<'a> {
     pub fn tracked_globals(&self) -> Vec<u64> {
         let copies = self.stored.iter().filter(|(address, value)| value.is_tracked && !STACK.contains(address));
         copies.map(|(&address, _)| address).collect()
+    }
+
+    pub fn address_of(&self, address: Address) -> Option<u64> {
+        address.value_in(&self.registers)
     }
 
     pub fn is_on_stack(&self, address: Address) -> bool {

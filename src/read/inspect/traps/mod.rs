@@ -2,6 +2,7 @@
 
 mod guard;
 mod homes;
+mod locks;
 mod sighting;
 mod words;
 mod writes;
@@ -17,7 +18,7 @@ impl Scene<'_> {
     /// `inspection` has the other facts on the crash.
     pub fn trap_facts(&self, inspection: &Inspection, guard: Option<&Notes>, log: Option<&WatchLog>) -> TrapFacts {
         if self.signal.is_none() && self.crashed.is_none() {
-            return TrapFacts::default();
+            return locks::facts(self, inspection, log);
         }
         let guard = guard.filter(|notes| notes.table != 0).map(|notes| Guard::read(self, notes));
         let catch = guard.as_ref().and_then(|guard| guard.catch(inspection));

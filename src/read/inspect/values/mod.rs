@@ -19,6 +19,7 @@ use crate::model::waiting::SystemCall;
 use crate::read::image::{Image, LocalVariable, Scope, SourceFrame};
 use crate::read::target::{Memory, PAGE};
 use locate::Frame;
+pub(super) use object::Object;
 use text::Speller;
 pub use text::Strings;
 
@@ -74,6 +75,14 @@ impl<'a> Scene<'a> {
     fn only_interprets(&self, thread: usize, index: usize) -> bool {
         let frame = &self.stacks[thread].stack.frames[index];
         self.is_interpreters(frame.code_address()) && !(self.crashed == Some(thread) && frame.was_interrupted())
+    }
+
+    /// The variables of the program's own functions in one frame of a thread, each with its name.
+    pub(super) fn own_variables(&self, thread: usize, index: usize) -> Vec<(String, Object)> {
+        let Some(frame) = self.frame_with_scope(thread, index) else { return Vec::new() };
+        let own = frame.scope.functions.iter().enumerate().filter(|(_, function)| is_own_function(function));
+        let variables = own.flat_map(|(function, _)| visible_variables(&frame.scope, function));
+        variables.map(|each| (each.name.clone(), Object::new(frame.storage_of(each), each.of_type.clone()))).collect()
     }
 
     fn frame_with_scope(&self, thread: usize, index: usize) -> Option<Frame<'_>> {
@@ -143,7 +152,7 @@ fn visible_variables(scope: &Scope, function: usize) -> Vec<&LocalVariable> {
 }
 
 fn value_of(frame: &Frame, variable: &LocalVariable, speller: &Speller) -> Variable {
-    let object = object::Object::new(frame.storage_of(variable), variable.of_type.clone());
+    let object = Object::new(frame.storage_of(variable), variable.of_type.clone());
     let (content, fields, has_more_fields) = speller.describe(&object);
     Variable { name: variable.name.clone(), is_argument: variable.is_parameter, content, fields, has_more_fields }
 }

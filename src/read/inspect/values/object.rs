@@ -54,6 +54,12 @@ impl Object {
         Self::new(Storage::Memory(address), of_type)
     }
 
+    /// `None` unless it is in memory.
+    pub fn address(&self) -> Option<u64> {
+        let Storage::Memory(base) = self.storage else { return None };
+        Some(base.wrapping_add(self.offset))
+    }
+
     pub fn part(&self, offset: u64, of_type: Type) -> Self {
         Self { storage: self.storage.clone(), offset: self.offset.wrapping_add(offset), bits: None, of_type }
     }

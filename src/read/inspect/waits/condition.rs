@@ -1,6 +1,5 @@
 //! A wait on a condition variable. Nobody holds one, so the facts are about its last signal.
 
-use super::naming::Namer;
 use super::system_call::FutexWait;
 use crate::format::ring::history::{CONDITION, IS_ESTIMATE, RELEASE_BITS, TAG_SHIFT, address_in, slot_for};
 use crate::model::ids::InnerTid;
@@ -8,6 +7,7 @@ use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::waits::MissedSignal;
 use crate::read::inspect::Scene;
 use crate::read::inspect::history::record::{Record, ThreadRecord};
+use crate::read::inspect::spelling::Namer;
 use crate::read::target::StoppedThread;
 
 /// How many functions are examined, from the one that waits outwards.

@@ -1,13 +1,16 @@
-//! The recorder's notes on which thread holds which lock.
+//! Which thread holds which lock, by the recorder's notes and by the threads' stacks.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use rustc_hash::FxHashMap;
 
+use super::cleanups::Cleanups;
 use super::unlocking::Unlocking;
+use super::way_in::{WayIn, WaysIn};
+use crate::base::bytes::Fields;
 use crate::format::ring::history::{CONDITION, CallSite, READ_LOCK, TAG_SHIFT, TIMED_CONDITION, address_in};
-use crate::model::ids::InnerTid;
-use crate::model::inspection::waits::{Holding, Outlook};
+use crate::model::ids::{InnerTid, Tid};
+use crate::model::inspection::waits::{Holding, Outlook, SharedHold};
 use crate::read::inspect::Scene;
 use crate::read::inspect::history::record::{Record, ThreadRecord};
 
@@ -17,6 +20,8 @@ pub struct Holds<'a> {
     /// The holds on each lock, by its address. A thread's first hold comes first.
     by_lock: FxHashMap<u64, Vec<Hold>>,
     unlocking: RefCell<Unlocking<'a>>,
+    pub ways: WaysIn<'a>,
+    cleanups: OnceCell<Cleanups>,
 }
 
 pub struct Hold {
@@ -44,7 +49,38 @@ impl<'a> Holds<'a> {
                 });
             }
         }
-        Self { scene, record, by_lock, unlocking: Unlocking::new(scene).into() }
+        Self {
+            scene,
+            record,
+            by_lock,
+            unlocking: Unlocking::new(scene).into(),
+            ways: WaysIn::new(scene),
+            cleanups: OnceCell::new(),
+        }
+    }
+
+    pub fn way_in(&self, tid: Tid) -> Option<WayIn> {
+        Some(self.ways.of_thread(self.scene.index_of(tid)?))
+    }
+
+    pub fn cleanups(&self) -> &Cleanups {
+        self.cleanups.get_or_init(|| Cleanups::read(self.scene, &self.ways))
+    }
+
+    /// The holds on those of glibc's mutexes whose kind is process-shared, and whose memory names the holder.
+    pub fn shared(&self) -> Vec<SharedHold> {
+        const PROCESS_SHARED: u32 = 128;
+        const MAX_HOLDS: usize = 64;
+        let shared = |&address: &u64| {
+            let mutex = self.scene.memory.read(address, 20).ok()?;
+            let owner = InnerTid(mutex.u32_at(8)?);
+            let is_shared =
+                mutex.u32_at(16)? & PROCESS_SHARED != 0 && self.on(address).iter().any(|hold| hold.tid == owner);
+            is_shared.then(|| SharedHold { address, holding: self.of_owner(address, owner) })
+        };
+        let mut addresses: Vec<u64> = self.by_lock.keys().copied().collect();
+        addresses.sort_unstable();
+        addresses.iter().filter_map(shared).take(MAX_HOLDS).collect()
     }
 
     pub fn on(&self, lock: u64) -> &[Hold] {
@@ -75,6 +111,6 @@ impl<'a> Holds<'a> {
         });
         let addresses = taken.iter().flat_map(|call| call.code_addresses());
         let unlockers = addresses.filter(|&address| unlocking.can_unlock(address)).collect();
-        Holding { tid: hold.tid, is_confirmed, taken, unlockers, outlook }
+        Holding { tid: hold.tid, is_confirmed, taken, unlockers, outlook, ..Holding::default() }
     }
 }

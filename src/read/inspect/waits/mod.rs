@@ -1,28 +1,48 @@
 //! What blocked threads wait for, and who is in their way. Each kind of resource has one reader.
 
+mod cleanups;
 mod condition;
+mod event;
+mod frames;
+mod given_up;
 mod holds;
+mod kernel;
+mod library_lock;
+mod loops;
 mod mutex;
-pub(super) mod naming;
+mod once;
+mod primitives;
 mod python;
 mod read_write_lock;
+mod rust_lock;
 mod system_call;
 mod thread_exit;
 mod unlocking;
+mod uses;
+mod way_in;
+
+pub use kernel::MAX_AWAITED_FILES;
 
 use super::Scene;
 use super::history::record::Record;
-use crate::format::ring::history::{TAG_SHIFT, address_in};
+use super::spelling::Namer;
+use crate::format::ring::history::{ObjectCall, TAG_SHIFT, address_in};
 use crate::model::ids::{InnerTid, Tid};
-use crate::model::inspection::waits::{Holding, Resource, Timeout, Wait, Waiting};
+use crate::model::inspection::peers::Opening;
+use crate::model::inspection::waits::{Holding, Resource, Timeout, Variable, Wait, WaitDetails, Waiting};
 use crate::model::waiting::{ResourceKind, SystemCall};
 use crate::read::target::StoppedThread;
 use holds::Holds;
-use naming::Namer;
 use system_call::FutexWait;
+
+type Reader = fn(&Holds, &Waiter) -> Option<Awaited>;
 
 /// The first reader that recognises a wait is taken.
 const READERS: [fn(&Holds, &Waiter) -> Option<Awaited>; 3] = [mutex::read, read_write_lock::read, thread_exit::read];
+/// These go by the library functions on the stack, and are asked next. The last takes any wait.
+const READERS_OF_STACKS: [Reader; 4] = [rust_lock::read, once::read, library_lock::read, event::read];
+/// A process's first descriptors are those that it shares with its children.
+const MAX_OPENINGS: usize = 64;
 
 /// What is known of a thread that may wait for a resource. A ring file has only the recorder's note.
 struct Waiter<'a> {
@@ -56,7 +76,9 @@ impl<'a> Scene<'a> {
     pub(super) fn waiting(&self) -> Waiting {
         let with_futex = |thread: &'a StoppedThread| Some((thread, self.futex(&thread.registers)?));
         let blocked: Vec<_> = self.process.threads.iter().filter_map(with_futex).collect();
-        let record = if blocked.is_empty() { None } else { Record::read(self) };
+        let in_kernel: Vec<Wait> =
+            self.process.threads.iter().filter_map(|thread| kernel::read(self, thread)).collect();
+        let record = if blocked.is_empty() && self.crashed.is_some() { None } else { Record::read(self) };
         let noted = |thread| Some(record.as_ref()?.thread(self.inner_tid(thread))?.history.awaited);
         let waiters = blocked.iter().map(|&(thread, futex)| Waiter {
             tid: thread.tid,
@@ -65,10 +87,24 @@ impl<'a> Scene<'a> {
         });
         let mut namer = Namer::new(self);
         let missed = |&(thread, futex): &_| condition::missed_signal(record.as_ref()?, &mut namer, thread, futex);
+        let missed_signals = blocked.iter().filter_map(missed).collect();
+        let holds = Holds::new(self, record.as_ref());
+        let mut waits = self.waits_of(waiters, &holds);
+        let has_lock_wait = waits.iter().any(|wait| wait.resource.kind.is_lock());
+        // An event loop that is attached to has many descriptors, and its pause must be short.
+        let needs_openings =
+            self.crashed.is_none() && !self.is_paused || in_kernel.iter().any(kernel::is_for_one_thing);
+        let openings = record.iter().filter(|_| needs_openings).flat_map(openings).collect();
+        waits.extend(in_kernel);
         Waiting {
-            missed_signals: blocked.iter().filter_map(missed).collect(),
-            waits: self.waits_of(waiters, record.as_ref()),
+            missed_signals,
+            waits,
             is_standstill: self.is_standstill(),
+            is_suspended: self.process.is_suspended,
+            openings,
+            fork: record.as_ref().filter(|_| has_lock_wait).and_then(Record::fork),
+            shared_holds: holds.shared(),
+            ..Waiting::default()
         }
     }
 
@@ -81,28 +117,61 @@ impl<'a> Scene<'a> {
             blocked: None,
             noted: thread.history.awaited,
         });
-        let mut waits = self.waits_of(waiters, Some(&record));
+        let mut waits = self.waits_of(waiters, &Holds::new(self, Some(&record)));
         waits.retain(|wait| !wait.holdings.is_empty());
         Waiting { waits, ..Waiting::default() }
     }
 
-    fn waits_of<'b>(&self, waiters: impl Iterator<Item = Waiter<'b>>, record: Option<&Record>) -> Vec<Wait> {
-        let (holds, mut namer) = (Holds::new(self, record), Namer::new(self));
+    fn waits_of<'b>(&self, waiters: impl Iterator<Item = Waiter<'b>>, holds: &Holds) -> Vec<Wait> {
+        let mut namer = Namer::new(self);
         let wait_of = |waiter: Waiter| {
-            let Awaited { kind, address, holdings } = READERS.iter().find_map(|read| read(&holds, &waiter))?;
+            let mut readers = READERS.iter().chain(&READERS_OF_STACKS);
+            let Awaited { kind, address, holdings } = readers.find_map(|read| read(holds, &waiter))?;
             let futex = waiter.blocked.map(|(_, futex)| futex);
-            let variable = namer.variable(waiter.tid, address);
+            // Idle threads are no part of a crash, and naming what they wait for would delay its report.
+            let is_idle =
+                kind.is_event() && self.crashed.is_some() && self.signal.is_none_or(|signal| signal.sender.is_none());
+            let variable = if is_idle { Variable { address, name: None } } else { namer.variable(waiter.tid, address) };
+            let mut details = WaitDetails::default();
+            match (kind, holds.way_in(waiter.tid).zip(futex)) {
+                (ResourceKind::Barrier, Some((way, futex))) if way.has(&["pthread_barrier_wait"]) => {
+                    details.arrivals = event::arrivals(self, futex);
+                }
+                (ResourceKind::LibraryLock, Some((mut way, _))) => {
+                    details.library_call = way.names.pop().filter(|name| !name.is_empty())
+                }
+                _ => {}
+            }
             Some(Wait {
                 tid: waiter.tid,
                 resource: Resource { kind, variable, is_shared: futex.is_some_and(|futex| futex.is_shared) },
                 // The recorder notes only the waits for a lock that have no timeout.
                 timeout: if futex.is_some_and(|futex| futex.has_timeout) { Timeout::Set } else { Timeout::Never },
                 holdings,
+                details,
             })
         };
-        let mut waits = waiters.filter_map(wait_of).collect();
+        let mut waits: Vec<Wait> = waiters.filter_map(wait_of).collect();
+        self.queue_readers_behind_writers(&mut waits);
         python::add_to(&mut waits, self);
         waits
+    }
+
+    /// A reader that no writer's hold keeps out is waiting its turn behind a writer that waits.
+    fn queue_readers_behind_writers(&self, waits: &mut [Wait]) {
+        let is_for = |wait: &Wait, kind| wait.resource.kind == kind && wait.timeout == Timeout::Never;
+        let queued = |wait: &Wait| {
+            let tid = self.inner_tid(&self.process.threads[self.index_of(wait.tid)?]);
+            // Without a holder in the writer's way, an unseen writer may have the lock.
+            let holding = Holding { tid, is_queued: true, is_confirmed: true, ..Holding::default() };
+            (!wait.holdings.is_empty()).then_some((wait.resource.variable.address, holding))
+        };
+        let writers: Vec<_> =
+            waits.iter().filter(|wait| is_for(wait, ResourceKind::WriteLock)).filter_map(queued).collect();
+        for wait in waits.iter_mut().filter(|wait| is_for(wait, ResourceKind::ReadLock) && wait.holdings.is_empty()) {
+            let first = writers.iter().find(|(lock, _)| *lock == wait.resource.variable.address);
+            wait.holdings.extend(first.map(|(_, holding)| holding.clone()));
+        }
     }
 
     fn is_standstill(&self) -> bool {
@@ -117,4 +186,16 @@ impl<'a> Scene<'a> {
     pub(super) fn waits_for_mutex(&self, thread: &StoppedThread) -> bool {
         self.futex(&thread.registers).is_some_and(|futex| mutex::owner(self, thread, futex).is_some())
     }
+}
+
+/// The calls that opened the process's lowest descriptors.
+fn openings(record: &Record) -> Vec<Opening> {
+    // An entry has one more than the number, and a tag if the call closed it.
+    let open =
+        record.descriptor_calls().into_iter().filter(|entry| entry.object != 0 && entry.object >> TAG_SHIFT == 0);
+    let opening = |entry: ObjectCall| Opening {
+        descriptor: (entry.object - 1) as i32,
+        call: record.call_at(InnerTid(entry.tid), entry.site),
+    };
+    open.take(MAX_OPENINGS).map(opening).collect()
 }

@@ -23,7 +23,10 @@ pub fn read(holds: &Holds, waiter: &Waiter) -> Option<Awaited> {
         && let Some(owner) = owner(holds.scene, thread, futex)
     {
         let holding = holds.of_owner(futex.address, owner);
-        return Some(Awaited { kind: ResourceKind::Mutex, address: futex.address, holdings: vec![holding] });
+        let is_loaders =
+            holds.scene.image.module_at(futex.address).is_some_and(|module| module.name().starts_with("ld-linux"));
+        let kind = if is_loaders { ResourceKind::LoaderLock } else { ResourceKind::Mutex };
+        return Some(Awaited { kind, address: futex.address, holdings: vec![holding] });
     }
     let address = waiter.noted_lock(MUTEX)?;
     let holdings = holds.latest_exclusive(address).map(|hold| holds.holding(hold, false)).into_iter().collect();

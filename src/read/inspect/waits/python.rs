@@ -1,6 +1,6 @@
 //! Python's GIL, and the locks of its `threading` module.
 
-use crate::model::inspection::waits::{Holding, Resource, Timeout, Variable, Wait};
+use crate::model::inspection::waits::{Holding, Resource, Timeout, Variable, Wait, WaitDetails};
 use crate::model::waiting::ResourceKind;
 use crate::read::inspect::Scene;
 use crate::read::inspect::python::{Lock, LockKind};
@@ -45,6 +45,7 @@ fn read(scene: &Scene, index: usize) -> Option<Wait> {
         resource: Resource { kind, variable: Variable { address, name }, is_shared: false },
         timeout,
         holdings: holder.map(holding).into_iter().collect(),
+        details: WaitDetails::default(),
     })
 }
 

@@ -17,7 +17,10 @@ const BLOCKING: &[(SystemCall, u64, u64)] = &[
     (Futex, 202, 98), (IoGetevents, 208, 4), (RestartSyscall, 219, 128), (Semtimedop, 220, 192),
     (ClockNanosleep, 230, 115), (EpollWait, 232, NONE), (MqTimedreceive, 243, 183), (Waitid, 247, 95),
     (Openat, 257, 56), (Pselect6, 270, 72), (Ppoll, 271, 73), (EpollPwait, 281, 22), (Accept4, 288, 242),
-    (Recvmmsg, 299, 243), (IoUringEnter, 426, 426), (EpollPwait2, 441, 441),
+    (Recvmmsg, 299, 243), (IoUringEnter, 426, 426), (EpollPwait2, 441, 441), (Open, 2, NONE), (Msgsnd, 69, 189),
+    (MqTimedsend, 242, 182),
+    // These do not block, but a loop may retry them.
+    (Access, 21, NONE), (Mkdir, 83, NONE), (Mkdirat, 258, 34), (Newfstatat, 262, 79), (Statx, 332, 291),
 ];
 
 /// The arguments of a wait on a futex.
@@ -35,11 +38,11 @@ pub struct FutexWait {
     pub is_restarted: bool,
 }
 
-/// The registers of a system call's first four arguments, in DWARF's numbering.
-fn argument_registers(arch: Arch) -> [u16; 4] {
+/// The registers of a system call's first five arguments, in DWARF's numbering.
+fn argument_registers(arch: Arch) -> [u16; 5] {
     match arch {
-        Arch::X86_64 => [5, 4, 1, 10],
-        Arch::Aarch64 => [0, 1, 2, 3],
+        Arch::X86_64 => [5, 4, 1, 10, 8],
+        Arch::Aarch64 => [0, 1, 2, 3, 4],
     }
 }
 
@@ -50,12 +53,42 @@ impl Scene<'_> {
         if registers.get(argument_registers(arch)[2]) == Some(SLEEP_MAGIC) {
             return None;
         }
-        let number = self.interrupted_call(registers)?;
-        let known = BLOCKING.iter().find(|&&(_, on_x86_64, on_aarch64)| match arch {
+        self.interrupted_call(registers).map(|number| self.system_call(number)).or_else(|| self.cut_transfer(registers))
+    }
+
+    pub(super) fn arguments(&self, registers: &Registers) -> Option<[u64; 5]> {
+        let known: Option<Vec<u64>> =
+            argument_registers(self.process.arch).into_iter().map(|number| registers.get(number)).collect();
+        known?.try_into().ok()
+    }
+
+    /// A call that was blocked after it had moved some bytes. The stop makes it return their number, and not fail.
+    fn cut_transfer(&self, registers: &Registers) -> Option<SystemCall> {
+        const MAX_BUFFERS: u64 = 1024;
+        let (call, moved) = (self.system_call(registers.system_call?), registers.get(0)?);
+        let [_, second, third, flags, _] = self.arguments(registers)?;
+        let total_of = |list: u64, count: u64| {
+            let mut lengths =
+                (0..count.min(MAX_BUFFERS)).map(|index| self.memory.read_u64(list.wrapping_add(16 * index + 8)).ok());
+            lengths.try_fold(0u64, |total, length| total.checked_add(length?))
+        };
+        let field_of_message = |offset| self.memory.read_u64(second.wrapping_add(offset)).ok();
+        let wanted = match call {
+            Write | Sendto => third,
+            Recvfrom if flags as i32 & libc::MSG_WAITALL != 0 => third,
+            Writev => total_of(second, third)?,
+            Sendmsg => total_of(field_of_message(16)?, field_of_message(24)?)?,
+            _ => return None,
+        };
+        (1..wanted).contains(&moved).then_some(call)
+    }
+
+    pub(super) fn system_call(&self, number: u64) -> SystemCall {
+        let known = BLOCKING.iter().find(|&&(_, on_x86_64, on_aarch64)| match self.process.arch {
             Arch::X86_64 => number == on_x86_64,
             Arch::Aarch64 => number == on_aarch64,
         });
-        Some(known.map_or(Other(number), |&(call, ..)| call))
+        known.map_or(Other(number), |&(call, ..)| call)
     }
 
     pub(super) fn futex(&self, registers: &Registers) -> Option<FutexWait> {
@@ -64,7 +97,7 @@ impl Scene<'_> {
             RestartSyscall => true,
             _ => return None,
         };
-        let [address, operation, expected, timeout] =
+        let [address, operation, expected, timeout, _] =
             argument_registers(self.process.arch).map(|number| registers.get(number));
         Some(FutexWait {
             address: address?,

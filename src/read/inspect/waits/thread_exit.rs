@@ -1,5 +1,5 @@
-//! The exit of a thread. `pthread_join` waits on the tid in that thread's descriptor, which the kernel clears when the
-//! thread exits.
+//! The exit of a thread. `pthread_join` waits on a word in that thread's descriptor, which the kernel clears when the
+//! thread exits. The word is the tid before glibc 2.43, and a state since.
 
 use super::holds::Holds;
 use super::{Awaited, Waiter};
@@ -9,13 +9,19 @@ use crate::model::waiting::ResourceKind;
 use crate::read::target::{PAGE, StoppedThread};
 
 pub fn read(holds: &Holds, waiter: &Waiter) -> Option<Awaited> {
-    let (_, futex) = waiter.blocked.filter(|(_, futex)| !futex.is_restarted)?;
-    let tid = InnerTid(futex.expected);
-    let is_joined = |thread: &StoppedThread| {
-        let is_in_descriptor = |pointer: u64| pointer.abs_diff(futex.address) < PAGE;
-        thread.registers.thread_pointer.is_some_and(is_in_descriptor) && holds.scene.inner_tid(thread) == tid
+    let (thread, futex) = waiter.blocked.filter(|(_, futex)| !futex.is_restarted)?;
+    let distance = |other: &StoppedThread| {
+        other.registers.thread_pointer.map_or(u64::MAX, |pointer| pointer.abs_diff(futex.address))
     };
-    if !holds.scene.process.threads.iter().any(is_joined) {
+    let joined = holds
+        .scene
+        .process
+        .threads
+        .iter()
+        .filter(|other| distance(other) < PAGE)
+        .min_by_key(|other| distance(other))?;
+    let tid = holds.scene.inner_tid(joined);
+    if tid != InnerTid(futex.expected) && !holds.way_in(thread.tid)?.has(&["*pthread_*join*", "thrd_join"]) {
         return None;
     }
     let holding = Holding { tid, is_confirmed: true, ..Holding::default() };

@@ -1,6 +1,7 @@
 //! Searches the program's code for what writes to the memory that a crash depends on: the field that held the bad value,
 //! an array or a block that overflowed, and a container that other threads use.
 
+pub(super) mod arguments;
 mod field;
 mod homes;
 mod library;
@@ -105,21 +106,21 @@ fn latest_addresses(history: &History) -> Vec<u64> {
     addresses
 }
 
-impl Search<'_> {
+impl Scene<'_> {
     /// The entries of the functions to search: those on the stacks, those that ran, the latest first, and then the rest
     /// of a small module.
-    fn find_candidates(&self) -> Vec<u64> {
-        let image = self.scene.image;
-        let frames = self.scene.stacks.iter().flat_map(|unwound| unwound.stack.frames.iter().take(MAX_FRAMES));
+    pub(super) fn functions_to_search(&self, recordings: &[Recording]) -> Vec<u64> {
+        let image = self.image;
+        let frames = self.stacks.iter().flat_map(|unwound| unwound.stack.frames.iter().take(MAX_FRAMES));
         let mut addresses: Vec<u64> = frames.map(|frame| frame.code_address()).collect();
         let mut seen = FxHashSet::default();
-        for recording in self.recordings {
+        for recording in recordings {
             let in_events: Vec<Vec<u64>> = recording.histories.par_iter().map(latest_addresses).collect();
             let switched = recording.switches.iter().map(|switch| switch.address);
             addresses.extend(switched.chain(in_events.into_iter().flatten()).filter(|&at| seen.insert(at)));
         }
         addresses.retain(|&at| image.module_at(at).is_some_and(|module| !module.is_language_runtime()));
-        addresses.retain(|&at| !self.scene.is_interpreters(at));
+        addresses.retain(|&at| !self.is_interpreters(at));
         let modules: BTreeSet<u64> =
             addresses.iter().filter_map(|&at| Some(image.module_at(at)?.identity.range.start)).collect();
         for module in modules.into_iter().filter_map(|start| image.module_at(start)) {
@@ -139,11 +140,13 @@ impl Search<'_> {
             .filter(|&at| seen.insert(at))
             .collect()
     }
+}
 
+impl Search<'_> {
     /// The wanted writes of each function that has some. A write counts for the innermost function in which it is
     /// wanted, and not again for that function's callers.
     fn writes_where(&mut self, is_wanted: impl Fn(&Function, &Write) -> bool) -> Vec<(Rc<Function>, Vec<Write>)> {
-        let candidates = self.candidates.get_or_init(|| self.find_candidates()).clone();
+        let candidates = self.candidates.get_or_init(|| self.scene.functions_to_search(self.recordings)).clone();
         let mut found = Vec::new();
         for function in candidates.into_iter().filter_map(|entry| self.program.function(entry)) {
             let writes: Vec<Write> =

@@ -9,7 +9,8 @@ use super::values::{CallEffect, Returned, Source, State, Surroundings, Value, Va
 use crate::base::runtime_code::{is_c_library, is_machinery};
 use crate::model::inspection::writers::WriteSite;
 use crate::read::inspect::Scene;
-use crate::read::inspect::machine::{Code, Effect, Flow, Instruction, Operand};
+use crate::read::inspect::imports::Imports;
+use crate::read::inspect::machine::{Code, Effect, Flow, Instruction};
 
 /// Unoptimised C++ reaches a store through a dozen calls, and the search may begin well above those.
 const MAX_DEPTH: usize = 48;
@@ -68,8 +69,7 @@ pub struct Program<'a> {
     functions: FxHashMap<u64, Rc<Function>>,
     summaries: FxHashMap<u64, Option<Rc<Summary>>>,
     callees: FxHashMap<u64, Callee>,
-    /// The imports of each module, by its bias.
-    imports: FxHashMap<u64, FxHashMap<u64, String>>,
+    imports: Imports,
     depth: usize,
     spent: usize,
 }
@@ -117,27 +117,14 @@ impl<'a> Program<'a> {
         Some(function)
     }
 
-    fn import_name(&mut self, call: &Instruction) -> Option<String> {
-        let through_stub = |stub| self.scene.instructions_from(stub).take(2).find(Instruction::is_indirect_jump);
-        let slot = match call.flow {
-            Flow::Call(Operand::Constant(stub)) | Flow::Jump(Operand::Constant(stub)) => {
-                through_stub(stub)?.memory_operand?
-            }
-            _ => call.memory_operand?,
-        };
-        let module = self.scene.image.module_at(call.address)?;
-        let imports = self.imports.entry(module.identity.bias);
-        let imports = imports.or_insert_with(|| module.binary().map(|binary| binary.imports()).unwrap_or_default());
-        imports.get(&module.file_address(slot.fixed()?)).cloned()
-    }
-
     pub fn callee(&mut self, call: &Instruction) -> Callee {
         if let Some(known) = self.callees.get(&call.address) {
             return known.clone();
         }
         let (image, entry) = (self.scene.image, self.scene.fixed_target(call));
         let entry = entry.filter(|&entry| image.function_around(entry).is_some_and(|range| range.start == entry));
-        let symbol = self.import_name(call).or_else(|| Some((*image.symbols_at(entry?).first()?).into()));
+        let symbol =
+            self.imports.name_of(self.scene, call).or_else(|| Some((*image.symbols_at(entry?).first()?).into()));
         let name: String = library::plain_name(&symbol.unwrap_or_default()).into();
         let is_followed = |&entry: &u64| {
             image.module_at(entry).is_some_and(|module| !is_c_library(&module.name()))

@@ -17,7 +17,7 @@ use crate::model::inspection::waits::Variable;
 use crate::model::inspection::writers::{ObjectWriter, SharedObject, Sharer};
 use crate::read::image::demangle;
 use crate::read::inspect::history::pointers;
-use crate::read::inspect::waits::naming::Namer;
+use crate::read::inspect::spelling::Namer;
 
 const MAX_FRAMES: usize = 24;
 const MAX_STEPS: usize = 256;

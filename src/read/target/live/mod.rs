@@ -1,8 +1,12 @@
 //! A running process on this machine.
 
 pub mod clocks;
+pub mod files;
+mod sockets;
 mod stop;
+pub mod system_calls;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, IoSliceMut};
 use std::os::unix::ffi::OsStrExt;
@@ -19,7 +23,7 @@ use procfs::{FromBufRead, FromRead};
 pub use stop::{registers_of, restart_interrupted_wait};
 
 use super::cache::Paged;
-use super::{Arch, FileMapping, Process, Region, StoppedThread, Target, listed_path, without_deleted_mark};
+use super::{Arch, FileMapping, Moment, Process, Region, StoppedThread, Target, listed_path, without_deleted_mark};
 use crate::base::bytes::{Fields, word_pairs};
 use crate::base::diagnostic::THREAD_NOT_STOPPED;
 use crate::base::error::{Error, Result};
@@ -32,6 +36,7 @@ pub struct Live {
     /// A thread that is running. The main thread's entries in /proc are empty once it has exited.
     tid: Tid,
     memory: Arc<File>,
+    is_suspended: bool,
 }
 
 fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
@@ -57,6 +62,35 @@ fn tids_of(pid: Pid) -> Vec<Tid> {
 
 fn is_alive(tid: Tid) -> bool {
     status_of(tid).is_some_and(|status| !status.state.starts_with(['Z', 'X']))
+}
+
+/// How often the thread has gone to sleep, if it sleeps now.
+fn naps_of_sleeper(tid: Tid) -> Option<u64> {
+    status_of(tid).filter(|status| status.state.starts_with('S'))?.voluntary_ctxt_switches
+}
+
+/// Runs `trace` on a short-lived thread. When that exits, the kernel detaches all that it still traces, even threads
+/// that never stopped.
+fn as_tracer<T: Send>(trace: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(trace).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Stops every thread of every process, calls `read`, and lets them go. Also returns how long they were stopped.
+pub fn while_stopped<T: Send>(all: &[&Live], read: impl FnOnce(Vec<Result<Target>>) -> T + Send) -> (T, Duration) {
+    as_tracer(|| {
+        let tids = all.iter().flat_map(|live| tids_of(live.pid));
+        let naps: BTreeMap<Tid, u64> = tids.filter_map(|tid| Some((tid, naps_of_sleeper(tid)?))).collect();
+        let began = Instant::now();
+        let stops: Vec<_> = all.iter().map(|live| stop::all_threads(live.pid).map_err(refusal)).collect();
+        let cpu_ticks = Some(clocks::ticks_now());
+        let target_of = |(live, stopped): (&&Live, &Result<stop::Stopped>)| {
+            let moment = Moment { cpu_ticks, ..clocks::now_for(live.tid) };
+            live.stopped(stopped.as_ref().map_err(Error::clone)?, moment, &naps)
+        };
+        let result = read(all.iter().zip(&stops).map(target_of).collect());
+        drop(stops);
+        (result, began.elapsed())
+    })
 }
 
 /// Names the reason why the kernel does not let this process trace `tid`.
@@ -89,7 +123,8 @@ impl Live {
         let absent = || Error::new(format!("there is no running process {pid}"), "check the pid with `ps`");
         let pid = Pid(status_of(pid.first_thread()).ok_or_else(absent)?.tgid as u32);
         let tid = tids_of(pid).into_iter().find(|&tid| is_alive(tid)).ok_or_else(absent)?;
-        Ok(Self { pid, tid, memory: File::open(format!("/proc/{tid}/mem")).map_err(|_| refusal(tid))?.into() })
+        let memory = File::open(format!("/proc/{tid}/mem")).map_err(|_| refusal(tid))?.into();
+        Ok(Self { pid, tid, memory, is_suspended: status_of(tid).is_some_and(|status| status.state.starts_with('T')) })
     }
 
     /// Where the process's files can be reached although they are deleted, or in another mount namespace.
@@ -114,6 +149,7 @@ impl Live {
         let mut process = Process {
             arch: HOST,
             pid: Some(self.pid),
+            is_suspended: self.is_suspended,
             command: Some(String::from_utf8_lossy(&read("cmdline")?).trim_end_matches('\0').replace('\0', " ")),
             auxv: word_pairs(&read("auxv")?).collect(),
             ..Process::default()
@@ -146,32 +182,28 @@ impl Live {
         tids_of(self.pid).into_iter().filter_map(stack_pointer).collect()
     }
 
-    /// Stops every thread, calls `read`, and lets them go. Also returns how long they were stopped.
-    pub fn while_stopped<T: Send>(&self, read: impl FnOnce(&Target) -> T + Send) -> Result<(T, Duration)> {
-        let trace = || {
-            let began = Instant::now();
-            let stopped = stop::all_threads(self.pid).map_err(refusal)?;
-            let moment = clocks::now_for(self.tid);
-            let mut target = self.running()?;
-            target.process.stopped = moment;
-            let is_contained = inner_tid_of(self.tid) != Some(self.tid.assume_inner());
-            for (tid, registers) in stopped.registers() {
-                if registers.pc.is_none() {
-                    target
-                        .process
-                        .diagnostics
-                        .push(THREAD_NOT_STOPPED.because(format!("Thread {tid} did not stop, so it has no stack.")));
-                }
-                let inner_tid = if is_contained { inner_tid_of(tid) } else { None };
-                target.process.threads.push(StoppedThread { tid, inner_tid, name: None, registers });
+    /// `naps` has `naps_of_sleeper` for each thread that slept before the stop.
+    fn stopped(&self, stopped: &stop::Stopped, moment: Moment, naps: &BTreeMap<Tid, u64>) -> Result<Target> {
+        let mut target = self.running()?;
+        let process = &mut target.process;
+        process.stopped = moment;
+        let is_contained = inner_tid_of(self.tid) != Some(self.tid.assume_inner());
+        for (tid, registers) in stopped.registers() {
+            if registers.pc.is_none() {
+                let message = format!("Thread {tid} did not stop, so it has no stack.");
+                process.diagnostics.push(THREAD_NOT_STOPPED.because(message));
             }
-            let result = read(&target);
-            drop(stopped);
-            Ok((result, began.elapsed()))
-        };
-        // Trace from a short-lived thread. When it exits, the kernel detaches all that it still traces, even threads
-        // that never stopped.
-        std::thread::scope(|scope| scope.spawn(trace).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            // The stop itself counts as one more sleep.
+            let has_slept_on = |before: &u64| {
+                status_of(tid).and_then(|status| status.voluntary_ctxt_switches).is_some_and(|now| now <= before + 1)
+            };
+            if registers.system_call != Some(libc::SYS_futex as u64) && naps.get(&tid).is_some_and(has_slept_on) {
+                process.sleepers.push(tid);
+            }
+            let inner_tid = if is_contained { inner_tid_of(tid) } else { None };
+            process.threads.push(StoppedThread { tid, inner_tid, name: None, registers });
+        }
+        Ok(target)
     }
 
     /// A thread's name, and the tid that it has in its own namespace. Neither needs it stopped.

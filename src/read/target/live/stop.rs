@@ -15,10 +15,10 @@ use crate::read::target::Registers;
 
 /// How long to wait for threads to stop. One in an uninterruptible wait never does, and the others stand still
 /// meanwhile.
-const PATIENCE: Duration = Duration::from_millis(500);
+pub const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+pub enum State {
     Asked,
     /// The thread has stopped, with the signal that it was about to take, or 0.
     Stopped(i32),
@@ -26,7 +26,7 @@ enum State {
 }
 
 /// Lets the threads go when it is dropped.
-pub struct Stopped(BTreeMap<Tid, State>);
+pub struct Stopped(pub BTreeMap<Tid, State>);
 
 /// Stops every thread of a process. Fails with the tid of a thread that may not be traced.
 pub fn all_threads(pid: Pid) -> Result<Stopped, Tid> {
@@ -47,21 +47,13 @@ pub fn all_threads(pid: Pid) -> Result<Stopped, Tid> {
             };
             stopped.0.insert(tid, state);
         }
-        for (&tid, state) in &mut stopped.0 {
-            while *state == State::Asked {
-                *state = poll(tid);
-                if *state != State::Asked || Instant::now() > deadline {
-                    break;
-                }
-                std::thread::sleep(Duration::from_micros(20));
-            }
-        }
+        stopped.await_all(deadline);
     }
 }
 
 /// Checks, without waiting, whether a thread has stopped. This and the detaching use libc directly, since nix's signal
 /// type cannot hold a real-time signal.
-fn poll(tid: Tid) -> State {
+pub fn poll(tid: Tid) -> State {
     let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
     // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` either leaves it so or fills the fields read here.
     let (result, pid, code, status) = unsafe {
@@ -135,6 +127,19 @@ pub fn registers_of(tid: Tid) -> Registers {
 }
 
 impl Stopped {
+    /// Waits for the threads that have been asked to stop.
+    pub fn await_all(&mut self, deadline: Instant) {
+        for (&tid, state) in &mut self.0 {
+            while *state == State::Asked {
+                *state = poll(tid);
+                if *state != State::Asked || Instant::now() > deadline {
+                    break;
+                }
+                std::thread::sleep(Duration::from_micros(20));
+            }
+        }
+    }
+
     /// Each thread's tid and registers.
     pub fn registers(&self) -> impl Iterator<Item = (Tid, Registers)> {
         self.0.iter().filter(|&(_, &state)| state != State::Gone).map(|(&tid, _)| (tid, registers_of(tid)))

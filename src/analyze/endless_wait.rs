@@ -1,0 +1,208 @@
+//! A process was given up on while the thread at the root of its waits was blocked, and no thread is seen to end that.
+//!
+//! Nobody holds a condition variable or a future, so there is no culprit to name. The finding says what is waited for,
+//! what the other threads do, and who may last have touched it.
+
+use super::case::Case;
+use super::roots::Root;
+use super::sides::{FEW, listed};
+use super::touches;
+use super::verdict::reasons;
+use super::wait_graph::{Thread, WaitGraph};
+use crate::model::facts::Ending;
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::inspection::waits::{Timeout, Wait};
+use crate::model::waiting::ResourceKind;
+
+/// How many of the waiter's functions are named. The innermost is often a queue's or a pool's.
+const FUNCTIONS: usize = 3;
+const MAX_ENDS_TOLD: usize = 2;
+
+reasons! {
+    pub enum Rejected {
+        NotGivenUp => "Neither a timeout nor another process gave up on the process, so its threads may be idle.",
+        NotBlocked => "The thread at the root of the waits runs, or sleeps in a loop.",
+        NotOverdue => "The thread at the root of the waits has not been blocked for long.",
+        MayBeIdle => "The process was killed from outside, and may have been waiting for its input.",
+    }
+}
+
+pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
+    if !case.is_given_up() {
+        return vec![Err(Rejected::NotGivenUp)];
+    }
+    let graph = case.wait_graph();
+    graph.roots().iter().map(|root| judge(&graph, root)).collect()
+}
+
+fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Finding, Rejected> {
+    let (thread, case) = (root.thread, root.thread.case);
+    if case.inspection.waiting.is_suspended {
+        let mut evidence = vec![thread.clue("waits", "for SIGCONT".into())];
+        let message = format!("{} has been stopped by a signal, and waits for SIGCONT.", thread.whereabouts(FUNCTIONS));
+        let message = message + &graph.tell_followers(thread, &mut evidence);
+        return Ok(finding(message, evidence));
+    }
+    let call = thread.lane.wait.as_ref().ok_or(Rejected::NotBlocked)?.system_call;
+    let wait = graph.wait_of(thread);
+    let is_in_loop = thread.lasting_loop().is_some();
+    let is_passing = wait.is_some_and(|wait| wait.resource.kind.is_kernels() && !wait.details.has_lasted);
+    if is_passing && wait.is_some_and(|wait| wait.timeout == Timeout::Never) || is_in_loop && thread.sleeps() {
+        return Err(Rejected::NotBlocked);
+    }
+    let has_timeout = wait.is_some_and(|wait| wait.timeout != Timeout::Never);
+    if !(thread.has_been_silent() || has_timeout && is_in_loop) {
+        return Err(Rejected::NotOverdue);
+    }
+    if case.timeline.ending != Ending::TimedOut && !(wait.is_some() && case.inspection.waiting.is_standstill) {
+        return Err(Rejected::MayBeIdle);
+    }
+    let mut evidence = Vec::new();
+    let mut message = match wait {
+        Some(wait) => tell_wait(graph, root, wait, &mut evidence),
+        None => {
+            let aim = if call.waits_for_signal() {
+                format!("for a signal, in {call}")
+            } else if call.is_sleep() {
+                "for a sleep to end".into()
+            } else {
+                format!("in {call}")
+            };
+            evidence.push(thread.clue("waits", aim.clone()));
+            format!("{} waits {aim}.{}", thread.whereabouts(FUNCTIONS), root.tell_alike())
+        }
+    };
+    message += &graph.tell_followers(thread, &mut evidence);
+    if root.is_secondary {
+        message += " This thread may only be idle.";
+    }
+    Ok(finding(message, evidence))
+}
+
+fn finding(message: String, evidence: Vec<Clue>) -> Finding {
+    let title = "a wait that has not ended".into();
+    Finding { kind: FindingKind::EndlessWait, certainty: Certainty::Suspect, title, message, evidence }
+}
+
+fn tell_wait<'a>(graph: &WaitGraph<'a>, root: &Root<'a>, wait: &Wait, evidence: &mut Vec<Clue>) -> String {
+    let (thread, case, kind) = (root.thread, root.thread.case, wait.resource.kind);
+    let edges = graph.edges_from(thread);
+    let mut message = graph.tell_wait(thread, wait, edges.first(), FUNCTIONS, evidence);
+    if wait.timeout == Timeout::Set {
+        message += " The wait has a timeout.";
+    }
+    message += &root.tell_alike();
+    if let Some(edge) = edges.iter().find(|edge| edge.holding.is_none() && edge.next.pid() != thread.pid()) {
+        message += &format!(" Process {} is in {}.", edge.next.pid().unwrap_or_default(), edge.next.functions(0, FEW));
+        evidence.push(edge.next.case.final_clue("is in", edge.next.lane));
+    }
+    if kind.is_lock() && wait.holdings.is_empty() {
+        message += " No live thread can be seen to hold it.";
+        if let Some(fork) = &case.inspection.waiting.fork {
+            let forked = case.clue_of("forked", fork);
+            message += &format!(
+                " {} forked this process, which copies each lock as it is and none of the other threads.",
+                forked.function_and_caller()
+            );
+            evidence.push(forked);
+        }
+    }
+    if kind.is_event() {
+        message += &tell_other_ends(graph, thread, wait, evidence);
+        message += &tell_others(graph, thread, wait);
+    }
+    if let Some(signal) = &wait.details.last_signal {
+        let signalled = case.clue_of("signalled", signal);
+        message += &format!(" Its last signal on record came from {}.", case.account(&signalled));
+        evidence.push(signalled);
+    }
+    // Only for a descriptor that no other process is known to use does this process's code tell anything.
+    if kind.is_kernels() && wait.peers().iter().any(|peer| Some(peer.pid) != thread.pid()) {
+        return message;
+    }
+    message + &touches::tell(thread, &wait.details.uses, evidence)
+}
+
+/// Which threads have a channel's other end, and so keep it open.
+fn tell_other_ends<'a>(graph: &WaitGraph<'a>, waiter: Thread<'a>, wait: &Wait, evidence: &mut Vec<Clue>) -> String {
+    let mut places = Vec::new();
+    for holding in wait.holdings.iter().take(MAX_ENDS_TOLD) {
+        let Some(thread) = graph.thread_in(waiter.case, holding.tid) else { continue };
+        let Some(frame) = holding.frame.and_then(|pc| thread.frame_at(pc)) else { continue };
+        let title = if thread == waiter { "that same thread".into() } else { thread.title() };
+        places.push(format!("in {} in {title}", thread.functions(frame, 1)));
+        evidence.push(thread.case.clue_from("keeps", thread.lane, frame));
+    }
+    let end = if wait.resource.kind == ResourceKind::Message { "A sender" } else { "The receiver" };
+    if places.is_empty() { String::new() } else { format!(" {end} is still alive {}.", listed(places)) }
+}
+
+fn tell_others<'a>(graph: &WaitGraph<'a>, waiter: Thread<'a>, wait: &Wait) -> String {
+    let others: Vec<Thread> = graph.threads_of(waiter.case).filter(|&other| other != waiter).collect();
+    let is_blocked = |other: &&Thread| !other.is_running() && !other.sleeps();
+    let scope = if wait.resource.is_shared && waiter.is_in_tree { " of its process" } else { "" };
+    match others.len() - others.iter().filter(is_blocked).count() {
+        _ if others.is_empty() => format!(" No other thread{scope} is alive to end the wait."),
+        0 => format!(" No thread{scope} can be seen to end the wait, since every other one waits too."),
+        1 => " One other thread still runs or sleeps, and has not ended the wait.".into(),
+        more => format!(" {more} other threads still run or sleep, and have not ended the wait."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::{Sketch, roles};
+    use crate::model::inspection::loops::Use;
+    use crate::model::timeline::Coverage;
+
+    const SECOND: i64 = 1_000_000_000;
+
+    /// The main thread has timed out on a semaphore that `upload` posts, beside a logger that waits for work.
+    fn starved() -> Sketch {
+        let mut sketch = Sketch::timed_out();
+        sketch.thread(1, &["download", "main"]);
+        sketch.thread(2, &["log_lines"]);
+        sketch.ran(1, "main", -3 * SECOND, None);
+        sketch.ran(1, "upload", -3 * SECOND + 10, Some(-2 * SECOND));
+        let code_address = sketch.code("upload");
+        let posts =
+            Use { code_address, call: Some("sem_post".into()), object: Some("slots".into()), can_end_wait: true };
+        sketch.blocks(1, ResourceKind::Semaphore, &[]).details.uses.push(posts);
+        sketch.blocks(2, ResourceKind::Condition, &[]);
+        sketch
+    }
+
+    fn outlines(sketch: &Sketch) -> Vec<Result<String, Rejected>> {
+        find(&sketch.case()).into_iter().map(|verdict| Ok(roles(&verdict?.evidence).join(", "))).collect()
+    }
+
+    #[test]
+    fn the_last_user_is_told_and_the_idle_thread_is_left_out() {
+        assert_eq!(outlines(&starved()), [Ok("waits: download, ran: upload".into())]);
+    }
+
+    #[test]
+    fn a_process_that_was_only_attached_to_may_be_idle() {
+        let mut sketch = starved();
+        sketch.timeline.ending = Ending::Evident;
+        assert_eq!(outlines(&sketch), [Err(Rejected::NotGivenUp)]);
+    }
+
+    #[test]
+    fn a_slow_program_that_happens_to_be_waiting_is_left_in_peace() {
+        let mut sketch = starved();
+        sketch.lane(1).coverage = Some(Coverage { last_event: Some(-1000), ..Coverage::default() });
+        assert_eq!(outlines(&sketch), [Err(Rejected::NotOverdue)]);
+    }
+
+    #[test]
+    fn a_thread_that_joins_is_told_after_the_one_that_it_waits_for() {
+        let mut sketch = Sketch::timed_out();
+        sketch.thread(1, &["shut_down", "main"]);
+        sketch.thread(2, &["next_job"]);
+        sketch.blocks(1, ResourceKind::Exit, &[2]);
+        sketch.blocks(2, ResourceKind::Condition, &[]);
+        assert_eq!(outlines(&sketch), [Ok("waits: next_job, waits: shut_down".into())]);
+    }
+}
