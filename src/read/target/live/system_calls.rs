@@ -12,6 +12,8 @@ use crate::model::ids::{Pid, Tid};
 use crate::read::target::{Arch, SeenCall};
 
 const TIME_TO_WATCH: Duration = Duration::from_millis(120);
+/// A thread that makes calls gets longer, since it may have few turns on a busy machine.
+const TIME_TO_WATCH_CALLER: Duration = Duration::from_millis(600);
 const MAX_THREADS: usize = 32;
 const CALLS_OF_THREAD: usize = 24;
 /// What `PTRACE_O_TRACESYSGOOD` makes of a stop at a system call.
@@ -45,8 +47,11 @@ pub fn watch(pids: &[Pid]) -> Vec<SeenCall> {
         };
         let busy = pids.iter().flat_map(|&pid| tids_of(pid)).filter(|&tid| is_busy(tid)).take(MAX_THREADS);
         let mut threads = Stopped(busy.filter(seize).map(|tid| (tid, State::Asked)).collect());
-        let (mut seen, deadline) = (Vec::new(), Instant::now() + TIME_TO_WATCH);
-        while Instant::now() < deadline && threads.0.values().any(|&state| state == State::Asked) {
+        let (mut seen, began) = (Vec::new(), Instant::now());
+        let has_time = |tid: Tid, seen: &[SeenCall]| {
+            began.elapsed() < if seen.iter().any(|call| call.tid == tid) { TIME_TO_WATCH_CALLER } else { TIME_TO_WATCH }
+        };
+        while threads.0.iter().any(|(&tid, &state)| state == State::Asked && has_time(tid, &seen)) {
             for (&tid, state) in threads.0.iter_mut().filter(|(_, state)| **state == State::Asked) {
                 *state = follow(tid, &mut seen);
             }
