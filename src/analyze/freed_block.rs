@@ -24,13 +24,18 @@ fn is_whole_since(case: &Case, call: &RecordedCall) -> bool {
     case.inspection.history.heap.is_whole_since.is_some_and(|since| since <= call.ticks)
 }
 
-/// Why the record does not prove that the memory is free by its latest recorded release, as a sentence for the message.
+/// Why the record does not prove that the latest recorded release is the one that matters, as a sentence for the message.
 pub fn doubt_about_release(case: &Case, memory: &Occupancy) -> Option<&'static str> {
     if memory.allocator_says != AllocatorSays::Free {
         return Some(" No later allocation of it was recorded.");
     }
     // An earlier version's bundle has a verdict, and no word of the holes.
     let is_judged = case.inspection.history.judged.freed_memory.is_some();
+    let is_reused_often = memory.blocks.iter().any(|block| block.repeats > 0);
+    let has_forgotten = case.inspection.history.heap.is_whole_since.is_some_and(|since| since > 0);
+    if !is_judged && is_reused_often && has_forgotten {
+        return Some(" That memory is reused often, so the pointer may be to a block that is too old to be on record.");
+    }
     if is_judged || memory.release().is_none_or(|release| is_whole_since(case, &release.call)) {
         return None;
     }

@@ -127,9 +127,16 @@ fn a_block_of_the_types_own_size_does_not_rule_out_a_derived_object() {
 fn a_busy_temporary_is_not_accused_for_being_the_only_block_on_record() {
     let mut sketch = after_load(&[TEMPORARY], |load| load.memory.blocks[0].repeats = 10_000);
     sketch.capture.inspection.history.heap.is_whole_since = Some(Sketch::ticks(-5000));
-    assert_eq!(outcome(&sketch).unwrap(), ["certain: used: port_of", "lead: freed: tidy, allocated: tidy"]);
+    assert_eq!(outcome(&sketch).unwrap(), ["suspect: used: port_of", "lead: freed: tidy, allocated: tidy"]);
     sketch.capture.inspection.history.heap.is_whole_since = Some(0);
     assert_eq!(outcome(&sketch).unwrap(), ["certain: used: port_of, freed: tidy, allocated: tidy"]);
+}
+
+#[test]
+fn a_pointer_into_busy_memory_may_be_older_than_the_record() {
+    let mut sketch = after_load(&[CLOSED], |load| load.memory.blocks[0].repeats = 50);
+    sketch.capture.inspection.history.heap.is_whole_since = Some(Sketch::ticks(-5000));
+    assert_eq!(outcome(&sketch).unwrap(), [NAMED.replace("certain", "suspect")]);
 }
 
 #[test]
