@@ -21,10 +21,10 @@ pub fn against_valgrind() {
     sandbox.build_with_lua("gcc -O2 -g", "lua_bugs.c", "lua");
     sandbox.run("coretrace record -- ./lua none 1"); // Fills the cache.
     for bug in ["overflow", "freed", "cleared"] {
-        // valgrind is stopped at its first error, as `why` is. Of why's report, only the first finding counts.
+        // valgrind is stopped at its first error, as `why` is. Of why's report, only the findings count.
         let tools = ["", "coretrace why --", "valgrind -q --exit-on-first-error=yes --error-exitcode=1"];
         let [plain, why, valgrind] = tools.map(|tool| format!("{tool} ./lua {bug} {}", 2 * LUA_LOAD));
-        let commands = [plain, format!("{why} | grep -A1 '^Cause: .*(certain)'"), valgrind];
+        let commands = [plain, format!("{why} | grep -A1 -E '^(Cause|Suspect): '"), valgrind];
         let seconds = in_turns(ROUNDS, median, &commands, |command| timed(sandbox, command).0);
         let named = |index: usize| if timed(sandbox, &commands[index]).1 { "names it" } else { "does not name it" };
         println!(
