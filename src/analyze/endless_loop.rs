@@ -4,11 +4,11 @@ use super::case::{Case, MAX_PLACES, clue};
 use super::roots::Root;
 use super::sides::{chain, listed, spoken};
 use super::touches;
-use super::verdict::reasons;
+use super::verdict::{Conclusion, reasons};
 use super::wait_graph::{Thread, WaitGraph};
 use crate::base::duration::duration;
 use crate::model::facts::Ending;
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::loops::{Loop, Looping, RepeatedCall};
 use crate::model::inspection::waits::Timeout;
 use crate::model::timeline::{Call, Nanos, Place};
@@ -69,7 +69,7 @@ impl<'a> Thread<'a> {
     }
 }
 
-pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
+pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
     if !case.is_given_up() {
         return vec![Err(Rejected::NotGivenUp)];
     }
@@ -77,7 +77,7 @@ pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
     graph.roots().iter().map(|root| judge(&graph, root)).collect()
 }
 
-fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Finding, Rejected> {
+fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejected> {
     let (thread, case) = (root.thread, root.thread.case);
     let sleeps = thread.sleeps();
     let is_free = match graph.wait_of(thread) {
@@ -118,12 +118,14 @@ fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Finding, Rejected
     message += &tell_polled(thread, code, &mut evidence);
     if repeated.is_none() && code.polled.is_empty() && !sleeps {
         message += " The loop may only be slow.";
-    } else if root.is_secondary && sleeps {
-        message += " This thread may only be idle.";
     }
     message += &graph.tell_followers(thread, &mut evidence);
     let title = "a loop that has not ended".into();
-    Ok(Finding { kind: FindingKind::EndlessLoop, certainty: Certainty::Suspect, title, message, evidence })
+    let finding = Finding { kind: FindingKind::EndlessLoop, certainty: Certainty::Suspect, title, message, evidence };
+    if root.is_secondary && sleeps {
+        return Ok(Conclusion::Lead(Lead::with_doubt(finding, "This thread may only be idle.")));
+    }
+    Ok(Conclusion::Finding(finding))
 }
 
 /// The program's own functions that the thread has been calling since the call of the frame with this index began.
@@ -198,7 +200,10 @@ mod tests {
     }
 
     fn outlines(sketch: &Sketch) -> Vec<Result<String, Rejected>> {
-        find(&sketch.case()).into_iter().map(|verdict| Ok(roles(&verdict?.evidence).join(", "))).collect()
+        find(&sketch.case())
+            .into_iter()
+            .map(|verdict| Ok(roles(&verdict?.into_finding().evidence).join(", ")))
+            .collect()
     }
 
     #[test]
@@ -213,7 +218,7 @@ mod tests {
         for (function, start) in [("set_up", -2 * LASTING), ("attempt", -9000)] {
             (0..3).for_each(|round| sketch.ran(2, function, start + round * 100, Some(start + round * 100 + 50)));
         }
-        let message = find(&sketch.case()).remove(0).unwrap().message;
+        let message = find(&sketch.case()).remove(0).unwrap().into_finding().message;
         assert!(message.contains("The record has it call attempt over and over."), "{message}");
     }
 

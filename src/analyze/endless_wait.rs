@@ -7,10 +7,10 @@ use super::case::Case;
 use super::roots::Root;
 use super::sides::{FEW, listed};
 use super::touches;
-use super::verdict::reasons;
+use super::verdict::{Conclusion, reasons};
 use super::wait_graph::{Thread, WaitGraph};
 use crate::model::facts::Ending;
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::waits::{Timeout, Wait};
 use crate::model::waiting::ResourceKind;
 
@@ -27,7 +27,7 @@ reasons! {
     }
 }
 
-pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
+pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
     if !case.is_given_up() {
         return vec![Err(Rejected::NotGivenUp)];
     }
@@ -35,13 +35,13 @@ pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
     graph.roots().iter().map(|root| judge(&graph, root)).collect()
 }
 
-fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Finding, Rejected> {
+fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejected> {
     let (thread, case) = (root.thread, root.thread.case);
     if case.inspection.waiting.is_suspended {
         let mut evidence = vec![thread.clue("waits", "for SIGCONT".into())];
         let message = format!("{} has been stopped by a signal, and waits for SIGCONT.", thread.whereabouts(FUNCTIONS));
         let message = message + &graph.tell_followers(thread, &mut evidence);
-        return Ok(finding(message, evidence));
+        return Ok(Conclusion::Finding(finding(message, evidence)));
     }
     let call = thread.lane.wait.as_ref().ok_or(Rejected::NotBlocked)?.system_call;
     let wait = graph.wait_of(thread);
@@ -73,10 +73,13 @@ fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Finding, Rejected
         }
     };
     message += &graph.tell_followers(thread, &mut evidence);
-    if root.is_secondary {
-        message += " This thread may only be idle.";
+    // No thread waits for a result or a lock while it has nothing to do.
+    let is_at_work =
+        wait.is_some_and(|wait| wait.resource.kind == ResourceKind::Future || wait.resource.kind.is_lock());
+    if root.is_secondary && !is_at_work {
+        return Ok(Conclusion::Lead(Lead::with_doubt(finding(message, evidence), "This thread may only be idle.")));
     }
-    Ok(finding(message, evidence))
+    Ok(Conclusion::Finding(finding(message, evidence)))
 }
 
 fn finding(message: String, evidence: Vec<Clue>) -> Finding {
@@ -111,8 +114,10 @@ fn tell_wait<'a>(graph: &WaitGraph<'a>, root: &Root<'a>, wait: &Wait, evidence: 
         message += &tell_other_ends(graph, thread, wait, evidence);
         message += &tell_others(graph, thread, wait);
     }
+    let mut since = None;
     if let Some(signal) = &wait.details.last_signal {
         let signalled = case.clue_of("signalled", signal);
+        since = signalled.time;
         message += &format!(" Its last signal on record came from {}.", case.account(&signalled));
         evidence.push(signalled);
     }
@@ -120,7 +125,7 @@ fn tell_wait<'a>(graph: &WaitGraph<'a>, root: &Root<'a>, wait: &Wait, evidence: 
     if kind.is_kernels() && wait.peers().iter().any(|peer| Some(peer.pid) != thread.pid()) {
         return message;
     }
-    message + &touches::tell(thread, &wait.details.uses, evidence)
+    message + &touches::tell_since(thread, &wait.details.uses, since, evidence)
 }
 
 /// Which threads have a channel's other end, and so keep it open.
@@ -174,7 +179,10 @@ mod tests {
     }
 
     fn outlines(sketch: &Sketch) -> Vec<Result<String, Rejected>> {
-        find(&sketch.case()).into_iter().map(|verdict| Ok(roles(&verdict?.evidence).join(", "))).collect()
+        find(&sketch.case())
+            .into_iter()
+            .map(|verdict| Ok(roles(&verdict?.into_finding().evidence).join(", ")))
+            .collect()
     }
 
     #[test]

@@ -114,7 +114,13 @@ fn object_of(waiter: Thread) -> &'static str {
 
 /// Sentences on the code that uses what `waiter` waits for, each after a space.
 pub fn tell(waiter: Thread, uses: &[Use], evidence: &mut Vec<Clue>) -> String {
-    let (case, touches) = (waiter.case, touches(waiter, uses));
+    tell_since(waiter, uses, None, evidence)
+}
+
+/// The same, less the calls that had ended by the time `since`, when something more telling happened to the object.
+pub fn tell_since(waiter: Thread, uses: &[Use], since: Option<Nanos>, evidence: &mut Vec<Clue>) -> String {
+    let (case, all) = (waiter.case, touches(waiter, uses));
+    let touches: Vec<&Touch> = all.iter().filter(|touch| Some(touch.end) >= since).collect();
     let latest = format!("The last function on record that may have touched {} is", object_of(waiter));
     let mut sentences = String::new();
     for (rank, Touch { code, lane, end, places }) in touches.iter().enumerate() {
@@ -142,7 +148,7 @@ pub fn tell(waiter: Thread, uses: &[Use], evidence: &mut Vec<Clue>) -> String {
         );
         evidence.push(ran);
     }
-    sentences + &tell_other_code(waiter, uses, &touches)
+    sentences + &tell_other_code(waiter, uses, &all)
 }
 
 /// The few other functions that can end the wait. Where there are none and the rings have no user, those that use it.

@@ -32,6 +32,16 @@ pub enum Conclusion {
     Lead(Lead),
 }
 
+#[cfg(test)]
+impl Conclusion {
+    pub fn into_finding(self) -> Finding {
+        match self {
+            Self::Finding(finding) => finding,
+            Self::Lead(lead) => panic!("only a lead: {}", lead.message),
+        }
+    }
+}
+
 impl Lead {
     /// What would be a finding, were it not for `doubt`, which is a sentence on how an innocent program can look the same.
     pub(super) fn with_doubt(Finding { kind, title, message, evidence, .. }: Finding, doubt: &str) -> Self {
