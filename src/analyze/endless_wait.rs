@@ -73,10 +73,7 @@ fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejec
         }
     };
     message += &graph.tell_followers(thread, &mut evidence);
-    // No thread waits for a result or a lock while it has nothing to do.
-    let is_at_work =
-        wait.is_some_and(|wait| wait.resource.kind == ResourceKind::Future || wait.resource.kind.is_lock());
-    if root.is_secondary && !is_at_work {
+    if root.is_secondary && !graph.is_stuck_at_work(thread) {
         return Ok(Conclusion::Lead(Lead::with_doubt(finding(message, evidence), "This thread may only be idle.")));
     }
     Ok(Conclusion::Finding(finding(message, evidence)))
@@ -188,6 +185,21 @@ mod tests {
     #[test]
     fn the_last_user_is_told_and_the_idle_thread_is_left_out() {
         assert_eq!(outlines(&starved()), [Ok("waits: download, ran: upload".into())]);
+    }
+
+    #[test]
+    fn beside_a_thread_at_a_barrier_one_that_waits_for_work_is_only_a_lead() {
+        let mut sketch = Sketch::timed_out();
+        for (tid, function, kind) in [
+            (1, "main", ResourceKind::Scope),
+            (2, "log_lines", ResourceKind::Condition),
+            (3, "smooth", ResourceKind::Barrier),
+        ] {
+            sketch.thread(tid, &[function]);
+            sketch.blocks(tid, kind, &[]);
+        }
+        let found: Vec<String> = find(&sketch.case()).iter().flatten().map(Conclusion::outline).collect();
+        assert_eq!(found, ["suspect: waits: smooth", "lead: waits: log_lines"]);
     }
 
     #[test]

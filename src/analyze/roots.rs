@@ -69,10 +69,14 @@ impl<'a> WaitGraph<'a> {
         if primary.is_empty() && secondary.is_empty() {
             primary = passing;
         }
+        // Nothing says which threads a scope or a harness waits for. Beside one that is stuck at work, the others may be idle.
+        let has_worker = secondary.iter().any(|&each| self.is_stuck_at_work(each));
+        let may_be_idle = |each: Thread| are_secondary || has_worker && !self.is_stuck_at_work(each);
+        let mut ranked: Vec<(Thread, bool)> = primary.into_iter().map(|each| (each, false)).collect();
+        ranked.extend(secondary.iter().map(|&each| (each, may_be_idle(each))));
+        ranked.sort_by_key(|&(_, is_secondary)| is_secondary);
         let mut roots = Vec::<Root>::new();
-        for (thread, is_secondary) in
-            primary.into_iter().map(|each| (each, false)).chain(secondary.into_iter().map(|each| (each, are_secondary)))
-        {
+        for (thread, is_secondary) in ranked {
             let is_told = |root: &Root<'a>| root.thread.is_like(thread) || self.wait_for_same(root.thread, thread);
             if roots.len() < MAX_ROOTS && !roots.iter().any(is_told) {
                 let alike =
@@ -81,6 +85,12 @@ impl<'a> WaitGraph<'a> {
             }
         }
         roots
+    }
+
+    /// Whether the thread waits for what no thread does while it has nothing to do.
+    pub fn is_stuck_at_work(&self, thread: Thread) -> bool {
+        let kind = self.wait_of(thread).map(|wait| wait.resource.kind);
+        kind.is_some_and(|kind| kind.is_lock() || matches!(kind, ResourceKind::Future | ResourceKind::Barrier))
     }
 
     fn wait_for_same(&self, one: Thread, other: Thread) -> bool {
