@@ -100,7 +100,7 @@ struct coretrace_slots coretrace_slots_of(const struct dl_phdr_info *module);
 bool coretrace_write_slot(struct coretrace_slots *slots, uint64_t *slot, uint64_t value);
 void coretrace_close_slots(const struct coretrace_slots *slots);
 uint8_t *coretrace_find_stub(const struct dl_phdr_info *module, size_t relocation_count, const uint64_t *slot);
-bool coretrace_redirect_stub(uint8_t *jump, uint64_t target);
+bool coretrace_redirect_stub(const struct dl_phdr_info *module, uint8_t *jump, uint64_t target);
 
 /* static_calls.c. The list ends with a null name, and is empty in a program that has a loader. */
 extern const struct coretrace_static_call {

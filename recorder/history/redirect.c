@@ -126,7 +126,7 @@ static void redirect_calls(const struct plan *plan, const struct module *module,
     if (plan->how) return plan->how->reroute_calls(plan->how->context, slot, watcher);
     if (!module->is_own) return;
     uint8_t *jump = coretrace_find_stub(module->info, module->dynamic.calls.count + module->dynamic.data.count, slot);
-    if (jump) coretrace_redirect_stub(jump, watcher);
+    if (jump) coretrace_redirect_stub(module->info, jump, watcher);
 }
 
 static enum outcome redirect(const struct plan *plan, struct module *module, const struct reference *reference) {

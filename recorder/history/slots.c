@@ -85,10 +85,16 @@ uint8_t *coretrace_find_stub(const struct dl_phdr_info *module, size_t relocatio
 #endif
 
 /* Replaces a stub's jump with a near one to `target`. */
-bool coretrace_redirect_stub(uint8_t *jump, uint64_t target) {
+bool coretrace_redirect_stub(const struct dl_phdr_info *module, uint8_t *jump, uint64_t target) {
     int64_t distance = (int64_t)(target - ((uintptr_t)jump + NEAR_JUMP_SIZE));
     if (distance != (int32_t)distance) return false;
     uint64_t start = page_of((uintptr_t)jump), end = (uintptr_t)jump + JUMP_SIZE;
+    /* A page that is changed alone stays a mapping of its own, and the budget changes only code that is one mapping. */
+    const Elf64_Phdr *code = coretrace_segment_at(module, (uintptr_t)jump);
+    if (coretrace_settings.budget_ppm && code) {
+        start = page_of(module->dlpi_addr + code->p_vaddr);
+        end = module->dlpi_addr + code->p_vaddr + code->p_memsz;
+    }
     /* The page stays executable, since this very code may be in it. */
     if (!protect(start, end, PROT_READ | PROT_WRITE | PROT_EXEC)) return false;
     jump[0] = 0xe9;

@@ -31,7 +31,10 @@ fn a_function_that_was_hot_is_seen_again_and_rare_calls_are_all_kept() {
             let found = crash(&sandbox, what);
             assert!(found.trees()[0].ends_with(" hot inner hot die)"), "{compiler} {what}");
             assert!(calls(&found, "hot").len() < 30_000, "{compiler} {what}");
-            assert_eq!((switched(&found), found.notes()), (vec![("hot", false)], vec!["functions-switched"]));
+            // The sandbox refuses a switch only if one falls due after it is set up.
+            let mut notes = found.notes();
+            notes.retain(|&note| (what, note) != ("sandboxed", "budget-exceeded"));
+            assert_eq!((switched(&found), notes), (vec![("hot", false)], vec!["functions-switched"]), "{what}");
             assert!(calls(&found, "hot").last().unwrap().args.is_null());
         }
         let found = crash(&sandbox, "rare");
