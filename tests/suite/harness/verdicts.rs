@@ -31,8 +31,8 @@ pub fn check(compiler: &str, source: &str, kinds: &[&str], cases: &[Expected]) {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("{compiler} -g -w -pthread $DATA/history/{source} -o program"));
     let crash = |case: &Expected| {
-        // At random addresses, a damaged header now and then leads the allocator to mapped memory, and it survives.
-        sandbox.crash(&format!("setarch -R ./program {}", case.0));
+        // A static program copies cargo's library path to its heap, which leaves gaps that part adjacent blocks.
+        sandbox.crash(&format!("env -u LD_LIBRARY_PATH ./program {}", case.0));
         ["core -o t.ctb", "t.ctb -o t.txt"].into_iter().find_map(|input| {
             let report = serde_json::from_str(&sandbox.run(&format!("coretrace extract {input} --json"))).unwrap();
             complaint(&report, kinds, case)
