@@ -52,11 +52,15 @@ impl Machine {
     pub fn add_peers(&self, capture: &mut Capture) {
         let Some(pid) = capture.pid else { return };
         let waiting = &mut capture.inspection.waiting;
-        waiting.parent = status_of(pid.0).map(|status| Pid(status.ppid as u32));
+        let status = status_of(pid.0);
+        waiting.parent = status.as_ref().map(|status| Pid(status.ppid as u32));
+        // A handler of SIGALRM is how programs put a time limit on a call that has none, and /proc shows no alarm.
+        let may_be_alarmed = status.is_some_and(|status| status.sigcgt & (1 << (libc::SIGALRM - 1)) != 0);
         for wait in waiting.waits.iter_mut().filter(|wait| !wait.details.files.is_empty()).take(MAX_WAITS_FOR_FILES) {
             self.describe_files(pid, &mut wait.details);
         }
         for wait in &mut waiting.waits {
+            wait.details.has_other_ends |= may_be_alarmed && wait.resource.kind.is_kernels();
             match wait.resource.kind {
                 ResourceKind::Child => wait.details.peers = Some(self.children_of(pid, wait.details.child)),
                 kind if kind.is_lock() && wait.resource.is_shared => wait.details.peers = owners_of(pid, wait),

@@ -117,6 +117,14 @@ FN static void flock_twice(void) {
     WORK();
 }
 
+static void ignore_signal(int signo) { (void)signo; }
+FN static void flock_until_alarm(void) {
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
+    alarm(600);
+    chdir(mkdtemp((char[]){"stateXXXXXX"})); /* For a file of its own, since the cases run side by side. */
+    flock_twice();
+}
+
 FN static void lock_record(int file, int record) {
     fcntl(file, F_SETLKW, &(struct flock){F_WRLCK, SEEK_SET, record * 10, 10});
     WORK();
@@ -227,4 +235,4 @@ FN static void taking_turns(void) {
 
 MAIN(CASE(full_pipe), CASE(own_write_end), CASE(inherited_pipe), CASE(unix_sockets), CASE(tcp_sockets),
      CASE(flock_twice), CASE(record_lock), CASE(shared_mutex), CASE(dead_owner), CASE(held_at_fork), CASE(watchdog),
-     CASE(stopped_child), CASE(idle_worker), CASE(taking_turns))
+     CASE(stopped_child), CASE(idle_worker), CASE(flock_until_alarm), CASE(taking_turns))

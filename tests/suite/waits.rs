@@ -231,6 +231,7 @@ fn processes_that_wait_for_one_another_get_one_report() {
         ("unix_sockets", DEADLOCK, &["send_request", "send_reply", "a full socket"]),
         ("tcp_sockets", DEADLOCK, &["send_request", "send_reply", "a full socket"]),
         ("flock_twice", DEADLOCK, &["save_state", "/state`", "opened by load_state"]),
+        ("flock_until_alarm", WAIT, &["save_state"]),
         ("record_lock", DEADLOCK, &["update_record", "/records`", "opened by record_lock"]),
         ("shared_mutex", DEADLOCK, &["add_entry", "took in shared_mutex"]),
         ("dead_owner", "unreleased_lock suspect", &["no longer exists"]),
