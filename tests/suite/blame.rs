@@ -261,13 +261,12 @@ fn a_process_that_another_kills_is_signed_by_all_of_its_threads() {
         "#include \"scenario.h\"
          #include <pthread.h>
          #include <unistd.h>
-         static int pipe_ends[2];
-         FN void *reads(void *unused) { read(pipe_ends[0], &unused, 1); WORK(); return 0; }
+         #include <sys/eventfd.h>
+         FN void *reads(void *unused) { read(eventfd(0, 0), &unused, 8); WORK(); return 0; }
          FN void *sleeps(void *unused) { sleep(999); WORK(); return 0; }
          FN void *resigns(void *unused) { kill(getpid(), SIGABRT); pause(); return 0; }
          int main(int count, char **words) {
              pthread_t test;
-             pipe(pipe_ends);
              pthread_create(&test, 0, count == 1 ? reads : count == 2 ? sleeps : resigns, 0);
              pthread_join(test, 0);
              return 1;
