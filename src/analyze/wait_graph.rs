@@ -207,6 +207,8 @@ pub fn attach(timeline: &mut Timeline, waits: &[Wait]) {
             holder.map_or(holding.tid.assume_outer(), |lane| lane.tid)
         };
         let mut peers: Vec<Pid> = wait.peers().iter().map(|peer| peer.pid).collect();
+        // Other processes come first, since they are the ones that a reader goes to look at.
+        peers.sort_by_key(|&pid| (Some(pid) == timeline.pid, pid.0));
         peers.dedup();
         let holders = wait.holdings.iter().filter(is_hold).map(outer_tid).collect();
         let awaited =
