@@ -76,6 +76,11 @@ fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejec
     if root.is_secondary && !graph.is_stuck_at_work(thread) {
         return Ok(Conclusion::Lead(Lead::with_doubt(finding(message, evidence), "This thread may only be idle.")));
     }
+    let is_recorded = thread.lane.coverage.as_ref().is_some_and(|coverage| coverage.last_event.is_some());
+    if thread.sleeps() && !is_recorded {
+        let doubt = "Nothing shows how long the sleep has lasted, so the program may only be slow.";
+        return Ok(Conclusion::Lead(Lead::with_doubt(finding(message, evidence), doubt)));
+    }
     Ok(Conclusion::Finding(finding(message, evidence)))
 }
 
@@ -97,7 +102,10 @@ fn tell_wait<'a>(graph: &WaitGraph<'a>, root: &Root<'a>, wait: &Wait, evidence: 
         evidence.push(edge.next.case.final_clue("is in", edge.next.lane));
     }
     if kind.is_lock() && wait.holdings.is_empty() {
-        message += " No live thread can be seen to hold it.";
+        // A lock of Python's keeps no owner, so a live thread may well hold it.
+        if kind != ResourceKind::PythonLock {
+            message += " No live thread can be seen to hold it.";
+        }
         if let Some(fork) = &case.inspection.waiting.fork {
             let forked = case.clue_of("forked", fork);
             message += &format!(
@@ -156,7 +164,8 @@ mod tests {
     use super::*;
     use crate::analyze::sketch::{Sketch, roles};
     use crate::model::inspection::loops::Use;
-    use crate::model::timeline::Coverage;
+    use crate::model::timeline::{Blocked, Coverage};
+    use crate::model::waiting::SystemCall;
 
     const SECOND: i64 = 1_000_000_000;
 
@@ -214,6 +223,17 @@ mod tests {
         let mut sketch = starved();
         sketch.lane(1).coverage = Some(Coverage { last_event: Some(-1000), ..Coverage::default() });
         assert_eq!(outlines(&sketch), [Err(Rejected::NotOverdue)]);
+    }
+
+    #[test]
+    fn a_sleep_of_unknown_length_is_only_a_lead() {
+        let mut sketch = Sketch::timed_out();
+        sketch.thread(1, &["retry", "main"]);
+        sketch.lane(1).wait = Some(Blocked::of(SystemCall::Nanosleep));
+        let outline = |sketch: &Sketch| find(&sketch.case()).remove(0).unwrap().outline();
+        assert_eq!(outline(&sketch), "lead: waits: retry");
+        sketch.lane(1).coverage = Some(Coverage { last_event: Some(-3 * SECOND), ..Coverage::default() });
+        assert_eq!(outline(&sketch), "suspect: waits: retry");
     }
 
     #[test]
