@@ -173,7 +173,7 @@ fn tell_polled(thread: Thread, code: &Loop, evidence: &mut Vec<Clue>) -> String 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analyze::sketch::{Sketch, roles};
+    use crate::analyze::sketch::{Sketch, roles_of_each};
     use crate::model::ids::Tid;
     use crate::model::timeline::Blocked;
     use crate::model::waiting::{ResourceKind, SystemCall};
@@ -200,10 +200,7 @@ mod tests {
     }
 
     fn outlines(sketch: &Sketch) -> Vec<Result<String, Rejected>> {
-        find(&sketch.case())
-            .into_iter()
-            .map(|verdict| Ok(roles(&verdict?.into_finding().evidence).join(", ")))
-            .collect()
+        roles_of_each(find(&sketch.case()))
     }
 
     #[test]

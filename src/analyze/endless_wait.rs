@@ -162,7 +162,7 @@ fn tell_others<'a>(graph: &WaitGraph<'a>, waiter: Thread<'a>, wait: &Wait) -> St
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analyze::sketch::{Sketch, roles};
+    use crate::analyze::sketch::{Sketch, roles_of_each};
     use crate::model::inspection::loops::Use;
     use crate::model::timeline::{Blocked, Coverage};
     use crate::model::waiting::SystemCall;
@@ -185,10 +185,7 @@ mod tests {
     }
 
     fn outlines(sketch: &Sketch) -> Vec<Result<String, Rejected>> {
-        find(&sketch.case())
-            .into_iter()
-            .map(|verdict| Ok(roles(&verdict?.into_finding().evidence).join(", ")))
-            .collect()
+        roles_of_each(find(&sketch.case()))
     }
 
     #[test]

@@ -171,6 +171,11 @@ pub fn roles(evidence: &[Clue]) -> Vec<String> {
     evidence.iter().map(|clue| format!("{}: {}", clue.role, clue.function())).collect()
 }
 
+/// Each verdict's `roles` as one line, or the reason why it was rejected.
+pub fn roles_of_each<Rejected>(verdicts: Vec<Result<Conclusion, Rejected>>) -> Vec<Result<String, Rejected>> {
+    verdicts.into_iter().map(|verdict| Ok(roles(&verdict?.into_finding().evidence).join(", "))).collect()
+}
+
 impl Conclusion {
     /// The grade and the clues, such as `certain: used: draw, freed: sweep`, for a test to compare.
     pub fn outline(&self) -> String {
