@@ -14,8 +14,10 @@ use super::wait_graph::{Thread, WaitGraph};
 use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::history::RecordedCall;
+use crate::model::inspection::peers::Want;
 use crate::model::inspection::waits::{Holding, Timeout, Wait};
 use crate::model::timeline::{Lane, Place};
+use crate::model::waiting::ResourceKind;
 
 const MAX_WAITERS_SHOWN: usize = 3;
 
@@ -80,7 +82,7 @@ fn judge<'a>(
     let mut title = "a lock was never released";
     let mut fate = match (holder, &case.inspection.waiting.fork) {
         (Some(holder), _) if holder.lane.has_exited => of_exited_holder(holding),
-        (Some(holder), _) => of_live_holder(case, holding, holder.lane)?,
+        (Some(holder), _) => of_live_holder(case, holding, holder.lane, graph.wait_of(holder))?,
         (None, Some(fork)) if !wait.resource.is_shared && holding.is_confirmed => {
             title = "a lock was held at a fork";
             of_fork(graph, case, holding, fork, &mut evidence)
@@ -162,7 +164,13 @@ fn of_absent_holder(wait: &Wait, holding: &Holding) -> Result<Fate, Rejected> {
     Ok(Fate { certainty: Some(Certainty::Suspect), sentences })
 }
 
-fn of_live_holder(case: &Case, holding: &Holding, holder: &Lane) -> Result<Fate, Rejected> {
+/// Whether a thread with this wait may be in the middle of a job. An event loop is between two of them.
+fn may_be_in_mid_job(wait: &Wait) -> bool {
+    let is_for_one_file = matches!(&wait.details.files[..], [only] if matches!(only.want, Want::Input | Want::Room));
+    wait.timeout == Timeout::Never && (wait.resource.kind != ResourceKind::Descriptor || is_for_one_file)
+}
+
+fn of_live_holder(case: &Case, holding: &Holding, holder: &Lane, its_wait: Option<&Wait>) -> Result<Fate, Rejected> {
     let taken = holding.taken.as_ref().ok_or(Rejected::TakingNotRecorded)?;
     let returned = returned_functions(case, taken, holder)?;
     let innermost = returned.first().ok_or(Rejected::TakerIsRunning)?;
@@ -179,8 +187,10 @@ fn of_live_holder(case: &Case, holding: &Holding, holder: &Lane) -> Result<Fate,
     if unlocker.is_none() && !is_idle {
         return Err(Rejected::HolderIsBusy);
     }
+    // A holder that is stuck has not come to the unknown code ahead of it, so the hang says nothing of that code.
+    let may_be_kept_from_unlock = unlocker.is_none() && its_wait.is_some_and(may_be_in_mid_job);
     let will_not_unlock = match holding.outlook {
-        Some(outlook) => outlook.is_complete || case.is_known_to_hang(),
+        Some(outlook) => outlook.is_complete || case.is_known_to_hang() && !may_be_kept_from_unlock,
         None => unlocker.is_some(),
     };
     let (taker, last) = (spoken(unlocker.unwrap_or(innermost)), case.final_clue("", holder));
@@ -218,7 +228,7 @@ mod tests {
     use crate::model::inspection::history::Callees;
     use crate::model::inspection::waits::Outlook;
     use crate::model::timeline::{Blocked, SwitchedFunction};
-    use crate::model::waiting::{ResourceKind, SystemCall};
+    use crate::model::waiting::SystemCall;
 
     const NO_UNLOCK_AHEAD: Outlook = Outlook { locks_held: 1, unlocks_ahead: 0, is_complete: true };
 
@@ -274,6 +284,18 @@ mod tests {
         assert!(matches!(only(&sketch), Ok(Conclusion::Lead(_))));
         sketch.timeline.ending = Ending::TimedOut;
         assert_finding(&sketch, Certainty::Suspect, "start_batch has returned");
+    }
+
+    #[test]
+    fn a_holder_that_is_stuck_before_unknown_code_has_leaked_nothing_unless_its_taker_can_unlock() {
+        let stuck = |unlockers: &[&str]| {
+            let mut sketch = held(&["enter", "serve"], unlockers, Outlook { is_complete: false, ..NO_UNLOCK_AHEAD });
+            sketch.timeline.ending = Ending::TimedOut;
+            sketch.blocks(2, ResourceKind::Condition, &[]);
+            sketch
+        };
+        assert!(matches!(only(&stuck(&[])), Ok(Conclusion::Lead(_))));
+        assert_finding(&stuck(&["enter"]), Certainty::Suspect, "enter has returned");
     }
 
     #[test]
