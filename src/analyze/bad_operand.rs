@@ -129,7 +129,7 @@ fn actor(case: &Case, instruction: &FaultingInstruction, crash: &Clue) -> String
         _ if instruction.operation == Operation::Return && instruction.address == Some(instruction.pc) => {
             "A function".into()
         }
-        Some(place) if !places.iter().any(|place| case.is_own(place)) && !is_in(crash, place) => {
+        Some(place) if !places.iter().any(|place| case.is_own(place) || is_in(crash, place)) => {
             format!("{}, under {own_function},", called_name(place))
         }
         _ => own_function,
@@ -332,6 +332,19 @@ mod tests {
     #[test]
     fn an_index_is_not_blamed_for_what_its_array_may_have_done() {
         assert_eq!(title(3000, |operand| operand.is_index = true), "no memory at the index from the global `table`");
+    }
+
+    #[test]
+    fn a_function_is_not_under_one_that_is_inlined_in_it() {
+        let message = |stack: &[&str], inlined_at_fault: u32| {
+            let mut sketch = Sketch::crashed_in(stack);
+            sketch.faults_on_load(stack[0], "block", 8, false);
+            let pc = sketch.code(stack[0]);
+            sketch.names.addresses.get_mut(&pc).unwrap().places.end += inlined_at_fault;
+            find(&sketch.case()).unwrap().message
+        };
+        assert!(message(&["std::take_block", "std::allocate"], 1).starts_with("std::take_block read"));
+        assert!(message(&["std::allocate", "grow"], 0).starts_with("std::allocate, under grow, read"));
     }
 
     #[test]
