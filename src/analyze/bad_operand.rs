@@ -42,7 +42,7 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
         && let Some(jumper) = case.places_at(instruction.pc).iter().find(|place| case.is_own(place))
         && !is_in(&crash, jumper)
     {
-        crash.places.insert(0, jumper.clone());
+        crash.add_jumper(jumper.clone());
     }
     let holders: Vec<(&Holder, &Place)> =
         instruction.operand.iter().flat_map(|operand| own_holders(case, operand)).collect();

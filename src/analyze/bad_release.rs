@@ -27,7 +27,9 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let loader = release.holders.first().and_then(|holder| case.own_places(case.places_at(holder.code_address)).pop());
     let frames = lane.stack.iter().flat_map(|stack| &stack.frames);
     let is_running = |id| frames.clone().any(|frame| case.timeline.place(frame).function_id == id);
-    released.places.splice(..0, loader.filter(|place| case.is_own(place) && !is_running(place.function_id)));
+    if let Some(jumper) = loader.filter(|place| case.is_own(place) && !is_running(place.function_id)) {
+        released.add_jumper(jumper);
+    }
     let function = match release.function {
         ReleaseFunction::Free => "free",
         ReleaseFunction::Realloc => "realloc",

@@ -25,6 +25,10 @@ pub struct Authorship {
     /// For each function, whether it lies in one of the other modules, or is a bare address in none, as code is that
     /// was made at run time.
     is_elsewhere: Vec<bool>,
+    /// The file names of the modules that are neither the program's nor a language's runtime.
+    libraries: FxHashSet<String>,
+    /// For each function, whether it lies in one of those.
+    is_in_library: Vec<bool>,
     /// Whether the C library is linked into the program, where only names can tell it from the rest.
     is_static: bool,
     /// In a static program, the C library's functions that are known by lying after the program's own code.
@@ -52,7 +56,14 @@ impl Authorship {
             let module = modules.iter().find(|(range, _)| range.contains(&function.code.start));
             module.map_or(function.is_nameless, |(_, is_own)| !is_own)
         };
+        let libraries: Vec<&ModuleFacts> =
+            timeline.modules.iter().filter(|module| !is_own(module) && !is_runtime_library(&name(module))).collect();
+        let is_in_library = |function: &Function| {
+            libraries.iter().any(|module| (module.start..module.end).contains(&function.code.start))
+        };
         Self {
+            is_in_library: timeline.functions.iter().map(is_in_library).collect(),
+            libraries: libraries.into_iter().map(name).collect(),
             is_elsewhere: timeline.functions.iter().map(is_elsewhere).collect(),
             own_modules: timeline.modules.iter().filter(is_own).map(name).collect(),
             is_static,
@@ -75,6 +86,17 @@ impl Authorship {
             && (is_reserved || is_c_leaf(name) || place.function_id.is_some_and(|id| self.linked_in.contains(&id)));
         let is_of_language = place.is_standard_library() || self.has_go && is_gos_library(name);
         self.is_in_own_module(place) && !is_c_library && name != "_start" && !is_machinery(name) && !is_of_language
+    }
+
+    /// Whether the code at `place` is that of a distribution's library, other than a runtime or an interpreter.
+    pub fn is_of_library(&self, place: &Place) -> bool {
+        if place.language.is_some() || place.is_in_interpreter || is_machinery(&place.function) {
+            return false;
+        }
+        match &place.module {
+            Some(module) => self.libraries.contains(module),
+            None => place.function_id.is_some_and(|id| self.is_in_library.get(id.index()) == Some(&true)),
+        }
     }
 
     fn is_in_own_module(&self, place: &Place) -> bool {

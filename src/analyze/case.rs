@@ -61,6 +61,16 @@ impl<'a> Case<'a> {
         self.authorship.is_own(place)
     }
 
+    pub fn is_of_library(&self, place: &Place) -> bool {
+        self.authorship.is_of_library(place)
+    }
+
+    /// Gives a clue the program's own places from a chain of callers, which is innermost first.
+    pub fn with_own_places(&self, chain: &[&Place], clue: Clue) -> Clue {
+        let places = self.own_places(chain.iter().copied());
+        Clue { holes: self.callbacks_in(chain, 0, places.len()), places, ..clue }
+    }
+
     /// The first few of `places` that are the program's own. If none is, the first stands in.
     pub fn own_places<'b>(&self, places: impl IntoIterator<Item = &'b Place>) -> Vec<Place> {
         let mut places = places.into_iter().peekable();
@@ -112,7 +122,7 @@ impl<'a> Case<'a> {
         if lane.has_crashed && self.has_failed_heap_check() {
             return self.past_wrappers(chain, bare).0;
         }
-        Clue { places: self.own_places(chain), ..bare }
+        self.with_own_places(&Vec::from_iter(chain), bare)
     }
 
     /// Whether the allocator aborted. A wrapper that faults or aborts by itself is named as any function is.
@@ -139,6 +149,12 @@ pub fn clue(role: &str, lane: &Lane, time: Option<Nanos>, places: Vec<Place>) ->
 }
 
 impl Clue {
+    /// Puts in front a function that left by a jump, and so has no frame.
+    pub(super) fn add_jumper(&mut self, jumper: Place) {
+        self.places.insert(0, jumper);
+        self.holes.iter_mut().for_each(|hole| hole.under += 1);
+    }
+
     /// Such as `thread 12 "reaper"`.
     pub(super) fn thread(&self) -> String {
         match (self.tid, &self.thread_name) {

@@ -96,15 +96,15 @@ fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejec
         return Err(Rejected::MayBeIdle);
     }
     let own = case.places_at(code.code_address).iter().filter(|place| case.is_own(place));
-    let places: Vec<&Place> =
-        own.chain(thread.own_places(frame + 1).map(|(_, place)| place)).take(MAX_PLACES).collect();
-    let functions = chain(places.iter().take(FUNCTIONS).map(|&place| (place, "called by"))).unwrap_or_default();
+    let places: Vec<(&Place, &str)> =
+        own.map(|place| (place, "called by")).chain(thread.related_places(frame + 1)).take(MAX_PLACES).collect();
+    let functions = chain(places.iter().take(FUNCTIONS).copied()).unwrap_or_default();
     let lasted = thread.frames()[frame]
         .running
         .map(|(start, _)| format!(", in a call that has run for {}", duration(start.unsigned_abs())));
     let habit = if sleeps { " with pauses" } else { "" };
     let mut message = format!("{functions} in {} is in a loop{habit}{}.", thread.title(), lasted.unwrap_or_default());
-    let looping = clue("loops", thread.lane, None, places.into_iter().cloned().collect());
+    let looping = clue("loops", thread.lane, None, places.into_iter().map(|(place, _)| place.clone()).collect());
     let mut evidence = vec![Clue { aim: Some(format!("in {}", looping.function())), ..looping }];
 
     let first_of_loop = thread.frame_at(code.frame).unwrap_or(frame);

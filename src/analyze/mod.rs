@@ -25,6 +25,7 @@ mod illegal_instruction;
 mod interpreted;
 mod last_words;
 mod later_fault;
+mod libraries;
 mod lost_wake_up;
 mod neighbours;
 mod out_of_memory;

@@ -121,7 +121,11 @@ impl Case<'_> {
             None => Clue { role: role.into(), tid: Some(call.tid.assume_outer()), time, ..Clue::default() },
         };
         let (clue, passed) = self.past_wrappers(&chain, bare);
-        Clue { holes: self.holes_in(call, &chain, passed, clue.places.len()), ..clue }
+        let mut holes = self.holes_in(call, &chain, passed, clue.places.len());
+        holes.extend(clue.holes);
+        holes.sort_by_key(|hole| hole.under);
+        holes.dedup_by_key(|hole| hole.under);
+        Clue { holes, ..clue }
     }
 
     /// The subject of a sentence, such as `fetch (called by main), in thread 12 "loader",`.
@@ -142,7 +146,8 @@ impl Case<'_> {
 impl Clue {
     /// Such as `release (called by sweep)`. The caller matters because many calls are made through a small helper.
     pub(super) fn function_and_caller(&self) -> String {
-        let through = self.wrapper.as_ref().map(|name| format!(" through {}", short_name(name))).unwrap_or_default();
+        let through = self.wrapper.as_ref().or(self.library_call.as_ref());
+        let through = through.map(|name| format!(" through {}", short_name(name))).unwrap_or_default();
         if self.places.len() < 2 || self.doer().is_none() {
             return self.function() + &through;
         }

@@ -88,21 +88,25 @@ impl<'a> Thread<'a> {
         }
     }
 
+    /// The same places as `own_places`, each with how it is related to the one before it.
+    pub fn related_places(self, first: usize) -> impl Iterator<Item = (&'a Place, &'static str)> {
+        let mut previous = first;
+        self.own_places(first).map(move |(index, place)| {
+            let between = &self.frames()[std::mem::replace(&mut previous, index)..index];
+            let relation = if between.iter().any(|frame| frame.is_signal) {
+                "as a signal handler that interrupted"
+            } else if between.iter().any(|frame| self.case.is_of_library(self.case.timeline.place(frame))) {
+                "within"
+            } else {
+                "called by"
+            };
+            (place, relation)
+        })
+    }
+
     /// Up to `count` of the program's own functions from the frame with the index `first` outwards.
     pub fn functions(self, first: usize, count: usize) -> String {
-        let mut previous = first;
-        let related = self.own_places(first).take(count).map(|(index, place)| {
-            let between = &self.frames()[std::mem::replace(&mut previous, index)..index];
-            (
-                place,
-                if between.iter().any(|frame| frame.is_signal) {
-                    "as a signal handler that interrupted"
-                } else {
-                    "called by"
-                },
-            )
-        });
-        chain(related).unwrap_or_else(|| self.case.final_clue("", self.lane).function())
+        chain(self.related_places(first).take(count)).unwrap_or_else(|| self.case.final_clue("", self.lane).function())
     }
 
     /// Such as `pop (called by serve) in thread 12`.

@@ -26,9 +26,8 @@ impl Case<'_> {
     /// Gives a clue its places from the chain of an allocation or a release, which is innermost first. Wrappers are
     /// passed over, and the second result says how many of the program's own functions that were.
     pub(super) fn past_wrappers<'b>(&self, chain: impl IntoIterator<Item = &'b Place>, clue: Clue) -> (Clue, usize) {
-        let mut chain = chain.into_iter().peekable();
-        let first = chain.peek().copied();
-        let own = self.own_among(chain, MAX_CHAIN);
+        let chain = Vec::from_iter(chain);
+        let (first, own) = (chain.first().copied(), self.own_among(chain.iter().copied(), MAX_CHAIN));
         let Some((_, callees)) = own.split_last() else {
             return (Clue { places: first.into_iter().cloned().collect(), ..clue }, 0);
         };
@@ -36,9 +35,10 @@ impl Case<'_> {
         // Whatever lies under a wrapper is part of the allocator.
         let passed = roles.iter().rposition(|&role| role == Forwarding::Wrapper).map_or(0, |last| last + 1);
         let helpers = (roles.len() - passed).min(MAX_HELPERS);
-        let places = own[passed..].iter().take(MAX_PLACES.max(helpers + 2)).copied().cloned().collect();
+        let places: Vec<Place> = own[passed..].iter().take(MAX_PLACES.max(helpers + 2)).copied().cloned().collect();
         let wrapper = passed.checked_sub(1).map(|last| own[last].function.clone());
-        (Clue { places, wrapper, helpers, ..clue }, passed)
+        let (library_call, holes) = (self.library_call_in(&chain), self.callbacks_in(&chain, passed, places.len()));
+        (Clue { places, holes, wrapper, library_call, helpers, ..clue }, passed)
     }
 }
 

@@ -173,13 +173,15 @@ pub struct Clue {
     pub holes: Vec<Hole>,
     /// The allocator's wrapper that the first of `places` called, such as `xfree`.
     pub wrapper: Option<String>,
+    /// The function of a distribution's library under which it happened, and which the program called.
+    pub library_call: Option<String>,
     /// How many of the first `places` only make or destroy the object for their caller.
     pub helpers: usize,
     /// The interpreted line that led to `places`, where those are native.
     pub interpreted_caller: Option<Box<Place>>,
 }
 
-/// A point in a chain of callers at which the record may lack functions, such as those that were switched off.
+/// A point in a chain of callers at which functions may be missing, such as a library's or those that were switched off.
 #[derive(Debug, Clone, Default)]
 pub struct Hole {
     /// The index of the place that may have called them.

@@ -47,15 +47,15 @@ impl Case<'_> {
             clue.places.clear();
         }
         if innermost_own.is_some_and(|index| sighting.blind_calls.contains(&index)) && clue.wrapper.is_none() {
-            clue.holes.push(Hole::default());
+            clue.holes.insert(0, Hole::default());
         }
         clue
     }
 
     /// A clue on an access to memory.
     pub(super) fn clue_of_access(&self, role: &str, trapped: Trapped, sighting: &Sighting) -> Clue {
-        let places = self.own_places(self.places_of_sighting(sighting));
-        self.with_hole(sighting, Clue { places, ..self.bare_clue(role, trapped, sighting) })
+        let bare = self.bare_clue(role, trapped, sighting);
+        self.with_hole(sighting, self.with_own_places(&self.places_of_sighting(sighting), bare))
     }
 
     /// A clue on an allocation or a release, which passes over the allocator's wrappers.
