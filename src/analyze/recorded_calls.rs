@@ -148,15 +148,19 @@ impl Clue {
     pub(super) fn function_and_caller(&self) -> String {
         let through = self.wrapper.as_ref().or(self.library_call.as_ref());
         let through = through.map(|name| format!(" through {}", short_name(name))).unwrap_or_default();
-        if self.places.len() < 2 || self.doer().is_none() {
-            return self.function() + &through;
-        }
+        // A function that the compiler has split, or an overload, would seem to be its own caller.
+        let is_new = |(index, place): &(usize, &Place)| {
+            short_name(&place.function) != short_name(&self.places[index - 1].function)
+        };
         let caller = |(index, place): (usize, &Place)| {
             let relation = if self.hole_under(index).is_some() { "within" } else { "called by" };
             format!("{relation} {}", short_name(&place.function))
         };
         let callers: Vec<String> =
-            self.places.iter().enumerate().skip(1).take(self.helpers.max(1)).map(caller).collect();
+            self.places.iter().enumerate().skip(1).filter(is_new).take(self.helpers.max(1)).map(caller).collect();
+        if callers.is_empty() || self.doer().is_none() {
+            return self.function() + &through;
+        }
         format!("{} ({}){through}", self.function(), callers.join(", "))
     }
 }
@@ -211,6 +215,13 @@ mod tests {
     fn a_function_that_was_still_on_or_calls_nothing_leaves_no_hole() {
         assert_eq!(account(-10, &[], |_| {}), "fill (called by main)");
         assert_eq!(account(10, &[], |callees| callees.has_other_targets = false), "fill (called by main)");
+    }
+
+    #[test]
+    fn a_namesake_is_not_told_as_the_caller() {
+        let mut sketch = Sketch::crashed_in(&["main"]);
+        let call = sketch.recorded(1, -1000, &["Index::add(int, int)", "Index::add(int)", "fill", "main"]);
+        assert_eq!(sketch.case().clue_of("freed", &call).function_and_caller(), "Index::add (called by fill)");
     }
 
     #[test]
