@@ -194,6 +194,18 @@ mod tests {
     }
 
     #[test]
+    fn a_user_is_not_called_the_last_if_the_waiters_own_function_came_later() {
+        let mut sketch = starved();
+        let message = |sketch: &Sketch| find(&sketch.case()).remove(0).unwrap().into_finding().message;
+        assert!(message(&sketch).contains("The last function on record"));
+        sketch.ran(1, "download", -2 * SECOND + 10, Some(-2 * SECOND + 20));
+        let code_address = sketch.code("download");
+        let uses = &mut sketch.capture.inspection.waiting.waits[0].details.uses;
+        uses.push(Use { code_address, ..uses[0].clone() });
+        assert!(message(&sketch).contains("The last other function on record that may have touched it is upload"));
+    }
+
+    #[test]
     fn beside_a_thread_at_a_barrier_one_that_waits_for_work_is_only_a_lead() {
         let mut sketch = Sketch::timed_out();
         for (tid, function, kind) in [

@@ -51,8 +51,9 @@ impl Case<'_> {
     }
 }
 
-/// The latest calls that may have touched the object, latest first.
-fn touches<'a>(waiter: Thread<'a>, uses: &'a [Use]) -> Vec<Touch<'a>> {
+/// The latest calls that may have touched the object, latest first, and when the last of the waiter's own earlier rounds
+/// ended. Those say nothing that its stack does not, and are left out.
+fn touches<'a>(waiter: Thread<'a>, uses: &'a [Use]) -> (Vec<Touch<'a>>, Option<Nanos>) {
     let case = waiter.case;
     let mut ranked: Vec<&Use> = uses.iter().collect();
     ranked.sort_by_key(|each| (each.object.is_some(), each.can_end_wait));
@@ -69,13 +70,13 @@ fn touches<'a>(waiter: Thread<'a>, uses: &'a [Use]) -> Vec<Touch<'a>> {
             all.push(Touch { code, lane, end: call.end, places });
         }
     }
-    // The waiter's own earlier rounds say nothing that its stack does not.
     let waiting_in: Vec<_> = waiter.own_places(0).map(|(_, place)| place.function_id).collect();
-    all.retain(|touch| {
-        let is_own_round = touch.lane.tid == waiter.lane.tid
-            && waiting_in.windows(touch.functions().len().max(1)).any(|run| run == touch.functions());
-        !touch.places.is_empty() && !is_own_round
-    });
+    let is_own_round = |touch: &mut Touch| {
+        touch.lane.tid == waiter.lane.tid
+            && waiting_in.windows(touch.functions().len()).any(|run| run == touch.functions())
+    };
+    all.retain(|touch| !touch.places.is_empty());
+    let last_round = all.extract_if(.., is_own_round).map(|touch| touch.end).max();
     // A use that may be of another object counts only if no use of its kind is known to be of this one.
     let is_known =
         |can_end_wait: bool| uses.iter().any(|each| each.object.is_some() && each.can_end_wait == can_end_wait);
@@ -91,7 +92,7 @@ fn touches<'a>(waiter: Thread<'a>, uses: &'a [Use]) -> Vec<Touch<'a>> {
             latest.push(touch);
         }
     }
-    latest
+    (latest, last_round)
 }
 
 /// Such as ``a call of sem_post on `slots` ``.
@@ -119,9 +120,10 @@ pub fn tell(waiter: Thread, uses: &[Use], evidence: &mut Vec<Clue>) -> String {
 
 /// The same, less the calls that had ended by the time `since`, when something more telling happened to the object.
 pub fn tell_since(waiter: Thread, uses: &[Use], since: Option<Nanos>, evidence: &mut Vec<Clue>) -> String {
-    let (case, all) = (waiter.case, touches(waiter, uses));
+    let (case, (all, last_round)) = (waiter.case, touches(waiter, uses));
     let touches: Vec<&Touch> = all.iter().filter(|touch| Some(touch.end) >= since).collect();
-    let latest = format!("The last function on record that may have touched {} is", object_of(waiter));
+    let other = if last_round > touches.first().map(|touch| touch.end) { " other" } else { "" };
+    let latest = format!("The last{other} function on record that may have touched {} is", object_of(waiter));
     let mut sentences = String::new();
     for (rank, Touch { code, lane, end, places }) in touches.iter().enumerate() {
         // A function that was switched off is missing between the recorded calls.

@@ -57,6 +57,15 @@ fn stem_of(of_type: &Type) -> &str {
     of_type.name().split(['<', '(']).next().unwrap_or_default().rsplit("::").next().unwrap_or_default()
 }
 
+/// Whether a type is one of Rust's containers or a part of one, which all take an allocator as their last argument or
+/// only wrap one that does. Every container in a program has the same members, so those tell no object from another.
+fn is_rusts_container(of_type: &Type) -> bool {
+    let stem = stem_of(of_type);
+    let has_allocator = of_type.name().ends_with("alloc::alloc::Global>") && !WRAPPERS.contains(&stem);
+    let wraps_container = || of_type.wrapped().is_some_and(|only| only.of_type.name().ends_with("Global>"));
+    has_allocator || CONTAINERS.contains(&stem) && wraps_container()
+}
+
 impl Spelling {
     /// Goes on to a member, which is left out if it is a library's own.
     fn member(mut self, holder: &Type, name: &str) -> Self {
@@ -80,7 +89,7 @@ impl Spelling {
             if step.starts_with('[') {
                 self.text += step;
                 holder = if matches!(holder.kind(), TypeKind::Array(_)) { holder.target()? } else { holder };
-            } else if let Some(member) = holder.member(step) {
+            } else if let Some(member) = holder.member(step).filter(|_| !is_rusts_container(&holder)) {
                 (self, holder) = (self.member(&holder, step), member.of_type);
             } else {
                 break;
@@ -169,7 +178,7 @@ fn through_variables(scene: &Scene, thread: usize, address: u64) -> Option<Spell
                 }
             }
             TypeKind::Struct { has_variants: false }
-                if !of_type.is_union() && !CONTAINERS.contains(&stem_of(of_type)) =>
+                if !of_type.is_union() && !CONTAINERS.contains(&stem_of(of_type)) && !is_rusts_container(of_type) =>
             {
                 let members = of_type.members().into_iter();
                 let leading_on =
