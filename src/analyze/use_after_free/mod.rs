@@ -67,17 +67,28 @@ fn candidates<'a>(case: &Case<'a>) -> Vec<Result<Misuse<'a>, Rejected>> {
         return vec![as_judged(case, *usage, memory)];
     }
     if heap.is_inside_allocator || !heap.broken_links.is_empty() {
-        return vec![written_after_release(case)];
+        let mut candidates = vec![written_after_release(case)];
+        // The pointer that the allocator refused may itself have been read from a freed block.
+        if case.inspection.bad_release.is_some() && super::double_free::find(case).is_err() {
+            let is_still_freed = |misuse: &Misuse| misuse.memory.release().is_some();
+            candidates
+                .extend(sources_of_value(case).into_iter().filter(|each| each.as_ref().map_or(true, is_still_freed)));
+        }
+        return candidates;
     }
     let mut candidates = Vec::from_iter(heap.accessed.iter().map(|memory| accessed(case, memory)));
-    candidates.extend(heap.loads.iter().map(|load| loaded(case, load)));
-    if !heap.copies.is_empty() {
-        candidates.push(only_copy(case, &heap.copies));
-    }
+    candidates.extend(sources_of_value(case));
     if candidates.is_empty() {
         candidates.push(Err(Rejected::NoBlock));
     }
     candidates
+}
+
+/// The verdict on each block that the bad value may have been read from.
+fn sources_of_value<'a>(case: &Case<'a>) -> Vec<Result<Misuse<'a>, Rejected>> {
+    let heap = &case.inspection.history.heap;
+    let copy = (!heap.copies.is_empty()).then(|| only_copy(case, &heap.copies));
+    heap.loads.iter().map(|load| loaded(case, load)).chain(copy).collect()
 }
 
 impl<'a> Misuse<'a> {
@@ -99,7 +110,7 @@ fn as_judged<'a>(case: &Case, usage: Usage, memory: &'a Occupancy) -> Result<Mis
     if usage == Usage::Release {
         return Err(Rejected::InsideAllocator);
     }
-    if let (Usage::Load, Some(holder), Some(release)) = (usage, words::holder_in(case, memory), memory.release())
+    if let (Usage::Load, Some(holder), Some(release)) = (usage, case.holder_at(memory.address), memory.release())
         && order::is_released_during_callee(case, holder.code_address, &release.call)
     {
         return Err(Rejected::FreedAfterLoad);

@@ -2,6 +2,7 @@ use super::*;
 use crate::analyze::sketch::{BLOCK, Sketch};
 use crate::model::ids::InnerTid;
 use crate::model::inspection::heap::{AllocatorSays, BrokenLink, Route, TypedPointer};
+use crate::model::inspection::heap_damage::{BadRelease, Pointee, ReleaseFunction};
 use crate::model::inspection::history::{Access, Neighbour};
 
 type Life = (&'static str, Option<&'static str>);
@@ -230,4 +231,20 @@ fn a_hole_in_the_history_after_the_release_leaves_a_suspect() {
         sketch.capture.inspection.history.heap.is_whole_since = whole_since;
         assert_eq!(outcome(&sketch).unwrap(), [NAMED.replace("certain", "suspect")]);
     }
+}
+
+#[test]
+fn a_pointer_that_the_allocator_refused_may_come_from_a_freed_block() {
+    let refused = |route| {
+        let mut sketch = after_load(&[CLOSED], |load| load.route = route);
+        let inspection = &mut sketch.capture.inspection;
+        let holders = inspection.instruction.take().unwrap().operand.unwrap().holders;
+        let (function, pointee) = (ReleaseFunction::Free, Pointee::Unmapped);
+        inspection.bad_release = Some(BadRelease { pointer: 1 << 40, function, pointee, holders });
+        inspection.history.heap.is_inside_allocator = true;
+        sketch
+    };
+    assert_eq!(outcome(&refused(Route::Straight)).unwrap(), [NAMED]);
+    let read_earlier = find(&refused(Route::Unknown).case()).into_iter().map(Result::unwrap_err);
+    assert_eq!(Vec::from_iter(read_earlier), [Rejected::InsideAllocator, Rejected::LoadedBeforeRelease]);
 }

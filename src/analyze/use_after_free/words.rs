@@ -6,9 +6,9 @@ use crate::analyze::freed_block::doubt_about_release;
 use crate::analyze::verdict::Conclusion;
 use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
+use crate::model::inspection::Operation;
 use crate::model::inspection::heap::Occupancy;
 use crate::model::inspection::judged::Usage;
-use crate::model::inspection::{Holder, Operation};
 use crate::model::timeline::Lane;
 
 /// The finding and a lead for each other block that the pointer may be to, or else the misuse as one lead.
@@ -18,12 +18,6 @@ pub fn conclusions(case: &Case, lane: &Lane, misuse: &Misuse) -> Vec<Conclusion>
         return vec![Conclusion::Lead(Lead::with_doubt(finding, doubt))];
     }
     [Conclusion::Finding(finding)].into_iter().chain(misuse.choice.leads(case, FindingKind::UseAfterFree)).collect()
-}
-
-/// The variable or field that was loaded from the memory.
-pub fn holder_in<'a>(case: &Case<'a>, memory: &Occupancy) -> Option<&'a Holder> {
-    let operand = case.inspection.instruction.as_ref()?.operand.as_ref()?;
-    operand.holders.iter().find(|holder| holder.address == Some(memory.address))
 }
 
 /// Whether the load from the memory was made by code that is not the program's own.
@@ -41,7 +35,7 @@ fn what_it_did(case: &Case, Misuse { usage, memory, choice, .. }: &Misuse, used:
     let is_write = case.inspection.instruction.as_ref().is_some_and(|each| each.operation == Operation::Write);
     match usage {
         Usage::Load => {
-            let holder = holder_in(case, memory);
+            let holder = case.holder_at(memory.address);
             let places = holder.map_or(&[][..], |holder| case.places_at(holder.code_address));
             let reader = match places.iter().find(|place| case.is_own(place)) {
                 Some(own) => short_name(&own.function),
@@ -54,6 +48,9 @@ fn what_it_did(case: &Case, Misuse { usage, memory, choice, .. }: &Misuse, used:
             }
         }
         Usage::Overwrite => "Some code wrote over the allocator's links in".into(),
+        Usage::Match if case.inspection.bad_release.is_some() => {
+            format!("{user} released a pointer that is also at offset {offset} of")
+        }
         Usage::Match => format!("{user} faulted on a pointer that is also at offset {offset} of"),
         Usage::Access if is_write => format!("{user} wrote at offset {offset} of"),
         Usage::Access | Usage::Release => format!("{user} used offset {offset} of"),

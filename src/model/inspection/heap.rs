@@ -146,7 +146,7 @@ impl Fallback for Route {
 #[serde(default)]
 pub struct PointerCopy {
     pub memory: Occupancy,
-    /// Whether a block that is in use holds a pointer to the word's block.
+    /// Whether a block that is in use holds a pointer to the word's block, or a variable points to the word itself.
     pub is_linked_to: bool,
     /// Whether the bad pointer's variable points to a type of the block's size, as in a linked list.
     pub has_pointers_size: bool,

@@ -59,11 +59,12 @@ impl Scene<'_> {
         let crashed = self.crashed.and_then(|thread| self.stacks.get(thread));
         let (heap_damage, bad_release) =
             self.heap_faults(instruction.as_ref(), last_words.as_ref()).unwrap_or_default();
+        let history = self.history_facts(instruction.as_ref(), last_words.as_ref(), bad_release.as_ref());
         Inspection {
             heap_damage,
             bad_release,
             handled_fault_pc: crashed.and_then(|unwound| Some(unwound.stack.frames.get(unwound.faulting_frame()?)?.pc)),
-            history: self.history_facts(instruction.as_ref(), last_words.as_ref()),
+            history,
             runtime: self.runtime_facts(instruction.as_ref(), last_words.as_ref()),
             shortages: self.shortages(),
             has_full_stack: instruction.is_none() && self.has_full_stack(),

@@ -10,8 +10,10 @@ use super::{Crash, code, glibc_heap};
 use crate::base::bytes::words;
 use crate::format::ring::history::address_in;
 use crate::model::inspection::heap::{AllocatorSays, BrokenLink, HeapFacts, Load, Occupancy, PointerCopy};
+use crate::model::inspection::heap_damage::{BadRelease, Pointee};
 use crate::model::inspection::history::Neighbour;
 use crate::model::inspection::{AbortMessage, Check, Holder, LastWords};
+use crate::read::image::TypeKind;
 use crate::read::inspect::Scene;
 use crate::read::target::PAGE;
 
@@ -32,18 +34,30 @@ pub struct Heap<'a> {
     pointers: OnceCell<Vec<Pointer>>,
 }
 
-pub fn facts(record: &Record, crash: &Crash, last_words: Option<&LastWords>) -> HeapFacts {
+pub fn facts(
+    record: &Record,
+    crash: &Crash,
+    last_words: Option<&LastWords>,
+    bad_release: Option<&BadRelease>,
+) -> HeapFacts {
     let heap = Heap::new(record, crash);
     let release = heap.unfinished_release();
     let is_inside_allocator = release.is_some() || code::is_inside_allocator(record.scene, crash);
     let has_failed_check = matches!(last_words, Some(LastWords::Abort(AbortMessage { check: Check::Heap, .. })));
+    let (loads, copies) = match bad_release {
+        Some(release) => (heap.loads(&release.holders, Some(release.pointer)), heap.copies_of_released(release)),
+        None => {
+            let loads = crash.operand().map(|operand| heap.loads(&operand.holders, operand.value));
+            (loads.unwrap_or_default(), heap.copies_of_operand())
+        }
+    };
     HeapFacts {
         is_inside_allocator,
         is_whole_since: heap.events.is_whole_since(),
         releasing: release.and_then(|release| heap.before_release(release, last_words)),
         accessed: crash.address.and_then(|address| heap.occupancy(address, None)),
-        loads: heap.loads(),
-        copies: heap.copies(),
+        loads,
+        copies,
         broken_links: if is_inside_allocator || has_failed_check { heap.broken_links() } else { Vec::new() },
     }
 }
@@ -109,11 +123,11 @@ impl<'a> Heap<'a> {
         Some(memory)
     }
 
-    fn loads(&self) -> Vec<Load> {
-        let Some(operand) = self.crash.operand() else { return Vec::new() };
+    /// The loads from recorded blocks by which a bad value came into its `holders`.
+    fn loads(&self, holders: &[Holder], value: Option<u64>) -> Vec<Load> {
         let load = |holder: &Holder| {
             let memory = self.occupancy(holder.address?, Some(holder))?;
-            let still_holds_it = self.scene().memory.read_u64(memory.address).ok() == operand.value;
+            let still_holds_it = self.scene().memory.read_u64(memory.address).ok() == value;
             let is_link = memory.allocator_says == AllocatorSays::Free
                 && glibc_heap::is_link(self.scene(), memory.blocks[0].address, memory.address);
             let operand_of_load =
@@ -130,12 +144,12 @@ impl<'a> Heap<'a> {
                 may_step_from_live_block: earlier.is_some_and(|life| life.released.is_none()),
                 code_address: holder.code_address,
                 indexed_from: holder.indexed_from,
-                got_allocators_link: is_link && still_holds_it && !operand.is_null(),
+                got_allocators_link: is_link && still_holds_it && value != Some(0),
                 route: code::route_to_crash(self.scene(), self.crash, holder.code_address),
                 memory,
             })
         };
-        operand.holders.iter().filter(|holder| !holder.is_global).filter_map(load).collect()
+        holders.iter().filter(|holder| !holder.is_global).filter_map(load).collect()
     }
 
     /// Whether a word can be the pointer at which the thread faulted.
@@ -158,25 +172,41 @@ impl<'a> Heap<'a> {
         })
     }
 
-    /// Empty also if there are too many copies for any of them to tell something.
-    fn copies(&self) -> Vec<PointerCopy> {
+    fn copies_of_operand(&self) -> Vec<PointerCopy> {
         let is_traced = self.crash.instruction.is_some_and(|instruction| instruction.loaded_from().is_some());
         if !self.crash.is_fault || is_traced || self.crash.operand().is_some_and(|operand| operand.is_null()) {
             return Vec::new();
         }
-        let equal = self.words_in_blocks(|_| true).filter(|&(_, word)| self.is_bad_pointer(word));
+        self.copies(&|word| self.is_bad_pointer(word))
+    }
+
+    /// A pointer that leads somewhere may have been left in any number of blocks, so its copies tell nothing.
+    fn copies_of_released(&self, release: &BadRelease) -> Vec<PointerCopy> {
+        let is_traced = release.holders.iter().any(|holder| holder.address.is_some());
+        if is_traced || !matches!(release.pointee, Pointee::Unmapped) || release.pointer <= LOWEST_POINTER {
+            return Vec::new();
+        }
+        self.copies(&|word| word == release.pointer)
+    }
+
+    /// Empty also if there are too many copies for any of them to tell something.
+    fn copies(&self, is_bad_pointer: &dyn Fn(u64) -> bool) -> Vec<PointerCopy> {
+        let equal = self.words_in_blocks(|_| true).filter(|&(_, word)| is_bad_pointer(word));
         let addresses: Vec<u64> = equal.map(|(address, _)| address).take(MAX_COPIES + 1).collect();
         if addresses.is_empty() || addresses.len() > MAX_COPIES {
             return Vec::new();
         }
         let linked: BTreeSet<u64> = self.words_in_blocks(|event| !event.is_release()).map(|(_, word)| word).collect();
-        let variable = self.pointers().iter().find(|pointer| self.is_bad_pointer(pointer.address));
+        let variable = self.pointers().iter().find(|pointer| is_bad_pointer(pointer.address));
         let size = variable.and_then(|pointer| pointer.target.size());
         let copy = |address| {
             let memory = self.occupancy(address, None)?;
             let block = &memory.blocks[0];
-            let (is_linked_to, has_pointers_size) =
-                (linked.contains(&block.address), size.is_some() && size == block.size);
+            // A walk over an array of pointers has a variable for the element, and none for a struct around it.
+            let is_cursor =
+                |pointer: &Pointer| pointer.address == address && *pointer.target.kind() == TypeKind::Pointer;
+            let is_linked_to = linked.contains(&block.address) || self.pointers().iter().any(is_cursor);
+            let has_pointers_size = size.is_some() && size == block.size;
             Some(PointerCopy { memory, is_linked_to, has_pointers_size })
         };
         addresses.into_iter().filter_map(copy).collect()

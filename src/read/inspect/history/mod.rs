@@ -19,6 +19,7 @@ mod withdrawal;
 use super::Scene;
 use crate::model::capture::UnwoundFrame;
 use crate::model::ids::InnerTid;
+use crate::model::inspection::heap_damage::BadRelease;
 use crate::model::inspection::history::HistoryFacts;
 use crate::model::inspection::{FaultingInstruction, LastWords, Operand};
 use crate::read::target::{Registers, StoppedThread};
@@ -52,6 +53,7 @@ impl<'a> Scene<'a> {
         &self,
         instruction: Option<&FaultingInstruction>,
         last_words: Option<&LastWords>,
+        bad_release: Option<&BadRelease>,
     ) -> HistoryFacts {
         let mut story = HistoryFacts::default();
         let Some(record) = Record::read(self) else { return story };
@@ -61,7 +63,7 @@ impl<'a> Scene<'a> {
             story.throw.iter_mut().for_each(|throw| stack_copies::add_callers(&record, exception.object, throw));
         }
         let Some(crash) = self.crash_for_history(instruction) else { return story };
-        story.heap = heap::facts(&record, &crash, last_words);
+        story.heap = heap::facts(&record, &crash, last_words, bad_release);
         let Some(address) = crash.address else { return story };
         story.failed_calls = failures::facts(&record, &crash, address);
         story.unmappings = withdrawal::unmappings(&record, address);
