@@ -54,6 +54,11 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
     let mut evidence: Vec<Clue> =
         elsewhere.map(|&(_, place)| clue("passed", lane, None, vec![place.clone()])).collect();
     evidence.dedup_by_key(|clue| clue.places[0].function_id);
+    let loader = instruction.operand.as_ref().and_then(|operand| loading_caller(case, instruction.pc, operand));
+    if let Some(loader) = loader.filter(|loader| evidence.is_empty() && !is_in(&crash, loader)) {
+        message += &format!(" {} had read that value from memory, and passed it on.", short_name(&loader.function));
+        evidence.push(clue("passed", lane, None, vec![loader.clone()]));
+    }
     evidence.insert(0, crash);
     // If the faulting address is in a freed block, the operand may have been right for it, so the title blames none.
     let is_taken = super::use_after_free::is_access_to_freed_block(case);
@@ -108,6 +113,16 @@ fn own_holders<'a>(case: &Case<'a>, operand: &'a Operand) -> Vec<(&'a Holder, &'
     let mut holders: Vec<_> = operand.holders.iter().filter_map(with_place).collect();
     holders.dedup_by_key(|(holder, place)| (holder.expression.clone(), place.function_id));
     holders
+}
+
+/// The caller that loaded the value, where no debug information names the place that it came from. `pc` is the fault's.
+fn loading_caller<'a>(case: &Case<'a>, pc: u64, operand: &Operand) -> Option<&'a Place> {
+    let load = operand.holders.iter().find(|holder| holder.address.is_some())?;
+    let is_in_caller = case.names.function_holding(load.code_address)? != case.names.function_holding(pc)?;
+    if load.expression.is_some() || !is_in_caller {
+        return None;
+    }
+    case.places_at(load.code_address).last().filter(|place| case.is_own(place))
 }
 
 /// The name by which the program calls a function that the recorder wraps, or that the C library has variants of.
@@ -287,7 +302,7 @@ fn heading<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analyze::sketch::Sketch;
+    use crate::analyze::sketch::{Sketch, roles};
 
     /// `look_up` read 0x8 through an operand with this value, which it had loaded from the global `table`.
     fn faulted(value: u64, change: impl FnOnce(&mut Operand)) -> Sketch {
@@ -345,6 +360,18 @@ mod tests {
         };
         assert!(message(&["std::take_block", "std::allocate"], 1).starts_with("std::take_block read"));
         assert!(message(&["std::allocate", "grow"], 0).starts_with("std::allocate, under grow, read"));
+    }
+
+    #[test]
+    fn a_caller_that_loaded_a_value_with_no_name_is_told() {
+        let evidence = |loader: &str| {
+            let mut sketch = faulted(0, |_| {});
+            let holder = Holder { code_address: sketch.code(loader), address: Some(0x5000), ..Holder::default() };
+            sketch.capture.inspection.instruction.as_mut().unwrap().operand.as_mut().unwrap().holders = vec![holder];
+            roles(&find(&sketch.case()).unwrap().evidence)
+        };
+        assert_eq!(evidence("reply"), ["read: look_up", "passed: reply"]);
+        assert_eq!(evidence("look_up"), ["read: look_up"]);
     }
 
     #[test]
