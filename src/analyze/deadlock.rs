@@ -212,6 +212,21 @@ mod tests {
     }
 
     #[test]
+    fn a_waiter_is_told_as_far_as_the_call_that_has_the_hold() {
+        let message = |begin_started| {
+            let mut sketch = Sketch::new();
+            sketch.thread(1, &["enter", "begin", "next_id", "add", "main"]);
+            sketch.ran(1, "add", -5000, None);
+            sketch.ran(1, "begin", begin_started, None);
+            let taken = sketch.recorded(1, -2000, &["enter", "begin", "add", "main"]);
+            sketch.waits(1, ResourceKind::Mutex, &[1]).holdings[0].taken = Some(taken);
+            only(&sketch).unwrap().message
+        };
+        assert!(message(-1000).starts_with("enter (called by begin, called by next_id, called by add) in"));
+        assert!(message(-3000).starts_with("enter (called by begin) in"));
+    }
+
+    #[test]
     fn a_hold_that_only_the_recorder_knows_makes_it_a_suspect() {
         let sketch = two_threads(1, |wait| wait.holdings[0].is_confirmed = false);
         assert_eq!(only(&sketch).unwrap().certainty, Certainty::Suspect);

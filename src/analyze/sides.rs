@@ -127,7 +127,16 @@ impl<'a> Thread<'a> {
             let frames = self.own_places(innermost + 1).filter(|(_, place)| place.function_id == taker.function_id);
             frames.map(|(index, _)| index).last()
         };
-        let Some(frame) = by_stack.or_else(|| takers.into_iter().find_map(frame_of)) else { return FEW };
+        let shared: Vec<usize> = takers.filter_map(frame_of).collect();
+        // A call that began after the taking is not the one that has the hold, but another of the same function.
+        let taken = holding.taken.as_ref().and_then(|call| self.case.time_of(call.ticks));
+        let may_hold = |&&index: &&usize| {
+            let mut machine_frames =
+                self.frames()[index..].iter().filter(|it| !self.case.timeline.place(it).is_inlined);
+            let running = machine_frames.next().and_then(|frame| frame.running);
+            running.zip(taken).is_none_or(|((start, _), taken)| start <= taken)
+        };
+        let Some(frame) = by_stack.or(shared.iter().find(may_hold).or(shared.last()).copied()) else { return FEW };
         (self.own_places(0).take_while(|&(index, _)| index < frame).count() + 1).clamp(FEW, MANY)
     }
 
