@@ -207,9 +207,12 @@ pub fn attach(timeline: &mut Timeline, waits: &[Wait]) {
             holder.map_or(holding.tid.assume_outer(), |lane| lane.tid)
         };
         let mut peers: Vec<Pid> = wait.peers().iter().map(|peer| peer.pid).collect();
-        // Other processes come first, since they are the ones that a reader goes to look at.
-        peers.sort_by_key(|&pid| (Some(pid) == timeline.pid, pid.0));
+        peers.sort_by_key(|pid| pid.0);
         peers.dedup();
+        // Beside other processes the waiter's own would be counted as one more to go and look at.
+        if peers.len() > 1 {
+            peers.retain(|&pid| Some(pid) != timeline.pid);
+        }
         let holders = wait.holdings.iter().filter(is_hold).map(outer_tid).collect();
         let awaited =
             Awaited { kind, address: variable.address, name: variable.name.clone(), aim: wait.aim(), holders, peers };
@@ -224,6 +227,7 @@ pub fn attach(timeline: &mut Timeline, waits: &[Wait]) {
 mod tests {
     use super::*;
     use crate::analyze::sketch::Sketch;
+    use crate::model::inspection::peers::{Peer, Want};
     use crate::model::waiting::ResourceKind::{Exit, Message, Mutex, ReadLock, WriteLock};
 
     fn with_threads(count: u32) -> Sketch {
@@ -271,6 +275,20 @@ mod tests {
         sketch.waits(2, Mutex, &[1]).timeout = Timeout::Set;
         sketch.waits(3, Mutex, &[1]);
         assert_eq!(cycles(&sketch), [[1, 3]]);
+    }
+
+    #[test]
+    fn the_waiters_own_process_is_a_peer_only_if_no_other_is() {
+        let peers = |pids: &[u32]| {
+            let mut sketch = Sketch::of_process(5, &["read_line"]);
+            sketch.waits_for_process(Some((Want::Input, 3, 4)), 5);
+            let peer = |&pid: &u32| Peer { pid: Pid(pid), name: "peer".into(), descriptor: Some(4) };
+            sketch.capture.inspection.waiting.waits[0].details.peers = Some(pids.iter().map(peer).collect());
+            attach(&mut sketch.timeline, &sketch.capture.inspection.waiting.waits);
+            sketch.lane(5).wait.take().unwrap().awaited.unwrap().peers
+        };
+        assert_eq!(peers(&[5, 7, 7]), [Pid(7)]);
+        assert_eq!(peers(&[5, 5]), [Pid(5)]);
     }
 
     #[test]
