@@ -54,8 +54,8 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
     let mut evidence: Vec<Clue> =
         elsewhere.map(|&(_, place)| clue("passed", lane, None, vec![place.clone()])).collect();
     evidence.dedup_by_key(|clue| clue.places[0].function_id);
-    let loader = instruction.operand.as_ref().and_then(|operand| loading_caller(case, instruction.pc, operand));
-    if let Some(loader) = loader.filter(|loader| evidence.is_empty() && !is_in(&crash, loader)) {
+    let loader = instruction.operand.as_ref().and_then(|operand| loading_caller(case, instruction.pc, operand, &crash));
+    if let Some(loader) = loader.filter(|_| evidence.is_empty()) {
         message += &format!(" {} had read that value from memory, and passed it on.", short_name(&loader.function));
         evidence.push(clue("passed", lane, None, vec![loader.clone()]));
     }
@@ -116,13 +116,15 @@ fn own_holders<'a>(case: &Case<'a>, operand: &'a Operand) -> Vec<(&'a Holder, &'
 }
 
 /// The caller that loaded the value, where no debug information names the place that it came from. `pc` is the fault's.
-fn loading_caller<'a>(case: &Case<'a>, pc: u64, operand: &Operand) -> Option<&'a Place> {
-    let load = operand.holders.iter().find(|holder| holder.address.is_some())?;
+fn loading_caller<'a>(case: &Case<'a>, pc: u64, operand: &Operand, crash: &Clue) -> Option<&'a Place> {
+    // A holder with no name is always memory, since a register counts only as a variable.
+    let load = operand.holders.first()?;
     let is_in_caller = case.names.function_holding(load.code_address)? != case.names.function_holding(pc)?;
-    if load.expression.is_some() || !is_in_caller {
+    let places = case.places_at(load.code_address);
+    if load.expression.is_some() || !is_in_caller || places.iter().any(|place| is_in(crash, place)) {
         return None;
     }
-    case.places_at(load.code_address).last().filter(|place| case.is_own(place))
+    places.last().filter(|place| case.is_own(place))
 }
 
 /// The name by which the program calls a function that the recorder wraps, or that the C library has variants of.

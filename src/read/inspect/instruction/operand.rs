@@ -78,7 +78,7 @@ impl Tracer<'_> {
         let stops = trail
             .stops
             .into_iter()
-            .filter(|stop| stop.added == added && (stop.named.is_some() || stop.address.is_some()));
+            .filter(|stop| stop.added == added && (stop.named.is_some() || stop.address.is_some() || stop.is_lost));
         let mut holders: Vec<Holder> = stops
             .map(|stop| Holder {
                 layout: stop.owner().and_then(|(object, offset)| layout::of(object, *offset)),

@@ -42,6 +42,8 @@ pub struct Stop {
     /// What has been added to the value since it was kept here.
     pub added: u64,
     pub is_in_caller: bool,
+    /// Whether the place is memory whose address cannot be worked out, as after `mov rdi, [rdi + 8]`.
+    pub is_lost: bool,
 }
 
 #[derive(Default)]
@@ -159,6 +161,7 @@ impl Tracer<'_> {
                 indexed_from: None,
                 added: 0,
                 is_in_caller: false,
+                is_lost: false,
             })
         };
         let reach = if steps > 0 { point.code.setter_of(Slot::Register(register.number), point.index) } else { None };
@@ -248,6 +251,7 @@ impl Tracer<'_> {
             indexed_from: None,
             added: 0,
             is_in_caller: false,
+            is_lost: false,
             named,
         };
         // With no name for the word, the function is all that tells the reader where the value came from.
@@ -322,6 +326,7 @@ impl Tracer<'_> {
             indexed_from: if is_true_address && !is_in_frame && address.is_some() { indexed_from } else { None },
             added: 0,
             is_in_caller: false,
+            is_lost: address.is_none() && !memory.is_based_on(self.scene.process.arch.stack_pointer()),
         };
         let here = Trail { stops: vec![stop], value, ..Trail::default() };
         if !is_in_frame || !still_holds_it || steps == 0 {
