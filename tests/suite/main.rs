@@ -2,6 +2,7 @@
 
 mod architecture;
 mod arm64;
+mod attribution;
 mod bad_operands;
 mod blame;
 mod budget;
