@@ -1,14 +1,34 @@
 //! Shortens C++ and Rust names to what fits on a chart or in a column.
 
-/// The last two scopes, without template arguments, parameters or return type.
+/// The whole name that debug information gives an inlined lambda, or the call of another local function object.
+pub const UNSCOPED_CALL: &str = "operator()";
+
+/// Whether a scope is a closure, as gcc, clang and rustc spell one.
+fn is_closure(scope: &str) -> bool {
+    ["{lambda", "$_", "{{closure", "{closure"].iter().any(|start| scope.starts_with(start))
+}
+
+/// Whether a name is that of a C++ lambda's `operator()`, for which the short name is the clearer one.
+pub fn is_closure_call(name: &str) -> bool {
+    name.contains("::operator()") && short_name(name).rsplit("::").next().is_some_and(is_closure)
+}
+
+/// The last two scopes, without template arguments, parameters or return type. A closure keeps the function that it is
+/// written in, since its own name says nothing.
 pub fn short_name(name: &str) -> String {
     if name.starts_with('[') {
         return name.into();
     }
-    let outline = outline(name);
+    let outline = outline(name).replace(" const::", "::");
     let (path, operator) = path_and_operator(without_copy_suffix(&outline));
     let mut scopes: Vec<&str> = path.split("::").filter(|scope| !scope.is_empty()).collect();
     scopes.extend(Some(operator.trim_end_matches([' ', '&']).trim_end_matches(" const")).filter(|it| !it.is_empty()));
+    if matches!(scopes[..], [.., closure, UNSCOPED_CALL] if is_closure(closure)) {
+        scopes.pop();
+    }
+    while matches!(scopes[..], [.., outer, inner] if is_closure(outer) && is_closure(inner)) {
+        scopes.remove(scopes.len() - 2);
+    }
     match scopes[scopes.len().saturating_sub(2)..].join("::") {
         short if short.is_empty() => name.into(),
         short => short,
@@ -79,7 +99,10 @@ fn names_keep_their_last_two_scopes() {
         ("store::Table<int>::put(int) [clone .cold]", "Table::put"),
         ("void std::vector<std::pair<int, int> >::emplace_back<int&>(int&)", "vector::emplace_back"),
         ("(anonymous namespace)::flush(void (*)(int)) const &", "flush"),
-        ("main::{lambda(int)#1}::operator()(int) const", "{lambda#1}::operator()"),
+        ("main::{lambda(int)#1}::operator()(int) const", "main::{lambda#1}"),
+        ("Pool::size() const::$_0::operator()() const", "size::$_0"),
+        ("app::serve::{{closure}}::{{closure}}", "serve::{{closure}}"),
+        ("Hash::operator()(int) const", "Hash::operator()"),
         ("Job::operator()() const::{lambda()#1}::run()", "{lambda#1}::run"),
         ("bool geo::operator< <int>(geo::Point<int>, geo::Point<int>)", "geo::operator<"),
         ("std::unique_ptr<Job>::operator->() const", "unique_ptr::operator->"),
