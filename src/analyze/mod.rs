@@ -61,7 +61,7 @@ mod withdrawn_memory;
 mod wrappers;
 
 use crate::model::capture::Capture;
-use crate::model::findings::FindingKind;
+use crate::model::findings::{Certainty, FindingKind};
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use case::Case;
@@ -173,6 +173,8 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relativ
         timeline.lanes.iter_mut().flat_map(|lane| &mut lane.stack).for_each(|stack| stack.blamed = None);
     }
     timeline.diagnostics.extend(notes);
+    timeline.is_cause_known =
+        findings.iter().any(|finding| finding.certainty == Certainty::Certain && traps::question::names_cause(finding));
     let mut timeline =
         Timeline { findings, leads, rejections, runs, question, unusual_calls, deadlocks, signature, ..timeline };
     relatives.into_iter().for_each(|relative| timeline.absorb(relative.timeline));

@@ -55,6 +55,8 @@ pub struct Timeline {
     pub is_pointer_null: Option<bool>,
     /// What `analyze` concluded, strongest first.
     pub findings: Vec<Finding>,
+    /// Whether a certain finding says what brought the bad state about, and not only what that state was.
+    pub is_cause_known: bool,
     pub leads: Vec<Lead>,
     /// Why there are not more findings. It is empty unless the user asked.
     pub rejections: Vec<Rejection>,
