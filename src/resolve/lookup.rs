@@ -15,6 +15,8 @@ pub struct Batch<'a> {
     pub reads_lines: bool,
     /// Whether it is an interpreter whose frames no report shows, so that their names and lines do not matter.
     pub is_folded: bool,
+    /// Whether the crash is in its code, or in a function of the C library that it called.
+    pub has_crash: bool,
 }
 
 /// What the files say about an address.
@@ -103,20 +105,18 @@ impl Batch<'_> {
         }
     }
 
-    /// A diagnostic on the module's file, symbols or lines. Missing symbols and lines are reported only for the program
-    /// and for traced modules, since system libraries usually lack them.
+    /// A diagnostic on the module's file, symbols or lines. Missing symbols and lines are reported only for the program,
+    /// for traced modules and for the one that crashed, since system libraries usually lack them.
     pub fn trouble(&self, lookups: &[Lookup]) -> Option<Diagnostic> {
         let module = self.module?;
-        let matters = self.is_central() && !self.is_folded;
+        let matters = (self.is_central() || self.has_crash && self.reads_lines) && !self.is_folded;
         if module.binary().is_none() || matters && module.trouble().is_some() {
             module.trouble()
         } else if matters
             && !module.has_symbol_table()
             && lookups.iter().any(|lookup| !lookup.function.properties.has_symbol)
         {
-            let note = NO_SYMBOLS.because(format!("{} is stripped, so its functions show as offsets.", module.name()));
-            let remedy = format!("{} For a distribution's file, set DEBUGINFOD_URLS.", note.remedy);
-            Some(if module.could_use_debuginfod() { note.with_remedy(remedy) } else { note })
+            Some(NO_SYMBOLS.because(format!("{} is stripped, so its functions show as offsets.", module.name())))
         } else if matters && lookups.iter().all(|lookup| lookup.function.line.is_none()) {
             let note = NO_LINES.because(format!("{} has no usable line information.", module.name()));
             let has_link = module.binary().is_some_and(|binary| binary.has_section(".gnu_debuglink"));

@@ -5,6 +5,7 @@ pub mod entryless;
 mod fill;
 mod labels;
 mod lookup;
+mod remedies;
 pub mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -78,10 +79,12 @@ pub fn resolve(capture: &Capture, image: &Image, lines: Lines) -> Names {
     let looked_up: Vec<_> = batches.par_iter().map(|(_, batch)| batch.look_up()).collect();
 
     let mut interner = Interner::default();
+    let mut troubles = Vec::new();
     for (batch, lookups) in batches.values().zip(looked_up) {
-        interner.names.diagnostics.extend(batch.trouble(&lookups));
+        troubles.extend(batch.module.zip(batch.trouble(&lookups)));
         interner.add(batch, lookups);
     }
+    interner.names.diagnostics = remedies::complete(troubles);
     let mut names = interner.names;
     if histories
         .iter()
@@ -106,26 +109,25 @@ fn choose_lines(batches: &mut BTreeMap<Option<u64>, Batch>, capture: &Capture, i
     // The very outermost frame is `_start`, which is in the program and calls the C library.
     let outermost_traced = frames[..frames.len().saturating_sub(1)].iter().rposition(is_traced);
     let around_crash: FxHashSet<_> = frames[..outermost_traced.unwrap_or(frames.len())].iter().map(module_of).collect();
-    let has_folded_interpreter = has_folded_interpreter(capture, image);
+    let crash = crashed_code(frames, image);
+    // Interpreted frames stand for all of the interpreter's own, unless it has crashed in one of those.
+    let has_folded_interpreter = (capture.interpreter.as_ref())
+        .is_some_and(|each| each.state.is_some() && !crash.is_some_and(|address| each.has_code_at(address)));
     for (key, batch) in batches {
         let is_interpreters =
             capture.interpreter.as_ref().zip(*key).is_some_and(|(each, start)| each.has_code_at(start));
         batch.is_folded = has_folded_interpreter && is_interpreters && !batch.is_traced();
         let is_wanted = lines == Lines::Everywhere || batch.is_central() || around_crash.contains(key);
+        batch.has_crash = batch.module.zip(crash).is_some_and(|(module, at)| module.identity.range.contains(&at));
         batch.reads_lines = is_wanted && !batch.is_folded;
     }
 }
 
-/// Whether interpreted frames stand for all of the interpreter's own, since it has not crashed in one of those.
-fn has_folded_interpreter(capture: &Capture, image: &Image) -> bool {
-    let Some(interpreter) = capture.interpreter.as_ref().filter(|each| each.state.is_some()) else { return false };
-    let Some(crashed) = capture.threads.iter().find(|thread| Some(thread.tid) == capture.crashed_tid) else {
-        return true;
-    };
-    let beneath_handlers = crashed.stack.frames.rsplit(|frame| frame.is_signal).next().unwrap_or_default();
+/// The innermost address of the crashed thread beneath any signal handler and outside the languages' libraries.
+fn crashed_code(frames: &[UnwoundFrame], image: &Image) -> Option<u64> {
+    let beneath_handlers = frames.rsplit(|frame| frame.is_signal).next().unwrap_or_default();
     let mut addresses = beneath_handlers.iter().map(UnwoundFrame::code_address);
-    let first = addresses.find(|&address| !image.module_at(address).is_some_and(Module::is_language_runtime));
-    !first.is_some_and(|address| interpreter.has_code_at(address))
+    addresses.find(|&address| !image.module_at(address).is_some_and(Module::is_language_runtime))
 }
 
 fn addresses_in(history: &History) -> FxHashSet<(u64, bool)> {

@@ -1,5 +1,6 @@
 //! One executable or library: its files, and what is read from them at first use.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
@@ -175,6 +176,14 @@ impl Module {
     /// Whether the module has a build id to ask debuginfod for, but no server is configured.
     pub fn could_use_debuginfod(&self) -> bool {
         self.identity.build_id.is_some() && !self.locator.has_servers()
+    }
+
+    /// The root of the file system in which this build lies at its original path: `/`, a sysroot or a container's.
+    pub(super) fn root(&self) -> Option<PathBuf> {
+        let path = self.identity.path.strip_prefix("/").ok()?;
+        let mut copies = locate::open_all(self.locator.places_of(&self.identity.path));
+        let copy = copies.find(|copy| copy.path.ends_with(path) && copy.build_id == self.identity.build_id)?;
+        copy.path.ancestors().nth(path.components().count()).map(PathBuf::from)
     }
 
     pub fn built_at(&self) -> Option<SystemTime> {
