@@ -201,7 +201,7 @@ fn cut_stack(lane: &Lane, stack: &Stack) -> Option<Diagnostic> {
     Some(match &stack.end {
         _ if lane.calls.iter().any(|call| call.ended == End::Open) => note,
         StackEnd::NoUnwindInfo(_) => note.with_remedy(
-            "Unwind rules come from a module's file or its debug file. If either is not at hand, point --search-dir at it.",
+            "If the code is a module's, point --search-dir at its file or debug file. Code made at run time has none.",
         ),
         StackEnd::Unreadable(_) | StackEnd::NoRegisters => {
             note.with_remedy("Use a whole core, with bit 0 of coredump_filter set so that it holds the stacks.")
