@@ -19,6 +19,7 @@ use crate::model::facts::Ending;
 use crate::pipeline::{Copies, Form, Found, Input, explain_no_cores, find_deaths, read_file};
 use crate::read::image::FolderIndex;
 use crate::render::job::{Job, github, junit, markdown};
+use crate::render::report;
 
 /// Find every crash of a CI job or a fleet, and sum them up by signature
 #[derive(Args)]
@@ -96,8 +97,8 @@ impl Ci {
         }
         let delivered = self.filing.file(death, "");
         if !self.filing.content.json {
-            let heading = without_commands(&format!("==== {}\n", printable(&path.to_string_lossy())));
-            console::print(format!("{heading}{}\n", self.filing.spell(&delivered)))?;
+            let heading = report::input_heading(path, self.filing.content.full);
+            console::print(self.filing.spell(&delivered, &heading) + "\n")?;
         }
         delivered.failure.into_iter().for_each(console::say);
         job.add(path, &delivered.timeline, Some(delivered.files));
@@ -109,8 +110,12 @@ impl Ci {
             return console::print(job.to_json());
         }
         let notes = job.notes.iter().map(|note| printable(note).into_owned());
-        let lines: Vec<String> =
-            [job.tally()].into_iter().chain(job.group_lines()).chain(job.expected_lines()).chain(notes).collect();
+        let lines: Vec<String> = [job.tally()]
+            .into_iter()
+            .chain(job.group_lines(self.filing.content.full))
+            .chain(job.expected_lines())
+            .chain(notes)
+            .collect();
         console::print(without_commands(&(lines.join("\n") + "\n")))?;
         match env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
             true => {

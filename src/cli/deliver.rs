@@ -9,12 +9,12 @@ use super::console;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::create_folder;
-use crate::base::text::{fitted, without_commands};
+use crate::base::text::without_commands;
 use crate::model::inspection::Disclosure;
 use crate::model::timeline::Timeline;
 use crate::pipeline::output::{self, BUNDLE, is_bundle};
 use crate::pipeline::{ExplainOptions, Explanation, Readout, explain};
-use crate::render::{self, report::Report};
+use crate::render::{self, report};
 use crate::resolve::Lines;
 
 const DEFAULT_OUTPUTS: &[&str] = &["pftrace", "html"];
@@ -25,6 +25,9 @@ pub struct Content {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
+    /// Print the whole report, and not only the 40 lines that matter most
+    #[arg(long)]
+    pub full: bool,
     /// Leave source text out of every output
     #[arg(long)]
     no_source: bool,
@@ -118,10 +121,15 @@ impl Content {
         Delivered { timeline: explanation.timeline, files, failure }
     }
 
-    fn spell(&self, Delivered { timeline, files, .. }: &Delivered, spell_json: fn(&Value) -> String) -> String {
-        match self.json {
-            true => spell_json(&render::json::report(timeline, files)),
-            false => without_commands(&Report { timeline, files }.to_string()),
+    /// Only a report for a person gets the `heading`.
+    fn spell(&self, delivered: &Delivered, heading: &str, spell_json: fn(&Value) -> String) -> String {
+        let Delivered { timeline, files, .. } = delivered;
+        if self.json {
+            spell_json(&render::json::report(timeline, files))
+        } else if self.full {
+            without_commands(&format!("{heading}{}", report::full(timeline, files)))
+        } else {
+            without_commands(&report::brief(timeline, files, heading))
         }
     }
 }
@@ -133,23 +141,20 @@ impl Writing {
         let options = self.content.options(reading, outputs.iter().any(|path| is_bundle(path)));
         let explanation = explain(readout, &options)?;
         let delivered = self.content.write(explanation, outputs);
-        console::print(self.content.spell(&delivered, render::json::to_text))?;
+        console::print(self.content.spell(&delivered, "", render::json::to_text))?;
         delivered.failure.map_or(Ok(()), Err)
     }
 }
 
 impl Filing {
     /// The report as it is to be printed.
-    pub fn spell(&self, delivered: &Delivered) -> String {
-        self.content.spell(delivered, render::json::to_line)
+    pub fn spell(&self, delivered: &Delivered, heading: &str) -> String {
+        self.content.spell(delivered, heading, render::json::to_line)
     }
 
-    /// The report under a heading, for an output that the command shares. Its first line break ends a line that the
-    /// command has left unfinished.
+    /// The report for an output that the command shares.
     pub fn spell_under_signature(&self, delivered: &Delivered) -> String {
-        let signature = &delivered.timeline.signature;
-        let heading = format!("\n==== signature {}: {}\n", signature.hash(), fitted(&signature.0, 140));
-        (if self.content.json { String::new() } else { without_commands(&heading) }) + &self.spell(delivered)
+        self.spell(delivered, &report::signature_heading(&delivered.timeline, self.content.full))
     }
 
     pub fn explain(&self, readout: Readout, reading: &Reading) -> Result<Explained> {

@@ -75,7 +75,7 @@ impl Recover {
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string().replace([':', '-', '.'], "");
         let now = if readout.capture().ending == Ending::Unexplained { now.replace('Z', UNEXPLAINED) } else { now };
         let delivered = self.filing.file(self.filing.explain(readout, &self.reading)?, &format!("{PREFIX}{now}-"));
-        console::print(self.filing.spell(&delivered))?;
+        console::print(self.filing.spell(&delivered, ""))?;
         delivered.failure.map_or(Ok(()), Err)?;
         for written in delivered.files.iter().chain([&self.filing.out]) {
             File::open(written).and_then(|file| file.sync_all()).map_err(|error| Error::writing(written, &error))?;

@@ -13,8 +13,8 @@ fn signature(sandbox: &Sandbox, command: &str) -> String {
 }
 
 fn signature_of_core(sandbox: &Sandbox) -> String {
-    let printed =
-        sandbox.run("mkdir -p found; mv core found; coretrace ci found --search-dir . --out out; mv found/core .");
+    let printed = sandbox
+        .run("mkdir -p found; mv core found; coretrace ci found --full --search-dir . --out out; mv found/core .");
     let line = printed.lines().find_map(|line| line.trim_start().strip_prefix("1 × "));
     line.unwrap_or_else(|| panic!("{printed}")).rsplit_once(" [").unwrap().0.into()
 }

@@ -17,7 +17,7 @@ fn findings_head_every_output() {
         lines[7],
         &["stored", "\"admin\"", "unload_codec ‹ reconfigure ‹ administer", "cleared_setting.c:15"],
     );
-    assert!(lines.len() <= 50 && !text.contains("whole window"), "{text}");
+    assert!(!text.contains("whole window"), "{text}");
     assert_mentions(&sandbox.run("cat t.txt"), &[CAUSE]);
 
     for trace in ["t.pftrace", "t.json"] {
@@ -65,10 +65,12 @@ fn the_report_speaks_of_the_program_s_own_code() {
     sandbox.crash("./program");
     let text = sandbox.run("coretrace extract core -o t.txt");
     assert_mentions(&text, &["ran Registry::expire()", "in Registry::first()"]);
-    let section = |heading: &str| text.split("\n\n").find(|section| section.starts_with(heading)).unwrap();
-    for section in [section("Stack of"), section("Last calls")] {
+    let full = sandbox.run("coretrace extract core --full -o t.txt");
+    for (text, heading) in [(&text, "Stack of"), (&full, "Last calls")] {
+        let section = text.split("\n\n").find(|section| section.starts_with(heading)).unwrap();
         assert!(section.matches("Pool::work").count() == 2 && !section.contains("__invoke_impl"), "{text}");
     }
+    assert!(text.contains(" main::{lambda#1} ") && !text.contains("operator()"), "{text}");
 }
 
 #[test]

@@ -85,6 +85,7 @@ fn a_thread_that_blocks_itself_and_calls_that_alternate() {
     running.await_proc("stat", ") S");
     let report = sandbox.run(&format!("coretrace attach {}", running.pid()));
     assert_mentions(&report, &[&format!("Deadlock: thread {} \"program\" waits for the mutex", running.pid())]);
+    let report = sandbox.run(&format!("coretrace attach {} --full", running.pid()));
     assert_mentions(&report, &["take ×3, step 1 of 2 in each round\n", "drop ×3, step 2 of 2 in each round\n"]);
     assert_mentions(&report, &["take ×2\n", "drop ×2\n"]);
 }
@@ -98,7 +99,11 @@ fn the_report_of_a_hang() {
         &report,
         &["Deadlock: thread", "paused for", "It waits in pthread_mutex_lock for the mutex `", "\"credit\", silent for"],
     );
-    assert_mentions(&report, &["waits in read", &format!("Wrote program.{}.pftrace", running.pid())]);
+    assert_mentions(&sandbox.run(&format!("coretrace attach {} --full", running.pid())), &["waits in read"]);
+    assert_mentions(
+        &report,
+        &["\"audit\"  in take ‹ transfer; waits", &format!("Wrote program.{}.pftrace", running.pid())],
+    );
     let stacks: Vec<&str> = report.lines().filter(|line| line.starts_with("Stack of thread")).collect();
     assert!(stacks.len() == 2 && stacks.iter().all(|line| !line.contains("audit")), "only the cycle's: {report}");
     sandbox.crash("./program abort");

@@ -63,7 +63,7 @@ fn cargo_test_and_nextest() {
     let (running, _) =
         sandbox.start("$(find target/debug/deps -name 'shop-*' -executable) --test-threads 2 waits passes", "stuck");
     let report = sandbox.run(&format!("coretrace attach {} -o out.txt", running.pid()));
-    assert_mentions(&report, &["Test: prices::waits_for_ever", "\"prices::waits_f\"\n"]);
+    assert_mentions(&report, &["Test: prices::waits_for_ever", "\"prices::waits_f\", "]);
 }
 
 #[test]

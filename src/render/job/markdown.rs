@@ -24,7 +24,7 @@ pub fn summary(job: &Job, room: usize) -> String {
             job.groups().into_iter().map(|group| group.0[0].cause().map(|cause| printable(&cause).into_owned()));
         let with_cause =
             |(line, cause): (String, Option<_>)| cause.map_or(line.clone(), |cause| format!("{line}\n       {cause}"));
-        let lines: Vec<String> = job.group_lines().into_iter().zip(causes).map(with_cause).collect();
+        let lines: Vec<String> = job.group_lines(true).into_iter().zip(causes).map(with_cause).collect();
         sections.push(block(&lines.join("\n")));
     }
     for group in job.groups() {

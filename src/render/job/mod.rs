@@ -7,8 +7,7 @@ pub mod markdown;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::report::Report;
-use super::{json, words};
+use super::{json, report, words};
 use crate::base::text::printable;
 use crate::format::summary;
 use crate::model::findings::{Certainty, Finding, Signature};
@@ -42,6 +41,7 @@ struct Crash {
     /// The strongest finding, without its evidence.
     finding: Option<Finding>,
     signature: Signature,
+    brief_signature: String,
     place: Option<(String, u32)>,
     /// The interpreted line that led to the crash, such as `test_empty at suite.py:2`.
     interpreted_line: Option<String>,
@@ -105,9 +105,10 @@ impl<'a> Group<'a> {
     }
 
     /// The group's count and signature, and for several crashes a line on their spread. It is safe for a terminal.
-    fn lines(&self) -> String {
+    fn lines(&self, is_full: bool) -> String {
         let (count, signature) = (self.0.len(), &self.0[0].signature);
-        let line = format!("{count:>4} × {} [{}]", printable(&signature.0), signature.hash());
+        let description = if is_full { &signature.0 } else { &self.0[0].brief_signature };
+        let line = format!("{count:>4} × {} [{}]", printable(description), signature.hash());
         if count > 1 { format!("{line}\n       {}", self.spread()) } else { line }
     }
 }
@@ -122,7 +123,7 @@ impl Job {
         let place = timeline.crashed_thread().and_then(Lane::blamed_frame).map(|frame| timeline.place(frame));
         let caller = timeline.crashed_thread().and_then(|lane| timeline.interpreted_caller(lane));
         let program = timeline.modules.iter().find(|module| Some(&module.path) == timeline.program.as_ref());
-        let report = files.as_ref().map_or(String::new(), |files| Report { timeline, files }.to_string());
+        let report = files.as_ref().map_or(String::new(), |files| report::full(timeline, files));
         let signature = timeline.signature.clone();
         self.by_signature.entry(signature.clone()).or_default().push(self.crashes.len());
         self.crashes.push(Crash {
@@ -139,6 +140,7 @@ impl Job {
                 .map_or(words::without_signal(timeline).into(), |signal| words::signal_sentence(timeline, signal)),
             finding: timeline.findings.first().map(|finding| Finding { evidence: Vec::new(), ..finding.clone() }),
             signature,
+            brief_signature: words::brief_signature(timeline),
             place: place.into_iter().chain(caller).find_map(|place| place.file.clone().zip(place.line)),
             interpreted_line: place
                 .into_iter()
@@ -186,8 +188,8 @@ impl Job {
     }
 
     /// An entry for each signature, safe for a terminal.
-    pub fn group_lines(&self) -> Vec<String> {
-        self.groups().iter().map(Group::lines).collect()
+    pub fn group_lines(&self, is_full: bool) -> Vec<String> {
+        self.groups().iter().map(|group| group.lines(is_full)).collect()
     }
 
     /// A line for each rule that expected a death, safe for a terminal.

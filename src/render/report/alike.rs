@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::model::ids::Tid;
 use crate::model::timeline::{Lane, Timeline};
 
 const MAX_FRAMES: usize = 64;
-const MAX_TIDS: usize = 8;
+const MAX_BRIEF_TIDS: usize = 3;
 
 /// A thread's lanes, and the first lanes of the later threads that are like it.
 pub struct Alike<'a> {
@@ -34,9 +35,14 @@ pub fn groups<'a>(timeline: &Timeline, threads: &[&'a [Lane]]) -> Vec<Alike<'a>>
 }
 
 impl Alike<'_> {
-    /// Such as `13, 14 and 2 more`.
-    pub fn other_tids(&self) -> Option<String> {
-        let tids: Vec<String> = self.others.iter().take(MAX_TIDS).map(|lane| lane.tid.to_string()).collect();
+    pub fn tids(&self) -> impl Iterator<Item = Tid> {
+        self.lanes.iter().take(1).chain(self.others.iter().copied()).map(|lane| lane.tid)
+    }
+
+    /// Such as `13, 14, 15 and 2 more`.
+    pub fn other_tids(&self, is_brief: bool) -> Option<String> {
+        let most = if is_brief { MAX_BRIEF_TIDS } else { usize::MAX };
+        let tids: Vec<String> = self.others.iter().take(most).map(|lane| lane.tid.to_string()).collect();
         match self.others.len() - tids.len() {
             _ if tids.is_empty() => None,
             0 => Some(tids.join(", ")),

@@ -1,28 +1,30 @@
 //! The report's table of perf's samples.
 
-use std::fmt::{self, Formatter};
-
-use super::{FAINT, HEADING, fitted_name};
+use super::names::fitted_name;
+use super::screen::Form;
+use super::style::{FAINT, HEADING};
 use crate::base::count::count_of;
 use crate::model::timeline::Timeline;
 use crate::render::words;
 
-const MAX_ROWS: usize = 8;
+pub const MAX_ROWS: usize = 100;
 const COLUMN: usize = 15;
 
-pub fn write(timeline: &Timeline, out: &mut Formatter<'_>) -> fmt::Result {
-    let (headings, rows) = words::sample_table(timeline);
+/// The `most` functions with the most samples.
+pub fn form(timeline: &Timeline, most: usize) -> Form {
+    let ((headings, rows), mut form) = (words::sample_table(timeline), Form::default());
     if rows.is_empty() {
-        return Ok(());
+        return form;
     }
     let line = |cells: &[String]| cells.iter().map(|cell| format!("{cell:>COLUMN$}")).collect::<String>();
-    writeln!(out, "\n{HEADING}Samples{HEADING:#} of all threads in the window, by the function that was running")?;
-    writeln!(out, "{FAINT}{}{FAINT:#}", line(&headings))?;
-    for (function, cells) in rows.iter().take(MAX_ROWS) {
-        writeln!(out, "{}  {}", line(cells), fitted_name(timeline.function(*function), 60))?;
+    form.line(format!("\n{HEADING}Samples{HEADING:#} of all threads in the window, by the function that was running"));
+    form.line(format!("{FAINT}{}{FAINT:#}", line(&headings)));
+    for (function, cells) in rows.iter().take(most) {
+        form.line(format!("{}  {}", line(cells), fitted_name(timeline.function(*function), 60)));
+        form.mention_call(timeline, *function);
     }
-    match rows.len().saturating_sub(MAX_ROWS) {
-        0 => Ok(()),
-        more => writeln!(out, "  {FAINT}… {}, all in --json{FAINT:#}", count_of(more, "more function")),
+    if rows.len() > most {
+        form.line(format!("  {FAINT}… {}, all in --json{FAINT:#}", count_of(rows.len() - most, "more function")));
     }
+    form
 }

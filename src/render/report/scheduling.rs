@@ -1,27 +1,24 @@
 //! The report's line on where a thread's time went.
 
-use std::fmt::{self, Formatter};
-
-use super::{FAINT, HEADING};
+use super::screen::Form;
+use super::style::{FAINT, HEADING};
 use crate::model::facts::ThreadState;
 use crate::model::timeline::{Lane, Timeline};
 use crate::render::words;
 
-pub fn write(timeline: &Timeline, thread: &Lane, out: &mut Formatter<'_>) -> fmt::Result {
+pub fn form(timeline: &Timeline, thread: &Lane) -> Form {
     let times = ThreadState::ALL.map(|state| timeline.time_in_state(thread, state));
-    let known: u64 = times.iter().sum();
+    let (known, mut form) = (times.iter().sum::<u64>(), Form::default());
     if known == 0 {
-        return Ok(());
+        return form;
     }
     let [running, runnable, sleeping] = times.map(words::duration);
-    write!(out, "\n{HEADING}Scheduling{HEADING:#}: ran {running}, waited for a CPU {runnable}, slept {sleeping}")?;
+    let mut line =
+        format!("\n{HEADING}Scheduling{HEADING:#}: ran {running}, waited for a CPU {runnable}, slept {sleeping}");
     for (tally, (count, since)) in thread.tallies.iter().filter_map(|tally| Some((tally, timeline.growth_of(tally)?))) {
-        write!(out, "; {}{count} {}", if since > timeline.start { "≥" } else { "" }, tally.kind.label())?;
+        line += &format!("; {}{count} {}", if since > timeline.start { "≥" } else { "" }, tally.kind.label());
     }
-    writeln!(
-        out,
-        " {FAINT}(known for {} of {}){FAINT:#}",
-        words::duration(known),
-        words::duration(timeline.window_ns())
-    )
+    let (known, window) = (words::duration(known), words::duration(timeline.window_ns()));
+    form.line(format!("{line} {FAINT}(known for {known} of {window}){FAINT:#}"));
+    form
 }

@@ -1,6 +1,6 @@
 //! The wording around a finding's own message.
 
-use super::{duration, short_location, short_name};
+use super::{UNSCOPED_CALL, duration, short_location, short_name};
 use crate::base::text::printable;
 use crate::model::findings::{Certainty, Clue, Finding, RunSummary, UnusualCall};
 use crate::model::timeline::Place;
@@ -13,6 +13,14 @@ pub fn finding_heading(finding: &Finding, rank: usize) -> String {
         Certainty::Certain => format!("Also: {title} (certain)"),
         Certainty::Suspect => format!("Suspect: {title}"),
     }
+}
+
+/// A finding's message without the asides that name no caller, as in `close_all (called by operator())`.
+pub fn without_unscoped_callers(message: &str) -> String {
+    ["called by", "within"].into_iter().fold(message.into(), |message, relation| {
+        let aside = format!("{relation} {UNSCOPED_CALL})");
+        message.replace(&format!(" ({aside}"), "").replace(&format!(", {aside}"), ")")
+    })
 }
 
 /// A row of evidence: what happened, when, in which thread, in which functions, and at which line.

@@ -3,21 +3,23 @@
 mod finding;
 mod samples;
 mod signal;
+mod signature;
 mod variable;
 mod wait;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use finding::{clue_cells, finding_heading, run_lines, unusual_cells};
+pub use finding::{clue_cells, finding_heading, run_lines, unusual_cells, without_unscoped_callers};
 pub use samples::sample_table;
 pub use signal::{after_fault, signal_meaning, signal_sentence};
+pub use signature::brief_signature;
 pub use variable::{content_text, variable_text, variable_text_within};
 pub use wait::{blocking_call, hang_sentence, silent_ns, wait_sentence};
 
 pub use crate::base::duration::duration;
 use crate::base::files::name_of;
-pub use crate::base::short_name::short_name;
+pub use crate::base::short_name::{UNSCOPED_CALL, short_name};
 use crate::base::text::printable;
 use crate::model::facts::{Ending, FoundBy, NamedValue};
 use crate::model::ids::Tid;

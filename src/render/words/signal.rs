@@ -1,17 +1,41 @@
 //! A fatal signal in plain words.
 
 use crate::model::facts::{Ending, Signal};
+use crate::model::findings::Certainty;
 use crate::model::ids::Pid;
 use crate::model::timeline::Timeline;
 
+const NULL_PAGE: u64 = 4096;
+
+/// What is plainly so of a signal that has several usual causes, where a certain finding says which it was.
+fn without_alternatives(timeline: &Timeline, signal: Signal) -> Option<&'static str> {
+    let is_explained =
+        timeline.findings.iter().any(|finding| finding.certainty == Certainty::Certain && !finding.kind.is_hang());
+    if !is_explained || signal.sender.is_some() || timeline.is_stack_overflow {
+        return None;
+    }
+    match (signal.number, signal.code, signal.address) {
+        (libc::SIGSEGV, Some(1), Some(1..NULL_PAGE)) if timeline.is_pointer_null.is_none() => {
+            Some("access to unmapped memory near address 0")
+        }
+        (libc::SIGBUS, Some(libc::BUS_ADRERR), _) => Some("access to memory with nothing behind it"),
+        (libc::SIGFPE, Some(1), _) => Some("failed integer division"),
+        (libc::SIGILL, ..) => Some("illegal instruction"),
+        (libc::SIGKILL, ..) => Some("killed"),
+        _ => None,
+    }
+}
+
 pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
-    const NULL_PAGE: u64 = 4096;
     if let Some(sender) = signal.sender.filter(|&sender| Some(sender) != timeline.pid) {
         return if sender == Pid(0) {
             "sent from outside the process's namespace".into()
         } else {
             format!("sent by process {sender}")
         };
+    }
+    if let Some(meaning) = without_alternatives(timeline, signal) {
+        return meaning.into();
     }
     let meaning = match (signal.number, signal.code, signal.address) {
         (libc::SIGABRT, ..) if timeline.has_go() => {

@@ -6,6 +6,7 @@ pub mod glibc;
 pub mod pt;
 pub mod real_programs;
 pub mod running;
+pub mod screen;
 pub mod trace;
 pub mod verdicts;
 
@@ -103,8 +104,12 @@ impl Sandbox {
         command
     }
 
+    /// Every brief report that the script prints must fit a screen.
+    #[track_caller]
     pub fn attempt(&self, script: &str) -> Output {
-        self.shell(script).output().unwrap()
+        let output = self.shell(script).output().unwrap();
+        screen::assert_reports_fit(&text(&output.stdout));
+        output
     }
 
     /// Returns standard output. Every command must succeed.

@@ -33,10 +33,12 @@ pub fn check(compiler: &str, source: &str, kinds: &[&str], cases: &[Expected]) {
     let crash = |case: &Expected| {
         // A static program copies cargo's library path to its heap, which leaves gaps that part adjacent blocks.
         sandbox.crash(&format!("env -u LD_LIBRARY_PATH ./program {}", case.0));
-        ["core -o t.ctb", "t.ctb -o t.txt"].into_iter().find_map(|input| {
+        let complaint = ["core -o t.ctb", "t.ctb -o t.txt"].into_iter().find_map(|input| {
             let report = serde_json::from_str(&sandbox.run(&format!("coretrace extract {input} --json"))).unwrap();
             complaint(&report, kinds, case)
-        })
+        });
+        assert_eq!(super::screen::reports_in(&sandbox.run("coretrace extract t.ctb -o t.txt")).len(), 1);
+        complaint
     };
     let complaints: String = cases.iter().filter_map(crash).collect();
     assert!(complaints.is_empty(), "{compiler}:\n{complaints}");
