@@ -8,7 +8,7 @@ use crate::model::capture::{Capture, Recording};
 use crate::pipeline::{ExplainOptions, Explanation, Input, ReadOptions, Readout, explain, read_bytes};
 use crate::read::image::{Image, Locator, Search};
 use crate::rebuild::Selection;
-use crate::render::{self, report::Report};
+use crate::render;
 use crate::resolve::Lines;
 
 pub fn of_input(bytes: impl Contents + 'static, options: ReadOptions) {
@@ -41,7 +41,8 @@ pub fn of_readout(readout: Readout) {
     }
     gets_all.then(|| bundle::write(&capture, &names, &[], &mut sink()));
     std::hint::black_box((
-        Report { timeline: &timeline, files: &[] }.to_string(),
+        render::report::full(&timeline, &[]),
+        render::report::brief(&timeline, &[], ""),
         render::json::report(&timeline, &[]),
     ));
 }

@@ -141,9 +141,9 @@ impl Report {
         self.explanation.timeline.diagnostics.iter().map(Diagnostic::of)
     }
 
-    /// The report for a person, without colours.
+    /// The whole report for a person, as `--full` prints it, without colours.
     pub fn text(&self) -> String {
-        let styled = report::Report { timeline: &self.explanation.timeline, files: &[] }.to_string();
+        let styled = report::full(&self.explanation.timeline, &[]);
         crate::base::text::without_commands(&anstream::adapter::strip_str(&styled).to_string())
     }
 
