@@ -85,6 +85,8 @@ fn main() -> std::io::Result<()> {
     link.args(build.compile_intermediates())
         .args(["-shared", "-nostdlib", "-lgcc", "-T", "recorder/preload/variables.ld", "-o"])
         .arg(&library);
+    // Each further mapping would cost every process that starts about a hundredth of a millisecond.
+    link.arg("-Wl,-z,noseparate-code,-z,norelro");
     let status =
         link.arg(format!("-Wl,-z,initfirst,-z,now,-z,nodelete,-z,defs,--eh-frame-hdr,--build-id{wraps}")).status()?;
     assert!(status.success(), "the preloaded library did not link");

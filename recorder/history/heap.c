@@ -36,8 +36,9 @@ __attribute__((cold)) static void note_unseen_allocation(void) {
         coretrace_history->misses_allocations = true;
 }
 
-/* Whether the event with this index is one of every 521. That is a prime, so no loop's rhythm keeps step with it. */
-ALWAYS_INLINE bool is_sampled(uint32_t index) { return index % 512 == index / 512 * 9; }
+/* Whether the event with this index is one of every 521. That is a prime, so no loop's rhythm keeps step with it.
+   The first events are passed over, to spare a process that makes few the page of a sample. */
+ALWAYS_INLINE bool is_sampled(uint32_t index) { return index % 512 == 128 + index / 512 * 9; }
 
 /* A function that leaks is often hot, so the budget has switched it off, and only a copy of the stack shows it. */
 ALWAYS_INLINE void note_allocation(struct coretrace_thread_history *history, void *block, size_t size,

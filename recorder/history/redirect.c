@@ -18,6 +18,15 @@
 #define POINTER R_AARCH64_ABS64
 #endif
 
+/* Several times the number of watched names, so that most other names meet an empty place at once. */
+#define NAME_INDEX_BITS 10
+#define NAME_INDEX_SIZE (1U << NAME_INDEX_BITS)
+
+/* Where an import is: its list, counted from 1, and its place in that list. */
+struct indexed_import {
+    uint8_t list, place;
+};
+
 struct plan {
     bool in_every_module;
     bool is_from_start_up; /* A module that was loaded at start-up searches for definitions in the program's order. */
@@ -26,13 +35,14 @@ struct plan {
     size_t list_count;
     bool may_see_handlers;
     const Elf64_Phdr *libc, *cxx_runtime, *allocator;
-    uint64_t prefixes[16]; /* A bit for each hash of a watched name's first letters. Most names are rejected by it. */
+    struct indexed_import by_name[NAME_INDEX_SIZE]; /* By a hash of the name's first letters, and then by list. */
 };
 
 struct module {
     const struct dl_phdr_info *info;
     struct coretrace_dynamic dynamic;
     struct coretrace_slots slots;
+    uint64_t last_unwatched; /* Linkers sort relocations by symbol, so the same one often comes many times in a row. */
     bool is_own;
     bool has_wrappers;     /* Whether it links a copy of the recorder, whose own calls must reach the C library. */
     bool may_see_handlers; /* Whether it, or a library that it loads, may ask for a signal's handler unseen. */
@@ -52,20 +62,18 @@ enum outcome {
     SOME_UNSEEN,
 };
 
-static unsigned prefix_of(const char *name) {
+static unsigned hash_of_prefix(const char *name) {
     uint64_t letters = 0;
-    for (int i = 0; i < 5 && name[i]; i++) letters = letters << 8 | (uint8_t)name[i];
-    return (unsigned)coretrace_hash(letters, 10);
+    for (int i = 0; i < 8 && name[i]; i++) letters = letters << 8 | (uint8_t)name[i];
+    return (unsigned)coretrace_hash(letters, NAME_INDEX_BITS);
 }
 
 static const struct coretrace_import *import_named(const struct plan *plan, const char *name) {
-    unsigned prefix = prefix_of(name);
-    if (!(plan->prefixes[prefix / 64] >> prefix % 64 & 1)) return NULL;
     size_t list_count = plan->how && plan->how->only_first_imports ? 2 : plan->list_count;
-    for (size_t list = 0; list < list_count; list++) {
-        for (const struct coretrace_import *import = plan->lists[list]; import->name; import++) {
-            if (coretrace_same_name(import->name, name)) return import;
-        }
+    for (unsigned at = hash_of_prefix(name); plan->by_name[at].list; at = (at + 1) % NAME_INDEX_SIZE) {
+        struct indexed_import found = plan->by_name[at];
+        const struct coretrace_import *import = &plan->lists[found.list - 1][found.place];
+        if (found.list <= list_count && coretrace_same_name(import->name, name)) return import;
     }
     return NULL;
 }
@@ -164,9 +172,13 @@ static bool stores_address(const Elf64_Rela *relocation) {
 static void visit(const struct plan *plan, struct module *module, const Elf64_Rela *relocation) {
     if (!stores_address(relocation)) return;
     uint64_t symbol = ELF64_R_SYM(relocation->r_info);
+    if (symbol == module->last_unwatched) return;
     const char *name = module->dynamic.names + module->dynamic.symbols[symbol].st_name;
     const struct coretrace_import *import = import_named(plan, name);
-    if (!import) return;
+    if (!import) {
+        module->last_unwatched = symbol;
+        return;
+    }
     struct reference reference = {
         .type = ELF64_R_TYPE(relocation->r_info),
         .slot = (uint64_t *)(module->info->dlpi_addr + relocation->r_offset),
@@ -228,7 +240,11 @@ static bool share_block(bool has_glibc_allocator, bool sees_every_module) {
 
 static void add_imports(struct plan *plan, const struct coretrace_import *list) {
     plan->lists[plan->list_count++] = list;
-    for (; list->name; list++) plan->prefixes[prefix_of(list->name) / 64] |= 1ULL << prefix_of(list->name) % 64;
+    for (uint8_t place = 0; list[place].name; place++) {
+        unsigned at = hash_of_prefix(list[place].name);
+        while (plan->by_name[at].list) at = (at + 1) % NAME_INDEX_SIZE;
+        plan->by_name[at] = (struct indexed_import){(uint8_t)plan->list_count, place};
+    }
 }
 
 static void add_history_imports(struct plan *plan) {
@@ -338,9 +354,10 @@ bool coretrace_start_history(bool in_every_module) {
 }
 
 void coretrace_redirect_module(const struct dl_phdr_info *info, const struct coretrace_redirection *how) {
-    static struct plan plan = {.in_every_module = true};
+    static struct plan plan;
     static bool is_usable;
     bool is_first = !plan.list_count;
+    plan.in_every_module = true;
     plan.how = how;
     plan.is_from_start_up = how->is_from_start_up;
     for (size_t i = 0; is_first && i < CORETRACE_MORE_IMPORTS; i++) add_imports(&plan, how->more_imports[i]);

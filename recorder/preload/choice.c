@@ -5,6 +5,8 @@
    small, and a tool's only if it is a plug-in. */
 #include "preload.h"
 
+#include "../runtime/base/symbols.h"
+
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
@@ -12,10 +14,14 @@
 /* Patching this much code takes about 10 ms. */
 #define MOST_CHEAP_CODE (4 * MIB)
 #define MOST_CHEAP_PLUG_IN MIB
-#define SEARCH_PATH_ROOM 4096
 
-static char patterns[PATH_ROOM], search_path[SEARCH_PATH_ROOM];
-static enum { IS_COMMAND, IS_OF_INTEREST, IS_TOOL } process_kind;
+static char patterns[PATH_ROOM];
+static enum {
+    IS_COMMAND,
+    IS_OF_INTEREST,
+    IS_TOOL,
+    IS_PLAIN_TOOL, /* A tool in which nothing will ever be patched, so that it needs no plan and no sketch. */
+} process_kind;
 static bool is_program_installed;
 
 const char *coretrace_name_of(const struct dl_phdr_info *module) {
@@ -45,7 +51,7 @@ static bool matches(const char *pattern, const char *name) {
     return !*pattern || *pattern == '/';
 }
 
-static bool is_in_search_path(const char *path) {
+static bool is_in_search_path(const char *path, const char *search_path) {
     const char *slash = strrchr(path, '/');
     size_t length = slash ? (size_t)(slash - path) : 0;
     for (const char *folder = search_path; length && *folder; folder += *folder == ':') {
@@ -77,6 +83,10 @@ static bool is_program(const struct dl_phdr_info *module) {
     return module->dlpi_phdr == (const Elf64_Phdr *)getauxval(AT_PHDR);
 }
 
+bool coretrace_is_beneath_program(const struct dl_phdr_info *module) {
+    return coretrace_is_own_module(module) || coretrace_segment_at(module, getauxval(AT_SYSINFO_EHDR)) || coretrace_segment_at(module, _r_debug.r_brk);
+}
+
 static uint64_t code_size_of(const struct dl_phdr_info *module) {
     uint64_t size = 0;
     for (const Elf64_Phdr *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++)
@@ -91,8 +101,9 @@ static const char *take_number(const char *text, uint64_t *number) {
 
 /* CORETRACE_COMMAND has the pid of the command's parent, and the device and inode of the command's file. Its process
    stays of interest when it becomes another program, as `env` and a script's interpreter do. */
-static int judge_process(struct dl_phdr_info *program, size_t size, void *command) {
+static int judge_process(struct dl_phdr_info *program, size_t size, void *environment) {
     (void)size;
+    const char *command = coretrace_value_of(environment, "CORETRACE_COMMAND");
     uint64_t parent = 0, device = 0, inode = 0;
     take_number(take_number(take_number(command, &parent), &device), &inode);
     const char *file = coretrace_file_of(program);
@@ -100,8 +111,8 @@ static int judge_process(struct dl_phdr_info *program, size_t size, void *comman
     struct stat status = {0};
     SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, file, &status, 0);
     if (SYSTEM_CALL(SYS_readlinkat, AT_FDCWD, file, path, sizeof path - 1) < 0) strncpy(path, file, sizeof path - 1);
-    is_program_installed = is_installed(path) || is_in_search_path(path);
-    if (!*(char *)command || (status.st_dev == device && status.st_ino == inode))
+    is_program_installed = is_installed(path) || is_in_search_path(path, coretrace_value_of(environment, "PATH"));
+    if (!*command || (status.st_dev == device && status.st_ino == inode))
         process_kind = IS_COMMAND;
     else if (!is_program_installed || SYSTEM_CALL(SYS_getppid) == (long)parent)
         process_kind = IS_OF_INTEREST;
@@ -110,12 +121,26 @@ static int judge_process(struct dl_phdr_info *program, size_t size, void *comman
     return 1;
 }
 
+/* Whether a tool's module is to be patched or may load one that is. A program that starts threads may be written in Go,
+   which its sketch tells. */
+static int needs_plans(struct dl_phdr_info *module, size_t size, void *unused) {
+    (void)size, (void)unused;
+    if (coretrace_is_beneath_program(module)) return false;
+    struct coretrace_dynamic dynamic;
+    coretrace_read_dynamic(module, &dynamic);
+    if (coretrace_imports(&dynamic, "dlopen")) return true;
+    if (is_program(module) && coretrace_imports(&dynamic, "pthread_create")) return true;
+    return coretrace_treatment_of(module, false) == CORETRACE_CHOSEN;
+}
+
 void coretrace_judge_process(char **environment) {
     const char *given = coretrace_value_of(environment, "CORETRACE_MODULES");
     if (strlen(given) < sizeof patterns) stpcpy(patterns, given);
-    strncpy(search_path, coretrace_value_of(environment, "PATH"), sizeof search_path - 1);
-    dl_iterate_phdr(judge_process, (void *)coretrace_value_of(environment, "CORETRACE_COMMAND"));
+    dl_iterate_phdr(judge_process, (void *)environment);
+    if (process_kind == IS_TOOL && !patterns[0] && !dl_iterate_phdr(needs_plans, NULL)) process_kind = IS_PLAIN_TOOL;
 }
+
+bool coretrace_needs_plans(void) { return process_kind != IS_PLAIN_TOOL; }
 
 bool coretrace_is_command(void) { return process_kind == IS_COMMAND; }
 
@@ -129,6 +154,7 @@ static enum coretrace_treatment by_default(const struct dl_phdr_info *module, bo
     for (size_t i = 0; i < sizeof runtime / sizeof *runtime; i++) {
         if (matches(runtime[i], coretrace_name_of(module))) return CORETRACE_UNWANTED;
     }
+    if (process_kind == IS_PLAIN_TOOL) return CORETRACE_TOO_COSTLY;
     if (is_program(module) && (process_kind == IS_COMMAND || !is_program_installed)) return CORETRACE_CHOSEN;
     /* An allocator's functions are the hottest of all, and the history tells more of them. */
     if (!is_program(module) && coretrace_find_definition("malloc", 0).module == module->dlpi_phdr)

@@ -26,8 +26,7 @@ WATCH(int, killpg, (pid_t group, int signo)) {
 
 /* A child that exits by a bare system call leaves its ring file, as one does that is killed. */
 static void after_exit(pid_t child) {
-    bool has_rings = !coretrace_settings.only_watches || coretrace_process->module_count;
-    if (has_rings && coretrace_settings.folder[0]) coretrace_remove_ended_files((uint32_t)child);
+    if (!coretrace_is_only_watched() && coretrace_settings.folder[0]) coretrace_remove_ended_files((uint32_t)child);
 }
 
 static pid_t after_wait(pid_t child, const int *status) {

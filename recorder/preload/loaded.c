@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES];
+struct coretrace_loaded coretrace_loaded[CORETRACE_MAX_MODULES] MOSTLY_UNUSED;
 uint32_t coretrace_loaded_count;
 bool coretrace_is_unloading, coretrace_may_have_threads, coretrace_may_have_unseen_filter;
 

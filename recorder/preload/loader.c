@@ -5,7 +5,6 @@
    an initializer of ours, which prepares it and then runs its own. */
 #include "preload.h"
 
-#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #define MAX_PENDING 64
@@ -14,10 +13,6 @@
 #define ENTRIES_OF(map) ((const Elf64_Dyn **)((map) + 1) + 3)
 
 static bool has_started;
-
-static bool holds(const struct coretrace_loaded *module, uint64_t address) {
-    return address >= module->start && address < module->end;
-}
 
 static void note_left_alone(const struct dl_phdr_info *info, enum coretrace_verdict verdict) {
     struct coretrace_patching *patching = &coretrace_process->patching;
@@ -38,8 +33,7 @@ static void expect_calls(void) {
 
 static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *info) {
     module->is_prepared = true;
-    if (coretrace_is_own_module(info) || holds(module, getauxval(AT_SYSINFO_EHDR)) || holds(module, _r_debug.r_brk))
-        return coretrace_list_as_watched(info);
+    if (coretrace_is_beneath_program(info)) return coretrace_list_as_watched(info);
     if (coretrace_settings.only_watches || coretrace_has_recorder_of_any_version(info)) {
         if (!coretrace_settings.only_watches) {
             note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);
@@ -49,8 +43,8 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
     }
     struct coretrace_plan header = {.verdict = CORETRACE_NO_PLAN};
     enum coretrace_treatment treatment = coretrace_treatment_of(info, has_started);
-    long file =
-        treatment == CORETRACE_UNWANTED ? -1 : coretrace_open_plan(info, treatment == CORETRACE_CHOSEN, &header);
+    bool needs_plan = treatment != CORETRACE_UNWANTED && coretrace_needs_plans();
+    long file = needs_plan ? coretrace_open_plan(info, treatment == CORETRACE_CHOSEN, &header) : -1;
     enum coretrace_verdict verdict = file < 0 ? CORETRACE_NO_PLAN : header.verdict;
     coretrace_may_have_unseen_filter |= file >= 0 && header.may_confine_itself;
     /* The module is listed before it is patched, so that none of its events is older than its time of loading. */
@@ -107,7 +101,7 @@ static struct pending {
     struct link_map *map;
     const Elf64_Dyn *own_entry;
     Elf64_Dyn our_entry;
-} pending[MAX_PENDING];
+} pending[MAX_PENDING] MOSTLY_UNUSED;
 
 /* The loader does not tell an initializer whose it is, so there is one for each slot. */
 /* clang-format off */

@@ -119,7 +119,7 @@ static bool is_in_sandbox(void) {
 /* Returns whether the planner ran. A child that has called exec sends SIGCHLD and shows in the program's own
    waits, so a go-between that does neither starts the planner. */
 bool coretrace_run_planner(char *planner, long module_file, char *plan_path) {
-    static struct errand errand; /* Modules are prepared one at a time, under the loader's lock. */
+    static struct errand errand MOSTLY_UNUSED; /* Modules are prepared one at a time, under the loader's lock. */
     if (is_in_sandbox() || !has_own_pid_namespace_for_children()) return false;
     /* After seteuid alone, the planner would be a setuid program in effect. */
     if (SYSTEM_CALL(SYS_getuid) != SYSTEM_CALL(SYS_geteuid)) return false;

@@ -7,9 +7,8 @@
 #define FAILURE_LASTS_SECONDS (24L * 60 * 60)
 #define MAX_TEMPORARY_LENGTH 256
 
-char coretrace_own_path[PATH_ROOM];
+char coretrace_own_path[OWN_PATH_ROOM];
 static size_t folder_length;
-static uid_t folder_owner;
 static char temporary_folder[MAX_TEMPORARY_LENGTH] = "/tmp";
 
 static int take_own_path(struct dl_phdr_info *module, size_t size, void *path) {
@@ -23,12 +22,19 @@ void coretrace_find_own_folder(char **environment) {
     const char *temporary = coretrace_value_of(environment, "TMPDIR");
     if (temporary[0] == '/' && strlen(temporary) < sizeof temporary_folder) stpcpy(temporary_folder, temporary);
     const char *path = "";
-    struct stat status = {0};
     dl_iterate_phdr(take_own_path, (void *)&path);
-    if (strlen(path) >= PATH_ROOM / 2 || SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0) return;
+    if (strlen(path) >= sizeof coretrace_own_path) return;
     folder_length = (size_t)(stpcpy(coretrace_own_path, path) - coretrace_own_path);
     for (int slashes = 0; folder_length && slashes < 2;) slashes += coretrace_own_path[--folder_length] == '/';
-    folder_owner = status.st_uid;
+}
+
+/* Whoever owns this library, or a negative number if it is out of reach. The first answer stays, in case the program
+   changes its root. */
+static long owner_of_folder(void) {
+    static long owner = -1;
+    struct stat status = {0};
+    if (owner < 0 && SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, coretrace_own_path, &status, 0) == 0) owner = status.st_uid;
+    return owner;
 }
 
 static char *in_folder(char *path, const char *name) {
@@ -124,11 +130,11 @@ static long open_or_make(const struct dl_phdr_info *module, long file, const str
                          struct coretrace_plan *header) {
     char path[PATH_ROOM];
     name_plan(in_folder(path, ""), module, status, is_whole);
-    long plan = open_trusted(path, folder_owner, header);
+    long plan = open_trusted(path, (uid_t)owner_of_folder(), header);
     if (plan >= 0) return plan;
     long user = SYSTEM_CALL(SYS_geteuid);
     if (user < 0) return plan;
-    if (user != folder_owner) {
+    if (user != owner_of_folder()) {
         char *end = in_users_folder(path, (uid_t)user);
         if (!end) return plan;
         name_plan(end, module, status, is_whole);
@@ -141,7 +147,7 @@ static long open_or_make(const struct dl_phdr_info *module, long file, const str
 /* Returns the plan's file, or a negative number. Without `is_whole` it is a sketch: a header that tells only whether
    the module is in Go or may confine itself. */
 long coretrace_open_plan(const struct dl_phdr_info *module, bool is_whole, struct coretrace_plan *header) {
-    long file = folder_length ? coretrace_open(coretrace_file_of(module), O_RDONLY) : -ENOENT;
+    long file = owner_of_folder() >= 0 ? coretrace_open(coretrace_file_of(module), O_RDONLY) : -ENOENT;
     if (file < 0) return file;
     struct stat status = {0};
     bool is_unchanged = SYSTEM_CALL(SYS_fstat, file, &status) == 0 && is_file_of(file, module);

@@ -80,7 +80,8 @@ uint64_t coretrace_hash_of_limits(void);
 bool coretrace_run_planner(char *planner, long module_file, char *plan_path);
 
 /* plans.c */
-extern char coretrace_own_path[PATH_ROOM];
+#define OWN_PATH_ROOM (PATH_ROOM / 2) /* The other half is for a plan's name. */
+extern char coretrace_own_path[OWN_PATH_ROOM];
 void coretrace_find_own_folder(char **environment);
 long coretrace_open_plan(const struct dl_phdr_info *module, bool is_whole, struct coretrace_plan *header);
 
@@ -93,6 +94,8 @@ enum coretrace_treatment {
 };
 const char *coretrace_name_of(const struct dl_phdr_info *module);
 void coretrace_judge_process(char **environment);
+bool coretrace_needs_plans(void);
+bool coretrace_is_beneath_program(const struct dl_phdr_info *module); /* This library, the loader or the vDSO. */
 bool coretrace_is_command(void);
 bool coretrace_is_program_installed(void);
 void coretrace_choose_none(void);

@@ -72,7 +72,7 @@ static void start_recording(void) {
     coretrace_prepare_modules();
     if (!coretrace_process->patching.misses_later_modules) coretrace_watch_termination();
     /* Where no function is patched, nothing else would give the first thread its block. */
-    coretrace_this_thread();
+    coretrace_current_thread();
 }
 
 /* Starts in a process that has a sanitizer, where no call is intercepted. Under `coretrace run` the recorder's handler
@@ -91,15 +91,16 @@ static void start(int count, char **arguments, char **environment) {
     if (__sanitizer_set_report_path) return start_beside_sanitizer(arguments, environment);
     int saved = errno;
     coretrace_is_first_to_run = !environ;
+    coretrace_begin_calibration();
     coretrace_find_own_folder(environment);
     coretrace_read_settings(environment);
     if (!coretrace_settings.only_watches) coretrace_judge_process(environment);
     if (!coretrace_settings.only_watches && coretrace_is_command()) coretrace_allow_progress(environment);
-    bool is_left_alone = is_emulator();
+    bool is_left_alone = is_emulator(), has_plans = !coretrace_settings.only_watches && coretrace_needs_plans();
     if (is_left_alone)
         coretrace_drop_from_environment(environment);
     else
-        dl_iterate_phdr(coretrace_settings.only_watches ? look_for_go : judge_program, &is_left_alone);
+        dl_iterate_phdr(has_plans ? judge_program : look_for_go, &is_left_alone);
     if (!is_left_alone && coretrace_join(arguments, environment, __real_sigaction)) {
         coretrace_watch_children(environment);
         coretrace_start_guard(environment);

@@ -8,7 +8,7 @@
 static struct starting {
     void *(*start)(void *);
     void *argument;
-} starting[MAX_STARTING];
+} starting[MAX_STARTING] MOSTLY_UNUSED;
 
 OUT_OF_LINE void take_signal_stack(void) {
     int saved = errno;

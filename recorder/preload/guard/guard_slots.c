@@ -16,7 +16,7 @@
 #define SLOTS_SEARCHED 256
 
 struct coretrace_guard_settings coretrace_guard_settings;
-struct coretrace_guard_table coretrace_guard_table;
+struct coretrace_guard_table coretrace_guard_table MOSTLY_UNUSED;
 uint64_t coretrace_slots_start, coretrace_slots_size;
 
 static uint64_t page_size, row_size;

@@ -53,6 +53,10 @@
 /* The section of the variables that a fork wipes, which works only in anonymous memory. */
 #define WIPED_SECTION ".bss.wiped"
 
+/* Marks a variable of which most processes write little or nothing. Kept apart, it does not spread the others over more
+   pages, each of which costs a page fault at every start. */
+#define MOSTLY_UNUSED __attribute__((section(".bss.mostly_unused")))
+
 #pragma GCC visibility push(hidden)
 
 /* The owner's one thread-local variable. */

@@ -84,6 +84,7 @@ static void publish(uint64_t rate) {
 
 /* Call early, so that the rest of start-up fills the time that the measurement needs. */
 void coretrace_begin_calibration(void) {
+    if (first.ticks) return;
     find_vdso_clock();
     first_monotonic_ns = coretrace_read_clock(CLOCK_MONOTONIC, 1).ns;
     first = read_clock(CLOCK_MONOTONIC_RAW);

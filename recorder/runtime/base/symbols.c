@@ -131,6 +131,18 @@ size_t coretrace_symbol_count(const struct coretrace_dynamic *dynamic) {
     return last + 1;
 }
 
+/* Whether the module asks for a definition of this name. It may miss a function whose address a program that is not
+   position-independent takes, since such a symbol is listed among the definitions. */
+bool coretrace_imports(const struct coretrace_dynamic *dynamic, const char *name) {
+    const struct gnu_table *table = (const void *)dynamic->gnu_hash;
+    size_t count = table ? table->first_symbol : coretrace_symbol_count(dynamic);
+    for (size_t index = 1; dynamic->symbols && index < count; index++) {
+        const Elf64_Sym *symbol = &dynamic->symbols[index];
+        if (symbol->st_shndx == SHN_UNDEF && coretrace_same_name(dynamic->names + symbol->st_name, name)) return true;
+    }
+    return false;
+}
+
 /* `version` is the hash of a version's name, CORETRACE_DEFAULT_VERSION, or 0 for a reference that names none. */
 struct coretrace_symbol coretrace_look_up(const struct coretrace_dynamic *dynamic, const char *name, uint32_t version) {
     struct search search = {dynamic, name, version, {false, 0}};

@@ -40,6 +40,7 @@ void coretrace_read_dynamic_at(uint64_t bias, const Elf64_Dyn *entry, struct cor
 void coretrace_read_dynamic(const struct dl_phdr_info *module, struct coretrace_dynamic *dynamic);
 uint32_t coretrace_version_of(const struct coretrace_dynamic *dynamic, size_t symbol);
 struct coretrace_symbol coretrace_look_up(const struct coretrace_dynamic *dynamic, const char *name, uint32_t version);
+bool coretrace_imports(const struct coretrace_dynamic *dynamic, const char *name);
 size_t coretrace_symbol_count(const struct coretrace_dynamic *dynamic);
 bool coretrace_same_name(const char *one, const char *other);
 

@@ -14,8 +14,10 @@
 #define AREA_SIZE (XSAVE_SIZE + 64)
 #define IS_BUSY XSAVE_SIZE
 
-    .local areas
-    .comm areas, AREA_SIZE << AREA_BITS, 64
+    .section .bss.mostly_unused, "aw", @nobits
+    .balign 64
+areas:
+    .zero AREA_SIZE << AREA_BITS
 
     .text
     .globl coretrace_call_keeping_vectors

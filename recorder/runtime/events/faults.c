@@ -20,7 +20,7 @@ struct coretrace_handling {
 };
 
 uint32_t coretrace_handlers_at_work;
-static struct coretrace_handling handlings[MAX_HANDLERS];
+static struct coretrace_handling handlings[MAX_HANDLERS] MOSTLY_UNUSED;
 static uint8_t *set_if_survived;
 
 #define FOR_EACH_HANDLING(each) \

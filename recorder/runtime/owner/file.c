@@ -16,7 +16,7 @@ static struct slots {
     uint32_t taken_below; /* Slots 1 to this one are all taken. */
     uint32_t highest;     /* No higher one has ever been. */
 } slots;
-static bool slot_is_taken[MAX_SLOTS];
+static bool slot_is_taken[MAX_SLOTS] MOSTLY_UNUSED;
 
 bool coretrace_wants_file;
 

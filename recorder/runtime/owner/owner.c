@@ -63,7 +63,7 @@ static const struct coretrace_owner owner = {
 
 void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_begin_calibration();
-    coretrace_read_system_limits();
+    coretrace_read_system_limits(environment);
     struct coretrace_process *process =
         coretrace_start_table() ? coretrace_map_block(CORETRACE_PROCESS_MAGIC, sizeof *process) : NULL;
     if (!process) return;

@@ -20,7 +20,7 @@ struct coretrace_room {
 };
 #define BLOCK_MAPPINGS 3
 extern struct coretrace_room coretrace_room_taken;
-void coretrace_read_system_limits(void);
+void coretrace_read_system_limits(char **environment);
 struct coretrace_room coretrace_share(void);
 
 /* list.c */

@@ -2,7 +2,7 @@
    afterwards, and it takes out a handler that could no longer let the process die in the same way. */
 #include "owner.h"
 
-struct coretrace_sandbox coretrace_own_sandbox;
+struct coretrace_sandbox coretrace_own_sandbox MOSTLY_UNUSED;
 
 /* The kernel's struct sock_fprog. */
 struct program {

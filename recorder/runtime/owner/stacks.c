@@ -16,7 +16,7 @@
 #define DESCRIPTOR_WORDS 288
 #define LEAST_THREAD_STACK 16384
 
-struct coretrace_signal_stack coretrace_signal_stacks[MAX_SIGNAL_STACKS];
+struct coretrace_signal_stack coretrace_signal_stacks[MAX_SIGNAL_STACKS] MOSTLY_UNUSED;
 
 /* The signal stacks that no thread's entry has. The lock guards it. A thread keeps its signal stack to its very end, so
    an idle stack is reused only once its last thread is gone. */

@@ -6,7 +6,7 @@
 
 #include "../../history_layout.h"
 
-static struct coretrace_switcher *switchers[CORETRACE_MAX_MODULES];
+static struct coretrace_switcher *switchers[CORETRACE_MAX_MODULES] MOSTLY_UNUSED;
 static uint32_t switcher_count;
 static struct coretrace_switcher *begun;
 

@@ -85,6 +85,12 @@ fn preload(command: &mut Command, folder: &Path) {
     let mut options = env::var_os("ASAN_OPTIONS").unwrap_or_default();
     options.push(if options.is_empty() { "verify_asan_link_order=0" } else { ":verify_asan_link_order=0" });
     command.env("ASAN_OPTIONS", options);
+    // Each process would otherwise read these for itself, which takes a short one a thirtieth of its time.
+    for setting in ["max_map_count", "overcommit_memory"] {
+        if let Ok(value) = std::fs::read_to_string(Path::new("/proc/sys/vm").join(setting)) {
+            command.env(format!("CORETRACE_{}", setting.to_uppercase()), value.trim());
+        }
+    }
 }
 
 /// The value for LD_PRELOAD. The recorder's library comes first, where it looks for its own entry. A copy that an outer
