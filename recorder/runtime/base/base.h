@@ -101,7 +101,8 @@ struct coretrace_switcher {
     bool (*set)(struct coretrace_switcher *, uint64_t address, bool is_on);
     void (*end)(struct coretrace_switcher *);
     uint64_t start, end_address;
-    bool may_be_open; /* Set before the code becomes writable, so that a child that is forked meanwhile closes it. */
+    bool may_be_open;  /* Set before the code becomes writable, so that a child that is forked meanwhile closes it. */
+    bool is_inherited; /* Whether the module was loaded before the fork that made this process. */
 };
 
 struct coretrace_hot_function {

@@ -125,7 +125,10 @@ static void switch_off_hottest(struct coretrace_thread *thread, uint64_t ticks) 
     uint64_t least = least_calls_to_switch_off(span / coretrace_budget->ticks_per_call / 2, events);
     uint64_t switched = 0;
     for (uint32_t index = 0; index < tallies->count; index++) {
-        if (tally_at(index)->calls >= least) switched += coretrace_plan_to_switch_off(tally_at(index)->address, ticks);
+        uint64_t address = tally_at(index)->address;
+        if (tally_at(index)->calls < least || !coretrace_plan_to_switch_off(address, ticks)) continue;
+        switched++;
+        if (coretrace_is_in_inherited_module(address)) coretrace_teach_parent(address);
     }
     if (switched) {
         coretrace_switch_off_as_planned();
@@ -150,6 +153,23 @@ void coretrace_keep_budget(struct coretrace_thread *thread) {
         switch_off_hottest(thread, ticks);
     }
     coretrace_unlock(&saved);
+}
+
+static void before_fork(void) {
+    const struct coretrace_thread *thread = coretrace_is_in_fault_handler() ? NULL : coretrace_known_thread();
+    if (!thread || !coretrace_has_switchers() || coretrace_holds_lock() || !coretrace_may_read_counter()) return;
+    sigset_t saved;
+    coretrace_lock_process(&saved);
+    uint64_t ticks = coretrace_ticks(), switched = coretrace_is_cut_off ? 0 : coretrace_learn_from_children(ticks);
+    if (switched) {
+        coretrace_switch_off_as_planned();
+        put_off_probe(switched, ticks, thread->ticks_per_second);
+    }
+    coretrace_unlock(&saved);
+}
+
+void coretrace_keep_budget_across_forks(void) {
+    if (coretrace_budget) pthread_atfork(before_fork, NULL, NULL);
 }
 
 void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed) {

@@ -114,6 +114,7 @@ static void adopt_child(struct coretrace_entry *own) {
     if (is_apart) reset_registry();
     if (!is_apart || !sort_out_threads(own)) cut_off();
     coretrace_adopt_switches();
+    coretrace_inherit_lessons();
     coretrace_read_time_namespace();
     coretrace_set_new_child(false);
 }

@@ -93,6 +93,7 @@ void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_want_file();
     coretrace_unlock(&saved);
     coretrace_watch_forks();
+    coretrace_keep_budget_across_forks();
     __cxa_atexit(on_exit_of_process, NULL, NULL);
     coretrace_watch_sanitizer();
     coretrace_watch_signals();

@@ -202,13 +202,21 @@ int coretrace_lock_memory(int flags, int (*real)(int));
 
 /* switchers.c */
 void coretrace_set_listed(struct coretrace_switcher *switcher, bool is_listed);
+bool coretrace_has_switchers(void);
+bool coretrace_is_in_inherited_module(uint64_t address);
 bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks);
 void coretrace_switch_off_as_planned(void);
 bool coretrace_switch_on(void); /* Returns whether none stays off. */
 void coretrace_adopt_switches(void);
 
+/* lessons.c */
+void coretrace_teach_parent(uint64_t address);
+uint64_t coretrace_learn_from_children(uint64_t ticks);
+void coretrace_inherit_lessons(void);
+
 /* budget.c */
 void coretrace_start_budget(void);
+void coretrace_keep_budget_across_forks(void);
 void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed);
 void coretrace_keep_budget(struct coretrace_thread *thread);
 

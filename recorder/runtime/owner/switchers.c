@@ -18,11 +18,19 @@ static bool covers(const struct coretrace_switcher *switcher, uint64_t address) 
     return address >= switcher->start && address < switcher->end_address;
 }
 
-static bool has_switcher(uint64_t address) {
+static const struct coretrace_switcher *switcher_for(uint64_t address) {
     for (uint32_t at = 0; at < switcher_count; at++) {
-        if (covers(switchers[at], address)) return true;
+        if (covers(switchers[at], address)) return switchers[at];
     }
-    return false;
+    return NULL;
+}
+
+bool coretrace_has_switchers(void) { return switcher_count; }
+
+/* Whether the address means the same function in the process's parent. */
+bool coretrace_is_in_inherited_module(uint64_t address) {
+    const struct coretrace_switcher *switcher = switcher_for(address);
+    return switcher && switcher->is_inherited;
 }
 
 /* Copies a function's switching times to the registry, for readers. They are never read back, since a child's registry
@@ -46,7 +54,7 @@ static struct coretrace_hot_function *add_function(uint64_t address, uint64_t ti
 }
 
 bool coretrace_plan_to_switch_off(uint64_t address, uint64_t ticks) {
-    if (!has_switcher(address)) return false;
+    if (!switcher_for(address)) return false;
     struct coretrace_hot_function *function = coretrace_find_hot_function(address);
     if (!function && !(function = add_function(address, ticks))) return false;
     function->times.off_ticks = ticks;
@@ -144,6 +152,7 @@ void coretrace_set_listed(struct coretrace_switcher *switcher, bool is_listed) {
 void coretrace_adopt_switches(void) {
     if (!coretrace_budget) return;
     for (uint32_t at = 0; at < switcher_count; at++) {
+        switchers[at]->is_inherited = true;
         if (switchers[at]->may_be_open) begun = switchers[at];
     }
     end();
