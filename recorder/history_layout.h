@@ -183,6 +183,10 @@ struct coretrace_process_history {
     uint64_t reserved[2];
     /* By block, for a sample of the allocations. The event of such a block has an exact time. */
     struct coretrace_stack_copy allocation_samples[1 << CORETRACE_STACK_COPY_BITS];
+
+    /* Not read from outside. `stacks` is filled in order from 1, so that a short process touches few of its pages. */
+    uint32_t stack_count;
+    uint16_t stack_by_hash[CORETRACE_STACKS];
 };
 
 _Static_assert(sizeof(struct coretrace_library_call) == 192, "library call");

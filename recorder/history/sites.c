@@ -12,6 +12,17 @@ _Static_assert(CORETRACE_STACKS == 1 << STACK_BITS, "stacks");
 
 struct coretrace_process_history *coretrace_history;
 
+/* Returns the new stack's index, or 0 if the table is full. */
+static uint16_t add_stack(const struct coretrace_frame *top, uint64_t count, uint64_t hash) {
+    if (__atomic_load_n(&coretrace_history->stack_count, __ATOMIC_RELAXED) >= CORETRACE_STACKS) return 0;
+    uint32_t index = __atomic_add_fetch(&coretrace_history->stack_count, 1, __ATOMIC_RELAXED);
+    if (index >= CORETRACE_STACKS) return 0;
+    struct coretrace_stack *stack = &coretrace_history->stacks[index];
+    stack->hash = hash;
+    for (uint64_t i = 0; i < count; i++) stack->functions[i] = coretrace_address_in((top - i)->word);
+    return (uint16_t)index;
+}
+
 /* The index of the innermost open calls in the process's table, or 0 if that has no room. A slot is never reused,
    so an index stays true. */
 static uint64_t intern_stack(const struct coretrace_thread *thread) {
@@ -27,15 +38,14 @@ static uint64_t intern_stack(const struct coretrace_thread *thread) {
         hash = ((hash << 5 | hash >> 59) ^ coretrace_address_in((top - i)->word)) * 0x517cc1b727220a95ULL;
     hash |= 1;
     for (uint64_t probe = 0; probe < STACK_PROBES; probe++) {
-        uint64_t index = ((hash >> (64 - STACK_BITS)) + probe) % CORETRACE_STACKS;
-        struct coretrace_stack *stack = &coretrace_history->stacks[index];
-        uint64_t found = __atomic_load_n(&stack->hash, __ATOMIC_RELAXED);
-        if (!found && index &&
-            __atomic_compare_exchange_n(&stack->hash, &found, hash, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-            for (uint64_t i = 0; i < count; i++) stack->functions[i] = coretrace_address_in((top - i)->word);
-            return index;
-        }
-        if (found == hash) return index;
+        uint16_t *place = &coretrace_history->stack_by_hash[((hash >> (64 - STACK_BITS)) + probe) % CORETRACE_STACKS];
+        uint16_t index = __atomic_load_n(place, __ATOMIC_ACQUIRE) % CORETRACE_STACKS;
+        if (index && coretrace_history->stacks[index].hash == hash) return index;
+        if (index) continue;
+        /* If another thread takes the place too, one of the two stacks is merely added again later. */
+        index = add_stack(top, count, hash);
+        __atomic_store_n(place, index, __ATOMIC_RELEASE);
+        return index;
     }
     return 0;
 }
