@@ -11,7 +11,7 @@
 #include <sys/auxv.h>
 #include <sys/stat.h>
 
-/* Patching this much code takes about 10 ms. */
+/* Patching this much code takes about 10 ms, and its private pages then slow each fork by about half a millisecond. */
 #define MOST_CHEAP_CODE (4 * MIB)
 #define MOST_CHEAP_PLUG_IN MIB
 
@@ -23,6 +23,7 @@ static enum {
     IS_PLAIN_TOOL, /* A tool in which nothing will ever be patched, so that it needs no plan and no sketch. */
 } process_kind;
 static bool is_program_installed;
+static uint64_t installed_code_patched; /* In the libraries that were loaded at start-up. */
 
 const char *coretrace_name_of(const struct dl_phdr_info *module) {
     const char *path = module->dlpi_name[0] ? module->dlpi_name : (const char *)getauxval(AT_EXECFN),
@@ -84,7 +85,8 @@ static bool is_program(const struct dl_phdr_info *module) {
 }
 
 bool coretrace_is_beneath_program(const struct dl_phdr_info *module) {
-    return coretrace_is_own_module(module) || coretrace_segment_at(module, getauxval(AT_SYSINFO_EHDR)) || coretrace_segment_at(module, _r_debug.r_brk);
+    return coretrace_is_own_module(module) || coretrace_segment_at(module, getauxval(AT_SYSINFO_EHDR)) ||
+           coretrace_segment_at(module, _r_debug.r_brk);
 }
 
 static uint64_t code_size_of(const struct dl_phdr_info *module) {
@@ -160,8 +162,14 @@ static enum coretrace_treatment by_default(const struct dl_phdr_info *module, bo
     if (!is_program(module) && coretrace_find_definition("malloc", 0).module == module->dlpi_phdr)
         return CORETRACE_SKETCHED;
     if (!is_program(module) && !is_installed(module->dlpi_name)) return CORETRACE_CHOSEN;
-    uint64_t most_code = process_kind != IS_TOOL ? MOST_CHEAP_CODE : is_plug_in ? MOST_CHEAP_PLUG_IN : 0;
-    return code_size_of(module) <= most_code ? CORETRACE_CHOSEN : CORETRACE_TOO_COSTLY;
+    uint64_t size = code_size_of(module);
+    if (process_kind == IS_TOOL)
+        return is_plug_in && size <= MOST_CHEAP_PLUG_IN ? CORETRACE_CHOSEN : CORETRACE_TOO_COSTLY;
+    if (is_plug_in || is_program(module)) return size <= MOST_CHEAP_CODE ? CORETRACE_CHOSEN : CORETRACE_TOO_COSTLY;
+    /* The loader lists the program's own dependencies first, and those matter most. */
+    if (installed_code_patched + size > MOST_CHEAP_CODE) return CORETRACE_TOO_COSTLY;
+    installed_code_patched += size;
+    return CORETRACE_CHOSEN;
 }
 
 /* The user's patterns are separated by slashes, which no file name holds, and a later pattern overrules an earlier one.
