@@ -64,11 +64,17 @@ static void raise_estimate(struct coretrace_pace *pace, uint64_t ticks) {
     if (ticks > pace->estimate) pace->estimate = ticks | CORETRACE_IS_ESTIMATE;
 }
 
+/* Only the clock can order one thread's release and another's allocation of the same address. */
+static bool has_company(const struct coretrace_thread *thread) {
+    return thread->next || coretrace_process->threads != thread;
+}
+
 /* Catches up with the events that the thread has written. Returns whether its history can be kept. */
 bool coretrace_follow_thread(struct coretrace_thread *thread) {
     struct coretrace_thread_history *history = coretrace_history_of(thread);
     if (thread->is_ignored) return false;
     if (history->started_ticks != thread->started_ticks) begin(thread, history);
+    if (has_company(thread)) history->heap_pace.countdown = 0;
     coretrace_notice_switches(thread);
     bool has_jumped = coretrace_settle_jumps(thread);
     const struct coretrace_frame *top = &thread->frames[coretrace_depth(thread)];
@@ -90,8 +96,7 @@ uint64_t coretrace_read_pace(struct coretrace_thread_history *history, struct co
     const struct coretrace_thread *thread = coretrace_known_thread();
     uint64_t ticks = coretrace_ticks() & ~CORETRACE_IS_ESTIMATE;
     uint64_t calls = pace->quick_readings < QUICK_READINGS ? 1 : CALLS_PER_READING;
-    /* Only the clock can order one thread's free and another's allocation of the same address. */
-    bool needs_order = pace == &history->heap_pace && (thread->next || coretrace_process->threads != thread);
+    bool needs_order = pace == &history->heap_pace && has_company(thread);
     bool is_quick =
         !needs_order && ticks - pace->read_ticks < calls * (thread->ticks_per_second >> QUICK_CALLS_PER_SECOND_SHIFT);
     pace->quick_readings = is_quick ? pace->quick_readings + (calls == 1) : 0;

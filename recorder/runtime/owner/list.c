@@ -1,6 +1,8 @@
 /* The owner's table of blocks, and the list of threads that the registry leads a reader to. Call with the lock held. */
 #include "owner.h"
 
+#include "../../history_layout.h"
+
 #define TABLE_MAGIC 0x6c6261746374c0deULL
 #define MAX_ENTRIES 32768
 
@@ -95,3 +97,13 @@ static void close_fast_path(struct coretrace_entry *entry, void *unused) {
 }
 
 void coretrace_close_fast_paths(void) { coretrace_for_each_thread(close_fast_path, NULL); }
+
+static void refresh_history(struct coretrace_entry *entry, void *unused) {
+    (void)unused;
+    struct coretrace_thread_history *history =
+        (void *)((char *)entry->block + CORETRACE_THREAD_RING + entry->ring_size);
+    if (coretrace_history_size() && history->written) history->written = 0;
+}
+
+/* Makes each thread's history look at the thread anew before its next note. */
+void coretrace_refresh_histories(void) { coretrace_for_each_thread(refresh_history, NULL); }

@@ -74,6 +74,7 @@ void coretrace_empty_lists(void);
 bool coretrace_is_gone(uint32_t tid);
 void coretrace_for_each_thread(void (*visit)(struct coretrace_entry *entry, void *context), void *context);
 void coretrace_close_fast_paths(void);
+void coretrace_refresh_histories(void);
 
 /* leftovers.c */
 void coretrace_remove_ended_files(uint32_t exited_pid);

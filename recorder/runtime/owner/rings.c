@@ -180,6 +180,8 @@ struct coretrace_entry *coretrace_take_ring(void) {
     entry->is_idle = is_one_of_many && !entry->file_slot && coretrace_await_file(entry->block, CALLS_OF_IDLE_THREAD);
     coretrace_process->idle_threads_outside_file += entry->is_idle;
     coretrace_make_live(entry);
+    /* A thread that was alone must stop estimating the times of its allocations and releases. */
+    if (entry->older && !entry->older->older) coretrace_refresh_histories();
     return entry;
 }
 

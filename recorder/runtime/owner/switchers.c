@@ -4,8 +4,6 @@
    meanwhile. So no call is recorded whose exit is already silent, and code that cannot change is off all the same. */
 #include "owner.h"
 
-#include "../../history_layout.h"
-
 static struct coretrace_switcher *switchers[CORETRACE_MAX_MODULES] MOSTLY_UNUSED;
 static uint32_t switcher_count;
 static struct coretrace_switcher *begun;
@@ -78,18 +76,9 @@ static void end(void) {
     begun = NULL;
 }
 
-/* Makes a thread's history look up its open calls again, since some of the calls that it has cached may now return
-   unseen. */
-static void forget_open_calls(struct coretrace_entry *entry, void *unused) {
-    (void)unused;
-    struct coretrace_thread_history *history =
-        (void *)((char *)entry->block + CORETRACE_THREAD_RING + entry->ring_size);
-    if (coretrace_history_size() && history->written) history->written = 0;
-}
-
 void coretrace_switch_off_as_planned(void) {
     uint32_t now = __atomic_add_fetch(&coretrace_budget->switches, 1, __ATOMIC_SEQ_CST);
-    coretrace_for_each_thread(forget_open_calls, NULL);
+    coretrace_refresh_histories(); /* Some of the open calls that they have cached may now return unseen. */
     for (struct coretrace_switcher **switcher = switchers; switcher < switchers + switcher_count; switcher++) {
         FOR_EACH_HOT_FUNCTION(function) {
             if (function->off_at_switch != now || !covers(*switcher, function->times.address)) continue;
