@@ -89,3 +89,17 @@ fn the_planner_is_not_counted_among_the_program_s_children() {
          ls cache/*/*/plans/$(readelf -n new.so | sed -n 's/.*Build ID: //p')-*",
     );
 }
+
+#[test]
+fn the_planner_bounds_its_memory_and_is_the_first_to_be_killed_for_lack_of_it() {
+    let sandbox = Sandbox::new();
+    sandbox.run("XDG_CACHE_HOME=$PWD/cache coretrace record -- true");
+    // The planner has set its limits by the time that it waits for the plan's lock.
+    let seen = sandbox.run(
+        "plan=$(echo $PWD/cache/*/record-*)/plans/new; exec 3<>$plan.lock; flock 3
+         coretrace plan $plan </bin/true 3<&- &
+         until grep -q \"^[0-9]*: -> .* $! \" /proc/locks; do kill -0 $!; done
+         grep 'Max data size' /proc/$!/limits; cat /proc/$!/oom_score_adj; flock -u 3; wait $!; test -s $plan",
+    );
+    assert_mentions(&seen, &[" 1073741824 ", "\n1000\n"]);
+}

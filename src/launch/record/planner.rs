@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::folder;
@@ -15,6 +15,8 @@ use crate::launch::cache::{make_own_folder, store_once};
 
 /// Beyond this, the plans that were made longest ago are removed.
 const MAX_PLAN_BYTES: u64 = 1 << 30;
+/// The most that the planner may allocate, which is enough for a module with 200 MB of code.
+const MAX_DATA_BYTES: u64 = 1 << 30;
 
 /// `path` is `CACHE/record-HASH/plans/NAME`. A name that ends in `.sketch` asks for no patches.
 pub fn add_plan(module: &File, path: &Path) -> Result<()> {
@@ -28,24 +30,41 @@ pub fn add_plan(module: &File, path: &Path) -> Result<()> {
     for folder in own_folders.into_iter().rev() {
         make_own_folder(folder).map_err(failed)?;
     }
+    let may_use_threads = !is_limited(Resource::RLIMIT_AS) && !is_limited(Resource::RLIMIT_DATA);
+    bound_own_memory();
     store_once(path, || {
         let bytes = files::map(module).map_err(failed)?;
         if path.extension().is_some_and(|extension| extension == "sketch") {
             return Ok(super::plan::sketch(&bytes));
         }
-        Ok(threads().map_err(failed)?.install(|| super::plan::plan(&bytes)))
+        Ok(threads(may_use_threads).map_err(failed)?.install(|| super::plan::plan(&bytes)))
     })?;
     remove_oldest_plans(plans).map_err(failed)
 }
 
+fn is_limited(resource: Resource) -> bool {
+    getrlimit(resource).is_ok_and(|(soft, _)| soft != RLIM_INFINITY)
+}
+
+/// The planner shares a machine or a container with the program that waits for it. If memory runs short there, the
+/// planner is the one to die, and the program goes on unpatched.
+fn bound_own_memory() {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_DATA) {
+        setrlimit(Resource::RLIMIT_DATA, soft.min(MAX_DATA_BYTES), hard).ok();
+    }
+    fs::write("/proc/self/oom_score_adj", "1000").ok();
+}
+
 /// Under the program's limit on memory or processes, the planner does without more threads and their heaps.
-fn threads() -> io::Result<ThreadPool> {
-    let is_limited = |resource| getrlimit(resource).is_ok_and(|(soft, _)| soft != RLIM_INFINITY);
+fn threads(may_use_threads: bool) -> io::Result<ThreadPool> {
+    /// Each thread's stack and heap count towards `MAX_DATA_BYTES`, and more would find little to do.
+    const MAX_THREADS: usize = 16;
     let alone = || ThreadPoolBuilder::new().num_threads(1).use_current_thread().build().map_err(io::Error::other);
-    if is_limited(Resource::RLIMIT_AS) || is_limited(Resource::RLIMIT_DATA) {
+    if !may_use_threads {
         return alone();
     }
-    ThreadPoolBuilder::new().build().or_else(|_| alone())
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    ThreadPoolBuilder::new().num_threads(cores.min(MAX_THREADS)).build().or_else(|_| alone())
 }
 
 fn remove_oldest_plans(folder: &Path) -> io::Result<()> {
