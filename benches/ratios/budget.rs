@@ -18,11 +18,11 @@ fn children_cpu_ms() -> f64 {
     (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e3
 }
 
-/// `None` if the command fails.
+/// `None` if the command fails. The library path that cargo sets would slow every start, and so flatter the ratios.
 pub fn cpu_ms(sandbox: &Sandbox, command: &str) -> Option<f64> {
     sandbox.run("rm -rf out*");
     let before = children_cpu_ms();
-    run_once(sandbox, &format!("env NO_CRASH=1 {command}")).then(|| children_cpu_ms() - before)
+    run_once(sandbox, &format!("env -u LD_LIBRARY_PATH NO_CRASH=1 {command}")).then(|| children_cpu_ms() - before)
 }
 
 /// The median ratio of CPU times. The two take turns at going first.

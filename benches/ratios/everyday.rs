@@ -13,12 +13,20 @@ until redis-cli -s redis ping; do sleep 0.05; done
 redis-benchmark -s redis -q -n 50000 -t set,get,lpush
 redis-cli -s redis shutdown; wait";
 
+/// Forks a server for each query. Postgres refuses to run as root, and a user namespace gives it another name.
+const POSTGRES: &str = "PATH=$ROOT/target/postgres/bin:$PATH
+[ -d data ] || initdb --no-sync --auth trust data
+$1 $2 $3 postgres -D data -k $PWD -c listen_addresses= -c fsync=off 2>log &
+until pg_isready -q -h $PWD; do sleep 0.05; done
+echo 'select count(*) from pg_class' | pgbench -h $PWD --no-vacuum --connect --transactions 200 --file - postgres
+pg_ctl stop -D data; wait";
+const AS_NOBODY: &str = "unshare --map-user=nobody --map-group=nogroup";
+
 pub fn loads() {
     let sandbox = &Sandbox::new();
     sandbox.write("a.c", "int main(void) { return 0; }");
     sandbox.write("a.rs", "fn main() {}");
     sandbox.write("A.java", "class A { public static void main(String[] a) { var m = new java.util.TreeMap<String, Integer>(); for (int i = 0; i < 500000; i++) m.put(\"k\" + i, i); } }");
-    sandbox.write("redis.sh", REDIS);
     sandbox.run(
         "javac A.java; cp $DATA/workloads/python_load.py .; source=$ROOT/benches/programs/allocating_threads.c
          gcc -O2 -pthread $source -o glibc; gcc -O2 -pthread $source -l:libtcmalloc_minimal.so.4 -o tcmalloc
@@ -48,9 +56,21 @@ pub fn loads() {
             print_ratio(sandbox, &format!("{name}: {way}"), PAIRS, "sh load", &format!("{way} sh load"));
         }
     }
-    let recorded = "sh redis.sh coretrace record --";
-    cpu_ms(sandbox, recorded);
-    print_ratio(sandbox, "Redis with its client: coretrace record", PAIRS, "sh redis.sh", recorded);
+}
+
+pub fn servers() {
+    let sandbox = &Sandbox::new();
+    sandbox.write("redis.sh", REDIS);
+    sandbox.write("postgres.sh", POSTGRES);
+    sandbox.run(
+        "[ -d $ROOT/target/postgres ] || micromamba create -y -q -p $ROOT/target/postgres -c conda-forge postgresql",
+    );
+    let postgres = format!("{AS_NOBODY} sh postgres.sh");
+    for (name, plain) in [("Redis", "sh redis.sh"), ("Postgres", &postgres)] {
+        let recorded = format!("{plain} coretrace record --");
+        cpu_ms(sandbox, &recorded); // Fills the cache.
+        print_ratio(sandbox, &format!("{name} with its client: coretrace record"), PAIRS, plain, &recorded);
+    }
 }
 
 /// The planner's time and memory do not count as a child's. So this takes the time on the wall, and runs the planner by

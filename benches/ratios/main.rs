@@ -26,6 +26,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("sqlite", overhead::sqlite),
     ("budget", budget::all),
     ("everyday", everyday::loads),
+    ("servers", everyday::servers),
     ("cold", everyday::empty_cache),
     ("why", traps::against_valgrind),
     ("guard", traps::guard),
