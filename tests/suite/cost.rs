@@ -97,3 +97,89 @@ fn planning_a_large_program_shows_progress_only_at_a_terminal() {
     );
     assert_mentions(&shown, &["planning the patches for large"]);
 }
+
+#[test]
+fn installed_libraries_are_patched_in_the_loaders_order_until_their_code_adds_up() {
+    let sandbox = Sandbox::new();
+    sandbox.write("filler.s", ".text\n.skip 3000000, 0xcc\n.section .note.GNU-stack");
+    sandbox.write("main.c", "int one(void), two(void); int main(void) { return *(volatile int *)0 = one() + two(); }");
+    sandbox.run(
+        "mkdir -p usr/lib usr/share
+         for name in one two; do
+             echo \"volatile int n; int $name(void) { return n; }\" >$name.c
+             gcc -O0 -g -shared -fPIC $name.c filler.s -o usr/lib/lib$name.so
+         done
+         gcc -O0 -g main.c -Lusr/lib -lone -ltwo -Wl,-rpath,$PWD/usr/lib -o program",
+    );
+    assert_mentions(&notes(&run(&sandbox, "--record ./program").1[0]), &["Left unpatched: libtwo.so"]);
+    let calls = sandbox.run("coretrace extract out/*.ctb -o calls.json >report; cat calls.json");
+    assert!(calls.contains("one (one.c") && !calls.contains("two (two.c"), "{calls}");
+}
+
+#[test]
+fn a_tool_that_can_load_no_plug_in_reads_no_plan_and_still_has_its_history() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "tool.c",
+        "#include <stdlib.h>
+         __attribute__((noinline)) void drop(void *block) { free(block); __asm__(\"\"); }
+         int main(void) { char *volatile block = malloc(40); drop(block); free(block); return 0; }",
+    );
+    sandbox.run("mkdir -p usr/bin usr/share; gcc -O1 -g tool.c -o usr/bin/tool");
+    let opened = sandbox.run(
+        "ulimit -c 0; strace -fqq -e openat,execve -o log coretrace record -- sh -c 'usr/bin/tool; true'
+         sed -n '/execve(\"usr.bin.tool/,$p' log",
+    );
+    assert!(
+        opened.contains("libcoretrace") && !opened.contains("/plans/") && !opened.contains("/proc/sys/"),
+        "{opened}"
+    );
+    let finding = &run(&sandbox, "--record sh -c 'usr/bin/tool; true'").1[0]["findings"][0];
+    assert_mentions(&finding.to_string(), &["double", "drop"]);
+}
+
+#[test]
+fn a_child_starts_with_the_functions_off_that_its_elder_found_hot() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "server.c",
+        "#include <sys/wait.h>\n#include <unistd.h>
+         volatile int sink, *nowhere;
+         void hot(void) { sink++; }
+         void rare(void) { sink++; }
+         void serve(int calls) { for (int i = 0; i < calls; i++) hot(); rare(); }
+         int main(void) {
+             if (!fork()) serve(100000), _exit(0);
+             wait(0);
+             if (!fork()) serve(10), *nowhere = 1;
+             return wait(0) < 0;
+         }",
+    );
+    sandbox.run("gcc -O0 -g server.c -o server");
+    let switched = &run(&sandbox, "--record --budget 0.1% ./server").1[0]["switched_functions"];
+    assert_eq!((&switched[0]["function"], &switched[1]), (&"hot".into(), &Value::Null));
+    assert_mentions(&sandbox.run("coretrace extract out/*.ctb -o calls.txt >report; cat calls.txt"), &["rare"]);
+}
+
+/// A thread that is alone reads the clock only at every 64th allocation or release of a hot loop.
+#[test]
+fn a_release_just_after_a_second_thread_has_started_has_its_true_time() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "late.c",
+        "#include <pthread.h>\n#include <stdlib.h>
+         char *volatile block;
+         void *make(void *unused) { block = malloc(40); return unused; }
+         int main(void) {
+             for (int i = 0; i < 5000; i++) free(block = malloc(8));
+             pthread_t other;
+             pthread_create(&other, 0, make, 0);
+             pthread_join(other, 0);
+             free(block);
+             free(block);
+         }",
+    );
+    sandbox.run("gcc -O0 -g -pthread late.c -o late");
+    let finding = &run(&sandbox, "--record ./late").1[0]["findings"][0];
+    assert_mentions(&finding.to_string(), &["double", "\"make\""]);
+}
