@@ -1,4 +1,5 @@
-/* What the guard keeps of heap blocks. docs/ring-format.md explains it.
+/* What the guard keeps of heap blocks. The process block's `guard_offset` leads to its notes, which are all that a ring
+   file has. They point to a table of rows, each an array of slots of one size with an array of their records.
    As in layout.h, fields may be appended, and none may move or change its meaning. */
 #ifndef CORETRACE_GUARD_LAYOUT_H
 #define CORETRACE_GUARD_LAYOUT_H

@@ -1,4 +1,4 @@
-/* What the recorder keeps of the heap, locks and library calls. docs/ring-format.md explains it.
+/* What the recorder keeps of the heap, locks and library calls.
    As in layout.h, fields may be appended, and none may move or change its meaning. */
 #ifndef CORETRACE_HISTORY_LAYOUT_H
 #define CORETRACE_HISTORY_LAYOUT_H
@@ -12,7 +12,10 @@
 #define CORETRACE_HEAP_KIND_SHIFT 62
 #define CORETRACE_IS_ESTIMATE 1ULL
 
-/* Where and when the program made a call. */
+/* Where a table is indexed by a hash of an address, that is the top bits of its product with 0x9e3779b97f4a7c15. */
+
+/* Where and when the program made a call. After a tail call, one more than the jump's address stands in for the return
+   address. */
 struct coretrace_site {
     uint64_t callers; /* The return address, and in bits 48-61 the index of the traced calls that were open, or 0. */
     uint64_t ticks;   /* With CORETRACE_IS_ESTIMATE set, the call came at this time or later. */
@@ -22,7 +25,7 @@ struct coretrace_site {
 #define CORETRACE_STACK_DEPTH 7
 
 struct coretrace_stack {
-    uint64_t hash;                             /* 0 while the slot is free. */
+    uint64_t hash;                             /* 0 while the slot is free. A slot is never reused. */
     uint64_t functions[CORETRACE_STACK_DEPTH]; /* Innermost first. */
 };
 
@@ -31,6 +34,7 @@ enum coretrace_heap_kind { CORETRACE_ALLOCATED, CORETRACE_FREED, CORETRACE_DELET
 /* A size from CORETRACE_LARGE_SIZE up is rounded down: that bit, a shift in bits 10-14, and the size's top ten bits. */
 #define CORETRACE_LARGE_SIZE 0x8000
 
+/* A release is written before the call, and an allocation after it. Among threads each has an exact time. */
 struct coretrace_heap_event {
     uint64_t block;             /* The address, and an allocation's size in bits 48-63. */
     struct coretrace_site site; /* The top two bits of `callers` are the kind. */
@@ -129,10 +133,11 @@ struct coretrace_thread_history {
     uint64_t after_jump;      /* The address that then stands in for the return address of that tail call. */
 
     _Alignas(128) struct coretrace_site wait_site; /* Where the thread began to wait for a condition. */
-    uint64_t wait_mutex;
+    uint64_t wait_mutex;  /* The thread has let go of it while it awaits the condition, with or without a deadline. */
     uint64_t since_ticks; /* Nothing is known of earlier times. */
 
-    _Alignas(256) uint64_t release_ticks[1 << CORETRACE_RELEASE_BITS]; /* The last unlock, by a hash of the mutex. */
+    /* By a hash of the mutex: when the thread last unlocked it, or woke from a wait with it. */
+    _Alignas(256) uint64_t release_ticks[1 << CORETRACE_RELEASE_BITS];
     struct coretrace_hold holds[CORETRACE_HOLDS];
     struct coretrace_library_call failures[CORETRACE_FAILURES];
     struct coretrace_heap_event heap[CORETRACE_HEAP_EVENTS];
@@ -146,7 +151,7 @@ enum coretrace_allocator { CORETRACE_NO_ALLOCATOR, CORETRACE_GLIBC_ALLOCATOR, CO
 
 #define CORETRACE_WATCHED_MODULES 1024
 
-/* A block of its own, which the registry's `history` points to. */
+/* A block of its own, which the registry's `history` points to. An older recorder's ends sooner, as its size shows. */
 struct coretrace_process_history {
     struct coretrace_block_header header;
     uint64_t unmapping_count;
@@ -167,7 +172,8 @@ struct coretrace_process_history {
         char path[CORETRACE_NAME_ROOM];
     } descriptors[CORETRACE_DESCRIPTORS];
 
-    struct coretrace_stack_copy stack_copies[1 << CORETRACE_STACK_COPY_BITS]; /* By exception or block. */
+    /* By exception or block. That of a failed allocation is under its return address XOR its tid. */
+    struct coretrace_stack_copy stack_copies[1 << CORETRACE_STACK_COPY_BITS];
 
     /* The load bias of each module whose calls are watched. The history has none of any other module's calls. */
     uint64_t watched_modules[CORETRACE_WATCHED_MODULES];
@@ -175,7 +181,8 @@ struct coretrace_process_history {
     /* By descriptor, modulo the size. The object is one more than the number, with bit 48 set if the call closed it. */
     struct coretrace_object_call descriptor_calls[CORETRACE_DESCRIPTOR_CALLS];
     struct coretrace_descriptor_failure descriptor_failures[CORETRACE_DESCRIPTOR_FAILURES];
-    /* The first of Rust's panics that began to unwind. The object is the key of the stack's copy. */
+    /* The first of Rust's panics that began to unwind. The object is the panic's number from 1, and the key of
+       its stack's copy. */
     struct coretrace_object_call panics[CORETRACE_PANICS];
     uint64_t panic_count;
     uint64_t descriptor_failure_count;

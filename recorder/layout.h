@@ -1,4 +1,4 @@
-/* What the recorder keeps in memory: the format that coretrace reads. docs/ring-format.md explains it.
+/* What the recorder keeps in memory: the format that coretrace reads. docs/ring-format.md has its rules.
    Fields may be appended under one version; a field that moves or changes meaning needs a new one. */
 #ifndef CORETRACE_LAYOUT_H
 #define CORETRACE_LAYOUT_H
@@ -6,9 +6,12 @@
 #define CORETRACE_FORMAT_VERSION 1
 #define CORETRACE_PROCESS_MAGIC 0x636f72706374c0deULL
 #define CORETRACE_THREAD_MAGIC 0x647268746374c0deULL
+/* The third argument of `nanosleep` where the recorder holds a thread after a crash, and of `futex` where a thread
+   waits for its lock. A reader tells those from the program's own waits by it, without symbols. */
 #define CORETRACE_SLEEP_MAGIC 0x70656c736374c0deULL
 
-/* An event's word: the kind in bits 60-63, the call depth in bits 48-59, an address below. */
+/* An event's word: the kind in bits 60-63, the call's depth from 1 in bits 48-59, and an address in the function
+   below. */
 #define CORETRACE_KIND_SHIFT 60
 #define CORETRACE_DEPTH_SHIFT 48
 #define CORETRACE_DEPTH_UNKNOWN 4095
@@ -42,7 +45,8 @@
 /* The sampled clock is read for one event in this many. The others repeat the reading, with its lowest bit set. */
 #define CORETRACE_EVENTS_PER_READING 32
 
-/* The calls in a chain of tail calls have one frame address. Each has an `sp` that is 1 less than its caller's. */
+/* The calls in a chain of tail calls have one frame address. Each has an `sp` that is 1 less than its caller's, so a
+   reader rounds it up to a multiple of 8. */
 #define CORETRACE_MAX_CHAIN 8
 #define CORETRACE_JUMP_BITS 0xf000000000000000 /* The kind CORETRACE_JUMP in a word. */
 
@@ -55,16 +59,20 @@
 enum coretrace_kind {
     CORETRACE_ENTER = 0,
     CORETRACE_EXIT = 1,
-    CORETRACE_UNWIND = 2,     /* The calls at this depth and deeper were left without a return. */
+    /* The calls at this depth and deeper were left without a return. One whose function was switched off meanwhile, or
+       whose address is its function's second byte, may have returned unseen. */
+    CORETRACE_UNWIND = 2,
     CORETRACE_SUSPEND = 3,    /* The calls at this depth and deeper belong to a fiber that stops running. */
     CORETRACE_RESUME = 4,     /* A call of a fiber that runs again. */
     CORETRACE_STRAY_EXIT = 5, /* A return that matches no open call. */
     CORETRACE_PAUSE = 6,
     CORETRACE_UNPAUSE = 7, /* The calls at this depth and deeper ended during the pause. */
-    /* 8 to 11 are the marks of coretrace.h, with the name's address, and the value's top bits in place of a depth. */
-    CORETRACE_VALUE = 12,   /* Follows a mark, with the rest of its value. */
-    CORETRACE_RECORD = 13,  /* Its type is in place of a depth, and its length in bytes is in bits 0-15. */
-    CORETRACE_PAYLOAD = 14, /* Follows a record, with its next seven bytes in bits 0-55. */
+    /* 8 to 11 are a mark, a counter, a span's beginning and its end. Each has the name's address, and the value's top
+       four bits in place of a depth. */
+    CORETRACE_VALUE = 12,  /* Follows a mark, with the rest of its value. */
+    CORETRACE_RECORD = 13, /* Its type is in place of a depth, and its length in bytes is in bits 0-15. */
+    CORETRACE_PAYLOAD =
+        14, /* Follows a record, with its next seven bytes in bits 0-55, the first lowest. Zeros pad the last. */
     /* A call that made a tail call ran until now at least. Its target was not seen to return. */
     CORETRACE_JUMP = 15,
 };
@@ -152,7 +160,8 @@ struct coretrace_block_header {
     uint64_t address; /* Where the block was mapped, which tells it from a copy. */
 };
 
-/* The thread's latest fault for which a handler of the program ran. Only `coretrace record` notes it. */
+/* The thread's latest fault for which a handler of the program ran. Only `coretrace record` notes it. It bears on the
+   end only while that handler runs, or if the thread has written no event since it returned. */
 struct coretrace_handled_fault {
     uint64_t ticks; /* 0 if there is none. */
     uint64_t pc;
@@ -182,7 +191,7 @@ struct coretrace_thread {
     uint16_t is_sampled;
     uint16_t is_ignored;
 
-    uint64_t written; /* Bytes of events ever written. */
+    uint64_t written; /* Bytes of events ever written. The ring has wrapped if that exceeds its size. */
     uint64_t mask;
     uint64_t top;        /* Byte offset in `frames` of the innermost call. frames[0] is a sentinel. */
     uint64_t top_limit;  /* From here on, calls take the slow path. */
