@@ -107,6 +107,12 @@ pub fn run_command_line(arguments: impl IntoIterator<Item = OsString>) -> ExitCo
     })
 }
 
+/// Parses a command line, and runs nothing.
+#[cfg(feature = "fuzzing")]
+pub fn is_command_line<'a>(words: impl Iterator<Item = &'a str>) -> bool {
+    AnyCommand::try_parse_from(words).is_ok()
+}
+
 /// As a shell reports it.
 fn exit_code_of(status: std::process::ExitStatus) -> ExitCode {
     use std::os::unix::process::ExitStatusExt;

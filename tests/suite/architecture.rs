@@ -86,7 +86,7 @@ const IMPORTS: &[(&str, &[&str])] = &[
     ("launch::why", &["model", "pipeline", "launch::record", "launch::supervise"]),
     ("launch::tune", &["model::capture", "read::image", "pipeline", "launch::supervise"]),
     ("library", &["model", "read::image", "resolve", "rebuild", "render", "pipeline"]),
-    ("fuzz", &["model", "format", "read", "resolve", "rebuild", "render", "pipeline", "launch", "cli::expected"]),
+    ("fuzz", &["model", "format", "read", "resolve", "rebuild", "render", "pipeline", "launch", "cli"]),
     ("cli", &["model", "read::image", "resolve", "rebuild", "render", "pipeline", "launch", "library"]),
 ];
 

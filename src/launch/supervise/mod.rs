@@ -30,6 +30,8 @@ use deaths::Deaths;
 pub(super) use relay::Relay;
 pub use relay::{die_like, without_signals};
 use switchboard::Switchboard;
+#[cfg(feature = "fuzzing")]
+pub use switchboard::read_message;
 use tree::descendants;
 pub use tree::{descendants_of, is_dying};
 pub use watchpoints::{Aim, Base, Plan, Start, Watcher};

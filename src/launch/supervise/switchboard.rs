@@ -146,7 +146,7 @@ impl Read for Patient<'_> {
     }
 }
 
-fn read_message(line: impl Read) -> io::Result<Message> {
+pub fn read_message(line: impl Read) -> io::Result<Message> {
     let (mut reader, mut word) = (BufReader::new(line.take(libc::PATH_MAX as u64)), Vec::new());
     reader.read_until(0, &mut word)?;
     Ok(match word.strip_suffix(b"\0").ok_or(io::ErrorKind::UnexpectedEof)? {
