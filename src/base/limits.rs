@@ -1,11 +1,15 @@
 //! Bounds on what an input may ask for, well above real use. docs/limits.md lists them.
+#![allow(unexpected_cfgs, reason = "fuzz/run passes `--cfg fuzzing`")]
+
+/// The build of fuzz/run has lower limits, so that small inputs reach them, and reach them quickly.
+pub const IS_FUZZED: bool = cfg!(fuzzing);
 
 pub const MAX_THREADS: usize = 100_000;
 pub const MAX_RING_SIZE: u64 = 1 << 30;
 /// The bytes of events that are read from all of a recorder's rings together.
 pub const MAX_EVENT_BYTES: u64 = 8 << 30;
 /// The most frames that are unwound in the crashed thread: a 64 MiB stack of the smallest frames.
-pub const MAX_FRAMES: usize = 1 << 22;
+pub const MAX_FRAMES: usize = if IS_FUZZED { 1 << 10 } else { 1 << 22 };
 /// The most frames that are unwound in all other threads together. Each thread gets an equal share.
 pub const MAX_FRAMES_OF_OTHERS: usize = 1 << 24;
 /// The most interpreted frames that are read in one thread, and in all together.

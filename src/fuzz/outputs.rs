@@ -22,7 +22,8 @@ pub fn of_recordings(recordings: Vec<Recording>) {
 
 pub fn of_readout(readout: Readout) {
     let selection = Selection { max_calls: Some(200), ..Selection::default() };
-    let options = ExplainOptions { selection, lines: Lines::AroundCrash, ..ExplainOptions::default() };
+    let options =
+        ExplainOptions { selection, lines: Lines::AroundCrash, with_rejections: true, ..ExplainOptions::default() };
     let Ok(Explanation { capture, names, timeline, .. }) = explain(readout, &options) else { return };
     for thread in &timeline.lanes {
         let mut ends = Vec::new();
@@ -33,16 +34,16 @@ pub fn of_readout(readout: Readout) {
             ends.push(call.end);
         }
     }
-    // The page and the bundle take longest, so the window's length picks one input in sixteen for them.
-    let gets_all = timeline.window_ns() % 16 == 0;
+    let report = render::report::full(&timeline, &[]);
+    // The page and the bundle take longest, so the report's text picks one input in sixteen for them.
+    let lot = crc32fast::hash(report.as_bytes());
+    let (gets_all, interleaves) = (lot.is_multiple_of(16), lot & 16 == 0);
     for extension in render::extensions().filter(|&extension| extension != "html" || gets_all) {
-        let render = render::for_path(format!("out.{extension}").as_ref(), timeline.window_ns() % 2 == 0);
-        render.map(|render| render(&timeline, &mut sink()));
+        let render = render::for_path(format!("out.{extension}").as_ref(), interleaves);
+        render.expect("the extension is known")(&timeline, &mut sink()).ok();
     }
-    gets_all.then(|| bundle::write(&capture, &names, &[], &mut sink()));
-    std::hint::black_box((
-        render::report::full(&timeline, &[]),
-        render::report::brief(&timeline, &[], ""),
-        render::json::report(&timeline, &[]),
-    ));
+    if gets_all {
+        bundle::write(&capture, &names, &[], &mut sink()).ok();
+    }
+    std::hint::black_box((render::report::brief(&timeline, &[], ""), render::json::report(&timeline, &[])));
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{input, outputs};
+use super::outputs;
 use crate::base::bytes::word_pairs;
 use crate::format::ring::{self, BlockHeader, PROCESS_MAGIC, THREAD_MAGIC};
 use crate::read::ring::xray::Pool;
@@ -37,11 +37,11 @@ pub fn xray(bytes: &[u8]) {
     }
 }
 
-/// The bytes of one thread's block, behind a header that is right enough for them to be read.
-pub fn ring(bytes: &[u8]) {
+/// A ring file with one thread, whose block is made from `bytes` behind a header that is right enough to be read.
+pub fn ring_file(bytes: &[u8]) -> Option<Vec<u8>> {
     const ADDRESS: u64 = 0x10_0000;
     const RING: u64 = 4096;
-    let Some((&[written, depth, excess, exited], rest)) = bytes.split_first_chunk() else { return };
+    let (&[written, depth, excess, exited], rest) = bytes.split_first_chunk()?;
     let mut block = [0u64; 128 + RING as usize / 8];
     let header = ring::Thread {
         header: BlockHeader { magic: THREAD_MAGIC, version: ring::VERSION, size: 1024 + RING as u32, address: ADDRESS },
@@ -83,5 +83,5 @@ pub fn ring(bytes: &[u8]) {
     }
     let mut file = PROCESS_MAGIC.to_le_bytes().to_vec();
     file.resize(4096, 0);
-    input(file.into_iter().chain(block.into_iter().flat_map(u64::to_le_bytes)).collect());
+    Some([&file, block.as_bytes()].concat())
 }

@@ -1,7 +1,7 @@
 //! The name under which ctest started a process. ctest does not tell its tests their names, so the command is looked up
 //! in the lists of tests that CMake has written into the build folder.
 
-use std::io::Read;
+use std::io::{Read, read_to_string};
 use std::path::{Path, PathBuf};
 
 use crate::base::bytes::Fields;
@@ -36,17 +36,12 @@ fn tests_with_command(root: PathBuf, arguments: &[String]) -> Vec<String> {
     let (mut names, mut folders) = (Vec::new(), vec![root]);
     for _ in 0..MAX_LISTS {
         let Some(folder) = folders.pop() else { break };
-        let mut list = String::new();
-        if open_regular(&folder.join(LIST)).is_ok_and(|file| file.take(MAX_LIST_SIZE).read_to_string(&mut list).is_ok())
-        {
-            for line in list.lines().map(str::trim_start) {
-                if let Some(rest) = line.strip_prefix("subdirs(") {
-                    folders.extend(words_of(rest).iter().map(|name| folder.join(name)));
-                } else if let Some([name, command @ ..]) = line.strip_prefix("add_test(").map(words_of).as_deref()
-                    && is_same_command(command, arguments)
-                {
-                    names.push(name.clone());
-                }
+        let list = open_regular(&folder.join(LIST)).and_then(|file| read_to_string(file.take(MAX_LIST_SIZE)));
+        for (command, words) in commands_in(&list.unwrap_or_default()) {
+            match (command, &words[..]) {
+                ("subdirs", subfolders) => folders.extend(subfolders.iter().map(|name| folder.join(name))),
+                ("add_test", [name, listed @ ..]) if is_same_command(listed, arguments) => names.push(name.clone()),
+                _ => {}
             }
         }
     }
@@ -61,6 +56,11 @@ fn is_same_command(listed: &[String], arguments: &[String]) -> bool {
         return false;
     };
     Path::new(path).ends_with(program) && listed == arguments
+}
+
+/// The name and the arguments of each command in a list. CMake writes one to a line.
+pub fn commands_in(list: &str) -> impl Iterator<Item = (&str, Vec<String>)> {
+    list.lines().filter_map(|line| line.trim_start().split_once('(')).map(|(name, rest)| (name, words_of(rest)))
 }
 
 /// The arguments of a CMake command, from after its `(`. Each is bare, in quotes, or in brackets such as `[=[…]=]`.

@@ -3,7 +3,7 @@
 
 mod capture;
 mod copies;
-mod ctest;
+pub mod ctest;
 mod debugged;
 mod explain;
 mod file;

@@ -13,6 +13,7 @@ use object::CompressionFormat;
 use super::inflater::Inflater;
 use super::sections::{self, SectionReader, reader_of};
 use crate::base::bytes::Fields;
+use crate::base::limits::IS_FUZZED;
 use crate::read::image::Binary;
 
 /// How sections are cut.
@@ -25,7 +26,11 @@ pub struct Cutting {
 }
 
 impl Cutting {
-    pub const USUAL: Self = Self { most_kept_whole: 16 << 20, piece_size: 512 << 10 };
+    pub const USUAL: Self = if IS_FUZZED {
+        Self { most_kept_whole: 1 << 10, piece_size: 1 << 10 }
+    } else {
+        Self { most_kept_whole: 16 << 20, piece_size: 512 << 10 }
+    };
 }
 
 pub struct Pieces(Storage);
