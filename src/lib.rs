@@ -23,5 +23,5 @@ pub use base::error::Error;
 pub use cli::run_command_line;
 pub use library::{
     Call, CallEnd, CallStart, Certainty, Diagnostic, Evidence, Finding, FindingKind, FoundBy, Frame, Gap, GapReason,
-    Lead, Options, Place, Report, Ring, Thread, extract,
+    Lead, Options, OtherProcess, Place, Report, Ring, Run, Thread, extract,
 };

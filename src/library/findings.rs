@@ -1,4 +1,4 @@
-//! The public form of a report's findings and notes.
+//! The public form of a report's findings, of the runs and processes behind them, and of its notes.
 
 use super::{Certainty, FindingKind};
 use crate::base::diagnostic;
@@ -42,8 +42,10 @@ pub struct Evidence<'a> {
     pub role: &'a str,
     /// The number of the later run of `coretrace why` that showed it. Its time is then from that run's end.
     pub run: Option<u32>,
-    /// The thread in which it happened.
+    /// The thread in which it happened. `None` also for a thread of a later run, which is not among the report's.
     pub tid: Option<u32>,
+    /// The name that the thread gave itself, if it is known.
+    pub thread_name: Option<&'a str>,
     /// When it happened, in nanoseconds from the end.
     pub time_ns: Option<i64>,
     /// The function in which it happened, and then that function's callers.
@@ -51,6 +53,34 @@ pub struct Evidence<'a> {
     /// The indices of the `places` that may have called functions which the record lacks. If 0 is among them, the first
     /// place may be only a caller of the function in which it happened.
     pub holes: Vec<usize>,
+    /// The line of interpreted code, such as Python's, that called the native code of `places`.
+    pub interpreted_caller: Option<Place<'a>>,
+}
+
+/// One of the runs of a command that `coretrace why` made.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Run<'a> {
+    /// Its number, from 1, by which evidence refers to it.
+    pub number: u32,
+    /// What it was made for, in words for a person, such as `with guard pages after heap blocks`.
+    pub purpose: &'a str,
+    /// How it ended, in words for a person, such as `the same crash`.
+    pub outcome: &'a str,
+}
+
+/// Another process that bears on the hang or the crash. Its threads are among the report's.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct OtherProcess<'a> {
+    /// The pid that its threads have.
+    pub pid: u32,
+    /// The path of its executable.
+    pub program: Option<&'a str>,
+    /// Its command line.
+    pub command: Option<&'a str>,
+    /// Whether it sent the signal that ended the report's own process.
+    pub sent_signal: bool,
 }
 
 /// A place in the program's code.
@@ -98,14 +128,32 @@ impl<'a> Lead<'a> {
 
 impl<'a> Evidence<'a> {
     fn of(clue: &'a findings::Clue) -> Self {
-        let places = clue.places.iter().map(Place::of).collect();
         Self {
             role: &clue.role,
             run: clue.run,
             tid: clue.tid.map(|tid| tid.0),
+            thread_name: clue.thread_name.as_deref(),
             time_ns: clue.time,
-            places,
+            places: clue.places.iter().map(Place::of).collect(),
             holes: clue.holes.iter().map(|hole| hole.under).collect(),
+            interpreted_caller: clue.interpreted_caller.as_deref().map(Place::of),
+        }
+    }
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn of(run: &'a findings::RunSummary) -> Self {
+        Self { number: run.number, purpose: &run.purpose, outcome: run.outcome }
+    }
+}
+
+impl<'a> OtherProcess<'a> {
+    pub(super) fn of(process: &'a timeline::OtherProcess) -> Self {
+        Self {
+            pid: process.pid.0,
+            program: process.program.as_deref(),
+            command: process.command.as_deref(),
+            sent_signal: process.is_sender,
         }
     }
 }

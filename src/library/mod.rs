@@ -15,7 +15,7 @@ use crate::pipeline::output;
 use crate::pipeline::{ExplainOptions, Explanation, Input, PerfOptions, ReadOptions, explain, read_file};
 use crate::rebuild::Selection;
 use crate::render::{json, report};
-pub use findings::{Diagnostic, Evidence, Finding, Lead, Place};
+pub use findings::{Diagnostic, Evidence, Finding, Lead, OtherProcess, Place, Run};
 pub use threads::{Call, Frame, Gap, Ring, Thread};
 
 pub use crate::model::facts::FoundBy;
@@ -128,6 +128,16 @@ impl Report {
     /// What may be involved, though nothing shows that it is.
     pub fn leads(&self) -> impl Iterator<Item = Lead<'_>> {
         self.explanation.timeline.leads.iter().map(Lead::of)
+    }
+
+    /// The runs that `coretrace why` made, if the input is a bundle that it wrote.
+    pub fn runs(&self) -> impl Iterator<Item = Run<'_>> {
+        self.explanation.timeline.runs.iter().map(Run::of)
+    }
+
+    /// The other processes that a bundle holds: those of the same hang, and the one that sent the fatal signal.
+    pub fn other_processes(&self) -> impl Iterator<Item = OtherProcess<'_>> {
+        self.explanation.timeline.other_processes.iter().map(OtherProcess::of)
     }
 
     /// The threads, the crashed one first.

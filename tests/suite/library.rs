@@ -1,14 +1,27 @@
 //! The library's typed view of a report says what the JSON report and the trace say.
 
-use coretrace::{CallEnd, Certainty, FindingKind, GapReason, Options, Report, Ring, Thread};
+use std::path::PathBuf;
+
+use coretrace::{CallEnd, Certainty, Evidence, FindingKind, GapReason, Options, Report, Ring, Thread};
 use serde_json::{Value, json};
 
 use crate::harness::Sandbox;
+use crate::python::with_shop;
 
-fn read(sandbox: &Sandbox) -> Report {
+fn read_whole(path: PathBuf) -> Report {
     let mut options = Options::default();
     options.last = None;
-    coretrace::extract(sandbox.path("core"), &options).unwrap()
+    coretrace::extract(path, &options).unwrap()
+}
+
+fn read(sandbox: &Sandbox) -> Report {
+    read_whole(sandbox.path("core"))
+}
+
+/// Reads the bundle that a command of coretrace leaves.
+fn read_bundle_of(sandbox: &Sandbox, command: &str, program: &str) -> Report {
+    sandbox.run(&format!("ulimit -c 0; coretrace {command} --out out -- {program} || true; mv out/*.ctb left.ctb"));
+    read_whole(sandbox.path("left.ctb"))
 }
 
 /// Every key of `part` has the same value in `whole`.
@@ -42,27 +55,44 @@ fn ring_as_json(ring: Ring) -> Value {
 fn thread_as_json(thread: Thread) -> Value {
     let stack = thread.stack().map(|frame| {
         json!({"function": frame.place.function, "file": frame.place.file, "line": frame.place.line,
-               "found_by": frame.found_by.to_string()})
+               "language": frame.language, "found_by": frame.found_by.to_string()})
     });
     let mut all = thread.rings().next().map_or(json!({"recorder": null}), ring_as_json);
     all["other_rings"] = thread.rings().skip(1).map(ring_as_json).collect();
     (all["tid"], all["name"], all["exited"]) = (json!(thread.tid()), json!(thread.name()), json!(thread.has_exited()));
-    all["stack"] = stack.collect();
+    (all["pid"], all["stack"]) = (json!(thread.pid()), stack.collect());
     all
+}
+
+fn evidence_as_json(evidence: &Evidence) -> Value {
+    let (doer, callers) =
+        evidence.places.split_at(usize::from(!evidence.holes.contains(&0)).min(evidence.places.len()));
+    let interpreted = evidence.interpreted_caller.map(|place| json!({"function": place.function, "line": place.line}));
+    json!({"role": evidence.role, "run": evidence.run, "tid": evidence.tid, "thread": evidence.thread_name,
+           "time_ns": evidence.time_ns, "function": doer.first().map(|place| place.function),
+           "line": doer.first().and_then(|place| place.line), "interpreted_caller": interpreted,
+           "callers": callers.iter().map(|place| place.function).collect::<Value>()})
 }
 
 fn assert_agrees_with_json(report: &Report) {
     let findings = report.findings().map(|finding| {
-        let evidence = finding.evidence.iter().map(|each| {
-            json!({"role": each.role, "tid": each.tid, "time_ns": each.time_ns, "function": each.places[0].function,
-                   "line": each.places[0].line, "callers": each.places[1..].iter().map(|place| place.function).collect::<Value>()})
-        });
         json!({"kind": finding.kind.to_string(), "certainty": finding.certainty.to_string(), "title": finding.title,
-               "message": finding.message, "evidence": evidence.collect::<Value>()})
+               "message": finding.message, "evidence": finding.evidence.iter().map(evidence_as_json).collect::<Value>()})
+    });
+    let leads = report.leads().map(|lead| {
+        json!({"kind": lead.kind.to_string(), "title": lead.title, "message": lead.message,
+               "evidence": lead.evidence.iter().map(evidence_as_json).collect::<Value>()})
+    });
+    let runs = report.runs().map(|run| json!({"number": run.number, "purpose": run.purpose, "outcome": run.outcome}));
+    let runs: Vec<Value> = runs.collect();
+    let others = report.other_processes().map(|other| {
+        json!({"pid": other.pid, "program": other.program, "command": other.command, "sent_signal": other.sent_signal})
     });
     let notes =
         report.diagnostics().map(|note| json!({"code": note.code, "message": note.message, "remedy": note.remedy}));
     let typed = json!({"findings": findings.collect::<Value>(), "diagnostics": notes.collect::<Value>(),
+                       "leads": leads.collect::<Value>(), "runs": if runs.is_empty() { None } else { Some(runs) },
+                       "other_processes": others.collect::<Value>(),
                        "threads": report.threads().map(thread_as_json).collect::<Value>()});
     assert_within(&typed, &serde_json::from_str(&report.json()).unwrap());
 }
@@ -105,6 +135,41 @@ fn gaps_spans_and_threads_without_a_ring() {
     assert_eq!(plain.diagnostics().map(|note| note.code).collect::<Vec<_>>(), ["no-rings"]);
 }
 
+#[test]
+fn the_later_runs_of_why_and_the_frames_of_python() {
+    let python = "/usr/bin/python3";
+    let report = read_bundle_of(&with_shop(python), "why", &format!("{python} bugs.py overwritten"));
+    assert_agrees_with_json(&report);
+    let cause = report.findings().next().unwrap();
+    assert_eq!((cause.kind, cause.certainty), (FindingKind::Overwritten, Certainty::Certain));
+    let write = &cause.evidence[0];
+    assert_eq!(write.interpreted_caller.unwrap().function, "rearrange");
+    let run = report.runs().find(|run| Some(run.number) == write.run).unwrap();
+    assert!(run.number > 1, "{run:?}");
+    assert!(report.threads().next().unwrap().stack().any(|frame| frame.language == Some("python")));
+}
+
+#[test]
+fn the_process_that_sent_the_fatal_signal() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g -w -pthread $DATA/hangs/processes.c -o program");
+    let report = read_bundle_of(&sandbox, "run --record", "./program watchdog");
+    assert_agrees_with_json(&report);
+    let [sender] = report.other_processes().collect::<Vec<_>>()[..] else { panic!("{}", report.text()) };
+    assert!(sender.sent_signal && sender.program.unwrap().ends_with("/program"), "{sender:?}");
+    assert!(report.threads().any(|thread| thread.pid() == Some(sender.pid) && !thread.has_crashed()));
+}
+
+#[test]
+fn a_lead_is_kept_apart_from_the_findings() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g -w -pthread $DATA/history/heap.c -o program");
+    let report = read_bundle_of(&sandbox, "run --record", "./program walked_back");
+    assert_agrees_with_json(&report);
+    assert!(report.leads().any(|lead| lead.kind == FindingKind::UseAfterFree), "{}", report.text());
+    assert!(report.findings().all(|finding| finding.kind != FindingKind::UseAfterFree));
+}
+
 /// The library exports the model's own enums, so a rename there would break its users.
 #[test]
 fn the_released_variants_keep_their_names_and_words() {
@@ -124,6 +189,9 @@ fn the_released_variants_keep_their_names_and_words() {
         SanitizerError StackOverflow FailedAssertion UncaughtException Panic UseAfterFree DoubleFree FailedLibcCheck
         UnloadedLibrary UnmappedMemory TruncatedFile Deadlock UnreleasedLock LostWakeUp FailedCall ThrowSite
         NullPointer BadPointer BadDivision StoreToGlobal LaterFault HeapDamage BadRelease OverrunArray StoreToField DataRace
+        OverwrittenLibrary HeapOverflow Overwritten Uninitialised UseAfterReturn EarlierPanic PureVirtualCall Terminated
+        MissingInstruction Trap GlobalLifetime EndlessLoop EndlessWait OutOfMemory OutOfDescriptors ClosedDescriptor
+        RecorderFault
     );
     assert_words!(CallStart:
         Observed BeforeRing InGap Resumed Unrecorded
