@@ -4,15 +4,16 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use procfs::process::{Process, Stat, Status};
+use procfs::process::Stat;
 
 use crate::model::capture::Capture;
-use crate::model::ids::Pid;
+use crate::model::ids::{Pid, Tid};
 use crate::model::inspection::peers::{AwaitedFile, FileKind, FileLock, LockClass, Peer, Want};
 use crate::model::inspection::waits::{Wait, WaitDetails};
 use crate::model::waiting::ResourceKind;
 use crate::read::inspect::MAX_AWAITED_FILES;
 use crate::read::target::live::files::{HeldLock, OpenFile, all_open_files};
+use crate::read::target::live::{inner_tid_of, is_alive, status_of};
 
 const MAX_PEERS: usize = 64;
 /// Each may cost a search of the machine's sockets.
@@ -25,17 +26,12 @@ pub struct Machine {
     processes: OnceCell<Vec<Stat>>,
 }
 
-fn status_of(id: u32) -> Option<Status> {
-    Process::new(id as i32).ok()?.status().ok()
-}
-
-/// The number by which a process or a thread goes in its own PID namespace.
-fn inner_id(id: u32) -> Option<u32> {
-    Some(status_of(id)?.nspid?.pop()? as u32)
+fn inner_pid_of(pid: Pid) -> Option<Pid> {
+    inner_tid_of(pid.first_thread()).map(|tid| Pid(tid.0))
 }
 
 fn peer(pid: Pid, descriptor: Option<i32>) -> Peer {
-    Peer { pid, name: status_of(pid.0).map(|status| status.name).unwrap_or_default(), descriptor }
+    Peer { pid, name: status_of(pid.first_thread()).map(|status| status.name).unwrap_or_default(), descriptor }
 }
 
 fn lock_of(HeldLock { class, is_exclusive, first, last }: HeldLock) -> Option<FileLock> {
@@ -52,7 +48,7 @@ impl Machine {
     pub fn add_peers(&self, capture: &mut Capture) {
         let Some(pid) = capture.pid else { return };
         let waiting = &mut capture.inspection.waiting;
-        let status = status_of(pid.0);
+        let status = status_of(pid.first_thread());
         waiting.parent = status.as_ref().map(|status| Pid(status.ppid as u32));
         // A handler of SIGALRM is how programs put a time limit on a call that has none, and /proc shows no alarm.
         let may_be_alarmed = status.is_some_and(|status| status.sigcgt & (1 << (libc::SIGALRM - 1)) != 0);
@@ -74,7 +70,7 @@ impl Machine {
             procfs::process::all_processes().into_iter().flatten().filter_map(|each| each.ok()?.stat().ok()).collect()
         });
         let children = all.iter().filter(|stat| stat.ppid as u32 == parent.0).map(|stat| Pid(stat.pid as u32));
-        let is_wanted = |child: &Pid| wanted.is_none_or(|wanted| inner_id(child.0) == Some(wanted.0));
+        let is_wanted = |child: &Pid| wanted.is_none() || inner_pid_of(*child) == wanted;
         children.filter(is_wanted).take(MAX_PEERS).map(|child| peer(child, None)).collect()
     }
 
@@ -137,13 +133,29 @@ fn describe(file: OpenFile, awaited: &mut AwaitedFile) {
     (awaited.kind, awaited.name) = (Some(kind), name);
 }
 
-/// The other process that has a shared lock's owner. `None` if the owner is this process's thread, is unknown, or has a
-/// tid of another PID namespace.
+/// The other process whose thread holds a shared lock, or none if that thread is dead. `None` if the holder is this
+/// process's thread, is unknown, or has a tid of another PID namespace.
 fn owners_of(pid: Pid, wait: &Wait) -> Option<Vec<Peer>> {
-    let owner = wait.holdings.first().filter(|holding| holding.is_confirmed && inner_id(pid.0) == Some(pid.0))?;
-    match status_of(owner.tid.0).filter(|status| !status.state.starts_with(['Z', 'X'])) {
-        Some(status) if status.tgid as u32 == pid.0 => None,
-        Some(status) => Some(vec![peer(Pid(status.tgid as u32), None)]),
-        None => Some(Vec::new()),
+    let holding = wait.holdings.first()?;
+    if !holding.is_confirmed || inner_pid_of(pid) != Some(pid) {
+        return None;
     }
+    process_of_holder(pid, Tid(holding.tid.0))
+}
+
+fn process_of_holder(waiter: Pid, holder: Tid) -> Option<Vec<Peer>> {
+    if !is_alive(holder) {
+        return Some(Vec::new());
+    }
+    let process = Pid(status_of(holder)?.tgid as u32);
+    if process == waiter { None } else { Some(vec![peer(process, None)]) }
+}
+
+#[test]
+fn a_holder_whose_name_is_cut_within_a_character_is_alive() {
+    nix::sys::prctl::set_name(c"caf\xc3").unwrap();
+    let (own, other) = (Pid(std::process::id()), Pid(1));
+    let holder = Tid(nix::unistd::gettid().as_raw() as u32);
+    assert!(process_of_holder(own, holder).is_none());
+    assert_eq!(Vec::from_iter(process_of_holder(other, holder).unwrap().iter().map(|peer| peer.pid)), [own]);
 }

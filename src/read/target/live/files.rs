@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use super::{read_text, sockets};
+use super::{numbers_in, read_text, sockets};
 use crate::model::ids::Pid;
 
 /// A descriptor of some process.
@@ -72,11 +72,6 @@ impl OpenFile {
         let inode = self.name()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()?;
         Some(format!("socket:[{}]", sockets::other_end(self.pid, inode)?))
     }
-}
-
-fn numbers_in<Number: std::str::FromStr>(folder: &str) -> impl Iterator<Item = Number> + use<Number> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// Every descriptor of every process that this one may look at, by the name of its file.

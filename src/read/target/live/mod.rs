@@ -12,6 +12,7 @@ use std::io::{self, IoSliceMut};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -43,7 +44,8 @@ fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into())
 }
 
-fn status_of(tid: Tid) -> Option<procfs::process::Status> {
+/// procfs's own reader refuses a name that is no UTF-8, as when the kernel has cut one within a character.
+pub fn status_of(tid: Tid) -> Option<procfs::process::Status> {
     procfs::process::Status::from_read(read_text(format!("/proc/{tid}/status")).ok()?.as_bytes()).ok()
 }
 
@@ -51,16 +53,22 @@ fn for_kernel(tid: Tid) -> nix::unistd::Pid {
     nix::unistd::Pid::from_raw(tid.0 as i32)
 }
 
-fn inner_tid_of(tid: Tid) -> Option<InnerTid> {
+/// The number by which a thread, or its process, goes in its own PID namespace.
+pub fn inner_tid_of(tid: Tid) -> Option<InnerTid> {
     status_of(tid)?.nspid?.pop().map(|tid| InnerTid(tid as u32))
 }
 
-fn tids_of(pid: Pid) -> Vec<Tid> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Tid)).collect()
+/// The names in a folder of /proc that are numbers.
+fn numbers_in<Number: FromStr>(folder: &str) -> impl Iterator<Item = Number> + use<Number> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn is_alive(tid: Tid) -> bool {
+fn tids_of(pid: Pid) -> Vec<Tid> {
+    numbers_in(&format!("/proc/{pid}/task")).map(Tid).collect()
+}
+
+pub fn is_alive(tid: Tid) -> bool {
     status_of(tid).is_some_and(|status| !status.state.starts_with(['Z', 'X']))
 }
 
