@@ -18,7 +18,7 @@ use super::types::{Type, TypeQuery, Types};
 use super::{Binary, Identity, debug_files};
 use crate::base::diagnostic::{Diagnostic, MODULE_MISMATCHED, MODULE_MISSING, MODULE_UNVERIFIED};
 use crate::base::files::name_of;
-use crate::base::lock::lock;
+use crate::base::lock::{cached, lock};
 use crate::base::runtime_code::is_runtime_library;
 use crate::model::facts::{CodeSegment, ModuleFacts, ModuleStatus};
 
@@ -200,12 +200,7 @@ impl Module {
     }
 
     pub fn scope_at(&self, address: u64) -> Option<Arc<Scope>> {
-        let known = lock(&self.scopes).get(&address).cloned();
-        known.unwrap_or_else(|| {
-            let scope = self.types().and_then(|types| Scope::at(types, address)).map(Arc::new);
-            lock(&self.scopes).insert(address, scope.clone());
-            scope
-        })
+        cached(&self.scopes, address, |&address| Scope::at(self.types()?, address).map(Arc::new))
     }
 
     /// What `scope_at` has already given for a file address. This reads no DWARF.

@@ -15,6 +15,7 @@ use super::packets::{Packet, Packets, Time};
 use super::space::Space;
 use super::steps::{Step, StepKind};
 use crate::base::limits::MAX_TRACE_STEPS;
+use crate::base::lock::lock;
 use crate::model::ids::{Pid, Tid};
 use crate::read::perf::{Census, PerfFile, Tenure, TraceBuffer};
 
@@ -161,12 +162,10 @@ impl<'a> Subject<'a> {
             let walk = |(index, place, chunk): (usize, usize, Chunk)| {
                 let thread_at =
                     |ticks| rings[index].thread_at(ticks).filter(|&tid| is_wanted(ticks) && self.is_own(tid));
-                let idle = idle_blocks.lock().ok().and_then(|mut idle| idle.pop());
+                let idle = lock(&idle_blocks).pop();
                 let mut blocks = idle.unwrap_or_else(|| Blocks::new(self.space));
                 let journal = Walker::new(&mut blocks, &thread_at, Clock::new(self.rates, chunk.reference)).run(&chunk);
-                if let Ok(mut idle) = idle_blocks.lock() {
-                    idle.push(blocks);
-                }
+                lock(&idle_blocks).push(blocks);
                 (index, place, journal)
             };
             for (index, place, journal) in batch.into_par_iter().with_max_len(1).map(walk).collect::<Vec<_>>() {

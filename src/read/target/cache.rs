@@ -1,11 +1,12 @@
 //! Reads whole pages from memory that is slow to reach, so that unwinding does not ask word by word.
 
 use std::borrow::Cow;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
 use super::{Fault, FaultCause, Memory, PAGE};
+use crate::base::lock::lock;
 
 /// Memory with a cache of its pages. `read` gives the bytes up to the first that is missing. The process must stay
 /// stopped while this is used.
@@ -26,7 +27,7 @@ impl<Read: Fn(u64, usize) -> Vec<u8> + Sync> Memory for Paged<Read> {
         const MAX_BULK: usize = 256 << 10;
         let mut bytes = if length > PAGE as usize { (self.read)(address, length.min(MAX_BULK)) } else { Vec::new() };
         if bytes.is_empty() {
-            let mut pages = self.pages.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut pages = lock(&self.pages);
             let page = pages.entry(address / PAGE).or_insert_with(|| (self.read)(address & !(PAGE - 1), PAGE as usize));
             bytes = page.iter().skip((address % PAGE) as usize).take(length).copied().collect();
         }

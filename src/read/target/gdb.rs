@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use super::cache::Paged;
 use super::{Arch, FileMapping, Process, Region, Registers, StoppedThread, Target, is_fatal, listed_path};
 use crate::base::bytes::Fields;
 use crate::base::error::{Error, Result};
+use crate::base::lock::lock;
 use crate::model::facts::Signal;
 use crate::model::ids::{Pid, Tid};
 
@@ -76,7 +77,7 @@ impl Connection {
 
     /// Sends a request to the script, whose answer is a length and that many bytes. Any failure gives no bytes.
     fn ask(&self, request: Value) -> Vec<u8> {
-        let mut reader = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reader = lock(&self.0);
         let mut exchange = || {
             reader.get_mut().write_all(format!("{request}\n").as_bytes())?;
             let (mut length, mut bytes) = ([0; 8], Vec::new());

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 pub use find::TypeQuery;
 
 use super::dwarf::{DebugInfo, EntryRef};
-use crate::base::lock::lock;
+use crate::base::lock::cached;
 
 /// One type. Typedefs and qualifiers are seen through.
 #[derive(Clone)]
@@ -102,12 +102,7 @@ impl Type {
     pub(super) fn new(types: &Arc<Types>, mut reference: Option<EntryRef>) -> Self {
         for _ in 0..MAX_STEPS {
             let Some(next) = reference else { break };
-            let known = lock(&types.nodes).get(&next).cloned();
-            let node = known.unwrap_or_else(|| {
-                let node = Arc::new(read::node(types, &next).unwrap_or_default());
-                lock(&types.nodes).insert(next, node.clone());
-                node
-            });
+            let node = cached(&types.nodes, next, |next| Arc::new(read::node(types, next).unwrap_or_default()));
             if node.kind != TypeKind::Alias {
                 return Self { types: types.clone(), node };
             }
@@ -117,13 +112,8 @@ impl Type {
     }
 
     pub(super) fn find(types: &Arc<Types>, query: TypeQuery) -> Option<Self> {
-        let known = lock(&types.answers).get(&query).cloned();
-        let reference = known.unwrap_or_else(|| {
-            let found = find::find(&types.info, &query);
-            lock(&types.answers).insert(query, found.clone());
-            found
-        });
-        reference.map(|reference| Self::new(types, Some(reference)))
+        let reference = cached(&types.answers, query, |query| find::find(&types.info, query))?;
+        Some(Self::new(types, Some(reference)))
     }
 
     fn at(&self, reference: &EntryRef) -> Self {
