@@ -44,6 +44,12 @@ impl Fields for [u8] {
     }
 }
 
+/// As much of a part as `bytes` hold, which is all that a cut file has of it.
+pub fn present_part(bytes: &[u8], offset: u64, length: u64) -> &[u8] {
+    let rest = bytes.get(offset as usize..).unwrap_or_default();
+    &rest[..rest.len().min(length as usize)]
+}
+
 pub fn words(bytes: &[u8]) -> impl ExactSizeIterator<Item = u64> {
     bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
 }

@@ -77,8 +77,8 @@ pub fn explain(
     let mut whole = rebuild(&capture, &names);
     if !options.without_source {
         // An upgrade of the C library must not hide that a source file has changed.
-        let own_modules = image.modules().iter().filter(|module| !module.is_language_runtime());
-        whole.sources = resolve::sources::load(&names, &image.locator, own_modules.filter_map(Module::built_at).max());
+        let built_at = image.own_modules().filter_map(Module::built_at).max();
+        whole.sources = resolve::sources::load(&names, &image.locator, built_at);
     }
     let unnarrowed = ExplainOptions { selection: Selection::default(), ..options.clone() };
     let (mut timelines, mut stored) = (Vec::new(), Vec::new());

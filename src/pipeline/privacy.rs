@@ -64,8 +64,7 @@ pub fn whole_command(process: &Process, startup: Option<&Startup>) -> Option<Str
 pub fn measure_marks(capture: &mut Capture, names: &mut Names, image: &Image) {
     /// Bounds the searches. A ring with more different strings is a log of formatted messages.
     const MAX_SEARCHES: usize = 1024;
-    let own_modules = image.modules().iter().filter(|module| !module.is_language_runtime());
-    let constants = own_modules.filter_map(|module| Some(module.binary()?.section(".rodata")?.bytes));
+    let constants = image.own_modules().filter_map(|module| Some(module.binary()?.section(".rodata")?.bytes));
     let is_constant =
         |text: &str| constants.clone().any(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some());
     let mut searched = FxHashMap::default();

@@ -70,12 +70,9 @@ impl Batch<'_> {
     }
 
     fn function_at(&self, address: u64) -> Lookup {
-        let found = self
-            .module
-            .and_then(|module| Some((module.identity.bias, module.function_at(module.file_address(address))?)));
-        let code = found.as_ref().map_or(address..address, |(bias, symbol)| {
-            symbol.range.start.wrapping_add(*bias)..symbol.range.end.wrapping_add(*bias)
-        });
+        let found = self.module.and_then(|module| Some((module, module.function_at(module.file_address(address))?)));
+        let code =
+            found.as_ref().map_or(address..address, |(module, symbol)| module.identity.at_runtime(&symbol.range));
         let symbols: Vec<String> = found
             .iter()
             .flat_map(|(_, symbol)| &symbol.names)

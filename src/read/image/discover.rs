@@ -8,6 +8,7 @@ use super::headers::{Loaded, Shape, read_loaded};
 use super::locate::Found;
 use super::{Binary, Identity, Locator, Module, link_map};
 use crate::base::bytes::Fields;
+use crate::base::files::name_of;
 use crate::read::target::{FileMapping, Memory, PAGE, Process};
 
 pub fn modules(process: &Process, memory: &dyn Memory, locator: &Arc<Locator>) -> Vec<Module> {
@@ -62,22 +63,18 @@ impl Discovery<'_> {
         let commanded = || Some(self.process.command.as_ref()?.split(' ').next()?.into());
         let path = mapped.or_else(launched).or_else(commanded)?;
         // `ld.so ./program`: the kernel started the dynamic linker, and the program is among the mapped files.
-        let is_program = self.auxv(libc::AT_BASE).is_some() || !crate::base::files::name_of(&path).starts_with("ld-");
+        let is_program = self.auxv(libc::AT_BASE).is_some() || !name_of(&path).starts_with("ld-");
+        let bias_of = |shape: &Shape| {
+            let bias = entry.wrapping_sub(shape.entry);
+            (bias % PAGE == 0 && shape.span(bias).contains(&start)).then_some(bias)
+        };
         let (module, shape) = match read_loaded(self.memory, start) {
             Ok(Some(loaded)) => self.module_in_memory(path, loaded, is_program),
-            _ => self.module_on_disk(
-                path,
-                is_program,
-                |shape| {
-                    let bias = entry.wrapping_sub(shape.entry);
-                    (bias % PAGE == 0 && shape.span(bias).contains(&start)).then_some(bias)
-                },
-                start,
-            ),
+            _ => self.module_on_disk(path, is_program, bias_of, start),
         };
-        let bias = module.identity.bias;
+        let dynamic = shape.and_then(|shape| shape.dynamic).map(|dynamic| module.identity.at_runtime(&dynamic));
         self.modules.push(module);
-        shape?.dynamic.map(|dynamic| dynamic.start.wrapping_add(bias)..dynamic.end.wrapping_add(bias))
+        dynamic
     }
 
     fn add_linked(&mut self, entry: link_map::Entry) {
@@ -107,7 +104,7 @@ impl Discovery<'_> {
             return;
         }
         let needs_program = !self.modules.iter().any(|module| module.identity.is_program);
-        let is_library = crate::base::files::name_of(&file.path).contains(".so");
+        let is_library = name_of(&file.path).contains(".so");
         let module = match read_loaded(self.memory, start) {
             Ok(Some(loaded)) if self.is_loaded_as_code(file, &loaded.shape, loaded.bias) => {
                 let is_program = needs_program && loaded.shape.has_interpreter && !is_library;
@@ -139,9 +136,8 @@ impl Discovery<'_> {
     }
 
     fn push_unless_overlapping(&mut self, module: Module) {
-        let new = &module.identity.range;
-        let overlaps = |old: &Module| old.identity.range.start < new.end && new.start < old.identity.range.end;
-        if !new.is_empty() && !self.modules.iter().any(overlaps) {
+        let overlaps = self.modules.iter().any(|old| old.identity.overlaps(&module.identity));
+        if !module.identity.range.is_empty() && !overlaps {
             self.modules.push(module);
         }
     }

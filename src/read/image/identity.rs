@@ -12,3 +12,14 @@ pub struct Identity {
     pub bias: u64,
     pub is_program: bool,
 }
+
+impl Identity {
+    /// The runtime addresses for a range of file addresses.
+    pub fn at_runtime(&self, range: &Range<u64>) -> Range<u64> {
+        range.start.wrapping_add(self.bias)..range.end.wrapping_add(self.bias)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.range.start < other.range.end && other.range.start < self.range.end
+    }
+}

@@ -97,8 +97,12 @@ impl Image {
 
     pub fn add(&mut self, identity: Identity) {
         self.modules.retain(|module| module.identity.range != identity.range);
-        let at = self.modules.partition_point(|module| module.identity.range.start <= identity.range.start);
-        self.modules.insert(at, Module::locate(identity, None, &self.locator));
+        self.insert(Module::locate(identity, None, &self.locator));
+    }
+
+    fn insert(&mut self, new: Module) {
+        let at = self.modules.partition_point(|module| module.identity.range.start <= new.identity.range.start);
+        self.modules.insert(at, new);
     }
 
     /// Ends `Search::defers_downloads`, and looks again for the files that were not found. Returns whether any download
@@ -122,6 +126,11 @@ impl Image {
         &self.modules
     }
 
+    /// The modules that are not a language's, a sanitizer's or the recorder's.
+    pub fn own_modules(&self) -> impl Iterator<Item = &Module> + Clone {
+        self.modules.iter().filter(|module| !module.is_language_runtime())
+    }
+
     pub fn program(&self) -> Option<&Module> {
         self.modules.iter().find(|module| module.identity.is_program)
     }
@@ -133,8 +142,7 @@ impl Image {
     /// The runtime addresses of the function that holds an address.
     pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
         let module = self.module_at(address)?;
-        let (range, bias) = (module.function_at(module.file_address(address))?.range, module.identity.bias);
-        Some(range.start.wrapping_add(bias)..range.end.wrapping_add(bias))
+        Some(module.identity.at_runtime(&module.function_at(module.file_address(address))?.range))
     }
 
     /// The mangled names of the function that holds an address, the most public first.

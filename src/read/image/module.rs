@@ -1,5 +1,6 @@
 //! One executable or library: its files, and what is read from them at first use.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
@@ -70,6 +71,11 @@ impl Module {
 
     pub fn file_address(&self, address: u64) -> u64 {
         address.wrapping_sub(self.identity.bias)
+    }
+
+    /// The runtime addresses of the dynamic section, by which the loader's list knows the module.
+    pub(super) fn dynamic_section(&self) -> Option<Range<u64>> {
+        Some(self.identity.at_runtime(self.binary()?.shape.dynamic.as_ref()?))
     }
 
     /// The file with this module's DWARF, which may be its binary.
@@ -209,12 +215,10 @@ impl Module {
     }
 
     pub fn facts(&self) -> ModuleFacts {
-        let bias = self.identity.bias;
         let segments = self.binary().into_iter().flat_map(|binary| &binary.shape.segments);
-        let code = segments.filter(|segment| segment.executable).map(|segment| CodeSegment {
-            range: segment.range.start.wrapping_add(bias)..segment.range.end.wrapping_add(bias),
-            offset: segment.offset,
-        });
+        let code = segments
+            .filter(|segment| segment.executable)
+            .map(|segment| CodeSegment { range: self.identity.at_runtime(&segment.range), offset: segment.offset });
         ModuleFacts {
             code: code.collect(),
             path: self.identity.path.display().to_string(),
@@ -222,7 +226,7 @@ impl Module {
             build_id: self.identity.build_id.as_ref().map(hex::encode),
             start: self.identity.range.start,
             end: self.identity.range.end,
-            bias,
+            bias: self.identity.bias,
             status: match self.found {
                 Found::Verified(_) => ModuleStatus::Verified,
                 Found::Unverified(_) => ModuleStatus::Unverified,

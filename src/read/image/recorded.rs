@@ -98,14 +98,13 @@ impl Image {
             }
             let is_program = Some(path) == program && self.program().is_none();
             let (mut identity, found) = locate(mapping, path, is_program, &self.locator);
+            let is_displaced = self.modules.iter().any(|later| later.identity.overlaps(&identity));
             let Identity { range, bias, .. } = &mut identity;
-            let overlaps = |old: &Module| old.identity.range.start < range.end && range.start < old.identity.range.end;
-            let shift = if self.modules.iter().any(overlaps) { unused.wrapping_sub(range.start) } else { 0 };
+            let shift = if is_displaced { unused.wrapping_sub(range.start) } else { 0 };
             *range = range.start.wrapping_add(shift)..range.end.wrapping_add(shift);
             *bias = bias.wrapping_add(shift);
             unused += u64::from(shift != 0) << 32;
-            let at = self.modules.partition_point(|module| module.identity.range.start <= range.start);
-            self.modules.insert(at, Module::new(identity, found, &self.locator));
+            self.insert(Module::new(identity, found, &self.locator));
             shift
         };
         let newest_first = mappings.iter().rev().map(|mapping| {

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use super::{Image, link_map};
+use super::{Image, Module, link_map};
 use crate::base::bytes::word_pairs;
 use crate::read::target::{Memory, PAGE, Process};
 
@@ -13,10 +13,7 @@ const DT_STRTAB: u64 = 5;
 
 impl Image {
     pub fn reverted_libraries(&self, process: &Process, memory: &dyn Memory) -> Vec<PathBuf> {
-        let dynamic = self.program().and_then(|program| {
-            let (range, bias) = (program.binary()?.shape.dynamic.clone()?, program.identity.bias);
-            Some(range.start.wrapping_add(bias)..range.end.wrapping_add(bias))
-        });
+        let dynamic = self.program().and_then(Module::dynamic_section);
         let entries = dynamic.map(|dynamic| link_map::read(memory, dynamic)).unwrap_or_default();
         let libraries = entries.iter().filter(|entry| entry.bias != 0 && !self.has_constant_dynamic_section(entry));
         let states: Vec<(bool, &PathBuf)> = libraries

@@ -66,25 +66,16 @@ fn of_program(program: &Module, arch: Arch) -> Option<Block> {
 }
 
 fn of_library(library: &Module, image: &Image, memory: &dyn Memory, arch: Arch) -> Option<Block> {
-    let dynamic_of = |module: &Module| {
-        let (range, bias) = (module.binary()?.shape.dynamic.clone()?, module.identity.bias);
-        Some(range.start.wrapping_add(bias)..range.end.wrapping_add(bias))
-    };
-    let links = link_map::read(memory, dynamic_of(image.program()?)?);
-    let own = links.iter().position(|link| Some(link.dynamic) == dynamic_of(library).map(|range| range.start))?;
+    let links = link_map::read(memory, image.program()?.dynamic_section()?);
+    let dynamic = library.dynamic_section()?.start;
+    let own = links.iter().position(|link| link.dynamic == dynamic)?;
     if links.iter().any(|link| link.path.to_string_lossy().contains("ld-musl")) {
-        let has_locals = |link: &link_map::Entry| {
-            Some(u64::from(
-                image
-                    .module_at(link.dynamic)?
-                    .binary()?
-                    .shape
-                    .tls
-                    .as_ref()
-                    .is_some_and(|(template, _)| !template.is_empty()),
-            ))
-        };
-        return Some(Block::Musl { id: links[..=own].iter().map(has_locals).sum::<Option<u64>>()? });
+        let mut id = 0;
+        for link in &links[..=own] {
+            let template = &image.module_at(link.dynamic)?.binary()?.shape.tls;
+            id += u64::from(template.as_ref().is_some_and(|(range, _)| !range.is_empty()));
+        }
+        return Some(Block::Musl { id });
     }
 
     // Each `_thread_db_*` symbol describes a member in three 32-bit words: its size in bits, a count and its offset.

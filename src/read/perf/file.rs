@@ -15,7 +15,7 @@ use super::format::{
 };
 use super::keep_newest;
 use super::records::{Events, Record, Stamp};
-use crate::base::bytes::{Fields, words};
+use crate::base::bytes::{Fields, present_part, words};
 use crate::base::files::Contents;
 use crate::base::limits::MAX_PERF_RECORDS;
 
@@ -57,8 +57,7 @@ pub fn is_perf_data(bytes: &[u8]) -> bool {
 
 /// As much of a section as the file has.
 fn part(bytes: &[u8], Section { offset, size }: Section) -> &[u8] {
-    let rest = bytes.get(offset as usize..).unwrap_or_default();
-    &rest[..rest.len().min(size as usize)]
+    present_part(bytes, offset, size)
 }
 
 /// Takes the first record off `rest`, unless it is cut or impossible.
@@ -205,7 +204,7 @@ impl<'a> PerfFile<'a> {
             self.pass(record.body.len() + record.payload.len());
             let packed = match record.header.kind {
                 kind::COMPRESSED => record.body,
-                kind::COMPRESSED2 => part(record.body, Section { offset: 8, size: record.body.u64_at(0).unwrap_or(0) }),
+                kind::COMPRESSED2 => present_part(record.body, 8, record.body.u64_at(0).unwrap_or(0)),
                 _ => {
                     visit(&record);
                     continue;

@@ -10,7 +10,7 @@ use object::read::elf::ProgramHeader as _;
 use object::{LittleEndian as Le, elf, pod};
 
 use super::{Arch, Fault, FaultCause, Memory, Process, Region, Target, find_range};
-use crate::base::bytes::Fields;
+use crate::base::bytes::{Fields, present_part};
 use crate::base::diagnostic::{CORE_CUT, CORE_DAMAGED};
 use crate::base::error::{Error, Result};
 use crate::base::limits::MAX_THREADS;
@@ -63,7 +63,6 @@ pub fn open(bytes: impl Deref<Target = [u8]> + Sync + 'static, name: &str) -> Re
     }
     for header in headers {
         let (offset, saved) = header.file_range(Le);
-
         if header.p_type(Le) == elf::PT_NOTE {
             let notes = present_part(&bytes, offset, saved);
             refuse_other_systems(&bytes, notes, name)?;
@@ -156,11 +155,6 @@ fn program_headers(bytes: &[u8]) -> Option<&[ProgramHeader]> {
         count => count.into(),
     };
     Some(&present[..count.min(present.len())])
-}
-
-fn present_part(bytes: &[u8], offset: u64, length: u64) -> &[u8] {
-    let rest = bytes.get(offset as usize..).unwrap_or_default();
-    &rest[..rest.len().min(length as usize)]
 }
 
 pub(super) struct Segment {
