@@ -50,11 +50,9 @@ impl Readout {
     /// Whether a function with this symbol is among the crashed thread's innermost frames.
     pub fn has_crashed_in(&self, symbol: &str) -> bool {
         const MAX_FRAMES: usize = 16;
-        let crashed = self.capture.threads.iter().filter(|thread| Some(thread.tid) == self.capture.crashed_tid);
-        crashed
-            .flat_map(|thread| &thread.stack.frames)
-            .take(MAX_FRAMES)
-            .any(|frame| self.image.symbols_at(frame.code_address()).contains(&symbol))
+        let Some(crashed) = self.capture.crashed_thread() else { return false };
+        let mut innermost = crashed.stack.frames.iter().take(MAX_FRAMES);
+        innermost.any(|frame| self.symbols_at(frame.code_address()).contains(&symbol))
     }
 
     /// The program's name and pid, such as `server.1234`, made safe for a file name.

@@ -101,10 +101,14 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
     Ok(Readout::new(capture, image))
 }
 
+/// Whether the user has named the ring file of a process that still runs.
+fn is_still_written(input: &Input) -> bool {
+    matches!(input.origin, Origin::Named) && open_regular(input.path).is_ok_and(|file| is_in_use(&file))
+}
+
 /// Makes a fault the crash if the process died in its handler, or of the signal that the handler raised again.
 fn prefer_handled_fault(notes: &mut ProcessNotes, rings: &mut Rings, input: &Input) {
-    let is_alive = matches!(input.origin, Origin::Named) && open_regular(input.path).is_ok_and(|file| is_in_use(&file));
-    if is_alive || notes.snapshot.is_some() {
+    if is_still_written(input) || notes.snapshot.is_some() {
         return;
     }
     let is_the_crash = |fault: &&HandledFault| match notes.crash {
@@ -127,7 +131,7 @@ fn prefer_handled_fault(notes: &mut ProcessNotes, rings: &mut Rings, input: &Inp
 /// What can be said of a process whose recorder saw neither its end nor a snapshot.
 fn unrecorded_end(input: &Input) -> (Option<Signal>, Ending, Option<Diagnostic>) {
     let status = match input.origin {
-        Origin::Named if open_regular(input.path).is_ok_and(|file| is_in_use(&file)) => {
+        Origin::Named if is_still_written(input) => {
             let message = "The process is still running, and wrote to its rings while they were read.";
             return (None, Ending::Evident, Some(RING_FILE_IN_USE.because(message)));
         }

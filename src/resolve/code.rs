@@ -8,6 +8,7 @@ use crate::base::bytes::Fields;
 use crate::model::names::Names;
 use crate::model::timeline::{Function, FunctionId};
 use crate::read::image::Image;
+use crate::read::image::machine_code::XRAY_SLED_START;
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
@@ -30,7 +31,7 @@ fn relative_target(code: &[u8], start: u64, operand: usize) -> Option<u64> {
 
 fn entry_of(image: &Image, function: &Function) -> Option<Entry> {
     let (code, start) = (code_of(image, function), function.code.start);
-    if code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code).starts_with(b"\xeb\x09\x66\x0f\x1f") {
+    if code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code).starts_with(XRAY_SLED_START) {
         return Some(Entry::XraySled);
     }
     let module = image.module_at(start)?;

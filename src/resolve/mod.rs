@@ -55,7 +55,7 @@ pub enum Lines {
 }
 
 pub fn resolve(capture: &Capture, image: &Image, lines: Lines) -> Names {
-    let histories: Vec<&History> = capture.recordings.iter().flat_map(|recording| &recording.histories).collect();
+    let histories: Vec<&History> = capture.histories().collect();
     let mut recorded: BTreeSet<(u64, bool)> =
         histories.par_iter().flat_map_iter(|history| addresses_in(history)).collect();
     recorded
@@ -97,12 +97,11 @@ pub fn resolve(capture: &Capture, image: &Image, lines: Lines) -> Names {
 }
 
 fn choose_lines(batches: &mut BTreeMap<Option<u64>, Batch>, capture: &Capture, image: &Image, lines: Lines) {
-    let crashed = capture.threads.iter().find(|thread| Some(thread.tid) == capture.crashed_tid);
-    let frames = crashed.map_or(&[][..], |thread| &thread.stack.frames);
+    let frames = capture.crashed_thread().map_or(&[][..], |thread| &thread.stack.frames);
     let module_of =
         |frame: &UnwoundFrame| image.module_at(frame.code_address()).map(|module| module.identity.range.start);
     // A branch trace has every module's calls, so there the program stands for the traced ones.
-    let follows_branches = capture.recordings.iter().flat_map(|each| &each.histories).any(|each| each.follows_branches);
+    let follows_branches = capture.histories().any(|each| each.follows_branches);
     let is_traced = |frame| {
         batches.get(&module_of(frame)).is_some_and(if follows_branches { Batch::is_central } else { Batch::is_traced })
     };

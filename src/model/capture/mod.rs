@@ -50,7 +50,16 @@ pub struct Capture {
 impl Capture {
     /// Whether any thread has a ring.
     pub fn is_recorded(&self) -> bool {
-        self.recordings.iter().any(|recording| !recording.histories.is_empty())
+        self.histories().next().is_some()
+    }
+
+    /// The histories of all recordings.
+    pub fn histories(&self) -> impl Iterator<Item = &History> {
+        self.recordings.iter().flat_map(|recording| &recording.histories)
+    }
+
+    pub fn crashed_thread(&self) -> Option<&CapturedThread> {
+        self.threads.iter().find(|thread| Some(thread.tid) == self.crashed_tid)
     }
 }
 

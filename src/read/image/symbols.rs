@@ -7,8 +7,7 @@ use object::read::elf::SectionHeader as _;
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
 
 use super::Binary;
-
-const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.got", ".plt.sec", ".iplt"];
+use super::machine_code::PLT_SECTIONS;
 
 pub struct FunctionSymbol<'a> {
     pub range: Range<u64>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::steps::{Role, Spot};
-use crate::read::image::machine_code::SIGRETURN;
+use crate::read::image::machine_code::{PLT_SECTIONS, SIGRETURN};
 use crate::read::image::{Image, Module, RecordedMapping};
 use crate::read::target::{Memory, PAGE};
 
@@ -107,7 +107,7 @@ impl<'a> Space<'a> {
 
 fn spot_in(module: &Module, address: u64) -> Option<Spot> {
     let (in_file, bias, binary) = (module.file_address(address), module.identity.bias, module.binary()?);
-    let mut stubs = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().filter_map(|name| binary.section(name));
+    let mut stubs = PLT_SECTIONS.into_iter().filter_map(|name| binary.section(name));
     if let Some(stubs) = stubs.find(|stubs| in_file.wrapping_sub(stubs.address) < stubs.bytes.len() as u64) {
         return Some(Spot { function: stubs.address.wrapping_add(bias), role: Role::Stub, is_entry: false });
     }

@@ -8,6 +8,7 @@ use crate::base::bytes::Fields;
 use crate::model::capture::{Event, EventKind, History};
 use crate::model::ids::InnerTid;
 use crate::read::image::Image;
+use crate::read::image::machine_code::{XRAY_SLED_SIZE, XRAY_SLED_START};
 use crate::read::ring::jumps::{jump_at, jump_target};
 use crate::read::target::Memory;
 
@@ -80,21 +81,17 @@ fn find_tail_calls(events: &mut [Event], image: &Image, memory: Option<&dyn Memo
 /// If a logged return is followed by a jump: the addresses that the target's entry hook would log, or an empty range if
 /// the target is unknown.
 fn jump_after_hook(event: &Event, image: &Image, memory: Option<&dyn Memory>) -> Option<Range<u64>> {
-    const XRAY_SLED: u64 = 11;
     const CALL: u64 = 5;
     let address = event.address();
     let follows_hook = match event.kind() {
-        EventKind::ExitToCaller => image.code_at(address.wrapping_sub(XRAY_SLED))?.starts_with(b"\xeb\x09\x66\x0f\x1f"),
+        EventKind::ExitToCaller => image.code_at(address.wrapping_sub(XRAY_SLED_SIZE))?.starts_with(XRAY_SLED_START),
         _ => image.code_at(address.wrapping_sub(CALL))?.starts_with(&[0xe8]),
     };
-    let target = jump_target(address, image, memory).filter(|_| follows_hook)?;
-    let is_return_thunk = |target: u64| {
-        let module = image.module_at(target);
-        let function = module.and_then(|module| module.function_at(module.file_address(target)));
-        function.is_some_and(|function| function.names.contains(&&b"__x86_return_thunk"[..]))
-    };
-    match target {
-        Some(target) if is_return_thunk(target) => None,
+    if !follows_hook {
+        return None;
+    }
+    match jump_target(address, image, memory)? {
+        Some(target) if image.symbols_at(target).contains(&"__x86_return_thunk") => None,
         Some(target) => Some(target..target.saturating_add(16)),
         None => Some(0..0),
     }

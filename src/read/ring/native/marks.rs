@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::format::ring::{self, DEPTH_SHIFT, KIND_SHIFT, PAYLOAD_KIND, RECORD_KIND, VALUE_KIND};
+use crate::format::ring::{self, DEPTH_SHIFT, FIRST_MARK_KIND, KIND_SHIFT, PAYLOAD_KIND, RECORD_KIND, VALUE_KIND};
 use crate::model::capture::{Event, Label, MarkKind, Marks, RecordedMark};
 use crate::model::facts::{NamedValue, Value};
 
@@ -11,11 +11,11 @@ const LOW_BITS: u64 = (1 << KIND_SHIFT) - 1;
 static VALUE_NAME: LazyLock<Arc<str>> = LazyLock::new(|| NamedValue::PLAIN.into());
 
 fn mark(word: u64, value: u64, ticks: u64) -> Option<RecordedMark> {
-    let (kind, value) = match word >> KIND_SHIFT {
-        8 => (MarkKind::Instant, Some(Value::Unsigned(value))),
-        9 => (MarkKind::Counter, Some(Value::Signed(value as i64))),
-        10 => (MarkKind::Begin, Some(Value::Unsigned(value))),
-        11 => (MarkKind::End, None),
+    let (kind, value) = match (word >> KIND_SHIFT).checked_sub(FIRST_MARK_KIND)? {
+        0 => (MarkKind::Instant, Some(Value::Unsigned(value))),
+        1 => (MarkKind::Counter, Some(Value::Signed(value as i64))),
+        2 => (MarkKind::Begin, Some(Value::Unsigned(value))),
+        3 => (MarkKind::End, None),
         _ => return None,
     };
     let values = value.map(|value| NamedValue { name: VALUE_NAME.clone(), value }).into_iter().collect();

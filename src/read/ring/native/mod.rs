@@ -79,17 +79,13 @@ impl BlockError {
 fn find_registries(source: &Source, diagnostics: &mut Vec<Diagnostic>) -> Vec<Registry> {
     let pointers = source.image.variables(REGISTRY_SYMBOL).map(|(_, address)| source.memory.read_u64(address));
     let (mut registries, mut seen, mut failure) = (Vec::new(), FxHashSet::default(), None);
-    for pointer in pointers.filter(|pointer| pointer.map_or(true, |address| address != 0 && seen.insert(address))) {
+    for pointer in pointers.chain(scan(source, PROCESS_MAGIC).into_iter().map(Ok)) {
+        if pointer.is_ok_and(|address| address == 0 || !seen.insert(address)) {
+            continue;
+        }
         match pointer.map_err(BlockError::Unreadable).and_then(|address| Registry::read(source.memory, address)) {
             Ok(registry) => registries.push(registry),
             Err(error) if registries.is_empty() => failure = failure.or(Some((pointer.unwrap_or_default(), error))),
-            Err(_) => {}
-        }
-    }
-    for address in scan(source, PROCESS_MAGIC).into_iter().filter(|address| !seen.contains(address)) {
-        match Registry::read(source.memory, address) {
-            Ok(registry) => registries.push(registry),
-            Err(error) if registries.is_empty() => failure = failure.or(Some((address, error))),
             Err(_) => {}
         }
     }

@@ -4,12 +4,12 @@ use rustc_hash::FxHashMap;
 
 use crate::base::bytes::Fields;
 use crate::model::capture::{Event, EventKind};
+use crate::read::image::machine_code::XRAY_SLED_SIZE;
 use crate::read::image::{Image, Module};
 use crate::read::ring::jumps::jump_at;
 
 const VERSION: u8 = 2;
 const TAIL_CALL: u8 = 2;
-const SLED_SIZE: u64 = 11;
 
 #[derive(Default)]
 pub struct Sleds {
@@ -29,7 +29,7 @@ impl Sleds {
             let function = entry.wrapping_add(8).wrapping_add(sled.u64_at(8)?);
             sleds.functions.push(function);
             if sled[16] == TAIL_CALL {
-                let target = jump_at(entry.wrapping_add(sled.u64_at(0)?).wrapping_add(SLED_SIZE), image, None);
+                let target = jump_at(entry.wrapping_add(sled.u64_at(0)?).wrapping_add(XRAY_SLED_SIZE), image, None);
                 sleds.tail_targets.entry(function).or_default().push(target.flatten().unwrap_or(0));
             }
         }
