@@ -1,28 +1,23 @@
 //! Runs the stages that need the process's memory, and gathers their results in a capture.
 
-use rayon::prelude::*;
-use rustc_hash::FxHashMap;
-
 use super::first_fault::{self, Prospect};
 use super::privacy::{Privacy, environment_of, secrets_of, whole_command};
+use super::stacks::{Death, Threads, unwind_all};
 use super::{ReadOptions, Readout, ctest};
 use crate::base::diagnostic::NOT_ANALYSED;
 use crate::base::error::Result;
-use crate::base::limits::{MAX_FRAMES, MAX_FRAMES_OF_OTHERS};
 use crate::format::ring::SanitizerError;
-use crate::model::capture::{Capture, CapturedThread, Shadow};
-use crate::model::facts::Signal;
-use crate::model::ids::InnerTid;
+use crate::model::capture::{Capture, CapturedThread};
 use crate::model::inspection::{Inspection, LaterFault};
 use crate::model::waiting::SystemCall;
 use crate::read::image::{Image, Locator, Module};
 use crate::read::inspect::python::Python;
-use crate::read::inspect::{Scene, Strings, sanitizer};
-use crate::read::ring::{self, Crash, LayoutFile, Rings};
+use crate::read::inspect::{Scene, Strings};
+use crate::read::ring::{self, Crash, LayoutFile};
 use crate::read::target::startup::Startup;
 use crate::read::target::watch_log::WatchLog;
-use crate::read::target::{Memory, Process, StoppedThread, Target};
-use crate::read::unwind::{Unwinder, Unwound};
+use crate::read::target::{StoppedThread, Target};
+use crate::read::unwind::Unwound;
 
 pub fn read_target(target: &Target, ReadOptions { search, layouts, .. }: ReadOptions) -> Result<Readout> {
     let mut image = Image::of_target(target, Locator::new(search)?)?;
@@ -57,47 +52,9 @@ pub fn capture(
         || ring::read(&ring::Source { process, memory: &memory, image, layouts }),
         || unwind_all(process, &memory, image),
     );
-    // The recorder's handler is no part of the program's stack, so start again from what the signal interrupted.
-    let mut leave_handler = |crash: Crash| {
-        let index = thread_with_tid(process, &rings, crash.tid)?;
-        let (registers, mut unwinder) = (&process.threads[index].registers, Unwinder::new(process, &memory, image));
-        stacks[index] = unwinder.interrupted_stack(registers, crash.context?, MAX_FRAMES)?;
-        Some(index)
-    };
-    let (crash, later_crashes) =
-        (rings.crash(), rings.notes.as_ref().map_or(Vec::new(), |notes| notes.later_crashes.clone()));
-    let mut in_recorder = crash.and_then(&mut leave_handler);
-    later_crashes.iter().for_each(|&later| _ = leave_handler(later));
-    mend_stacks(process, &mut Unwinder::new(process, &memory, image), &rings, &mut stacks);
-
-    let noted_error = told.or(rings.notes.as_ref().and_then(|notes| notes.sanitizer_error));
-    let mut sanitizer_error = noted_error.as_ref().map(sanitizer::noted);
-    if let Some(error) = &mut sanitizer_error {
-        // A sanitizer that let the process run on ends it at its exit, which the first thread usually makes. A thread
-        // that faulted before then is the dying one instead.
-        let faulted = stacks.iter().position(|unwound| unwound.stack.handled_fault.is_some());
-        let dying = if error.is_earlier { faulted.or(Some(0)) } else { thread_with_tid(process, &rings, error.tid) };
-        if let Some((index, thread)) = dying.and_then(|index| Some((index, process.threads.get(index)?)))
-            && sanitizer::take_off_stack(error, &mut stacks[index], image)
-        {
-            sanitizer::prefer_fault(error, &stacks[index], thread.own_tid());
-            in_recorder = Some(index);
-        }
-    }
-    let failed_tid = sanitizer_error.as_ref().filter(|error| !error.is_earlier).map(|error| error.tid);
-    let outer_tid = |tid: InnerTid| {
-        thread_with_tid(process, &rings, tid).map_or(tid.assume_outer(), |index| process.threads[index].tid)
-    };
-    let recorded_tid = crash.map(|crash| crash.tid).or(failed_tid).map(outer_tid);
-    let (signal, crashed_tid) = (fatal_signal(process, crash), process.crashed_tid.or(recorded_tid));
-    let signalled = process.threads.iter().position(|thread| Some(thread.tid) == crashed_tid);
-    let end = first_fault::End { process, rings: &rings, signal, signalled, prospect };
-    end.recover_left_fault(&Unwinder::new(process, &memory, image), watch_log, &mut stacks);
-    end.recover_handled_aborts(image, &mut stacks);
-    let faulted = end.faulted_thread(&stacks);
-    let fault_ticks = faulted.and_then(|index| end.ticks_of_fault(index, &stacks[index]));
-    let (crashed, crashed_tid) =
-        (faulted.or(signalled), faulted.map(|index| process.threads[index].tid).or(crashed_tid));
+    let mut threads = Threads { process, memory: &memory, image, rings: &rings, stacks: &mut stacks };
+    let Death { signal, crashed, crashed_tid, in_recorder, faulted, fault_ticks, sanitizer_error } =
+        threads.find_death(told, prospect, watch_log);
     let startup = Startup::read(process, &memory);
     let environment = environment_of(startup.as_ref(), &memory, image);
     let python = Python::read(process, &memory, image, &environment, &mut stacks);
@@ -120,7 +77,7 @@ pub fn capture(
     let mut inspection = Inspection {
         values: read_values(Strings::Quoted),
         sanitizer_error,
-        later_faults: later_faults(&later_crashes),
+        later_faults: later_faults(rings.notes.as_ref().map_or(&[], |notes| &notes.later_crashes)),
         running_tests: scene.running_tests(&environment),
         ..scene.inspect()
     };
@@ -192,46 +149,4 @@ fn captured_thread(((thread, unwound), blocked_in): ((&StoppedThread, Unwound), 
         stack: unwound.stack,
         blocked_in,
     }
-}
-
-fn unwind_all(process: &Process, memory: &dyn Memory, image: &Image) -> Vec<Unwound> {
-    let unwind = |unwinder: &mut Unwinder, thread: &StoppedThread| {
-        unwinder.stack(&thread.registers, max_frames(process, thread))
-    };
-    process.threads.par_iter().map_init(|| Unwinder::new(process, memory, image), unwind).collect()
-}
-
-/// The rings are read while the stacks are unwound, so a stack that needs its thread's open calls is unwound twice.
-fn mend_stacks(process: &Process, unwinder: &mut Unwinder, rings: &Rings, stacks: &mut [Unwound]) {
-    let living = rings.recordings.iter().flat_map(|recording| &recording.histories).filter(|each| !each.has_exited);
-    let shadows: FxHashMap<u64, &Shadow> =
-        living.filter_map(|history| history.thread_pointer.zip(history.shadow.as_ref())).collect();
-    for (thread, unwound) in process.threads.iter().zip(stacks) {
-        if let Some(shadow) = thread.registers.thread_pointer.and_then(|pointer| shadows.get(&pointer)) {
-            unwinder.mend(unwound, &shadow.calls, max_frames(process, thread));
-        }
-    }
-}
-
-fn max_frames(process: &Process, thread: &StoppedThread) -> usize {
-    let share = (MAX_FRAMES_OF_OTHERS / process.threads.len().max(1)).min(MAX_FRAMES);
-    if Some(thread.tid) == process.crashed_tid { MAX_FRAMES } else { share }
-}
-
-/// The index among the process's threads of the one for which the recorder stored this tid.
-fn thread_with_tid(process: &Process, rings: &Rings, tid: InnerTid) -> Option<usize> {
-    // The recorder stored the tid inside the PID namespace, so match the thread by its thread pointer.
-    let mut histories = rings.recordings.iter().flat_map(|recording| &recording.histories);
-    let history = histories.find(|history| history.tid == tid && !history.has_exited);
-    let pointer = history.and_then(|history| history.thread_pointer);
-    let has_pointer = |thread: &StoppedThread| pointer.is_some() && thread.registers.thread_pointer == pointer;
-    let has_tid = |thread: &StoppedThread| thread.own_tid() == tid;
-    process.threads.iter().position(has_pointer).or(process.threads.iter().position(has_tid))
-}
-
-/// The input's own signal, unless the recorder saw details of it that the input leaves out.
-fn fatal_signal(process: &Process, crash: Option<Crash>) -> Option<Signal> {
-    let adds_details =
-        |signal: &Signal| process.signal.is_none_or(|known| known.code.is_none() && known.number == signal.number);
-    crash.and_then(|crash| crash.signal).filter(adds_details).or(process.signal)
 }

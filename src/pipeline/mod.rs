@@ -18,6 +18,7 @@ mod readout;
 mod ring_file;
 pub mod ring_folder;
 mod search_deaths;
+mod stacks;
 pub mod tree;
 
 #[cfg(feature = "fuzzing")]
