@@ -18,7 +18,9 @@ const MAX_LIST_SIZE: u64 = 16 << 20;
 
 /// `None` unless exactly one test has the process's command.
 pub fn test_of(pid: Option<Pid>, startup: &Startup, environment: &Environment) -> Option<RunningTest> {
-    SIGNS_OF_CTEST.iter().find_map(|variable| environment.get(variable))?;
+    if SIGNS_OF_CTEST.iter().all(|variable| environment.get(variable).is_none()) {
+        return None;
+    }
     let arguments: Vec<String> = startup.arguments.iter().map(|argument| argument.c_text()).collect();
     // A test starts in its build folder unless it says otherwise, and its program usually lies there.
     let working_folder = pid.and_then(|pid| std::fs::read_link(format!("/proc/{pid}/cwd")).ok());

@@ -102,7 +102,9 @@ impl<'a> Input<'a> {
         };
         let file = file.map_err(unreadable)?;
         let total = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-        if let Some(bytes) = total.and_then(|_| files::map(&file).ok()).filter(|bytes| !container::is_container(bytes))
+        if total.is_some()
+            && let Ok(bytes) = files::map(&file)
+            && !container::is_container(&bytes)
         {
             return Ok((bytes, None));
         }

@@ -22,8 +22,10 @@ fn translate(address: u64, from: &[ModuleFacts], to: &[ModuleFacts]) -> Option<u
 /// stack ends before any code that the first run lacks.
 fn carry_over(sighting: &mut Sighting, later: &Capture, timeline: &Timeline, first: &Capture) {
     let scale = later.recordings.iter().position(Recording::is_native).and_then(|own| timeline.scales.get(own));
-    sighting.time =
-        scale.filter(|_| sighting.ticks != 0).map(|scale| scale.time_of(sighting.ticks.min(scale.end_ticks)).min(0));
+    sighting.time = match (scale, sighting.ticks) {
+        (Some(scale), ticks @ 1..) => Some(scale.time_of(ticks.min(scale.end_ticks)).min(0)),
+        _ => None,
+    };
     sighting.thread_name =
         timeline.lanes.iter().find(|lane| lane.inner_tid == sighting.tid).and_then(|lane| lane.name.clone());
     let translated = sighting.code.iter().map_while(|&address| translate(address, &later.modules, &first.modules));

@@ -77,7 +77,10 @@ pub fn left_ring_files(folder: &Path) -> impl Iterator<Item = LeftFile> + use<> 
         }
         match state {
             State::Running => None,
-            State::Exited => std::fs::remove_file(&path).ok().and(None),
+            State::Exited => {
+                std::fs::remove_file(&path).ok();
+                None
+            }
             state => Some(LeftFile { path, state, _lock: file }),
         }
     })

@@ -98,7 +98,9 @@ pub fn find_deaths(folders: &[PathBuf], since: Option<Duration>, out: &Path) -> 
         for path in files.map(walkdir::DirEntry::into_path).filter(is_recent) {
             let Ok(file) = open_regular(&path) else {
                 let is_named_so = name_of(&path).starts_with("core") || name_of(&path).ends_with(".crash");
-                found.forbidden.extend((is_system && is_named_so).then_some(path));
+                if is_system && is_named_so {
+                    found.forbidden.push(path);
+                }
                 continue;
             };
             let Some(form) = form_of(&path, file) else { continue };

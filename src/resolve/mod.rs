@@ -207,9 +207,10 @@ impl Interner {
             let recorded = by_symbol.get(&(symbol.into(), frame.file.clone())).copied();
             self.names.places.push(place(demangle(symbol), recorded, frame, true));
         }
-        let name = match lookup.function.properties.has_symbol {
-            true => self.names.functions[id.index()].name.clone(),
-            false => offset_name(module, lookup.address),
+        let name = if lookup.function.properties.has_symbol {
+            self.names.functions[id.index()].name.clone()
+        } else {
+            offset_name(module, lookup.address)
         };
         let is_hook = HOOKS.contains(&name.as_str());
         self.names.places.push(place(name, Some(id), outermost, false));

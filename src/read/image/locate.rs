@@ -129,9 +129,11 @@ impl Locator {
 
     /// The file from debuginfod. The iterator is lazy, so no server is asked if a chain finds the file earlier.
     pub(super) fn download(&self, build_id: &[u8], kind: &str) -> impl Iterator<Item = Arc<Binary>> {
-        self.debuginfod().into_iter().filter_map(move |client| match self.is_deferring.load(Ordering::Relaxed) {
-            true => client.cached(build_id, kind),
-            false => client.fetch(build_id, kind).map_err(|troubles| lock(&self.troubles).extend(troubles)).ok(),
+        self.debuginfod().into_iter().filter_map(move |client| {
+            if self.is_deferring.load(Ordering::Relaxed) {
+                return client.cached(build_id, kind);
+            }
+            client.fetch(build_id, kind).map_err(|troubles| lock(&self.troubles).extend(troubles)).ok()
         })
     }
 

@@ -105,7 +105,8 @@ impl Module {
     pub(super) fn data_symbols(&self) -> &DataSymbols {
         self.data_symbols.get_or_init(|| {
             let is_stripped = !self.binary().is_some_and(|binary| binary.has_section(".symtab"));
-            DataSymbols::of(self.binary().into_iter().chain(is_stripped.then(|| self.debug_file()).flatten()))
+            let debug_file = if is_stripped { self.debug_file() } else { None };
+            DataSymbols::of(self.binary().into_iter().chain(debug_file))
         })
     }
 
@@ -136,10 +137,10 @@ impl Module {
     fn search_symbols<T>(&self, search: impl Fn(&Binary) -> Vec<T>) -> Vec<T> {
         let Some(binary) = self.binary() else { return Vec::new() };
         let own = search(binary);
-        match own.is_empty() && self.identity.is_program && !binary.has_section(".symtab") {
-            true => self.debug_file().map(|file| search(file)).unwrap_or_default(),
-            false => own,
+        if own.is_empty() && self.identity.is_program && !binary.has_section(".symtab") {
+            return self.debug_file().map(|file| search(file)).unwrap_or_default();
         }
+        own
     }
 
     pub fn defines_function(&self, symbol: &str) -> bool {

@@ -72,7 +72,8 @@ fn locate(mapping: &RecordedMapping, path: &Path, is_program: bool, locator: &Lo
     let (build_id, bias) = (mapping.build_id.clone(), range.start.wrapping_sub(*offset));
     let mut identity = Identity { path: path.into(), build_id, range: range.clone(), bias, is_program };
     let is_same_build = |own: &Binary| own.build_id.is_some() && own.build_id == mapping.build_id;
-    let found = match (path == Path::new(VDSO)).then(own_vdso).flatten().filter(is_same_build) {
+    let vdso = if path == Path::new(VDSO) { own_vdso() } else { None };
+    let found = match vdso.filter(is_same_build) {
         Some(own) => Found::Verified(Arc::new(own)),
         None if mapping.build_id.is_some() => locator.find(&identity, None),
         None => locator.find_fitting(&identity, |binary| mapping.bias_in(&binary.shape).is_some()),

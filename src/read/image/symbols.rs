@@ -136,9 +136,11 @@ impl Symbols {
             }
             // Without a whole table, the code after an exported label may be any number of hidden functions.
             None => {
-                let start = last_start(&self.labels, address)
-                    .filter(|&start| self.is_complete && described(start).is_none())?;
-                (last_start(&self.functions, address) < Some(start)).then_some(())?;
+                let start = last_start(&self.labels, address)?;
+                let has_function_since = last_start(&self.functions, address) >= Some(start);
+                if !self.is_complete || described(start).is_some() || has_function_since {
+                    return None;
+                }
                 start..next_start(&self.labels).into_iter().chain(next_start(&self.functions)).min().unwrap_or(u64::MAX)
             }
         };
@@ -186,10 +188,11 @@ pub fn variables_called(binary: &Binary, wanted: &str) -> Vec<(String, Variable)
     let last_word = wanted.rsplit([':', '.']).next().unwrap_or_default();
     let found = elf.symbols().chain(elf.dynamic_symbols()).filter_map(|symbol| {
         let is_variable = matches!(symbol.kind(), SymbolKind::Data | SymbolKind::Tls) && !symbol.is_undefined();
+        if !is_variable {
+            return None;
+        }
         // _ZG starts the names of guards and of temporaries.
-        let stored = is_variable
-            .then(|| symbol.name().ok())?
-            .filter(|name| name.contains(last_word) && !name.starts_with("_ZG"))?;
+        let stored = symbol.name().ok().filter(|name| name.contains(last_word) && !name.starts_with("_ZG"))?;
         let (name, is_thread_local) = (super::demangle(stored), symbol.kind() == SymbolKind::Tls);
         let name = source_name(&name);
         let is_wanted = stored == wanted

@@ -89,7 +89,9 @@ impl Census {
                 if task.name.as_ref().is_none_or(|(since, _)| *since <= time) {
                     task.name = Some((time, name.c_text()));
                 }
-                task.execs.extend((is_of_exec && task.execs.len() < MAX_GENERATIONS).then_some(time));
+                if is_of_exec && task.execs.len() < MAX_GENERATIONS {
+                    task.execs.push(time);
+                }
             }
             Record::Fork { parent_pid, parent_tid } if time > 0 => {
                 (task.born, task.parent) = (Some(time), Some((parent_pid, parent_tid)));

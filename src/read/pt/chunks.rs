@@ -49,11 +49,13 @@ impl<'a> Chunks<'a> {
             return newest.header.offset == 0 && newest.bytes.iter().all(|&byte| byte == 0);
         };
         // Snapshots overlap unless the ring wrapped between them, and the time in a `Sync`'s state makes it unique.
-        let overlap =
-            || chunk.filter(|_| self.is_snapshot).and_then(|chunk| memmem::rfind(older.bytes, chunk.get(..32)?));
+        let overlap = match chunk.and_then(|chunk| chunk.get(..32)) {
+            Some(start) if self.is_snapshot => memmem::rfind(older.bytes, start),
+            _ => None,
+        };
         // perf pads each buffer to a multiple of eight bytes.
         let unpadded = newest.header.offset.wrapping_sub(older.header.offset) as usize;
-        if let Some(start) = overlap() {
+        if let Some(start) = overlap {
             older.bytes = &older.bytes[..start];
         } else if older.bytes.len().wrapping_sub(unpadded) < 8 && self.tail.len() + newest.bytes.len() < MAX_SIZE {
             older.bytes = &older.bytes[..unpadded];
@@ -91,7 +93,8 @@ impl<'a> Iterator for Chunks<'a> {
             while !follows_hole
                 && let Some(&older) = self.buffers.last().filter(|each| first_sync(each.bytes).is_none())
             {
-                follows_hole = !self.join(older, Some(&*bytes).filter(|_| self.tail_length == 0));
+                let adjacent = if self.tail_length == 0 { Some(&*bytes) } else { None };
+                follows_hole = !self.join(older, adjacent);
             }
             return Some(Chunk { bytes, length, reference: newest.header.reference, follows_hole });
         }

@@ -106,12 +106,13 @@ impl Clock {
                 self.anchor_at(self.reference.checked_add_signed(from_reference).unwrap_or(low));
                 self.crystal = None;
             }
+            // The file does not say how fast the crystal clock runs, so its packets tell nothing.
+            Time::Alignment { .. } if self.rates.crystal_to_ticks(1 << 16) == 0 => {}
             Time::Alignment { crystal, ticks_since } => {
                 let into_period = self.rates.crystal_to_ticks(u64::from(crystal) % (1 << bit));
                 let origin = self.anchor.wrapping_sub(ticks_since.into()).wrapping_sub(into_period);
                 let (period, mask) = ((crystal >> bit) as u8, (u16::MAX >> bit) as u8);
-                self.crystal = Some(Crystal { origin, periods_since_origin: 0, period, mask })
-                    .filter(|_| self.rates.crystal_to_ticks(1 << 16) != 0);
+                self.crystal = Some(Crystal { origin, periods_since_origin: 0, period, mask });
             }
             Time::Crystal(period) => {
                 let Some(crystal) = &mut self.crystal else { return };

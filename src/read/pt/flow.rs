@@ -195,7 +195,9 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// Makes the next steps those of the thread that runs now. Returns false if that is none of the process's.
     fn enter_thread(&mut self) -> bool {
         self.journal.pass_time(self.clock.now());
-        (self.thread_at)(self.clock.now()).map(|tid| self.journal.begin_turn(tid)).is_some()
+        let Some(tid) = (self.thread_at)(self.clock.now()) else { return false };
+        self.journal.begin_turn(tid);
+        true
     }
 
     /// Goes on at an address that no branch in the process's code led to.
@@ -319,13 +321,14 @@ impl<'a, 'b> Walker<'a, 'b> {
     }
 
     fn branch(&mut self, target: Option<u64>, disables: bool) -> Result<(), Trouble> {
+        let traced_target = if disables { None } else { target };
         let Position::At(from) = self.position else {
             // Decisions that were skipped may belong after this `Target`, since the CPU can put one off. It never does
             // so for a return, so decoding then resumes only at a return address.
             let is_unsure = self.position == Position::Unknown && self.has_skipped_decisions && !disables;
             let is_return = |target| is_kernel(target) || self.blocks.follows_call(target, self.clock.now());
             if !is_unsure || target.is_none_or(is_return) {
-                self.resume(target.filter(|_| !disables));
+                self.resume(traced_target);
             }
             return Ok(());
         };
@@ -341,7 +344,7 @@ impl<'a, 'b> Walker<'a, 'b> {
                 self.note(kind, address, id);
                 self.confirm_at(id);
                 self.journal.stop_waiting();
-                self.resume(target.filter(|_| !disables));
+                self.resume(traced_target);
             }
             // An address filter ends the trace where the thread leaves its range.
             _ if disables => {
@@ -409,7 +412,10 @@ impl<'a, 'b> Walker<'a, 'b> {
         let mut writer = None;
         if let Position::At(from) = self.position {
             let id = self.walk(from, |block| block.exit == Exit::Value)?;
-            writer = Some((self.blocks.get(id).exit == Exit::Value).then_some(id).ok_or(Trouble::Misfit)?);
+            if self.blocks.get(id).exit != Exit::Value {
+                return Err(Trouble::Misfit);
+            }
+            writer = Some(id);
         } else if !self.enter_thread() {
             return Ok(());
         }

@@ -76,8 +76,10 @@ impl<'a> Space<'a> {
 
     /// The address in the image for one in the process.
     pub fn in_image(&self, address: u64, ticks: u64) -> u64 {
-        let shift = (!self.changes.is_empty() || self.memory.is_some()).then(|| self.mapping_at(address, ticks)?.shift);
-        address.wrapping_add(shift.flatten().unwrap_or(0))
+        if self.changes.is_empty() && self.memory.is_none() {
+            return address;
+        }
+        address.wrapping_add(self.mapping_at(address, ticks).and_then(|mapping| mapping.shift).unwrap_or(0))
     }
 
     pub fn code_at(&self, address: u64, ticks: u64) -> Code<'a> {
@@ -88,7 +90,7 @@ impl<'a> Space<'a> {
         let in_file = module.and_then(|_| self.image.code_at(moved)).map(Cow::from);
         // A core has only what was mapped last, so its bytes are of no use for a mapping that was replaced.
         let is_final = self.mapping_at(address, u64::MAX).map(|last| last.shift) == mapping.map(|own| own.shift);
-        let in_core = || self.memory.filter(|_| is_final)?.read_some(address, 2 * PAGE as usize).ok();
+        let in_core = || if is_final { self.memory?.read_some(address, 2 * PAGE as usize).ok() } else { None };
         let bytes = in_file.or_else(in_core).unwrap_or_default();
         let nameless = || {
             let role =

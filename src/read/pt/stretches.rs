@@ -128,7 +128,9 @@ impl Teller<'_> {
         let Some(new) = survivor.and_then(|survivor| survivor.after) else { return open };
         let frames = &mut self.stack.frames;
         let known = frames.iter().filter(|frame| frame.origin != Origin::TailCall).count();
-        if let Some(outermost) = (new + 1).checked_sub(known).filter(|_| frames[0].origin == Origin::Unknown) {
+        if let Some(outermost) = (new + 1).checked_sub(known)
+            && frames[0].origin == Origin::Unknown
+        {
             frames[0].origin = open[outermost].origin;
             frames.splice(..0, open[..outermost].iter().copied());
             let ticks = self.stack.events.get(self.floor).map_or(until, |event| event.ticks) | 1;
@@ -177,12 +179,8 @@ pub fn tell(
             let is_entered = index + 1 == new.len() && first.spot.is_entry && own.start == 0 && teller.history.is_whole;
             let logged = teller.stack.events.len();
             teller.stack.open(frame, if is_entered { EventKind::Enter } else { EventKind::Reveal }, first.ticks | 1);
-            if let Some(event) = teller
-                .stack
-                .events
-                .get_mut(logged)
-                .filter(|_| index == 0 && is_detached || frame.origin == Origin::Left)
-            {
+            let may_lack_caller = index == 0 && is_detached || frame.origin == Origin::Left;
+            if may_lack_caller && let Some(event) = teller.stack.events.get_mut(logged) {
                 *event = with_uncertain_caller(*event);
             }
         }

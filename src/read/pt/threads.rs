@@ -118,7 +118,9 @@ impl<'a> Subject<'a> {
         let ring = |buffers: Vec<TraceBuffer<'a>>| {
             let (cpu, tid) = (buffers[0].header.cpu, Tid(buffers[0].header.tid));
             let tenures = by_cpu.remove(&cpu).unwrap_or_else(|| vec![Tenure { cpu, tid, from: 0, until: u64::MAX }]);
-            tenures.iter().any(|tenure| self.is_own(tenure.tid)).then_some(())?;
+            if !tenures.iter().any(|tenure| self.is_own(tenure.tid)) {
+                return None;
+            }
             let mut ring =
                 Ring { tenures, chunks: Chunks::new(buffers, is_snapshot), next: None, journals: Vec::new() };
             ring.take_chunk(self.rates);
@@ -202,11 +204,9 @@ impl<'a> Subject<'a> {
                 for (&(tid, first), end) in journal.turns.iter().zip(ends) {
                     let steps = journal.steps.get(first..end.min(journal.steps.len())).unwrap_or_default();
                     start = steps.first().map_or(start, |step| step.ticks.max(start));
-                    turns.extend((*follows_hole && ring.tenures.len() == 1 && first == 0).then_some((
-                        start,
-                        tid,
-                        &lost[..],
-                    )));
+                    if *follows_hole && ring.tenures.len() == 1 && first == 0 {
+                        turns.push((start, tid, &lost[..]));
+                    }
                     turns.push((start, tid, steps));
                 }
             }

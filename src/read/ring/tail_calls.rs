@@ -60,8 +60,8 @@ fn renumber_interpreted(stack: &mut UnwoundStack) {
 
 fn restore_frames(frames: &mut Vec<UnwoundFrame>, chains: &mut FxHashMap<ReturnPoint, Chain>) {
     for frame in std::mem::take(frames) {
-        let waiting_at = frame.stack_pointer.filter(|_| !frame.was_interrupted());
-        if let Some(sp) = waiting_at
+        if !frame.was_interrupted()
+            && let Some(sp) = frame.stack_pointer
             && let Some(chain) = chains.get_mut(&(sp, frame.pc as u32)).filter(|chain| !chain.is_running)
         {
             chain.is_running = true;

@@ -25,9 +25,12 @@ fn blocks(bytes: &[u8]) -> Vec<Segment> {
     let mut blocks = Vec::new();
     let mut offset = 0;
     while let Some(header) = bytes.get(offset as usize..).and_then(header_of) {
-        let is_block = matches!(header.magic, PROCESS_MAGIC | THREAD_MAGIC);
-        let (address, saved) = (header.address, if is_block { header.size.into() } else { 0 });
-        blocks.extend(is_block.then(|| Segment { range: address..address.saturating_add(saved), offset, saved }));
+        if !matches!(header.magic, PROCESS_MAGIC | THREAD_MAGIC) {
+            offset += PAGE;
+            continue;
+        }
+        let (address, saved) = (header.address, u64::from(header.size));
+        blocks.push(Segment { range: address..address.saturating_add(saved), offset, saved });
         offset += saved.max(1).next_multiple_of(PAGE);
     }
     blocks.sort_by_key(|block| block.range.start);

@@ -105,11 +105,11 @@ impl WordLog {
             return;
         }
         self.has_last_change |= change.writer.is_some();
-        if let Some(earlier) = self.changes.pop_back() {
-            match change.goes_on_from(&earlier) {
-                true => change.before = earlier.before,
-                false => self.changes.push_back(earlier),
-            }
+        if let Some(earlier) = self.changes.back()
+            && change.goes_on_from(earlier)
+        {
+            change.before = earlier.before;
+            self.changes.pop_back();
         }
         self.idle_write = None;
         self.changes.push_back(change.into());

@@ -40,10 +40,11 @@ impl Scope {
     }
 
     pub(in crate::read::image) fn may_be_reentered(&self, info: &DebugInfo, symbols: &Symbols) -> bool {
-        *self.may_be_reentered.get_or_init(|| self.rule_out_reentry(info, symbols).is_none())
+        *self.may_be_reentered.get_or_init(|| self.has_way_back(info, symbols).unwrap_or(true))
     }
 
-    fn rule_out_reentry(&self, info: &DebugInfo, symbols: &Symbols) -> Option<()> {
+    /// Whether tail calls lead from the function back to itself. `None` if the debug information does not tell.
+    fn has_way_back(&self, info: &DebugInfo, symbols: &Symbols) -> Option<bool> {
         let complete_lists = [
             dw::DW_AT_call_all_calls,
             dw::DW_AT_call_all_tail_calls,
@@ -52,8 +53,10 @@ impl Scope {
         ];
         let mut reached = vec![self.function.clone()];
         for index in 0..MAX_TAIL_CALLEES {
-            let Some(function) = reached.get(index).cloned() else { return Some(()) };
-            complete_lists.iter().find(|&&flag| function.has(flag))?;
+            let Some(function) = reached.get(index).cloned() else { return Some(false) };
+            if !complete_lists.iter().any(|&flag| function.has(flag)) {
+                return None;
+            }
             for site in function.descendants_tagged(CALL_SITES).filter(is_tail_call) {
                 let addresses = match callee_of(&site)? {
                     Callee::At(address) => vec![address],
@@ -64,7 +67,7 @@ impl Scope {
                 for address in addresses {
                     let callee = info.function_at(address)?;
                     match reached.iter().position(|known| known.reference() == callee.reference()) {
-                        Some(0) => return None,
+                        Some(0) => return Some(true),
                         Some(_) => {}
                         None => reached.push(callee),
                     }

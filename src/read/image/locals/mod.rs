@@ -98,7 +98,7 @@ impl Scope {
                 };
                 let is_in_register = matches!(operation, Some(Operation::Register { .. }));
                 Some(LocalVariable {
-                    next_register: (is_parameter && is_in_register).then(next_register).flatten(),
+                    next_register: if is_parameter && is_in_register { next_register() } else { None },
                     name: entry.holder_of(dw::DW_AT_name)?.name(),
                     of_type: Type::new(types, entry.type_reference()),
                     is_parameter,

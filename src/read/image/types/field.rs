@@ -18,7 +18,10 @@ impl Type {
                         let mut later = lengths[dimension + 1..].iter();
                         let stride = later.try_fold(size, |stride, &length| stride.checked_mul(length?))?;
                         let index = offset / stride;
-                        length.is_none_or(|length| index < length).then(|| write!(path, "[{index}]"))?.ok()?;
+                        if length.is_some_and(|length| index >= length) {
+                            return None;
+                        }
+                        write!(path, "[{index}]").ok()?;
                         offset %= stride;
                     }
                     inner = element;

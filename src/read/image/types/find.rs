@@ -21,23 +21,31 @@ pub fn find(info: &DebugInfo, query: &TypeQuery) -> Option<EntryRef> {
     match query {
         TypeQuery::VariableNamed { name, unit_hint } => {
             let units = info.units_named(unit_hint).chain(info.units());
-            search(units, VARIABLES, |entry| entry.is_named(name).then(|| entry.type_reference())?)
+            search(units, VARIABLES, |entry| if entry.is_named(name) { entry.type_reference() } else { None })
         }
         TypeQuery::Variable(variable) => {
-            let answer = |entry: &Entry| (fixed_location(entry) == Some(*variable)).then(|| entry.type_reference())?;
-            match variable.is_thread_local {
-                true => search(info.units(), VARIABLES, answer),
-                false => search(info.units_mentioning(variable.address), VARIABLES, answer),
+            let answer =
+                |entry: &Entry| if fixed_location(entry) == Some(*variable) { entry.type_reference() } else { None };
+            if variable.is_thread_local {
+                search(info.units(), VARIABLES, answer)
+            } else {
+                search(info.units_mentioning(variable.address), VARIABLES, answer)
             }
         }
-        TypeQuery::Enum(name) => search(info.units(), &[dw::DW_TAG_enumeration_type, dw::DW_TAG_typedef], |entry| {
-            let named = entry.is_named(name).then_some(entry)?;
-            let found =
-                if named.tag() == dw::DW_TAG_typedef { named.type_reference()?.entry()? } else { named.clone() };
-            let is_defined = found.has_children() || found.has(dw::DW_AT_signature);
-            (found.tag() == dw::DW_TAG_enumeration_type && is_defined).then(|| found.reference())
-        }),
+        TypeQuery::Enum(name) => {
+            search(info.units(), &[dw::DW_TAG_enumeration_type, dw::DW_TAG_typedef], |entry| enum_named(entry, name))
+        }
     }
+}
+
+/// The definition of the enum, if the entry is that or a typedef of it, and has this name.
+fn enum_named(entry: &Entry, name: &str) -> Option<EntryRef> {
+    if !entry.is_named(name) {
+        return None;
+    }
+    let found = if entry.tag() == dw::DW_TAG_typedef { entry.type_reference()?.entry()? } else { entry.clone() };
+    let is_defined = found.has_children() || found.has(dw::DW_AT_signature);
+    (found.tag() == dw::DW_TAG_enumeration_type && is_defined).then(|| found.reference())
 }
 
 fn search(

@@ -192,9 +192,10 @@ impl Type {
             let Some((base, holder)) = pending.pop() else { break };
             for Member { name, offset, bits, of_type } in &holder.node.members {
                 let (offset, of_type) = (offset.wrapping_add(base), self.at(of_type));
-                match name.is_empty() {
-                    true => pending.push((offset, of_type)),
-                    false => members.push(Member { name: name.clone(), offset, bits: *bits, of_type }),
+                if name.is_empty() {
+                    pending.push((offset, of_type));
+                } else {
+                    members.push(Member { name: name.clone(), offset, bits: *bits, of_type });
                 }
             }
         }

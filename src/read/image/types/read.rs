@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gimli::{AttributeValue, constants as dw};
 
 use super::{Member, Node, TypeKind, Types, Variants};
-use crate::read::image::dwarf::{Entry, EntryRef, is_struct};
+use crate::read::image::dwarf::{Entry, EntryRef, Value, is_struct};
 
 pub fn node(types: &Types, reference: &EntryRef) -> Option<Node> {
     let entry = reference.entry()?;
@@ -59,10 +59,11 @@ fn add_members(holder: &Entry, node: &mut Node) -> TypeKind {
 
 fn variants(part: &Entry) -> Variants<EntryRef> {
     let case = |variant: &Entry| {
-        let tag = variant.value(dw::DW_AT_discr_value);
-        // A tag that is too wide to read must not turn its case into the default one.
-        let tag =
-            tag.map_or(Some(None), |tag| tag.udata_value().or(tag.sdata_value().map(|it| it as u64)).map(Some))?;
+        let tag = match variant.value(dw::DW_AT_discr_value) {
+            // A tag that is too wide to read must not turn its case into the default one.
+            Some(tag) => Some(bits_of(tag)?),
+            None => None,
+        };
         Some((tag, variant.children().iter().find_map(member)?))
     };
     Variants {
@@ -71,15 +72,18 @@ fn variants(part: &Entry) -> Variants<EntryRef> {
     }
 }
 
+/// A number in a signed or an unsigned form.
+fn bits_of(number: Value) -> Option<u64> {
+    number.udata_value().or(number.sdata_value().map(|signed| signed as u64))
+}
+
 fn member(entry: &Entry) -> Option<Member<EntryRef>> {
     // A virtual base's offset is an expression, so it is left out. A union's member has no offset, which means zero.
     let offset = entry.value(dw::DW_AT_data_member_location).map_or(Some(0), |value| value.udata_value())?;
     let width = entry.number(dw::DW_AT_bit_size);
     // Before DWARF 4, a bit field's `DW_AT_bit_offset` counts from the highest bit of its storage unit.
     let from_top = || {
-        let above = entry
-            .value(dw::DW_AT_bit_offset)
-            .and_then(|value| value.udata_value().or(value.sdata_value().map(|it| it as u64)))?;
+        let above = bits_of(entry.value(dw::DW_AT_bit_offset)?)?;
         Some(entry.number(dw::DW_AT_byte_size)?.wrapping_mul(8).wrapping_sub(above).wrapping_sub(width?))
     };
     let shift = entry.number(dw::DW_AT_data_bit_offset).or_else(from_top).unwrap_or(0);

@@ -56,7 +56,9 @@ pub fn add(recording: &mut Recording, lines: &[impl AsRef<str>]) {
             // A thread can be woken before it has left its CPU.
             let is_awake = line.event.starts_with("sched_waking")
                 && states.last().is_some_and(|&(_, last)| last == ThreadState::Running);
-            states.extend(state.filter(|_| !is_awake).map(|state| (*ticks, state)));
+            if !is_awake && let Some(state) = state {
+                states.push((*ticks, state));
+            }
             names.insert(index, name);
         }
     }

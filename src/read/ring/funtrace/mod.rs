@@ -75,7 +75,7 @@ fn read_state(source: &Source, state: u64, offsets: &Offsets, rings: &mut Rings)
     let pid = field(state, offsets.pid);
     let is_confirmed =
         offsets.is_from_dwarf || pid.is_some() && threads.iter().any(|&thread| field(thread, offsets.id) == pid);
-    let ticks_per_second = field(state, offsets.cpu_freq).filter(|_| is_confirmed).and_then(plausible_rate);
+    let ticks_per_second = if is_confirmed { field(state, offsets.cpu_freq).and_then(plausible_rate) } else { None };
     recording.clock = Clock { ticks_per_second, ..Clock::default() };
     if let Some((_, handler)) = source.image.variables(FTRACE_SYMBOL).next() {
         ftrace::add(&mut recording, &read_ftrace(memory, handler, offsets).unwrap_or_default());
@@ -119,7 +119,8 @@ fn read_thread(source: &Source, address: u64, offsets: &Offsets) -> (Option<Hist
         && (16..=MAX_RING_SIZE).contains(&size)
         && buffer % (2 * size) == 0
         && pos.checked_sub(buffer).is_some_and(|cursor| cursor <= size && cursor % 16 == 0);
-    let Some(mut history) = data.get(offsets.id as usize..).and_then(events::identity).filter(|_| is_possible) else {
+    let identity = if is_possible { data.get(offsets.id as usize..).and_then(events::identity) } else { None };
+    let Some(mut history) = identity else {
         let message =
             format!("funtrace's record of a thread at {address:#x} makes no sense, so its events are left out.");
         return (None, Some(RING_DAMAGED.because(message)));

@@ -81,7 +81,10 @@ impl Offsets {
     }
 
     fn of_ftrace(module: &Module) -> Option<Self> {
-        module.variables(FTRACE_SYMBOL).first()?;
+        // Without the symbol, the search for its type would read all of the DWARF in vain.
+        if module.variables(FTRACE_SYMBOL).is_empty() {
+            return None;
+        }
         let handler = type_of(module, FTRACE_SYMBOL)?;
         let events = handler.member("events")?;
         let event_size = || events.of_type.first_argument()?.size();

@@ -77,8 +77,10 @@ impl Snapshot<'_> {
                 Some(u64::from_str_radix(str::from_utf8(word).ok()?, 16).ok())
             };
             let [start, end, _, offset, _, _] = [b'-', b' ', b' ', b' ', b' ', b' '].map(&mut word);
+            if !rest.contains(&b'/') {
+                return None;
+            }
             Some(FileMapping { range: start??..end??, offset: offset??, path: rest.c_path() })
-                .filter(|_| rest.contains(&b'/'))
         };
         self.maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
     }

@@ -103,7 +103,9 @@ impl EntryReader {
             }
             _ => rate,
         };
-        self.clock.base = match spec.clock.filter(|_| self.time_width().is_none()) {
+        self.clock.base = match spec.clock {
+            // A time that starts over has no known zero.
+            _ if self.time_width().is_some() => ClockBase::Own,
             Some(ClockName::Cpu) => ClockBase::Cpu,
             Some(ClockName::Monotonic) => ClockBase::Monotonic,
             Some(ClockName::Realtime) => ClockBase::Realtime,

@@ -117,8 +117,9 @@ impl Field {
     fn step(&mut self, holder: &Type, name: &str) -> Result<Member, String> {
         let (mut inner, mut names) = (holder.clone(), Vec::new());
         for _ in 0..32 {
-            let is_library_own = guarded_by(&inner).is_some();
-            if let Some(member) = inner.member(name).filter(|_| !is_library_own).or_else(|| element(&inner, name)) {
+            // A wrapper's own members, such as a mutex's `data`, must not hide those of what it holds.
+            let member = if guarded_by(&inner).is_some() { None } else { inner.member(name) };
+            if let Some(member) = member.or_else(|| element(&inner, name)) {
                 self.offset = self.offset.wrapping_add(member.offset);
                 return Ok(member);
             }
@@ -127,16 +128,16 @@ impl Field {
             if !own.is_empty() && (names.is_empty() || own.len() > 1) {
                 names = own;
             }
-            inner = match (inner.target().filter(|_| *inner.kind() == TypeKind::Pointer), content_of(&inner)) {
-                (Some(target), _) => {
+            inner = match (inner.target(), content_of(&inner)) {
+                (Some(target), _) if *inner.kind() == TypeKind::Pointer => {
                     self.hops.push(std::mem::take(&mut self.offset));
                     target
                 }
-                (None, Some(content)) => {
+                (_, Some(content)) => {
                     self.offset = self.offset.wrapping_add(content.offset);
                     content.of_type
                 }
-                (None, None) => break,
+                (_, None) => break,
             };
         }
         Err(match (inner.kind(), names.is_empty()) {
@@ -153,9 +154,10 @@ impl Field {
 fn element(array: &Type, name: &str) -> Option<Member> {
     let (index, of_type) = (name.strip_suffix(']')?.parse::<u64>().ok()?, array.target()?);
     let TypeKind::Array(lengths) = array.kind() else { return None };
-    let offset =
-        index.checked_mul(of_type.size()?).filter(|_| matches!(lengths[..], [Some(length)] if index < length))?;
-    Some(Member { name: name.into(), offset, bits: None, of_type })
+    if !matches!(lengths[..], [Some(length)] if index < length) {
+        return None;
+    }
+    Some(Member { name: name.into(), offset: index.checked_mul(of_type.size()?)?, bits: None, of_type })
 }
 
 impl Number {
@@ -239,10 +241,10 @@ impl Scope<'_> {
             (of_type, bits) = (Some(member.of_type), member.bits);
         }
         field.offset = field.offset.wrapping_add_signed(table.offset.unwrap_or(0));
-        let (offset, shape) = match (table.type_name, of_type.filter(|_| table.offset.is_none())) {
+        let (offset, shape) = match (table.type_name, of_type) {
             (Some(name), _) => (0, Shape::named(name, table.length)?),
-            (None, Some(of_type)) => Shape::of(&of_type),
-            (None, None) => return Err("no debug information describes this field, so it needs a `type`".into()),
+            (None, Some(of_type)) if table.offset.is_none() => Shape::of(&of_type),
+            (None, _) => return Err("no debug information describes this field, so it needs a `type`".into()),
         };
         (field.offset, field.shape) = (field.offset.wrapping_add(offset), shape);
         match &mut field.shape {

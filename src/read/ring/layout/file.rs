@@ -251,8 +251,8 @@ impl Spec {
         if let Some(version) = self.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
             return Err(mistake(version, format!("this coretrace reads layouts of version {VERSION}")));
         }
-        if let Some(key) =
-            self.rings.count.as_ref().or(self.rings.next.as_ref()).filter(|_| self.ring.get_ref().buffer.is_none())
+        if self.ring.get_ref().buffer.is_none()
+            && let Some(key) = self.rings.count.as_ref().or(self.rings.next.as_ref())
         {
             return Err(mistake(key, "with several rings, [ring] needs a `buffer`"));
         }
@@ -265,7 +265,9 @@ impl Spec {
             return Err(mistake(rate, "give either a `unit`, or a `rate` above zero"));
         }
         let mut lists = [&entry.begin, &entry.end, &entry.counter].into_iter().flatten();
-        if let Some(list) = lists.next().filter(|_| entry.kind.is_none()) {
+        if entry.kind.is_none()
+            && let Some(list) = lists.next()
+        {
             return Err(mistake(list, "this needs `kind`, the field that holds these values"));
         }
         match (&entry.begin, &entry.end) {

@@ -220,11 +220,16 @@ impl<'a> Reader<'a> {
                 continue;
             };
             let (history, gaps) = by_writer.entry(writers[index]).or_insert_with(|| (empty(writers[index]), 0));
-            history.events.extend((std::mem::replace(gaps, gaps_seen) < gaps_seen).then_some(Event::GAP));
+            if *gaps < gaps_seen {
+                history.events.push(Event::GAP);
+                *gaps = gaps_seen;
+            }
             history.push_mark(mark);
         }
         let finish = |(mut history, gaps): (History, usize)| {
-            history.events.extend((gaps < gaps_seen).then_some(Event::GAP));
+            if gaps < gaps_seen {
+                history.events.push(Event::GAP);
+            }
             history
         };
         by_writer.into_values().map(finish).collect()

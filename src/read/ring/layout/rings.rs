@@ -33,25 +33,20 @@ impl Finder {
             // Without a `buffer`, the variable is itself the one ring's array of entries.
             return Ok(Self { start, array: None, pointer: None, next: None, ring_type: None });
         }
-        let (array, element) = match count.is_some() || matches!(start.shape, Shape::Elements(_)) {
-            false => (None, (0, start.shape.clone())),
-            true => {
-                let elements = elements_of(&start.shape).ok_or_else(|| {
-                    mistake(&rings.symbol, "with a `count`, this must be an array or a pointer to one")
-                })?;
-                if count.is_none() && matches!(elements.count, Count::Unknown) {
-                    return Err(mistake(
-                        &rings.symbol,
-                        "the length of this array is unknown, so [rings] needs a `count`",
-                    ));
-                }
-                let (size, element) = match (&elements.of_type, ring.size) {
-                    (Some(of_type), _) => (of_type.size().unwrap_or(8), Shape::of(of_type)),
-                    (None, Some(size)) => (size, (0, Shape::Struct(None))),
-                    (None, None) => (8, (0, Shape::Pointer(None))),
-                };
-                (Some(Array { elements, size, count }), element)
+        let (array, element) = if count.is_some() || matches!(start.shape, Shape::Elements(_)) {
+            let elements = elements_of(&start.shape)
+                .ok_or_else(|| mistake(&rings.symbol, "with a `count`, this must be an array or a pointer to one"))?;
+            if count.is_none() && matches!(elements.count, Count::Unknown) {
+                return Err(mistake(&rings.symbol, "the length of this array is unknown, so [rings] needs a `count`"));
             }
+            let (size, element) = match (&elements.of_type, ring.size) {
+                (Some(of_type), _) => (of_type.size().unwrap_or(8), Shape::of(of_type)),
+                (None, Some(size)) => (size, (0, Shape::Struct(None))),
+                (None, None) => (8, (0, Shape::Pointer(None))),
+            };
+            (Some(Array { elements, size, count }), element)
+        } else {
+            (None, (0, start.shape.clone()))
         };
         let (pointer, ring_type) = match element {
             (offset, Shape::Pointer(target)) => (Some(offset), target),
@@ -75,7 +70,10 @@ impl Finder {
             Some(Array { elements, size, count }) => {
                 let (first, length) = elements.read(variable.memory, address, *size)?;
                 let count = count.as_ref().map(|count| count.read(variable)).transpose()?;
-                (first, count.into_iter().chain(length).min().filter(|_| first != 0).unwrap_or(0), *size)
+                if first == 0 {
+                    return Ok(());
+                }
+                (first, count.into_iter().chain(length).min().unwrap_or(0), *size)
             }
         };
         let mut seen = FxHashSet::default();

@@ -45,7 +45,11 @@ fn read_block<T: FromBytes>(memory: &dyn Memory, address: u64, magic: u64) -> Re
 
 /// The entries of one of the small rings beside a thread's events, oldest first.
 fn read_side_ring<T: FromBytes>(memory: &dyn Memory, address: u64, capacity: u32, written: u64) -> Option<Vec<T>> {
-    let oldest = written.checked_rem(capacity.into()).filter(|_| capacity <= 1 << 16)?;
+    const MAX_CAPACITY: u32 = 1 << 16;
+    if !(1..=MAX_CAPACITY).contains(&capacity) {
+        return None;
+    }
+    let oldest = written % u64::from(capacity);
     let bytes = memory.read(address, written.min(capacity.into()) as usize * size_of::<T>()).ok()?;
     let mut entries: Vec<T> = bytes.chunks_exact(size_of::<T>()).flat_map(T::read_from_bytes).collect();
     entries.rotate_left(oldest as usize);

@@ -1,5 +1,7 @@
 //! Reads the recorder's registry, `struct coretrace_process`: its modules, clocks, crash and problems.
 
+use zerocopy::FromBytes;
+
 use super::{BlockError, read_block};
 use crate::base::bytes::Fields;
 use crate::base::count::count_of;
@@ -55,12 +57,8 @@ impl Registry {
         Ok(Self {
             block,
             patching: memory.read_as(address.wrapping_add(patching::OFFSET)).ok(),
-            death: (block.death_offset != 0)
-                .then(|| memory.read_as(address.wrapping_add(block.death_offset.into())).ok())
-                .flatten(),
-            guard: (block.guard_offset != 0)
-                .then(|| memory.read_as(address.wrapping_add(block.guard_offset.into())).ok().map(Box::new))
-                .flatten(),
+            death: part_at(memory, address, block.death_offset),
+            guard: part_at(memory, address, block.guard_offset).map(Box::new),
             modules: slots.filter_map(|slot| loaded_module(&memory.read_as(slot).ok()?)).collect(),
         })
     }
@@ -179,6 +177,14 @@ impl Registry {
         diagnostics.extend(super::omissions::diagnostics(&self.block));
         diagnostics
     }
+}
+
+/// A part of a block that not every recorder has. Its offset is then 0.
+fn part_at<T: FromBytes>(memory: &dyn Memory, block: u64, offset: u32) -> Option<T> {
+    if offset == 0 {
+        return None;
+    }
+    memory.read_as(block.wrapping_add(offset.into())).ok()
 }
 
 fn stamped(crash: &ring::Crash) -> Option<Crash> {

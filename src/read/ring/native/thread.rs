@@ -25,7 +25,11 @@ pub struct ThreadBlock {
 #[inline]
 fn decode(word: u64, ticks: u64) -> Event {
     let depth = (word >> DEPTH_SHIFT) as u16 & 0xfff;
-    match KINDS.get((word >> KIND_SHIFT) as usize).or((word >> KIND_SHIFT == JUMP_KIND).then_some(&EventKind::Jump)) {
+    let kind = match word >> KIND_SHIFT {
+        JUMP_KIND => Some(&EventKind::Jump),
+        number => KINDS.get(number as usize),
+    };
+    match kind {
         Some(&kind) if depth != 0 => Event::new(kind, Some(depth), word, ticks),
         // This slot was claimed and never filled. It gets zero ticks, by which `Ring::read_events` knows to drop it.
         _ if ticks == 0 => Event::new(EventKind::Enter, None, 0, 0),
@@ -152,11 +156,15 @@ impl ThreadBlock {
     }
 
     fn shadow(&self, memory: &dyn Memory) -> Option<Shadow> {
+        const MAX_FRAME_SIZE: u64 = 256;
         let frame_size = u64::from(self.header.frame_size);
-        let depth = self.header.top.checked_div(frame_size).filter(|&depth| depth <= MAX_DEPTH + 1)?;
+        let depth = self.header.top.checked_div(frame_size)?;
+        if frame_size > MAX_FRAME_SIZE || depth > MAX_DEPTH + 1 {
+            return None;
+        }
         // Read one frame past the innermost, since a call that made a tail call keeps the time of that in the next
         // frame.
-        let length = (frame_size <= 256).then_some((depth.min(MAX_DEPTH) + 2) * frame_size)?;
+        let length = (depth.min(MAX_DEPTH) + 2) * frame_size;
         let bytes = memory.read(self.part_at(self.header.frames_offset), length as usize).ok()?;
         let frame = |bytes| Some(ring::Frame::read_from_prefix(bytes).ok()?.0);
         let frames: Vec<_> = bytes.chunks_exact(frame_size as usize).map(frame).collect::<Option<_>>()?;

@@ -48,7 +48,10 @@ impl Record {
 
 /// Parses a buffer, or gives `None` if it names no thread. `functions` has the address for each function id, from 1.
 pub fn parse(mut bytes: &[u8], functions: &[u64]) -> Option<Buffer> {
-    let tid = bytes.u32_at(1).filter(|_| bytes[0] == NEW_BUFFER << 1 | 1)?;
+    if *bytes.first()? != NEW_BUFFER << 1 | 1 {
+        return None;
+    }
+    let tid = bytes.u32_at(1)?;
     let mut buffer = Buffer { tid, records: Vec::new(), first_need: 2 * METADATA + FUNCTION, is_damaged: false };
     let mut ticks = 0;
     while !bytes.is_empty() && !buffer.is_damaged {
@@ -86,7 +89,7 @@ fn next(bytes: &[u8], ticks: &mut u64, functions: &[u64]) -> Option<(usize, Opti
         kind @ (CUSTOM_EVENT | TYPED_EVENT) => {
             let content = bytes.get(METADATA..)?.get(..bytes.u32_at(1)? as usize)?;
             *ticks = ticks.wrapping_add(bytes.u32_at(5)?.into());
-            let event_type = bytes.u16_at(9).filter(|_| kind == TYPED_EVENT);
+            let event_type = if kind == TYPED_EVENT { bytes.u16_at(9) } else { None };
             let values =
                 event_type.map(|number| NamedValue { name: "type".into(), value: Value::Unsigned(number.into()) });
             let text = String::from_utf8_lossy(&content[..content.len().min(MAX_TEXT)]).trim_end_matches('\0').into();

@@ -9,6 +9,8 @@ pub type Filled = (Buffer, usize);
 
 /// With less room than this, the next call needs a new buffer.
 const LEAST_ROOM: usize = 24;
+/// How many of the innermost open calls a return is compared with.
+const MAX_SEARCH: usize = 256;
 
 pub fn start_of((buffer, _): &Filled) -> u64 {
     buffer.records.first().map_or(u64::MAX, Record::ticks)
@@ -37,9 +39,9 @@ pub fn stitch(buffers: Vec<Filled>, is_whole: bool, lost_any: bool) -> History {
         }
     }
     // End with a gap if later events may be missing. A thread whose buffer is full goes on unrecorded if none is free.
-    history
-        .events
-        .extend(previous_room.filter(|&room| room < LEAST_ROOM || room == usize::MAX || lost_any).map(|_| Event::GAP));
+    if previous_room.is_some_and(|room| room < LEAST_ROOM || room == usize::MAX || lost_any) {
+        history.events.push(Event::GAP);
+    }
     history
 }
 
@@ -50,8 +52,11 @@ fn track(open: &mut Vec<u64>, record: &Record) -> Option<u64> {
         open.push(event.address());
         return None;
     }
-    let position = open.iter().rev().take(256).position(|&address| address == event.address());
-    position.map(|inner| open.truncate(open.len() - 1 - inner)).is_none().then_some(event.address())
+    let Some(inner) = open.iter().rev().take(MAX_SEARCH).position(|&address| address == event.address()) else {
+        return Some(event.address());
+    };
+    open.truncate(open.len() - 1 - inner);
+    None
 }
 
 /// Whether the buffer's first return from an earlier call is from one that was open.

@@ -58,7 +58,7 @@ fn other_end_of_unix(inode: u64) -> Option<u64> {
     let answer = answer.get(..length)?;
     let has_peer =
         answer.u32_at(4)? as u16 == SOCK_DIAG_BY_FAMILY && answer.u32_at(FIRST_ATTRIBUTE)? >> 16 == UNIX_DIAG_PEER;
-    answer.u32_at(FIRST_ATTRIBUTE + 4).filter(|_| has_peer).map(u64::from)
+    if has_peer { answer.u32_at(FIRST_ATTRIBUTE + 4).map(u64::from) } else { None }
 }
 
 fn other_end_of_tcp(pid: Pid, inode: u64) -> Option<u64> {

@@ -33,8 +33,10 @@ fn finished_call(tid: Tid) -> Option<SeenCall> {
         Arch::X86_64 => (registers.get(0)? as i64, registers.get(5)?),
         Arch::Aarch64 => return None,
     };
-    let number = registers.system_call.filter(|_| result != -i64::from(libc::ENOSYS))?;
-    Some(SeenCall { tid, number, first_argument, result })
+    if result == -i64::from(libc::ENOSYS) {
+        return None;
+    }
+    Some(SeenCall { tid, number: registers.system_call?, first_argument, result })
 }
 
 pub fn watch(pids: &[Pid]) -> Vec<SeenCall> {
