@@ -68,7 +68,7 @@ impl Readers {
         }
     }
 
-    /// Those who are among both.
+    /// The readers that both allow.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Anyone, narrower) | (narrower, Self::Anyone) => narrower,

@@ -112,7 +112,7 @@ impl Secrets {
         secrets
     }
 
-    /// Those in the environment of this process.
+    /// The secrets in coretrace's own environment.
     pub fn own(program: &str) -> Self {
         let entry =
             |(name, value): (std::ffi::OsString, std::ffi::OsString)| [name.as_bytes(), value.as_bytes()].join(&b'=');
@@ -181,8 +181,8 @@ impl Secrets {
         masked
     }
 
-    /// Masks a text that may have been cut already. A text that has lost its start begins with `...`, and one that has
-    /// lost its end ends with `…`, is long, or is known to be so by the caller.
+    /// Masks a text that may have been cut already. Its start counts as cut if it is `...`. Its end counts as cut if
+    /// it is `…`, if the text is long, or if `has_lost_end` says so.
     pub fn mask(&self, text: &mut String, has_lost_end: bool) {
         let rest = text.strip_prefix("...").unwrap_or(text);
         let body = rest.trim_end_matches(['…', char::REPLACEMENT_CHARACTER]);

@@ -25,7 +25,8 @@ pub struct ExplainOptions {
     pub disclosure: Disclosure,
     /// Whether a bundle keeps what was copied from the process's heap and stacks, whatever `disclosure` is.
     pub bundle_values: bool,
-    /// Whether the outputs go to the log of the job or service that this process is part of, and whose secrets it has.
+    /// Whether the outputs go to the log of a job or a service. The values in coretrace's own environment are then
+    /// masked too.
     pub is_for_log: bool,
     pub with_rejections: bool,
 }
@@ -35,7 +36,7 @@ pub struct Explanation {
     /// Cut down to what a bundle may hold.
     pub capture: Capture,
     pub names: Names,
-    /// The same two for each of the other processes in the timeline.
+    /// The capture and the names of each other process in the timeline.
     pub relatives: Vec<(Capture, Names)>,
     pub timeline: Timeline,
     /// Who may read what is written from the timeline, and who may read a bundle.

@@ -1,4 +1,5 @@
-//! The first fault is the crash, although the program's handler for it ran on and the process ended in another way.
+//! Finds the first fault where the program's handler for it ran on, and the process ended in another way. That fault
+//! counts as the crash.
 
 use crate::base::diagnostic::{Diagnostic, FAULT_HANDLED};
 use crate::model::capture::History;
@@ -35,6 +36,7 @@ pub fn note() -> Diagnostic {
     )
 }
 
+/// Whether a signal of the kinds that faults raise was sent instead, as when a crash handler raises it again.
 pub fn is_raised_again(signal: Signal) -> bool {
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&signal.number) && signal.sender.is_some()
 }

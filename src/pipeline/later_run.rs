@@ -33,7 +33,7 @@ fn carry_over(sighting: &mut Sighting, later: &Capture, timeline: &Timeline, fir
 }
 
 impl Readout {
-    /// What the facts so far come to. Nothing private has been taken out, so this is for decisions and not for outputs.
+    /// The findings and the open question from the facts so far. Private data is still in it, so it is for no output.
     pub fn survey(&self) -> Timeline {
         let names_of = |Readout { capture, image, .. }: &Readout| {
             let mut names = resolve(capture, image, Lines::AroundCrash);
@@ -55,7 +55,7 @@ impl Readout {
         guarding_for(&self.capture.inspection, Reach::Some)
     }
 
-    /// `later` is the run's crash, if it had one, with its survey.
+    /// Adds a run of `why`, and what its traps saw. `later` is that run's crash, if it had one, with its survey.
     pub fn add_run(&mut self, mut run: Run, later: Option<(&Readout, &Timeline)>) {
         if let Some((Readout { capture: later, .. }, timeline)) = later {
             let first = &mut self.capture;

@@ -35,7 +35,7 @@ pub enum Occasion {
     Kill(Signal),
     /// The process has outlived this timeout, and is about to be killed.
     Timeout(Duration),
-    /// The process has sent the signal of which another dies. That one's rings end at these ticks.
+    /// The process has sent the signal that kills another process, whose rings end at these ticks.
     Sender(Option<u64>),
 }
 

@@ -25,7 +25,7 @@ pub struct Readout {
     /// The names that were stored in the bundle, if the input was one.
     pub(super) stored_names: Option<Names>,
     pub(super) privacy: Privacy,
-    /// The other processes that bear on this one's hang or crash. They have none of their own.
+    /// The other processes that bear on this one's hang or crash. They have no relatives themselves.
     pub(super) relatives: Vec<Readout>,
 }
 

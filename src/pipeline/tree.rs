@@ -20,7 +20,7 @@ fn read(processes: Vec<(u32, ReadOptions)>, occasion: Occasion) -> (Vec<Readout>
     (readouts, failures)
 }
 
-/// The errors for the processes that still run. Any other has only ended by itself in the meantime.
+/// The errors for the processes that still run. A process that ended before it could be read is no error.
 fn of_living(failures: Vec<(u32, Error)>) -> impl Iterator<Item = Error> {
     let is_alive = |pid: u32| procfs::process::Process::new(pid as i32).is_ok_and(|process| process.is_alive());
     failures.into_iter().filter(move |&(pid, _)| is_alive(pid)).map(|(_, error)| error)
@@ -39,8 +39,8 @@ pub fn read_hangs(processes: Vec<(u32, ReadOptions)>, timeout: Duration) -> Vec<
     tangles.into_iter().filter_map(join).chain(of_living(failures).map(Err)).collect()
 }
 
-/// One readout of processes that carry on afterwards. It fails if the first cannot be read, and else comes with an error
-/// for each other one that cannot.
+/// One readout of processes that carry on afterwards, and an error for each that cannot be read. Fails if that is true
+/// of the first.
 pub fn attach(processes: Vec<(u32, ReadOptions)>) -> Result<(Readout, Vec<Error>)> {
     let first = processes[0].0;
     let (mut readouts, mut failures) = read(processes, Occasion::Attach);

@@ -34,7 +34,7 @@ pub fn write(capture: &Capture, names: &Names, relatives: &[(Capture, Names)], o
     out.write_all(&rmp_serde::to_vec_named(&whole).map_err(io::Error::other)?)
 }
 
-/// Each is read by itself, so that a fact which is not understood costs no more than it does in the first process.
+/// Reads the other processes one by one, so that `read` can leave out a fact of theirs that it does not understand.
 pub fn read_relatives(mut unpacked: &[u8]) -> io::Result<Vec<(Capture, Names)>> {
     let Header::Map(count) = Header::read(&mut unpacked)? else { return Ok(Vec::new()) };
     for _ in 0..count / 2 {

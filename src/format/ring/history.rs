@@ -133,10 +133,9 @@ pub const FILE_CHANGES_OFFSET: usize = UNMAPPINGS_OFFSET + size_of::<LibraryCall
 pub const STACKS_OFFSET: usize = FILE_CHANGES_OFFSET + size_of::<LibraryCall>() * CHANGES;
 /// The table of descriptors, which only the recorder reads, follows the stacks.
 const DESCRIPTORS_SIZE: usize = 256 * 132;
-/// An earlier release's block ends here.
+/// An older recorder's block may end before any table from here on. Its header gives its size.
 pub const STACK_COPIES_OFFSET: usize = STACKS_OFFSET + size_of::<Stack>() * STACKS + DESCRIPTORS_SIZE;
 pub const WATCHED_MODULES_OFFSET: usize = STACK_COPIES_OFFSET + (size_of::<StackCopy>() << STACK_COPY_BITS);
-/// A block of coretrace 0.1 lacks the tables from here on.
 pub const DESCRIPTOR_CALLS_OFFSET: usize = WATCHED_MODULES_OFFSET + 1024 * 8;
 pub const DESCRIPTOR_FAILURES_OFFSET: usize = DESCRIPTOR_CALLS_OFFSET + size_of::<ObjectCall>() * DESCRIPTOR_CALLS;
 pub const PANICS_OFFSET: usize = DESCRIPTOR_FAILURES_OFFSET + size_of::<DescriptorFailure>() * DESCRIPTOR_FAILURES;

@@ -31,7 +31,7 @@ pub struct Switch {
 }
 
 impl Recording {
-    /// What `recorder` is for coretrace's own.
+    /// The value of `recorder` for coretrace's own recorder.
     pub const NATIVE: &str = "coretrace";
 
     pub fn is_native(&self) -> bool {
@@ -104,7 +104,7 @@ pub struct History {
     /// fault's ticks.
     #[serde(default)]
     pub events_of_handler: usize,
-    /// Whether the thread ran on after that fault. Its later events are left out, so its stack does not fit the last.
+    /// Whether the thread ran on after that fault. Its later events are left out, so its stack is newer than its events.
     #[serde(default)]
     pub ran_past_end: bool,
     /// perf's samples of the thread, oldest first.

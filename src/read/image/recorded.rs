@@ -87,9 +87,9 @@ fn locate(mapping: &RecordedMapping, path: &Path, is_program: bool, locator: &Lo
 }
 
 impl Image {
-    /// Adds the files of `mappings`, which are in the order of time, unless the image has them. One whose place a
-    /// later file took moves to addresses that no process uses. Returns how far each mapping has moved, or `None` for
-    /// one without a file.
+    /// Adds the files of `mappings`, which are in the order of time, unless the image has them. Where a later file took
+    /// an earlier one's addresses, the earlier one moves to addresses that no process uses. Returns how far each mapping
+    /// has moved, or `None` for a mapping without a file.
     pub fn add_recorded(&mut self, mappings: &[RecordedMapping]) -> Vec<Option<u64>> {
         let program = mappings.iter().find_map(RecordedMapping::path);
         let (mut shifts, mut unused) = (FxHashMap::default(), UNUSED_ADDRESSES | 1 << 46);

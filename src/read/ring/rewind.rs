@@ -1,4 +1,4 @@
-//! Ends the recorder's rings at a fault, although the program's handler for it ran on, and other threads with it.
+//! Cuts the recorder's rings off at a fault, after which the program's handler and other threads ran on.
 
 use super::Rings;
 use crate::model::capture::{EventKind, History, Recording};

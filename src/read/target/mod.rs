@@ -44,7 +44,7 @@ pub struct Process {
     pub signature_mask: Option<u64>,
     pub signal: Option<Signal>,
     pub crashed_tid: Option<Tid>,
-    /// When a live process was stopped.
+    /// The moment at which a live process was stopped to be read.
     pub stopped: Moment,
     /// The threads of a live process that are in a system call other than `futex`, and have not woken since before the
     /// first thread was stopped.

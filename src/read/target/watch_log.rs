@@ -1,4 +1,4 @@
-//! What watchpoints saw of a live process, as it was taken down.
+//! The writes that watchpoints saw in a live process, each with its thread's registers and a copy of its stack.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,12 +37,13 @@ pub struct WordLog {
     pub changes: VecDeque<Arc<Change>>,
     /// The last write, if it left the word as it was.
     pub idle_write: Option<Arc<Change>>,
+    /// Whether `changes` goes back to when the watchpoint was set.
     pub has_every_change: bool,
-    /// False from when the watchpoint is taken off until it has seen another write.
+    /// Whether `changes` ends with the word's latest change. It may not after a time without the watchpoint.
     pub has_last_change: bool,
 }
 
-/// What a word held. `value` is `None` if the word was not mapped.
+/// What a word held, and whether that was a mapped address. `value` is `None` if the word itself was not mapped.
 #[derive(Clone, Copy, Default)]
 pub struct Seen {
     pub value: Option<u64>,

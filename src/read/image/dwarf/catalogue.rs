@@ -211,8 +211,8 @@ impl Catalogue {
         roots
     }
 
-    /// The units that may have a variable whose own entry gives this file address. That takes eight plain bytes, so
-    /// the first few addresses are searched for as such.
+    /// The units that may describe a variable at this file address. An entry holds the address as eight plain bytes, so
+    /// the first few look-ups search for those bytes. Later ones use the survey, which takes longer to make.
     pub fn units_mentioning(&self, address: u64) -> Vec<UnitStart> {
         if self.survey.get().is_some() || self.searches.fetch_add(1, Ordering::Relaxed) >= SEARCHES_WORTH_A_SURVEY {
             let variables = &self.survey().variables;

@@ -82,7 +82,7 @@ fn load_file(
         if !info.is_streamed() {
             prepare_aside(scope, &info);
         } else if let Some(locations) = locations {
-            // One core takes long over the units, so another has time to spare.
+            // Streaming the units keeps one core busy for long, so another can inflate the locations meanwhile.
             prepare_aside(scope, locations);
         }
         let mut dwarf = Dwarf::load(sections::loader(file)).ok()?;

@@ -77,7 +77,7 @@ impl<Place: Ord + Copy> Definitions<Place> {
     pub fn add(&mut self, nesting: &mut Nesting<NameKey>, scope: &Stop, dwarf: &Dwarf<SectionReader>, place: Place) {
         let is_declaration = || scope.has(dw::DW_AT_declaration);
         if !scope.abbreviation.has_children() && (scope.tag() == dw::DW_TAG_subprogram || is_declaration()) {
-            // It only ends the scopes before it, and its name is not worth reading.
+            // This entry defines no struct and holds none. It only closes earlier scopes, so its name is not read.
             nesting.enter(scope, |outer| outer);
             return;
         }

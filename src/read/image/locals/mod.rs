@@ -38,8 +38,8 @@ pub struct LocalVariable {
     pub of_type: Type,
     pub is_parameter: bool,
     pub location: Location,
-    /// For a parameter that is in a register: the register that holds it from the next byte of code on. In a frame that
-    /// waits for a call, that is where it will be once the call has returned.
+    /// For a parameter that is in a register: the register that holds it one byte of code later. In a frame that waits
+    /// for a call, this is where the parameter will be once the call has returned.
     pub next_register: Option<u16>,
     /// Which of the functions at the instruction it belongs to: 0 for the innermost inlined one, and so on outwards.
     pub function: usize,

@@ -72,7 +72,7 @@ pub fn is_alive(tid: Tid) -> bool {
     status_of(tid).is_some_and(|status| !status.state.starts_with(['Z', 'X']))
 }
 
-/// How often the thread has gone to sleep, if it sleeps now.
+/// How often the thread has gone to sleep, if it sleeps now. An unchanged count later shows that it has not woken.
 fn naps_of_sleeper(tid: Tid) -> Option<u64> {
     status_of(tid).filter(|status| status.state.starts_with('S'))?.voluntary_ctxt_switches
 }

@@ -63,14 +63,14 @@ pub fn watch(pids: &[Pid]) -> Vec<SeenCall> {
             ptrace::interrupt(for_kernel(tid)).ok();
         }
         threads.await_all(Instant::now() + PATIENCE);
-        // Letting a thread go passes on the signal that it stopped with, and this one is none.
+        // Letting a thread go delivers the signal that it stopped with, and a stop at a system call is no signal.
         let at_calls = threads.0.values_mut().filter(|state| **state == State::Stopped(AT_SYSTEM_CALL));
         at_calls.for_each(|state| *state = State::Stopped(0));
         seen
     })
 }
 
-/// Takes in a thread's stop, if it has one, and lets it run to its next unless it has shown enough.
+/// If the thread has stopped, notes the call that it finished. It then runs to its next call, unless it has made enough.
 fn follow(tid: Tid, seen: &mut Vec<SeenCall>) -> State {
     let state = poll(tid);
     let State::Stopped(mut signal) = state else { return state };
