@@ -11,7 +11,7 @@
 //! | Entry overwritten | no | instrumented | A call is restored, with an unknown start |
 //! | Smashed or unreadable stack | yes | stack ends | The call stays open, and `ring_frames` gives it a frame |
 //! | Left by an unrecorded jump | yes | no | The call is unwound, and a diagnostic says so |
-//! | Returned by a silent exit, or while switched off | yes | no | The call's end is unseen |
+//! | Returned by a silent exit, or while switched off | yes | no | The call's end is unseen, and `bounds` cuts it back |
 //! | Switched off since its entry | yes | yes | The frame may be a later call's, and has no start |
 
 use super::frames::JoinableFrame;
@@ -21,7 +21,7 @@ use super::replay::Replay;
 use super::unseen::Unseen;
 use crate::model::capture::Shadow;
 use crate::model::facts::StackEnd;
-use crate::model::timeline::{Call, End, FunctionId, Stack, Start};
+use crate::model::timeline::{Call, End, FunctionId, Nanos, Stack, Start};
 
 /// Which of the replay's lists holds an open call, and where.
 #[derive(Clone, Copy)]
@@ -115,11 +115,12 @@ impl<'a, 'b> Join<'a, 'b> {
             return Vec::new();
         }
         let outer_caller = frames_without_entry.last().and_then(|&frame| frames[frame].function);
-        self.end_absent_calls(&self.still_running(&frame_of_call), outer_caller)
+        let is_running = self.still_running(&frame_of_call);
+        self.end_absent_calls(&is_running, outer_caller)
     }
 
     /// For each open call, whether it may really be running.
-    fn still_running(&self, frame_of_call: &[Option<usize>]) -> Vec<bool> {
+    fn still_running(&mut self, frame_of_call: &[Option<usize>]) -> Vec<bool> {
         let mut is_running = vec![false; self.open.len()];
         for (position, call) in self.open.iter().enumerate().rev() {
             // A tail call has no frame, and runs for as long as the function that it jumped to.
@@ -128,7 +129,33 @@ impl<'a, 'b> Join<'a, 'b> {
             let is_unrecognizable = !self.replay.names.properties_of(call.function).has_extent;
             is_running[position] = frame_of_call[position].is_some() || jumped_to_running || is_unrecognizable;
         }
+        // A call that began within one that is over is over too. Its function's frame is then that of a later call.
+        let mut over_before = Nanos::MIN;
+        for (position, is_running) in is_running.iter_mut().enumerate() {
+            let call = *self.call(position);
+            let switch = self.unseen.switch_during(&call);
+            *is_running &= switch.is_none() || call.start >= over_before;
+            if *is_running {
+                over_before = Nanos::MIN;
+            } else if self.unseen.may_have_returned(&call) {
+                over_before = over_before.max(switch.unwrap_or(0));
+            }
+        }
         is_running
+    }
+
+    /// A time by which a run of absent calls was over: the start of the next call, if that one is surely running.
+    fn noticed_at(&mut self, run: &[usize]) -> Nanos {
+        let (next, unseen) = (run[0] + run.len(), self.unseen);
+        if next == self.open.len() {
+            return 0;
+        }
+        let next = *self.call(next);
+        let is_next_unsure = unseen.switch_during(&next).is_some();
+        if is_next_unsure && run.iter().all(|&position| unseen.may_have_returned(self.call(position))) {
+            return 0;
+        }
+        next.start
     }
 
     /// Ends the calls that an unrecorded jump left behind, and returns their functions.
@@ -138,9 +165,7 @@ impl<'a, 'b> Join<'a, 'b> {
         let mut absent = Vec::new();
         for run in positions.chunk_by(|&a, &b| is_running[a] == is_running[b]).filter(|run| !is_running[run[0]]) {
             let survivor = run[0].checked_sub(1).map(|before| self.open[before].function).or(outer_caller);
-            // The run was over by the time that the next running call began.
-            let next = run[0] + run.len();
-            let noticed = if next < self.open.len() { self.call(next).start } else { 0 };
+            let noticed = self.noticed_at(run);
             let mut in_ring = Vec::new();
             let (unseen, mut is_unseen) = (self.unseen, false);
             for &position in run.iter().rev() {

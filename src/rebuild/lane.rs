@@ -6,7 +6,7 @@ use super::join::Join;
 use super::marks::Marked;
 use super::replay::Replay;
 use super::unseen::Unseen;
-use super::{frames, marks, nest, samples, slow};
+use super::{bounds, frames, marks, nest, samples, slow};
 use crate::base::count::count_of;
 use crate::base::diagnostic::{CLOCK_STEPPED, Diagnostic, RETURNS_UNMATCHED, STACK_CUT, STACK_DISAGREES};
 use crate::model::capture;
@@ -23,6 +23,7 @@ pub struct LaneSources<'a> {
     /// The thread has another history before this one.
     pub is_extra: bool,
     pub has_crashed: bool,
+    pub has_overflowed: bool,
     pub has_exited: bool,
     pub hide_hooks: bool,
 }
@@ -127,7 +128,9 @@ impl LaneSources<'_> {
         }
         slow::add_older(history, names, scale, &mut inferred, &mut gaps);
         nest::merge(&mut calls, inferred);
-        unseen.mark(&mut calls, has_whole_stack);
+        if let Some(running) = unseen.mark(&mut calls, has_whole_stack) {
+            bounds::cut_back(&mut calls, unseen, &running, self.has_overflowed);
+        }
         if stray_returns > 0 {
             let message = format!(
                 "Thread {tid} has {} without a call. It probably switches stacks.",
@@ -151,6 +154,7 @@ impl LaneSources<'_> {
         thread.coverage = Some(Coverage {
             recorder: recorder.into(),
             gaps,
+            switched_off: unseen.spans_off(thread.exited_at.unwrap_or(0)),
             distant_readings: replay.distant_readings,
             last_event,
             slow_ns: history.slow.as_ref().map(|slow| slow.threshold_ns),
@@ -171,6 +175,7 @@ impl LaneSources<'_> {
         }
         let history = Coverage {
             gaps,
+            switched_off: Vec::new(),
             distant_readings: Vec::new(),
             slow_ns: None,
             has_spans: true,

@@ -1,6 +1,7 @@
 //! Turns a capture into a timeline: ticks to time, events to calls, and calls joined with the stack. It reads no file.
 
 mod align;
+mod bounds;
 mod clock;
 mod frames;
 mod join;

@@ -66,6 +66,7 @@ pub fn pair<'a>(
     all.extend(unrecorded.map(|thread| LaneSources { live: Some(thread), ..LaneSources::default() }));
     for sources in &mut all {
         sources.has_crashed = !sources.has_exited && Some(sources.tid()) == capture.crashed_tid;
+        sources.has_overflowed = sources.has_crashed && is_stack_overflow;
         // A fault in the recorder itself must show, unless the hook was merely the last to use the stack.
         sources.hide_hooks =
             !sources.has_crashed || is_stack_overflow || capture.signal.is_none_or(|signal| signal.sender.is_some());

@@ -1,6 +1,8 @@
 //! Calls whose return the recorder may have missed: the budget switched their function off, or the function has an
 //! exit that could not be patched. The recorder notices later that such a call is gone, and logs that as an unwinding.
 
+use std::ops::Range;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Scale;
@@ -18,8 +20,18 @@ const MAX_NAMED: usize = 5;
 pub struct Unseen {
     /// The functions that the budget switched off, in the order in which they first went off.
     pub switched: Vec<SwitchedFunction>,
+    /// When any of them may have been off, in order.
+    spans_off: Vec<Range<Nanos>>,
     positions: FxHashMap<FunctionId, usize>,
     with_silent_exits: FxHashSet<FunctionId>,
+}
+
+/// Which of a thread's calls were running at the end, by their indices.
+pub struct Running {
+    /// The innermost call that surely was.
+    pub last_sure: Option<usize>,
+    /// The calls with an unseen end that may have been, in order.
+    pub perhaps: Vec<usize>,
 }
 
 impl Unseen {
@@ -45,8 +57,18 @@ impl Unseen {
         Self {
             positions: switched.iter().map(|each| each.function).zip(0..).collect(),
             with_silent_exits: silent.map(|(_, &id)| id).collect(),
+            spans_off: united(switched.iter().flat_map(SwitchedFunction::spans_off).collect()),
             switched,
         }
+    }
+
+    /// The spans before `until` in which some function may have been off.
+    pub fn spans_off(&self, until: Nanos) -> Vec<Range<Nanos>> {
+        self.spans_off.iter().map(|span| span.start..span.end.min(until)).filter(|span| !span.is_empty()).collect()
+    }
+
+    pub fn has_silent_exit(&self, function: FunctionId) -> bool {
+        self.with_silent_exits.contains(&function)
     }
 
     pub fn was_switched(&self, function: FunctionId) -> bool {
@@ -60,19 +82,21 @@ impl Unseen {
     }
 
     pub fn may_have_returned(&self, call: &Call) -> bool {
-        self.with_silent_exits.contains(&call.function) || self.switch_during(call).is_some()
+        self.has_silent_exit(call.function) || self.switch_during(call).is_some()
     }
 
     /// Corrects the ends of a thread's calls. `has_whole_stack` says that the open ones were found on its stack.
-    pub fn mark(&self, calls: &mut [Call], has_whole_stack: bool) {
+    /// Returns `None` if no call of this recording can end unseen.
+    pub fn mark(&self, calls: &mut [Call], has_whole_stack: bool) -> Option<Running> {
         if self.switched.is_empty() && self.with_silent_exits.is_empty() {
-            return;
+            return None;
         }
         nest::set_depths(calls);
         // A callee that is surely open vouches for a caller with silent exits, since every entry of that is recorded.
         let last_sure = calls.iter().rposition(|call| call.ended == End::Open && !self.may_have_returned(call));
         // For each depth, since when the call there may have been over.
         let mut doubts: Vec<Option<Nanos>> = Vec::new();
+        let mut perhaps = Vec::new();
         for (index, call) in calls.iter_mut().enumerate() {
             doubts.resize(call.depth as usize, None);
             call.caller_is_uncertain |= doubts.last().copied().flatten().is_some_and(|since| call.start >= since);
@@ -84,10 +108,14 @@ impl Unseen {
                 End::Open => !has_whole_stack && Some(index) > last_sure && self.may_have_returned(call),
                 _ => false,
             };
+            if is_unseen && call.ended == End::Open {
+                perhaps.push(index);
+            }
             call.ended = if is_unseen { End::Unseen } else { call.ended };
             doubts.push(switch.filter(|_| is_unseen));
         }
         doubt_tail_callers(calls);
+        Some(Running { last_sure, perhaps })
     }
 
     pub fn diagnostic(&self, names: &Names) -> Option<Diagnostic> {
@@ -112,6 +140,20 @@ impl Unseen {
         }
         Some(FUNCTIONS_SWITCHED.because(message))
     }
+}
+
+/// The same stretches of time, in order and without overlaps.
+fn united(mut spans: Vec<Range<Nanos>>) -> Vec<Range<Nanos>> {
+    spans.retain(|span| !span.is_empty());
+    spans.sort_by_key(|span| span.start);
+    let mut united: Vec<Range<Nanos>> = Vec::new();
+    for span in spans {
+        match united.last_mut() {
+            Some(last) if span.start <= last.end => last.end = last.end.max(span.end),
+            _ => united.push(span),
+        }
+    }
+    united
 }
 
 /// A call that jumps to a function with a silent exit is gone as silently, and the ring does not say that it jumped.

@@ -51,11 +51,13 @@ keyed! {
         /// The function was switched off or has a silent exit, so its return was not recorded. That came no
         /// later than the call's end.
         Unseen = "unseen",
+        /// The same, but the call is known only to have run at least until its end, and to be over.
+        Later = "later",
         /// The call jumped to a function that may be untraced, and ran at least until its end.
         TailCall = "tail_call",
         /// The call's fiber stops running here.
         Suspended = "suspended",
-        /// The end is not in the record.
+        /// The end is not in the record. The call ran at least until its end, and may still be running.
         Lost = "lost",
     }
 }
@@ -91,6 +93,16 @@ impl Call {
     #[inline]
     pub fn is_observed(&self) -> bool {
         self.started == Start::Observed && self.ended == End::Observed && !self.caller_is_uncertain
+    }
+
+    /// Whether something was recorded at the call's end. If not, that time is only a bound.
+    pub fn ends_in_event(&self) -> bool {
+        match self.ended {
+            End::Observed | End::TailCall | End::Suspended => true,
+            // Only the final stack shows that a call which is drawn up to the end was unwound.
+            End::Unwound => self.end < 0,
+            End::Open | End::Unseen | End::Later | End::Lost => false,
+        }
     }
 
     /// Whether the call is observed, and its times are exact too.

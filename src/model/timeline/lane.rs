@@ -129,6 +129,8 @@ pub struct Coverage {
     pub recorder: String,
     /// The spans in which events are missing, in order.
     pub gaps: Vec<Gap>,
+    /// The spans in which the budget may have had functions switched off, in order. The ring lacks only their calls.
+    pub switched_off: Vec<Range<Nanos>>,
     /// Under a sampled clock: the readings around each unattributed gap, in order. An event between two of them
     /// may have happened at any time between them.
     pub distant_readings: Vec<Range<Nanos>>,
@@ -215,15 +217,22 @@ impl Lane {
 }
 
 impl Coverage {
-    /// Covers the parts of `span` that are in no gap yet.
-    pub fn add_gap(&mut self, mut span: Range<Nanos>, kind: GapKind) {
+    /// The parts of `span` that are in no gap, in order.
+    pub fn outside_gaps(&self, mut span: Range<Nanos>) -> Vec<Range<Nanos>> {
         let mut parts = Vec::new();
         for gap in &self.gaps {
             parts.push(span.start..span.end.min(gap.span.start));
             span.start = span.start.max(gap.span.end);
         }
-        self.gaps
-            .extend(parts.into_iter().chain([span]).filter(|span| !span.is_empty()).map(|span| Gap { span, kind }));
+        parts.push(span);
+        parts.retain(|part| !part.is_empty());
+        parts
+    }
+
+    /// Covers the parts of `span` that are in no gap yet.
+    pub fn add_gap(&mut self, span: Range<Nanos>, kind: GapKind) {
+        let parts = self.outside_gaps(span);
+        self.gaps.extend(parts.into_iter().map(|span| Gap { span, kind }));
         self.gaps.sort_by_key(|gap| gap.span.start);
     }
 }

@@ -153,6 +153,13 @@ impl Timeline {
             .filter(|gap| !gap.span.is_empty())
     }
 
+    /// The parts of the window, outside the thread's gaps, that lack the calls of switched functions.
+    pub fn switched_off_in_window(&self, thread: &Lane) -> Vec<Range<Nanos>> {
+        let Some(coverage) = &thread.coverage else { return Vec::new() };
+        let in_window = |span: &Range<Nanos>| span.start.max(self.start)..span.end;
+        coverage.switched_off.iter().flat_map(|span| coverage.outside_gaps(in_window(span))).collect()
+    }
+
     pub fn states_in_window<'a>(&self, thread: &'a Lane) -> impl Iterator<Item = &'a StateSpan> + use<'a> {
         let start = self.start;
         thread.states.iter().filter(move |each| each.span.end > start)
@@ -245,7 +252,7 @@ impl Timeline {
         self.window_less(thread, |kind| matches!(kind, GapKind::Overwritten | GapKind::Missing | GapKind::Paused))
     }
 
-    /// How much of the window has every one of the thread's calls.
+    /// How much of the window has every event that the thread logged.
     pub fn detailed_ns(&self, thread: &Lane) -> u64 {
         self.window_less(thread, |kind| kind != GapKind::Unattributed)
     }

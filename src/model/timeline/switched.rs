@@ -1,5 +1,7 @@
 //! The functions that the recorder's budget switched off, and when.
 
+use std::ops::Range;
+
 use super::{FunctionId, Nanos};
 
 /// When a function was switched off. The recorder keeps only the first switch and the latest each way, so between those
@@ -15,6 +17,15 @@ pub struct SwitchedFunction {
 impl SwitchedFunction {
     pub fn is_off_at_end(&self) -> bool {
         self.last_on.is_none_or(|on| on < self.last_off)
+    }
+
+    /// The spans in which the function may have been off. Either may be empty.
+    pub fn spans_off(&self) -> [Range<Nanos>; 2] {
+        match self.last_on {
+            Some(on) if self.is_off_at_end() => [self.first_off..on, self.last_off..0],
+            Some(on) => [self.first_off..on, 0..0],
+            None => [self.first_off..0, 0..0],
+        }
     }
 
     /// The earliest time from `start` on at which the function may have been off.

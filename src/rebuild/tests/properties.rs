@@ -91,7 +91,7 @@ fn rebuilt(history: History, end: u64) -> Vec<Call> {
 }
 
 /// Returns each call's caller.
-fn assert_nested(calls: &[Call]) -> Vec<Option<usize>> {
+pub fn assert_nested(calls: &[Call]) -> Vec<Option<usize>> {
     let mut chain: Vec<usize> = Vec::new();
     let caller_of = |(index, call): (usize, &Call)| {
         assert!(call.start < call.end && call.end <= 0 && call.depth as usize <= chain.len(), "{call:?}");
