@@ -27,7 +27,7 @@ impl<'a> Run<'a> {
 
     /// Whether it left by a return, seen or not, or by a tail call, and so went all the way through its code.
     pub fn has_finished(&self) -> bool {
-        matches!(self.call().ended, End::Observed | End::TailCall | End::Unseen)
+        matches!(self.call().ended, End::Observed | End::TailCall | End::Unseen | End::Later)
     }
 
     /// A call that is still open may have written at any time, so it counts from its start.

@@ -197,7 +197,7 @@ fn the_released_variants_keep_their_names_and_words() {
         Observed BeforeRing InGap Resumed Unrecorded
     );
     assert_words!(CallEnd:
-        Observed Open Unwound Unseen TailCall Suspended Lost
+        Observed Open Unwound Unseen Later TailCall Suspended Lost
     );
     assert_words!(GapReason:
         Overwritten SlowCallsOnly Missing Paused Unattributed Dropped

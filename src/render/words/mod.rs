@@ -6,6 +6,7 @@ mod signal;
 mod signature;
 mod variable;
 mod wait;
+mod window;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -16,6 +17,7 @@ pub use signal::{after_fault, signal_meaning, signal_sentence};
 pub use signature::brief_signature;
 pub use variable::{content_text, variable_text, variable_text_within};
 pub use wait::{blocking_call, hang_sentence, silent_ns, wait_sentence};
+pub use window::{SWITCHED_OFF, coverage, missing_spans};
 
 pub use crate::base::duration::duration;
 use crate::base::files::name_of;
@@ -28,7 +30,7 @@ use crate::model::timeline::{Call, End, Frame, Lane, Mark, Nanos, OtherProcess, 
 /// Whether the call may have begun before its `start`, or gone on after its `end`.
 fn may_be_longer(timeline: &Timeline, call: &Call) -> bool {
     let runs_on = call.ended == End::Open && !timeline.end_is_stamped;
-    !call.started.is_known() || matches!(call.ended, End::Lost | End::TailCall) || runs_on
+    !call.started.is_known() || matches!(call.ended, End::Later | End::Lost | End::TailCall) || runs_on
 }
 
 /// What stands before a call's duration as it is drawn: `≥` or `≤` for a bound, `~` for an estimate.
@@ -73,7 +75,7 @@ pub fn remarks(call: &Call) -> impl Iterator<Item = &'static str> {
     let end = match call.ended {
         End::Observed => None,
         End::Unwound => Some("unwound"),
-        End::Unseen => Some("return not recorded"),
+        End::Unseen | End::Later => Some("return not recorded"),
         End::TailCall => Some("tail call"),
         End::Suspended => Some("suspended"),
         End::Lost => Some("end not recorded"),
@@ -250,15 +252,4 @@ pub fn shortfall(timeline: &Timeline, thread: &Lane) -> Option<String> {
         None => timeline.lanes.iter().any(|lane| lane.coverage.is_some()),
     };
     lacks.then(|| coverage(timeline, thread))
-}
-
-pub fn coverage(timeline: &Timeline, thread: &Lane) -> String {
-    let Some(coverage) = &thread.coverage else { return "no ring".into() };
-    let (covered, detailed) = (timeline.covered_ns(thread), timeline.detailed_ns(thread));
-    let extent = match covered == timeline.window_ns() {
-        true => "covers the whole window".into(),
-        false => format!("covers {} of {}", duration(covered), duration(timeline.window_ns())),
-    };
-    let rest = coverage.slow_ns.map_or(String::new(), |ns| format!(", the rest from {} up", duration(ns)));
-    if detailed < covered { format!("{extent}, {} with every call{rest}", duration(detailed)) } else { extent }
 }
