@@ -196,6 +196,7 @@ pub struct Ring<'a> {
     pub covered_ns: u64,
     pub detailed_ns: u64,
     pub gaps: Vec<Gap>,
+    pub switched_off: Vec<Span>,
     pub silent_ns: Option<u64>,
     pub call_count: usize,
     pub last_calls: Vec<Call<'a>>,
@@ -208,6 +209,12 @@ pub struct Gap {
     pub start_ns: i64,
     pub end_ns: i64,
     pub reason: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Span {
+    pub start_ns: i64,
+    pub end_ns: i64,
 }
 
 /// What a program logged, under the program's own names.

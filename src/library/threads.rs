@@ -1,6 +1,7 @@
 //! The public form of a report's threads. A thread may have millions of calls, so they are made one at a time.
 
 use std::fmt::{self, Debug};
+use std::ops::Range;
 
 use super::findings::Place;
 use super::{CallEnd, CallStart, FoundBy, GapReason};
@@ -158,6 +159,12 @@ impl<'a> Ring<'a> {
     pub fn gaps(&self) -> impl Iterator<Item = Gap> + use<'a> {
         let gaps = self.timeline.gaps_in_window(self.lane);
         gaps.map(|gap| Gap { start_ns: gap.span.start, end_ns: gap.span.end, reason: gap.kind })
+    }
+
+    /// The other parts of the window that lack the calls of the functions which the budget had switched off, in
+    /// nanoseconds from the end and in order.
+    pub fn switched_off(&self) -> impl Iterator<Item = Range<i64>> + use<'a> {
+        self.timeline.switched_off_in_window(self.lane).into_iter()
     }
 }
 

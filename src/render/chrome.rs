@@ -149,9 +149,9 @@ fn annotations(timeline: &Timeline, thread: &Lane, pid: u32, index: usize) -> Ve
             json!({"ph": phase, "pid": pid, "tid": tid, "ts": micros(ns), "cat": category, "id2": {"local": format!("{tid:#x}")}, "name": name})
         }));
     };
-    for gap in timeline.gaps_in_window(thread) {
-        let label = format!("{}: {name} {}", gap.kind.label(), thread.tid);
-        span("gap", label, timeline.offset_of(gap.span.start), timeline.offset_of(gap.span.end));
+    for (reason, gap) in words::missing_spans(timeline, thread) {
+        let label = format!("{reason}: {name} {}", thread.tid);
+        span("gap", label, timeline.offset_of(gap.start), timeline.offset_of(gap.end));
     }
     for each in timeline.states_in_window(thread) {
         let label = format!("{}: {name} {}", each.state.label(), thread.tid);

@@ -77,7 +77,8 @@ fn events_of(timeline: &Timeline, thread: &Lane) -> Vec<u8> {
         // A made-up function has no address.
         if let address @ 1.. = timeline.function(call.function).code.start {
             log(address, call.start);
-            open.extend((call.ended != End::Open).then_some((address, call.depth, call.end)));
+            let may_be_running = call.end == 0 && matches!(call.ended, End::Open | End::Unseen);
+            open.extend((!may_be_running).then_some((address, call.depth, call.end)));
         }
     }
     open.into_iter().rev().for_each(|(address, _, end)| log(address | RETURN, end));

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use super::tree::{time, write_heading, write_notes};
 use super::words;
 use crate::base::text::printable;
-use crate::model::timeline::{Call, End, GapKind, Lane, Mark, Timeline};
+use crate::model::timeline::{Call, Lane, Mark, Timeline};
 
 enum What<'a> {
     Start(&'a Call),
     End(&'a Call),
-    Gap(GapKind, u64),
+    Gap(&'static str, u64),
     Mark(&'a Mark),
 }
 
@@ -21,15 +21,11 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
         // At one moment, inner calls end first, and then outer ones start first.
         for call in timeline.calls_in_window(thread) {
             events.push((call.start, index, i64::from(call.depth), What::Start(call)));
-            events.extend(
-                (call.ended != End::Open).then(|| (call.end, index, -1 - i64::from(call.depth), What::End(call))),
-            );
+            events.extend(call.ends_in_event().then(|| (call.end, index, -1 - i64::from(call.depth), What::End(call))));
         }
-        events.extend(
-            timeline.gaps_in_window(thread).map(|gap| {
-                (gap.span.start, index, i64::MAX, What::Gap(gap.kind, gap.span.end.abs_diff(gap.span.start)))
-            }),
-        );
+        for (reason, gap) in words::missing_spans(timeline, thread) {
+            events.push((gap.start, index, i64::MAX, What::Gap(reason, gap.end.abs_diff(gap.start))));
+        }
         events
             .extend(timeline.marks_in_window(thread).iter().map(|mark| (mark.time, index, i64::MAX, What::Mark(mark))));
     }
@@ -65,7 +61,7 @@ pub fn write(timeline: &Timeline, out: &mut (dyn Write + Send)) -> io::Result<()
                 indent = 2 * call.depth as usize
             )?,
             What::Mark(mark) => write!(out, "◆ {}", words::mark_text(timeline, mark))?,
-            What::Gap(kind, ns) => write!(out, "~~~ {} for {} ~~~", kind.label(), words::duration(ns))?,
+            What::Gap(reason, ns) => write!(out, "~~~ {reason} for {} ~~~", words::duration(ns))?,
         }
         writeln!(out)?;
     }

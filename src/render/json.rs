@@ -241,6 +241,9 @@ fn ring<'a>(timeline: &'a Timeline, lane: &'a Lane) -> report::Ring<'a> {
         covered_ns: timeline.covered_ns(lane),
         detailed_ns: timeline.detailed_ns(lane),
         gaps: timeline.gaps_in_window(lane).map(gap).collect(),
+        switched_off: (timeline.switched_off_in_window(lane).into_iter())
+            .map(|span| report::Span { start_ns: span.start, end_ns: span.end })
+            .collect(),
         silent_ns: words::silent_ns(lane),
         call_count: timeline.calls_in_window(lane).count(),
         last_calls: last_of(&lane.calls).map(|each| call(timeline, lane, each)).collect(),

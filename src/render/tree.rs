@@ -1,6 +1,7 @@
 //! `.txt`: every call of the window, as an indented tree.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use super::words;
 use crate::base::text::printable;
@@ -14,16 +15,20 @@ pub fn time(time: Nanos) -> String {
 
 /// A line that is no call.
 enum Aside<'a> {
-    Gap(Gap),
+    Gap(&'static str, Range<Nanos>),
     DetailBegins,
     Mark(&'a Mark),
 }
 
 /// A thread's gaps and marks in order. Each has a time, and is printed before the calls that start from then on.
 fn asides<'a>(timeline: &Timeline, thread: &'a Lane) -> Vec<(Nanos, Aside<'a>)> {
-    let gap =
-        |gap: Gap| (if gap.kind == GapKind::SlowCallsOnly { gap.span.start } else { gap.span.end }, Aside::Gap(gap));
+    // Slow calls go on within their gap, and other calls while functions are off, so those lines come at the start.
+    let gap = |Gap { span, kind }| {
+        (if kind == GapKind::SlowCallsOnly { span.start } else { span.end }, Aside::Gap(kind.label(), span))
+    };
+    let off = |span: Range<Nanos>| (span.start, Aside::Gap(words::SWITCHED_OFF, span));
     let mut asides: Vec<_> = timeline.gaps_in_window(thread).map(gap).collect();
+    asides.extend(timeline.switched_off_in_window(thread).into_iter().map(off));
     asides.extend(
         thread.detail_start().filter(|&start| start > timeline.start).map(|start| (start, Aside::DetailBegins)),
     );
@@ -40,9 +45,9 @@ fn write_aside(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     match aside {
-        Aside::Gap(gap) => {
-            let length = words::duration(gap.span.end.abs_diff(gap.span.start));
-            writeln!(out, "{:>16} {length:>10}  ~~~ {} ~~~", time(gap.span.start), gap.kind.label())
+        Aside::Gap(reason, span) => {
+            let length = words::duration(span.end.abs_diff(span.start));
+            writeln!(out, "{:>16} {length:>10}  ~~~ {reason} ~~~", time(span.start))
         }
         Aside::DetailBegins => writeln!(out, "{:>16} {:10}  ~~~ full detail begins ~~~", time(at), ""),
         Aside::Mark(mark) => {

@@ -1,8 +1,8 @@
 //! CORETRACE_BUDGET: hot functions go off and on while the program runs, and the outputs stay true.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::harness::trace::{Extracted, Slice};
+use crate::harness::trace::{Extracted, Slice, bare};
 use crate::harness::{Sandbox, assert_mentions};
 
 /// So small that the programs are over it however busy the machine is.
@@ -21,6 +21,20 @@ fn calls<'a>(found: &'a Extracted, name: &str) -> Vec<&'a Slice> {
 fn switched(found: &Extracted) -> Vec<(&str, bool)> {
     let all = found.report["switched_functions"].as_array().unwrap();
     all.iter().map(|each| (each["function"].as_str().unwrap(), each["off_at_end"] == true)).collect()
+}
+
+/// Each call that the trace draws up to the end must have a frame on its thread's stack, in the same order.
+#[track_caller]
+pub fn assert_agrees_with_stacks(found: &Extracted) {
+    let end = found.report["window_ns"].as_u64().unwrap();
+    assert!(!switched(found).is_empty() && found.reported_threads()[0]["switched_off"] != json!([]));
+    for thread in found.reported_threads() {
+        let frames = thread["stack"].as_array().unwrap().iter().rev();
+        let mut frames = frames.map(|frame| bare(frame["function"].as_str().unwrap()));
+        for slice in found.threads[&thread["tid"].as_u64().unwrap()].iter().filter(|slice| slice.end == end) {
+            assert!(frames.any(|frame| frame == slice.name), "{slice:?} is not in {}", thread["stack"]);
+        }
+    }
 }
 
 #[test]
@@ -58,11 +72,16 @@ fn a_call_that_was_open_at_a_switch_is_never_unwound_and_has_only_a_bound() {
         for (what, callee) in [("returned", "inner"), ("on_again", "inner"), ("open", "die"), ("last", "")] {
             let found = crash(&sandbox, what);
             let outer = calls(&found, "spanning")[0];
-            assert_eq!((outer.depth, &outer.args["end"]), (1, &Value::from("unseen")), "{compiler} {what}");
+            // Which bound is drawn depends on how long the machine took to reach the next event.
+            let is_cut_back = outer.args["end"] == "later" && what != "open";
+            assert!(outer.depth == 1 && (is_cut_back || outer.args["end"] == "unseen"), "{compiler} {what}: {outer:?}");
+            assert!(is_cut_back || what != "last", "{compiler}");
+            assert_agrees_with_stacks(&found);
             assert!(found.slices().all(|slice| slice.args["end"] != "unwound"), "{compiler} {what}");
             assert_eq!(found.notes(), ["functions-switched"], "{compiler} {what}");
             for slice in calls(&found, callee) {
-                assert_eq!((slice.depth, &slice.args["caller"]), (2, &Value::from("uncertain")), "{compiler} {what}");
+                let expected = (if is_cut_back { 1 } else { 2 }, &json!("uncertain"));
+                assert_eq!((slice.depth, &slice.args["caller"]), expected, "{compiler} {what}");
             }
             assert!(calls(&found, "rare").iter().all(|slice| slice.depth == 1 && slice.args.is_null()));
             let frames = found.report["threads"][0]["stack"].as_array().unwrap();
@@ -81,8 +100,16 @@ fn every_output_says_what_was_off_and_findings_allow_for_it() {
     assert_mentions(&report, &["The budget switched off 1 hot function, ", "The budget had switched off choose"]);
     assert_mentions(&sandbox.run("coretrace extract core --full -o t.txt"), &["Off for the last", "or more: choose."]);
     sandbox.run("grep -q 'choose was off from' t.txt; grep -qa 'choose was off from' t.pftrace");
+    sandbox.run("grep -q '~~~ hot functions off' t.txt; grep -q 'hot functions off: program' trace.json");
     sandbox.run("grep -q '\"switched_functions\":\\[{[^]]*\"choose\"' trace.json");
     assert_eq!(sandbox.report("extract t.ctb").report["switched_functions"], found.report["switched_functions"]);
+
+    let mut options = coretrace::Options::default();
+    options.last = None;
+    let typed = coretrace::extract(sandbox.path("core"), &options).unwrap();
+    let spans = typed.threads().flat_map(|thread| thread.rings()).flat_map(|ring| ring.switched_off());
+    let spans: Value = spans.map(|span| json!({"start_ns": span.start, "end_ns": span.end})).collect();
+    assert!(spans == found.report["threads"][0]["switched_off"] && spans != json!([]), "{spans}");
 
     sandbox.attempt(&format!("ulimit -c 0; mkdir rings; CORETRACE_DIR=rings {BUDGET} ./program open"));
     let recovered = sandbox.report("extract rings/*");

@@ -8,7 +8,8 @@ use crate::harness::trace::Extracted;
 /// Needs trace.json and trace.pftrace. Some malformed packets only count at severity `info`.
 #[track_caller]
 pub fn assert_loads(sandbox: &Sandbox, found: &Extracted) {
-    let gaps: usize = found.rings().map(|ring| ring["gaps"].as_array().unwrap().len()).sum();
+    let lists = found.rings().flat_map(|ring| [&ring["gaps"], &ring["switched_off"]]);
+    let gaps: usize = lists.map(|list| list.as_array().unwrap().len()).sum();
     let total = |key: &str| found.rings().map(|ring| ring[key].as_u64().unwrap()).sum::<u64>();
     let calls = total("call_count");
     let (depth, time) =

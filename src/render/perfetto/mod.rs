@@ -261,7 +261,7 @@ impl Writer<'_> {
             thread_name: words::thread_name(thread),
         };
         let track_uuid = self.track(TrackDescriptor { thread: Some(descriptor), ..TrackDescriptor::default() });
-        self.side_track(track_uuid, "gap", timeline.gaps_in_window(thread).map(|gap| (gap.kind.label(), gap.span)));
+        self.side_track(track_uuid, "gap", words::missing_spans(timeline, thread).into_iter());
         self.side_track(
             track_uuid,
             "state",
