@@ -134,6 +134,29 @@ export class Reader {
     assert.fail(`no "${label}" at ${share} of the chart`);
   }
 
+  /** The tooltips from the top of the chart to its bottom at a share of its width, each once. */
+  async tooltipsAt(share) {
+    const [box, found] = [await this.box('#chart'), new Set()];
+    for (let y = 2; y < box.height; y += 12) {
+      await this.page.mouse.move(Math.round(share * box.width), box.y + y);
+      found.add(await this.text('#tooltip'));
+    }
+    return [...found];
+  }
+
+  async resize(width, height) {
+    await this.page.setViewport({ width, height });
+    await drawn(this.page);
+  }
+
+  /** Whether an element is displayed, and neither it nor its row of a table cuts it short. */
+  async isWhole(selector, text) {
+    return (await this.find(selector, text)).evaluate((found) => {
+      const [own, cell] = [found, found.closest('td')].map((each) => each.getBoundingClientRect());
+      return own.width > 0 && found.scrollWidth <= Math.ceil(own.width) && own.right <= cell.right + 1 && own.bottom <= cell.bottom + 1;
+    });
+  }
+
   async clickHere() {
     await this.page.mouse.down();
     await this.page.mouse.up();

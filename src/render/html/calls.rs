@@ -25,6 +25,8 @@ pub struct Kind {
     /// What stands before the duration of the call's part in fully recorded time. Neither an unknown start nor an open
     /// end affects that part.
     counted_bound: &'static str,
+    /// Whether nothing was recorded at its end, so that the end is no event.
+    lacks_end: bool,
     remarks: Vec<&'static str>,
     looks: Vec<Look>,
 }
@@ -33,6 +35,7 @@ pub struct Kind {
 #[serde(rename_all = "lowercase")]
 enum Look {
     Inferred,
+    Outlasts,
     Unwound,
     Open,
     Uncertain,
@@ -45,6 +48,7 @@ impl Kind {
             looks.push(Look::Inferred);
             unexplained.started = Start::Observed;
         }
+        looks.extend(matches!(call.ended, End::Later | End::Lost).then_some(Look::Outlasts));
         for (end, look) in [(End::Unwound, Look::Unwound), (End::Open, Look::Open)] {
             if call.ended == end {
                 looks.push(look);
@@ -59,7 +63,7 @@ impl Kind {
         let started = if call.started == Start::Unrecorded { call.started } else { Start::Observed };
         let ended = if call.ended == End::Open { End::Observed } else { call.ended };
         let counted_bound = words::call_bound(timeline, &Call { started, ended, ..*call });
-        Self { bound, counted_bound, remarks: words::remarks(call).collect(), looks }
+        Self { bound, counted_bound, lacks_end: !call.ends_in_event(), remarks: words::remarks(call).collect(), looks }
     }
 }
 

@@ -16,12 +16,17 @@ pub struct Model<'a> {
     pub program: String,
     pub pid: Option<Pid>,
     pub command: Option<String>,
+    pub test: Option<String>,
+    /// Such as `cat, pid 12`.
+    pub other_processes: Vec<String>,
     pub time: Option<String>,
     pub headline: String,
     pub has_signal: bool,
     pub is_stack_overflow: bool,
     pub alarms: Vec<String>,
     pub findings: Vec<Finding>,
+    /// What each run of `why` was for, and how it ended.
+    pub runs: Vec<String>,
     pub end_name: &'static str,
     pub end_label: String,
     pub start: Nanos,
@@ -99,6 +104,8 @@ pub struct Gap {
     #[serde(flatten)]
     pub span: LabelledSpan,
     pub lacks_events: bool,
+    /// Whether it lacks only the calls of the functions that were switched off.
+    pub is_off: bool,
 }
 
 /// One lane, without its calls.
@@ -107,6 +114,8 @@ pub struct Gap {
 pub struct ThreadFacts {
     pub name: String,
     pub tid: Tid,
+    /// What follows its name if it is of another process.
+    pub process: String,
     pub has_crashed: bool,
     pub status: Option<String>,
     pub coverage: String,
@@ -120,6 +129,9 @@ pub struct ThreadFacts {
     /// What was logged with each span, by the span's index among the calls.
     pub values: BTreeMap<usize, String>,
     pub folds: Vec<Fold>,
+    /// The time from which a call with an unseen end may have been over, by its index among the calls.
+    pub unsure_from: BTreeMap<usize, Nanos>,
+    pub unrecorded: Option<UnrecordedFrames>,
     /// The time in which the kernel delivered the signal.
     pub delivery: Option<Span>,
 }
@@ -128,6 +140,7 @@ pub struct ThreadFacts {
 #[serde(rename_all = "camelCase")]
 pub struct Mark {
     pub time: Nanos,
+    pub name: FunctionId,
     pub text: String,
     pub is_counter: bool,
 }
@@ -149,6 +162,14 @@ pub struct Fold {
     pub counts: Vec<(FunctionId, usize)>,
 }
 
+/// The frames of the final stack that have no call on the chart, because their functions were switched off.
+#[derive(Serialize)]
+pub struct UnrecordedFrames {
+    pub count: usize,
+    /// Each function once, outermost first.
+    pub functions: Vec<FunctionId>,
+}
+
 /// A name and a value.
 pub type NamedValue = (String, String);
 
@@ -158,6 +179,8 @@ pub struct Stack {
     pub frames: Vec<Frame>,
     /// The index of the blamed frame.
     pub culprit: Option<usize>,
+    /// The index of the interpreted frame that led to the blamed one, if that is native.
+    pub interpreted_caller: Option<usize>,
     pub cut_because: Option<String>,
     pub registers: Vec<NamedValue>,
 }
@@ -205,7 +228,8 @@ pub struct Evidence {
     /// The role, the time, the thread, the functions and the line.
     pub cells: [String; 5],
     pub thread_index: Option<usize>,
-    pub time: Nanos,
+    /// `None` if it happened at an unknown time, or in another run.
+    pub time: Option<Nanos>,
     /// An index into that thread's calls.
     pub call: Option<usize>,
     /// Why the call is not on the chart.

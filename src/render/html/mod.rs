@@ -6,6 +6,7 @@ mod findings;
 mod labels;
 mod model;
 mod stack;
+mod switched;
 #[cfg(test)]
 mod tests;
 
@@ -40,6 +41,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("script/cuts.js"),
     include_str!("script/navigation.js"),
     include_str!("script/opening.js"),
+    include_str!("script/ruler.js"),
     include_str!("script/rows.js"),
     include_str!("script/marks.js"),
     include_str!("script/clues.js"),
@@ -49,11 +51,14 @@ const SCRIPTS: &[&str] = &[
     include_str!("script/legend.js"),
     include_str!("script/source.js"),
     include_str!("script/copy.js"),
+    include_str!("script/report.js"),
+    include_str!("script/tabs.js"),
     include_str!("script/tables.js"),
     include_str!("script/details.js"),
     include_str!("script/summary.js"),
     include_str!("script/stack.js"),
     include_str!("script/search.js"),
+    include_str!("script/order.js"),
     include_str!("script/events.js"),
     include_str!("script/totals.js"),
     include_str!("script/functions.js"),

@@ -1,11 +1,13 @@
 //! Describes everything but the calls to the page's script.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::calls::PackedCalls;
+use super::switched::Switches;
 use super::{data, findings, labels, stack};
 use crate::base::text::printable;
-use crate::model::timeline::{Fold, Gap, GapKind, Lane, Mark, StateSpan, Timeline};
+use crate::model::timeline::{Fold, GapKind, Lane, Mark, Nanos, OtherProcess, StateSpan, Timeline};
 use crate::render::words;
 
 pub fn describe<'a>(timeline: &'a Timeline, threads: &[&Lane], calls: &'a PackedCalls) -> data::Model<'a> {
@@ -23,7 +25,9 @@ pub fn describe<'a>(timeline: &'a Timeline, threads: &[&Lane], calls: &'a Packed
     });
     let sources = (timeline.sources.iter())
         .map(|(path, source)| (&**path, data::Source { text: &source.text, is_newer: source.is_newer_than_binary }));
-    let described = threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count, &labels));
+    let switched = Switches::of(timeline);
+    let described =
+        threads.iter().zip(&calls.counts).map(|(each, &count)| thread(timeline, each, count, &labels, &switched));
     let diagnostics = timeline.diagnostics.iter().map(|diagnostic| data::Diagnostic {
         message: printable(&diagnostic.message).into(),
         remedy: printable(&diagnostic.remedy).into(),
@@ -34,12 +38,15 @@ pub fn describe<'a>(timeline: &'a Timeline, threads: &[&Lane], calls: &'a Packed
         program: printable(&words::program_name(timeline)).into(),
         pid: timeline.pid,
         command: timeline.command.as_deref().map(|command| printable(command).into()),
+        test: timeline.test.as_deref().map(|test| printable(test).into()),
+        other_processes: timeline.other_processes.iter().map(other_process).collect(),
         time: words::end_time(timeline),
         headline: findings::headline(timeline),
         has_signal: timeline.fault.or(timeline.signal).is_some(),
         is_stack_overflow: timeline.is_stack_overflow,
         alarms: findings::alarms(timeline),
-        findings: findings::describe(timeline, threads),
+        findings: findings::describe(timeline, threads, &switched),
+        runs: if timeline.runs.len() > 1 { words::run_lines(&timeline.runs) } else { Vec::new() },
         end_name: timeline.end_name(),
         end_label: words::end_label(timeline),
         start: timeline.start,
@@ -53,11 +60,27 @@ pub fn describe<'a>(timeline: &'a Timeline, threads: &[&Lane], calls: &'a Packed
     }
 }
 
-fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[String]) -> data::ThreadFacts {
-    let gap = |Gap { span, kind }| data::Gap {
-        span: data::LabelledSpan { start: span.start, end: span.end, label: kind.label().into() },
-        lacks_events: kind != GapKind::Unattributed,
+fn other_process(process: &OtherProcess) -> String {
+    let role = if process.is_sender { ", which sent the signal" } else { "" };
+    printable(&format!("{}, pid {}{role}", words::name_of_program(process.program.as_ref()), process.pid)).into()
+}
+
+fn gaps(timeline: &Timeline, thread: &Lane) -> Vec<data::Gap> {
+    let gap = |(label, span): (&str, Range<Nanos>)| data::Gap {
+        span: data::LabelledSpan { start: span.start, end: span.end, label: label.into() },
+        lacks_events: ![GapKind::Unattributed.label(), words::SWITCHED_OFF].contains(&label),
+        is_off: label == words::SWITCHED_OFF,
     };
+    words::missing_spans(timeline, thread).into_iter().map(gap).collect()
+}
+
+fn thread(
+    timeline: &Timeline,
+    thread: &Lane,
+    call_count: usize,
+    labels: &[String],
+    switched: &Switches,
+) -> data::ThreadFacts {
     let state = |StateSpan { span, state }: &StateSpan| data::LabelledSpan {
         start: span.start,
         end: span.end,
@@ -65,6 +88,7 @@ fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[Strin
     };
     let mark = |mark: &Mark| data::Mark {
         time: mark.time,
+        name: mark.name,
         text: words::mark_text(timeline, mark),
         is_counter: mark.level().is_some(),
     };
@@ -74,13 +98,17 @@ fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[Strin
     });
     let spans = timeline.calls_in_window(thread).enumerate().filter(|(_, call)| call.values.is_some());
     data::ThreadFacts {
-        name: printable(&(words::thread_name(thread) + &words::process_tag(timeline, thread))).into(),
+        name: printable(&words::thread_name(thread)).into(),
         tid: thread.tid,
+        process: match thread.other_process {
+            Some(pid) if pid.0 == thread.tid.0 => ", another process".into(),
+            _ => words::process_tag(timeline, thread),
+        },
         has_crashed: thread.has_crashed && !thread.is_extra,
         status: status(timeline, thread),
         coverage: words::coverage(timeline, thread),
         call_count,
-        gaps: timeline.gaps_in_window(thread).map(gap).collect(),
+        gaps: gaps(timeline, thread),
         states: timeline.states_in_window(thread).map(state).collect(),
         stack: stack::describe(timeline, thread, labels),
         has_own_clock: thread.has_own_clock(),
@@ -88,6 +116,8 @@ fn thread(timeline: &Timeline, thread: &Lane, call_count: usize, labels: &[Strin
         counters: counters.collect(),
         values: spans.map(|(index, call)| (index, words::values(thread.values_of(call)))).collect(),
         folds: thread.folds.iter().map(|each| fold(timeline, each)).collect(),
+        unsure_from: switched.unsure_calls(thread),
+        unrecorded: switched.unrecorded_frames(thread),
         delivery: timeline.delivery(thread).map(|span| data::Span { start: span.start, end: span.end }),
     }
 }

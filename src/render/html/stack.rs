@@ -4,6 +4,7 @@ use super::data;
 use crate::base::text::printable;
 use crate::model::facts::StackEnd;
 use crate::model::timeline::{Frame, FunctionId, Lane, Timeline};
+use crate::model::values::Content;
 use crate::render::words;
 
 const INNER_ROWS: usize = 150;
@@ -22,6 +23,8 @@ pub fn describe(timeline: &Timeline, thread: &Lane, labels: &[String]) -> Option
     let culprit = thread
         .blamed_frame()
         .and_then(|frame| runs.iter().position(|(_, run)| run.as_ptr_range().contains(&std::ptr::from_ref(frame))));
+    let interpreted_caller = (timeline.interpreted_caller(thread))
+        .and_then(|place| runs.iter().position(|(_, run)| std::ptr::eq(timeline.place(&run[0]), place)));
     let registers = stack.registers.iter().map(|each| (printable(&each.name).into(), format!("{:#x}", each.value)));
     let mut frames: Vec<data::Frame> =
         runs.iter().map(|&(number, run)| row(timeline, thread, number, run, labels)).collect();
@@ -32,6 +35,7 @@ pub fn describe(timeline: &Timeline, thread: &Lane, labels: &[String]) -> Option
     Some(data::Stack {
         frames,
         culprit,
+        interpreted_caller,
         registers: registers.collect(),
         cut_because: (stack.end != StackEnd::Outermost).then(|| printable(&stack.end.to_string()).into_owned()),
     })
@@ -45,8 +49,8 @@ fn row(timeline: &Timeline, thread: &Lane, number: usize, run: &[Frame], labels:
     let function = if frame.is_signal { None } else { place.function_id.filter(is_named) };
     let location = words::short_location(place.file.as_ref(), place.line).or(place.module.clone());
     let variables = thread.stack.as_ref().map_or(&[][..], |stack| stack.variables_of(number));
-    let briefly =
-        variables.iter().map(|each| format!("{} = {}", each.name, words::variable_text_within(each, BRIEF_VALUE)));
+    let known = variables.iter().filter(|each| matches!(each.content, Content::Known(_)));
+    let briefly = known.map(|each| format!("{} = {}", each.name, words::variable_text_within(each, BRIEF_VALUE)));
     let briefly = briefly.collect::<Vec<_>>().join(", ");
     let variables =
         variables.iter().map(|each| (printable(&each.name).into(), printable(&words::variable_text(each)).into()));

@@ -39,8 +39,8 @@ export async function droppedCallsAreNotTheCallersOwnTime(reader) {
 
 export async function switchedFunctionsAreBounds(reader) {
   const { hot, main } = await functionRows(reader);
-  assert.match([hot.label, hot.calls, hot.total, main.self].join(), /^hotswitched off,≥[\d,]+,≥.*,[≤~]/);
-  await reader.sees('#functions-note', 'switched off count as');
+  assert.match([hot.label, hot.calls, hot.total, main.self].join(), /^hotswitched off,≥[\d,]+,[≥~].*,[≥~]/);
+  await reader.sees('#functions-note', 'hot functions off');
   await reader.sees('#events-note', 'while switched off');
   await reader.type('/', 'hot');
   assert.match(await reader.text('#matches'), /^≥.*switched off/);

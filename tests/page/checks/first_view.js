@@ -27,9 +27,11 @@ export async function demoStory(reader) {
   await reader.click('#about .link');
   assert.equal(await reader.text('#about h2'), 'serve');
 
+  await reader.press('c');
   const ages = (await reader.rows('#event-rows')).map(([time]) => nanoseconds(time));
   assert.deepEqual(ages, ages.toSorted((a, b) => b - a));
-  await reader.click('#event-rows tr', 'discard_prices');
+  await reader.sees('#event-rows .evidence', 'stored', 'discard_prices', 'shop.c:');
+  await reader.click('#event-rows tr:not(.evidence)', 'discard_prices');
   await reader.sees('#about', 'discard_prices', 'reloader', 'called from reload_prices ‹ watch_prices');
   await reader.click('#frames tr', 'watch_prices');
   assert.equal(await reader.text('#about h2'), 'watch_prices');
@@ -91,12 +93,20 @@ export async function aDeadlockIsTheHeadline(reader) {
   assert.match(headline, /^Deadlock: .*"debit" waits for the mutex locks\[1\]/);
   assert.match(headline, /"credit" waits for the mutex locks\[0\]/);
   await reader.reads(/^debit \(/, /^credit \(/, 'locked', 'waits');
+  for (const width of [800, 1366]) {
+    await reader.resize(width, 768);
+    const rows = (await reader.rows('#findings')).map(([role, , thread, what]) => `${thread.split('"')[1]} ${role} ${what.split(' in ')[0]}`);
+    assert.deepEqual(rows.sort(), ['credit locked the mutex locks[1]', 'credit waits for the mutex locks[0]', 'debit locked the mutex locks[0]', 'debit waits for the mutex locks[1]']);
+    for (const part of [['#findings td.capped', '"debit"'], ['#findings code', 'locks[1]'], ['#findings .place', 'deadlock.c:7'], ['.evidence code', 'locks[1]'], ['.evidence .place', 'deadlock.c:7']]) {
+      assert.ok(await reader.isWhole(...part), `${part} at ${width}`);
+    }
+  }
 }
 
 export async function stackOverflow(reader) {
   await reader.sees('#summary', 'stack overflow', 'The recursion began where start called descend');
   const depth = Number((await reader.text('#findings')).match(/([\d,]+) frames deep/)[1].replaceAll(',', ''));
-  const [, , , cut] = await reader.reads('main', 'start', 'descend', /more levels, at the end in descend/);
+  const [, , , cut] = await reader.reads('main', 'start', 'descend', /more levels: descend/);
   const drawn = (await reader.labels()).filter(({ text }) => text === 'descend').length;
   // The innermost frame may have had no room to log its call.
   assert.ok([0, 1].includes(depth - drawn - Number(cut.text.replace(/\D/g, ''))), `${depth} frames, ${drawn} rows, ${cut.text}`);
@@ -107,13 +117,13 @@ export async function stackOverflow(reader) {
   const [kept, folded] = (await reader.text('#matches')).match(/[\d,]{2,}/g).map((count) => Number(count.replaceAll(',', '')));
   assert.ok([0, 1].includes(depth - kept - folded), await reader.text('#matches'));
   await reader.click('#functions-tab');
-  assert.match((await reader.rows('#function-rows'))[0].join(), /^descendpartly folded,≥/);
+  assert.match((await reader.rows('#function-rows')).join('\n'), /^descendpartly folded,≥/m);
   await reader.clickLabel(/more levels/);
   assert.ok(await reader.page.$eval('#scroller', (scroller) => scroller.scrollHeight > 10 * scroller.clientHeight));
 }
 
 export async function deepThreadsShareTheFirstView(reader) {
-  await reader.reads('stored', 'clear_table', 'read_table', /more levels, at the end in main › nest/);
+  await reader.reads('stored', 'clear_table', 'read_table', /more levels.*: main › nest/, /more levels.*: other › nest/);
 }
 
 export async function theEvidenceOfOneDeepThreadIsInTheFirstView(reader) {
@@ -142,12 +152,13 @@ export async function valuesOfFrames(reader) {
     await reader.press('c');
     assert.ok(await reader.isInSight('#frames .inline-values', 'share = 0.25'));
     assert.ok(await reader.isInSight('#frames strong', 'fault'));
+    await reader.click('#values-tab');
     await reader.sees('#variables', 'share', '0.25', '{left = -1, right = 2}');
     assert.ok((await reader.box('#variables dd')).width > 200);
   }
   await reader.click('#frames tr:nth-child(3)');
   await reader.sees('#variables', 'CROSS', 'label = "tea"');
-  await reader.click('#about summary');
+  await reader.click('#registers-tab');
   await reader.sees('#registers', 'rip', 'rsp', '0x');
 }
 
@@ -206,6 +217,6 @@ export async function everyLook(reader) {
   await reader.press('ArrowUp');
   await reader.sees('#about', '≥17280000 s', 'started before the ring');
   const events = (await reader.rows('#event-rows')).filter((row) => row[1] === 'thread 13').map((row) => row[2].split(' ')[0]);
-  assert.equal(events.join(''), '⋯→←→←→⋯←');
+  assert.equal(events.join(''), '⋯→←→→⋯←');
   await reader.sees('#event-rows', 'events missing before this', 'history overwritten before this');
 }

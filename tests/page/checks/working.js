@@ -175,11 +175,12 @@ export async function marks(reader) {
   assert.ok(events.some((text) => text.startsWith('◆ </script>')));
   await reader.click('#event-rows tr', 'serve one 42');
   await reader.sees('#about', 'serve one', '42', 'open');
+  assert.equal(await reader.page.$('#frames [aria-current]'), null);
   await reader.click('#event-rows tr', 'request 41');
   await reader.sees('#about', 'request 41', 'Mark logged', 'during parse');
-  await reader.sees('#source .current', 'void parse');
+  await reader.sees('#source .current', 'CORETRACE_MARK("request"');
   for (const [text, matches, found] of [['request', '1 of 3 marks', 'request 42'], ['balance = -40', '1 of 1 mark', 'balance = -40'], ['one 41', '1 of 1 call', 'serve one 41']]) {
-    await reader.press('Escape');
+    await reader.press('Escape', 'Escape');
     await reader.type('/', text);
     await reader.press('Enter');
     assert.deepEqual([await reader.text('#matches'), await reader.text('#about h2')], [matches, found]);
@@ -238,6 +239,7 @@ export async function keysLeaveAloneWhatIsOffScreen(reader) {
 
 export async function interpretedFrameHasItsSource(reader) {
   assert.doesNotMatch(await reader.text('#frames'), /PyEval|more frames/);
+  assert.ok(await reader.isInSight('#culprit code', 'shop.lookup(len(token))'));
   await reader.click('#frames tr', 'one_caller');
   await reader.sees('#source', 'shop.lookup(len(token))');
 }

@@ -1,9 +1,10 @@
 // The time axis, which counts back from the end.
 import { canvasById, clearedContext } from './dom.js';
-import { formatDuration, formatTime } from './format.js';
+import { formatTime } from './format.js';
 import { paintSqueeze } from './looks.js';
 import { model } from './model.js';
 import { palette } from './palette.js';
+import { measurementText } from './ruler.js';
 import { state } from './state.js';
 
 /** @import { Scale } from './scale.js' */
@@ -76,7 +77,7 @@ export function drawAxis(scale, squeezes) {
   if (state.view.end >= 0) drawFlag(context, model.endLabel, flagLeft, endColour());
   if (state.measured && state.measured.end > state.view.start && state.measured.start < state.view.end) {
     const { start, end } = state.measured;
-    const label = formatDuration(end - start);
+    const label = measurementText(state.measured);
     context.fillStyle = palette.accent;
     context.fillRect(columnOf(start), AXIS_HEIGHT - 3, columnOf(end) - columnOf(start) + 1, 3);
     drawFlag(context, label, (columnOf(start) + columnOf(end) - context.measureText(label).width) / 2 - 6, palette.accent);

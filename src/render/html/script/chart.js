@@ -2,7 +2,7 @@
 import { drawAxis, endColour, squeezesIn, ticksOf } from './axis.js';
 import { firstWhere } from './calls.js';
 import { drawClues } from './clues.js';
-import { cutLabel } from './cuts.js';
+import { cutLabel, unrecordedLabel } from './cuts.js';
 import { byId, canvasById, clearedContext } from './dom.js';
 import { formatDuration, threadTitle } from './format.js';
 import { gapFill, paintDelivery, stateFill } from './looks.js';
@@ -10,6 +10,7 @@ import { drawMarks } from './marks.js';
 import { hasCalls, model, windowLength } from './model.js';
 import { palette } from './palette.js';
 import { drawNames, drawRows } from './rows.js';
+import { measurementText } from './ruler.js';
 import { columnTimes, currentScale, scroller } from './scale.js';
 import { selectedCall, state, watch } from './state.js';
 import { BAND_HEIGHT, ROW_HEIGHT, TITLE_HEIGHT, isInSight, titleTop, tracks } from './tracks.js';
@@ -61,6 +62,19 @@ function drawCuts(context, { thread, cuts }, width) {
     context.fillStyle = palette.accent;
     context.fillText(cutLabel(thread, cut), 12, cut.top + 7);
   }
+}
+
+/** The frames are known only at the end, so their label stands there.
+ * @param {CanvasRenderingContext2D} context @param {Track} track @param {Scale} scale */
+function drawUnrecorded(context, { thread: { unrecorded }, unrecordedTop }, { columnOf }) {
+  if (!unrecorded || state.view.end < 0) return;
+  context.font = palette.textFont;
+  const label = unrecordedLabel(unrecorded);
+  const left = Math.max(columnOf(0) - context.measureText(label).width - 12, 0);
+  context.fillStyle = palette.paper;
+  context.fillRect(left, unrecordedTop, columnOf(0) - left, BAND_HEIGHT - 1);
+  context.fillStyle = palette.notice;
+  context.fillText(label, left + 6, unrecordedTop + 7);
 }
 
 /** @param {CanvasRenderingContext2D} context @param {Track} track @param {Scale} scale */
@@ -122,9 +136,9 @@ function drawSelection(context, { columnOf }) {
 }
 
 /** @param {Track} track @param {number} top @param {number} bottom */
-function rowsBetween({ thread: { calls, index }, rowTops }, top, bottom) {
-  const found = state.search?.calls[index];
-  return rowTops.flatMap((y, depth) => (y !== undefined && y + ROW_HEIGHT > top && y < bottom ? [{ calls, found, row: calls.rows[depth], y }] : []));
+function rowsBetween({ thread, rowTops }, top, bottom) {
+  const found = state.search?.calls[thread.index];
+  return rowTops.flatMap((y, depth) => (y !== undefined && y + ROW_HEIGHT > top && y < bottom ? [{ thread, found, row: thread.calls.rows[depth], y }] : []));
 }
 
 function drawChart() {
@@ -151,6 +165,7 @@ function drawChart() {
   for (const track of unfolded) drawCuts(context, track, width);
   drawSelection(context, scale);
   for (const track of unfolded) if (hasCalls) drawClues(context, track, scale);
+  for (const track of unfolded) drawUnrecorded(context, track, scale);
   drawNames(context, bars);
   for (const track of inSight) drawTitle(context, track, titleTop(track, top), width);
 
@@ -171,7 +186,7 @@ function describeView() {
   const shown = Math.min(view.end, 0) - Math.max(view.start, model.start);
   byId('range').textContent = `${formatDuration(shown)} of ${formatDuration(windowLength)}`;
   byId('true-time').ariaPressed = String(state.isTrueTime);
-  byId('measured').textContent = measured ? `measured ${formatDuration(measured.end - measured.start)}` : '';
+  byId('measured').textContent = measured ? `measured ${measurementText(measured)}` : '';
 }
 
 let pendingFrame = 0;

@@ -2,13 +2,14 @@
 // It keeps the order of all threads' events. A position on it is about a pixel of the first view, and 0 is the end.
 import { firstWhere } from './calls.js';
 import { chooseHighlights, highlightedTimes, labelPixels } from './highlights.js';
-import { model, windowLength } from './model.js';
+import { focusThread, model, windowLength } from './model.js';
 
 /** @import { Thread } from './model.js' */
 
 /** The most room that a stretch gets in which nothing is highlighted, however many events it has. */
 const UNEVENTFUL_PIXELS = 56;
 const DELIVERY_PIXELS = 110;
+const UNRECORDED_PIXELS = 240;
 const MARGIN_PIXELS = 24;
 
 /** Every time at which something begins or ends, in order and without repeats. @param {Thread[]} shown @param {number[]} extra */
@@ -49,6 +50,14 @@ function interpolate(from, to, value) {
   return to[at - 1] + ((value - from[at - 1]) / (from[at] - from[at - 1])) * (to[at] - to[at - 1]);
 }
 
+/** Since when a thread has run on with functions off and logged nothing. Squeezed, that time would make the calls before
+ * it look like the last ones. @param {Thread} thread */
+function unrecordedSince({ calls, gaps, delivery }) {
+  const [gap, last] = [gaps.at(-1), calls.count - 1];
+  if (!gap?.isOff || gap.end < 0 || delivery || last < 0) return 0;
+  return Math.max(gap.start, calls.ends[last] < 0 ? calls.ends[last] : calls.starts[last]);
+}
+
 /** @param {Thread[]} shown @param {number} width */
 export function compress(shown, width) {
   const highlights = chooseHighlights(shown, width);
@@ -64,6 +73,8 @@ export function compress(shown, width) {
   const last = times.length - 1;
   const deliveryStart = indexOf(shown.find(({ delivery }) => delivery)?.delivery?.start ?? 0);
   if (deliveryStart < last) spans.push({ from: deliveryStart, to: last, pixels: DELIVERY_PIXELS, isKey: true });
+  const silenceStart = indexOf(focusThread && shown.includes(focusThread) ? unrecordedSince(focusThread) : 0);
+  if (silenceStart < last) spans.push({ from: silenceStart, to: last, pixels: UNRECORDED_PIXELS, isKey: true });
   const anchors = [...new Set([...wanted.map(indexOf), ...spans.flatMap(({ from, to }) => [from, to]), last])].sort((a, b) => a - b);
 
   // `positions` first holds the room between each event and the next.

@@ -14,13 +14,13 @@ export function copyText(text) {
 }
 
 /** @param {string} what For those who do not see the button. @param {() => string} textOf */
-export function copyButton(what, textOf) {
-  const button = Object.assign(element('button', 'copy', 'Copy'), { ariaLabel: `Copy ${what}` });
+export function copyButton(what, textOf, label = 'Copy') {
+  const button = Object.assign(element('button', 'copy', label), { ariaLabel: `Copy ${what}` });
   button.addEventListener('click', () => {
     copyText(textOf());
     button.textContent = 'Copied';
   });
-  button.addEventListener('blur', () => (button.textContent = 'Copy'));
+  button.addEventListener('blur', () => (button.textContent = label));
   return button;
 }
 

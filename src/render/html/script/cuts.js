@@ -1,6 +1,7 @@
 // Lets a thin band stand for some of a thread's rows, so that several deep threads fit on the chart together.
-import { formatCount } from './format.js';
-import { model } from './model.js';
+import { firstWhere } from './calls.js';
+import { formatChain, formatCount, formatCounted } from './format.js';
+import { functionOf, markedClues } from './model.js';
 import { scroller } from './scale.js';
 import { state, update } from './state.js';
 import { BAND_HEIGHT, ROW_HEIGHT, tracks } from './tracks.js';
@@ -33,7 +34,7 @@ export function fitRows(group, calls) {
   let room = scroller.clientHeight;
   group.toSorted((a, b) => a.calls.rows.length - b.calls.rows.length).forEach((thread, index) => {
     const { top = 0, rowsTop = 0 } = tracks.get(thread) ?? {};
-    const [share, bands] = [room / (group.length - index), rowsTop - top + 2];
+    const [share, bands] = [room / (group.length - index), rowsTop - top + (thread.unrecorded ? BAND_HEIGHT : 0) + 2];
     const depths = calls.filter((ref) => ref.thread === thread).map(({ call }) => thread.calls.depths[call]);
     cuts.set(thread, cutsAround(thread, depths.length > 0 ? depths : [0], share - bands));
     room -= Math.min(share, bands + thread.calls.rows.length * ROW_HEIGHT);
@@ -48,14 +49,35 @@ export function uncut(thread, depth) {
   if (left.length < all.length) update({ cuts: new Map([...state.cuts, [thread, left]]) });
 }
 
-/** Such as `⋯ 37,412 more levels: descend`. A row that stands for a folded recursion counts as all its calls.
+/** The call in view under a cut that the reader is likeliest to want the callers of. @param {Thread} thread @param {Span} cut */
+function callUnder(thread, { end }) {
+  const [{ calls }, { view, selected }] = [thread, state];
+  const picked = [selected, ...markedClues].flatMap((each) => (each?.thread === thread ? each.call ?? [] : []));
+  const last = calls.lastBefore(end, firstWhere(0, calls.count, (call) => calls.starts[call] > view.end));
+  return [...picked, last ?? -1].find((call) => calls.depths[call] >= end && calls.ends[call] >= view.start && calls.starts[call] <= view.end);
+}
+
+/** Such as `⋯ 37,412 more levels above fail: main › descend`. It names the calls of one moment that is in view. A row
+ * that stands for a folded recursion counts as all its calls.
  * @param {Thread} thread @param {Span} cut */
-export function cutLabel({ calls, folds }, { start, end }) {
-  const lastOfRows = calls.rows.slice(start, end).map((row) => row[row.length - 1]).filter((call) => calls.ends[call] === 0);
-  const ids = lastOfRows.map((call) => calls.functions[call]);
+export function cutLabel(thread, cut) {
+  const { calls, folds } = thread;
+  const [under, edge] = [callUnder(thread, cut), Math.min(state.view.end, 0)];
+  /** @type {number[]} */
+  const ids = [];
+  for (let call = under ?? calls.lastRunning(edge, edge); call !== undefined && calls.depths[call] >= cut.start; call = calls.callerOf(call)) {
+    if (calls.depths[call] < cut.end) ids.unshift(calls.functions[call]);
+  }
   const folded = folds.filter(({ standIn }) => ids.includes(standIn));
-  const levels = folded.reduce((sum, { counts }) => counts.reduce((total, [, count]) => total + count, sum - 1), end - start);
-  const names = [...new Set(ids.filter((id) => !folded.some(({ standIn }) => standIn === id)))].map((id) => model.functions[id].shortName);
-  const listed = names.length > 4 ? [...names.slice(0, 2), '…', ...names.slice(-2)] : names;
-  return `⋯ ${formatCount(levels)} more levels${listed.length > 0 ? `, at the end in ${listed.join(' › ')}` : ''}`;
+  const levels = folded.reduce((sum, { counts }) => counts.reduce((total, [, count]) => total + count, sum - 1), cut.end - cut.start);
+  const chain = formatChain(ids.filter((id) => !folded.some(({ standIn }) => standIn === id)));
+  const moment = `, at the ${edge < 0 ? 'right edge' : 'end'} in`;
+  const where = under === undefined ? moment : ids.includes(calls.functions[under]) ? ':' : ` above ${functionOf({ thread, call: under }).shortName}:`;
+  const lacksLevels = thread.unrecorded?.functions.some((id) => ids.includes(id));
+  return `⋯ ${formatCount(levels)} more ${lacksLevels ? 'recorded ' : ''}levels${chain && `${where} ${chain}`}`;
+}
+
+/** What stands under a thread's calls for the frames whose functions were off. @param {NonNullable<Thread['unrecorded']>} frames */
+export function unrecordedLabel({ count, functions }) {
+  return `${formatCounted(count, 'more frame')} on the final stack, not recorded: ${formatChain(functions)}`;
 }

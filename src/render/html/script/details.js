@@ -1,34 +1,29 @@
 // Everything about the selection: a call, a frame of a stack, a mark, a piece of evidence or a thread.
 import { badges, byId, element, linkButton, withCode } from './dom.js';
-import { formatCallDuration, formatDuration, formatTime, threadTitle } from './format.js';
-import { functionOf, isFrameOf, kindOf, valuesOf } from './model.js';
+import { formatAge, formatCallDuration, formatDuration, formatTime, threadTitle } from './format.js';
+import { functionOf, isFrameOf, isUnsureAt, kindOf, model, valuesOf } from './model.js';
 import { goTo } from './navigation.js';
-import { showSource } from './source.js';
-import { state, watch } from './state.js';
+import { lineOfMark, showSource } from './source.js';
+import { state, update, watch } from './state.js';
+import { setUpTabs, showTabs } from './tabs.js';
 
 /** @import { CallRef, Clue, Code, Frame, Mark, NamedValue, Thread } from './model.js' */
 /** @import { Selection } from './state.js' */
-/** @typedef {{parts: HTMLElement[], code?: Pick<Code, 'file' | 'line'>}} Description */
+/** `frame` is the one whose values go with the selection, and `lack` says why there is no code.
+ * @typedef {{parts: HTMLElement[], code?: Pick<Code, 'file' | 'line'>, lack?: string, frame?: Frame}} Description */
+
+export const DETAILS_TABS = ['source', 'values', 'registers'];
 
 /** @param {string} name @param {Pick<Code, 'file' | 'line'>} [code] */
 function nameLine(name, code) {
-  const place = code?.file ? [element('span', 'faint', code.line ? `${code.file}:${code.line}` : code.file)] : [];
-  return element('div', 'title', element('h2', '', name), ...place);
+  const title = element('div', 'title', element('h2', '', name));
+  if (code?.file) title.append(Object.assign(element('span', 'faint', code.file.replace(/.*\//, '') + (code.line ? `:${code.line}` : '')), { title: code.file }));
+  return title;
 }
 
 /** @param {string} id @param {NamedValue[]} values */
-function valueList(id, values) {
-  const list = element('dl', 'values', ...values.flatMap(([name, value]) => [element('dt', '', name), element('dd', '', value)]));
-  list.id = id;
-  return list;
-}
-
-/** A frame's variables, and the registers that its thread stopped with. @param {Thread} thread @param {Frame | undefined} frame */
-function valuesOfFrame(thread, frame) {
-  if (!frame) return [];
-  const registers = thread.stack?.registers ?? [];
-  const folded = element('details', '', element('summary', 'faint', 'Registers of frame #0'), valueList('registers', registers));
-  return [...(frame.variables.length > 0 ? [valueList('variables', frame.variables)] : []), ...(registers.length > 0 ? [folded] : [])];
+function listValues(id, values) {
+  byId(id).replaceChildren(...values.map(([name, value]) => element('div', '', element('dt', '', name), element('dd', '', value))));
 }
 
 /** Innermost first. A function that calls itself is listed once, with a count. @param {CallRef} ref */
@@ -56,47 +51,66 @@ function describeCall(ref) {
   const start = `${kind.looks.includes('inferred') ? 'by' : 'at'} ${formatTime(thread.calls.starts[call])}`;
   const delivery = thread.delivery && kind.looks.includes('open') ? ` with up to ${formatDuration(-thread.delivery.start)} of signal delivery` : '';
   const timing = element('p', '', element('strong', '', formatCallDuration(ref)), `${delivery}, started ${start} in ${threadTitle(thread)}`, ...badges(kind.remarks));
-  return { code, parts: [nameLine(functionOf(ref).name + valuesOf(ref), code), timing, ...callersLine(ref), ...valuesOfFrame(thread, frame)] };
+  const unsureFrom = thread.unsureFrom[call];
+  if (unsureFrom !== undefined) timing.append(...badges([`may have returned from ${formatAge(unsureFrom)} on`]));
+  return { code, frame, parts: [nameLine(functionOf(ref).name + valuesOf(ref), code), timing, ...callersLine(ref)] };
 }
 
 /** @param {Thread} thread @param {Frame} frame @returns {Description} */
 function describeFrame(thread, frame) {
   const where = element('p', '', `Frame #${frame.number} of ${threadTitle(thread)}${frame.file ? '' : `, in ${frame.location}`}`, ...badges(frame.remarks));
-  return { code: frame, parts: [nameLine(frame.name, frame), where, ...valuesOfFrame(thread, frame)] };
+  return { code: frame, frame, parts: [nameLine(frame.name, frame), where] };
 }
 
-/** The source is that of the call in which the mark was logged. @param {Thread} thread @param {Mark} mark @returns {Description} */
-function describeMark(thread, { text, time, isCounter }) {
-  const call = thread.calls.lastRunning(time, time);
-  const within = call === undefined ? [] : [', during ', linkButton(functionOf({ thread, call }).shortName, () => goTo({ thread, call }))];
+/** @param {Thread} thread @param {Mark} mark @returns {Description} */
+function describeMark(thread, { name, text, time, isCounter }) {
+  let call = thread.calls.lastRunning(time, time);
+  while (call !== undefined && isUnsureAt({ thread, call }, time)) call = thread.calls.callerOf(call);
+  const ref = call === undefined ? undefined : { thread, call };
+  const within = ref ? [', during ', linkButton(functionOf(ref).shortName, () => goTo(ref))] : [];
   const when = element('p', '', `${isCounter ? 'Counter set' : 'Mark logged'} at ${formatTime(time)} in ${threadTitle(thread)}`, ...within);
-  return { code: call === undefined ? undefined : functionOf({ thread, call }), parts: [nameLine(text), when] };
+  const code = lineOfMark(model.functions[name].name);
+  return { code, lack: 'The record does not say which line logged this.', parts: [nameLine(text, code), when] };
 }
 
-/** @param {Thread} thread @param {Clue} clue @returns {Description} */
-function describeClue(thread, clue) {
-  const [role, , , functions] = clue.cells;
-  const when = element('p', '', element('strong', '', role), `${clue.time < 0 ? ` at ${formatTime(clue.time)}` : ''} in ${threadTitle(thread)}: `, element('code', '', functions));
+/** @param {Clue} clue @returns {Description} */
+function describeClue(clue) {
+  const { thread, time, cells: [role, , otherThread, functions] } = clue;
+  const who = thread ? threadTitle(thread) : otherThread;
+  const moment = time === null ? (thread ? ' at an unknown time' : '') : ` at ${time < 0 ? formatTime(time) : model.endName}`;
+  const when = element('p', '', element('strong', '', role), `${moment}${who && ` in ${who}`}: `, element('code', '', ...withCode(functions)));
   if (clue.absence) when.append(...badges([clue.absence]));
-  const frame = clue.time < 0 ? undefined : thread.stack?.frames.find(({ functionId, line }) => functionId === clue.functionId && line === clue.line);
-  return { code: clue, parts: [nameLine(clue.name, clue), when, element('p', 'faint', ...withCode(clue.finding.heading)), ...valuesOfFrame(thread, frame)] };
+  const frame = time ? undefined : thread?.stack?.frames.find(({ functionId, line }) => functionId === clue.functionId && line === clue.line);
+  return { code: clue, frame, parts: [nameLine(clue.name, clue), when, element('p', 'faint', ...withCode(clue.finding.heading))] };
 }
 
 /** @param {Selection | undefined} selection @returns {Description} */
 function describeSelection(selection) {
   if (!selection) return { parts: [element('p', 'faint', 'Click a call to see its duration, callers and source.')] };
   const { thread, call, frame, mark, clue } = selection;
-  if (clue) return describeClue(thread, clue);
+  if (clue) return describeClue(clue);
   if (mark) return describeMark(thread, mark);
   if (call !== undefined) return describeCall({ thread, call });
   if (frame) return describeFrame(thread, frame);
   return { parts: [nameLine(threadTitle(thread)), element('p', '', [thread.status, thread.coverage].filter(Boolean).join('; '))] };
 }
 
+/** Values and registers each get the whole panel. A tab with nothing to show is hidden, and stays chosen for the next frame. */
+function showDetails() {
+  const { parts, code, lack, frame } = describeSelection(state.selected);
+  const [variables, registers] = [frame?.variables ?? [], (frame && state.selected?.thread.stack?.registers) ?? []];
+  listValues('variables', variables);
+  listValues('registers', registers);
+  byId('values-tab').hidden = variables.length === 0;
+  byId('registers-tab').hidden = registers.length === 0;
+  const tab = byId(`${state.detailsTab}-tab`).hidden ? 'source' : state.detailsTab;
+  showTabs(DETAILS_TABS, tab);
+  byId('details-tabs').hidden = variables.length + registers.length === 0;
+  byId('about').replaceChildren(...parts.slice(0, tab === 'source' ? Infinity : 1));
+  showSource(code, lack);
+}
+
 export function setUpDetails() {
-  watch(['selected'], () => {
-    const { parts, code } = describeSelection(state.selected);
-    byId('about').replaceChildren(...parts);
-    showSource(code);
-  });
+  setUpTabs(DETAILS_TABS, (detailsTab) => update({ detailsTab }));
+  watch(['selected', 'detailsTab'], showDetails);
 }

@@ -35,6 +35,12 @@ export function badges(remarks) {
   return remarks.map((remark) => element('span', 'badge', remark));
 }
 
+/** A file's name may be cut short, and its line never is. @param {string} location Such as `shop.c:29`. */
+export function placeLabel(location) {
+  const [, file, line] = location.match(/^(.*?)(:\d+)?$/s) ?? [];
+  return Object.assign(element('span', 'place', element('span', '', file), line ?? ''), { title: location });
+}
+
 /** The report's sentences put code between backticks, and glibc's between a backtick and a quote. @param {string} text */
 export function withCode(text) {
   return text.split(/`([^`]*?)(?:`|'(?= failed))/).map((part, index) => (index % 2 ? element('code', '', part) : part));

@@ -1,5 +1,5 @@
 // Times, counts and threads as text.
-import { kindOf, threads } from './model.js';
+import { kindOf, model, threads } from './model.js';
 
 /** @import { CallRef, Thread } from './model.js' */
 
@@ -25,6 +25,11 @@ export function formatTime(time, resolution = 1) {
   return `−${(-time / size).toFixed(decimals)} ${unit}`;
 }
 
+/** A time to three digits. @param {number} time */
+export function formatAge(time) {
+  return time < 0 ? `−${formatDuration(-time)}` : '0';
+}
+
 /** @param {CallRef} ref */
 export function formatCallDuration(ref) {
   const { starts, ends } = ref.thread.calls;
@@ -41,12 +46,18 @@ export function formatCounted(count, noun) {
   return `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`;
 }
 
+/** Such as `main › … › parse › fail`. @param {number[]} ids Functions, outermost first. */
+export function formatChain(ids) {
+  const names = [...new Set(ids)].map((id) => model.functions[id].shortName);
+  return (names.length > 4 ? [...names.slice(0, 2), '…', ...names.slice(-2)] : names).join(' › ');
+}
+
 /** For a narrow column. Threads that were never named all have the program's name. @param {Thread} thread */
 export function shortThreadTitle(thread) {
   return threads.some((other) => other !== thread && other.name === thread.name) ? `${thread.tid} ${thread.name}` : thread.name;
 }
 
 /** With its tid, unless the name has it already. @param {Thread} thread */
-export function threadTitle({ name, tid }) {
-  return tid === 0 || name.startsWith(`thread ${tid}`) || name.includes(`(tid ${tid})`) ? name : `${name} (${tid})`;
+export function threadTitle({ name, tid, process }) {
+  return (tid === 0 || name.startsWith(`thread ${tid}`) || name.includes(`(tid ${tid})`) ? name : `${name} (${tid})`) + process;
 }

@@ -1,5 +1,5 @@
 // Chooses the calls that the page opens on: those of the evidence, and the last ones of the threads that matter.
-import { clues, focusThread, functionOf, kindOf, markedClues, model, threads } from './model.js';
+import { focusThread, functionOf, isFinding, markedClues, model, placedClues, threads } from './model.js';
 
 /** @import { CallRef, Thread } from './model.js' */
 /** `until` is the time up to which its name must fit. A key call is one that must be readable whatever else is not.
@@ -15,10 +15,10 @@ export function labelPixels(ref) {
   return Math.min(functionOf(ref).shortName.length, MAX_LETTERS) * LETTER_PIXELS + 18;
 }
 
-/** The calls that were open at the end, outermost first. @param {Thread} thread */
+/** The calls that may have been running at the end, outermost first. @param {Thread} thread */
 function openCalls(thread) {
   const lastOfRows = thread.calls.rows.map((row) => ({ thread, call: row[row.length - 1] }));
-  return lastOfRows.filter((ref) => kindOf(ref).looks.includes('open'));
+  return lastOfRows.filter(({ call }) => thread.calls.ends[call] === 0);
 }
 
 /** The first rounds of the crashed thread's recursion, and the call that began it. @param {Thread} thread */
@@ -31,11 +31,11 @@ function startOfRecursion(thread) {
   return first < 0 ? [] : open.slice(Math.max(first - 2, 0), first + 3);
 }
 
-/** Where no finding has evidence before the end, the latest unusual call is the best lead. */
+/** Where no finding has evidence before the end, a lead's is the next best, and then the latest unusual call. */
 function leadingClues() {
-  const unusual = markedClues.some((clue) => clue.time < 0) ? [] : clues.filter((clue) => clue.finding.weight === 'unusual');
-  const leads = [...markedClues, ...(model.isStackOverflow ? [] : unusual.slice(0, 1))];
-  return leads.filter((clue) => clue.thread && clue.time >= model.start).slice(0, MAX_CLUES_IN_FIRST_VIEW);
+  const hints = placedClues.filter(({ finding }) => !isFinding(finding));
+  const needsHint = !model.isStackOverflow && !markedClues.some((clue) => clue.time < 0);
+  return [...markedClues, ...hints.slice(0, Number(needsHint))].filter((clue) => clue.time >= model.start).slice(0, MAX_CLUES_IN_FIRST_VIEW);
 }
 
 /** Those of the findings, or if these are all in one thread, also the one that was active last. */
@@ -55,7 +55,7 @@ function highlight(ref, isKey, time = 0) {
 /** The most important come first. As many are chosen as have room in `width`.
  * @param {Thread[]} shown @param {number} width */
 export function chooseHighlights(shown, width) {
-  const leads = leadingClues().flatMap(({ thread, call, time }) => (thread && call !== null ? [highlight({ thread, call }, true, time)] : []));
+  const leads = leadingClues().flatMap(({ thread, call, time }) => (call !== null ? [highlight({ thread, call }, true, time)] : []));
   const involved = involvedThreads();
   const [first, ...others] = involved.some((thread) => shown.includes(thread)) ? involved : shown.filter((thread) => thread.callCount > 0).slice(0, 2);
   if (!first) return [];

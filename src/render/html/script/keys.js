@@ -8,6 +8,7 @@ import { zoomAnchor } from './pointer.js';
 import { scroller } from './scale.js';
 import { goToMatch, searchBox, searchFor } from './search.js';
 import { selectedCall, shownThreads, state, update } from './state.js';
+import { focusTable } from './tables.js';
 import { threadFilter, toggleAllFolds, toggleOnlyPinned, togglePin } from './threads.js';
 import { isInSight, toggleFold, tracks } from './tracks.js';
 
@@ -48,9 +49,18 @@ function findThread() {
   threadFilter.select();
 }
 
-function clearChoices() {
-  searchFor('');
-  update({ selected: undefined, measured: undefined });
+/** @param {string} tab */
+function enterTab(tab) {
+  update({ tab });
+  focusTable(byId(`${tab}-panel`));
+}
+
+/** From a table it only leads back to the chart, so that what was picked there stays. @param {KeyboardEvent} event */
+function backOut({ target }) {
+  if (!(target instanceof Element && target.closest('table'))) {
+    searchFor('');
+    update({ selected: undefined, measured: undefined });
+  }
   scroller.focus();
 }
 
@@ -63,6 +73,11 @@ const KEYS = {
   r: switchAxis,
   c: showOpening,
   0: showWholeWindow,
+  1: () => focusTable(byId('findings')),
+  2: () => focusTable(byId('frames')),
+  3: () => enterTab('events'),
+  4: () => enterTab('functions'),
+  5: () => enterTab('threads'),
   f: fitChoice,
   j: () => stepThread(1),
   k: () => stepThread(-1),
@@ -78,7 +93,7 @@ const KEYS = {
   pageup: () => scroller.scrollBy(0, -scroller.clientHeight * 0.9),
   pagedown: () => scroller.scrollBy(0, scroller.clientHeight * 0.9),
   enter: ({ shiftKey }) => goToMatch(shiftKey ? 1 : -1),
-  escape: clearChoices,
+  escape: backOut,
   '/': () => searchBox.select(),
   '?': () => helpDialog.showModal(),
 };

@@ -1,6 +1,6 @@
 // Explains the looks, gaps and states that occur in this timeline.
 import { byId, clearedContext, element } from './dom.js';
-import { LOOKS, gapFill, gapLabels, paintDelivery, paintSqueeze, stateFill, stateLabels } from './looks.js';
+import { LOOKS, gapFill, gapLabels, paintDelivery, paintSqueeze, paintUnsure, stateFill, stateLabels } from './looks.js';
 import { paintMark } from './marks.js';
 import { model, threads } from './model.js';
 import { palette } from './palette.js';
@@ -30,6 +30,7 @@ function showLegend() {
   byId('legend').replaceChildren(
     legendItem('call', palette.calls[0]),
     ...Object.values(LOOKS).filter((look) => used.has(look)).map(({ label, paint }) => legendItem(label, palette.calls[0], paint)),
+    ...(threads.some((thread) => Object.keys(thread.unsureFrom).length > 0) ? [legendItem('may have returned', palette.calls[0], paintUnsure)] : []),
     legendItem('no traced call', palette.paper, paintBorder),
     ...(threads.some((thread) => thread.moments.length > 0) ? [legendItem('mark', palette.paper, (context) => paintMark(context, 15, 6.5))] : []),
     ...(state.isTrueTime ? [] : [legendItem('compressed time', palette.paper, paintSqueeze)]),

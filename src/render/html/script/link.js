@@ -1,6 +1,8 @@
 // Keeps the view and the selection in the URL's fragment, so that a reload or a link gives the same picture.
+import { DETAILS_TABS } from './details.js';
+import { FUNCTION_COLUMNS } from './functions.js';
 import { clues, threads } from './model.js';
-import { showTimes } from './navigation.js';
+import { isScrolledTo, scrollTo, showTimes } from './navigation.js';
 import { showOpening } from './opening.js';
 import { TABS } from './panels.js';
 import { scroller } from './scale.js';
@@ -21,13 +23,17 @@ function fragmentOfState() {
     view: [view.start, view.end],
     axis: state.isTrueTime ? 'true' : undefined,
     measured: measured && [measured.start, measured.end],
+    rough: measured?.isRough ? 'yes' : undefined,
     search: state.search?.text,
     pinned: state.pinned.map((thread) => thread.index),
     only: state.onlyPinned ? 'pinned' : undefined,
     folded: [...state.folded].map((thread) => thread.index),
     cuts: [...state.cuts].flatMap(([thread, cuts]) => cuts.flatMap(({ start, end }) => [thread.index, start, end])),
     scroll: Math.round(scroller.scrollTop),
+    away: selected && !isScrolledTo(selected) ? 'yes' : undefined,
     tab: state.tab,
+    sort: state.sortedBy,
+    details: state.detailsTab,
     thread: selected?.thread.index,
     call: selected?.call,
     frame: indexIn(selected?.thread.stack?.frames ?? [], selected?.frame),
@@ -63,11 +69,16 @@ function showFragment() {
     clue: clues[numbers('clue')[0]],
   };
   const tab = Object.keys(TABS).find((name) => name === fields.get('tab')) ?? 'events';
-  update({ isTrueTime: fields.has('axis'), pinned, onlyPinned: fields.has('only') && pinned.length > 0, folded: new Set(threadsAt('folded')), cuts, tab });
+  const detailsTab = DETAILS_TABS.find((name) => name === fields.get('details')) ?? 'source';
+  const [sortedBy] = FUNCTION_COLUMNS.find(([key]) => key === fields.get('sort')) ?? [/** @type {const} */ ('self')];
+  const measured = spanIn('measured');
+  update({ sortedBy, detailsTab, isTrueTime: fields.has('axis'), pinned, onlyPinned: fields.has('only') && pinned.length > 0, folded: new Set(threadsAt('folded')), cuts, tab });
   searchFor(fields.get('search') ?? '');
   showTimes(view);
-  update({ selected, measured: spanIn('measured') });
+  update({ selected, measured: measured && { ...measured, isRough: fields.has('rough') } });
   scroller.scrollTop = numbers('scroll')[0] ?? 0;
+  // This window may be lower than the one that the link came from.
+  if (selected && !fields.has('away') && !isScrolledTo(selected)) scrollTo(selected);
 }
 
 /** Shows what the address asks for, and from then on keeps the address up to date. */
@@ -85,7 +96,7 @@ export function setUpLink() {
   };
   // One action makes several changes, and the address waits for the last.
   const writeAfterAction = () => queueMicrotask(write);
-  watch(['view', 'selected', 'measured', 'search', 'pinned', 'folded', 'cuts', 'tab'], writeAfterAction);
+  watch(['view', 'selected', 'measured', 'search', 'pinned', 'folded', 'cuts', 'tab', 'sortedBy', 'detailsTab'], writeAfterAction);
   scroller.addEventListener('scroll', write);
   addEventListener('hashchange', showFragment);
 }

@@ -6,6 +6,23 @@ import { palette } from './palette.js';
 /** @typedef {{x: number, y: number, width: number, height: number}} Box */
 /** @typedef {(context: CanvasRenderingContext2D, box: Box) => void} Painter */
 
+/** Fades a call out towards one of its edges.
+ * @param {CanvasRenderingContext2D} context @param {Box} box @param {number} edge @param {1 | -1} inwards */
+function paintFade(context, { y, width, height }, edge, inwards) {
+  const length = inwards * Math.min(90, width * 0.8);
+  const fade = context.createLinearGradient(edge, 0, edge + length, 0);
+  fade.addColorStop(0, palette.paper);
+  fade.addColorStop(1, palette.paper.replace(')', ', 0)'));
+  context.fillStyle = fade;
+  context.fillRect(edge, y, length, height);
+}
+
+/** The part of a call in which it may have been over. @type {Painter} */
+export function paintUnsure(context, { x, y, width, height }) {
+  context.fillStyle = palette.veil;
+  context.fillRect(x, y, width, height);
+}
+
 /** Each paints over a call's colour. @type {Record<Look, {label: string, paint: Painter}>} */
 export const LOOKS = {
   open: {
@@ -23,14 +40,11 @@ export const LOOKS = {
   },
   inferred: {
     label: 'start inferred',
-    paint(context, { x, y, width, height }) {
-      const length = Math.min(90, width * 0.8);
-      const fade = context.createLinearGradient(x, 0, x + length, 0);
-      fade.addColorStop(0, palette.paper);
-      fade.addColorStop(1, palette.paper.replace(')', ', 0)'));
-      context.fillStyle = fade;
-      context.fillRect(x, y, length, height);
-    },
+    paint: (context, box) => paintFade(context, box, box.x, 1),
+  },
+  outlasts: {
+    label: 'ran on, unrecorded',
+    paint: (context, box) => paintFade(context, box, box.x + box.width, -1),
   },
   unwound: {
     label: 'unwound',

@@ -1,6 +1,6 @@
 // Moves the view: zooms, pans, and goes to what is picked. Lengths are on the axis in use, and so not always times.
 import { uncut } from './cuts.js';
-import { callOfFrame, culpritOf, model, windowLength } from './model.js';
+import { callOfFrame, culpritOf, focusThread, model, windowLength } from './model.js';
 import { currentAxis, currentScale, scroller } from './scale.js';
 import { selectedCall, state, update } from './state.js';
 import { ROW_HEIGHT, TITLE_HEIGHT, isInSight, toggleFold, tracks } from './tracks.js';
@@ -58,7 +58,9 @@ export function panBy(distance) {
   showRange(currentScale().start + distance, viewLength());
 }
 
+/** On the compressed axis, the calls of a busy start-up would fill the chart and pass for the last ones. */
 export function showWholeWindow() {
+  update({ isTrueTime: true });
   showRange(-Infinity, Infinity);
 }
 
@@ -69,7 +71,7 @@ export function switchAxis() {
 }
 
 /** @param {Span} span In times. @param {number} length */
-export function centreOn(span, length) {
+function centreOn(span, length) {
   const { start, end } = positionsOf(span);
   showRange((start + end - allowedLength(length)) / 2, length);
 }
@@ -98,6 +100,12 @@ export function fitChoice() {
   if (span) centreOn(span, (positionsOf(span).end - positionsOf(span).start) * 1.1);
 }
 
+/** Whether the selection's row, or else its thread, is among the heights in sight. @param {Selection} selection */
+export function isScrolledTo({ thread, call }) {
+  const [track, top] = [tracks.get(thread), call === undefined ? undefined : rowTopOf({ thread, call })];
+  return track !== undefined && (top === undefined ? isInSight(track.top, track.bottom) : isInSight(top, top + ROW_HEIGHT));
+}
+
 /** Brings a thread into sight, and the row of its call if it has one. @param {Selection} selection */
 export function scrollTo({ thread, call }) {
   if (!tracks.has(thread)) update({ pinned: [...state.pinned, thread] });
@@ -109,18 +117,18 @@ export function scrollTo({ thread, call }) {
   scroller.scrollTop = Math.max(track.top, top + 3 * ROW_HEIGHT - scroller.clientHeight);
 }
 
-/** Moves the view no more than it takes to see a call. @param {CallRef} ref */
-function bringIntoView(ref) {
+/** Moves the view no more than it takes to see a call. @param {CallRef} ref @param {number} leastPixels */
+function bringIntoView(ref, leastPixels) {
   const { start, end } = positionsOf(spanOf(ref));
   const { width, perPixel, start: left } = currentScale();
-  if (end - start < 8 * perPixel) centreOn(spanOf(ref), ((end - start) * width) / READABLE_PIXELS);
+  if (end - start < leastPixels * perPixel) centreOn(spanOf(ref), ((end - start) * width) / READABLE_PIXELS);
   else if (end < left + 8 * perPixel || start > left + (width - 8) * perPixel) centreOn(spanOf(ref), Math.max(viewLength(), (end - start) * 1.2));
 }
 
 /** Selects something, and brings its call and its moment into sight. @param {Selection} selection @param {number} [time] */
 export function goTo(selection, time) {
   scrollTo(selection);
-  if (selection.call !== undefined) bringIntoView({ thread: selection.thread, call: selection.call });
+  if (selection.call !== undefined) bringIntoView({ thread: selection.thread, call: selection.call }, selection.clue ? READABLE_PIXELS / 2 : 8);
   if (time !== undefined && !isInView({ start: time, end: time })) centreOn({ start: time, end: time }, viewLength());
   update({ selected: selection });
 }
@@ -130,9 +138,11 @@ export function goToMark(thread, mark) {
   goTo({ thread, mark }, mark.time);
 }
 
-/** @param {Clue} clue */
+/** A clue that is in none of the threads, as from a later run, still has its source to show. @param {Clue} clue */
 export function goToClue(clue) {
-  if (clue.thread) goTo({ thread: clue.thread, call: clue.call ?? undefined, clue }, Math.max(clue.time, model.start));
+  const thread = state.selected?.thread ?? focusThread;
+  if (clue.thread) goTo({ thread: clue.thread, call: clue.call ?? undefined, clue }, clue.time === null ? undefined : Math.max(clue.time, model.start));
+  else if (thread) update({ selected: { thread, clue } });
 }
 
 /** @param {Thread} thread @param {Frame | undefined} frame @returns {Selection} */

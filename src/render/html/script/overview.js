@@ -3,7 +3,7 @@ import { firstWhere } from './calls.js';
 import { byId, canvasById, clearedContext, onDrag } from './dom.js';
 import { gapFill, gapLabels } from './looks.js';
 import { threads, windowLength } from './model.js';
-import { centreOn, showTimes, viewLength } from './navigation.js';
+import { showTimes } from './navigation.js';
 import { palette } from './palette.js';
 import { state, watch } from './state.js';
 import { spanAt } from './tracks.js';
@@ -74,12 +74,20 @@ function startPickingRange(press) {
   };
 }
 
+/** The share of the window that a click shows at most. */
+const CLICKED_SHARE = 0.1;
+
+/** The view's length is taken in true time, since that on the compressed axis may cover the whole window elsewhere.
+ * @param {PointerEvent} press */
+function goToClick(press) {
+  const length = Math.min(Math.min(state.view.end, 0) - state.view.start, CLICKED_SHARE * windowLength);
+  const start = Math.min(Math.max(overviewTimeAt(press.pageX) - length / 2, -windowLength), -length);
+  showTimes({ start, end: start + length });
+}
+
 export function setUpOverview() {
   new ResizeObserver(drawOverview).observe(byId('overview'));
   watch(['isDark'], drawOverview);
   watch(['view'], placeViewport);
-  onDrag(byId('overview'), (press) => (isOnBox(press) ? startMovingBox(press) : startPickingRange(press)), (press) => {
-    const time = overviewTimeAt(press.pageX);
-    centreOn({ start: time, end: time }, viewLength());
-  });
+  onDrag(byId('overview'), (press) => (isOnBox(press) ? startMovingBox(press) : startPickingRange(press)), goToClick);
 }

@@ -1,35 +1,18 @@
 // The tabs under the chart, and the splitters above and below it.
 import { byId, onDrag } from './dom.js';
-import { scrollToLastEvent } from './events.js';
+import { showEvents } from './events.js';
 import { listFunctions } from './functions.js';
 import { state, update, watch } from './state.js';
+import { setUpTabs, showTabs } from './tabs.js';
 import { listThreads } from './threads.js';
 
 /** What each tab does when it is shown. @type {Record<string, () => void>} */
-export const TABS = { events: scrollToLastEvent, functions: listFunctions, threads: listThreads };
+export const TABS = { events: showEvents, functions: listFunctions, threads: listThreads };
 const SPLITTER_STEP = 24;
 
-function showTab() {
-  for (const name of Object.keys(TABS)) {
-    byId(name).hidden = name !== state.tab;
-    Object.assign(byId(`${name}-tab`), { ariaSelected: String(name === state.tab), tabIndex: name === state.tab ? 0 : -1 });
-  }
+function showTable() {
+  showTabs(Object.keys(TABS), state.tab);
   TABS[state.tab]();
-}
-
-function setUpTabs() {
-  const names = Object.keys(TABS);
-  names.forEach((tab, index) => {
-    byId(`${tab}-tab`).addEventListener('click', () => update({ tab }));
-    byId(`${tab}-tab`).addEventListener('keydown', (event) => {
-      const next = { ArrowLeft: index - 1, ArrowRight: (index + 1) % names.length, Home: 0, End: -1 }[event.key];
-      if (next === undefined) return;
-      event.preventDefault();
-      update({ tab: names.at(next) });
-      byId(`${state.tab}-tab`).focus();
-    });
-  });
-  watch(['tab'], showTab);
 }
 
 /** @param {HTMLElement} splitter @param {HTMLElement} panel @param {1 | -1} growth What moving down does to the panel. */
@@ -38,6 +21,7 @@ function setUpSplitter(splitter, panel, growth) {
     panel.style.height = `${height}px`;
     splitter.ariaValueNow = String(Math.round((100 * panel.offsetHeight) / innerHeight));
   };
+  splitter.ariaValueNow = String(Math.round((100 * panel.offsetHeight) / innerHeight));
   onDrag(splitter, (press) => {
     const height = panel.offsetHeight;
     return (move) => resize(height + growth * (move.clientY - press.clientY));
@@ -51,7 +35,8 @@ function setUpSplitter(splitter, panel, growth) {
 }
 
 export function setUpPanels() {
-  setUpTabs();
+  setUpTabs(Object.keys(TABS), (tab) => update({ tab }));
+  watch(['tab'], showTable);
   setUpSplitter(byId('upper-splitter'), byId('top'), 1);
   setUpSplitter(byId('lower-splitter'), byId('panels'), -1);
 }

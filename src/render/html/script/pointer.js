@@ -2,9 +2,10 @@
 import { clueAt } from './clues.js';
 import { uncut } from './cuts.js';
 import { badges, byId, element, onDrag, withCode } from './dom.js';
-import { formatCallDuration, formatDuration } from './format.js';
-import { functionOf, kindOf, model, valuesOf } from './model.js';
+import { formatAge, formatCallDuration, formatDuration } from './format.js';
+import { functionOf, isUnsureAt, kindOf, model, valuesOf } from './model.js';
 import { fitChoice, goToClue, panBy, showRange, viewLength, zoomBy } from './navigation.js';
+import { measure } from './ruler.js';
 import { currentScale, scroller } from './scale.js';
 import { selectedCall, state, update, watch } from './state.js';
 import { toggleFold, whatIsAt } from './tracks.js';
@@ -27,8 +28,8 @@ function timeUnder(event) {
 
 /** The start is kept as a time, so that it stays put if the view moves meanwhile. @param {PointerEvent} press */
 function startMeasuring(press) {
-  const from = timeUnder(press);
-  return (/** @type {PointerEvent} */ move) => update({ measured: { start: Math.min(from, timeUnder(move)), end: Math.max(from, timeUnder(move)) } });
+  const [from, y] = [timeUnder(press), press.clientY - byId('chart').getBoundingClientRect().top];
+  return (/** @type {PointerEvent} */ move) => update({ measured: measure(Math.min(from, timeUnder(move)), Math.max(from, timeUnder(move)), y) });
 }
 
 /** @param {PointerEvent} press */
@@ -55,6 +56,8 @@ function underPointer({ offsetX, offsetY }) {
 /** @param {PointerEvent} press */
 function pick(press) {
   const { thread, isTitle, cut, call, mark, clue } = underPointer(press);
+  // The keys that act on a thread must mean the one that was clicked last.
+  if (thread && (isTitle || cut) && state.selected?.thread !== thread) update({ selected: { thread } });
   if (thread && isTitle) return toggleFold(thread);
   if (thread && cut) return uncut(thread, cut.start);
   if (clue) return goToClue(clue);
@@ -81,10 +84,11 @@ function tooltipFor({ thread, isTitle, isLabel, cut, call, mark, clue, span, tex
   if (isLabel && thread?.delivery && time >= thread.delivery.start) {
     return [`signal delivery for up to ${formatDuration(-thread.delivery.start)}: the thread stopped somewhere in this time, and the kernel took the rest.`];
   }
-  if (thread && isTitle && thread.status) return [`${thread.status}; ${thread.coverage}`];
+  if (thread && isTitle) return [[thread.status, thread.coverage].filter(Boolean).join('; ')];
   if (!thread || call === undefined) return span ? [`${span.label} for ${formatDuration(span.end - span.start)}`] : [];
   const ref = { thread, call };
-  return [element('code', '', functionOf(ref).shortName + valuesOf(ref)), ' ', element('strong', '', formatCallDuration(ref)), ...badges(kindOf(ref).remarks)];
+  const doubt = isUnsureAt(ref, time) ? [`may have returned from ${formatAge(thread.unsureFrom[call] ?? 0)} on`] : [];
+  return [element('code', '', functionOf(ref).shortName + valuesOf(ref)), ' ', element('strong', '', formatCallDuration(ref)), ...badges([...kindOf(ref).remarks, ...doubt])];
 }
 
 /** @param {PointerEvent} event */

@@ -1,17 +1,18 @@
 // Draws the rows of calls. The work follows the number of pixels, not of calls: each row is one line of
 // an image, which is then stretched, and calls that share a pixel are stepped over.
+import { firstWhere } from './calls.js';
 import { element } from './dom.js';
-import { LOOKS } from './looks.js';
+import { LOOKS, paintUnsure } from './looks.js';
 import { model } from './model.js';
 import { palette } from './palette.js';
 import { OVERHANG } from './scale.js';
 import { state, watch } from './state.js';
 import { ROW_HEIGHT } from './tracks.js';
 
-/** @import { Calls } from './calls.js' */
 /** @import { Box } from './looks.js' */
-/** @typedef {{calls: Calls, found: Uint8Array | undefined, row: Uint32Array, y: number}} RowOnScreen */
-/** @typedef {Box & {id: number, kind: number}} Bar */
+/** @import { Thread } from './model.js' */
+/** @typedef {{thread: Thread, found: Uint8Array | undefined, row: Uint32Array, y: number}} RowOnScreen */
+/** @typedef {Box & {id: number, kind: number, unsureFrom: number | undefined}} Bar */
 
 const LABELLED_PIXELS = 30;
 const linesCanvas = element('canvas', '');
@@ -34,7 +35,7 @@ function matchesIn(row, found) {
  * @param {Uint32Array} colours Functions take them in turn.
  * @param {Bar[]} bars Gets the calls that have room for more than a colour.
  */
-function paintLine(line, { calls, row, y }, edges, colours, bars) {
+function paintLine(line, { thread: { calls, unsureFrom }, row, y }, edges, colours, bars) {
   const { starts, ends, functions, kinds } = calls;
   const width = line.length;
   let painted = 0;
@@ -49,7 +50,7 @@ function paintLine(line, { calls, row, y }, edges, colours, bars) {
     const colour = colours[functions[call] % colours.length];
     for (let x = left, end = Math.min(left + length, width); x < end; x++) line[x] = colour;
     if (length >= (kinds[call] ? 4 : LABELLED_PIXELS)) {
-      bars.push({ x: left, y, width: length, height: ROW_HEIGHT - 1, id: functions[call], kind: kinds[call] });
+      bars.push({ x: left, y, width: length, height: ROW_HEIGHT - 1, id: functions[call], kind: kinds[call], unsureFrom: unsureFrom[call] });
     }
     at = calls.firstEndingAfter(row, at + 1, edges[painted]);
   }
@@ -86,6 +87,13 @@ export function drawRows(context, rows, edges) {
   if (linesCanvas.width !== width || linesCanvas.height < rows.length) Object.assign(linesCanvas, { width, height: rows.length });
   linesCanvas.getContext('2d')?.putImageData(image, 0, 0);
   rows.forEach(({ y }, index) => context.drawImage(linesCanvas, 0, index, width, 1, 0, y, width, ROW_HEIGHT - 1));
-  for (const bar of bars) for (const look of model.kinds[bar.kind].looks) LOOKS[look].paint(context, bar);
+  for (const bar of bars) {
+    const { x, unsureFrom } = bar;
+    if (unsureFrom !== undefined) {
+      const from = firstWhere(x, x + bar.width, (column) => edges[column + 1] > unsureFrom);
+      paintUnsure(context, { ...bar, x: from, width: x + bar.width - from });
+    }
+    for (const look of model.kinds[bar.kind].looks) LOOKS[look].paint(context, bar);
+  }
   return bars;
 }

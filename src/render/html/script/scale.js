@@ -38,6 +38,8 @@ export function currentScale() {
     perPixel,
     /** @param {number} x */
     timeAt: (x) => axis.timeAt(start + x * perPixel),
+    /** Exact, and so for comparing and not for drawing. @param {number} time */
+    xOf: (time) => (axis.positionOf(time) - start) / perPixel,
     /** Kept near the canvas, which draws huge shapes badly. @param {number} time */
     columnOf: (time) => Math.floor(Math.min(Math.max((axis.positionOf(time) - start) / perPixel, -4), width + 4)),
   };

@@ -48,20 +48,27 @@ function nearestHit(streams, step, from) {
   return nearest.sort(compareHits).at(step < 0 ? -1 : 0);
 }
 
+/** The match that was selected last. It outlasts a look at its callers. @type {{search: Search, rank: number, index: number} | undefined} */
+let lastMatch;
+
 /** @param {Stream[]} streams @returns {Hit | undefined} */
-function selectedHit(streams) {
-  if (!state.selected) return undefined;
-  const { thread, call, mark } = state.selected;
-  const [stream, index] = [streams[2 * thread.index + Number(Boolean(mark))], mark ? thread.marks.indexOf(mark) : call ?? -1];
-  return stream.found[index] ? { stream, index } : undefined;
+function currentHit(streams) {
+  const { search, selected } = state;
+  if (search && selected) {
+    const { thread, call, mark } = selected;
+    const [rank, index] = [2 * thread.index + Number(Boolean(mark)), mark ? thread.marks.indexOf(mark) : call ?? -1];
+    if (streams[rank].found[index]) lastMatch = { search, rank, index };
+  }
+  return lastMatch && lastMatch.search === search ? { stream: streams[lastMatch.rank], index: lastMatch.index } : undefined;
 }
 
-/** @param {-1 | 1} step */
+/** Returns whether there is a match. @param {-1 | 1} step */
 export function goToMatch(step) {
   const streams = state.search ? streamsOf(state.search) : [];
-  const hit = streams.length > 0 ? nearestHit(streams, step, selectedHit(streams)) ?? nearestHit(streams, step) : undefined;
+  const hit = nearestHit(streams, step, currentHit(streams)) ?? nearestHit(streams, step);
   if (hit?.stream.isOfMarks) goToMark(hit.stream.thread, hit.stream.thread.marks[hit.index]);
   else if (hit) goTo({ thread: hit.stream.thread, call: hit.index });
+  return hit !== undefined;
 }
 
 /** @param {string} text What was typed. @param {string} name */
@@ -85,7 +92,7 @@ function matchesText(search, streams) {
   const [calls, marks] = [false, true].map((isOfMarks) => countHits(streams.filter((stream) => stream.isOfMarks === isOfMarks)));
   const folded = threads.flatMap(({ folds }) => folds.flatMap(({ counts }) => counts))
     .reduce((sum, [id, count]) => sum + (findsFunction(search.text, model.functions[id]) ? count : 0), 0);
-  const [current, shortfall] = [selectedHit(streams), shortfallOf(search)];
+  const [current, shortfall] = [currentHit(streams), shortfallOf(search)];
   const found = [(calls > 0 || marks === 0) && formatCounted(calls, 'call'), marks > 0 && formatCounted(marks, 'mark')].filter(Boolean).join(' and ');
   const position = current ? `${formatCount(countHits(streams, current))} of ` : '';
   return `${position}${shortfall ? '≥' : ''}${found}${folded > 0 ? `, and ${formatCount(folded)} folded` : ''}${shortfall ? ` (${shortfall})` : ''}`;
@@ -113,10 +120,8 @@ export function searchFor(text) {
 export function setUpSearch() {
   searchBox.addEventListener('input', () => searchFor(searchBox.value));
   searchBox.addEventListener('keydown', (event) => {
-    if (event.key !== 'Enter') return;
-    goToMatch(event.shiftKey ? 1 : -1);
-    // On the chart, Enter goes on through the matches, and every other key works too.
-    scroller.focus();
+    // On the chart, Enter goes on through the matches, and every other key works too. With no match, typing goes on.
+    if (event.key === 'Enter' && goToMatch(event.shiftKey ? 1 : -1)) scroller.focus();
   });
   byId('earlier-match').addEventListener('click', () => goToMatch(-1));
   byId('later-match').addEventListener('click', () => goToMatch(1));

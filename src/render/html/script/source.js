@@ -12,12 +12,21 @@ export function sourceLines(file) {
   return sources.get(file ?? '')?.text.trimEnd().split(/\r?\n/);
 }
 
-/** @param {Pick<Code, 'file' | 'line'> | undefined} code */
-export function showSource(code) {
+/** The line that logs a mark, if only one in the page's sources can. The ring has a mark's name, and not its address.
+ * @param {string} name @returns {Pick<Code, 'file' | 'line'> | undefined} */
+export function lineOfMark(name) {
+  const literal = JSON.stringify(name);
+  const found = [...sources].filter(([, { text }]) => text.includes(literal)).flatMap(([file]) => (
+    (sourceLines(file) ?? []).flatMap((text, index) => (/CORETRACE_(MARK|COUNTER)/.test(text) && text.includes(literal) ? [{ file, line: index + 1 }] : []))));
+  return found.length === 1 ? found[0] : undefined;
+}
+
+/** @param {Pick<Code, 'file' | 'line'> | undefined} code @param {string} [lack] What to say if there is no code. */
+export function showSource(code, lack = '') {
   const panel = byId('source');
   const lines = code && sourceLines(code.file);
   if (!code?.line || !lines) {
-    panel.replaceChildren(element('p', 'faint', code ? 'The page has no source for this function.' : ''));
+    panel.replaceChildren(element('p', 'faint', code ? 'The page has no source for this function.' : lack));
     return;
   }
   const crash = culpritOf(crashedThread);

@@ -1,9 +1,10 @@
 // The top right of the page: the final stack of the selected thread.
 import { copyButton } from './copy.js';
-import { badges, byId, element } from './dom.js';
+import { badges, byId, element, placeLabel } from './dom.js';
 import { formatCount, threadTitle } from './format.js';
 import { culpritOf, focusThread, isFrameOf, threads } from './model.js';
 import { goTo, goToThread, selectionOfFrame } from './navigation.js';
+import { repeatsOf, stackNote, stackText } from './report.js';
 import { state, watch } from './state.js';
 import { followSelection, pickableRow } from './tables.js';
 
@@ -14,41 +15,18 @@ const threadPicker = /** @type {HTMLSelectElement} */ (byId('stack-thread'));
 /** @type {Thread | undefined} */
 let stackThread;
 
-/** @param {Frame} frame */
-function repeatsOf({ repeats }) {
-  return repeats > 1 ? ` ×${formatCount(repeats)}` : '';
-}
-
-/** @param {Frame} frame */
-function variablesOf({ variables }) {
-  return variables.map(([name, value]) => `${name} = ${value}`).join(', ');
-}
-
 /** @param {Thread} thread @param {Frame} frame */
 function frameRow(thread, frame) {
   const label = element(frame === culpritOf(thread) ? 'strong' : 'span', '', frame.shortName + repeatsOf(frame));
-  const values = frame.variables.length > 0 ? [element('span', 'inline-values', ` ${frame.briefValues}`)] : [];
-  const name = element('td', 'name', element('div', 'two-lines', label, ...badges(frame.remarks), ...values));
+  const values = frame.briefValues ? [element('span', 'inline-values', ` ${frame.briefValues}`)] : [];
+  const name = element('td', 'name', element('div', values.length > 0 && frame !== culpritOf(thread) ? 'two-lines brief' : 'two-lines', label, ...badges(frame.remarks), ...values));
   name.title = frame.name;
-  const cells = [element('td', 'faint', `#${frame.number}`), name, element('td', 'faint capped', frame.location), element('td', 'number', frame.age ?? '')];
-  return pickableRow(cells, () => goTo(selectionOfFrame(thread, frame)), (selection) => (
-    selection.frame ? selection.frame === frame : selection.call !== undefined && isFrameOf(frame, { thread, call: selection.call })));
-}
-
-/** @param {Thread} thread */
-function stackNote({ stack, status }) {
-  const cut = stack?.cutBecause && `Unwinding ended because ${stack.cutBecause}.`;
-  return [status && `The thread ${status}.`, stack ? cut : 'It has no stack.'].filter(Boolean).join(' ');
-}
-
-/** With whole names. @param {Thread} thread */
-function stackText(thread) {
-  const lines = (thread.stack?.frames ?? []).flatMap((frame) => {
-    const omitted = frame.omittedBefore;
-    const parts = [`#${frame.number}`, frame.name + repeatsOf(frame), frame.location, ...frame.remarks.map((remark) => `[${remark}]`), variablesOf(frame)];
-    return [omitted ? `… ${formatCount(omitted)} more frames` : '', parts.filter(Boolean).join('  ')];
+  const cells = [element('td', 'faint', `#${frame.number}`), name, element('td', 'faint', placeLabel(frame.location)), element('td', 'number', frame.age ?? '')];
+  return pickableRow(cells, () => goTo(selectionOfFrame(thread, frame)), (selection) => {
+    if (selection.frame) return selection.frame === frame;
+    // A span is in a lane of its own, where the same index means something else.
+    return selection.thread === thread && selection.call !== undefined && isFrameOf(frame, { thread, call: selection.call });
   });
-  return [`Stack of ${threadTitle(thread)}`, ...lines, stackNote(thread)].filter(Boolean).map((line) => `${line}\n`).join('');
 }
 
 function showStack() {

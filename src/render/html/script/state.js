@@ -7,18 +7,21 @@ import { threads, windowLength } from './model.js';
  * A thread, and at most one thing in it. A frame or a clue comes with its call, if the chart has that.
  * @typedef {{thread: Thread, call?: number, frame?: Frame, mark?: Mark, clue?: Clue}} Selection
  * @typedef {{text: string, calls: Uint8Array[], marks: Uint8Array[]}} Search For each thread, which of these it finds.
+ * @typedef {Span & {isRough: boolean}} Measurement It is rough if a pixel more or less would change it much.
  *
  * @typedef {object} State
  * @property {Span} view
  * @property {boolean} isTrueTime Whether the axis is linear. If not, it is compressed.
  * @property {Selection | undefined} selected
- * @property {Span | undefined} measured
+ * @property {Measurement | undefined} measured
  * @property {Search | undefined} search
  * @property {Set<Thread>} folded
  * @property {Thread[]} pinned They come first on the chart, in this order.
  * @property {boolean} onlyPinned
  * @property {Map<Thread, Span[]>} cuts The ranges of depths for which one thin band stands.
  * @property {string} tab
+ * @property {string} detailsTab
+ * @property {'count' | 'total' | 'self' | 'longest'} sortedBy The column that orders the table of functions.
  * @property {boolean} isDark
  */
 
@@ -34,6 +37,8 @@ export const state = {
   onlyPinned: false,
   cuts: new Map(),
   tab: 'events',
+  detailsTab: 'source',
+  sortedBy: 'self',
   isDark: false,
 };
 

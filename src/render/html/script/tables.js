@@ -57,6 +57,12 @@ export function markRows(body, stop = 0) {
   return current;
 }
 
+/** Gives the focus to the row that Tab would stop at. @param {Element} table */
+export function focusTable(table) {
+  const rows = pickableRowsOf(table);
+  (rows.find((row) => row.ariaCurrent && row.tabIndex === 0) ?? rows.find((row) => row.tabIndex === 0) ?? rows[0])?.focus();
+}
+
 /** Keeps a table's marks with the selection, and scrolls to them unless the reader is at work in it. @param {Element} body */
 export function followSelection(body) {
   watch(['selected'], () => {

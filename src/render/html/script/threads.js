@@ -63,7 +63,14 @@ function threadRow(thread) {
   });
   const status = [thread.hasCrashed && 'crashed', thread.status, thread.coverage].filter(Boolean).join('; ');
   const cells = [element('td', '', pin), element('td', '', threadDot(thread), threadTitle(thread)), Object.assign(element('td', 'name faint', status), { title: status })];
-  return pickableRow(cells, () => goToThread(thread), (selection) => selection.thread === thread);
+  const row = pickableRow(cells, () => goToThread(thread), (selection) => selection.thread === thread);
+  // The row with the focus is the one that the reader means, whichever thread is selected.
+  row.addEventListener('keydown', (event) => {
+    if (event.key.toLowerCase() !== 'p' || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    togglePin(thread);
+  });
+  return row;
 }
 
 function showArrangement() {

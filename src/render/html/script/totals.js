@@ -1,15 +1,16 @@
-// How often and how long each function ran. Only time in which every call was recorded counts, since elsewhere the
-// time of a dropped call would pass for its caller's own.
+// How often and how long each function ran. Time in a gap is left out, since there a dropped call's time would pass for
+// its caller's own. So is a call's own time while hot functions were off.
 import { firstWhere } from './calls.js';
 import { model, switchedOff, threads } from './model.js';
 
-/** @import { CallRef, Thread } from './model.js' */
+/** @import { CallRef, Span, Thread } from './model.js' */
 /** The true value may be higher, lower or either.
  * @typedef {{value: number, mayBeMore: boolean, mayBeLess: boolean}} Figure
  * @typedef {{id: number, count: Figure, total: Figure, self: Figure, longest: Figure, longestCall: CallRef | undefined}} Totals */
 
-/** Returns how much of a thread's time up to a moment is counted. @param {Thread} thread @returns {(time: number) => number} */
-function countedTimeOf({ gaps, delivery }) {
+/** Returns how much of the window up to a moment lies outside some gaps and the signal's delivery.
+ * @param {Span[]} gaps @param {Span | null} delivery @returns {(time: number) => number} */
+function timeOutside(gaps, delivery) {
   const holes = [...gaps, ...(delivery ? [{ start: Math.max(delivery.start, gaps.at(-1)?.end ?? model.start), end: 0 }] : [])];
   const lostBefore = [0];
   for (const { start, end } of holes) lostBefore.push(lostBefore[lostBefore.length - 1] + end - start);
@@ -20,9 +21,19 @@ function countedTimeOf({ gaps, delivery }) {
   };
 }
 
-/** The counted time of each thread that has calls. */
-export function countedTimes() {
-  return threads.filter((thread) => thread.callCount > 0).map((thread) => countedTimeOf(thread)(0));
+/** For each thread that has calls, the time in which all of them were recorded. */
+export function completeTimes() {
+  return threads.filter((thread) => thread.callCount > 0).map(({ gaps, delivery }) => timeOutside(gaps, delivery)(0));
+}
+
+/** The time within calls that is no function's own in the table, over all threads. */
+export function unattributedTime() {
+  let sum = 0;
+  for (const { calls: { rows, starts, ends }, gaps, delivery } of threads.filter((thread) => thread.gaps.length > 0)) {
+    const [all, complete] = [timeOutside([], delivery), timeOutside(gaps, delivery)];
+    for (const call of rows[0] ?? []) sum += all(ends[call]) - all(starts[call]) - (complete(ends[call]) - complete(starts[call]));
+  }
+  return sum;
 }
 
 /** @param {Figure} figure @param {string} bound @param {1 | -1} [sign] Whether the doubtful time was added or taken away. */
@@ -34,10 +45,10 @@ function doubt(figure, bound, sign = 1) {
 /** @param {Totals[]} all @param {Thread} thread */
 function addCalls(all, thread) {
   const { starts, ends, depths, functions, kinds, count } = thread.calls;
-  const counted = countedTimeOf(thread);
-  const offFrom = model.switches.reduce((first, { start }) => Math.min(first, start), Infinity);
-  const offUntil = model.switches.reduce((last, { end }) => Math.max(last, end), -Infinity);
-  const switched = new Set(switchedOff);
+  const { gaps, delivery } = thread;
+  const [counted, complete] = [timeOutside(gaps.filter(({ isOff }) => !isOff), delivery), timeOutside(gaps, delivery)];
+  const hasOff = gaps.some(({ isOff }) => isOff);
+  const switchesOn = gaps.filter(({ isOff, end }) => isOff && end < 0).map(({ end }) => end);
   /** By depth. @type {Totals[]} */
   const callers = [];
   // A recursive call adds nothing to the total, which has that time already.
@@ -51,19 +62,16 @@ function addCalls(all, thread) {
     if (ends[call] - starts[call] > totals.longest.value) [totals.longest.value, totals.longestCall] = [ends[call] - starts[call], { thread, call }];
     if (length <= 0) continue;
     totals.count.value++;
-    // A call that ended unseen while its function was off is like a dropped one: its time goes to its caller.
-    if (countedBound === '≤' && switched.has(totals.id) && caller) {
-      callers[depths[call]] = caller;
-      continue;
-    }
     // How much of the signal's delivery was still the call's own time is unknown.
     if (thread.delivery && ends[call] === 0) [totals.total.mayBeMore, totals.self.mayBeMore] = [true, totals.self.mayBeMore || isInnermost(call)];
-    totals.self.value += length;
-    if (caller) caller.self.value -= length;
+    const attributed = hasOff ? complete(ends[call]) - complete(starts[call]) : length;
+    totals.self.value += attributed;
+    totals.self.mayBeMore ||= attributed < length;
+    if (caller) caller.self.value -= attributed;
     if (countedBound) for (const figure of [totals.total, totals.self]) doubt(figure, countedBound);
     if (countedBound && caller) doubt(caller.self, countedBound, -1);
-    // Any call may have called a function that was off, whose time then counts as the caller's own.
-    totals.self.mayBeLess ||= ends[call] > offFrom && starts[call] < offUntil;
+    // A callee that began while its function was off stays unrecorded after that is on again.
+    if (hasOff) totals.self.mayBeLess ||= switchesOn.some((time) => starts[call] < time && time < ends[call]);
     if (ends[call] <= countedUntil[totals.id]) continue;
     totals.total.value += length;
     countedUntil[totals.id] = ends[call];

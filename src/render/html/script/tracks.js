@@ -8,7 +8,8 @@ import { shownThreads, state, update, watch } from './state.js';
 /** @import { Counter, LabelledSpan, Mark, Span, Thread } from './model.js' */
 /** Its parts from top to bottom. A band that the thread has no use for has no height, and a row that is cut has no top.
  * @typedef {{thread: Thread, top: number, statesTop: number, countersTop: number, marksTop: number, labelsTop: number,
- *   rowsTop: number, rowTops: (number | undefined)[], cuts: (Span & {top: number})[], bottom: number}} Track */
+ *   rowsTop: number, rowTops: (number | undefined)[], cuts: (Span & {top: number})[], unrecordedTop: number,
+ *   bottom: number}} Track */
 
 export const TITLE_HEIGHT = 20;
 export const BAND_HEIGHT = 15;
@@ -20,8 +21,8 @@ export const tracks = new Map();
 
 /** The rows of a thread's calls, from `top` down. @param {Thread} thread @param {number} top */
 function layOutRows(thread, top) {
-  /** @type {Pick<Track, 'rowTops' | 'cuts' | 'bottom'>} */
-  const rows = { rowTops: [], cuts: [], bottom: top };
+  /** @type {Pick<Track, 'rowTops' | 'cuts' | 'unrecordedTop' | 'bottom'>} */
+  const rows = { rowTops: [], cuts: [], unrecordedTop: top, bottom: top };
   if (state.folded.has(thread)) return rows;
   for (let depth = 0; depth < thread.calls.rows.length;) {
     const cut = state.cuts.get(thread)?.find(({ start }) => start === depth);
@@ -30,7 +31,8 @@ function layOutRows(thread, top) {
     rows.bottom += cut ? BAND_HEIGHT : ROW_HEIGHT;
     depth = cut ? cut.end : depth + 1;
   }
-  rows.bottom += 2;
+  rows.unrecordedTop = rows.bottom;
+  rows.bottom += (thread.unrecorded ? BAND_HEIGHT : 0) + 2;
   return rows;
 }
 
