@@ -1,6 +1,7 @@
 //! The HTML page of real crashes, in Chromium and in Firefox. tests/page/checks/ has the steps, and each of its
 //! checks also fails on any console message or request.
 
+use crate::budget::assert_agrees_with_stacks;
 use crate::harness::Sandbox;
 
 /// `names` are separated by commas, and share one start of each browser.
@@ -30,6 +31,83 @@ fn page_of_text(compiler: &str, file: &str, source: &str) -> Sandbox {
     sandbox.write(file, format!("#include <coretrace.h>\n#include \"scenario.h\"\n{source}"));
     sandbox.run(&format!("coretrace cc {compiler} -O2 -g {file} -o program"));
     page_of_run(sandbox, "./program")
+}
+
+/// Runs a command under `record`'s default budget, and writes its page and its bundle under `name`.
+fn record(sandbox: &Sandbox, name: &str, command: &str) {
+    sandbox.run(&format!(
+        "ulimit -c 0 -t 120; unset CORETRACE_BUDGET; {command} >printed 2>&1 || true; mv coretrace-reports/*.ctb {name}.ctb
+         coretrace extract {name}.ctb --last all -o {name}.html"
+    ));
+}
+
+const RECORD: &str = "coretrace run --record --bundle-values --last all --";
+
+/// `source` is built plainly, and recorded as `page` by `command`.
+fn recorded(source: &str, command: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("gcc -O2 -g -w $DATA/{source} -o program"));
+    record(&sandbox, "page", command);
+    sandbox
+}
+
+#[test]
+fn threads_that_slept_through_a_switch_are_drawn_where_they_are() {
+    let sandbox = recorded("programs/hot_server.c", &format!("{RECORD} ./program"));
+    let found = sandbox.report("extract page.ctb -o trace.pftrace");
+    assert_agrees_with_stacks(&found);
+    crate::viewers::assert_loads(&sandbox, &found);
+    let text = sandbox.run("coretrace extract page.ctb --last all --interleave -o page.txt >printed; cat page.txt");
+    assert!(text.contains("~~~ hot functions off for") && !text.contains("< reply (≥"), "{text:.2000}");
+    let checks = [
+        "noThreadIsDrawnInACallThatItHasLeft",
+        "anUnseenEndIsNoEvent",
+        "theChartAndTheOverviewShowWhereFunctionsWereOff",
+        "theWholeWindowAndTheOverviewAreInTrueTime",
+        "aMeasurementSnapsToACallOrIsRough",
+    ];
+    check(&sandbox, &checks.join(","), "");
+}
+
+#[test]
+fn a_recursion_that_was_switched_off_never_returns() {
+    let sandbox = recorded("scenarios/stack_overflow.c", &format!("ulimit -s 2048; {RECORD} ./program"));
+    check(&sandbox, "anUnseenEndIsNoEvent,anOverflowHasAllItsLevelsAndNoFalseMoment", "");
+}
+
+#[test]
+fn the_page_of_lua_under_the_budget_is_true_and_usable() {
+    let sandbox = Sandbox::new();
+    sandbox.build_lua("gcc -O0 -g", "program");
+    record(&sandbox, "page", &format!("{RECORD} ./program 100"));
+    assert_agrees_with_stacks(&sandbox.report("extract page.ctb"));
+    let checks = [
+        "anUnseenEndIsNoEvent",
+        "theCrashingLineComesFirst",
+        "timeWithFunctionsOffIsNobodysOwn",
+        "lastEventsFollowTheSelectionAndKeepTheirPlace",
+        "aSearchKeepsItsPlaceAndItsTyping",
+        "keysGoToTheTablesAndALinkKeepsTheSort",
+        "oneButtonCopiesABugReport",
+        "valuesAndRegistersHaveRoom",
+    ];
+    check(&sandbox, &checks.join(","), "");
+}
+
+#[test]
+fn many_busy_threads_under_the_budget_agree_with_their_stacks_and_can_be_pinned() {
+    let sandbox = recorded("workloads/busy.c", &format!("CORETRACE_RING_SIZE=16K {RECORD} ./program 160"));
+    assert_agrees_with_stacks(&sandbox.report("extract page.ctb"));
+    check(&sandbox, "pinsGoToTheClickedThreadAndStay,aLinkShowsItsSelectionInALowerWindow", "");
+}
+
+#[test]
+fn later_runs_leads_and_other_processes_are_told_apart() {
+    let sandbox = recorded("why/bugs.c", "coretrace why --bundle-values -- ./program thread");
+    sandbox.run("gcc -O2 -g $DATA/programs/budget.c -o lead; gcc -O2 -g -w $DATA/hangs/processes.c -o processes");
+    record(&sandbox, "lead", &format!("{RECORD} ./lead global"));
+    record(&sandbox, "processes", &format!("{RECORD} ./processes watchdog"));
+    check(&sandbox, "laterRunsLeadsAndOtherProcesses", "");
 }
 
 #[test]
