@@ -29,7 +29,7 @@ pub fn waiting(timeline: &Timeline, thread: &Lane) -> Option<String> {
 
 /// Whether the record shows the call to be over.
 pub fn is_finished(call: &Call) -> bool {
-    matches!(call.ended, End::Observed | End::Unwound | End::TailCall | End::Suspended)
+    matches!(call.ended, End::Observed | End::Unwound | End::TailCall | End::Suspended | End::Later)
 }
 
 /// When `main` began, if the thread is still in it. Earlier calls are those of the initialisers of globals.
