@@ -18,6 +18,9 @@ pub fn identity(id: &[u8]) -> Option<History> {
     Some(History { tid: InnerTid(id.u64_at(8)?.try_into().ok()?), name, ..History::default() })
 }
 
+/// `word` is an address with flags, and with none it is a call. Bit 63 marks a return, bit 62 a return with the
+/// caller's address, as under XRay, and both together a catch. Bit 61 marks a call that logs its return even in an
+/// exception.
 pub fn decode(word: u64, ticks: u64) -> Event {
     let kind = match word >> 61 {
         _ if word << 3 >> 51 != 0 => return Event::GAP,

@@ -1,4 +1,17 @@
-//! funtrace's rings, in a process and in its `funtrace.raw` files. docs/funtrace.md has the facts.
+//! funtrace's rings, in a process and in its `funtrace.raw` files, as of funtrace's commit 5e5cd21.
+//!
+//! `g_p_trace_state` points to a structure with `thread_traces`, a vector of pointers to each thread's `trace_data`.
+//! A `trace_data` has these members:
+//!
+//! | Member | Meaning |
+//! |---|---|
+//! | `buf`, `buf_size` | The ring, which is aligned to twice its size |
+//! | `pos` | The next slot, which may rest one past the end |
+//! | `wraparound_mask` | 0 while tracing is paused |
+//! | `thread` | The thread pointer, or 0 once the thread has exited |
+//! | `id` | The pid, the tid and the name. After a fork, they are still the parent's |
+//!
+//! `g_ftrace_handler` has `events`, a vector that is used as a ring of ticks and `trace_pipe` lines, and its `pos`.
 
 mod events;
 mod ftrace;

@@ -1,4 +1,7 @@
-//! `funtrace.raw`: chunks of an 8-byte tag, a length and that many bytes.
+//! `funtrace.raw`: chunks of an 8-byte tag, a 64-bit length and that many bytes.
+//!
+//! `PROCMAPS` comes first, with the text of /proc/self/maps. Each snapshot then has `FUNTRACE` with the ticks per
+//! second, `CMD LINE`, a `THREADID` and a `TRACEBUF` for each thread, `FTRACETX` and `ENDTRACE`.
 
 use rayon::prelude::*;
 

@@ -1,4 +1,4 @@
-//! LLVM XRay's flight data recorder. docs/xray.md has the facts.
+//! LLVM XRay's flight data recorder. Its runtime has no debug information, so the offsets are written out here.
 
 mod records;
 mod sleds;
@@ -17,13 +17,18 @@ use crate::read::target::{Fault, Memory};
 use sleds::Sleds;
 use stitch::Filled;
 
+/// Points to the pool of buffers.
 const QUEUE_SYMBOL: &str = "_ZN6__xrayL2BQE";
+/// The clock's rate. Of the two symbols with this name, one stays 0.
 const RATE_SYMBOL: &str = "_ZN6__xrayL11TicksPerSecE";
+/// XRay erases the calls that take fewer ticks than this.
 const THRESHOLD_SYMBOL: &str = "_ZN6__xrayL14ThresholdTicksE";
 /// The size of the header before XRay's buffers and before their extents, and also the distance between two extents.
 const CACHE_LINE: u64 = 64;
 const MAX_BUFFERS: u64 = 1 << 20;
 
+/// `count` buffers of `size` bytes at `data`, with their used lengths at `extents`. XRay's own list of the buffers is
+/// not read, because it omits those that threads hold.
 pub struct Pool {
     pub size: u64,
     pub count: u64,

@@ -1,4 +1,8 @@
 //! The records in one buffer of the flight data recorder.
+//!
+//! A record with bit 0 clear has 8 bytes: its kind in bits 1-3, the function's id above them, and 32 bits of ticks
+//! since the last record. One with bit 0 set has 16 bytes of metadata, such as a new buffer's tid, a full reading of
+//! the clock, an argument, or the head of a custom event.
 
 use crate::base::bytes::Fields;
 use crate::base::limits::MAX_TEXT;

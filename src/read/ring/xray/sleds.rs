@@ -1,4 +1,7 @@
 //! The section `xray_instr_map`, which lists the places that XRay patches.
+//!
+//! Each place, or sled, has 32 bytes there. A function's id goes up whenever a sled's function differs from the
+//! previous sled's.
 
 use rustc_hash::FxHashMap;
 
