@@ -1,4 +1,7 @@
 //! Structs by their qualified names, since a unit may declare a struct that only another defines.
+//!
+//! A definition is used only if all its namesakes agree in size. `.gdb_index` and `.debug_names` do not tell that, so
+//! they are not read, and all units are walked once instead.
 
 use std::hash::BuildHasher;
 
