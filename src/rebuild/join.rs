@@ -170,8 +170,9 @@ impl<'a, 'b> Join<'a, 'b> {
             let (unseen, mut is_unseen) = (self.unseen, false);
             for &position in run.iter().rev() {
                 // A call that has jumped ends as its target does.
-                is_unseen =
-                    is_unseen && self.open[position].has_jumped || unseen.may_have_returned(self.call(position));
+                is_unseen = is_unseen && self.open[position].has_jumped
+                    || unseen.may_have_returned(self.call(position))
+                    || self.open[position].depth.is_some_and(|depth| self.replay.has_returned_unseen(depth));
                 let call = self.call(position);
                 (call.end, call.ended) =
                     (noticed.max(call.start + 1), if is_unseen { End::Unseen } else { End::Unwound });

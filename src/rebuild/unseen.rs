@@ -115,6 +115,7 @@ impl Unseen {
             doubts.push(switch.filter(|_| is_unseen));
         }
         doubt_tail_callers(calls);
+        end_jumps_with_unseen_targets(calls);
         Some(Running { last_sure, perhaps })
     }
 
@@ -156,12 +157,36 @@ fn united(mut spans: Vec<Range<Nanos>>) -> Vec<Range<Nanos>> {
     united
 }
 
+/// The ends of calls that one event closes are a nanosecond apart at most, so that they nest.
+fn ends_with(outer: &Call, inner: &Call) -> bool {
+    outer.end.abs_diff(inner.end) <= 1
+}
+
+/// The recorder ends a call that has jumped at the thread's latest event, as a time until which it surely ran. If that
+/// event only noticed that the target was gone, it is the latest time at which either can have ended.
+fn end_jumps_with_unseen_targets(calls: &mut [Call]) {
+    let mut callers: Vec<usize> = Vec::new();
+    for index in 0..calls.len() {
+        callers.truncate(calls[index].depth as usize);
+        let mut target = calls[index];
+        for &caller in callers.iter().rev() {
+            if target.ended != End::Unseen
+                || calls[caller].ended != End::TailCall
+                || !ends_with(&calls[caller], &target)
+            {
+                break;
+            }
+            calls[caller].ended = End::Unseen;
+            target = calls[caller];
+        }
+        callers.push(index);
+    }
+}
+
 /// A call that jumps to a function with a silent exit is gone as silently, and the ring does not say that it jumped.
 /// So a call counts as unwound only if that cannot be all that happened: its caller was unwound with it, or its last
 /// callee was not one that may have returned unseen at the same moment.
 fn doubt_tail_callers(calls: &mut [Call]) {
-    // The ends of calls that one event closes are a nanosecond apart at most, so that they nest.
-    let ends_with = |outer: &Call, inner: &Call| outer.end.abs_diff(inner.end) <= 1;
     let (mut callers, mut doubted) = (Vec::<usize>::new(), Vec::new());
     for (index, call) in calls.iter().enumerate() {
         callers.truncate(call.depth as usize);

@@ -4,8 +4,8 @@ use crate::harness::trace::last_chain;
 use crate::harness::{Sandbox, assert_mentions};
 use crate::scenarios::{EVERYTHING, Scenario};
 
-/// Counting takes every hook through its C version.
-const SETTINGS: [&str; 3] = ["", "CORETRACE_CLOCK=sampled", "CORETRACE_COUNTS=."];
+/// A budget takes every hook through its C version, and this one is too large to switch anything off.
+const SETTINGS: [&str; 3] = ["", "CORETRACE_CLOCK=sampled", "CORETRACE_BUDGET=1000%"];
 
 #[test]
 fn an_endless_chain_is_folded_and_its_start_is_kept() {
@@ -75,4 +75,46 @@ fn signals_in_the_middle_of_tail_calls_leave_every_call_whole() {
         assert_eq!(broken.map(|slice| (&slice.name, &slice.args)), None, "{setting}");
         assert_eq!(last_chain(found.threads.values().next().unwrap()), "main under_timer crash");
     }
+}
+
+/// With -Os and no lines, the target's `ret` has no room for a jump, so only the next call shows that it is gone.
+#[test]
+fn a_call_that_jumped_to_one_with_a_silent_exit_gets_no_lower_bound_from_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "program.c",
+        "#include <unistd.h>
+         #define FN __attribute__((noipa))
+         volatile long calls;
+         FN void count(void) { calls++; }
+         FN int target(int *at) { calls++; int rounds = *at; for (int i = 0; i < rounds; i++) count(); return rounds; }
+         FN int jumper(int *at) { calls++; return target(at); }
+         FN void die(int *at) { calls++; *at = 1; }
+         int main(void) { int none = 0; calls++; jumper(&none); usleep(20000); die(0); return none; }",
+    );
+    sandbox.run("gcc -Os program.c -o program");
+    sandbox.crash("coretrace record -- ./program");
+    let found = sandbox.extract();
+    let end_of = |name: &str| found.slices().find(|slice| slice.name == name).unwrap().args["end"].clone();
+    assert_eq!([end_of("target"), end_of("jumper")], ["unseen", "unseen"]);
+}
+
+/// The recorder takes `jumper` to run on, since its return address stays in the room that `main` has made since.
+#[test]
+fn a_call_that_returned_by_a_tail_call_is_never_unwound() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "program.c",
+        "#include <stdlib.h>\n#include <unistd.h>
+         #define FN __attribute__((noipa))
+         volatile long calls, size = 512;
+         FN int jumper(void) { calls++; return getpid(); }
+         FN int die(const void *one, const void *other) { calls++; return *(volatile int *)0 = one < other; }
+         int main(void) { calls++; jumper(); qsort(__builtin_alloca(size), 2, 1, die); return 1; }",
+    );
+    sandbox.run("gcc -O2 -g program.c -o program");
+    sandbox.crash("coretrace record -- ./program");
+    let found = sandbox.extract();
+    assert_eq!(found.slices().find(|slice| slice.name == "jumper").unwrap().args["end"], "unseen");
+    assert!(!found.notes().contains(&"stack-disagrees"), "{:?}", found.notes());
 }

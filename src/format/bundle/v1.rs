@@ -188,7 +188,7 @@ impl Upgrade<EventKind> for u8 {
 
 released!(struct Shadow for capture::Shadow { calls: Vec<OpenCall>, excess: u64 });
 
-released!(struct OpenCall for capture::OpenCall { address: u64, depth: u16, ticks: u64, frame_address: u64 } lacks { tail_call });
+released!(struct OpenCall for capture::OpenCall { address: u64, depth: u16, ticks: u64, frame_address: u64 } lacks { tail_call, has_returned_unseen });
 
 released!(struct SlowCalls for capture::SlowCalls { threshold_ns: u64, is_whole: bool, calls: Vec<SlowCall> });
 

@@ -200,6 +200,9 @@ pub struct OpenCall {
     /// Set only until `read::ring::tail_calls` has compared the call with the stack.
     #[serde(skip)]
     pub tail_call: Option<TailCall>,
+    /// Whether it made a tail call whose target has returned, although the recorder took it to be running still.
+    #[serde(default)]
+    pub has_returned_unseen: bool,
 }
 
 /// The jump by which an open call has left its function.

@@ -96,5 +96,8 @@ fn end_finished_calls(history: &mut History, chains: &FxHashMap<ReturnPoint, Cha
             history.events.push(Event::new(EventKind::Jump, Some(call.depth), call.address, ticks));
         }
     }
-    shadow.calls.iter_mut().for_each(|call| call.tail_call = None);
+    for call in &mut shadow.calls {
+        let Some(jump) = call.tail_call.take() else { continue };
+        call.has_returned_unseen = !is_running(return_point(call.frame_address, jump));
+    }
 }

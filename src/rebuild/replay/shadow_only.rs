@@ -32,6 +32,11 @@ impl Replay<'_> {
         calls
     }
 
+    /// Whether the shadow stack's call at this depth has returned by way of a tail call.
+    pub fn has_returned_unseen(&self, depth: u16) -> bool {
+        self.shadow.get(usize::from(depth)).copied().flatten().is_some_and(|shadow| shadow.call.has_returned_unseen)
+    }
+
     /// A call that is older than a wrapped ring starts before the ring's first event. Every call starts before the end.
     fn latest_start(&self, open: &OpenCall) -> Nanos {
         let is_before_events = self.history.events.first().is_some_and(|first| open.ticks <= first.ticks);

@@ -81,6 +81,7 @@ impl Example {
                 ticks,
                 frame_address: 0,
                 tail_call: None,
+                has_returned_unseen: false,
             };
             Shadow { calls: (1..).zip(calls).map(open).collect(), excess: 0 }
         });

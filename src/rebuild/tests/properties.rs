@@ -71,7 +71,14 @@ fn record(steps: &[(Step, u64)], has_shadow: bool) -> Run {
     let end = now + 10;
     let calls = (1..).zip(open).map(|(depth, call)| {
         truths[call].end = end;
-        OpenCall { address: truths[call].address, depth, ticks: truths[call].start, frame_address: 0, tail_call: None }
+        OpenCall {
+            address: truths[call].address,
+            depth,
+            ticks: truths[call].start,
+            frame_address: 0,
+            tail_call: None,
+            has_returned_unseen: false,
+        }
     });
     Run { shadow: Shadow { calls: calls.collect(), excess: 0 }, truths, events, end }
 }

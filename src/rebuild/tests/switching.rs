@@ -166,7 +166,14 @@ impl Machine {
     fn lane(&self, overwritten: usize, has_stack: bool) -> Lane {
         let open = |(depth, &call): (u16, &usize)| {
             let Truth { function, start, top, .. } = self.truths[call];
-            OpenCall { address: address_of(function), depth, ticks: start, frame_address: top - 16, tail_call: None }
+            OpenCall {
+                address: address_of(function),
+                depth,
+                ticks: start,
+                frame_address: top - 16,
+                tail_call: None,
+                has_returned_unseen: false,
+            }
         };
         let history = History {
             tid: InnerTid(1),

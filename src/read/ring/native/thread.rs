@@ -183,7 +183,14 @@ impl ThreadBlock {
             if entry.address() != 0 {
                 // The low bits of `sp` tell the call's place in a chain of tail calls.
                 let frame_address = frame.sp.wrapping_add(7) & !7;
-                calls.push(OpenCall { address: entry.address(), depth, ticks: entry.ticks, frame_address, tail_call });
+                calls.push(OpenCall {
+                    address: entry.address(),
+                    depth,
+                    ticks: entry.ticks,
+                    frame_address,
+                    tail_call,
+                    has_returned_unseen: false,
+                });
             }
         }
         Some(Shadow { calls, excess: if depth > MAX_DEPTH { self.header.excess } else { 0 } })
