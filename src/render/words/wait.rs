@@ -55,7 +55,9 @@ pub fn wait_sentence(timeline: &Timeline, thread: &Lane) -> Option<String> {
         let others = if holders.len() > 1 { format!(" and {} more", holders.len() - 1) } else { String::new() };
         sentence += &format!("{relation} thread {tid}{name}{fate}{others}");
     }
-    if let (ResourceKind::Descriptor | ResourceKind::FileLock, Some(pid)) = (kind, peers.first()) {
+    let own_pid = timeline.process_of(thread).map(|process| process.pid).or(timeline.pid);
+    let other_peer = peers.first().filter(|&&pid| Some(pid) != own_pid);
+    if let (ResourceKind::Descriptor | ResourceKind::FileLock, Some(pid)) = (kind, other_peer) {
         let others = if peers.len() > 1 { format!(" and {} more", peers.len() - 1) } else { String::new() };
         let relation = if *kind == ResourceKind::FileLock { "held by" } else { "shared with" };
         sentence += &format!(", {relation} process {pid}{others}");
