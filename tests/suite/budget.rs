@@ -97,7 +97,7 @@ fn every_output_says_what_was_off_and_findings_allow_for_it() {
     let sandbox = Sandbox::with_program("gcc", "programs/budget.c");
     let found = crash(&sandbox, "global");
     let report = sandbox.run("coretrace extract core program -o t.txt -o t.pftrace -o t.html -o t.ctb");
-    assert_mentions(&report, &["The budget switched off 1 hot function, ", "The budget had switched off choose"]);
+    assert_mentions(&report, &["The budget switched off choose, ", "The budget had switched off choose"]);
     assert_mentions(&sandbox.run("coretrace extract core --full -o t.txt"), &["Off for the last", "or more: choose."]);
     sandbox.run("grep -q 'choose was off from' t.txt; grep -qa 'choose was off from' t.pftrace");
     sandbox.run("grep -q '~~~ hot functions off' t.txt; grep -q 'hot functions off: program' trace.json");

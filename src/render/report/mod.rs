@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 use super::words;
 use crate::base::count::count_of;
 use crate::base::text::{fitted, printable};
+use crate::model::findings::{Finding, FindingKind};
 use crate::model::ids::Tid;
 use crate::model::timeline::{Lane, Timeline};
 use alike::Alike;
@@ -115,7 +116,7 @@ pub fn brief(timeline: &Timeline, files: &[PathBuf], heading: &str) -> String {
             (unnamed, "thread"),
             (unspelled, "note"),
         ];
-        text + &wrote(files, 2 * COLUMNS) + &way_to_more(&left_out, files)
+        text + &wrote(files, 2 * COLUMNS) + &way_to_more(&left_out, files) + &way_to_cause(timeline)
     });
     screen + &findings::rejections_form(&timeline.rejections).text
 }
@@ -148,7 +149,16 @@ fn wrote(files: &[PathBuf], columns: usize) -> String {
     format!("\n{HEADING}Wrote{HEADING:#} {}\n", without_middle(&list, room))
 }
 
-/// The last line of a brief report.
+/// Points to `why` where a bad use of memory is unexplained, and no trap has been tried.
+fn way_to_cause(timeline: &Timeline) -> String {
+    let is_symptom = |finding: &Finding| matches!(finding.kind, FindingKind::BadPointer | FindingKind::FailedLibcCheck);
+    if timeline.is_cause_known || !timeline.runs.is_empty() || !timeline.findings.iter().any(is_symptom) {
+        return String::new();
+    }
+    format!("{FAINT}If the crash repeats, `coretrace why -- COMMAND` looks for its cause with traps.{FAINT:#}\n")
+}
+
+/// Says what a brief report has left out.
 fn way_to_more(left_out: &[(usize, &str)], files: &[PathBuf]) -> String {
     let spell = |&(count, noun): &(usize, &str)| (count > 0).then(|| count_of(count, noun));
     let counts: Vec<String> = left_out.iter().filter_map(spell).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::names::fitted_name;
 use super::screen::{Allowance, COLUMNS, Form, without_middle};
 use super::style::{HEADING, NOTICE};
 use crate::base::count::count_of;
@@ -13,6 +14,7 @@ use crate::model::timeline::{Lane, Timeline};
 
 /// Further notes of one kind are only counted.
 const MAX_OF_KIND: usize = 3;
+const MAX_SWITCHED_NAMED: usize = 4;
 
 /// When a note limits a brief report.
 enum Bearing {
@@ -106,11 +108,20 @@ impl<'a> Notes<'a> {
         ranked.into_iter().map(|(_, note)| note).collect()
     }
 
+    /// The names of the functions that were switched off if they are few, and else their number.
+    fn switched_functions(&self) -> String {
+        let switched = &self.timeline.switched;
+        if switched.len() > MAX_SWITCHED_NAMED {
+            return count_of(switched.len(), "hot function");
+        }
+        let names = switched.iter().map(|each| fitted_name(self.timeline.function(each.function), COLUMNS / 4));
+        names.collect::<Vec<_>>().join(", ")
+    }
+
     /// A note's message and remedy. The lists and counts of those on unrecorded functions tell a reader nothing.
     fn words_of(&self, note: &Diagnostic) -> (String, String) {
         if FUNCTIONS_SWITCHED.is_kind_of(note) {
-            let count = count_of(self.timeline.switched.len(), "hot function");
-            let message = format!("The budget switched off {count}, whose calls may be missing.");
+            let message = format!("The budget switched off {}, whose calls may be missing.", self.switched_functions());
             return (message, "A budget of `none` keeps every call.".into());
         }
         if FUNCTIONS_UNPATCHED.is_kind_of(note) {

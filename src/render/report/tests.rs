@@ -140,6 +140,16 @@ fn guesses_go_once_the_cause_and_its_doer_are_known() {
 }
 
 #[test]
+fn an_unexplained_bad_pointer_points_to_why() {
+    let mut timeline = crashed_in(&["main"]);
+    assert!(!brief(&timeline).contains("coretrace why"));
+    timeline.findings.push(finding(FindingKind::BadPointer, Certainty::Certain, "the symptom"));
+    assert!(brief(&timeline).contains("coretrace why"));
+    timeline.is_cause_known = true;
+    assert!(!brief(&timeline).contains("coretrace why"));
+}
+
+#[test]
 fn the_headline_offers_alternatives_only_without_a_certain_finding() {
     let mut timeline = crashed_in(&["main"]);
     timeline.findings.push(finding(FindingKind::BadPointer, Certainty::Suspect, ""));
