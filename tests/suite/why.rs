@@ -151,6 +151,16 @@ fn the_process_is_found_again_under_a_runner_and_as_any_user() {
 }
 
 #[test]
+fn names_and_paths_need_not_be_utf_8() {
+    let sandbox = with_bugs("gcc -O2");
+    // The kernel cuts a thread's name after 15 bytes, which is within this é.
+    sandbox.run("cp bugs fourteen-bytesé");
+    assert_cause(&why(&sandbox, "./fourteen-bytesé thread"), "overwritten", &["culprit_note"]);
+    sandbox.run(r"folder=$(printf 'caf\351'); mkdir $folder; cp bugs $folder");
+    assert_cause(&why(&sandbox, "caf*/bugs kernel"), "overwritten", &["culprit_receive"]);
+}
+
+#[test]
 fn the_last_write_is_found_despite_waits_a_hot_word_and_a_crash_handler() {
     let sandbox = with_bugs("gcc -O2");
     for bug in ["undisturbed", "hot", "handled"] {

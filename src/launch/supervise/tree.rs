@@ -6,10 +6,12 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::Pid;
-use procfs::process::{MMapPath, Process, Stat, StatFlags};
+use procfs::FromBufRead;
+use procfs::process::{MMapPath, MemoryMap, MemoryMaps, Process, Stat, StatFlags};
 
 use super::witness;
-use crate::model::ids::{self, ProcessId};
+use crate::model::ids::{self, ProcessId, Tid};
+use crate::read::target::live::status_of;
 
 fn process(pid: u32) -> Option<Process> {
     Process::new(pid as i32).ok()
@@ -121,7 +123,7 @@ pub fn targets_of(sender: u32, target: i32) -> Vec<u32> {
         0 => stat_of(sender).is_some_and(|own| own.pgrp == stat.pgrp),
         _ if level == 0 => Some(stat.pgrp) == target.checked_neg(),
         _ if namespace_of(stat.pid as u32) != namespace_of(sender) => false,
-        _ => process(stat.pid as u32).and_then(|process| process.status().ok()).is_some_and(|status| {
+        _ => status_of(Tid(stat.pid as u32)).is_some_and(|status| {
             let numbers = if target > 0 { status.nspid } else { status.nspgid };
             numbers.and_then(|mut all| all.pop()) == target.checked_abs()
         }),
@@ -131,7 +133,7 @@ pub fn targets_of(sender: u32, target: i32) -> Vec<u32> {
 
 /// All the pids of a process: the one in this PID namespace, and then one for each nested namespace that it is in.
 pub fn pids_of(pid: u32) -> Vec<u32> {
-    let all = process(pid).and_then(|process| process.status().ok()?.nspid);
+    let all = status_of(Tid(pid)).and_then(|status| status.nspid);
     all.map_or(vec![pid], |all| all.into_iter().map(|pid| pid as u32).collect())
 }
 
@@ -171,18 +173,23 @@ pub fn tids_of(pid: u32) -> Vec<u32> {
 
 /// The process that a thread belongs to.
 pub fn process_of(tid: u32) -> Option<u32> {
-    Some(process(tid)?.status().ok()?.tgid as u32)
+    Some(status_of(Tid(tid))?.tgid as u32)
 }
 
 /// Whether a signal is waiting for this very thread.
 pub fn has_pending(tid: u32, signal: i32) -> bool {
-    process(tid).and_then(|thread| thread.status().ok()).is_some_and(|status| has_signal(status.sigpnd, signal))
+    status_of(Tid(tid)).is_some_and(|status| has_signal(status.sigpnd, signal))
+}
+
+/// procfs's own reader refuses the whole list if one path in it is no UTF-8.
+fn mappings_of(pid: u32) -> impl Iterator<Item = MemoryMap> {
+    let listing = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    MemoryMaps::from_buf_read(String::from_utf8_lossy(&listing).as_bytes()).ok().into_iter().flatten()
 }
 
 /// The lowest address at which the process has mapped a file.
 pub fn start_of_mapping(pid: u32, file: &std::path::Path) -> Option<u64> {
-    let mut maps = process(pid)?.maps().ok()?.into_iter();
-    maps.find(|map| matches!(&map.pathname, MMapPath::Path(path) if path == file)).map(|map| map.address.0)
+    mappings_of(pid).find(|map| matches!(&map.pathname, MMapPath::Path(path) if path == file)).map(|map| map.address.0)
 }
 
 /// Whether any thread still runs. A process shows as a zombie once its first thread has exited, even if others go on.
@@ -196,18 +203,17 @@ pub fn is_dying(pid: u32) -> bool {
         stat.flags & (StatFlags::PF_EXITING | StatFlags::PF_SIGNALED).bits() != 0
             || has_signal(stat.signal, libc::SIGKILL)
     };
-    let Some(process) = process(pid) else { return false };
-    process.status().is_ok_and(|status| has_signal(status.shdpnd, libc::SIGKILL)) || threads_of(pid).all(is_doomed)
+    let Some(status) = status_of(Tid(pid)) else { return false };
+    has_signal(status.shdpnd, libc::SIGKILL) || threads_of(pid).all(is_doomed)
 }
 
 /// The names of the ring files that the process has mapped.
 pub fn ring_files_of(pid: u32) -> Vec<OsString> {
-    let maps = process(pid).and_then(|process| process.maps().ok()).into_iter().flatten();
     let name = |pathname| match pathname {
         MMapPath::Path(path) if path.extension()? == "ctr" => path.file_name().map(OsString::from),
         _ => None,
     };
-    let mut names: Vec<OsString> = maps.filter_map(|map| name(map.pathname)).collect();
+    let mut names: Vec<OsString> = mappings_of(pid).filter_map(|map| name(map.pathname)).collect();
     names.dedup();
     names
 }
@@ -221,4 +227,17 @@ pub fn kill_all() {
         }
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+#[test]
+fn a_signal_is_seen_to_wait_for_a_thread_whose_name_is_cut_within_a_character() {
+    let in_own_thread = || {
+        nix::sys::prctl::set_name(c"caf\xc3").unwrap();
+        let tid = nix::unistd::gettid().as_raw() as u32;
+        nix::sys::signal::SigSet::from(Signal::SIGUSR2).thread_block().unwrap();
+        assert!(!has_pending(tid, libc::SIGUSR2));
+        nix::sys::signal::raise(Signal::SIGUSR2).unwrap();
+        assert!(has_pending(tid, libc::SIGUSR2));
+    };
+    std::thread::spawn(in_own_thread).join().unwrap();
 }

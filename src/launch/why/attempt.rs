@@ -106,7 +106,7 @@ impl Inquiry<'_> {
             let capture = readout.capture();
             let is_crash = capture.crashed_tid.is_some() && capture.ending != Ending::TimedOut;
             let is_other_program =
-                wanted.is_some_and(|wanted| capture.program.as_ref().is_none_or(|path| wanted.program != *path));
+                wanted.is_some_and(|wanted| capture.program.as_deref() != Some(&*wanted.program.to_string_lossy()));
             let is_hang = expects_hang && capture.ending == Ending::TimedOut;
             if is_other_program || !is_crash && !is_hang && !is_first {
                 return;
