@@ -1,6 +1,7 @@
 //! The option `--guard`, which `record`, `run` and `why` share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use clap::Args;
 
@@ -36,27 +37,34 @@ fn parse_choice(text: &str) -> std::result::Result<Choice, &'static str> {
     }
 }
 
+/// A guard that also covers every block like those in the crash of a bundle.
+fn guard_like(bundle: &Path) -> Result<Guard> {
+    let mut options = ReadOptions::default();
+    options.search.defers_downloads = true;
+    let crash = without_signals(|| read_file(&Input::new(bundle), options))?;
+    let guarding = crash.guarding();
+    if guarding.suspects.is_empty() {
+        let cause = format!("the crash in {} involves no known heap block", bundle.display());
+        super::console::say(Error::new(cause, "the usual blocks are guarded, and --guard=all guards the rest"));
+    }
+    Ok(Guard::new(&guarding, crash.capture()))
+}
+
 impl Guarding {
     pub fn guard(&self) -> Result<Option<Guard>> {
         let plain = |reach| Guard::new(&runs::Guarding { reach, ..Default::default() }, &Capture::default());
-        Ok(Some(match &self.guard {
-            None => return Ok(None),
-            Some(Choice::Some) => plain(Reach::Some),
-            Some(Choice::All) => plain(Reach::All),
-            Some(Choice::Like(path)) => {
-                let mut options = ReadOptions::default();
-                options.search.defers_downloads = true;
-                let crash = without_signals(|| read_file(&Input::new(path), options))?;
-                let guarding = crash.guarding();
-                if guarding.suspects.is_empty() {
-                    let cause = format!("the crash in {} involves no known heap block", path.display());
-                    super::console::say(Error::new(
-                        cause,
-                        "the usual blocks are guarded, and --guard=all guards the rest",
-                    ));
-                }
-                Guard::new(&guarding, crash.capture())
-            }
-        }))
+        Ok(match &self.guard {
+            None => None,
+            Some(Choice::Some) => Some(plain(Reach::Some)),
+            Some(Choice::All) => Some(plain(Reach::All)),
+            Some(Choice::Like(bundle)) => Some(guard_like(bundle)?),
+        })
+    }
+
+    pub fn apply_to(&self, command: &mut Command) -> Result<()> {
+        if let Some(guard) = self.guard()? {
+            guard.apply_to(command);
+        }
+        Ok(())
     }
 }

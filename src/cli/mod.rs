@@ -1,6 +1,7 @@
 //! The command line: one file for each command. This is the only code that prints.
 
 mod attach;
+mod backlog;
 mod cc;
 mod ci;
 mod completions;
@@ -20,6 +21,7 @@ mod recorder;
 mod recover;
 mod run;
 mod start;
+mod supervising;
 mod tune;
 mod why;
 

@@ -93,7 +93,7 @@ impl Record {
         ease_own_limits();
         let mut command = command_of(&self.command);
         self.patching.apply_to(&mut command, std::os::unix::process::parent_id())?.into_iter().for_each(console::say);
-        self.guarding.guard()?.into_iter().for_each(|guard| guard.apply_to(&mut command));
+        self.guarding.apply_to(&mut command)?;
         Ok(super::start::replace_with(command))
     }
 }

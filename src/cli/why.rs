@@ -4,9 +4,9 @@ use std::process::{ExitCode, ExitStatus};
 use clap::Args;
 
 use super::console;
-use super::run::Options;
+use super::supervising::{Preloading, Supervising, end_like};
 use crate::base::count::count_of;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::launch::supervise::Outcome;
 use crate::launch::why::{Answer, Inquiry};
 use crate::model::inspection::runs::Question;
@@ -16,31 +16,28 @@ const DEFAULT_RUNS: u32 = 8;
 
 /// Run a command until its crash is explained, with guard pages and watchpoints. Its side effects repeat
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  coretrace why -- ./server --config test.conf",
-    mut_arg("record", |option| option.hide(true)),
-    mut_arg("no_preload", |option| option.hide(true)),
-    mut_arg("at_once", |option| option.hide(true)),
-)]
+#[command(after_help = "Example:\n  coretrace why -- ./server --config test.conf")]
 pub struct Why {
     /// Run the command at most this often, and wait that long for a crash that comes only sometimes
     /// [default: 8, or 2 if it does not crash]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
     #[command(flatten)]
-    options: Options,
+    options: Supervising,
 }
 
 impl Why {
     pub fn run(mut self) -> Result<ExitCode> {
-        if self.options.no_preload {
-            return Err(Error::new("`why` sets its traps through the preloaded library", "leave out --no-preload"));
-        }
         let expectations = self.options.prepare()?;
         let options = &self.options;
         let inquiry = Inquiry {
             command: &|is_recorded, is_first| {
-                options.command(is_recorded, if is_first { &console::say } else { &drop })
+                let (command, note) =
+                    options.command(if is_recorded { Preloading::Record } else { Preloading::OnlyWatch })?;
+                if is_first && let Some(note) = note {
+                    console::say(note);
+                }
+                Ok(command)
             },
             read_options: &|| options.reading.read_options(None),
             is_expected: &|timeline: &Timeline| expectations.rule_for(timeline, timeline.command.as_ref()).is_some(),
@@ -59,7 +56,7 @@ impl Why {
     }
 
     fn deliver(&self, answer: Answer) -> Result<ExitCode> {
-        let Options { filing, reading, .. } = &self.options;
+        let Supervising { filing, reading, .. } = &self.options;
         let runs = count_of(answer.runs, "run");
         match answer.death {
             Some(readout) => {
@@ -75,11 +72,11 @@ impl Why {
             console::say(format!("{others} in that run went unexplained; `coretrace run` reports them all"));
         }
         if let Some(signal) = answer.interruption {
-            return Ok(super::run::end_like(Outcome::Ended(ExitStatus::from_raw(signal), Vec::new())));
+            return Ok(end_like(Outcome::Ended(ExitStatus::from_raw(signal), Vec::new())));
         }
         if let Some(question) = answer.open_question {
             console::say(format!("one more run may tell more, {}; give --runs a larger number", question.purpose()));
         }
-        Ok(super::run::end_like(answer.outcome))
+        Ok(end_like(answer.outcome))
     }
 }
