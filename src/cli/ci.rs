@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::console;
-use super::deliver::{Explained, Filing};
+use super::deliver::{Explained, Filing, IgnoredOptions};
 use super::expected::{Expectations, Expecting};
 use super::options::{Reading, parse_duration};
 use crate::base::error::{Error, Result};
@@ -40,6 +40,8 @@ pub struct Ci {
     filing: Filing,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    _ignored: IgnoredOptions,
 }
 
 impl Ci {

@@ -43,9 +43,6 @@ pub struct Content {
     /// Say why each kind of finding was not given
     #[arg(long)]
     why_not: bool,
-    /// In .txt, list the events of all threads in time order in place of a tree for each
-    #[arg(long)]
-    interleave: bool,
 }
 
 /// For the commands that report on one process.
@@ -55,6 +52,9 @@ pub struct Writing {
     /// or .ctb (bundle). Repeatable [default: <input name>.pftrace and .html]
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = parse_output)]
     outputs: Vec<PathBuf>,
+    /// In .txt, list the events of all threads in time order in place of a tree for each
+    #[arg(long)]
+    interleave: bool,
     #[command(flatten)]
     content: Content,
 }
@@ -70,6 +70,13 @@ pub struct Filing {
     show_strings: bool,
     #[command(flatten)]
     pub content: Content,
+}
+
+// `run`, `ci` and `recover` write no .txt, but are promised to accept every option of `extract` that version 0.1 had.
+#[derive(Args)]
+pub struct IgnoredOptions {
+    #[arg(long = "interleave", hide = true)]
+    _interleave: bool,
 }
 
 /// A death whose files have not been written yet.
@@ -95,6 +102,21 @@ fn with_extensions<'a>(stem: &Path, extensions: impl IntoIterator<Item = &'a &'a
     extensions.into_iter().map(|extension| stem.with_added_extension(extension)).collect()
 }
 
+/// Writes every file that can be written. Of several failures, all but the last are said at once.
+fn write_files(explanation: Explanation, outputs: &[PathBuf], interleave: bool) -> Delivered {
+    let (mut files, mut failure) = (Vec::new(), None);
+    for path in outputs {
+        let Err(error) = output::write(path, &explanation, interleave) else {
+            files.push(path.clone());
+            continue;
+        };
+        if let Some(earlier) = failure.replace(error) {
+            console::say(earlier);
+        }
+    }
+    Delivered { timeline: explanation.timeline, files, failure }
+}
+
 impl Content {
     /// A bundle and the JSON report need the line of every function.
     fn options(&self, reading: &Reading, has_bundle: bool) -> ExplainOptions {
@@ -108,17 +130,6 @@ impl Content {
             is_for_log: false,
             with_rejections: self.why_not,
         }
-    }
-
-    fn write(&self, explanation: Explanation, outputs: &[PathBuf]) -> Delivered {
-        let (mut files, mut failure) = (Vec::new(), None);
-        for path in outputs {
-            match output::write(path, &explanation, self.interleave) {
-                Ok(()) => files.push(path.clone()),
-                Err(error) => failure.replace(error).into_iter().for_each(console::say),
-            }
-        }
-        Delivered { timeline: explanation.timeline, files, failure }
     }
 
     /// Only a report for a person gets the `heading`.
@@ -140,7 +151,7 @@ impl Writing {
         let outputs = if self.outputs.is_empty() { &with_extensions(stem, DEFAULT_OUTPUTS) } else { &self.outputs };
         let options = self.content.options(reading, outputs.iter().any(|path| is_bundle(path)));
         let explanation = explain(readout, &options)?;
-        let delivered = self.content.write(explanation, outputs);
+        let delivered = write_files(explanation, outputs, self.interleave);
         console::print(self.content.spell(&delivered, "", render::json::to_text))?;
         delivered.failure.map_or(Ok(()), Err)
     }
@@ -177,7 +188,7 @@ impl Filing {
         let stems = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
         let files = stems.map(|stem| self.files_of(&stem)).find(|files| !files.iter().any(|file| file.exists()));
         match create_folder(&self.out) {
-            Ok(()) => self.content.write(explanation, &files.unwrap_or_default()),
+            Ok(()) => write_files(explanation, &files.unwrap_or_default(), false),
             Err(error) => Delivered { timeline: explanation.timeline, files: Vec::new(), failure: Some(error) },
         }
     }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use clap::Args;
 
 use super::console;
-use super::deliver::Filing;
+use super::deliver::{Filing, IgnoredOptions};
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
@@ -36,6 +36,8 @@ pub struct Recover {
     filing: Filing,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    _ignored: IgnoredOptions,
 }
 
 impl Recover {

@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::backlog::Backlog;
 use super::console;
+use super::deliver::IgnoredOptions;
 use super::supervising::{Preloading, Supervising, end_like};
 use crate::base::error::{Error, Result};
 use crate::launch::supervise::{Outcome, Supervisor, Watcher};
@@ -24,6 +25,8 @@ pub struct Run {
     at_once: bool,
     #[command(flatten)]
     options: Supervising,
+    #[command(flatten)]
+    _ignored: IgnoredOptions,
 }
 
 impl Run {

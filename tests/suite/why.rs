@@ -205,7 +205,7 @@ fn a_command_that_does_not_crash_gets_one_guarded_run() {
 #[test]
 fn an_option_that_would_have_no_effect_is_wrong_usage() {
     let sandbox = Sandbox::new();
-    for option in ["--record", "--at-once", "--no-preload"] {
+    for option in ["--record", "--at-once", "--no-preload", "--interleave"] {
         let status_of = |command: &str| sandbox.attempt(&format!("coretrace {command} {option} -- true")).status.code();
         assert_eq!((status_of("why"), status_of("run")), (Some(2), Some(0)), "{option}");
     }
