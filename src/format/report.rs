@@ -32,6 +32,7 @@ pub struct Report<'a> {
     pub leads: Vec<Lead<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Run<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rejections: Vec<Rejection<'a>>,
     pub unusual_calls: Vec<UnusualCall<'a>>,
     pub signature: String,

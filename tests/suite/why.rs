@@ -136,6 +136,9 @@ fn later_runs_are_marked_in_every_output_and_in_the_bundle() {
         [&Value::from(3), &Value::Null, &"culprit_note".into()]
     );
     assert_eq!(stored["runs"].as_array().unwrap().len(), 3);
+    assert_eq!(stored.get("rejections"), None);
+    let asked = report_of(&sandbox, "coretrace extract out/*.ctb --json --why-not -o page.html | tr -d '\\n'");
+    assert!(asked["rejections"][0]["reason"].is_string(), "{asked}");
 }
 
 #[test]
