@@ -124,11 +124,16 @@ pub fn brief(timeline: &Timeline, files: &[PathBuf], heading: &str) -> String {
 /// The line above a report in an output that a command shares. It starts with a line break, since the command may have
 /// left a line unfinished.
 pub fn signature_heading(timeline: &Timeline, is_full: bool) -> String {
-    let start = format!("==== signature {}: ", timeline.signature.hash());
-    if is_full {
-        return format!("\n{start}{}\n", printable(&timeline.signature.0));
-    }
-    format!("\n{start}{}\n", fitted(&words::brief_signature(timeline), COLUMNS - start.len()))
+    let [whole, _, in_one_line] = signature_descriptions(timeline);
+    let description = if is_full { printable(&whole) } else { in_one_line.into() };
+    format!("\n==== signature {}: {description}\n", timeline.signature.hash())
+}
+
+/// Each way in which an output describes the signature: whole, brief, and cut to fit a report's heading.
+pub fn signature_descriptions(timeline: &Timeline) -> [String; 3] {
+    let brief = words::brief_signature(timeline);
+    let in_one_line = fitted(&brief, COLUMNS - "==== signature 01234567: ".len());
+    [timeline.signature.0.clone(), brief, in_one_line]
 }
 
 /// The line above a report that names its input.
