@@ -7,6 +7,7 @@ use wildmatch::WildMatch;
 
 use crate::base::error::{Error, Result};
 use crate::model::timeline::Timeline;
+use crate::render::report::signature_descriptions;
 
 #[derive(Args)]
 pub struct Expecting {
@@ -93,15 +94,15 @@ impl Expectations {
 
     /// The first rule that expects a death. `command` is the process's command line, which the timeline may lack.
     pub fn rule_for(&self, timeline: &Timeline, command: Option<&String>) -> Option<&str> {
-        let hash = timeline.signature.hash();
+        let (hash, descriptions) = (timeline.signature.hash(), signature_descriptions(timeline));
         let fits = |rule: &&Rule| {
-            let text = match rule.subject {
-                Subject::Signature => Some(&hash),
-                Subject::Crash => Some(&timeline.signature.0),
-                Subject::Test => timeline.test.as_ref(),
-                Subject::Command => command,
-            };
-            text.is_some_and(|text| rule.pattern.matches(&with_single_spaces(text)))
+            let matches = |text: &String| rule.pattern.matches(&with_single_spaces(text));
+            match rule.subject {
+                Subject::Signature => matches(&hash),
+                Subject::Crash => descriptions.iter().any(matches),
+                Subject::Test => timeline.test.as_ref().is_some_and(matches),
+                Subject::Command => command.is_some_and(matches),
+            }
         };
         self.0.iter().find(fits).map(|rule| rule.text.as_str())
     }

@@ -34,6 +34,27 @@ fn a_clean_run_passes_everything_through_and_leaves_nothing() {
 }
 
 #[test]
+fn a_shortened_description_can_be_copied_into_a_rule() {
+    let sandbox = Sandbox::new();
+    let source = "#include <stdlib.h>
+        int compare(const void *one, const void *other) { return **(int **)one; }
+        int main(void) { int *list[2] = {0}; qsort(list, 2, sizeof *list, compare); }";
+    sandbox.write("sort.c", source);
+    sandbox.run(&format!("gcc -g sort.c -o short; gcc -g -Dcompare={} sort.c -o long", "compare".repeat(20)));
+    let printed =
+        |arguments: &str| text(&sandbox.attempt(&format!("ulimit -c 0; coretrace run {arguments} 2>&1")).stdout);
+    for (program, other) in [("./short", "./long"), ("./long", "./short")] {
+        let report = printed(program);
+        let heading = report.lines().find(|line| line.starts_with("==== signature")).unwrap();
+        let (_, description) = heading.split_once(": ").unwrap();
+        assert!(description.contains('…'), "{description}");
+        sandbox.write("expected", format!("crash {description}\n"));
+        assert_mentions(&printed(&format!("--expect expected {program}")), &["1 death as expected"]);
+        assert_mentions(&printed(&format!("--expect expected {other}")), &["==== signature"]);
+    }
+}
+
+#[test]
 fn no_trouble_of_ours_keeps_the_command_from_starting() {
     let sandbox = Sandbox::new();
     let limits = (4..=12).map(|count| format!("ulimit -n {count};"));
