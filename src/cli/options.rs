@@ -84,6 +84,11 @@ pub fn parse_duration(text: &str, unit: &str) -> std::result::Result<Duration, S
     }
 }
 
+/// The number in `3%` or `3`.
+pub fn parse_percent(text: &str) -> Option<f64> {
+    text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite() && *percent >= 0.0)
+}
+
 fn parse_substitution(text: &str) -> std::result::Result<(PathBuf, PathBuf), &'static str> {
     text.split_once('=').map(|(from, to)| (from.into(), to.into())).ok_or("write it as OLD_FOLDER=NEW_FOLDER")
 }

@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::console;
 use super::guarding::Guarding;
+use super::options::parse_percent;
 use crate::base::error::{Error, Result};
 use crate::base::text::without_commands;
 use crate::launch::record::{Recording, add_plan, ease_own_limits};
@@ -49,9 +50,11 @@ pub struct Plan {
 }
 
 fn parse_budget(text: &str) -> std::result::Result<String, &'static str> {
-    match text.strip_suffix('%').unwrap_or(text).parse::<f64>() {
-        _ if text.eq_ignore_ascii_case("none") => Ok("none".into()),
-        Ok(percent) if (0.01..=100.0).contains(&percent) => Ok(format!("{percent:.2}%")),
+    if text.eq_ignore_ascii_case("none") {
+        return Ok("none".into());
+    }
+    match parse_percent(text) {
+        Some(percent @ 0.01..=100.0) => Ok(format!("{percent:.2}%")),
         _ => Err("write it as 3%, from 0.01% to 100%, or as none"),
     }
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::console;
+use super::options::parse_percent;
 use crate::base::count::count_of;
 use crate::base::error::{Error, Result};
 use crate::base::files::write_atomically;
@@ -24,19 +25,11 @@ pub struct Tune {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// How much CPU time the calls that stay traced may add
-    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = |text: &str| parse_percent(text).ok_or("write it as 10%"))]
     budget: f64,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
-}
-
-fn parse_percent(text: &str) -> std::result::Result<f64, &'static str> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0)
-        .ok_or("write it as 10%")
 }
 
 impl Tune {
