@@ -21,7 +21,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use procfs::{FromBufRead, FromRead};
 
-pub use stop::{registers_of, restart_interrupted_wait};
+pub use stop::{PATIENCE as TIME_TO_STOP, peek, registers_of, restart_interrupted_wait, resume};
 
 use super::cache::Paged;
 use super::{Arch, FileMapping, Moment, Process, Region, StoppedThread, Target, listed_path, without_deleted_mark};
@@ -49,7 +49,7 @@ pub fn status_of(tid: Tid) -> Option<procfs::process::Status> {
     procfs::process::Status::from_read(read_text(format!("/proc/{tid}/status")).ok()?.as_bytes()).ok()
 }
 
-fn for_kernel(tid: Tid) -> nix::unistd::Pid {
+pub fn for_kernel(tid: Tid) -> nix::unistd::Pid {
     nix::unistd::Pid::from_raw(tid.0 as i32)
 }
 
@@ -64,7 +64,7 @@ fn numbers_in<Number: FromStr>(folder: &str) -> impl Iterator<Item = Number> + u
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn tids_of(pid: Pid) -> Vec<Tid> {
+pub fn tids_of(pid: Pid) -> Vec<Tid> {
     numbers_in(&format!("/proc/{pid}/task")).map(Tid).collect()
 }
 

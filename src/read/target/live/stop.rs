@@ -51,23 +51,35 @@ pub fn all_threads(pid: Pid) -> Result<Stopped, Tid> {
     }
 }
 
-/// Checks, without waiting, whether a thread has stopped. This and the detaching use libc directly, since nix's signal
-/// type cannot hold a real-time signal.
-pub fn poll(tid: Tid) -> State {
+/// The `si_code` and `si_status` of what has happened to a traced thread, if anything has. It neither waits nor collects
+/// the event. This and `resume` use libc directly, since nix's signal type cannot hold a real-time signal.
+pub fn peek(tid: Tid) -> nix::Result<Option<(i32, i32)>> {
     let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
     // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` either leaves it so or fills the fields read here.
     let (result, pid, code, status) = unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
         (libc::waitid(libc::P_PID, tid.0, &mut info, options), info.si_pid(), info.si_code, info.si_status())
     };
-    match (result, pid, code) {
-        (0, 0, _) => State::Asked,
+    Errno::result(result)?;
+    Ok(if pid == 0 { None } else { Some((code, status)) })
+}
+
+/// Lets a stopped thread go on, with `signal` unless that is 0. `request` is one such as `PTRACE_CONT` or `PTRACE_DETACH`.
+pub fn resume(request: libc::c_uint, tid: Tid, signal: i32) {
+    // SAFETY: these requests ignore their address and take a signal number as their data, so they touch no memory.
+    unsafe { libc::ptrace(request, tid.0, 0usize, signal as usize) };
+}
+
+/// Checks, without waiting, whether a thread has stopped.
+pub fn poll(tid: Tid) -> State {
+    match peek(tid) {
+        Ok(None) => State::Asked,
         // A signal that the process ignores is queued while it is traced, and so interrupts a wait too.
-        (0, _, libc::CLD_TRAPPED) if status >> 8 != libc::PTRACE_EVENT_STOP => {
+        Ok(Some((libc::CLD_TRAPPED, status))) if status >> 8 != libc::PTRACE_EVENT_STOP => {
             restart_interrupted_wait(tid);
             State::Stopped(status)
         }
-        (0, _, libc::CLD_TRAPPED | libc::CLD_STOPPED) => {
+        Ok(Some((libc::CLD_TRAPPED | libc::CLD_STOPPED, status))) => {
             if status & 0xff == libc::SIGTRAP {
                 restart_interrupted_wait(tid);
             }
@@ -150,9 +162,7 @@ impl Drop for Stopped {
     fn drop(&mut self) {
         for (&tid, &state) in &self.0 {
             if let State::Stopped(signal) = state {
-                // SAFETY: `PTRACE_DETACH` ignores its address and takes a signal number as its data, so it touches no
-                // memory.
-                unsafe { libc::ptrace(libc::PTRACE_DETACH, tid.0, 0usize, signal as usize) };
+                resume(libc::PTRACE_DETACH, tid, signal);
             }
         }
     }
