@@ -8,6 +8,7 @@ use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::Result;
 use crate::launch::supervise::descendants_of;
+use crate::model::ids::Pid;
 use crate::pipeline::tree::attach;
 
 /// Report on a live process, which carries on afterwards
@@ -30,8 +31,8 @@ pub struct Attach {
 impl Attach {
     pub fn run(self) -> Result<ExitCode> {
         let mut processes = vec![(self.pid, self.reading.read_options(self.binary.as_deref())?)];
-        for pid in if self.tree { descendants_of(self.pid) } else { Vec::new() } {
-            processes.push((pid, self.reading.read_options(None)?));
+        for pid in if self.tree { descendants_of(Pid(self.pid)) } else { Vec::new() } {
+            processes.push((pid.0, self.reading.read_options(None)?));
         }
         let (readout, failures) = attach(processes)?;
         failures.into_iter().for_each(console::say);

@@ -12,6 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::name_of;
 use crate::launch::supervise::is_dying;
 use crate::model::facts::Ending;
+use crate::model::ids::Pid;
 use crate::pipeline::ring_folder::{State, announce_stop, left_ring_files};
 use crate::pipeline::{Input, Origin, Witness, read_file};
 
@@ -48,7 +49,7 @@ impl Recover {
             return Err(Error::reading(&self.dir, &error));
         }
         if self.stopping {
-            announce_stop(&self.dir, is_dying)?;
+            announce_stop(&self.dir, |pid| is_dying(Pid(pid)))?;
         }
         // systemd also stops a service that has run out of memory or missed its watchdog, and kills one that is slow to
         // stop. It says so here. A program may choose any exit code for an ordinary stop.

@@ -7,7 +7,7 @@ use super::console;
 use super::deliver::IgnoredOptions;
 use super::supervising::{Preloading, Supervising, end_like};
 use crate::base::error::{Error, Result};
-use crate::launch::supervise::{Outcome, Supervisor, Watcher};
+use crate::launch::supervise::{CommandEnd, Supervisor, Watcher};
 use crate::pipeline::Readout;
 
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
@@ -48,11 +48,11 @@ impl Run {
         let read_options = || reading.read_options(None);
         let watcher = &mut Watcher::default();
         let supervisor = Supervisor { read_options: &read_options, found: &mut found, warn: &console::say, watcher };
-        let mut outcome = match supervisor.run(command, self.options.timeout) {
-            Ok(outcome) => outcome,
+        let mut end = match supervisor.run(command, self.options.timeout) {
+            Ok(end) => end,
             Err(error) => return Ok(self.options.run_unwatched(&error)),
         };
-        if let Outcome::Ended(status, blind_spots) = &mut outcome
+        if let CommandEnd::Finished { status, blind_spots } = &mut end
             && status.success()
             && self.options.only_on_failure
         {
@@ -63,7 +63,7 @@ impl Run {
             }
         }
         backlog.finish();
-        Ok(end_like(outcome))
+        Ok(end_like(end))
     }
 
     fn command(&self) -> Result<Command> {

@@ -15,7 +15,7 @@ use super::options::{Reading, parse_duration};
 use super::record::Patching;
 use crate::base::error::{Error, Result};
 use crate::launch::record::{ease_own_limits, hand_down, watch};
-use crate::launch::supervise::{Outcome, command_of, die_like};
+use crate::launch::supervise::{CommandEnd, command_of, die_like};
 
 // A doc comment here would replace each command's own in the help.
 #[derive(Args)]
@@ -83,14 +83,14 @@ impl Supervising {
 }
 
 /// Says what may have hidden a crash, and gives this process the command's own end.
-pub fn end_like(outcome: Outcome) -> ExitCode {
-    match outcome {
-        Outcome::Ended(status, blind_spots) => {
+pub fn end_like(end: CommandEnd) -> ExitCode {
+    match end {
+        CommandEnd::Finished { status, blind_spots } => {
             blind_spots.into_iter().for_each(console::say);
             die_like(status);
             super::exit_code_of(status)
         }
-        Outcome::TimedOut => {
+        CommandEnd::TimedOut => {
             console::say("the command timed out, and was killed");
             ExitCode::from(124)
         }

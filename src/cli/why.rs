@@ -7,7 +7,7 @@ use super::console;
 use super::supervising::{Preloading, Supervising, end_like};
 use crate::base::count::count_of;
 use crate::base::error::Result;
-use crate::launch::supervise::Outcome;
+use crate::launch::supervise::CommandEnd;
 use crate::launch::why::{Answer, Inquiry};
 use crate::model::inspection::runs::Question;
 use crate::model::timeline::Timeline;
@@ -72,7 +72,10 @@ impl Why {
             console::say(format!("{others} in that run went unexplained; `coretrace run` reports them all"));
         }
         if let Some(signal) = answer.interruption {
-            return Ok(end_like(Outcome::Ended(ExitStatus::from_raw(signal), Vec::new())));
+            return Ok(end_like(CommandEnd::Finished {
+                status: ExitStatus::from_raw(signal),
+                blind_spots: Vec::new(),
+            }));
         }
         if let Some(question) = answer.open_question {
             console::say(format!("one more run may tell more, {}; give --runs a larger number", question.purpose()));

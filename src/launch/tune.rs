@@ -110,8 +110,10 @@ pub fn measure(mut command: Command, percent: f64, folder: &Path) -> io::Result<
     loop {
         let mut lines: Vec<_> = relay.lines().map(|line| PollFd::new(line, PollFlags::POLLIN)).collect();
         poll(&mut lines, READING_INTERVAL_MS).ok();
-        relay.receive(child.id()).iter().for_each(|received| relay.pass_on(received, child.id()));
-        relay.stop_with(child.id());
+        for received in relay.receive(&child) {
+            relay.pass_on(&received, &child);
+        }
+        relay.stop_with(&child);
         let status = child.try_wait()?;
         heat.take_files(folder, status.is_some());
         if let Some(status) = status {

@@ -5,15 +5,17 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpgid, getpgrp};
+use nix::unistd::{getpgid, getpgrp};
 
 use super::tree;
 use super::witness::{Sent, Witness, next_signal};
+use crate::model::ids::Pid;
+use crate::read::target::live::for_kernel;
 
 /// These tell of this process's own faults, or stop it together with its group, so they keep their usual effect.
 const NOT_TAKEN: [Signal; 8] = {
@@ -36,7 +38,7 @@ pub struct Relay {
 /// A signal that this process got.
 pub struct Received {
     pub signal: i32,
-    pub sender: u32,
+    pub sender: Pid,
     pub has_reached_command: bool,
 }
 
@@ -68,7 +70,7 @@ impl Relay {
     }
 
     /// The signals that have come since the last call. Give each to `pass_on`.
-    pub fn receive(&mut self, command: u32) -> Vec<Received> {
+    pub fn receive(&mut self, command: &Child) -> Vec<Received> {
         self.witness.take_if(|witness| witness.listen().is_err());
         let mut waiting: VecDeque<Sent> = self.waiting_signals().collect();
         let (mut received, mut deadline) = (Vec::new(), Instant::now() + TIME_TO_REACH_ALL);
@@ -84,27 +86,27 @@ impl Relay {
                 waiting.retain(|&other| other != sent);
                 deadline = Instant::now() + TIME_TO_REACH_ALL;
             }
-            let is_in_our_group = getpgid(Some(Pid::from_raw(command as i32))) == Ok(getpgrp());
+            let is_in_our_group = getpgid(Some(for_kernel(Pid(command.id()).first_thread()))) == Ok(getpgrp());
             let has_reached_command = was_sent_to_all && is_in_our_group;
-            received.push(Received { signal: sent.signal, sender: sent.sender, has_reached_command });
+            received.push(Received { signal: sent.signal, sender: Pid(sent.sender), has_reached_command });
         }
         received
     }
 
-    /// `command` must be a child that has not been collected.
-    pub fn pass_on(&mut self, received: &Received, command: u32) {
+    /// `command` must not have been collected.
+    pub fn pass_on(&mut self, received: &Received, command: &Child) {
         if [libc::SIGTSTP, libc::SIGCONT].contains(&received.signal) {
             self.is_asked_to_stop = received.signal == libc::SIGTSTP;
         }
         if !received.has_reached_command {
             // SAFETY: the call takes no pointer. nix's `kill` cannot send a real-time signal.
-            unsafe { libc::kill(command as i32, received.signal) };
+            unsafe { libc::kill(command.id() as i32, received.signal) };
         }
     }
 
     /// After Ctrl-Z, stops this process once the command has stopped, which it may do late or never.
-    pub fn stop_with(&mut self, command: u32) {
-        if self.is_asked_to_stop && tree::stat_of(command).is_some_and(|stat| stat.state == 'T') {
+    pub fn stop_with(&mut self, command: &Child) {
+        if self.is_asked_to_stop && tree::stat_of(Pid(command.id())).is_some_and(|stat| stat.state == 'T') {
             self.is_asked_to_stop = false;
             take_default_action(Signal::SIGTSTP);
         }

@@ -37,14 +37,32 @@ impl Roster {
         }
         self.0.entry(process).or_insert_with(|| Entry {
             parent: tree::parent_of(process),
-            pids: tree::pids_of(process.pid.0).into_iter().map(Pid).collect(),
+            pids: tree::pids_of(process.pid),
             ..Entry::default()
         })
     }
 
+    /// Notes that a process needs no further reading. Returns false if that was known already, as when a sanitizer goes
+    /// on to abort.
+    pub fn settle(&mut self, process: ProcessId) -> bool {
+        !std::mem::replace(&mut self.enter(process).is_settled, true)
+    }
+
+    /// Takes in that `waiter` has seen the end of the process that it knows as `pid`. Returns whether that is news.
+    pub fn note_wait(&mut self, waiter: ProcessId, pid: Pid, signal: Option<i32>) -> bool {
+        let is_news = |entry: &Entry| !entry.is_settled && entry.signal_of_child != signal;
+        // A tracer's wait reports a death before the parent's does.
+        if let Some(traced) = tree::uncollected(waiter, pid) {
+            let was_news = is_news(self.enter(traced));
+            self.settle(traced);
+            return was_news;
+        }
+        self.take_collected(waiter, pid).is_none_or(|entry| is_news(&entry))
+    }
+
     /// What was known of the process that `waiter` has collected as `pid`.
-    pub fn take_collected(&mut self, waiter: ProcessId, pid: Pid) -> Option<Entry> {
-        let level = tree::pids_of(waiter.pid.0).len() - 1;
+    fn take_collected(&mut self, waiter: ProcessId, pid: Pid) -> Option<Entry> {
+        let level = tree::nesting_of(waiter.pid);
         let is_collected = |process: ProcessId, entry: &Entry| {
             let was_adopted = || process.started >= waiter.started && !entry.parent.is_some_and(tree::is_running);
             entry.pids.get(level) == Some(&pid)

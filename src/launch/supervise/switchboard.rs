@@ -21,6 +21,7 @@ use super::tree;
 use super::watchpoints::Announcement;
 use crate::base::bytes::Fields;
 use crate::format::ring::SanitizerError;
+use crate::model::ids::Pid;
 
 pub enum Message {
     /// The caller has taken a fatal signal. It gives the name of its ring file, if it has one.
@@ -38,7 +39,7 @@ pub enum Message {
     },
     /// The caller has learned that this child died of this signal.
     Reaped {
-        pid: u32,
+        pid: Pid,
         signal: i32,
     },
     /// The caller is about to start a program that will not call in.
@@ -56,7 +57,7 @@ pub enum Unwatched {
 
 /// A message from a process, which stays blocked until this is dropped.
 pub struct Call {
-    pub pid: u32,
+    pub pid: Pid,
     pub message: Message,
     _line: UnixStream,
 }
@@ -114,7 +115,7 @@ impl Switchboard {
     pub fn next_call(&self, meanwhile: &mut dyn FnMut()) -> Option<Call> {
         let accept = |listener: &UnixListener| {
             let (line, _) = listener.accept().ok()?;
-            Some((getsockopt(&line, PeerCredentials).ok()?.pid() as u32, line))
+            Some((Pid(getsockopt(&line, PeerCredentials).ok()?.pid() as u32), line))
         };
         let of_tree = || accept(&self.by_name).filter(|&(pid, _)| tree::is_descendant(pid));
         let (pid, line) = accept(&self.in_folder).or_else(of_tree)?;
@@ -156,7 +157,7 @@ pub fn read_message(line: impl Read) -> io::Result<Message> {
         b"failing" => Message::Failing(i32::read_from_io(reader)?),
         b"killing" => <[i32; 2]>::read_from_io(reader).map(|[target, signal]| Message::Killing { target, signal })?,
         b"reaped" => {
-            <[i32; 2]>::read_from_io(reader).map(|[pid, signal]| Message::Reaped { pid: pid as u32, signal })?
+            <[i32; 2]>::read_from_io(reader).map(|[pid, signal]| Message::Reaped { pid: Pid(pid as u32), signal })?
         }
         b"unwatched" => Message::StartingUnwatched(match u32::read_from_io(reader)? {
             0 => Unwatched::LacksSettings,

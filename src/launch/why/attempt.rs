@@ -9,7 +9,7 @@ use super::Inquiry;
 use super::streams::{self, Input};
 use crate::base::error::Result;
 use crate::launch::record::Guard;
-use crate::launch::supervise::{Outcome, Plan, Start, Supervisor, Watcher};
+use crate::launch::supervise::{CommandEnd, Plan, Start, Supervisor, Watcher};
 use crate::model::facts::Ending;
 use crate::model::timeline::Timeline;
 use crate::pipeline::Readout;
@@ -33,7 +33,7 @@ pub struct Setup {
 }
 
 pub struct Attempt {
-    pub outcome: Outcome,
+    pub outcome: CommandEnd,
     pub crashes: Vec<Crash>,
     /// How many deaths were not expected.
     pub deaths: usize,
@@ -126,7 +126,7 @@ impl Inquiry<'_> {
         let outcome = supervisor.run(command, setup.timeout)?;
         errors.into_iter().filter(|_| is_first).for_each(self.warn);
         let crash_of = |(readout, timeline): (Readout, Timeline)| {
-            let start = readout.capture().pid.and_then(|pid| watcher.start_of(pid.0)).cloned();
+            let start = readout.capture().pid.and_then(|pid| watcher.start_of(pid)).cloned();
             let lifetime = start.as_ref().map(|start| start.lifetime).unwrap_or_default();
             Crash { readout, timeline, start, lifetime }
         };

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::record::Guard;
-use super::supervise::{self, Plan, Start, without_signals};
+use super::supervise::{CommandEnd, Plan, Start, without_signals};
 use crate::base::error::{Error, Result};
 use crate::model::capture::Capture;
 use crate::model::facts::Ending;
@@ -49,7 +49,7 @@ pub struct Answer {
     /// The first crash or hang, with what the other runs showed.
     pub death: Option<Readout>,
     /// How the run of that death ended, or else the first run.
-    pub outcome: supervise::Outcome,
+    pub outcome: CommandEnd,
     pub runs: u32,
     /// How many other processes died in that run.
     pub other_deaths: usize,
@@ -95,7 +95,7 @@ impl Inquiry<'_> {
             let (question, setup) = self.before_crash(number);
             (self.announce)(number, &question);
             let mut attempt = self.attempt(&setup, &input, None)?;
-            let has_succeeded = matches!(attempt.outcome, supervise::Outcome::Ended(status, _) if status.success());
+            let has_succeeded = matches!(attempt.outcome, CommandEnd::Finished { status, .. } if status.success());
             let crash = attempt.crashes.pop().filter(|_| !(has_succeeded && self.ignores_success));
             let outcome = if crash.is_some() { Outcome::Reported } else { Outcome::NoCrash };
             runs.push(Run { number, question, outcome, traps: Default::default() });
@@ -103,9 +103,8 @@ impl Inquiry<'_> {
                 return Ok(self.explain(crash, attempt, setup, runs, &input));
             }
             let last = if self.waits_for_crash { self.most_runs } else { self.most_runs.min(2) };
-            let is_over = number >= last
-                || attempt.interruption.is_some()
-                || matches!(attempt.outcome, supervise::Outcome::TimedOut);
+            let is_over =
+                number >= last || attempt.interruption.is_some() || matches!(attempt.outcome, CommandEnd::TimedOut);
             let outcome = first_outcome.take().unwrap_or(attempt.outcome);
             if is_over {
                 let interruption = attempt.interruption.filter(|_| number > 1);
@@ -167,7 +166,7 @@ impl Inquiry<'_> {
                 _ if attempt.is_refused => Outcome::Refused,
                 (Some(crash), _) if is_same(&crash) => Outcome::SameCrash,
                 (Some(_), _) => Outcome::OtherCrash,
-                (None, supervise::Outcome::Ended(..)) if attempt.interruption.is_none() => Outcome::NoCrash,
+                (None, CommandEnd::Finished { .. }) if attempt.interruption.is_none() => Outcome::NoCrash,
                 (None, _) => Outcome::TimedOut,
             };
             let crash = crash.filter(|_| !attempt.is_refused);

@@ -1,7 +1,9 @@
 //! The debug registers of a stopped thread. Only those of x86-64 are known.
 
 use nix::errno::Errno;
-use nix::unistd::Pid;
+
+use crate::model::ids::Tid;
+use crate::read::target::live::for_kernel;
 
 pub const COUNT: usize = 4;
 const STATUS: usize = 6;
@@ -20,13 +22,13 @@ fn place(_register: usize) -> Result<nix::sys::ptrace::AddressType, Errno> {
     Err(Errno::ENOTSUP)
 }
 
-fn set(tid: u32, register: usize, value: u64) -> Result<(), Errno> {
-    nix::sys::ptrace::write_user(Pid::from_raw(tid as i32), place(register)?, value as libc::c_long)
+fn set(tid: Tid, register: usize, value: u64) -> Result<(), Errno> {
+    nix::sys::ptrace::write_user(for_kernel(tid), place(register)?, value as libc::c_long)
 }
 
 /// Makes the thread stop after each write to these words. A register covers 1, 2, 4 or 8 aligned bytes, so of a
 /// misaligned word it covers only the start. A size of 0 makes it stop before the instruction at that address instead.
-pub fn watch(tid: u32, watched: &Watched) -> Result<(), Errno> {
+pub fn watch(tid: Tid, watched: &Watched) -> Result<(), Errno> {
     const ON_EXECUTION: u64 = 0b00;
     const ON_WRITE: u64 = 0b01;
     set(tid, CONTROL, 0)?;
@@ -45,9 +47,9 @@ pub fn watch(tid: u32, watched: &Watched) -> Result<(), Errno> {
     set(tid, CONTROL, control)
 }
 
-/// Which registers made the thread stop. Reading that resets it.
-pub fn take_hits(tid: u32) -> [bool; COUNT] {
-    let status = place(STATUS).and_then(|place| nix::sys::ptrace::read_user(Pid::from_raw(tid as i32), place));
+/// Those of the thread's `watched` words that made it stop. Reading that resets it.
+pub fn take_hits(tid: Tid, watched: &Watched) -> Watched {
+    let status = place(STATUS).and_then(|place| nix::sys::ptrace::read_user(for_kernel(tid), place));
     set(tid, STATUS, 0).ok();
-    std::array::from_fn(|register| status.unwrap_or(0) >> register & 1 == 1)
+    std::array::from_fn(|register| if status.unwrap_or(0) >> register & 1 == 1 { watched[register] } else { None })
 }

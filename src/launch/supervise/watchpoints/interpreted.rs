@@ -4,8 +4,8 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::launch::supervise::tree;
-use crate::model::ids::Tid;
+use crate::launch::supervise::mappings::start_of_mapping;
+use crate::model::ids::{Pid, Tid};
 use crate::model::interpreter::{InterpretedLine, InterpreterState};
 use crate::pipeline::lines_of_thread;
 use crate::read::target::{Paged, Registers, StoppedThread};
@@ -19,8 +19,8 @@ pub struct Interpreter {
 
 impl Interpreter {
     /// `None` while its module is not loaded.
-    pub fn find(pid: u32, state: &InterpreterState) -> Option<Self> {
-        Some(Self { state: state.clone(), base: tree::start_of_mapping(pid, state.module.as_ref())? })
+    pub fn find(pid: Pid, state: &InterpreterState) -> Option<Self> {
+        Some(Self { state: state.clone(), base: start_of_mapping(pid, state.module.as_ref())? })
     }
 
     /// `memory` is the process's `/proc/PID/mem`.

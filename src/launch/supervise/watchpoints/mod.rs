@@ -7,7 +7,10 @@ mod debug_registers;
 mod interpreted;
 mod pace;
 mod start;
+mod system_calls;
 mod traced;
+mod tracing;
+mod words;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,8 +20,10 @@ use std::time::{Duration, Instant};
 
 pub use start::Start;
 use traced::Traced;
+use tracing::Stop;
 
 use super::tree;
+use crate::model::ids::{Pid, Tid};
 use crate::model::interpreter::InterpreterState;
 use crate::read::target::watch_log::WatchLog;
 
@@ -67,10 +72,10 @@ pub enum Base {
 #[derive(Default)]
 pub struct Watcher {
     plan: Option<Plan>,
-    starts: BTreeMap<u32, Start>,
+    starts: BTreeMap<Pid, Start>,
     /// How often each program has been started.
     counts: BTreeMap<std::path::PathBuf, u32>,
-    traced: BTreeMap<u32, Traced>,
+    traced: BTreeMap<Pid, Traced>,
     /// Whether the system refused to trace a process, or to set its debug registers.
     pub is_refused: bool,
     /// A signal with which the user asked for the end.
@@ -82,7 +87,7 @@ impl Watcher {
         Self { plan, ..Self::default() }
     }
 
-    pub fn start_of(&self, pid: u32) -> Option<&Start> {
+    pub fn start_of(&self, pid: Pid) -> Option<&Start> {
         self.starts.get(&pid)
     }
 
@@ -92,7 +97,7 @@ impl Watcher {
         }
     }
 
-    pub(super) fn hear(&mut self, pid: u32, announcement: Announcement) {
+    pub(super) fn hear(&mut self, pid: Pid, announcement: Announcement) {
         match announcement {
             Announcement::Starting => {
                 let Some(mut start) = Start::read(pid) else { return };
@@ -101,20 +106,26 @@ impl Watcher {
                 self.begin(pid, start, None);
             }
             Announcement::Forked => {
-                let parent = tree::stat_of(pid).map(|stat| stat.ppid as u32);
+                let parent = tree::stat_of(pid).as_ref().map(tree::parent_in);
                 // A daemon's parent may be gone already, and the child is then known only by its own command.
                 let inherited = parent.and_then(|parent| self.starts.get(&parent).cloned());
                 let Some(start) = inherited.or_else(|| Start::read(pid)) else { return };
                 self.begin(pid, Start { is_fork: true, began: Instant::now(), ..start }, parent);
             }
-            Announcement::LoadedModules => self.traced.get_mut(&pid).into_iter().for_each(Traced::find_words),
+            Announcement::LoadedModules => {
+                if let Some(traced) = self.traced.get_mut(&pid) {
+                    traced.find_words();
+                }
+            }
             Announcement::Allocated { address, site, ordinal } => {
-                self.traced.get_mut(&pid).into_iter().for_each(|traced| traced.follow_block(address, site, ordinal));
+                if let Some(traced) = self.traced.get_mut(&pid) {
+                    traced.follow_block(address, site, ordinal);
+                }
             }
         }
     }
 
-    fn begin(&mut self, pid: u32, start: Start, parent: Option<u32>) {
+    fn begin(&mut self, pid: Pid, start: Start, parent: Option<Pid>) {
         // A traced child could not run a setuid program, so forks are left alone unless it was one that crashed.
         let plan =
             self.plan.as_ref().filter(|plan| start.is_like(&plan.process) && (plan.process.is_fork || !start.is_fork));
@@ -129,33 +140,39 @@ impl Watcher {
     }
 
     /// Takes what `waitpid` said. Returns false if that is the end of a process, and so the supervisor's business.
-    pub(super) fn take_status(&mut self, tid: u32, status: ExitStatus) -> bool {
-        let owner = self.traced.iter().find(|(_, traced)| traced.has_thread(tid)).map(|(&pid, _)| pid);
-        if status.stopped_signal().is_none() {
-            let Some(pid) = owner else { return false };
-            self.traced.get_mut(&pid).into_iter().for_each(|traced| traced.forget_thread(tid));
-            self.traced.retain(|&each, _| each != tid);
-            return tid != pid;
-        }
-        // A new thread can stop before the thread that made it has told of it.
-        let pid = owner.or_else(|| tree::process_of(tid)).unwrap_or(tid);
-        let Some(traced) = self.traced.get_mut(&pid) else {
-            traced::let_go(tid, 0);
+    pub(super) fn take_status(&mut self, tid: Tid, status: ExitStatus) -> bool {
+        if status.stopped_signal().is_some() {
+            self.take_stop(tid, Stop(status.into_raw()));
             return true;
+        }
+        let Some((&pid, traced)) = self.traced.iter_mut().find(|(_, traced)| traced.has_thread(tid)) else {
+            return false;
         };
-        let goes_on = traced.take_stop(tid, status.into_raw());
+        if tid == pid.first_thread() {
+            self.traced.remove(&pid);
+            return false;
+        }
+        traced.forget_thread(tid);
+        true
+    }
+
+    fn take_stop(&mut self, tid: Tid, stop: Stop) {
+        let owner = self.traced.iter().find(|(_, traced)| traced.has_thread(tid)).map(|(&pid, _)| pid);
+        // A new thread can stop before the thread that made it has told of it.
+        let pid = owner.or_else(|| tree::process_of(tid)).unwrap_or(Pid(tid.0));
+        let Some(traced) = self.traced.get_mut(&pid) else { return tracing::let_go(tid, 0) };
+        let goes_on = traced.take_stop(tid, stop);
         self.is_refused |= traced.is_refused;
         if !goes_on {
             self.traced.remove(&pid);
         }
-        true
     }
 
     /// Lets every stopped thread go on, and collects no exit.
     pub(super) fn take_stops(&mut self) {
-        let tids: Vec<u32> = self.traced.values().flat_map(Traced::tids).collect();
+        let tids: Vec<Tid> = self.traced.values().flat_map(Traced::tids).collect();
         for tid in tids {
-            if let Ok(Some(status)) = traced::poll_stop(tid) {
+            if let Ok(Some(Stop(status))) = tracing::poll_stop(tid) {
                 self.take_status(tid, ExitStatus::from_raw(status));
             }
         }
@@ -170,9 +187,15 @@ impl Watcher {
         self.traced.values_mut().for_each(Traced::wake);
     }
 
+    fn note_lifetime(&mut self, pid: Pid) {
+        if let Some(start) = self.starts.get_mut(&pid) {
+            start.lifetime = start.began.elapsed();
+        }
+    }
+
     /// Lets go of a process while `read` reads it, since a thread can have only one tracer.
-    pub(super) fn while_released<T>(&mut self, pid: u32, read: impl FnOnce(Option<WatchLog>) -> T) -> T {
-        self.starts.get_mut(&pid).into_iter().for_each(|start| start.lifetime = start.began.elapsed());
+    pub(super) fn while_released<T>(&mut self, pid: Pid, read: impl FnOnce(Option<WatchLog>) -> T) -> T {
+        self.note_lifetime(pid);
         let Some(traced) = self.traced.get_mut(&pid) else { return read(None) };
         let result = read(Some(traced.release()));
         // It may live on, as after a panic that is caught.
@@ -183,13 +206,15 @@ impl Watcher {
     }
 
     /// Stops tracing a process for good, and returns its log.
-    pub(super) fn release(&mut self, pid: u32) -> Option<WatchLog> {
-        self.starts.get_mut(&pid).into_iter().for_each(|start| start.lifetime = start.began.elapsed());
+    pub(super) fn release(&mut self, pid: Pid) -> Option<WatchLog> {
+        self.note_lifetime(pid);
         Some(self.traced.remove(&pid)?.release())
     }
 
     /// Call it when the command has ended. A process that outlives it would die of its next write to a watched word.
     pub(super) fn release_all(&mut self) {
-        std::mem::take(&mut self.traced).values_mut().for_each(|traced| _ = traced.release());
+        for mut traced in std::mem::take(&mut self.traced).into_values() {
+            traced.release();
+        }
     }
 }

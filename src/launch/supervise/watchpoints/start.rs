@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::launch::supervise::tree;
+use crate::model::ids::Pid;
 
 #[derive(Clone)]
 pub struct Start {
@@ -22,7 +23,7 @@ pub struct Start {
 }
 
 impl Start {
-    pub(super) fn read(pid: u32) -> Option<Self> {
+    pub(super) fn read(pid: Pid) -> Option<Self> {
         let stat = tree::stat_of(pid)?;
         Some(Self {
             program: std::fs::read_link(format!("/proc/{pid}/exe")).ok()?,
