@@ -1,16 +1,18 @@
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus};
 
 use clap::Args;
 
 use super::console;
+use super::expected::Expectations;
 use super::supervising::{Preloading, Supervising, end_like};
 use crate::base::count::count_of;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::launch::supervise::CommandEnd;
-use crate::launch::why::{Answer, Inquiry};
+use crate::launch::why::{Answer, Client, Inquiry};
 use crate::model::inspection::runs::Question;
 use crate::model::timeline::Timeline;
+use crate::pipeline::ReadOptions;
 
 const DEFAULT_RUNS: u32 = 8;
 
@@ -26,30 +28,51 @@ pub struct Why {
     options: Supervising,
 }
 
+struct CommandLine<'a> {
+    options: &'a Supervising,
+    expectations: Expectations,
+}
+
+impl Client for CommandLine<'_> {
+    fn command(&self, is_recorded: bool) -> Result<Command> {
+        let preloading = if is_recorded { Preloading::Record } else { Preloading::OnlyWatch };
+        self.options.command(preloading).map(|(command, _)| command)
+    }
+
+    fn read_options(&self) -> Result<ReadOptions> {
+        self.options.reading.read_options(None)
+    }
+
+    fn is_expected(&self, death: &Timeline) -> bool {
+        self.expectations.rule_for(death, death.command.as_ref()).is_some()
+    }
+
+    fn announce(&self, number: u32, question: &Question) {
+        console::say(format!("run {number}: {}", question.purpose()));
+    }
+
+    fn warn(&self, error: Error) {
+        console::say(error);
+    }
+}
+
 impl Why {
     pub fn run(mut self) -> Result<ExitCode> {
         let expectations = self.options.prepare()?;
         let options = &self.options;
         let inquiry = Inquiry {
-            command: &|is_recorded, is_first| {
-                let (command, note) =
-                    options.command(if is_recorded { Preloading::Record } else { Preloading::OnlyWatch })?;
-                if is_first && let Some(note) = note {
-                    console::say(note);
-                }
-                Ok(command)
-            },
-            read_options: &|| options.reading.read_options(None),
-            is_expected: &|timeline: &Timeline| expectations.rule_for(timeline, timeline.command.as_ref()).is_some(),
+            client: &CommandLine { options, expectations },
             ignores_success: options.only_on_failure,
             first_guard: options.guarding.guard()?,
             timeout: options.timeout,
             most_runs: self.runs.unwrap_or(DEFAULT_RUNS),
             waits_for_crash: self.runs.is_some(),
-            announce: &|number, question: &Question| console::say(format!("run {number}: {}", question.purpose())),
-            warn: &console::say,
         };
-        match inquiry.run()? {
+        // Every run has the same obstacles to recording, so they are said once, before the first.
+        if let (_, Some(note)) = options.command(Preloading::Record)? {
+            console::say(note);
+        }
+        match inquiry.run() {
             Ok(answer) => self.deliver(answer),
             Err(obstacle) => Ok(options.run_unwatched(&obstacle)),
         }
@@ -80,6 +103,6 @@ impl Why {
         if let Some(question) = answer.open_question {
             console::say(format!("one more run may tell more, {}; give --runs a larger number", question.purpose()));
         }
-        Ok(end_like(answer.outcome))
+        Ok(end_like(answer.end))
     }
 }
