@@ -43,6 +43,7 @@ mod silence;
 #[cfg(test)]
 mod sketch;
 mod stack_overflow;
+pub mod steering;
 mod store_to_field;
 mod store_to_global;
 pub mod tangles;

@@ -15,7 +15,7 @@ use super::options::{Reading, parse_duration};
 use crate::base::error::{Error, Result};
 use crate::base::files::{Readers, create_folder, write_for};
 use crate::base::text::{printable, without_commands};
-use crate::model::facts::Ending;
+use crate::pipeline::steering::survival::has_lived_on;
 use crate::pipeline::{Copies, Form, Found, Input, explain_no_cores, find_deaths, read_file};
 use crate::read::image::FolderIndex;
 use crate::render::job::{Job, github, junit, markdown};
@@ -60,11 +60,7 @@ impl Ci {
                 options.search.folders.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
                 options.search.index = index.clone();
                 let readout = read_file(&Input::new(&path), options)?;
-                // A snapshot, or a bundle of a process that was only attached to.
-                let is_alive = readout.capture().signal.is_none()
-                    && readout.capture().crashed_tid.is_none()
-                    && readout.capture().ending == Ending::Evident;
-                if (is_alive && !form.is_core()) || copies.is_copy(form, readout.capture()) {
+                if (has_lived_on(readout.capture()) && !form.is_core()) || copies.is_copy(form, readout.capture()) {
                     return Ok(());
                 }
                 let death = self.filing.explain(readout, &self.reading)?;

@@ -10,8 +10,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::supervise::Relay;
 use crate::base::files::open_regular;
 use crate::base::text::{is_active, printable};
-use crate::model::capture::Switch;
 use crate::pipeline::ring_folder::{State, paths_in, state_of};
+use crate::pipeline::steering::heat::switched_functions;
 use crate::pipeline::{Input, ReadOptions, Readout, read_file};
 use crate::read::image::demangle;
 
@@ -22,8 +22,6 @@ const SAVING_OF_FAST_PATH: f64 = 5.0;
 const BUDGETS: (f64, f64) = (0.01, 1000.0);
 /// How often the files of ended processes are read and removed, so that a command with many cannot fill the disk.
 const READING_INTERVAL_MS: u8 = 200;
-/// A function that is still hot is off again well within this part of a second after it went on.
-const PARTS_OF_SECOND_TO_COOL: u64 = 10;
 
 /// What the budget did in all of a command's processes.
 #[derive(Default)]
@@ -33,14 +31,6 @@ pub struct Heat {
     /// Whether a function that stayed hot has no symbol, and so cannot be listed.
     pub has_nameless: bool,
     pub has_traced_process: bool,
-}
-
-/// The budget switches every function on again from time to time. One has cooled if it was off only once, and then
-/// stayed on until `end`, for longer than `time_to_cool`.
-fn has_stayed_hot(switch: &Switch, end: u64, time_to_cool: u64) -> bool {
-    let was_hot_again = switch.last_off_ticks > switch.first_off_ticks;
-    let has_stayed_on = switch.last_on_ticks.is_some_and(|on| end.saturating_sub(on) > time_to_cool);
-    was_hot_again || !has_stayed_on
 }
 
 /// The symbol without a clone's suffix, which is how the recorder matches it. `None` if no line could hold it.
@@ -53,15 +43,10 @@ fn listed_symbol(symbol: &str) -> Option<&str> {
 impl Heat {
     fn add(&mut self, readout: &Readout) {
         self.has_traced_process = true;
-        for recording in &readout.capture().recordings {
-            let end = recording.newest_ticks().unwrap_or_default();
-            let time_to_cool = recording.clock.ticks_per_second.unwrap_or(u64::MAX) / PARTS_OF_SECOND_TO_COOL;
-            for switch in &recording.switches {
-                let is_hot = has_stayed_hot(switch, end, time_to_cool);
-                match readout.symbols_at(switch.address).into_iter().find_map(listed_symbol) {
-                    Some(symbol) => *self.functions.entry(symbol.into()).or_default() |= is_hot,
-                    None => self.has_nameless |= is_hot,
-                }
+        for (address, is_hot) in readout.capture().recordings.iter().flat_map(switched_functions) {
+            match readout.symbols_at(address).into_iter().find_map(listed_symbol) {
+                Some(symbol) => *self.functions.entry(symbol.into()).or_default() |= is_hot,
+                None => self.has_nameless |= is_hot,
             }
         }
     }
@@ -120,15 +105,4 @@ pub fn measure(mut command: Command, percent: f64, folder: &Path) -> io::Result<
             return Ok((status, heat));
         }
     }
-}
-
-#[test]
-fn a_function_has_cooled_only_after_one_burst_and_a_quiet_time() {
-    let stayed = |last_off_ticks, last_on_ticks| {
-        has_stayed_hot(&Switch { address: 1, first_off_ticks: 100, last_off_ticks, last_on_ticks }, 1000, 100)
-    };
-    assert!(stayed(100, None), "it was never tried again");
-    assert!(stayed(100, Some(990)), "its library was unloaded at the exit");
-    assert!(stayed(360, Some(350)) && stayed(360, Some(610)), "it was hot again");
-    assert!(!stayed(100, Some(350)));
 }

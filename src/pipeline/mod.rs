@@ -35,5 +35,6 @@ pub use readout::{ReadOptions, Readout};
 pub use ring_file::{Origin, Witness};
 pub use search_deaths::{Form, Found, explain_no_cores, find_deaths};
 
+pub use crate::analyze::steering;
 pub use crate::read::inspect::python::lines_of_thread;
 pub use crate::read::ring::LayoutFile;

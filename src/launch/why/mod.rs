@@ -16,8 +16,9 @@ use super::record::Guard;
 use super::supervise::{CommandEnd, without_signals};
 use crate::base::error::{Error, Result};
 use crate::model::capture::Capture;
-use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
+use crate::model::inspection::runs::{Outcome, Question, Run};
 use crate::model::timeline::Timeline;
+use crate::pipeline::steering::before_crash::{self, GUARDED_RUN};
 use crate::pipeline::{ReadOptions, Readout};
 use attempt::{Attempt, Crash};
 use basis::Basis;
@@ -78,11 +79,12 @@ impl Inquiry<'_> {
     }
 
     fn until_crash(&self, input: &Input) -> io::Result<Answer> {
-        let last = if self.waits_for_crash { self.most_runs } else { self.most_runs.min(2) };
+        let last = if self.waits_for_crash { self.most_runs } else { self.most_runs.min(GUARDED_RUN) };
         let (mut runs, mut first_end) = (Vec::new(), None);
         loop {
             let number = runs.len() as u32 + 1;
-            let (question, setup) = self.before_crash(number);
+            let question = before_crash::question(number);
+            let setup = self.setup_before_crash(number, &question);
             self.client.announce(number, &question);
             let mut attempt = Attempt::make(self.client, &setup, input, None)?;
             if self.ignores_success && matches!(attempt.end, CommandEnd::Finished { status, .. } if status.success()) {
@@ -110,19 +112,18 @@ impl Inquiry<'_> {
         }
     }
 
-    /// The second run looks for latent errors. Of the later ones every other has random addresses, which a crash may need.
-    fn before_crash(&self, number: u32) -> (Question, Setup) {
-        let setup = Setup { is_first: number == 1, timeout: self.timeout, ..Setup::default() };
-        if number != 2 {
-            let guard = self.first_guard.clone().map(|guard| guard.for_reruns(None));
-            return (
-                Question::DoesItCrash,
-                Setup { guard, has_random_addresses: number > 1 && number % 2 == 1, ..setup },
-            );
+    fn setup_before_crash(&self, number: u32, question: &Question) -> Setup {
+        let guard = match question {
+            Question::WhichAccess(guarding) => Some(Guard::new(guarding, &Capture::default())),
+            _ => self.first_guard.clone(),
+        };
+        Setup {
+            is_first: number == 1,
+            has_random_addresses: before_crash::has_random_addresses(number),
+            guard: guard.map(|guard| guard.for_reruns(None)),
+            timeout: self.timeout,
+            ..Setup::default()
         }
-        let guarding = Guarding { reach: Reach::Many, ..Guarding::default() };
-        let guard = Guard::new(&guarding, &Capture::default()).for_reruns(None);
-        (Question::WhichAccess(guarding), Setup { guard: Some(guard), ..setup })
     }
 
     /// Makes a run for each question that `crash` leaves open. It came in `first`, which is the last of `runs`.
