@@ -119,7 +119,7 @@ fn unused_for(folder: &Path) -> Duration {
 fn is_named_by_a_process(name: &[u8]) -> bool {
     let Ok(processes) = fs::read_dir("/proc") else { return true };
     let files = processes.flatten().flat_map(|process| ["environ", "maps"].map(|file| process.path().join(file)));
-    files.flat_map(fs::read).any(|bytes| bytes.windows(name.len()).any(|window| window == name))
+    files.flat_map(fs::read).any(|bytes| memchr::memmem::find(&bytes, name).is_some())
 }
 
 fn remove_old_versions(cache: &Path) {

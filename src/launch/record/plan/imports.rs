@@ -63,6 +63,5 @@ pub fn calls_through_other_slots(elf: &Elf, code: &Code, survey: &Survey) -> Vec
 
 /// Panic messages name the standard library's sources by a path that starts so, even in a stripped module.
 fn is_rust(constants: &[u8]) -> bool {
-    const MARK: &[u8] = b"/rustc/";
-    constants.windows(MARK.len()).any(|window| window == MARK)
+    memchr::memmem::find(constants, b"/rustc/").is_some()
 }
