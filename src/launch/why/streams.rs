@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,9 @@ use std::thread::JoinHandle;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::pty::{OpenptyResult, Winsize, openpty};
+use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
+use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::base::lock::lock;
 use crate::launch::supervise::without_signals;
@@ -46,24 +49,23 @@ impl Drop for Feeding {
     }
 }
 
+/// The size of the terminal on standard output, or zeros if there is none.
+fn window_size() -> Winsize {
+    let mut size = Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request writes one `Winsize`, which outlives the call.
+    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &raw mut size) };
+    size
+}
+
 /// The controlling and the program's end of a new terminal that echoes nothing.
 fn terminal() -> io::Result<(File, OwnedFd)> {
-    let (mut control, mut own) = (0, 0);
-    // SAFETY: each call is given only pointers to locals, and the two new descriptors have no other owner.
-    let (control, own) = unsafe {
-        let (mut size, mut modes): (libc::winsize, libc::termios) = std::mem::zeroed();
-        libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &raw mut size);
-        if libc::openpty(&raw mut control, &raw mut own, std::ptr::null_mut(), std::ptr::null(), &raw const size) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        libc::tcgetattr(own, &raw mut modes);
-        modes.c_lflag &= !libc::ECHO;
-        libc::tcsetattr(own, libc::TCSANOW, &raw const modes);
-        (File::from_raw_fd(control), OwnedFd::from_raw_fd(own))
-    };
+    let OpenptyResult { master: control, slave: own } = openpty(&window_size(), None)?;
+    let mut modes = tcgetattr(&own)?;
+    modes.local_flags.remove(LocalFlags::ECHO);
+    tcsetattr(&own, SetArg::TCSANOW, &modes)?;
     fcntl(&control, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     fcntl(&own, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-    Ok((control, own))
+    Ok((control.into(), own))
 }
 
 pub fn discard_output(command: &mut Command) -> io::Result<()> {
@@ -144,10 +146,8 @@ impl Stream {
     }
 
     fn read_more(&mut self, buffer: &mut [u8], stopped: &io::PipeReader) -> io::Result<()> {
-        // SAFETY: neither call takes a pointer.
-        let (foreground, own) = unsafe { (libc::tcgetpgrp(libc::STDIN_FILENO), libc::getpgrp()) };
         // What is typed while this is a background job is not for it.
-        if foreground > 0 && foreground != own {
+        if tcgetpgrp(&self.source).is_ok_and(|foreground| foreground.as_raw() > 0 && foreground != getpgrp()) {
             return wait_for(None, PollFlags::empty(), stopped, PollTimeout::from(200u8));
         }
         wait_for(Some(&self.source), PollFlags::POLLIN, stopped, PollTimeout::NONE)?;
