@@ -38,8 +38,10 @@ impl Cc {
         let status = build.command.status().map_err(|error| {
             Error::new(format!("cannot run {}: {error}", self.words[0].display()), "name an installed compiler")
         })?;
-        if !status.success() {
-            build.hint.into_iter().for_each(super::console::say);
+        if !status.success()
+            && let Some(hint) = build.hint
+        {
+            super::console::say(hint);
         }
         Ok(super::exit_code_of(status))
     }

@@ -86,10 +86,11 @@ impl Ci {
     /// A bundle or a ring file can be opened again at any time, so only the first of a signature gets a report.
     fn add(&self, job: &mut Job, path: &Path, form: Form, death: Explained, expectations: &Expectations) -> Result<()> {
         let timeline = &death.explanation.timeline;
-        if let Some(rule) = expectations.rule_for(&death.explanation.timeline, death.command.as_ref()) {
+        if let Some(rule) = expectations.rule_for(timeline, death.command.as_ref()) {
             *job.expected.entry(rule.into()).or_default() += 1;
             return Ok(());
-        } else if !form.is_core() && job.knows_signature_of(timeline) {
+        }
+        if !form.is_core() && job.knows_signature_of(timeline) {
             job.add(path, timeline, None);
             return Ok(());
         }
@@ -98,7 +99,9 @@ impl Ci {
             let heading = report::input_heading(path, self.filing.content.full);
             console::print(self.filing.spell(&delivered, &heading) + "\n")?;
         }
-        delivered.failure.into_iter().for_each(console::say);
+        if let Some(failure) = delivered.failure {
+            console::say(failure);
+        }
         job.add(path, &delivered.timeline, Some(delivered.files));
         Ok(())
     }
@@ -115,12 +118,10 @@ impl Ci {
             .chain(notes)
             .collect();
         console::print(without_commands(&(lines.join("\n") + "\n")))?;
-        match env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
-            true => {
-                console::print(github::annotations(job, env::var_os("GITHUB_WORKSPACE").unwrap_or_default().as_ref()))
-            }
-            false => Ok(()),
+        if env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
+            console::print(github::annotations(job, env::var_os("GITHUB_WORKSPACE").unwrap_or_default().as_ref()))?;
         }
+        Ok(())
     }
 
     fn write_summaries(&self, job: &Job, readers: Readers) -> Result<()> {

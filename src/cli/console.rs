@@ -33,7 +33,9 @@ impl Progress {
     }
 
     pub fn update(&self, bytes: u64, total: Option<u64>) {
-        total.into_iter().for_each(|total| self.0.set_length(total));
+        if let Some(total) = total {
+            self.0.set_length(total);
+        }
         self.0.set_position(bytes);
     }
 

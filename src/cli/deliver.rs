@@ -95,7 +95,7 @@ pub struct Delivered {
 }
 
 fn parse_output(text: &str) -> std::result::Result<PathBuf, String> {
-    output::is_known(text.as_ref()).then(|| text.into()).ok_or_else(output::choices)
+    if output::is_known(text.as_ref()) { Ok(text.into()) } else { Err(output::choices()) }
 }
 
 fn with_extensions<'a>(stem: &Path, extensions: impl IntoIterator<Item = &'a &'a str>) -> Vec<PathBuf> {

@@ -63,8 +63,10 @@ fn parse_pattern(text: &str) -> std::result::Result<String, &'static str> {
     if text.starts_with("libc.so") {
         return Err("the recorder itself runs on libc, so libc is never patched; its frames still show in stacks");
     }
-    let is_name = !text.trim_start_matches('!').is_empty() && !text.contains('/');
-    is_name.then(|| text.into()).ok_or("give a file name without its folder, in which * and ? may stand for any text")
+    if text.trim_start_matches('!').is_empty() || text.contains('/') {
+        return Err("give a file name without its folder, in which * and ? may stand for any text");
+    }
+    Ok(text.into())
 }
 
 impl Patching {
@@ -95,7 +97,9 @@ impl Record {
     pub fn run(self) -> Result<ExitCode> {
         ease_own_limits();
         let mut command = command_of(&self.command);
-        self.patching.apply_to(&mut command, std::os::unix::process::parent_id())?.into_iter().for_each(console::say);
+        if let Some(note) = self.patching.apply_to(&mut command, std::os::unix::process::parent_id())? {
+            console::say(note);
+        }
         self.guarding.apply_to(&mut command)?;
         Ok(super::start::replace_with(command))
     }

@@ -45,7 +45,9 @@ impl Recover {
     pub fn run(mut self) -> Result<ExitCode> {
         self.reading.pass_over_broken_settings();
         // A service's first start finds no folder.
-        if let Some(error) = self.dir.read_dir().err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {
+        if let Err(error) = self.dir.read_dir()
+            && error.kind() != std::io::ErrorKind::NotFound
+        {
             return Err(Error::reading(&self.dir, &error));
         }
         if self.stopping {
@@ -79,7 +81,9 @@ impl Recover {
         let now = if readout.capture().ending == Ending::Unexplained { now.replace('Z', UNEXPLAINED) } else { now };
         let delivered = self.filing.file(self.filing.explain(readout, &self.reading)?, &format!("{PREFIX}{now}-"));
         console::print(self.filing.spell(&delivered, ""))?;
-        delivered.failure.map_or(Ok(()), Err)?;
+        if let Some(failure) = delivered.failure {
+            return Err(failure);
+        }
         for written in delivered.files.iter().chain([&self.filing.out]) {
             File::open(written).and_then(|file| file.sync_all()).map_err(|error| Error::writing(written, &error))?;
         }

@@ -85,7 +85,9 @@ impl Why {
             Some(readout) => {
                 let delivered = filing.file(filing.explain(readout, reading)?, "");
                 console::print(filing.spell_under_signature(&delivered))?;
-                delivered.failure.into_iter().for_each(console::say);
+                if let Some(failure) = delivered.failure {
+                    console::say(failure);
+                }
             }
             None if self.runs.is_some() => console::say(format!("nothing crashed in {runs}")),
             None => console::say(format!("nothing crashed in {runs}; if it crashes only sometimes, give --runs")),

@@ -36,8 +36,8 @@ pub struct Heat {
 /// The symbol without a clone's suffix, which is how the recorder matches it. `None` if no line could hold it.
 fn listed_symbol(symbol: &str) -> Option<&str> {
     let symbol = symbol.split('.').next()?;
-    (!symbol.is_empty() && !symbol.contains(|each: char| each <= ' ' || each == '#' || is_active(each)))
-        .then_some(symbol)
+    let breaks_line = |each: char| each <= ' ' || each == '#' || is_active(each);
+    if symbol.is_empty() || symbol.contains(breaks_line) { None } else { Some(symbol) }
 }
 
 impl Heat {

@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
 use crate::launch::supervise::Supervisor;
 use crate::launch::toolchain;
-use crate::pipeline::{Input, read_file};
+use crate::pipeline::{Input, Readout, read_file};
 
 const SOURCE: &str = include_str!("shop.c");
 
@@ -32,42 +32,30 @@ impl Demo {
     pub fn run(self) -> Result<ExitCode> {
         create_folder(&self.out)?;
         let program = build(&self.out)?;
-        let read_options = || self.reading.read_options(Some(&program));
-        let readout = match crash(&program, &self.out) {
-            Some(core) => {
-                console::say(format!(
-                    "it crashed; running `coretrace extract {} {}`",
-                    core.display(),
-                    program.display()
-                ));
-                read_file(&Input::new(&core), read_options()?)?
-            }
-            None => {
-                console::say(format!(
-                    "the kernel wrote no core here; running `coretrace run -- {}`",
-                    program.display()
-                ));
-                let mut first = None;
-                Supervisor {
-                    read_options: &read_options,
-                    found: &mut |readout| first = Some(readout),
-                    warn: &console::say,
-                    watcher: &mut Default::default(),
-                }
-                .run(Command::new(&program), None)
-                .map_err(|error| {
-                    Error::new(
-                        format!("cannot run {}: {error}", program.display()),
-                        "choose a folder from which programs may run",
-                    )
-                })?;
-                first.ok_or_else(|| {
-                    Error::new("the demo did not crash", "check that its folder allows running programs")
-                })??
-            }
+        let readout = if let Some(core) = crash(&program, &self.out) {
+            console::say(format!("it crashed; running `coretrace extract {} {}`", core.display(), program.display()));
+            read_file(&Input::new(&core), self.reading.read_options(Some(&program))?)?
+        } else {
+            console::say(format!("the kernel wrote no core here; running `coretrace run -- {}`", program.display()));
+            self.crash_under_supervisor(&program)?
         };
         self.writing.deliver(readout, &self.reading, &program)?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn crash_under_supervisor(&self, program: &Path) -> Result<Readout> {
+        let mut death = None;
+        let supervisor = Supervisor {
+            read_options: &|| self.reading.read_options(Some(program)),
+            found: &mut |readout| death = Some(readout),
+            warn: &console::say,
+            watcher: &mut Default::default(),
+        };
+        if let Err(error) = supervisor.run(Command::new(program), None) {
+            let cause = format!("cannot run {}: {error}", program.display());
+            return Err(Error::new(cause, "choose a folder from which programs may run"));
+        }
+        death.ok_or_else(|| Error::new("the demo did not crash", "check that its folder allows running programs"))?
     }
 }
 

@@ -43,10 +43,11 @@ pub fn for_recording() -> io::Result<PathBuf> {
     if !geteuid().is_root() {
         return at_home().or_else(|_| in_temporary());
     }
-    let folder = match Location::Home.open().is_ok_and(|cache| is_open_to_all(&cache)) {
-        true => at_home().or_else(|_| in_temporary()),
-        false => in_temporary().or_else(|error| at_home().map_err(|_| error)),
-    }?;
+    let folder = if Location::Home.open().is_ok_and(|cache| is_open_to_all(&cache)) {
+        at_home().or_else(|_| in_temporary())?
+    } else {
+        in_temporary().or_else(|error| at_home().map_err(|_| error))?
+    };
     copy_planner_if_private(&folder).ok();
     Ok(folder)
 }

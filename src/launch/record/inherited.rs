@@ -59,7 +59,9 @@ pub fn ease_own_limits() {
 /// Makes `command` start with the state that this process was started with.
 pub fn hand_down(command: &mut Command) -> &mut Command {
     let prepare = || {
-        INHERITED.get().into_iter().for_each(restore);
+        if let Some(inherited) = INHERITED.get() {
+            restore(inherited);
+        }
         if let Some(&(action, (soft, hard))) = BEFORE_EASING.get() {
             // SAFETY: a process starts with each signal ignored or at its default, so this installs no handler.
             unsafe { signal(Signal::SIGXFSZ, action) }?;

@@ -48,19 +48,20 @@ impl Recording<'_> {
         // Preload even if this program cannot be recorded, since the programs that it starts may be recordable.
         preload(command, &folder);
         command.env("CORETRACE_BUDGET", self.budget).env_remove("CORETRACE_MODULES").env_remove(ONLY_WATCH);
-        command.envs((!self.modules.is_empty()).then(|| ("CORETRACE_MODULES", self.modules.join("/"))));
+        if !self.modules.is_empty() {
+            command.env("CORETRACE_MODULES", self.modules.join("/"));
+        }
         command.env("CORETRACE_COMMAND", format!("{}:{device}:{inode}", self.parent));
-        match obstacle {
-            Some(obstacle) => {
-                Some(format!("{name} {obstacle}; it runs unrecorded, and its core still gives stacks and findings"))
-            }
-            None if cfg!(target_arch = "aarch64") => {
-                Some("calls are recorded on x86-64 only; a crash still gives stacks and findings".into())
-            }
-            None if !may_write_code() => Some(format!(
+        if let Some(obstacle) = obstacle {
+            Some(format!("{name} {obstacle}; it runs unrecorded, and its core still gives stacks and findings"))
+        } else if cfg!(target_arch = "aarch64") {
+            Some("calls are recorded on x86-64 only; a crash still gives stacks and findings".into())
+        } else if !may_write_code() {
+            Some(format!(
                 "this system forbids writable code, so the calls of {name} are not recorded; lift MemoryDenyWriteExecute or the like, or build it with `coretrace cc`"
-            )),
-            None => None,
+            ))
+        } else {
+            None
         }
     }
 }
@@ -72,10 +73,15 @@ pub fn watch(command: &mut Command) -> Option<String> {
     if preloads.to_string_lossy().contains(folder::LIBRARY_NAME) {
         return None;
     }
-    let outcome = folder::for_watching().map(|folder| preload(command.env(ONLY_WATCH, "1"), &folder));
-    let note =
-        |error| format!("only programs with a recorder are watched: {error}; set TMPDIR to a folder of your own");
-    outcome.err().map(note)
+    match folder::for_watching() {
+        Ok(folder) => {
+            preload(command.env(ONLY_WATCH, "1"), &folder);
+            None
+        }
+        Err(error) => {
+            Some(format!("only programs with a recorder are watched: {error}; set TMPDIR to a folder of your own"))
+        }
+    }
 }
 
 fn preload(command: &mut Command, folder: &Path) {

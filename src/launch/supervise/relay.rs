@@ -47,7 +47,9 @@ impl Relay {
     /// process had. Call it before any other thread starts.
     pub fn new(command: &mut Command) -> io::Result<Self> {
         let mut taken = SigSet::all();
-        NOT_TAKEN.into_iter().for_each(|each| taken.remove(each));
+        for signal in NOT_TAKEN {
+            taken.remove(signal);
+        }
         let signals = SignalFd::with_flags(&taken, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let original_mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // While SIGCHLD is ignored, the kernel keeps no exit status.
@@ -71,7 +73,11 @@ impl Relay {
 
     /// The signals that have come since the last call. Give each to `pass_on`.
     pub fn receive(&mut self, command: &Child) -> Vec<Received> {
-        self.witness.take_if(|witness| witness.listen().is_err());
+        if let Some(witness) = &mut self.witness
+            && witness.listen().is_err()
+        {
+            self.witness = None;
+        }
         let mut waiting: VecDeque<Sent> = self.waiting_signals().collect();
         let (mut received, mut deadline) = (Vec::new(), Instant::now() + TIME_TO_REACH_ALL);
         while let Some(sent) = waiting.pop_front() {
@@ -140,7 +146,9 @@ fn take_default_action(number: Signal) {
 pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
     let result = work();
-    before.into_iter().for_each(|mask| _ = mask.thread_set_mask());
+    if let Ok(mask) = before {
+        mask.thread_set_mask().ok();
+    }
     result
 }
 

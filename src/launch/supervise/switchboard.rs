@@ -80,7 +80,10 @@ fn hiding_place() -> io::Result<TempDir> {
         nix::sys::statvfs::statvfs("/dev/shm").is_ok_and(|shm| shm.blocks_available() * shm.fragment_size() >= ROOM);
     let mut builder = tempfile::Builder::new();
     builder.prefix("coretrace-").permissions(Permissions::from_mode(0o700));
-    has_room.then(|| builder.tempdir_in("/dev/shm").ok()).flatten().map_or_else(|| builder.tempdir(), Ok)
+    if has_room && let Ok(folder) = builder.tempdir_in("/dev/shm") {
+        return Ok(folder);
+    }
+    builder.tempdir()
 }
 
 impl Switchboard {
@@ -97,7 +100,8 @@ impl Switchboard {
         }
         let name = format!("{}-{}", crate::base::files::name_of(hiding_place.path()), std::process::id());
         let by_name = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
-        [&in_folder, &by_name].into_iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+        in_folder.set_nonblocking(true)?;
+        by_name.set_nonblocking(true)?;
         command.env("CORETRACE_DIR", &folder).env("CORETRACE_SUPERVISOR", name);
         Ok(Self { _hiding_place: hiding_place, folder, in_folder, by_name })
     }

@@ -55,7 +55,10 @@ fn loader() -> Option<PathBuf> {
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         let is_found = libc::dladdr(libc::getauxval(libc::AT_BASE) as *const _, &raw mut info) != 0;
-        (is_found && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname).to_bytes().c_path())
+        if !is_found || info.dli_fname.is_null() {
+            return None;
+        }
+        Some(CStr::from_ptr(info.dli_fname).to_bytes().c_path())
     }
 }
 
@@ -107,7 +110,9 @@ impl Witness {
             self.line.write_all(b"?")?;
             while self.hear(PATIENCE)?.is_some_and(|heard| heard != THAT_IS_ALL) {}
         }
-        Ok(position(self).map(|index| self.reports.remove(index)).is_some())
+        let Some(index) = position(self) else { return Ok(false) };
+        self.reports.remove(index);
+        Ok(true)
     }
 }
 

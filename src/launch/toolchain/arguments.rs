@@ -96,10 +96,12 @@ pub fn split_driver(words: &[OsString]) -> (&[OsString], &[OsString]) {
 
 /// The arguments, with each `@file` replaced by the words in that file.
 fn expanded(words: impl Iterator<Item = String>, depth: u32) -> Vec<String> {
+    const MAX_DEPTH: u32 = 8;
+    if depth == MAX_DEPTH {
+        return words.collect();
+    }
     let read = |word: &str| shlex::split(&String::from_utf8_lossy(&std::fs::read(word.strip_prefix('@')?).ok()?));
-    let expand = |word: String| {
-        read(&word).filter(|_| depth < 8).map_or(vec![word], |inner| expanded(inner.into_iter(), depth + 1))
-    };
+    let expand = |word: String| read(&word).map_or(vec![word], |inner| expanded(inner.into_iter(), depth + 1));
     words.flat_map(expand).collect()
 }
 
@@ -119,7 +121,7 @@ impl Job {
             (false, false, false, false, false);
         let mut words = expanded(arguments.iter().map(|word| word.to_string_lossy().into()), 0).into_iter();
         while let Some(word) = words.next() {
-            let value = WITH_VALUE.contains(&word.as_str()).then(|| words.next()).flatten();
+            let value = if WITH_VALUE.contains(&word.as_str()) { words.next() } else { None };
             if TARGET.iter().any(|prefix| word.starts_with(prefix)) {
                 job.target_flags.extend([word.clone()].into_iter().chain(value.clone()));
             }
@@ -151,11 +153,14 @@ impl Job {
                 (has_input, has_linkable) = (true, true);
             }
         }
-        job.product = match (has_input, has_linkable && !stops, is_shared) {
-            (false, ..) => Product::Nothing,
-            (_, false, _) => Product::Object,
-            (_, _, true) => Product::Library,
-            _ => Product::Program,
+        job.product = if !has_input {
+            Product::Nothing
+        } else if stops || !has_linkable {
+            Product::Object
+        } else if is_shared {
+            Product::Library
+        } else {
+            Product::Program
         };
         job
     }

@@ -40,11 +40,18 @@ pub fn compile_flags(family: Family, is_x86: bool) -> &'static [&'static str] {
 }
 
 pub fn link_flags(variant: Variant) -> Vec<String> {
-    let wrapped = WRAPPED.iter().chain(variant.is_cxx.then_some(&WRAPPED_IF_CXX));
-    let wrapped = wrapped.chain(WRAPPED_IF_STATIC.iter().filter(|_| variant.wraps_for_history));
-    let wraps: String = wrapped.map(|name| format!(",--wrap={name}")).collect();
+    let mut wrapped = WRAPPED.to_vec();
+    if variant.is_cxx {
+        wrapped.push(WRAPPED_IF_CXX);
+    }
+    if variant.wraps_for_history {
+        wrapped.extend(WRAPPED_IF_STATIC);
+    }
+    let wraps: String = wrapped.iter().map(|name| format!(",--wrap={name}")).collect();
     let mut flags = vec![format!("-Wl,--build-id{wraps}"), "-pthread".into()];
-    flags.extend(variant.is_shared.then(|| "-ldl".into()));
+    if variant.is_shared {
+        flags.push("-ldl".into());
+    }
     flags
 }
 
@@ -58,8 +65,12 @@ fn own_flags(variant: Variant) -> Vec<&'static str> {
         "-fno-plt",
         if variant.is_shared { "-fPIC" } else { "-fPIE" },
     ];
-    flags.extend(variant.is_cxx.then_some("-DCORETRACE_CXX"));
-    flags.extend(variant.wraps_for_history.then_some("-DCORETRACE_STATIC"));
+    if variant.is_cxx {
+        flags.push("-DCORETRACE_CXX");
+    }
+    if variant.wraps_for_history {
+        flags.push("-DCORETRACE_STATIC");
+    }
     flags
 }
 

@@ -28,7 +28,10 @@ pub fn write(folder: &Path, words: &[OsString], traces_calls: bool) -> Result<Ve
     let own_path = std::env::current_exe()
         .map_err(|error| Error::new(format!("cannot find coretrace's own file: {error}"), "mount /proc"))?;
     let mut before: Vec<OsString> = vec![own_path.into(), "cc".into(), "--prebuilt".into(), prebuilt.into()];
-    before.extend((!traces_calls).then(|| "--marks-only".into()).into_iter().chain(launcher.iter().cloned()));
+    if !traces_calls {
+        before.push("--marks-only".into());
+    }
+    before.extend_from_slice(launcher);
     let wrapper_of = |compiler: &Compiler| folder.join(name_of(compiler.program.as_ref()));
     for compiler in &compilers {
         let command = quoted(before.iter().chain([&compiler.program]));

@@ -68,6 +68,12 @@ fn terminal() -> io::Result<(File, OwnedFd)> {
     Ok((control.into(), own))
 }
 
+/// The writing and the program's end of a new pipe.
+fn pipe() -> io::Result<(File, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    Ok((OwnedFd::from(writer).into(), reader.into()))
+}
+
 pub fn discard_output(command: &mut Command) -> io::Result<()> {
     let stand_in = |descriptor: i32| -> io::Result<Stdio> {
         // SAFETY: the call takes no pointer.
@@ -85,7 +91,9 @@ pub fn discard_output(command: &mut Command) -> io::Result<()> {
 impl Input {
     pub fn new() -> io::Result<Self> {
         let mut source = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-        if let (false, Ok(place)) = (source.is_terminal(), source.stream_position()) {
+        if !source.is_terminal()
+            && let Ok(place) = source.stream_position()
+        {
             return Ok(Self::File(source, place));
         }
         Ok(Self::Stream(Arc::new(Mutex::new(Stream {
@@ -98,13 +106,13 @@ impl Input {
 
     pub fn connect(&self, command: &mut Command) -> io::Result<Feeding> {
         let stream = match self {
-            Self::File(file, place) => return { file }.seek(SeekFrom::Start(*place)).map(|_| Feeding(None)),
+            Self::File(file, place) => {
+                (&*file).seek(SeekFrom::Start(*place))?;
+                return Ok(Feeding(None));
+            }
             Self::Stream(stream) => stream.clone(),
         };
-        let (sink, own) = match lock(&stream).source.is_terminal() {
-            true => terminal()?,
-            false => io::pipe().map(|(reader, writer)| (File::from(OwnedFd::from(writer)), reader.into()))?,
-        };
+        let (sink, own) = if lock(&stream).source.is_terminal() { terminal()? } else { pipe()? };
         fcntl(&sink, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         command.stdin(own);
         let (stopped, stop) = io::pipe()?;

@@ -25,11 +25,10 @@ impl<'a> Code<'a> {
         let segment = |header: &program_header::ProgramHeader| {
             let is_code = header.is_executable() && header.is_read() && !header.is_write();
             let bytes = bytes.get(header.p_offset as usize..)?.get(..header.p_filesz as usize)?;
-            (header.p_vaddr.checked_add(header.p_memsz)? < 1 << 31).then_some(Segment {
-                address: header.p_vaddr,
-                bytes,
-                is_code,
-            })
+            if header.p_vaddr.checked_add(header.p_memsz)? >= 1 << 31 {
+                return None;
+            }
+            Some(Segment { address: header.p_vaddr, bytes, is_code })
         };
         let sections = elf.section_headers.iter().filter_map(|section| {
             Some((

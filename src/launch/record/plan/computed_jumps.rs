@@ -17,7 +17,10 @@ pub fn thunk_register(code: &Code, jump: &Instruction) -> Option<Register> {
         let bytes = address..address + code.bytes_from(address).len().min(32) as u64;
         code.decoder(&bytes).into_iter().find(|each| each.mnemonic() != Mnemonic::Endbr64)
     };
-    let thunk = direct_target(jump).filter(|_| jump.flow_control() == FlowControl::UnconditionalBranch)?;
+    if jump.flow_control() != FlowControl::UnconditionalBranch {
+        return None;
+    }
+    let thunk = direct_target(jump)?;
     let store = first_at(direct_target(&first_at(thunk).filter(is_call)?)?)?;
     let is_over_return_address = store.op0_kind() == OpKind::Memory && store.memory_base() == Register::RSP;
     (store.mnemonic() == Mnemonic::Mov && is_over_return_address).then(|| store.op1_register())
@@ -63,7 +66,7 @@ pub fn computed_targets(code: &Code, piece: &Piece, instructions: &[Instruction]
         targets.extend(bytes.as_chunks().0.iter().map_while(|&entry| reach(i64::from_le_bytes(entry))));
     }
     let jumps_by_sum = instructions.iter().enumerate().any(|(index, each)| {
-        let register = is_computed_jump(each).then(|| each.op0_register()).or_else(|| thunk_register(code, each));
+        let register = if is_computed_jump(each) { Some(each.op0_register()) } else { thunk_register(code, each) };
         register.is_some_and(|register| register != Register::None && is_sum(&instructions[..index], register))
     });
     let is_inside = |address: &u64| piece.range.contains(address) && *address != piece.range.start;

@@ -12,7 +12,7 @@ const PR_SET_SECCOMP: u64 = 22;
 const SYSCALL_BYTES: [u8; 2] = [0x0f, 0x05];
 
 fn constant_of(instruction: &Instruction) -> Option<u64> {
-    instruction.try_immediate(1).ok().filter(|_| instruction.mnemonic() == Mnemonic::Mov)
+    if instruction.mnemonic() == Mnemonic::Mov { instruction.try_immediate(1).ok() } else { None }
 }
 
 /// The constant that `register` holds at the instruction with this index, if the straight code before that sets one.
@@ -25,7 +25,8 @@ fn constant_in(register: Register, instructions: &[Instruction], index: usize) -
         }
         let mut used = factory.info(earlier).used_registers().iter();
         if used.any(|each| each.register().full_register() == register && each.access() != OpAccess::Read) {
-            return constant_of(earlier).filter(|_| earlier.op0_register().size() >= 4);
+            let sets_whole_register = earlier.op0_register().size() >= 4;
+            return if sets_whole_register { constant_of(earlier) } else { None };
         }
     }
     None

@@ -14,12 +14,8 @@ use crate::format::patch_plan::SlotCall;
 /// The sorted addresses of the import slots that the module uses only to make calls.
 pub fn called_slots(elf: &Elf, code: &Code, survey: &Survey) -> Vec<u32> {
     // rustc loads a function's address into a register once, to call it from there many times.
-    let worst_allowed = if is_rust(code.section(".rodata").and_then(|range| code.bytes_in(&range)).unwrap_or_default())
-    {
-        Use::Kept
-    } else {
-        Use::Called
-    };
+    let constants = code.section(".rodata").and_then(|range| code.bytes_in(&range)).unwrap_or_default();
+    let worst_allowed = if is_rust(constants) { Use::Kept } else { Use::Called };
     let is_only_called = |slot: &u64| {
         let uses = &survey.references[survey.references.partition_point(|(address, _)| address < slot)..];
         uses.iter()

@@ -36,9 +36,9 @@ pub fn plan(bytes: &[u8]) -> Vec<u8> {
 /// The plan for a module that is not to be patched. It has only what the recorder must know of every module.
 pub fn sketch(bytes: &[u8]) -> Vec<u8> {
     let Ok(elf) = Elf::parse(bytes) else { return bare_header(Verdict::NoPlan, false) };
-    let code = Code::of(&elf, bytes).filter(|_| elf.header.e_machine == header::EM_X86_64);
-    let may_confine_itself =
-        code.is_some_and(|code| filters::may_install_in(&code, || unwind_info::described_ranges(&code)));
+    let may_confine_itself = elf.header.e_machine == header::EM_X86_64
+        && Code::of(&elf, bytes)
+            .is_some_and(|code| filters::may_install_in(&code, || unwind_info::described_ranges(&code)));
     bare_header(verdict_on(&elf, bytes).unwrap_or(Verdict::NoPlan), may_confine_itself)
 }
 
@@ -48,7 +48,9 @@ fn bare_header(verdict: Verdict, may_confine_itself: bool) -> Vec<u8> {
 }
 
 fn patches(elf: &Elf, bytes: &[u8]) -> Result<Vec<u8>, Verdict> {
-    verdict_on(elf, bytes).map_or(Ok(()), Err)?;
+    if let Some(verdict) = verdict_on(elf, bytes) {
+        return Err(verdict);
+    }
     if elf.header.e_machine != header::EM_X86_64 || !elf.is_64 {
         return Err(Verdict::OtherCpu);
     }

@@ -45,12 +45,12 @@ pub fn functions<'a>(elf: &Elf, pieces: &'a [Piece], survey: &Survey) -> Vec<Fun
     // by a conditional jump, or jumps back into the middle of its function.
     for &(crossing, to) in &crossings {
         let is_to_start = crossing.target == pieces[to].range.start;
-        let suspect =
-            if is_to_start { (!crossing.is_plain_jump).then_some(to) } else { (!is_part[to]).then_some(crossing.from) };
-        suspect
-            .filter(|&index| !is_entry(pieces[index].range.start) && (is_to_start || index < to))
-            .into_iter()
-            .for_each(|index| is_part[index] = true);
+        let is_nameless = |index: usize| !is_entry(pieces[index].range.start);
+        if is_to_start {
+            is_part[to] |= !crossing.is_plain_jump && is_nameless(to);
+        } else if !is_part[to] && crossing.from < to && is_nameless(crossing.from) {
+            is_part[crossing.from] = true;
+        }
     }
     let mut parents: Vec<Option<usize>> = vec![None; pieces.len()];
     for &(crossing, to) in &crossings {

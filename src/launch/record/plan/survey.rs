@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use goblin::elf::Elf;
-use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::code::{Code, direct_target, falls_through, is_call, is_computed_jump, is_filler};
 use super::computed_jumps::{computed_targets, thunk_register};
 use super::filters;
-use super::unwind_info::Piece;
+use super::unwind_info::{PRESERVED, Piece};
 use crate::base::bytes::words;
 
 pub struct Survey {
@@ -232,10 +232,7 @@ impl Notes {
         }
         if instruction.is_ip_rel_memory_operand() {
             let address = instruction.ip_rel_memory_address();
-            let is_kept = matches!(
-                instruction.op0_register(),
-                Register::RBX | Register::RBP | Register::R12 | Register::R13 | Register::R14 | Register::R15
-            );
+            let is_kept = PRESERVED.contains(&instruction.op0_register());
             match instruction.mnemonic() {
                 _ if code.is_code(address) => {
                     self.named.push(address);

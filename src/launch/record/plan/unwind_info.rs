@@ -67,7 +67,8 @@ pub fn described_ranges(code: &Code) -> Vec<Piece> {
             continue;
         }
         let (mut frameless, mut with_frame_register, mut saved) = (Vec::new(), Vec::new(), [false; PRESERVED.len()]);
-        let mut rows = entry.rows(&section, &bases, &mut context).ok().filter(|_| !entry.is_signal_trampoline());
+        let mut rows =
+            if entry.is_signal_trampoline() { None } else { entry.rows(&section, &bases, &mut context).ok() };
         while let Some(row) = rows.as_mut().and_then(|rows| rows.next_row().ok()?) {
             let has_return_address =
                 row.registers().any(|(register, rule)| *register == X86_64::RA && *rule == RegisterRule::Offset(-8));

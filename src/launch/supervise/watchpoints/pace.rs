@@ -61,9 +61,10 @@ impl Pace {
 
     /// Returns whether a rest ends.
     pub fn wake(&mut self, now: Instant) -> bool {
-        if self.resting_until.take_if(|moment| *moment <= now).is_none() {
+        if self.resting_until.is_none_or(|moment| now < moment) {
             return false;
         }
+        self.resting_until = None;
         self.progress += now - std::mem::replace(&mut self.last_seen, now);
         self.hits_left = HITS_IN_PROBE;
         if self.until_next_round() == Some(Duration::ZERO) {
