@@ -7,7 +7,7 @@ use super::console;
 use super::deliver::IgnoredOptions;
 use super::supervising::{Preloading, Supervising, end_like};
 use crate::base::error::{Error, Result};
-use crate::launch::supervise::{CommandEnd, Supervisor, Watcher};
+use crate::launch::supervise::{CommandEnd, Limits, Supervisor, Watcher};
 use crate::pipeline::Readout;
 
 /// Run a command, and report on each process that crashes, is killed or hangs. Needs no core file
@@ -48,7 +48,7 @@ impl Run {
         let read_options = || reading.read_options(None);
         let watcher = &mut Watcher::default();
         let supervisor = Supervisor { read_options: &read_options, found: &mut found, warn: &console::say, watcher };
-        let mut end = match supervisor.run(command, self.options.timeout) {
+        let mut end = match supervisor.run(command, Limits { timeout: self.options.timeout, idle: None }) {
             Ok(end) => end,
             Err(error) => return Ok(self.options.run_unwatched(&error)),
         };

@@ -226,6 +226,17 @@ fn a_crash_that_comes_only_sometimes_is_waited_for() {
 }
 
 #[test]
+fn a_later_run_that_only_sleeps_is_stopped() {
+    let sandbox = with_bugs("gcc -O2");
+    // The second run would crash after sleeping 20 times as long as the first took, which is within its timeout.
+    let runner = "if [ -e began ]; then sleep $((20 * ($(date +%s) - $(cat began) + 1))); else date +%s >began; fi
+        exec ./bugs cleared";
+    sandbox.write("runner", runner);
+    let report = report_of(&sandbox, "coretrace why --json --runs 2 -- sh runner");
+    assert_eq!(report["runs"][1]["outcome"], "no crash before it was stopped");
+}
+
+#[test]
 fn an_unrelated_error_is_not_taken_for_the_cause() {
     let report = why(&with_bugs("gcc -O2"), "./bugs masked");
     let findings = report["findings"].as_array().unwrap();

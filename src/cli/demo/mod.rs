@@ -9,7 +9,7 @@ use super::deliver::Writing;
 use super::options::Reading;
 use crate::base::error::{Error, Result};
 use crate::base::files::{create_folder, write_atomically};
-use crate::launch::supervise::Supervisor;
+use crate::launch::supervise::{Limits, Supervisor};
 use crate::launch::toolchain;
 use crate::pipeline::{Input, Readout, read_file};
 
@@ -51,7 +51,7 @@ impl Demo {
             warn: &console::say,
             watcher: &mut Default::default(),
         };
-        if let Err(error) = supervisor.run(Command::new(program), None) {
+        if let Err(error) = supervisor.run(Command::new(program), Limits::default()) {
             let cause = format!("cannot run {}: {error}", program.display());
             return Err(Error::new(cause, "choose a folder from which programs may run"));
         }

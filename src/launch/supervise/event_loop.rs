@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::deaths::Deaths;
+use super::idleness::Idleness;
 use super::relay::Relay;
 use super::signal_state::is_dying;
 use super::switchboard::Switchboard;
@@ -16,6 +17,14 @@ use crate::model::ids::{Pid, Tid};
 
 /// How long a process that is dying as the command ends may take. Freeing much memory takes seconds.
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
+/// When a command that has not ended is read as a hang, and killed.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub timeout: Option<Duration>,
+    /// How long all its processes may sleep at a stretch.
+    pub idle: Option<Duration>,
+}
 
 pub enum CommandEnd {
     Finished {
@@ -34,8 +43,8 @@ pub struct EventLoop<'a> {
 }
 
 impl EventLoop<'_> {
-    pub fn run(mut self, timeout: Option<Duration>) -> CommandEnd {
-        self.serve_command(timeout);
+    pub fn run(mut self, limits: Limits) -> CommandEnd {
+        let time_given = self.serve_command(limits);
         let status_in_time = self.deaths.status_of_command();
         self.serve_the_dying();
         if status_in_time.is_some() {
@@ -43,7 +52,7 @@ impl EventLoop<'_> {
         }
         self.deaths.report_left_files(None, false);
         let Some(status) = status_in_time else {
-            self.end_hangs(timeout.unwrap_or_default());
+            self.end_hangs(time_given);
             return CommandEnd::TimedOut;
         };
         if !status.success() {
@@ -52,12 +61,19 @@ impl EventLoop<'_> {
         CommandEnd::Finished { status, blind_spots: self.deaths.reports.notes_on_blind_spots(status) }
     }
 
-    /// Serves until the command has ended or its time is up.
-    fn serve_command(&mut self, timeout: Option<Duration>) {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    /// Serves until the command has ended or has reached a limit. Returns how much time it was given.
+    fn serve_command(&mut self, limits: Limits) -> Duration {
+        let began = Instant::now();
+        let deadline = limits.timeout.and_then(|timeout| began.checked_add(timeout));
+        let mut idleness = limits.idle.map(Idleness::new);
         while self.deaths.status_of_command().is_none() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            self.serve(deadline);
+            if idleness.as_mut().is_some_and(Idleness::has_reached_limit) {
+                return began.elapsed();
+            }
+            let next_look = idleness.as_ref().map(|idleness| idleness.next_look);
+            self.serve(deadline.into_iter().chain(next_look).min());
         }
+        limits.timeout.unwrap_or_default()
     }
 
     /// A runner may kill a test and exit at once, and the test's ring file stays locked until the test is gone.

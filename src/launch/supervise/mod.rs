@@ -7,6 +7,7 @@ mod blind_spots;
 mod closings;
 mod deaths;
 mod event_loop;
+mod idleness;
 mod mappings;
 mod reader;
 mod relay;
@@ -22,7 +23,6 @@ use std::ffi::OsString;
 use std::io;
 use std::process::Command;
 use std::sync::mpsc;
-use std::time::Duration;
 
 use nix::sys::prctl::set_child_subreaper;
 
@@ -30,8 +30,8 @@ use crate::base::error::{Error, Result};
 use crate::model::ids::Pid;
 use crate::pipeline::{ReadOptions, Readout};
 use deaths::Deaths;
-pub use event_loop::CommandEnd;
 use event_loop::EventLoop;
+pub use event_loop::{CommandEnd, Limits};
 use reader::Reader;
 pub(super) use relay::Relay;
 pub use relay::{die_like, without_signals};
@@ -61,7 +61,7 @@ impl Supervisor<'_> {
     /// Call it before any other thread starts: it takes over the signals that are meant for the command.
     ///
     /// It fails only if the command has not started, and then leaves this process as it was, fit to become the command.
-    pub fn run(self, mut command: Command, timeout: Option<Duration>) -> io::Result<CommandEnd> {
+    pub fn run(self, mut command: Command, limits: Limits) -> io::Result<CommandEnd> {
         let Self { read_options, found, warn, watcher } = self;
         let relay = Relay::new(&mut command)?;
         // A download blocks a thread of its pool, and reading a process must not queue behind it.
@@ -81,7 +81,7 @@ impl Supervisor<'_> {
             let reader = Reader::new(switchboard.as_ref().map(Switchboard::folder), read_options, watcher);
             let deaths = Deaths::new(Pid(command.id()), reader, Reports::new(sender));
             // The relay ends with the loop, so that Ctrl-C can end the last reports, which may wait for a slow server.
-            Ok(EventLoop { deaths, switchboard, relay, command }.run(timeout))
+            Ok(EventLoop { deaths, switchboard, relay, command }.run(limits))
         })
     }
 }

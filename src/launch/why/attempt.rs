@@ -90,7 +90,7 @@ impl Attempt {
             warn: &|error| client.warn(error),
             watcher: &mut watcher,
         }
-        .run(command, setup.timeout)?;
+        .run(command, setup.limits)?;
         if setup.is_first {
             for error in sieve.errors {
                 client.warn(error);

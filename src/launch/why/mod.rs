@@ -13,7 +13,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::record::Guard;
-use super::supervise::{CommandEnd, without_signals};
+use super::supervise::{CommandEnd, Limits, without_signals};
 use crate::base::error::{Error, Result};
 use crate::model::capture::Capture;
 use crate::model::inspection::runs::{Outcome, Question, Run};
@@ -28,6 +28,10 @@ use streams::Input;
 /// Traps slow a program down, and a server whose crash has vanished never ends.
 const LEAST_PATIENCE: Duration = Duration::from_secs(60);
 const PATIENCE_IN_FIRST_RUNS: u32 = 30;
+/// Traps make no sleep longer, and no sleep on the way to the crash outlasted the first run. So a run that sleeps many
+/// times as long has taken another way.
+const LEAST_IDLE_PATIENCE: Duration = Duration::from_secs(2);
+const IDLE_PATIENCE_IN_FIRST_RUNS: u32 = 10;
 
 /// What an inquiry needs from the command line.
 pub trait Client: Sync {
@@ -121,16 +125,26 @@ impl Inquiry<'_> {
             is_first: number == 1,
             has_random_addresses: before_crash::has_random_addresses(number),
             guard: guard.map(|guard| guard.for_reruns(None)),
-            timeout: self.timeout,
+            limits: Limits { timeout: self.timeout, idle: None },
             ..Setup::default()
+        }
+    }
+
+    fn limits_of_repeats(&self, first_run: Duration) -> Limits {
+        if self.timeout.is_some() {
+            return Limits { timeout: self.timeout, idle: None };
+        }
+        Limits {
+            timeout: Some(LEAST_PATIENCE.max(first_run * PATIENCE_IN_FIRST_RUNS)),
+            idle: Some(LEAST_IDLE_PATIENCE.max(first_run * IDLE_PATIENCE_IN_FIRST_RUNS)),
         }
     }
 
     /// Makes a run for each question that `crash` leaves open. It came in `first`, which is the last of `runs`.
     fn explain(&self, crash: Crash, first: Attempt, setup: Setup, runs: Vec<Run>, input: &Input) -> Answer {
         let reported = runs.len() as u32;
-        let timeout = Some(self.timeout.unwrap_or(LEAST_PATIENCE.max(first.duration * PATIENCE_IN_FIRST_RUNS)));
-        let mut bases = BTreeMap::from([(reported, Basis::of(Setup { is_first: false, timeout, ..setup }, &crash))]);
+        let limits = self.limits_of_repeats(first.duration);
+        let mut bases = BTreeMap::from([(reported, Basis::of(Setup { is_first: false, limits, ..setup }, &crash))]);
         let (mut readout, mut number, mut interruption) = (crash.readout, reported, first.interruption);
         for run in runs {
             readout.add_run(run, None);

@@ -2,10 +2,9 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
 
 use crate::launch::record::Guard;
-use crate::launch::supervise::Plan;
+use crate::launch::supervise::{Limits, Plan};
 
 #[derive(Clone, Default)]
 pub struct Setup {
@@ -19,7 +18,7 @@ pub struct Setup {
     pub needs_python_pools: bool,
     pub guard: Option<Guard>,
     pub plan: Option<Plan>,
-    pub timeout: Option<Duration>,
+    pub limits: Limits,
 }
 
 /// Where the system refuses, as Docker does, words are found again by their distances from what moves. It calls libc
