@@ -1,6 +1,7 @@
 //! What every kind of finding works from, and the ways in which they all speak of threads, times and code.
 
 use super::blame::Authorship;
+use super::cause_of_end::CauseOfEnd;
 use crate::base::duration::duration;
 use crate::base::short_name::short_name;
 use crate::model::capture::{Capture, Recording};
@@ -21,12 +22,14 @@ pub struct Case<'a> {
     pub names: &'a Names,
     /// The other processes that were read at the same moment, and bear on this one.
     pub relatives: &'a [Case<'a>],
+    pub cause_of_end: CauseOfEnd,
     authorship: Authorship,
 }
 
 impl<'a> Case<'a> {
     pub fn new(timeline: &'a Timeline, capture: &'a Capture, names: &'a Names, authorship: Authorship) -> Self {
-        Self { timeline, capture, inspection: &capture.inspection, names, relatives: &[], authorship }
+        let cause_of_end = CauseOfEnd::of(timeline);
+        Self { timeline, capture, inspection: &capture.inspection, names, relatives: &[], cause_of_end, authorship }
     }
 
     pub fn with_relatives(self, relatives: &'a [Self]) -> Self {

@@ -2,7 +2,6 @@
 
 use super::case::Case;
 use super::wait_graph::{Thread, WaitGraph};
-use crate::model::facts::Ending;
 use crate::model::timeline::Nanos;
 
 /// A wait that could still end is not called a hang before it has lasted this long.
@@ -21,13 +20,12 @@ impl Case<'_> {
     /// Whether the process is known to hang: no thread can run, or a timeout or a watchdog gave up on it. One that was
     /// merely attached to, or that crashed, may have been at work.
     pub(super) fn is_known_to_hang(&self) -> bool {
-        self.inspection.waiting.is_standstill || self.timeline.ending == Ending::TimedOut || self.is_given_up()
+        self.inspection.waiting.is_standstill || self.is_given_up()
     }
 
     /// Whether a timeout or a watchdog ended the process, which had not crashed.
     pub(super) fn is_given_up(&self) -> bool {
-        let timeline = self.timeline;
-        (timeline.ending == Ending::TimedOut || timeline.signal.is_some()) && !super::silence::has_crashed(timeline)
+        self.cause_of_end.may_be_for_a_hang()
     }
 }
 

@@ -5,6 +5,7 @@ mod bad_operand;
 mod bad_release;
 mod blame;
 mod case;
+mod cause_of_end;
 mod data_race;
 mod deadlock;
 mod descriptors;
@@ -169,7 +170,7 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relativ
     let (question, runs) = (traps::question::next(&case, &findings), traps::runs::summaries(&case));
     let mut notes = traps::runs::notes(&case);
     notes.extend(interpreted::allocator_note(&case, &findings));
-    let signature = signature::of(&case, &findings);
+    let (signature, cause_of_end) = (signature::of(&case, &findings), case.cause_of_end);
     if findings.iter().any(|finding| finding.kind == FindingKind::RecorderFault) {
         timeline.lanes.iter_mut().flat_map(|lane| &mut lane.stack).for_each(|stack| stack.blamed = None);
     }
@@ -179,5 +180,5 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relativ
     let mut timeline =
         Timeline { findings, leads, rejections, runs, question, unusual_calls, deadlocks, signature, ..timeline };
     relatives.into_iter().for_each(|relative| timeline.absorb(relative.timeline));
-    Timeline { silent_since: silence::silent_since(&timeline, &timeline.findings), ..timeline }
+    Timeline { silent_since: silence::silent_since(&timeline, cause_of_end, &timeline.findings), ..timeline }
 }

@@ -18,9 +18,6 @@ const OVERFLOW_FRAMES: usize = 64;
 const NAMELESS_FRAMES: usize = 24;
 /// What compilers put after a dot in the name of a function's clone.
 const CLONE_SUFFIXES: [&str; 6] = ["part", "cold", "constprop", "isra", "lto_priv", "llvm"];
-/// The signals that a runner, a terminal, a timer or a limit sends to a whole process. The input may name no sender.
-const SIGNALS_FROM_OUTSIDE: [i32; 7] =
-    [libc::SIGKILL, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGALRM, libc::SIGXCPU];
 
 /// A function's name without the suffix of a compiler's clone, which comes and goes between builds. In Go a dot follows
 /// the package, so there only a known suffix is cut. An offset changes too, so its module stands for it.
@@ -43,7 +40,7 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
             places.iter().map(|place| stable_name(place, has_go)).collect(),
         ));
     }
-    let has_crashed = timeline.crashed_thread().is_some() && !was_cut_short(timeline);
+    let has_crashed = timeline.crashed_thread().is_some() && !case.cause_of_end.is_at_any_place();
     if let Some(hang) = findings.iter().find(|finding| finding.has_stuck_thread() && !has_crashed) {
         return of_hang(case, hang, findings, has_go);
     }
@@ -55,7 +52,7 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
     let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
     // Threads come and go in any order, so their parts are sorted.
     let mut parts: Vec<String> =
-        threads_at_fault(timeline).into_iter().map(|lane| of_stack(case, lane, &signal, has_go)).collect();
+        threads_at_fault(case).into_iter().map(|lane| of_stack(case, lane, &signal, has_go)).collect();
     parts.sort_unstable();
     parts.dedup();
     Signature(if parts.is_empty() { signal } else { parts.join("; ") })
@@ -118,25 +115,9 @@ fn places_of_error(case: &Case, finding: &Finding) -> Vec<Place> {
     }
 }
 
-/// Whether the process was ended from outside, wherever it happened to be. The kernel gives another process's signal
-/// to any thread that will take it, so that thread means nothing.
-fn was_cut_short(timeline: &Timeline) -> bool {
-    if timeline.fault.is_some() {
-        return false;
-    }
-    if timeline.ending == Ending::TimedOut {
-        return true;
-    }
-    let Some(signal) = timeline.signal else { return false };
-    let Some(sender) = signal.sender else { return SIGNALS_FROM_OUTSIDE.contains(&signal.number) };
-    // In a PID namespace, a process that signals itself shows by the pid that it has in there.
-    let is_itself = Some(sender) == timeline.pid || timeline.lanes.iter().any(|lane| lane.inner_tid.0 == sender.0);
-    signal.code != Some(libc::SI_TKILL) && !is_itself
-}
-
 /// The crashed thread, or all that live in a process that was cut short. Otherwise the first.
-fn threads_at_fault(timeline: &Timeline) -> Vec<&Lane> {
-    let was_cut_short = was_cut_short(timeline);
+fn threads_at_fault<'a>(case: &Case<'a>) -> Vec<&'a Lane> {
+    let (timeline, was_cut_short) = (case.timeline, case.cause_of_end.is_at_any_place());
     if let Some(crashed) = timeline.crashed_thread()
         && !was_cut_short
     {
@@ -155,7 +136,7 @@ fn threads_at_fault(timeline: &Timeline) -> Vec<&Lane> {
 fn signed_frames<'a>(case: &Case, lane: &'a Lane) -> Vec<&'a Frame> {
     let frames = lane.stack.as_ref().and_then(|stack| stack.frames.get(stack.blamed?..)).unwrap_or_default();
     // A thread that spins is found in any of its loop's callees, so those are left out where the ring tells.
-    let spins = lane.wait.is_none() && was_cut_short(case.timeline);
+    let spins = lane.wait.is_none() && case.cause_of_end.is_at_any_place();
     let lasts = |frame: &Frame| spins && frame.running.is_some_and(|(start, _)| start <= -SPINNING);
     let frames = &frames[frames.iter().position(lasts).unwrap_or(0)..];
     // A function that left by a tail call has a frame only where it was recorded.
@@ -175,7 +156,7 @@ fn signed_frames<'a>(case: &Case, lane: &'a Lane) -> Vec<&'a Frame> {
 
 /// Such as `SIGSEGV in store < save < main`.
 fn of_stack(case: &Case, lane: &Lane, signal: &str, has_go: bool) -> String {
-    if let Some(of_interpreted) = of_interpreted(case.timeline, lane, signal) {
+    if let Some(of_interpreted) = of_interpreted(case, lane, signal) {
         return of_interpreted;
     }
     let (timeline, frames) = (case.timeline, signed_frames(case, lane));
@@ -210,7 +191,8 @@ fn of_stack(case: &Case, lane: &Lane, signal: &str, has_go: bool) -> String {
 
 /// The signature of a thread in which no native code but the interpreter's was running, or in which interpreted code
 /// took part in a recursion that overflowed the stack.
-fn of_interpreted(timeline: &Timeline, lane: &Lane, signal: &str) -> Option<String> {
+fn of_interpreted(case: &Case, lane: &Lane, signal: &str) -> Option<String> {
+    let timeline = case.timeline;
     timeline.interpreter.as_ref()?;
     let stack = lane.stack.as_ref()?;
     let blamed = stack.blamed?;
@@ -227,8 +209,9 @@ fn of_interpreted(timeline: &Timeline, lane: &Lane, signal: &str) -> Option<Stri
     }
     timeline.place(&stack.frames[blamed]).language.as_ref()?;
     // A thread that hangs may be found in any function of the language's library.
-    let of_library =
-        interpreted(stack.innermost_under(blamed)).next().filter(|_| lane.has_crashed && !was_cut_short(timeline));
+    let of_library = interpreted(stack.innermost_under(blamed))
+        .next()
+        .filter(|_| lane.has_crashed && !case.cause_of_end.is_at_any_place());
     let callers = interpreted(blamed).skip(1).filter(|place| !place.is_of_runtime());
     let places = of_library.into_iter().chain(interpreted(blamed).take(1)).chain(callers);
     Some(with_innermost(signal, places.take(OVERFLOW_FRAMES).map(name_of_interpreted).collect()))

@@ -1,20 +1,13 @@
 //! When a process that hangs went silent. The last 100 ms of a hang hold nothing, so its window must reach further.
 
+use super::cause_of_end::CauseOfEnd;
 use crate::base::limits::DEFAULT_WINDOW;
-use crate::model::facts::{Ending, Signal};
 use crate::model::findings::Finding;
 use crate::model::timeline::{Lane, Nanos, Timeline};
 
-/// Whether the process brought about its own end. A watchdog ends a hang with a signal too, but from another process.
-pub fn has_crashed(timeline: &Timeline) -> bool {
-    let is_own =
-        |signal: Signal| signal.code.is_some() && signal.sender.is_none_or(|sender| Some(sender) == timeline.pid);
-    timeline.fault.is_some() || timeline.signal.is_some_and(is_own) || timeline.ending == Ending::Panicked
-}
-
 /// The earliest last event among the threads that hang. `None` for a crash, and for a process that is at work.
-pub fn silent_since(timeline: &Timeline, findings: &[Finding]) -> Option<Nanos> {
-    if has_crashed(timeline) {
+pub fn silent_since(timeline: &Timeline, cause_of_end: CauseOfEnd, findings: &[Finding]) -> Option<Nanos> {
+    if matches!(cause_of_end, CauseOfEnd::Itself | CauseOfEnd::Kernel) {
         return None;
     }
     let is_silent = |time: &Nanos| u128::from(time.unsigned_abs()) > DEFAULT_WINDOW.as_nanos();
@@ -41,7 +34,7 @@ mod tests {
         for (tid, time) in (2..).zip(last_events) {
             sketch.thread(tid, &["work"]).coverage = Some(Coverage { last_event: Some(time), ..Coverage::default() });
         }
-        silent_since(&sketch.timeline, &[])
+        silent_since(&sketch.timeline, CauseOfEnd::of(&sketch.timeline), &[])
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::runs::{Trapped, is_flaky};
 use super::suspects::guarding_for;
 use crate::analyze::case::Case;
-use crate::model::facts::Ending;
+use crate::analyze::cause_of_end::CauseOfEnd;
 use crate::model::findings::{Certainty, Finding, FindingKind};
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
 use crate::model::inspection::watch::{Home, Part, WatchedWord, Word};
@@ -38,19 +38,10 @@ pub fn names_cause(finding: &Finding) -> bool {
 }
 
 pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
-    if case.timeline.ending == Ending::TimedOut && case.is_given_up() {
+    if case.cause_of_end == CauseOfEnd::Timeout {
         return about_hang(case, findings);
     }
-    let signal = case.timeline.fault.or(case.timeline.signal);
-    let is_from_outside = signal.is_some_and(|signal| {
-        ![libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, libc::SIGTRAP]
-            .contains(&signal.number)
-    });
-    if case.timeline.crashed_thread().is_none()
-        || is_from_outside
-        || case.timeline.is_stack_overflow
-        || findings.iter().any(names_cause)
-    {
+    if !may_be_from_bad_memory(case) || findings.iter().any(names_cause) {
         return None;
     }
     let is_flaky = is_flaky(case);
@@ -68,6 +59,16 @@ pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
     };
     let open = candidates(case).into_iter().filter_map(|question| Some((attempts_if_open(&question)?, question)));
     open.min_by_key(|(attempts, _)| *attempts).map(|(_, question)| question)
+}
+
+/// Whether a thread crashed in a way that a trap could explain.
+fn may_be_from_bad_memory(case: &Case) -> bool {
+    const SIGNALS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, libc::SIGTRAP];
+    let timeline = case.timeline;
+    if timeline.crashed_thread().is_none() || timeline.is_stack_overflow || case.cause_of_end.is_at_any_place() {
+        return false;
+    }
+    timeline.fault.or(timeline.signal).is_none_or(|signal| SIGNALS.contains(&signal.number))
 }
 
 /// Who took the lock that nobody is seen to hold. A run that hangs in another way, or not at all, is tried once more.
