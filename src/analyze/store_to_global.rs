@@ -3,15 +3,19 @@
 //! The ring shows that a function ran, and not which branches it took. So a function is a suspect only if every
 //! path that it can have taken stores that very value. Any other is a lead.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
 
 use super::bad_operand::holder_name;
-use super::case::{Case, clue};
+use super::case::Case;
+use super::runs::Run;
 use super::verdict::{Conclusion, reasons};
 use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
+use crate::model::inspection::writers::WriteSite;
 use crate::model::inspection::{Store, Stored};
-use crate::model::timeline::{Call, End, FunctionId, Lane, Nanos, Place};
+use crate::model::timeline::{End, FunctionId, Nanos, Place};
 
 /// With more candidates than this and none in the timeline, a list of them would not help.
 const MAX_LISTED: usize = 3;
@@ -26,54 +30,34 @@ reasons! {
 }
 
 /// One function's stores to the global.
-struct Writer(Vec<Store>);
+struct Writer {
+    function: FunctionId,
+    stores: Vec<Store>,
+}
 
 impl Writer {
     /// The store that says most about the bad value. `None` if the function stores only other constants.
     fn telling_store(&self) -> Option<Store> {
-        let fitting = self.0.iter().filter(|store| store.stored != Stored::OtherConstant);
+        let fitting = self.stores.iter().filter(|store| store.stored != Stored::OtherConstant);
         fitting.max_by_key(|store| store.stored == Stored::BadValue).copied()
     }
 
     fn always_stores(&self, stored: Stored) -> bool {
-        self.0.iter().all(|store| store.stored == stored)
-            && self.0.iter().any(|store| store.is_unavoidable == Some(true))
+        self.stores.iter().all(|store| store.stored == stored)
+            && self.stores.iter().any(|store| store.is_unavoidable == Some(true))
     }
 
     /// A bundle of version 2 does not know a function's paths, and keeps the suspect that it had.
     fn is_unexamined(&self) -> bool {
-        self.0.iter().all(|store| store.is_unavoidable.is_none())
-    }
-}
-
-/// A recorded call of a function that stores to the global.
-#[derive(Clone, Copy)]
-struct Run<'a> {
-    lane: &'a Lane,
-    index: usize,
-    writer: &'a Writer,
-}
-
-impl Run<'_> {
-    fn call(&self) -> &Call {
-        &self.lane.calls[self.index]
+        self.stores.iter().all(|store| store.is_unavoidable.is_none())
     }
 
-    /// A call that is still open may have stored at any time, so it counts from its start.
-    fn time(&self) -> Nanos {
-        if self.call().ended == End::Open { self.call().start } else { self.call().end }
-    }
-
-    /// Whether it left by a return or a tail call, and so went all the way through its code.
-    fn has_finished(&self) -> bool {
-        matches!(self.call().ended, End::Observed | End::TailCall)
-    }
-
-    fn has_stored(&self, stored: Stored) -> bool {
-        if self.call().ended == End::Open {
-            return self.writer.0.iter().any(|store| store.stored == stored && store.passed_by == Some(self.lane.tid));
+    /// Whether this call of the function must have left such a value in the global.
+    fn has_stored(&self, run: Run, stored: Stored) -> bool {
+        if run.is_open() {
+            return self.stores.iter().any(|store| store.stored == stored && store.passed_by == Some(run.lane.tid));
         }
-        self.has_finished() && self.writer.always_stores(stored)
+        run.has_finished() && self.always_stores(stored)
     }
 }
 
@@ -82,27 +66,25 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
     let operand = operand.ok_or(Rejected::NotFromGlobal)?;
     let global = operand.holders.iter().find(|holder| holder.is_global).and_then(holder_name);
     let global = global.ok_or(Rejected::NotFromGlobal)?;
-    let mut writers = FxHashMap::<FunctionId, Writer>::default();
-    for store in &operand.stores {
-        let Some(function) = case.names.function_holding(store.code_address) else { continue };
-        writers.entry(function).or_insert(Writer(Vec::new())).0.push(*store);
-    }
-    let runs = || runs_of(case, &writers);
-    let fitting = runs().filter_map(|run| Some((run, run.writer.telling_store()?)));
+    let writers = writers_of(case, &operand.stores);
+    let all_runs = runs_of(case, &writers);
+    let runs = || all_runs.iter().copied();
+    let has_stored = |run: Run, stored: Stored| writers[run.writer].has_stored(run, stored);
+    let fitting = runs().filter_map(|run| Some((run, writers[run.writer].telling_store()?)));
     let Some((latest, store)) = fitting.max_by_key(|(run, _)| run.time()) else {
         let mut lead = unseen(case, &global, &operand.stores)?;
         lead.message.extend(caveat(case, &writers, None));
         return Ok(Conclusion::Lead(lead));
     };
     let caveat = caveat(case, &writers, Some(latest.time()));
-    let came_after = |run: &Run| latest.call().ended != End::Open && run.call().start >= latest.call().end;
-    if caveat.is_none() && runs().any(|run| run.has_stored(Stored::OtherConstant) && came_after(&run)) {
+    let came_after = |run: &Run| !latest.is_open() && run.call().start >= latest.call().end;
+    if caveat.is_none() && runs().any(|run| has_stored(run, Stored::OtherConstant) && came_after(&run)) {
         return Err(Rejected::OverwrittenSince);
     }
     // A function that ran within this call, or beside it in another thread, may have stored after it did.
     let is_rival = |run: Run| run.call().function != latest.call().function && run.time() > latest.call().start;
-    let is_sure = latest.has_stored(Stored::BadValue) && caveat.is_none() && !runs().any(is_rival);
-    let is_suspect = is_sure || latest.writer.is_unexamined() && latest.has_finished();
+    let is_sure = has_stored(latest, Stored::BadValue) && caveat.is_none() && !runs().any(is_rival);
+    let is_suspect = is_sure || writers[latest.writer].is_unexamined() && latest.has_finished();
     let (mut message, stored) = tell(case, &global, latest, store, if is_suspect { "stored" } else { "may store" });
     let (kind, function) = (FindingKind::StoreToGlobal, stored.function());
     if is_suspect {
@@ -121,8 +103,8 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
         }));
     }
     message += " The record does not show that the value came from there.";
-    if !latest.has_stored(Stored::BadValue)
-        && let Some(earlier) = runs().filter(|run| run.has_stored(Stored::BadValue)).max_by_key(Run::time)
+    if !has_stored(latest, Stored::BadValue)
+        && let Some(earlier) = runs().filter(|&run| has_stored(run, Stored::BadValue)).max_by_key(Run::time)
     {
         let name = short_name(&case.timeline.function(earlier.call().function).name);
         message += &format!(" {name} stored that value {}.", case.before_end(earlier.time()));
@@ -136,25 +118,34 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
     }))
 }
 
+fn writers_of(case: &Case, stores: &[Store]) -> Vec<Writer> {
+    let mut by_function = BTreeMap::<FunctionId, Vec<Store>>::new();
+    for store in stores {
+        if let Some(function) = case.names.function_holding(store.code_address) {
+            by_function.entry(function).or_default().push(*store);
+        }
+    }
+    by_function.into_iter().map(|(function, stores)| Writer { function, stores }).collect()
+}
+
 /// Every call of the writers, but for the one that crashed. That has often not reached its store, as in
 /// `head = head->next`.
-fn runs_of<'a>(case: &Case<'a>, writers: &'a FxHashMap<FunctionId, Writer>) -> impl Iterator<Item = Run<'a>> {
-    let lanes = case.timeline.lanes.iter().filter(|lane| !lane.has_own_clock() && !writers.is_empty());
-    lanes.flat_map(move |lane| {
-        let crashed = if lane.has_crashed {
-            lane.calls_before_dying().iter().rposition(|call| call.ended == End::Open)
-        } else {
-            None
-        };
-        let indices = (0..lane.calls_before_dying().len()).filter(move |&index| Some(index) != crashed);
-        indices.filter_map(move |index| Some(Run { lane, index, writer: writers.get(&lane.calls[index].function)? }))
-    })
+fn runs_of<'a>(case: &Case<'a>, writers: &[Writer]) -> Vec<Run<'a>> {
+    let sites: Vec<WriteSite> = writers.iter().map(|writer| vec![writer.stores[0].code_address]).collect();
+    let is_the_crash = |run: &Run| {
+        let mut later = run.lane.calls_before_dying()[run.index + 1..].iter();
+        run.lane.has_crashed && run.is_open() && !later.any(|call| call.ended == End::Open)
+    };
+    let mut runs = case.runs_of(sites.iter());
+    runs.retain(|run| !is_the_crash(run));
+    runs
 }
 
 /// A sentence on the writers that the budget had switched off, since they may have stored after the last recorded call.
-fn caveat(case: &Case, writers: &FxHashMap<FunctionId, Writer>, last_call: Option<Nanos>) -> Option<String> {
+fn caveat(case: &Case, writers: &[Writer], last_call: Option<Nanos>) -> Option<String> {
     let since = last_call.unwrap_or(Nanos::MIN);
-    let can_store_it = |function| writers.get(&function).is_some_and(|writer| writer.telling_store().is_some());
+    let can_store_it =
+        |function| writers.iter().any(|writer| writer.function == function && writer.telling_store().is_some());
     let off =
         case.timeline.switched.iter().filter(|each| can_store_it(each.function) && each.off_from(since).is_some());
     let names: Vec<_> = off.map(|each| short_name(&case.timeline.function(each.function).name)).collect();
@@ -168,12 +159,11 @@ fn caveat(case: &Case, writers: &FxHashMap<FunctionId, Writer>, last_call: Optio
 
 fn tell(case: &Case, global: &str, run: Run, store: Store, role: &str) -> (String, Clue) {
     let callers = case.places_of_call(run.lane, run.index);
-    let places = case.own_places(case.places_at(store.code_address).iter().chain(&callers[1..]));
-    let stored = clue(role, run.lane, Some(run.time()), places);
+    let stored = case.clue_of_write(role, &vec![store.code_address], Some(run));
     let what = if store.stored == Stored::BadValue { "that value" } else { "a value" };
     let is_inlined = stored.places.first().is_some_and(|place| place.function_id != callers[0].function_id);
     let it = if is_inlined { format!("it, inlined in {},", short_name(&callers[0].function)) } else { "it".into() };
-    let ran = if run.call().ended == End::Open { format!("has been running {it} since") } else { format!("ran {it}") };
+    let ran = if run.is_open() { format!("has been running {it} since") } else { format!("ran {it}") };
     let message = format!(
         "{} has code to store {what} in {global}, and is the last such function in the timeline: {} {ran} {}.",
         stored.function(),
@@ -295,5 +285,12 @@ mod tests {
         let function = sketch.function("open_log");
         sketch.timeline.switched.push(SwitchedFunction { function, first_off: -70, last_off: -70, last_on: None });
         assert_eq!(outcome(&sketch), "lead may store: close_log");
+    }
+
+    #[test]
+    fn a_call_whose_return_was_not_recorded_has_finished_too() {
+        let mut sketch = after(&[("close_log", -50, Some(-40))]);
+        sketch.lane(2).calls[0].ended = End::Unseen;
+        assert_eq!(outcome(&sketch), "suspect stored: close_log");
     }
 }
