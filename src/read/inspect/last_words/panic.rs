@@ -7,6 +7,8 @@
 use super::{Function, Scene, bounded};
 use crate::base::bytes::words;
 use crate::base::limits::MAX_TEXT;
+use crate::read::inspect::machine::convention;
+use crate::read::target::{Arch, Memory, Registers};
 
 /// What releases of Rust have called the function that runs a panic's hook, and those that `panic!` goes through.
 const HOOK_CALLERS: &[&str] = &["std::panicking::panic_with_hook", "std::panicking::rust_panic_with_hook"];
@@ -34,12 +36,10 @@ impl Scene<'_> {
     /// The message of a panic that has begun to unwind, and so has moved its payload into the exception. The recorder
     /// stops the thread as that is raised, when it is still the first argument.
     fn payload_in_flight(&self, thread: usize) -> Option<String> {
-        const X86_RDI: u16 = 5;
-        const CLASS: u64 = u64::from_be_bytes(*b"MOZ\0RUST");
         let read_words =
             |address, count: usize| Some(words(&self.memory.read(address, count * 8).ok()?).collect::<Vec<_>>());
-        let exception = self.stacks[thread].states.first()?.registers.get(X86_RDI)?;
-        self.memory.read_u64(exception).ok().filter(|class| [CLASS, CLASS.swap_bytes()].contains(class))?;
+        let registers = &self.stacks[thread].states.first()?.registers;
+        let exception = exception_being_raised(self.process.arch, registers, self.memory)?;
         // A `Box<dyn Any>` follows the unwinder's header, whose size differs between Rust's releases. Its vtable has the
         // payload's size, which tells a `&str` from a `String`.
         read_words(exception, 12)?[4..].windows(2).find_map(|boxed| {
@@ -88,5 +88,45 @@ impl Scene<'_> {
         let is_text = str::from_utf8(&bytes)
             .map_or_else(is_cut_short, |text| !text.starts_with('\0') && !text.chars().all(char::is_control));
         is_text.then(|| bounded(&bytes))
+    }
+}
+
+/// The first argument, if it points to one of Rust's exceptions.
+fn exception_being_raised(arch: Arch, registers: &Registers, memory: &dyn Memory) -> Option<u64> {
+    const CLASS: u64 = u64::from_be_bytes(*b"MOZ\0RUST");
+    let exception = registers.get(convention(arch).arguments[0])?;
+    let class = memory.read_u64(exception).ok()?;
+    [CLASS, CLASS.swap_bytes()].contains(&class).then_some(exception)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::borrow::Cow;
+
+    use super::*;
+    use crate::read::target::{Fault, FaultCause};
+
+    const EXCEPTION: u64 = 0x5000;
+
+    struct OnlyException;
+
+    impl Memory for OnlyException {
+        fn read_some(&self, address: u64, _: usize) -> Result<Cow<'_, [u8]>, Fault> {
+            if address != EXCEPTION {
+                return Err(Fault { address, cause: FaultCause::Absent });
+            }
+            Ok(Cow::Borrowed(b"MOZ\0RUST"))
+        }
+    }
+
+    #[test]
+    fn the_exception_is_in_rdi_on_x86_64_and_in_x0_on_aarch64() {
+        let found = |arch, register| {
+            let mut registers = Registers::default();
+            registers.set(register, Some(EXCEPTION));
+            exception_being_raised(arch, &registers, &OnlyException)
+        };
+        assert_eq!([found(Arch::X86_64, 5), found(Arch::X86_64, 0)], [Some(EXCEPTION), None]);
+        assert_eq!([found(Arch::Aarch64, 0), found(Arch::Aarch64, 5)], [Some(EXCEPTION), None]);
     }
 }
