@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::case::Case;
+use super::traps::caught;
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::model::facts::{Ending, FoundBy};
 use crate::model::findings::{Clue, Finding, FindingKind, Signature};
+use crate::model::inspection::{AbortMessage, Check, LastWords};
 use crate::model::timeline::{Blocked, Frame, Lane, Nanos, Place, Timeline};
 
 const FRAMES: usize = 4;
@@ -16,6 +18,8 @@ const SPINNING: Nanos = 100_000_000;
 const OVERFLOW_FRAMES: usize = 64;
 /// Enough to reach past the frames of a Rust panic, which cannot be told from the program's own without names.
 const NAMELESS_FRAMES: usize = 24;
+/// A `main` that cleans up notices damage from any part of a program, so this alone says nothing of the bug.
+const ABORT_IN_MAIN: &str = "SIGABRT in main";
 /// What compilers put after a dot in the name of a function's clone.
 const CLONE_SUFFIXES: [&str; 6] = ["part", "cold", "constprop", "isra", "lto_priv", "llvm"];
 
@@ -55,7 +59,23 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
         threads_at_fault(case).into_iter().map(|lane| of_stack(case, lane, &signal, has_go)).collect();
     parts.sort_unstable();
     parts.dedup();
-    Signature(if parts.is_empty() { signal } else { parts.join("; ") })
+    let signature = Signature(if parts.is_empty() { signal } else { parts.join("; ") });
+    if signature.0 == ABORT_IN_MAIN
+        && let Some(reason) = caught::reason_for_abort(case).or_else(|| words_of_heap_check(case))
+    {
+        return signature.with_reason(&reason);
+    }
+    signature
+}
+
+/// What glibc's allocator said, unless that holds an address or may be another thread's.
+fn words_of_heap_check(case: &Case) -> Option<String> {
+    match case.inspection.last_words.as_ref()? {
+        LastWords::Abort(AbortMessage { check: Check::Heap, text, is_constant: true, may_be_anothers: false }) => {
+            text.clone()
+        }
+        _ => None,
+    }
 }
 
 /// Who waits for what, such as `deadlock: credit < transfer waits for a mutex`. It leaves out all that depends on which
@@ -244,4 +264,50 @@ fn with_innermost(what: &str, mut names: Vec<&str>) -> String {
     let own = names.iter().position(|&name| name == "main").map_or(names.len(), |main| main + 1);
     names.truncate(own.min(FRAMES));
     if names.is_empty() { what.into() } else { format!("{what} in {}", names.join(" < ")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyze::sketch::Sketch;
+    use crate::model::facts::Signal;
+    use crate::model::inspection::guard::{GuardCatch, GuardedBlock, Misuse};
+    use crate::model::inspection::sighting::Sighting;
+
+    fn aborted(stack: &[&str]) -> Sketch {
+        let mut sketch = Sketch::crashed_in(stack);
+        sketch.timeline.signal = Some(Signal::plain(libc::SIGABRT));
+        sketch
+    }
+
+    fn of_check(stack: &[&str], check: Check, text: &str) -> Signature {
+        let mut sketch = aborted(stack);
+        let message = AbortMessage { check, text: Some(text.into()), is_constant: true, may_be_anothers: false };
+        sketch.capture.inspection.last_words = Some(LastWords::Abort(message));
+        of(&sketch.case(), &[])
+    }
+
+    #[test]
+    fn a_heap_check_is_signed_by_its_words_only_where_main_is_the_one_frame() {
+        let in_main = of_check(&["main"], Check::Heap, "free(): invalid size");
+        assert_eq!(in_main.0, "SIGABRT in main, stopped for free(): invalid size");
+        assert_eq!(in_main.without_reason(), "SIGABRT in main");
+        assert_eq!(of_check(&["drop", "main"], Check::Heap, "free(): invalid size").0, "SIGABRT in drop < main");
+        assert_eq!(of_check(&["main"], Check::Assertion, "main.c:12: failed").0, "SIGABRT in main");
+    }
+
+    #[test]
+    fn the_guards_abort_in_main_is_signed_by_the_block() {
+        let mut sketch = aborted(&["main"]);
+        let allocated = Sighting { code: vec![sketch.code("make_row")], ..Sighting::default() };
+        sketch.capture.inspection.traps.catch = Some(GuardCatch {
+            misuse: Misuse::ChangedSlack,
+            block: GuardedBlock { allocated, ..GuardedBlock::default() },
+            offset: 24,
+            is_in_blocks_pages: true,
+            is_indexed_from_block: None,
+            stopped: Sighting::default(),
+        });
+        assert_eq!(of(&sketch.case(), &[]).0, "SIGABRT in main, stopped for a write outside a block from make_row");
+    }
 }

@@ -226,6 +226,18 @@ pub struct RunSummary {
 pub struct Signature(pub String);
 
 impl Signature {
+    const BEFORE_REASON: &str = ", stopped for ";
+
+    /// Tells apart the aborts that have the same frames.
+    pub fn with_reason(self, reason: &str) -> Self {
+        Self(self.0 + Self::BEFORE_REASON + reason)
+    }
+
+    /// The signal and the frames. A trap may change which check notices one bug, and leaves these as they are.
+    pub fn without_reason(&self) -> &str {
+        self.0.split(Self::BEFORE_REASON).next().unwrap_or_default()
+    }
+
     /// The eight hex digits that stand for it.
     pub fn hash(&self) -> String {
         format!("{:08x}", crc32fast::hash(self.0.as_bytes()))

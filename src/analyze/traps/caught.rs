@@ -5,6 +5,7 @@ use super::suspects;
 use crate::analyze::case::Case;
 use crate::analyze::verdict::reasons;
 use crate::base::duration::duration;
+use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::guard::{GuardCatch, Misuse};
 use crate::model::inspection::watch::{Part, Write};
@@ -42,6 +43,22 @@ pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
 pub fn is_the_crash(case: &Case) -> bool {
     let catch = case.inspection.traps.catch.as_ref().filter(|catch| catch.misuse != Misuse::ChangedSlackAtCrash);
     catch.is_some_and(|catch| check(catch).is_ok())
+}
+
+/// Why the guard aborted the reported run, with no address, line or size.
+pub fn reason_for_abort(case: &Case) -> Option<String> {
+    let catch = case.inspection.traps.catch.as_ref()?;
+    let misuse = match catch.misuse {
+        Misuse::ChangedSlack => "a write outside a block",
+        Misuse::SecondRelease => "a second release of a block",
+        Misuse::InnerRelease => "a release inside a block",
+        Misuse::Read | Misuse::Write | Misuse::Access | Misuse::ChangedSlackAtCrash => return None,
+    };
+    let allocated = case.clue_of_heap_call("allocated", case.trapped()[0], &catch.block.allocated);
+    match allocated.doer() {
+        Some(place) if !place.is_nameless => Some(format!("{misuse} from {}", short_name(&place.function))),
+        _ => Some(misuse.into()),
+    }
 }
 
 fn is_same_error(one: &GuardCatch, other: &GuardCatch) -> bool {
