@@ -67,7 +67,11 @@ impl Basis {
         if repeat.is_refused {
             return (Outcome::Refused, None);
         }
-        if let Some(same) = repeat.crashes.iter().find(|crash| crash.timeline.signature == self.signature) {
+        if let Some(same) = repeat
+            .crashes
+            .iter()
+            .find(|crash| crash.timeline.signature.without_reason() == self.signature.without_reason())
+        {
             return (Outcome::SameCrash, Some(same));
         }
         if let Some(other) = repeat.crashes.first() {
