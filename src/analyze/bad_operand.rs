@@ -1,8 +1,8 @@
 //! What the faulting instruction did, and which variable held the pointer, the index or the divisor that was at fault.
 
 use super::case::{Case, clue};
+use super::names::function_name;
 use super::verdict::reasons;
-use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::{FaultingInstruction, Fill, Holder, Obstacle, Operand, Operation, Pattern};
 use crate::model::timeline::{Lane, Place};
@@ -56,7 +56,7 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
     evidence.dedup_by_key(|clue| clue.places[0].function_id);
     let loader = instruction.operand.as_ref().and_then(|operand| loading_caller(case, instruction.pc, operand, &crash));
     if let Some(loader) = loader.filter(|_| evidence.is_empty()) {
-        message += &format!(" {} had read that value from memory, and passed it on.", short_name(&loader.function));
+        message += &format!(" {} had read that value from memory, and passed it on.", function_name(loader));
         evidence.push(clue("passed", lane, None, vec![loader.clone()]));
     }
     evidence.insert(0, crash);
@@ -83,7 +83,7 @@ fn account_of_value(
 ) -> String {
     let scope = |holder: &Holder, place: &Place| match holder.is_global || is_in(crash, place) {
         true => String::new(),
-        false => format!(" in {}", short_name(&place.function)),
+        false => format!(" in {}", function_name(place)),
     };
     let latest =
         holders.first().and_then(|&(holder, place)| Some((holder, object_name(holder)? + &scope(holder, place))));
@@ -130,7 +130,7 @@ fn loading_caller<'a>(case: &Case<'a>, pc: u64, operand: &Operand, crash: &Clue)
 /// The name by which the program calls a function that the recorder wraps, or that the C library has variants of.
 pub fn called_name(place: &Place) -> String {
     const CPU_VARIANTS: [&str; 5] = ["_sse", "_ssse", "_avx", "_evex", "_erms"];
-    let name = short_name(&place.function);
+    let name = function_name(place);
     if let Some(reserved) = name.strip_prefix("__")
         && let Some(end) = CPU_VARIANTS.iter().filter_map(|suffix| reserved.find(suffix)).min()
     {

@@ -3,7 +3,6 @@
 use super::blame::Authorship;
 use super::cause_of_end::CauseOfEnd;
 use crate::base::duration::duration;
-use crate::base::short_name::short_name;
 use crate::model::capture::{Capture, Recording};
 use crate::model::findings::Clue;
 use crate::model::ids::InnerTid;
@@ -156,24 +155,5 @@ impl Clue {
     pub(super) fn add_jumper(&mut self, jumper: Place) {
         self.places.insert(0, jumper);
         self.holes.iter_mut().for_each(|hole| hole.under += 1);
-    }
-
-    /// Such as `thread 12 "reaper"`.
-    pub(super) fn thread(&self) -> String {
-        match (self.tid, &self.thread_name) {
-            (Some(tid), Some(name)) => format!("thread {tid} \"{name}\""),
-            (Some(tid), None) => format!("thread {tid}"),
-            (None, Some(name)) => format!("thread \"{name}\""),
-            (None, None) => "an unknown thread".into(),
-        }
-    }
-
-    /// The short name of the function in which it happened, or `code within sweep` if only a caller is known.
-    pub(super) fn function(&self) -> String {
-        match (self.doer(), self.places.first()) {
-            (Some(place), _) => short_name(&place.function),
-            (None, Some(caller)) => format!("code within {}", short_name(&caller.function)),
-            (None, None) => "an unknown function".into(),
-        }
     }
 }

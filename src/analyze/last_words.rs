@@ -1,9 +1,9 @@
 //! Findings that quote what the process said as it died.
 
 use super::case::Case;
+use super::names::source_name;
 use super::verdict::reasons;
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
-use crate::base::short_name::short_name;
 use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::{AbortMessage, Check, LastWords, UncaughtException};
@@ -131,7 +131,7 @@ fn path_of_exception(case: &Case, lane: &Lane) -> String {
     let barrier = path.barrier.map_or(&[][..], |address| case.places_at(address));
     if let Some((function, inlined)) = barrier.split_last() {
         let or_inlined = if inlined.is_empty() { "" } else { ", or a function that is inlined there," };
-        let name = short_name(&function.function);
+        let name = source_name(&function.function);
         return format!("{sentences} {name}{or_inlined} lets no exception out, as with noexcept or a destructor.");
     }
     let places = lane.stack.iter().flat_map(|stack| &stack.frames).map(|frame| case.timeline.place(frame));
@@ -139,7 +139,7 @@ fn path_of_exception(case: &Case, lane: &Lane) -> String {
     let is_whole = lane.stack.as_ref().is_some_and(|stack| stack.end == StackEnd::Outermost);
     match places.rev().find(|place| case.is_own(place)).filter(|_| is_spawned && is_whole) {
         Some(first) => {
-            format!("{sentences} It would have left {}, where the thread began.", short_name(&first.function))
+            format!("{sentences} It would have left {}, where the thread began.", source_name(&first.function))
         }
         None => sentences,
     }

@@ -28,6 +28,7 @@ mod last_words;
 mod later_fault;
 mod libraries;
 mod lost_wake_up;
+mod names;
 mod neighbours;
 mod out_of_memory;
 mod overrun_array;

@@ -2,7 +2,7 @@
 
 use super::case::{Case, clue};
 use super::holes::Holes;
-use crate::base::short_name::short_name;
+use super::names::source_name;
 use crate::model::findings::{Clue, Finding, Hole, Lead};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::wrappers::Forwarding;
@@ -147,14 +147,14 @@ impl Clue {
     /// Such as `release (called by sweep)`. The caller matters because many calls are made through a small helper.
     pub(super) fn function_and_caller(&self) -> String {
         let through = self.wrapper.as_ref().or(self.library_call.as_ref());
-        let through = through.map(|name| format!(" through {}", short_name(name))).unwrap_or_default();
+        let through = through.map(|name| format!(" through {}", source_name(name))).unwrap_or_default();
         // A function that the compiler has split, or an overload, would seem to be its own caller.
         let is_new = |(index, place): &(usize, &Place)| {
-            short_name(&place.function) != short_name(&self.places[index - 1].function)
+            source_name(&place.function) != source_name(&self.places[index - 1].function)
         };
         let caller = |(index, place): (usize, &Place)| {
             let relation = if self.hole_under(index).is_some() { "within" } else { "called by" };
-            format!("{relation} {}", short_name(&place.function))
+            format!("{relation} {}", source_name(&place.function))
         };
         let callers: Vec<String> =
             self.places.iter().enumerate().skip(1).filter(is_new).take(self.helpers.max(1)).map(caller).collect();
@@ -169,7 +169,7 @@ impl Clue {
 pub fn unseen_doers(finding: &Finding) -> impl Iterator<Item = Lead> {
     finding.evidence.iter().filter_map(|clue| {
         let hole = clue.hole_under(0).filter(|hole| (1..=MAX_UNSEEN_IN_LEAD).contains(&hole.functions.len()))?;
-        let names: Vec<String> = hole.functions.iter().map(|name| short_name(name)).collect();
+        let names: Vec<String> = hole.functions.iter().map(|name| source_name(name)).collect();
         let (role, names) = (&clue.role, names.join(" or by "));
         let message = format!(
             "The call marked \"{role}\" may have been made by {names}, which the recorder was not following then."

@@ -4,6 +4,7 @@ use super::Case;
 use super::case::clue;
 use super::verdict::reasons;
 use crate::base::files::name_of;
+use crate::base::short_name::UNSCOPED_CALL;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::SanitizerError;
 
@@ -29,7 +30,9 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let error = case.inspection.sanitizer_error.as_ref().ok_or(Rejected::NoError)?;
     let (sanitizer, clue) = (error.sanitizer.as_deref().unwrap_or("A sanitizer"), place_of(case, error));
     let place = clue.as_ref().map_or(String::new(), |clue| {
-        let line = clue.places.first().and_then(|place| place.file.as_ref().zip(place.line));
+        // An inlined lambda's name has its line already.
+        let place = clue.places.first().filter(|place| place.function != UNSCOPED_CALL);
+        let line = place.and_then(|place| place.file.as_ref().zip(place.line));
         let line = line.map_or(String::new(), |(file, line)| format!(" at {}:{line}", name_of(file.as_ref())));
         format!(" in {}{line}, in {}", clue.function(), clue.thread())
     });

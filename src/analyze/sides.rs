@@ -1,8 +1,9 @@
 //! How the findings about hangs tell one thread's side: where it is, what it waits for, and who is in its way.
 
 use super::case::{MAX_PLACES, clue};
+use super::names::source_name;
 use super::wait_graph::{Edge, Thread, WaitGraph};
-use crate::base::short_name::{outline, short_name};
+use crate::base::short_name::{UNSCOPED_CALL, outline, short_name};
 use crate::model::findings::Clue;
 use crate::model::ids::Pid;
 use crate::model::inspection::peers::{Opening, Peer, Want};
@@ -24,8 +25,8 @@ pub fn spoken(place: &Place) -> String {
     match marks.into_iter().filter_map(|(mark, kind)| Some((outline.find(mark)?, kind))).min() {
         Some((end, kind)) => format!("a {kind} of {}", short_name(&outline[..end])),
         // gcc gives an inlined lambda no scope.
-        None if place.function == "operator()" => "a lambda".into(),
-        None => short_name(&place.function),
+        None if place.function == UNSCOPED_CALL => "a lambda".into(),
+        None => source_name(&place.function),
     }
 }
 

@@ -3,9 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::case::{Case, clue};
+use super::names::source_name;
 use super::verdict::reasons;
 use crate::base::count::count_of;
-use crate::base::short_name::short_name;
 use crate::model::capture::UnwoundFrame;
 use crate::model::findings::{Certainty, Finding, FindingKind};
 use crate::model::timeline::{FunctionId, Place};
@@ -113,7 +113,7 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
 
     let members = members(case, &levels[recursion.clone()]);
     let names: Vec<String> =
-        members.iter().take(MAX_NAMED).map(|place| format!("`{}`", short_name(&place.function))).collect();
+        members.iter().take(MAX_NAMED).map(|place| format!("`{}`", source_name(&place.function))).collect();
     let others = if members.len() > MAX_NAMED { " and others" } else { "" };
     if names.is_empty() {
         return Err(Rejected::NoRecursion);
@@ -122,10 +122,10 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let overflowed = case.final_clue("overflowed", lane);
     let mut message = format!("A recursion through {through} took {percent}% of the stack of {}.", overflowed.thread());
     let mut evidence = vec![overflowed];
-    let (first, depth) = (short_name(&levels[recursion.end - 1].own.function), count_of(recursion.len(), "frame"));
+    let (first, depth) = (source_name(&levels[recursion.end - 1].own.function), count_of(recursion.len(), "frame"));
     match caller {
         Some(caller) => {
-            let caller = short_name(&caller.own.function);
+            let caller = source_name(&caller.own.function);
             message += &format!(" The recursion began where `{caller}` called `{first}`, and went {depth} deep.");
             let places = levels[recursion.end..].iter().take(256).flat_map(|level| level.places);
             evidence.push(clue("began", lane, None, case.own_places(places)));

@@ -9,9 +9,9 @@ use rustc_hash::FxHashSet;
 
 use super::bad_operand::holder_name;
 use super::case::Case;
+use super::names::source_name;
 use super::runs::Run;
 use super::verdict::{Conclusion, reasons};
-use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::writers::WriteSite;
 use crate::model::inspection::{Store, Stored};
@@ -106,7 +106,7 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
     if !has_stored(latest, Stored::BadValue)
         && let Some(earlier) = runs().filter(|&run| has_stored(run, Stored::BadValue)).max_by_key(Run::time)
     {
-        let name = short_name(&case.timeline.function(earlier.call().function).name);
+        let name = source_name(&case.timeline.function(earlier.call().function).name);
         message += &format!(" {name} stored that value {}.", case.before_end(earlier.time()));
     }
     message.extend(caveat);
@@ -148,7 +148,7 @@ fn caveat(case: &Case, writers: &[Writer], last_call: Option<Nanos>) -> Option<S
         |function| writers.iter().any(|writer| writer.function == function && writer.telling_store().is_some());
     let off =
         case.timeline.switched.iter().filter(|each| can_store_it(each.function) && each.off_from(since).is_some());
-    let names: Vec<_> = off.map(|each| short_name(&case.timeline.function(each.function).name)).collect();
+    let names: Vec<_> = off.map(|each| source_name(&case.timeline.function(each.function).name)).collect();
     if names.is_empty() {
         return None;
     }
@@ -162,7 +162,7 @@ fn tell(case: &Case, global: &str, run: Run, store: Store, role: &str) -> (Strin
     let stored = case.clue_of_write(role, &vec![store.code_address], Some(run));
     let what = if store.stored == Stored::BadValue { "that value" } else { "a value" };
     let is_inlined = stored.places.first().is_some_and(|place| place.function_id != callers[0].function_id);
-    let it = if is_inlined { format!("it, inlined in {},", short_name(&callers[0].function)) } else { "it".into() };
+    let it = if is_inlined { format!("it, inlined in {},", source_name(&callers[0].function)) } else { "it".into() };
     let ran = if run.is_open() { format!("has been running {it} since") } else { format!("ran {it}") };
     let message = format!(
         "{} has code to store {what} in {global}, and is the last such function in the timeline: {} {ran} {}.",

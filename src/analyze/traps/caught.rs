@@ -3,9 +3,9 @@
 use super::runs::Trapped;
 use super::suspects;
 use crate::analyze::case::Case;
+use crate::analyze::names::source_name;
 use crate::analyze::verdict::reasons;
 use crate::base::duration::duration;
-use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::guard::{GuardCatch, Misuse};
 use crate::model::inspection::watch::{Part, Write};
@@ -56,7 +56,7 @@ pub fn reason_for_abort(case: &Case) -> Option<String> {
     };
     let allocated = case.clue_of_heap_call("allocated", case.trapped()[0], &catch.block.allocated);
     match allocated.doer() {
-        Some(place) if !place.is_nameless => Some(format!("{misuse} from {}", short_name(&place.function))),
+        Some(place) if !place.is_nameless => Some(format!("{misuse} from {}", source_name(&place.function))),
         _ => Some(misuse.into()),
     }
 }

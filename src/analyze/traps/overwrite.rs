@@ -3,8 +3,8 @@
 use super::runs::Trapped;
 use super::sightings::spelled;
 use super::subject::{Rejected, Subject};
+use crate::analyze::names::function_name;
 use crate::analyze::verdict::Conclusion;
-use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::Pattern;
 use crate::model::inspection::guard::Misuse;
@@ -160,7 +160,7 @@ pub fn of_frame(subject: Subject) -> Result<Conclusion, Rejected> {
     let word =
         if subject.watched.word.part == Part::Canary { "the stack protector's word" } else { "the return address" };
     let owner = write.frame_of_word.and_then(|frame| subject.case.places_at(frame.code_address).last());
-    let target = owner.map_or(word.into(), |owner| format!("{word} of {}", short_name(&owner.function)));
+    let target = owner.map_or(word.into(), |owner| format!("{word} of {}", function_name(owner)));
     let clue = clue_of(subject, write);
     let message = deed(subject, write, &clue, &target);
     Ok(Conclusion::Finding(finding(subject, "a stack frame was overwritten".into(), message, vec![clue])))

@@ -1,8 +1,8 @@
 //! Findings on a watched word that nobody wrote since its block or frame began, or whose frame has ended.
 
 use super::subject::{Rejected, Subject};
+use crate::analyze::names::function_name;
 use crate::analyze::verdict::Conclusion;
-use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::watch::{Home, Part, Write};
 
@@ -18,7 +18,7 @@ fn uninitialised(subject: Subject, message: &str, evidence: Vec<Clue>) -> Findin
 
 fn function_at(subject: Subject, code_address: u64) -> Option<String> {
     let places = subject.case.places_at(code_address);
-    Some(short_name(&places.iter().find(|place| subject.case.is_own(place)).or(places.last())?.function))
+    Some(function_name(places.iter().find(|place| subject.case.is_own(place)).or(places.last())?))
 }
 
 /// The pointer that led to the word was the address of a local variable, whose function has returned.

@@ -3,8 +3,8 @@
 use super::Misuse;
 use crate::analyze::case::Case;
 use crate::analyze::freed_block::doubt_about_release;
+use crate::analyze::names::function_name;
 use crate::analyze::verdict::Conclusion;
-use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::Operation;
 use crate::model::inspection::heap::Occupancy;
@@ -38,7 +38,7 @@ fn what_it_did(case: &Case, Misuse { usage, memory, choice, .. }: &Misuse, used:
             let holder = case.holder_at(memory.address);
             let places = holder.map_or(&[][..], |holder| case.places_at(holder.code_address));
             let reader = match places.iter().find(|place| case.is_own(place)) {
-                Some(own) => short_name(&own.function),
+                Some(own) => function_name(own),
                 None if is_in_library(case, memory) => format!("Library code under {user}"),
                 None => user,
             };
