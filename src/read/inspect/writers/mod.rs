@@ -23,6 +23,7 @@ use super::history::blocks::BlockHistory;
 use super::history::record::Record;
 use super::machine::follows_values;
 use crate::base::recent::Recent;
+use crate::base::runtime_code::is_machinery;
 use crate::model::capture::{History, Recording};
 use crate::model::inspection::heap_damage::{Bearing, Pointee};
 use crate::model::inspection::writers::Writers;
@@ -134,11 +135,10 @@ impl Scene<'_> {
             }
         }
         seen.clear();
-        addresses
-            .into_iter()
-            .filter_map(|at| Some(image.function_around(at)?.start))
-            .filter(|&at| seen.insert(at))
-            .collect()
+        let entries = addresses.into_iter().filter_map(|at| Some(image.function_around(at)?.start));
+        // Most functions of a small program that has the recorder linked in are the recorder's.
+        let is_programs = |&entry: &u64| !image.symbols_at(entry).into_iter().any(is_machinery);
+        entries.filter(|&entry| seen.insert(entry)).filter(is_programs).collect()
     }
 }
 
