@@ -4,7 +4,7 @@ use super::blame::Authorship;
 use super::cause_of_end::CauseOfEnd;
 use crate::base::duration::duration;
 use crate::model::capture::{Capture, Recording};
-use crate::model::findings::Clue;
+use crate::model::findings::{Clue, Role};
 use crate::model::ids::InnerTid;
 use crate::model::inspection::Holder;
 use crate::model::inspection::{AbortMessage, Check, Inspection, LastWords};
@@ -99,12 +99,12 @@ impl<'a> Case<'a> {
     }
 
     /// Where a thread was at the end, from its blamed frame outwards.
-    pub fn final_clue(&self, role: &str, lane: &Lane) -> Clue {
+    pub fn final_clue(&self, role: impl Into<Role>, lane: &Lane) -> Clue {
         self.clue_from(role, lane, lane.stack.as_ref().and_then(|stack| stack.blamed).unwrap_or(0))
     }
 
     /// Where a thread was at the end, from the frame with the index `first` outwards.
-    pub fn clue_from(&self, role: &str, lane: &Lane, first: usize) -> Clue {
+    pub fn clue_from(&self, role: impl Into<Role>, lane: &Lane, first: usize) -> Clue {
         let time = lane.has_crashed.then_some(0);
         let Some(stack) = &lane.stack else { return clue(role, lane, time, Vec::new()) };
         let is_interpreted = stack.frames.get(first).is_some_and(|frame| self.timeline.place(frame).language.is_some());
@@ -146,7 +146,7 @@ impl<'a> Case<'a> {
     }
 }
 
-pub fn clue(role: &str, lane: &Lane, time: Option<Nanos>, places: Vec<Place>) -> Clue {
+pub fn clue(role: impl Into<Role>, lane: &Lane, time: Option<Nanos>, places: Vec<Place>) -> Clue {
     Clue { role: role.into(), tid: lane.tid.known(), thread_name: lane.name.clone(), time, places, ..Clue::default() }
 }
 

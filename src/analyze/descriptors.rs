@@ -20,7 +20,7 @@ const LEAST_HELD: u64 = 8;
 pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
     let lane = case.timeline.crashed_thread().ok_or(Rejected::NoFailure)?;
     let trouble = case.inspection.shortages.descriptors.as_ref().ok_or(Rejected::NoFailure)?;
-    let failed = case.clue_of(&format!("{} failed", trouble.failure.function), &trouble.failure.call);
+    let failed = case.clue_of(format!("{} failed", trouble.failure.function), &trouble.failure.call);
     let failure = format!("{} in {}.", what_failed(&trouble.failure), case.account(&failed));
     let (kind, title, cause, clue) = match &trouble.closed {
         Some((number, call)) => {

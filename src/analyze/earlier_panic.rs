@@ -23,7 +23,7 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     };
     let mut clues: Vec<Clue> = Vec::new();
     for clue in earlier.panics.iter().filter(fits).map(|panic| case.clue_of("panicked first", &panic.call)) {
-        if !clues.iter().any(|known| known.function() == clue.function()) {
+        if !clues.iter().any(|known| known.has_same_doer(&clue)) {
             clues.push(clue);
         }
     }

@@ -10,7 +10,7 @@ use super::touches;
 use super::verdict::{Conclusion, reasons};
 use super::wait_graph::{Thread, WaitGraph};
 use crate::model::facts::Ending;
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead, Role};
 use crate::model::inspection::waits::{Timeout, Wait};
 use crate::model::waiting::ResourceKind;
 
@@ -38,7 +38,7 @@ pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
 fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejected> {
     let (thread, case) = (root.thread, root.thread.case);
     if case.inspection.waiting.is_suspended {
-        let mut evidence = vec![thread.clue("waits", "for SIGCONT".into())];
+        let mut evidence = vec![thread.clue(Role::Waits, "for SIGCONT".into())];
         let message = format!("{} has been stopped by a signal, and waits for SIGCONT.", thread.whereabouts(FUNCTIONS));
         let message = message + &graph.tell_followers(thread, &mut evidence);
         return Ok(Conclusion::Finding(finding(message, evidence)));
@@ -68,7 +68,7 @@ fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejec
             } else {
                 format!("in {call}")
             };
-            evidence.push(thread.clue("waits", aim.clone()));
+            evidence.push(thread.clue(Role::Waits, aim.clone()));
             format!("{} waits {aim}.{}", thread.whereabouts(FUNCTIONS), root.tell_alike())
         }
     };
@@ -107,7 +107,7 @@ fn tell_wait<'a>(graph: &WaitGraph<'a>, root: &Root<'a>, wait: &Wait, evidence: 
             message += " No live thread can be seen to hold it.";
         }
         if let Some(fork) = &case.inspection.waiting.fork {
-            let forked = case.clue_of("forked", fork);
+            let forked = case.clue_of(Role::Forked, fork);
             message += &format!(
                 " {} forked this process, which copies each lock as it is and none of the other threads.",
                 forked.function_and_caller()

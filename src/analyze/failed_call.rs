@@ -153,7 +153,7 @@ pub fn what_failed(failure: &Failure) -> String {
 /// `cause` is the earlier failure that made `failure` fail.
 fn finding(case: &Case, lane: &Lane, failure: &Failure, cause: Option<&Failure>) -> Finding {
     let (failures, used) = (Vec::from_iter([failure].into_iter().chain(cause)), case.final_clue("crashed", lane));
-    let clues = failures.iter().map(|failure| case.clue_of(&format!("{} failed", failure.function), &failure.call));
+    let clues = failures.iter().map(|failure| case.clue_of(format!("{} failed", failure.function), &failure.call));
     let evidence: Vec<_> = clues.collect();
     let sentence = |(failure, clue)| format!("{} in {}.", what_failed(failure), case.account(clue));
     let sentences: Vec<String> = failures.into_iter().zip(&evidence).rev().map(sentence).collect();

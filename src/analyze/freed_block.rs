@@ -3,7 +3,7 @@
 
 use super::case::Case;
 use super::verdict::Conclusion;
-use crate::model::findings::{Clue, FindingKind, Lead};
+use crate::model::findings::{Clue, FindingKind, Lead, Role};
 use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Releaser, TypedPointer};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::timeline::FunctionId;
@@ -152,9 +152,9 @@ impl Choice<'_> {
 fn tell(case: &Case, block: &Block) -> Story {
     let released = block.released.as_ref().map(|release| {
         let (role, verb) = match release.by {
-            Releaser::Free => ("freed", "freed"),
-            Releaser::Delete => ("deleted", "deleted"),
-            Releaser::Realloc => ("reallocated", "freed, through a realloc that moved it,"),
+            Releaser::Free => (Role::Freed, "freed"),
+            Releaser::Delete => (Role::Deleted, "deleted"),
+            Releaser::Realloc => (Role::Reallocated, "freed, through a realloc that moved it,"),
         };
         (verb, case.clue_of(role, &release.call))
     });

@@ -1,7 +1,6 @@
 //! What an interpreter adds to the findings: the lines that led to their native code, and what its allocator hides.
 
 use super::case::Case;
-use super::traps::question::names_cause;
 use crate::base::diagnostic::{Diagnostic, PYMALLOC};
 use crate::model::findings::Finding;
 use crate::model::inspection::watch::{Home, Part};
@@ -36,7 +35,8 @@ pub fn allocator_note(case: &Case, findings: &[Finding]) -> Option<Diagnostic> {
     let has_pools = timeline.interpreter.as_ref()?.allocator == ObjectAllocator::Optional;
     let is_bad_access = [libc::SIGSEGV, libc::SIGBUS].contains(&timeline.fault.or(timeline.signal)?.number);
     // `why` has already tried without the pools.
-    let is_open = !timeline.is_stack_overflow && inspection.runs.len() < 2 && !findings.iter().any(names_cause);
+    let is_open =
+        !timeline.is_stack_overflow && inspection.runs.len() < 2 && !findings.iter().any(Finding::names_cause);
     let may_be_from_heap = match inspection.traps.words.first() {
         Some(word) => word.part == Part::Load || word.home == Home::Elsewhere,
         None => timeline.is_pointer_null != Some(true),

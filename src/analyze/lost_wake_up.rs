@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::case::Case;
 use super::verdict::{Conclusion, reasons};
 use crate::base::duration::duration;
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead, Role};
 use crate::model::inspection::waits::MissedSignal;
 
 reasons! {
@@ -35,7 +35,7 @@ pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
 }
 
 fn judge(case: &Case, missed: &MissedSignal) -> Result<Conclusion, Rejected> {
-    let (signal, wait) = (case.clue_of("signalled", &missed.signal), case.clue_of("waits", &missed.wait));
+    let (signal, wait) = (case.clue_of("signalled", &missed.signal), case.clue_of(Role::Waits, &missed.wait));
     if !case.is_overdue(wait.time) {
         return Err(Rejected::NotOverdue);
     }

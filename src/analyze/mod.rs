@@ -177,7 +177,7 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relativ
     }
     timeline.diagnostics.extend(notes);
     timeline.is_cause_known =
-        findings.iter().any(|finding| finding.certainty == Certainty::Certain && traps::question::names_cause(finding));
+        findings.iter().any(|finding| finding.certainty == Certainty::Certain && finding.names_cause());
     let mut timeline =
         Timeline { findings, leads, rejections, runs, question, unusual_calls, deadlocks, signature, ..timeline };
     relatives.into_iter().for_each(|relative| timeline.absorb(relative.timeline));

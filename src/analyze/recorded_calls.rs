@@ -3,7 +3,7 @@
 use super::case::{Case, clue};
 use super::holes::Holes;
 use super::names::source_name;
-use crate::model::findings::{Clue, Finding, Hole, Lead};
+use crate::model::findings::{Clue, Finding, Hole, Lead, Role};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::wrappers::Forwarding;
 use crate::model::timeline::{Call, FunctionId, Place};
@@ -113,7 +113,7 @@ impl Case<'_> {
         holes
     }
 
-    pub(super) fn clue_of(&self, role: &str, call: &RecordedCall) -> Clue {
+    pub(super) fn clue_of(&self, role: impl Into<Role>, call: &RecordedCall) -> Clue {
         let chain = self.places_of_recorded(call);
         let time = self.time_of(call.ticks);
         let bare = match self.lane_of(call.tid) {

@@ -4,7 +4,7 @@ use super::case::{MAX_PLACES, clue};
 use super::names::source_name;
 use super::wait_graph::{Edge, Thread, WaitGraph};
 use crate::base::short_name::{UNSCOPED_CALL, outline, short_name};
-use crate::model::findings::Clue;
+use crate::model::findings::{Clue, Role};
 use crate::model::ids::Pid;
 use crate::model::inspection::peers::{Opening, Peer, Want};
 use crate::model::inspection::waits::{Holding, Wait};
@@ -141,7 +141,7 @@ impl<'a> Thread<'a> {
         (self.own_places(0).take_while(|&(index, _)| index < frame).count() + 1).clamp(FEW, MANY)
     }
 
-    pub fn clue(self, role: &str, aim: String) -> Clue {
+    pub fn clue(self, role: impl Into<Role>, aim: String) -> Clue {
         Clue { aim: Some(aim), ..self.case.final_clue(role, self.lane) }
     }
 }
@@ -163,7 +163,7 @@ impl<'a> WaitGraph<'a> {
             _ => wait.aim(),
         };
         let opening = format!("{} waits {aim}", waiter.whereabouts(count));
-        evidence.push(waiter.clue("waits", aim));
+        evidence.push(waiter.clue(Role::Waits, aim));
         match edge.and_then(|edge| Some((edge, edge.holding?))) {
             Some(_) if wait.resource.kind == ResourceKind::Exit => format!("{opening}."),
             Some((edge, holding)) => format!("{opening}{}.", tell_hold(edge, holding, &other(edge), evidence)),
@@ -241,14 +241,14 @@ fn tell_hold(edge: &Edge, holding: &Holding, holder: &str, evidence: &mut Vec<Cl
         return format!(", behind {holder}, which waits to write");
     }
     if let Some(call) = &holding.taken {
-        let taken = next.case.clue_of("locked", call);
+        let taken = next.case.clue_of(Role::Locked, call);
         let words = format!(", which {holder} took in {}", taken.function_and_caller());
         evidence.push(taken);
         return words;
     }
     let Some(frame) = holding.frame.and_then(|pc| next.frame_at(pc)) else { return format!(", which {holder} holds") };
     let places = next.own_places(frame).take(MAX_PLACES).map(|(_, place)| place.clone()).collect();
-    evidence.push(clue("holds", next.lane, None, places));
+    evidence.push(clue(Role::Holds, next.lane, None, places));
     let functions = next.functions(frame, FEW);
     match kind {
         ResourceKind::Once | ResourceKind::Static => format!(", which {holder} began in {functions}"),

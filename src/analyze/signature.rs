@@ -6,7 +6,7 @@ use super::case::Case;
 use super::traps::caught;
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::model::facts::{Ending, FoundBy};
-use crate::model::findings::{Clue, Finding, FindingKind, Signature};
+use crate::model::findings::{Clue, Finding, FindingKind, Role, Signature};
 use crate::model::inspection::{AbortMessage, Check, LastWords};
 use crate::model::timeline::{Blocked, Frame, Lane, Nanos, Place, Timeline};
 
@@ -85,7 +85,7 @@ fn of_hang(case: &Case, hang: &Finding, findings: &[Finding], has_go: bool) -> S
     let cause = hang
         .evidence
         .iter()
-        .find(|clue| clue.role == "locked" || clue.role == "forked")
+        .find(|clue| matches!(clue.role, Role::Locked | Role::Forked))
         .and_then(|clue| clue.places.first());
     if let (FindingKind::UnreleasedLock, Some(cause)) = (hang.kind, cause) {
         return Signature(format!("hang: {} has left a lock held", name_of(cause)));

@@ -12,7 +12,7 @@ use super::verdict::{Conclusion, reasons};
 use super::wait_graph::{Thread, WaitGraph};
 
 use crate::model::facts::StackEnd;
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead, Role};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::peers::Want;
 use crate::model::inspection::waits::{Holding, Timeout, Wait};
@@ -73,7 +73,7 @@ fn judge<'a>(
         return Err(Rejected::HolderWaits);
     }
     let case = holder.unwrap_or(waiter).case;
-    let mut evidence = Vec::from_iter(holding.taken.as_ref().map(|call| case.clue_of("locked", call)));
+    let mut evidence = Vec::from_iter(holding.taken.as_ref().map(|call| case.clue_of(Role::Locked, call)));
     let origin = match (evidence.first(), holder) {
         (Some(clue), _) => format!("It was taken by {}", case.account(clue)),
         (None, Some(holder)) => format!("It is held by {}", holder.title()),
@@ -89,14 +89,14 @@ fn judge<'a>(
         }
         (None, _) => of_absent_holder(wait, holding)?,
     };
-    if evidence.iter().all(|clue| clue.role == "forked") {
+    if evidence.iter().all(|clue| clue.role == Role::Forked) {
         fate.sentences += &touches::tell(waiter, &wait.details.uses, &mut evidence);
     }
     let is_for_it = |(other, each): &(Thread, &Wait)| {
         other.pid() == waiter.pid() && each.resource.variable.address == wait.resource.variable.address
     };
     let waiters: Vec<Clue> =
-        graph.waiters().filter(is_for_it).map(|(thread, wait)| thread.clue("waits", wait.aim())).collect();
+        graph.waiters().filter(is_for_it).map(|(thread, wait)| thread.clue(Role::Waits, wait.aim())).collect();
     let others = match waiters.len() - 1 {
         0 => String::new(),
         1 => ", as does one other thread".into(),
@@ -120,7 +120,7 @@ fn of_fork<'a>(
     fork: &RecordedCall,
     evidence: &mut Vec<Clue>,
 ) -> Fate {
-    let forked = child.clue_of("forked", fork);
+    let forked = child.clue_of(Role::Forked, fork);
     let forker = forked.function_and_caller();
     evidence.push(forked);
     if holding.tid == fork.tid {
@@ -195,7 +195,7 @@ fn of_live_holder(case: &Case, holding: &Holding, holder: &Lane, its_wait: Optio
     };
     let (taker, last) = (spoken(unlocker.unwrap_or(innermost)), case.final_clue("", holder));
     let now = last.places.first().map_or_else(|| last.function(), spoken);
-    let doubt = if case.clue_of("locked", taken).doer().is_none() {
+    let doubt = if case.clue_of(Role::Locked, taken).doer().is_none() {
         " A function that was switched off may be the one that took it."
     } else if !will_not_unlock {
         " Code that it calls later may be meant to release it."

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::model::findings::{Finding, FindingKind, Lead, Rejection};
+use crate::model::findings::{Certainty, Finding, FindingKind, Lead, Rejection};
 
 /// Why a finder passed over a candidate. Each finder declares its own with `reasons!`.
 pub trait Reason: Debug {
@@ -38,6 +38,18 @@ impl Conclusion {
         match self {
             Self::Finding(finding) => finding,
             Self::Lead(lead) => panic!("only a lead: {}", lead.message),
+        }
+    }
+}
+
+impl Finding {
+    /// Whether it says what brought the bad state about, so that no further run is needed.
+    pub(super) fn names_cause(&self) -> bool {
+        match self.kind {
+            FindingKind::FailedCall => true,
+            // Where several blocks have lain at an address, the only evidence may be the use.
+            FindingKind::UseAfterFree if !self.evidence.iter().any(|clue| clue.role.is_release()) => false,
+            kind => self.certainty == Certainty::Certain && !kind.is_symptom(),
         }
     }
 }

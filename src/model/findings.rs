@@ -1,5 +1,8 @@
 //! What coretrace concludes about the cause, with the evidence for it. docs/findings.md explains each kind.
 
+use std::fmt::{self, Display};
+use std::ops::Deref;
+
 use crate::model::ids::Tid;
 use crate::model::keyed::keyed;
 use crate::model::timeline::{Nanos, Place};
@@ -139,6 +142,20 @@ keyed! {
 }
 
 impl FindingKind {
+    /// Whether a finding of this kind says only what the bad state was, and not what brought that about.
+    pub(crate) fn is_symptom(self) -> bool {
+        use FindingKind::*;
+        match self {
+            NullPointer | BadPointer | BadDivision | FailedLibcCheck | HeapDamage | BadRelease | FailedAssertion
+            | UncaughtException | ThrowSite | Panic | LaterFault | PureVirtualCall | Trap => true,
+            SanitizerError | OverwrittenLibrary | HeapOverflow | Overwritten | Uninitialised | UseAfterReturn
+            | StackOverflow | EarlierPanic | Terminated | MissingInstruction | GlobalLifetime | UseAfterFree
+            | DoubleFree | OverrunArray | UnloadedLibrary | UnmappedMemory | TruncatedFile | Deadlock
+            | UnreleasedLock | LostWakeUp | EndlessLoop | EndlessWait | OutOfMemory | OutOfDescriptors
+            | ClosedDescriptor | FailedCall | StoreToGlobal | StoreToField | DataRace | RecorderFault => false,
+        }
+    }
+
     pub(crate) fn is_hang(self) -> bool {
         matches!(self, Self::Deadlock | Self::UnreleasedLock | Self::LostWakeUp | Self::EndlessLoop | Self::EndlessWait)
     }
@@ -155,11 +172,64 @@ keyed! {
     }
 }
 
+/// What happened, in a word or two. A role that code decides by has a variant, so that its words are free to change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Role {
+    Waits,
+    Holds,
+    Locked,
+    Forked,
+    Freed,
+    Deleted,
+    Reallocated,
+    Other(String),
+}
+
+impl Role {
+    pub fn is_release(&self) -> bool {
+        matches!(self, Self::Freed | Self::Deleted | Self::Reallocated)
+    }
+}
+
+impl Default for Role {
+    fn default() -> Self {
+        Self::Other(String::new())
+    }
+}
+
+impl<Words: Into<String>> From<Words> for Role {
+    fn from(words: Words) -> Self {
+        Self::Other(words.into())
+    }
+}
+
+impl Deref for Role {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Waits => "waits",
+            Self::Holds => "holds",
+            Self::Locked => "locked",
+            Self::Forked => "forked",
+            Self::Freed => "freed",
+            Self::Deleted => "deleted",
+            Self::Reallocated => "reallocated",
+            Self::Other(words) => words,
+        }
+    }
+}
+
+impl Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self)
+    }
+}
+
 /// One thing that happened, on which a finding rests.
 #[derive(Debug, Clone, Default)]
 pub struct Clue {
-    /// What happened, in a word or two, such as `freed`.
-    pub role: String,
+    pub role: Role,
     /// For a thread that is stuck: the words that follow its role, such as ``for the mutex `ledger` ``.
     pub aim: Option<String>,
     /// The number of the later run that showed it. Its time is then from that run's end, and it has no tid.
@@ -198,6 +268,12 @@ impl Clue {
     /// The place at which it happened. `None` also if that may be in a function which is missing from `places`.
     pub fn doer(&self) -> Option<&Place> {
         if self.hole_under(0).is_some() { None } else { self.places.first() }
+    }
+
+    /// Whether both happened in one function, or somewhere under one. Two functions may share a short name.
+    pub fn has_same_doer(&self, other: &Self) -> bool {
+        let doer = |clue: &Self| (clue.doer().is_some(), clue.places.first().map(|place| place.function_id));
+        doer(self) == doer(other)
     }
 }
 

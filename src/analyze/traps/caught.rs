@@ -6,7 +6,7 @@ use crate::analyze::case::Case;
 use crate::analyze::names::source_name;
 use crate::analyze::verdict::reasons;
 use crate::base::duration::duration;
-use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
+use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Role};
 use crate::model::inspection::guard::{GuardCatch, Misuse};
 use crate::model::inspection::watch::{Part, Write};
 
@@ -35,7 +35,10 @@ pub fn find(case: &Case) -> Vec<Result<Finding, Rejected>> {
     }
     let mut all: Vec<_> = catches.into_iter().map(|(trapped, catch)| judge(case, trapped, catch)).collect();
     // Both ends of a block can be guarded only in turn, so two runs may catch one write in two ways.
-    all.dedup_by(|one, other| matches!((one, other), (Ok(one), Ok(other)) if one.kind == other.kind && one.evidence[0].function() == other.evidence[0].function()));
+    all.dedup_by(|one, other| match (one, other) {
+        (Ok(one), Ok(other)) => one.kind == other.kind && one.evidence[0].has_same_doer(&other.evidence[0]),
+        _ => false,
+    });
     all
 }
 
@@ -185,7 +188,7 @@ fn fault(case: &Case, trapped: Trapped, catch: &GuardCatch) -> Finding {
 fn life_of_freed(case: &Case, trapped: Trapped, catch: &GuardCatch, user: &Clue) -> (String, Vec<Clue>) {
     let allocated = case.clue_of_heap_call("allocated", trapped, &catch.block.allocated);
     let Some(release) = &catch.block.released else { return (".".into(), vec![allocated]) };
-    let freed = case.clue_of_heap_call("freed", trapped, release);
+    let freed = case.clue_of_heap_call(Role::Freed, trapped, release);
     let how = if catch.block.is_reallocated { "moved, with realloc," } else { "freed" };
     let thread = if release.tid == catch.stopped.tid || freed.thread() == user.thread() && trapped.later.is_none() {
         String::new()

@@ -4,7 +4,7 @@ use super::runs::{Trapped, is_flaky};
 use super::suspects::guarding_for;
 use crate::analyze::case::Case;
 use crate::analyze::cause_of_end::CauseOfEnd;
-use crate::model::findings::{Certainty, Finding, FindingKind};
+use crate::model::findings::{Finding, FindingKind};
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
 use crate::model::inspection::watch::{Home, Part, WatchedWord, Word};
 
@@ -13,35 +13,11 @@ const MOST_ATTEMPTS: usize = 2;
 /// There are four debug registers.
 const MAX_WORDS: usize = 4;
 
-/// Whether a finding says what brought the bad state about. The others say only what that state was.
-pub fn names_cause(finding: &Finding) -> bool {
-    use FindingKind::*;
-    let is_symptom = matches!(
-        finding.kind,
-        NullPointer
-            | BadPointer
-            | BadDivision
-            | FailedLibcCheck
-            | HeapDamage
-            | BadRelease
-            | FailedAssertion
-            | UncaughtException
-            | ThrowSite
-            | Panic
-            | LaterFault
-            | PureVirtualCall
-            | Trap
-    );
-    // Where several blocks have lain at an address, the only evidence may be the use.
-    let lacks_releaser = finding.kind == UseAfterFree && finding.evidence.len() < 2;
-    finding.kind == FailedCall || finding.certainty == Certainty::Certain && !is_symptom && !lacks_releaser
-}
-
 pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
     if case.cause_of_end == CauseOfEnd::Timeout {
         return about_hang(case, findings);
     }
-    if !may_be_from_bad_memory(case) || findings.iter().any(names_cause) {
+    if !may_be_from_bad_memory(case) || findings.iter().any(Finding::names_cause) {
         return None;
     }
     let is_flaky = is_flaky(case);

@@ -4,7 +4,7 @@ use super::runs::Trapped;
 use crate::analyze::bad_operand::called_name;
 use crate::analyze::case::Case;
 use crate::base::runtime_code::is_machinery;
-use crate::model::findings::{Clue, Hole};
+use crate::model::findings::{Clue, Hole, Role};
 use crate::model::inspection::Pattern;
 use crate::model::inspection::sighting::Sighting;
 use crate::model::inspection::watch::Content;
@@ -17,7 +17,7 @@ impl Case<'_> {
     }
 
     /// A clue with no places. One of a later run has no tid, so that nothing marks it in the reported run's timeline.
-    fn bare_clue(&self, role: &str, trapped: Trapped, sighting: &Sighting) -> Clue {
+    fn bare_clue(&self, role: impl Into<Role>, trapped: Trapped, sighting: &Sighting) -> Clue {
         let interpreted: Vec<Place> = sighting.interpreted.iter().map(Place::from).collect();
         let interpreted_caller =
             Place::first_interpreted(interpreted.iter()).map(|index| interpreted[index].clone().into());
@@ -59,7 +59,7 @@ impl Case<'_> {
     }
 
     /// A clue on an allocation or a release, which passes over the allocator's wrappers.
-    pub(super) fn clue_of_heap_call(&self, role: &str, trapped: Trapped, sighting: &Sighting) -> Clue {
+    pub(super) fn clue_of_heap_call(&self, role: impl Into<Role>, trapped: Trapped, sighting: &Sighting) -> Clue {
         let (clue, _) = self.past_wrappers(self.places_of_sighting(sighting), self.bare_clue(role, trapped, sighting));
         self.with_hole(sighting, clue)
     }

@@ -71,7 +71,7 @@ pub fn judge(subject: Subject, idle: Option<&Write>) -> Result<Conclusion, Rejec
             let first = sibling.and_then(|sibling| sibling.watched.writes.first());
             let filler = first.filter(|write| !write.is_by_allocator && !write.by.code.is_empty());
             let filler = filler.map(|write| case.clue_of_access("set another field", subject.trapped, &write.by));
-            let filler = filler.filter(|filler| filler.function() != allocated.function());
+            let filler = filler.filter(|filler| !filler.has_same_doer(&allocated));
             message.extend(filler.iter().map(|filler| format!(" {} set the field beside it.", filler.function())));
             Ok(Conclusion::Finding(uninitialised(subject, &message, filler.into_iter().chain([allocated]).collect())))
         }

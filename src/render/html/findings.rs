@@ -3,7 +3,7 @@
 use super::data::{self, Weight};
 use super::switched::Switches;
 use crate::base::text::printable;
-use crate::model::findings::{Certainty, Clue};
+use crate::model::findings::{Certainty, Clue, Role};
 use crate::model::timeline::{Call, End, GapKind, Lane, Nanos, Timeline};
 use crate::render::words;
 
@@ -71,10 +71,10 @@ impl Chart<'_> {
     /// What a clue's thread waits for, or the lock that it took: the one that the nearest waiter wants from it.
     fn object_of<'a>(&self, evidence: &'a [Clue], index: usize) -> Option<&'a str> {
         let clue = &evidence[index];
-        if clue.role == "waits" {
+        if clue.role == Role::Waits {
             return clue.aim.as_deref();
         }
-        if !["locked", "holds"].contains(&clue.role.as_str()) {
+        if !matches!(clue.role, Role::Locked | Role::Holds) {
             return None;
         }
         let wants_it = |waiter: &&Clue| {

@@ -35,8 +35,14 @@ pub fn clue_cells(clue: &Clue) -> [String; 5] {
     let interpreted = clue.interpreted_caller.as_deref().map(Place::function_and_line);
     let functions: Vec<String> = clue.places.iter().enumerate().map(function).chain(interpreted).collect();
     let location = clue.doer().and_then(|place| short_location(place.file.as_ref(), place.line));
-    [clue.role.clone(), time.unwrap_or_default(), thread.join(" "), functions.join(" ‹ "), location.unwrap_or_default()]
-        .map(|cell| printable(&cell).into())
+    [
+        clue.role.to_string(),
+        time.unwrap_or_default(),
+        thread.join(" "),
+        functions.join(" ‹ "),
+        location.unwrap_or_default(),
+    ]
+    .map(|cell| printable(&cell).into())
 }
 
 /// Such as `Run 2, with guard pages after heap blocks: the same crash.` Runs in a row that went alike share a line.
