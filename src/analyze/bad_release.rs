@@ -19,7 +19,7 @@ reasons! {
 pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let release = case.inspection.bad_release.as_ref().ok_or(Rejected::NoBadRelease)?;
     let lane = case.timeline.crashed_thread().ok_or(Rejected::NoBadRelease)?;
-    if super::double_free::find(case).is_ok() {
+    if super::double_free::is_the_crash(case) {
         return Err(Rejected::DoubleFree);
     }
     let mut released = case.final_clue("released", lane);

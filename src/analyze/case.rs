@@ -128,7 +128,7 @@ impl<'a> Case<'a> {
     }
 
     /// Whether the allocator aborted. A wrapper that faults or aborts by itself is named as any function is.
-    fn has_failed_heap_check(&self) -> bool {
+    pub fn has_failed_heap_check(&self) -> bool {
         matches!(self.inspection.last_words, Some(LastWords::Abort(AbortMessage { check: Check::Heap, .. })))
     }
 

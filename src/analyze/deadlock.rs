@@ -1,6 +1,5 @@
 //! Cycles among threads that wait for one another's locks, exits, files or processes.
 
-use super::case::Case;
 use super::sides::FEW;
 use super::touches;
 use super::verdict::{Conclusion, reasons};
@@ -23,21 +22,19 @@ reasons! {
     }
 }
 
-pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
-    let graph = case.wait_graph();
+pub fn find(graph: &WaitGraph) -> Vec<Result<Conclusion, Rejected>> {
     let mut cycles = graph.cycles();
     if cycles.is_empty() {
         return vec![Err(Rejected::NoCycle)];
     }
     cycles.sort_by_key(|cycle| cycle.0.iter().any(|edge| edge.holding.is_none()));
-    cycles.iter().map(|cycle| judge(&graph, cycle)).collect()
+    cycles.iter().map(|cycle| judge(graph, cycle)).collect()
 }
 
 /// The tids of each cycle that no timeout will end.
-pub fn lasting(case: &Case) -> Vec<Vec<Tid>> {
-    let graph = case.wait_graph();
+pub fn lasting(graph: &WaitGraph) -> Vec<Vec<Tid>> {
     let is_lasting = |cycle: &Cycle| {
-        let is_accepted = matches!(judge(&graph, cycle), Ok(Conclusion::Finding(_)) | Err(Rejected::TimeoutUnknown));
+        let is_accepted = matches!(judge(graph, cycle), Ok(Conclusion::Finding(_)) | Err(Rejected::TimeoutUnknown));
         is_accepted && !cycle.has_timeout() && !cycle.may_be_recursion()
     };
     graph
@@ -153,7 +150,7 @@ mod tests {
     }
 
     fn only(sketch: &Sketch) -> Result<Finding, Rejected> {
-        let [verdict] = find(&sketch.case()).try_into().unwrap();
+        let [verdict] = find(&sketch.case().wait_graph()).try_into().unwrap();
         verdict.map(|conclusion| if let Conclusion::Finding(finding) = conclusion { finding } else { panic!("a lead") })
     }
 
@@ -163,7 +160,9 @@ mod tests {
         parent.waits_for_process(None, 2);
         child.waits_for_process(Some((want, 1, 3)), 1);
         change(&mut parent, &mut child);
-        find(&parent.case().with_relatives(&[child.case()])).remove(0).map(|conclusion| conclusion.outline())
+        find(&parent.case().with_relatives(&[child.case()]).wait_graph())
+            .remove(0)
+            .map(|conclusion| conclusion.outline())
     }
 
     #[test]

@@ -18,10 +18,25 @@ reasons! {
 }
 
 pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
-    let (history, lane) = (&case.inspection.history, case.timeline.crashed_thread().ok_or(Rejected::NotReleasing)?);
+    let lane = case.timeline.crashed_thread().ok_or(Rejected::NotReleasing)?;
+    let memory = released_twice(case)?;
+    let choice = if case.inspection.history.judged.freed_memory.is_some() {
+        Choice { block: memory.blocks.first(), rivals: memory.blocks.iter().skip(1).collect() }
+    } else {
+        choose(case, memory, memory.blocks.iter().collect(), Some(memory.address))
+    };
+    Ok(conclusions(case, lane, memory, &choice))
+}
+
+/// Whether the thread died in a double free, which then explains whatever else is wrong with the heap.
+pub fn is_the_crash(case: &Case) -> bool {
+    released_twice(case).is_ok()
+}
+
+fn released_twice<'a>(case: &Case<'a>) -> Result<&'a Occupancy, Rejected> {
+    let history = &case.inspection.history;
     if let Some((Usage::Release, memory)) = &history.judged.freed_memory {
-        let choice = Choice { block: memory.blocks.first(), rivals: memory.blocks.iter().skip(1).collect() };
-        return Ok(conclusions(case, lane, memory, &choice));
+        return Ok(memory);
     }
     let memory = history.heap.releasing.as_ref().ok_or(Rejected::NotReleasing)?;
     if memory.release().is_none() {
@@ -33,8 +48,7 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     if !is_still_free(case, memory) {
         return Err(Rejected::NotFree);
     }
-    let choice = choose(case, memory, memory.blocks.iter().collect(), Some(memory.address));
-    Ok(conclusions(case, lane, memory, &choice))
+    Ok(memory)
 }
 
 fn conclusions(case: &Case, lane: &Lane, memory: &Occupancy, choice: &Choice) -> Vec<Conclusion> {

@@ -1,6 +1,6 @@
 //! A process was given up on while a thread that it cannot end without was going round a loop.
 
-use super::case::{Case, MAX_PLACES, clue};
+use super::case::{MAX_PLACES, clue};
 use super::roots::Root;
 use super::sides::{chain, listed, spoken};
 use super::touches;
@@ -69,12 +69,11 @@ impl<'a> Thread<'a> {
     }
 }
 
-pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
-    if !case.is_given_up() {
+pub fn find(graph: &WaitGraph) -> Vec<Result<Conclusion, Rejected>> {
+    if !graph.case().is_given_up() {
         return vec![Err(Rejected::NotGivenUp)];
     }
-    let graph = case.wait_graph();
-    graph.roots().iter().map(|root| judge(&graph, root)).collect()
+    graph.roots().iter().map(|root| judge(graph, root)).collect()
 }
 
 fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejected> {
@@ -200,7 +199,7 @@ mod tests {
     }
 
     fn outlines(sketch: &Sketch) -> Vec<Result<String, Rejected>> {
-        roles_of_each(find(&sketch.case()))
+        roles_of_each(find(&sketch.case().wait_graph()))
     }
 
     #[test]
@@ -215,7 +214,7 @@ mod tests {
         for (function, start) in [("set_up", -2 * LASTING), ("attempt", -9000)] {
             (0..3).for_each(|round| sketch.ran(2, function, start + round * 100, Some(start + round * 100 + 50)));
         }
-        let message = find(&sketch.case()).remove(0).unwrap().into_finding().message;
+        let message = find(&sketch.case().wait_graph()).remove(0).unwrap().into_finding().message;
         assert!(message.contains("The record has it call attempt over and over."), "{message}");
     }
 

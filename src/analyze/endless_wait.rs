@@ -3,7 +3,6 @@
 //! Nobody holds a condition variable or a future, so there is no culprit to name. The finding says what is waited for,
 //! what the other threads do, and who may last have touched it.
 
-use super::case::Case;
 use super::roots::Root;
 use super::sides::{FEW, listed};
 use super::touches;
@@ -27,12 +26,11 @@ reasons! {
     }
 }
 
-pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
-    if !case.is_given_up() {
+pub fn find(graph: &WaitGraph) -> Vec<Result<Conclusion, Rejected>> {
+    if !graph.case().is_given_up() {
         return vec![Err(Rejected::NotGivenUp)];
     }
-    let graph = case.wait_graph();
-    graph.roots().iter().map(|root| judge(&graph, root)).collect()
+    graph.roots().iter().map(|root| judge(graph, root)).collect()
 }
 
 fn judge<'a>(graph: &WaitGraph<'a>, root: &Root<'a>) -> Result<Conclusion, Rejected> {
@@ -185,7 +183,7 @@ mod tests {
     }
 
     fn outlines(sketch: &Sketch) -> Vec<Result<String, Rejected>> {
-        roles_of_each(find(&sketch.case()))
+        roles_of_each(find(&sketch.case().wait_graph()))
     }
 
     #[test]
@@ -196,7 +194,7 @@ mod tests {
     #[test]
     fn a_user_is_not_called_the_last_if_the_waiters_own_function_came_later() {
         let mut sketch = starved();
-        let message = |sketch: &Sketch| find(&sketch.case()).remove(0).unwrap().into_finding().message;
+        let message = |sketch: &Sketch| find(&sketch.case().wait_graph()).remove(0).unwrap().into_finding().message;
         assert!(message(&sketch).contains("The last function on record"));
         sketch.ran(1, "download", -2 * SECOND + 10, Some(-2 * SECOND + 20));
         let code_address = sketch.code("download");
@@ -216,7 +214,7 @@ mod tests {
             sketch.thread(tid, &[function]);
             sketch.blocks(tid, kind, &[]);
         }
-        let found: Vec<String> = find(&sketch.case()).iter().flatten().map(Conclusion::outline).collect();
+        let found: Vec<String> = find(&sketch.case().wait_graph()).iter().flatten().map(Conclusion::outline).collect();
         assert_eq!(found, ["suspect: waits: smooth", "lead: waits: log_lines"]);
     }
 
@@ -239,7 +237,7 @@ mod tests {
         let mut sketch = Sketch::timed_out();
         sketch.thread(1, &["retry", "main"]);
         sketch.lane(1).wait = Some(Blocked::of(SystemCall::Nanosleep));
-        let outline = |sketch: &Sketch| find(&sketch.case()).remove(0).unwrap().outline();
+        let outline = |sketch: &Sketch| find(&sketch.case().wait_graph()).remove(0).unwrap().outline();
         assert_eq!(outline(&sketch), "lead: waits: retry");
         sketch.lane(1).coverage = Some(Coverage { last_event: Some(-3 * SECOND), ..Coverage::default() });
         assert_eq!(outline(&sketch), "suspect: waits: retry");

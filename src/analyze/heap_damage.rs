@@ -27,7 +27,7 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     let damage = case.inspection.heap_damage.as_ref().ok_or(Rejected::NoDamage)?;
     let lane = case.timeline.crashed_thread().ok_or(Rejected::NoDamage)?;
     let is_header = matches!(damage.kind, DamagedWord::Size | DamagedWord::TopSize);
-    if !is_header && super::double_free::find(case).is_ok() {
+    if !is_header && super::double_free::is_the_crash(case) {
         return Err(Rejected::DoubleFree);
     }
     if damage.kind == DamagedWord::BinLink && !case.inspection.history.heap.broken_links.is_empty() {

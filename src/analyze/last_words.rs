@@ -44,19 +44,6 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     })
 }
 
-const EARLIER_DAMAGE: &str = " The heap may have been damaged earlier, by other code.";
-
-/// Takes back the guess at earlier damage where another finding says what happened to the heap.
-pub fn drop_guess(findings: &mut [Finding]) {
-    use FindingKind::*;
-    if findings
-        .iter()
-        .any(|finding| [DoubleFree, UseAfterFree, HeapDamage, BadRelease, HeapOverflow].contains(&finding.kind))
-    {
-        findings.iter_mut().for_each(|finding| finding.message = finding.message.replace(EARLIER_DAMAGE, ""));
-    }
-}
-
 /// Ends a sentence, with the process's words where they are known.
 pub fn quoting(text: &Option<String>) -> String {
     text.as_ref().map_or(".".into(), |text| format!(": \"{text}\""))
@@ -91,9 +78,6 @@ fn aborted(
     };
     let library = if is_under_library { "library code under " } else { "" };
     let mut message = format!("{what} {library}{}, in {}{}", clue.function(), clue.thread(), quoting(text));
-    if *check == Check::Heap {
-        message += EARLIER_DAMAGE;
-    }
     let is_doubtful = *may_be_anothers && text.is_some();
     if is_doubtful {
         message += " Another thread was aborting too, and these words may be its own.";
@@ -177,12 +161,6 @@ mod tests {
         let withheld = abort(Check::Assertion, None, true);
         assert_eq!(withheld.certainty, Certainty::Certain);
         assert!(!withheld.message.contains("Another thread"), "{}", withheld.message);
-    }
-
-    #[test]
-    fn the_caller_of_free_may_be_innocent_of_a_damaged_heap() {
-        let warns = |check| abort(check, None, false).message.contains("by other code");
-        assert!(warns(Check::Heap) && !warns(Check::Fortify));
     }
 
     #[test]

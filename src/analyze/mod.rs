@@ -33,6 +33,7 @@ mod neighbours;
 mod out_of_memory;
 mod overrun_array;
 mod overwritten_library;
+mod precedence;
 mod recorded_calls;
 mod recorder_fault;
 mod roots;
@@ -71,25 +72,26 @@ use case::Case;
 pub use traps::guarding_for;
 use traps::{caught, last_writer, lock_taker};
 use verdict::{Verdict, Verdicts};
+use wait_graph::WaitGraph;
 
-/// Asks every finder. Each is a module with a `fn find(&Case)` that returns a `Verdict`.
-fn judge(case: &Case) -> Verdicts {
+/// Asks every finder. Each is a module whose `find` returns a `Verdict`. Those for hangs work from the graph of waits.
+fn judge(case: &Case, graph: &WaitGraph) -> Verdicts {
     let mut verdicts = Verdicts::default();
     macro_rules! ask {
-        ($($finder:ident,)*) => { $($finder::find(case).add_to(&mut verdicts, stringify!($finder));)* };
+        ($facts:ident: $($finder:ident,)*) => { $($finder::find($facts).add_to(&mut verdicts, stringify!($finder));)* };
     }
-    ask! { recorder_fault, }
+    ask! { case: recorder_fault, }
     if !verdicts.findings.is_empty() {
         return verdicts;
     }
-    ask! { caught, last_writer, }
+    ask! { case: caught, last_writer, }
     let observed = std::mem::take(&mut verdicts.findings);
     // The guard's own fault or abort is no symptom to explain.
     if caught::is_the_crash(case) {
-        traps::put_first(observed, &mut verdicts);
+        precedence::settle(case, observed, &mut verdicts);
         return verdicts;
     }
-    ask! {
+    ask! { case:
         sanitizer_error,
         last_words,
         termination,
@@ -110,19 +112,12 @@ fn judge(case: &Case) -> Verdicts {
         store_to_field,
         data_race,
         withdrawn_memory,
-        deadlock,
-        unreleased_lock,
-        lost_wake_up,
-        lock_taker,
-        endless_loop,
-        endless_wait,
-        failed_call,
-        throw_site,
-        later_fault,
     }
-    verdicts.drop_superseded();
-    traps::put_first(observed, &mut verdicts);
-    last_words::drop_guess(&mut verdicts.findings);
+    ask! { graph: deadlock, unreleased_lock, }
+    ask! { case: lost_wake_up, lock_taker, }
+    ask! { graph: endless_loop, endless_wait, }
+    ask! { case: failed_call, throw_site, later_fault, }
+    precedence::settle(case, observed, &mut verdicts);
     verdicts.leads.extend(verdicts.findings.iter().flat_map(recorded_calls::unseen_doers));
     verdicts.leads.sort_by_key(|lead| lead.kind);
     verdicts
@@ -164,8 +159,9 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relativ
         })
         .collect();
     let case = Case::new(&timeline, capture, names, authorship).with_relatives(&others);
-    let deadlocks = deadlock::lasting(&case);
-    let Verdicts { mut findings, leads, rejections } = judge(&case);
+    let graph = case.wait_graph();
+    let deadlocks = deadlock::lasting(&graph);
+    let Verdicts { mut findings, leads, rejections } = judge(&case, &graph);
     findings.iter_mut().for_each(interpreted::tell_callers);
     let unusual_calls = unusual::find(&case, !findings.is_empty());
     let (question, runs) = (traps::question::next(&case, &findings), traps::runs::summaries(&case));

@@ -43,13 +43,13 @@ struct Fate {
 }
 
 /// Concludes at most once for each lock.
-pub fn find(case: &Case) -> Vec<Result<Conclusion, Rejected>> {
-    let (graph, mut seen) = (case.wait_graph(), FxHashSet::default());
+pub fn find(graph: &WaitGraph) -> Vec<Result<Conclusion, Rejected>> {
+    let mut seen = FxHashSet::default();
     let is_new_lock = |(waiter, wait): &(Thread, &Wait)| {
         wait.resource.kind.is_lock() && seen.insert((waiter.pid(), wait.resource.variable.address))
     };
     let verdicts: Vec<_> =
-        graph.waiters().filter(is_new_lock).filter_map(|(waiter, wait)| of_lock(&graph, waiter, wait)).collect();
+        graph.waiters().filter(is_new_lock).filter_map(|(waiter, wait)| of_lock(graph, waiter, wait)).collect();
     if verdicts.is_empty() { vec![Err(Rejected::NoHolder)] } else { verdicts }
 }
 
@@ -245,7 +245,7 @@ mod tests {
     }
 
     fn only(sketch: &Sketch) -> Result<Conclusion, Rejected> {
-        let [verdict] = find(&sketch.case()).try_into().unwrap();
+        let [verdict] = find(&sketch.case().wait_graph()).try_into().unwrap();
         verdict
     }
 
@@ -328,8 +328,9 @@ mod tests {
         parent.ran(2, "tidy_up", -600, Some(-500));
         child.waits(3, ResourceKind::Mutex, &[2]);
         child.capture.inspection.waiting.fork = Some(child.recorded(1, -800, &["spawn"]));
-        let outline =
-            |child: &Sketch| find(&child.case().with_relatives(&[parent.case()])).remove(0).unwrap().outline();
+        let outline = |child: &Sketch| {
+            find(&child.case().with_relatives(&[parent.case()]).wait_graph()).remove(0).unwrap().outline()
+        };
         assert_eq!(outline(&child), "suspect: forked: spawn, waits: log_line");
         child.capture.inspection.waiting.parent = parent.timeline.pid;
         assert_eq!(outline(&child), "certain: forked: spawn, held: flush_log, waits: log_line");

@@ -69,34 +69,6 @@ pub struct Verdicts {
     pub rejections: Vec<Rejection>,
 }
 
-impl Verdicts {
-    /// Several finders can account for one bad value. Where a better account is at hand, a guess at who stored it goes.
-    pub fn drop_superseded(&mut self) {
-        use FindingKind::*;
-        let has = |findings: &[Finding], kinds: &[FindingKind]| findings.iter().any(|each| kinds.contains(&each.kind));
-        if has(&self.findings, &[UseAfterFree, FailedCall, StoreToGlobal]) {
-            self.findings.retain(|finding| finding.kind != StoreToField);
-            self.leads.retain(|lead| lead.kind != StoreToField);
-        }
-        if has(&self.findings, &[StoreToField, OverrunArray]) {
-            self.leads.retain(|lead| ![StoreToGlobal, DataRace].contains(&lead.kind));
-        }
-        // These two say only where a hang shows.
-        let has_cause = |finding: &Finding| {
-            [Deadlock, UnreleasedLock, LostWakeUp].contains(&finding.kind) && finding.has_stuck_thread()
-        };
-        if self.findings.iter().any(has_cause) {
-            self.findings.retain(|finding| ![EndlessWait, EndlessLoop].contains(&finding.kind));
-        }
-        if has(&self.findings, &[OverrunArray]) {
-            self.leads.retain(|lead| lead.kind != HeapDamage);
-        }
-        if self.leads.iter().any(|lead| lead.kind == StoreToGlobal) {
-            self.leads.retain(|lead| lead.kind != StoreToField);
-        }
-    }
-}
-
 /// What a finder may return: a finding, a lead, a `Result` of one with a `Reason`, or a list of those.
 pub trait Verdict {
     fn add_to(self, verdicts: &mut Verdicts, finder: &'static str);

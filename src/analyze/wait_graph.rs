@@ -64,6 +64,11 @@ impl<'a> WaitGraph<'a> {
         graph
     }
 
+    /// The process that the report is about.
+    pub fn case(&self) -> &'a Case<'a> {
+        self.processes[0]
+    }
+
     pub fn processes(&self) -> &[&'a Case<'a>] {
         &self.processes
     }

@@ -69,7 +69,7 @@ fn candidates<'a>(case: &Case<'a>) -> Vec<Result<Misuse<'a>, Rejected>> {
     if heap.is_inside_allocator || !heap.broken_links.is_empty() {
         let mut candidates = vec![written_after_release(case)];
         // The pointer that the allocator refused may itself have been read from a freed block.
-        if case.inspection.bad_release.is_some() && super::double_free::find(case).is_err() {
+        if case.inspection.bad_release.is_some() && !super::double_free::is_the_crash(case) {
             let is_still_freed = |misuse: &Misuse| misuse.memory.release().is_some();
             candidates
                 .extend(sources_of_value(case).into_iter().filter(|each| each.as_ref().map_or(true, is_still_freed)));
@@ -203,7 +203,7 @@ fn have_one_releaser(case: &Case, copies: &[&PointerCopy]) -> bool {
 }
 
 fn written_after_release<'a>(case: &Case<'a>) -> Result<Misuse<'a>, Rejected> {
-    if super::double_free::find(case).is_ok() {
+    if super::double_free::is_the_crash(case) {
         return Err(Rejected::InsideAllocator);
     }
     let link = match &case.inspection.history.heap.broken_links[..] {
