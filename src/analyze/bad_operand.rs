@@ -3,6 +3,7 @@
 use super::case::{Case, clue};
 use super::names::function_name;
 use super::verdict::reasons;
+use crate::base::library_functions::stood_in_for;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::{FaultingInstruction, Fill, Holder, Obstacle, Operand, Operation, Pattern};
 use crate::model::timeline::{Lane, Place};
@@ -136,7 +137,7 @@ pub fn called_name(place: &Place) -> String {
     {
         return reserved[..end].into();
     }
-    name.trim_start_matches("__wrap_").trim_start_matches("coretrace_watch_").into()
+    stood_in_for(&name).into()
 }
 
 fn actor(case: &Case, instruction: &FaultingInstruction, crash: &Clue) -> String {

@@ -8,6 +8,7 @@ pub mod error;
 pub mod exception_table;
 pub mod files;
 pub mod lenient;
+pub mod library_functions;
 pub mod limits;
 pub mod lock;
 pub mod memory;

@@ -4,7 +4,7 @@ use super::Scene;
 use super::history::pointers;
 use super::machine::{Code, Effect, Instruction, Operand, follows_values};
 use crate::base::bytes::words;
-use crate::base::short_name::short_name;
+use crate::base::library_functions::is_constructor;
 use crate::model::ids::Tid;
 use crate::model::inspection::FaultingInstruction;
 use crate::model::inspection::runtime::{Stage, UntimelyGlobal};
@@ -104,7 +104,7 @@ impl Scene<'_> {
             let code = self.code_around(return_address.wrapping_sub(1))?;
             let call = code.call_before(return_address)?;
             let names = self.symbols_of_target(&code.instructions[call]);
-            let may_construct = names.first().is_none_or(|name| is_constructor(name));
+            let may_construct = names.first().is_none_or(|name| is_constructor(&demangle(name)));
             Some(may_construct && holds(global, self.constant_argument_at(&code, call, 0)?))
         };
         let callers = self.stacks[thread].stack.frames.iter().take(MAX_FRAMES).skip(1);
@@ -215,10 +215,6 @@ impl Scene<'_> {
             _ => None,
         })
     }
-}
-
-fn is_constructor(symbol: &str) -> bool {
-    short_name(&demangle(symbol)).split_once("::").is_some_and(|(class, function)| class == function)
 }
 
 fn holds(global: &Global, address: u64) -> bool {

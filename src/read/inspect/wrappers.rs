@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Scene;
 use super::machine::{Address, Code, Effect, Flow, Instruction, Operand, follows_values};
+use crate::base::library_functions::{ALLOCATORS, RELEASERS, STRING_COPIERS, watched_by};
 use crate::model::inspection::Inspection;
 use crate::model::inspection::wrappers::{Forwarder, Forwarding};
 use crate::read::image::{LocalVariable, Type, TypeKind};
@@ -17,19 +18,6 @@ const MAX_FUNCTION_SIZE: u64 = 2048;
 const MAX_STEPS: usize = 4096;
 const MAX_FUNCTIONS: usize = 512;
 const MAX_CRASHED_FRAMES: usize = 16;
-const ALLOCATORS: &[&str] = &[
-    "malloc",
-    "calloc",
-    "realloc",
-    "reallocarray",
-    "aligned_alloc",
-    "memalign",
-    "strdup",
-    "strndup",
-    "_Znwm",
-    "_Znam",
-];
-const RELEASERS: &[&str] = &["free", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"];
 
 /// What a function does for its caller.
 #[derive(Clone, Copy, Default)]
@@ -181,10 +169,8 @@ impl Survey<'_> {
 
     fn service_of_target(&mut self, target: u64, depth: usize) -> Service {
         let symbols = self.scene.image.symbols_at(target);
-        let is_one_of = |names: &[&str]| {
-            symbols.iter().any(|symbol| names.contains(&symbol.trim_start_matches("coretrace_watch_")))
-        };
-        if is_one_of(ALLOCATORS) {
+        let is_one_of = |names: &[&str]| symbols.iter().any(|symbol| names.contains(&watched_by(symbol)));
+        if is_one_of(ALLOCATORS) || is_one_of(STRING_COPIERS) {
             return Service { returns_block: true, ..Service::default() };
         }
         if is_one_of(RELEASERS) {

@@ -1,11 +1,11 @@
 //! The call of `free`, `realloc` or `delete` in which the thread died, and what its pointer leads to.
 
 use super::Allocator;
+use crate::base::library_functions::watched_by;
 use crate::base::runtime_code::is_c_library;
 use crate::model::inspection::Holder;
 use crate::model::inspection::heap_damage::{BadRelease, Pointee, ReleaseFunction};
 use crate::read::inspect::Scene;
-use crate::read::inspect::history::code::WATCHER_PREFIX;
 
 pub struct Releasing {
     pub pointer: u64,
@@ -15,7 +15,7 @@ pub struct Releasing {
 
 /// What a function is, by one of its symbols. The recorder's watcher for a function stands for it.
 fn release_function(symbol: &str) -> Option<ReleaseFunction> {
-    match symbol.strip_prefix(WATCHER_PREFIX).unwrap_or(symbol) {
+    match watched_by(symbol) {
         "free" => Some(ReleaseFunction::Free),
         "realloc" | "reallocarray" => Some(ReleaseFunction::Realloc),
         // Each operator has forms that also take a size, an alignment or `nothrow`.

@@ -3,13 +3,13 @@
 use std::ops::RangeInclusive;
 
 use super::{Crash, pointers};
+use crate::base::library_functions::{PARTS_OF_ALLOCATOR, WATCHER_PREFIX};
 use crate::model::capture::UnwoundFrame;
 use crate::model::inspection::heap::Route;
 use crate::model::inspection::library_calls::ResultUse;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{Code, Effect, Flow, Instruction, Operand, Register, Walker, follows_values};
 
-pub const WATCHER_PREFIX: &str = "coretrace_watch_";
 /// How many instructions are followed from a call or a load towards the crash.
 const MAX_STEPS: usize = 256;
 
@@ -115,15 +115,9 @@ pub fn is_inside_allocator(scene: &Scene, crash: &Crash) -> bool {
 
 /// Whether an address is in an allocator's function, in the recorder's watcher for one, or in the guard's stand-in.
 pub fn is_allocators(scene: &Scene, address: u64) -> bool {
-    #[rustfmt::skip]
-    const FUNCTIONS: &[&str] = &[
-        "malloc", "calloc", "realloc", "free", "aligned_alloc", "memalign", "posix_memalign", "valloc",
-        // glibc's entry points reach these by a jump, and so leave no frame.
-        "_int_malloc", "_int_free", "_int_realloc", "_int_memalign",
-    ];
     scene.image.symbols_at(address).into_iter().any(|symbol| match symbol.strip_prefix(WATCHER_PREFIX) {
-        Some(watched) => FUNCTIONS.contains(&watched) || watched.starts_with("guarded_"),
-        None => FUNCTIONS.contains(&symbol) || symbol.starts_with("coretrace_guard_"),
+        Some(watched) => PARTS_OF_ALLOCATOR.contains(&watched) || watched.starts_with("guarded_"),
+        None => PARTS_OF_ALLOCATOR.contains(&symbol) || symbol.starts_with("coretrace_guard_"),
     })
 }
 

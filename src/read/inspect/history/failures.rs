@@ -51,7 +51,7 @@ pub fn failure(record: &Record, call: &LibraryCall) -> Failure {
 }
 
 /// The name that source code uses for a glibc symbol such as `_IO_new_fclose`, `__isoc99_fscanf` or `readdir64`.
-fn plain_name(symbol: &str) -> &str {
+fn public_name(symbol: &str) -> &str {
     if !symbol.starts_with('_') {
         return symbol.trim_end_matches("_unlocked").trim_end_matches("64");
     }
@@ -65,5 +65,5 @@ fn faulting_functions(scene: &Scene, crash: &Crash) -> Vec<String> {
     let addresses = crash.frames.iter().map(|(frame, _)| frame.code_address());
     let in_module = addresses.take_while(|&address| module_of(address) == module_of(crash.frames[0].0.pc));
     let symbols = in_module.take(MAX_FAULTING_FUNCTIONS).filter_map(|address| code::symbol_at(scene, address));
-    symbols.map(|(_, name)| plain_name(&name).into()).collect()
+    symbols.map(|(_, name)| public_name(&name).into()).collect()
 }

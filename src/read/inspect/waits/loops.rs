@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::primitives::SPIN_LOCK;
-use super::way_in::{WayIn, first_match, plain_name};
+use super::way_in::{WayIn, first_match, scoped_name};
 use crate::base::runtime_code::is_machinery;
 use crate::model::ids::Tid;
 use crate::model::inspection::loops::{Loop, Looping, Polled, RepeatedCall};
@@ -88,7 +88,7 @@ fn final_calls(scene: &Scene, code: &Code) -> Vec<usize> {
         instructions.any(|(index, each)| each.flow == Flow::Return || callee.may_jump_out(index))
     };
     let mut is_final = |call: &Instruction| match imports.name_of(scene, call) {
-        Some(name) => first_match(&[plain_name(&name)], NEVER_RETURN).is_some(),
+        Some(name) => first_match(&[scoped_name(&name)], NEVER_RETURN).is_some(),
         None => {
             let callee = scene.fixed_target(call).and_then(|target| Some((target, scene.code_around(target)?)));
             callee.is_some_and(|(target, callee)| callee.entry == target && !can_leave(callee))

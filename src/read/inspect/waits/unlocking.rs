@@ -2,27 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::base::library_functions::{LOCKS, UNLOCKS, stood_in_for};
 use crate::model::ids::InnerTid;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{Code, Flow};
-
-const LOCKS: &[&str] = &[
-    "pthread_mutex_lock",
-    "pthread_mutex_trylock",
-    "pthread_mutex_timedlock",
-    "pthread_mutex_clocklock",
-    "pthread_rwlock_rdlock",
-    "pthread_rwlock_tryrdlock",
-    "pthread_rwlock_timedrdlock",
-    "pthread_rwlock_clockrdlock",
-    "pthread_rwlock_wrlock",
-    "pthread_rwlock_trywrlock",
-    "pthread_rwlock_timedwrlock",
-    "pthread_rwlock_clockwrlock",
-];
-const UNLOCKS: &[&str] = &["pthread_mutex_unlock", "pthread_rwlock_unlock"];
-/// The recorder's stand-in for a function has one of these before that function's name.
-const STAND_IN_PREFIXES: [&str; 2] = ["coretrace_watch_", "__wrap_"];
 
 /// A live process stays stopped meanwhile, so only this many functions are decoded.
 const MAX_FUNCTIONS: usize = 512;
@@ -174,8 +157,4 @@ fn is_runtime(scene: &Scene, address: u64) -> bool {
     let is_recorders = |symbol: &str| symbol.starts_with("coretrace_") || symbol.starts_with("__cyg_profile_func_");
     scene.image.module_at(address).is_some_and(|module| module.is_language_runtime())
         || scene.image.symbols_at(address).into_iter().any(is_recorders)
-}
-
-fn stood_in_for(symbol: &str) -> &str {
-    STAND_IN_PREFIXES.iter().find_map(|prefix| symbol.strip_prefix(prefix)).unwrap_or(symbol)
 }

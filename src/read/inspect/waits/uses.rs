@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 
 use super::primitives::{ATOMIC, Primitive};
-use super::way_in::{Inlined, first_match, plain_name};
+use super::way_in::{Inlined, first_match, scoped_name};
 use crate::base::runtime_code::is_standard_library;
 use crate::base::short_name::short_name;
 use crate::model::inspection::loops::Use;
@@ -188,7 +188,7 @@ fn library_calls(scene: &Scene, functions: &[u64]) -> Vec<LibraryCall> {
             if inlined.has_own_code {
                 let callee =
                     imports.name_of(scene, exit).or_else(|| Some((*scene.symbols_of_target(exit).first()?).into()));
-                let names = [plain_name(&callee.unwrap_or_default())].into_iter().chain(inlined.names).collect();
+                let names = [scoped_name(&callee.unwrap_or_default())].into_iter().chain(inlined.names).collect();
                 found.push(LibraryCall { address: exit.address, function: entry, names });
             }
         }

@@ -6,11 +6,11 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
 
+use crate::base::library_functions::stood_in_for;
 use crate::base::runtime_code::{is_machinery, is_standard_library};
 use crate::base::short_name::{outline, path_and_operator};
 use crate::read::image::{SourceFrame, demangle};
 use crate::read::inspect::Scene;
-use crate::read::inspect::history::code::WATCHER_PREFIX;
 
 const MAX_FRAMES: usize = 48;
 /// A call through the GOT is this much longer than a direct one on x86-64.
@@ -55,9 +55,8 @@ pub fn first_match<'a>(names: &'a [String], patterns: &[&str]) -> Option<&'a Str
 }
 
 /// Such as `std::future::get`. The recorder's stand-in for a function goes by that function's name.
-pub fn plain_name(symbol: &str) -> String {
-    let symbol = [WATCHER_PREFIX, "__wrap_"].iter().find_map(|prefix| symbol.strip_prefix(prefix)).unwrap_or(symbol);
-    let outline = outline(&demangle(symbol));
+pub fn scoped_name(symbol: &str) -> String {
+    let outline = outline(&demangle(stood_in_for(symbol)));
     let (path, operator) = path_and_operator(&outline);
     let parts: Vec<&str> = path.split("::").chain([operator]).filter(|part| !part.is_empty()).collect();
     parts.join("::")
@@ -79,7 +78,7 @@ impl Inlined {
                 inlined.has_own_code = true;
                 break;
             }
-            inlined.names.push(plain_name(&symbol));
+            inlined.names.push(scoped_name(&symbol));
         }
         inlined
     }
@@ -135,7 +134,7 @@ impl<'a> WaysIn<'a> {
         let call = calls.into_iter().flatten().find(|call| call.is_call() && call.next == return_address)?;
         let target = scene.fixed_target(&call)?;
         let symbol = *scene.image.symbols_at(target).first()?;
-        (scene.image.module_at(target)?.is_language_runtime() || is_machinery(symbol)).then(|| plain_name(symbol))
+        (scene.image.module_at(target)?.is_language_runtime() || is_machinery(symbol)).then(|| scoped_name(symbol))
     }
 }
 
@@ -148,6 +147,6 @@ fn names_lose_their_types_in_every_mangling() {
         ("<std::sync::mpsc::Receiver<u8>>::recv::<u8>", "std::sync::mpsc::Receiver::recv"),
         ("coretrace_watch_pthread_cond_wait", "pthread_cond_wait"),
     ] {
-        assert_eq!(plain_name(symbol), name);
+        assert_eq!(scoped_name(symbol), name);
     }
 }

@@ -6,7 +6,7 @@ use super::Search;
 use super::program::{Function, Write};
 use super::target::Target;
 use super::values::{Source, Value};
-use crate::base::short_name::short_name;
+use crate::base::library_functions::{ALLOCATORS, is_constructor};
 use crate::model::inspection::writers::{FieldWriter, FieldWriters};
 use crate::model::inspection::{Holder, Stored};
 use crate::read::image::demangle;
@@ -115,16 +115,18 @@ impl Search<'_> {
         match object {
             Source::Result(call) => self.may_allocate(function, call as usize),
             Source::Argument(_) => {
-                self.scene.image.symbols_at(function.code.entry).iter().any(|name| is_constructor(name))
+                self.scene.image.symbols_at(function.code.entry).iter().any(|name| is_constructor(&demangle(name)))
             }
             _ => false,
         }
     }
 
     fn may_allocate(&self, function: &Function, call: usize) -> bool {
-        const ALLOCATORS: [&str; 6] = ["malloc", "calloc", "realloc", "aligned_alloc", "_Znwm", "_Znam"];
         let allocates = |call: &_| {
-            self.scene.symbols_of_target(call).iter().any(|name| ALLOCATORS.contains(&super::library::plain_name(name)))
+            self.scene
+                .symbols_of_target(call)
+                .iter()
+                .any(|name| ALLOCATORS.contains(&super::library::function_meant_by(name)))
         };
         let call = &function.code.instructions[call];
         let wrapper = || self.scene.code_around(self.scene.fixed_target(call)?);
@@ -178,11 +180,4 @@ impl Search<'_> {
         }
         false
     }
-}
-
-/// Whether a symbol is that of a C++ constructor, such as `Pool::Pool(int)`.
-fn is_constructor(symbol: &str) -> bool {
-    let name = short_name(&demangle(symbol));
-    let mut parts = name.rsplit("::").map(|part| part.split('<').next());
-    matches!((parts.next(), parts.next()), (Some(function), Some(class)) if function == class)
 }

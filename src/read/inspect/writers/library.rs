@@ -1,5 +1,7 @@
 //! What the C library's functions do to their arguments and to other threads. Their code is not followed.
 
+use crate::base::library_functions::{LOCKS, stood_in_for};
+
 /// A function that fills the memory at one of its arguments.
 #[derive(Clone, Copy)]
 pub struct Filling {
@@ -36,18 +38,12 @@ pub fn filling(name: &str) -> Option<Filling> {
 }
 
 /// The function that a symbol stands for: `_FORTIFY_SOURCE` and the recorder call others in its place.
-pub fn plain_name(symbol: &str) -> &str {
+pub fn function_meant_by(symbol: &str) -> &str {
     let checked = symbol.strip_prefix("__").and_then(|name| name.strip_suffix("_chk"));
-    checked.or(symbol.strip_prefix("__wrap_")).or(symbol.strip_prefix("coretrace_watch_")).unwrap_or(symbol)
+    checked.unwrap_or_else(|| stood_in_for(symbol))
 }
 
 pub fn threading(name: &str) -> Threading {
-    #[rustfmt::skip]
-    const LOCKS: &[&str] = &[
-        "pthread_mutex_lock", "pthread_mutex_trylock", "pthread_mutex_timedlock", "pthread_mutex_clocklock",
-        "pthread_rwlock_rdlock", "pthread_rwlock_tryrdlock", "pthread_rwlock_timedrdlock", "pthread_rwlock_clockrdlock",
-        "pthread_rwlock_wrlock", "pthread_rwlock_trywrlock", "pthread_rwlock_timedwrlock", "pthread_rwlock_clockwrlock",
-    ];
     #[rustfmt::skip]
     const OTHERS: &[&str] = &[
         "pthread_spin_lock", "pthread_spin_trylock", "mtx_lock", "sem_wait", "sem_timedwait", "sem_trywait", "syscall",

@@ -125,7 +125,7 @@ impl<'a> Program<'a> {
         let entry = entry.filter(|&entry| image.function_around(entry).is_some_and(|range| range.start == entry));
         let symbol =
             self.imports.name_of(self.scene, call).or_else(|| Some((*image.symbols_at(entry?).first()?).into()));
-        let name: String = library::plain_name(&symbol.unwrap_or_default()).into();
+        let name: String = library::function_meant_by(&symbol.unwrap_or_default()).into();
         let is_followed = |&entry: &u64| {
             image.module_at(entry).is_some_and(|module| !is_c_library(&module.name()))
                 && !self.scene.is_interpreters(entry)
@@ -133,7 +133,7 @@ impl<'a> Program<'a> {
                 && !image
                     .symbols_at(entry)
                     .iter()
-                    .any(|symbol| library::plain_name(symbol) != *symbol || is_machinery(symbol))
+                    .any(|symbol| library::function_meant_by(symbol) != *symbol || is_machinery(symbol))
         };
         let callee = Callee { function: entry.filter(is_followed).and_then(|at| self.summary(at)), name, entry };
         self.callees.insert(call.address, callee.clone());
