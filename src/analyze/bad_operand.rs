@@ -1,9 +1,8 @@
 //! What the faulting instruction did, and which variable held the pointer, the index or the divisor that was at fault.
 
 use super::case::{Case, clue};
-use super::names::function_name;
+use super::names::{called_name, function_name, holder_name, object_name};
 use super::verdict::reasons;
-use crate::base::library_functions::stood_in_for;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::{FaultingInstruction, Fill, Holder, Obstacle, Operand, Operation, Pattern};
 use crate::model::timeline::{Lane, Place};
@@ -25,15 +24,6 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
         return Err(Rejected::StackOverflow);
     }
     Ok(finding(case, instruction, lane))
-}
-
-/// Such as ``the global `routes` ``, `` `user` `` or ``a field inside `names` ``.
-pub fn holder_name(holder: &Holder) -> Option<String> {
-    Some(format!("{}{}", if holder.is_container { "a field inside " } else { "" }, object_name(holder)?))
-}
-
-fn object_name(holder: &Holder) -> Option<String> {
-    Some(format!("{}`{}`", if holder.is_global { "the global " } else { "" }, holder.expression.as_ref()?))
 }
 
 fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Finding {
@@ -126,18 +116,6 @@ fn loading_caller<'a>(case: &Case<'a>, pc: u64, operand: &Operand, crash: &Clue)
         return None;
     }
     places.last().filter(|place| case.is_own(place))
-}
-
-/// The name by which the program calls a function that the recorder wraps, or that the C library has variants of.
-pub fn called_name(place: &Place) -> String {
-    const CPU_VARIANTS: [&str; 5] = ["_sse", "_ssse", "_avx", "_evex", "_erms"];
-    let name = function_name(place);
-    if let Some(reserved) = name.strip_prefix("__")
-        && let Some(end) = CPU_VARIANTS.iter().filter_map(|suffix| reserved.find(suffix)).min()
-    {
-        return reserved[..end].into();
-    }
-    stood_in_for(&name).into()
 }
 
 fn actor(case: &Case, instruction: &FaultingInstruction, crash: &Clue) -> String {

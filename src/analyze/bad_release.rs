@@ -1,8 +1,8 @@
 //! The thread died releasing a pointer that is no block in use.
 
-use super::bad_operand::holder_name;
 use super::case::Case;
 use super::heap_damage::{block_words, bytes};
+use super::names::holder_name;
 use super::verdict::reasons;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::Holder;

@@ -2,6 +2,7 @@
 //! from, and no lock kept the two apart.
 
 use super::case::Case;
+use super::names::variable_name;
 use super::runs::Run;
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
@@ -136,7 +137,7 @@ fn judge(
         doubt = Some("The other thread may have been at another object of that type.");
     }
     let used = case.final_clue("used", lane);
-    let name = format!("{}`{}`", if object.is_global { "the global " } else { "" }, object.name);
+    let name = variable_name(&object.name, object.is_global);
     let did = match clue.time.filter(|_| !is_inside) {
         Some(0) => format!("was in {}", clue.function()),
         Some(time) => format!("was in {} until {}", clue.function(), case.before_end(time)),

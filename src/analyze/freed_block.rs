@@ -4,7 +4,7 @@
 use super::case::Case;
 use super::verdict::Conclusion;
 use crate::model::findings::{Clue, FindingKind, Lead, Role};
-use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Releaser, TypedPointer};
+use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, ROUNDED_SIZE, Releaser, TypedPointer};
 use crate::model::inspection::history::RecordedCall;
 use crate::model::timeline::FunctionId;
 
@@ -163,7 +163,7 @@ fn tell(case: &Case, block: &Block) -> Story {
     let allocation = allocated.iter().map(|clue| format!("{} had allocated it.", clue.function_and_caller()));
     Story {
         block: match block.size {
-            Some(size @ ..0x8000) => format!("a block of {size} bytes"),
+            Some(size @ ..ROUNDED_SIZE) => format!("a block of {size} bytes"),
             Some(size) => format!("a block of about {} KiB", size.div_ceil(1024)),
             None => "a block".into(),
         },

@@ -2,13 +2,13 @@
 //!
 //! No record has the write. What it tells is whose block overflowed, or whose freed block was written to.
 
-use super::bad_operand::holder_name;
 use super::case::Case;
 use super::fillers::{self, Fillers};
 use super::freed_block::{choose, is_routine, makers_of};
+use super::names::holder_name;
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
-use crate::model::inspection::heap::Block;
+use crate::model::inspection::heap::{Block, ROUNDED_SIZE};
 use crate::model::inspection::heap_damage::{Bearing, DamagedWord, HeapBlock, HeapDamage, Spill};
 use crate::model::timeline::Nanos;
 
@@ -60,7 +60,7 @@ pub fn bytes(count: u64) -> String {
 /// Such as ``a block of 24 bytes (a `session`) at 0x4052a0``. `size` is what the program asked for.
 pub fn block_words(block: &HeapBlock, size: Option<u64>) -> String {
     let size = match (size, block.capacity) {
-        (Some(size @ ..0x8000), _) => format!(" of {}", bytes(size)),
+        (Some(size @ ..ROUNDED_SIZE), _) => format!(" of {}", bytes(size)),
         (_, Some(capacity)) => format!(" of up to {capacity} bytes"),
         (_, None) => String::new(),
     };
@@ -135,7 +135,7 @@ fn header(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
     let size = chosen.and_then(|block| block.size);
     // The block's own padding was overrun on the way to the header.
     let padding = before.capacity.zip(size).map_or(0, |(capacity, size)| capacity.saturating_sub(size));
-    let padding = if size.is_some_and(|size| size < 0x8000) { padding } else { 0 };
+    let padding = if size.is_some_and(|size| size < ROUNDED_SIZE) { padding } else { 0 };
     let (what, after) = match damage.spill {
         Some(Spill::Text { after, .. }) => ("Text runs on for", after),
         Some(Spill::Series { after }) => ("Data runs on for", after),

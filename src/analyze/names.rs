@@ -1,8 +1,10 @@
 //! How findings name functions, threads and variables.
 
 use crate::base::files::name_of;
+use crate::base::library_functions::stood_in_for;
 use crate::base::short_name::{UNSCOPED_CALL, short_name};
 use crate::model::findings::Clue;
+use crate::model::inspection::Holder;
 use crate::model::timeline::Place;
 
 /// A function's short name. A piece that gcc has split off, such as `parse.part.0`, goes by the whole.
@@ -25,6 +27,32 @@ pub fn function_name(place: &Place) -> String {
         Some((file, line)) => format!("a lambda at {}:{line}", name_of(file.as_ref())),
         None => "a lambda".into(),
     }
+}
+
+/// The name by which the program calls a function that the recorder wraps, or that the C library has variants of.
+pub fn called_name(place: &Place) -> String {
+    const CPU_VARIANTS: [&str; 5] = ["_sse", "_ssse", "_avx", "_evex", "_erms"];
+    let name = function_name(place);
+    if let Some(reserved) = name.strip_prefix("__")
+        && let Some(end) = CPU_VARIANTS.iter().filter_map(|suffix| reserved.find(suffix)).min()
+    {
+        return reserved[..end].into();
+    }
+    stood_in_for(&name).into()
+}
+
+/// Such as ``the global `routes` ``, `` `user` `` or ``a field inside `names` ``.
+pub fn holder_name(holder: &Holder) -> Option<String> {
+    Some(format!("{}{}", if holder.is_container { "a field inside " } else { "" }, object_name(holder)?))
+}
+
+pub fn object_name(holder: &Holder) -> Option<String> {
+    Some(variable_name(holder.expression.as_ref()?, holder.is_global))
+}
+
+/// Such as ``the global `routes` `` or `` `user` ``.
+pub fn variable_name(expression: &str, is_global: bool) -> String {
+    format!("{}`{expression}`", if is_global { "the global " } else { "" })
 }
 
 impl Clue {

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
+use crate::base::platform::PAGE;
 use crate::model::inspection::history::{Access, Neighbour};
 
 /// A cursor that is kept in memory and moves by bytes or small records faults within this distance of its buffer.
 const SHORT_STEP: u64 = 256;
-/// A walk can land just on the start of other memory only if that memory follows within a page.
-const PAGE: u64 = 4096;
 
 pub const MAYBE_OVERRUN: &str = "An overrun of the live memory beside it may have led there by chance.";
 
@@ -48,6 +47,7 @@ pub fn approach(access: &Access, memory: &Range<u64>) -> Approach {
     let may_be_overrun = |neighbour: &Neighbour| {
         let distance = neighbour.distance_to(access.address);
         if is_at_start {
+            // A walk can land just on the start of other memory only if that memory follows within a page.
             let is_just_below = neighbour.range.end <= access.address && distance < PAGE;
             return is_just_below && (distance == 0 || !access.has_known_source && !access.is_outside_loops);
         }

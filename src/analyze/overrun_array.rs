@@ -1,8 +1,8 @@
 //! The bad value lies just after an array whose contents run on into it, in one struct or among the globals.
 
-use super::bad_operand::holder_name;
 use super::case::Case;
 use super::fillers::{self, Fillers};
+use super::names::{holder_name, variable_name};
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
 use crate::model::inspection::heap_damage::Spill;
@@ -19,7 +19,7 @@ reasons! {
 pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     let overrun = case.inspection.writers.overrun.as_ref();
     let array = overrun.and_then(|overrun| overrun.array.as_ref()).ok_or(Rejected::NoArray)?;
-    let name = format!("{}`{}`", if array.is_global { "the global " } else { "" }, array.name);
+    let name = variable_name(&array.name, array.is_global);
     let victim = case.holder_at(array.word).and_then(holder_name).unwrap_or("the bad value".into());
     let what = if matches!(array.spill, Spill::Text { .. }) { "Text" } else { "Data" };
     let size = array.range.end.wrapping_sub(array.range.start);

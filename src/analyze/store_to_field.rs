@@ -3,8 +3,8 @@
 //! The code tells the type of the object and not the object. So a function is a suspect only if it must have stored
 //! the value, did so after the object was made and set up, and no other function that can store it has run since then.
 
-use super::bad_operand::holder_name;
 use super::case::Case;
+use super::names::holder_name;
 use super::runs::Run;
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::bad_operand::holder_name;
 use super::case::Case;
-use super::names::source_name;
+use super::names::{holder_name, source_name};
 use super::runs::Run;
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};

@@ -4,13 +4,11 @@
 use std::collections::BTreeMap;
 
 use super::case::Case;
+use crate::base::platform::PAGE;
 use crate::model::ids::{InnerTid, Pid, Tid};
 use crate::model::inspection::waits::{Holding, Timeout, Wait};
 use crate::model::timeline::{Awaited, Blocked, Lane, Timeline};
 use crate::model::waiting::SystemCall;
-
-/// Processes may map shared memory at different addresses, but a lock keeps its place within its page.
-const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Thread<'a> {
@@ -110,6 +108,7 @@ impl<'a> WaitGraph<'a> {
         }
         let holder = self.thread_in(self.process(wait.peers().first()?.pid)?, holding.tid)?;
         let mut holds = holder.case.inspection.waiting.shared_holds.iter();
+        // Processes may map shared memory at different addresses, but a lock keeps its place within its page.
         let noted = holds.find(|hold| {
             hold.holding.tid == holding.tid && hold.address % PAGE == wait.resource.variable.address % PAGE
         });

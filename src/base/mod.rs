@@ -12,6 +12,7 @@ pub mod library_functions;
 pub mod limits;
 pub mod lock;
 pub mod memory;
+pub mod platform;
 pub mod recent;
 pub mod runtime_code;
 pub mod secrets;

@@ -4,14 +4,13 @@ use super::runs::{Trapped, is_flaky};
 use super::suspects::guarding_for;
 use crate::analyze::case::Case;
 use crate::analyze::cause_of_end::CauseOfEnd;
+use crate::base::platform::DEBUG_REGISTERS;
 use crate::model::findings::{Finding, FindingKind};
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
 use crate::model::inspection::watch::{Home, Part, WatchedWord, Word};
 
 /// A run that misses its word, or whose crash the guard prevents, is likely to do so again.
 const MOST_ATTEMPTS: usize = 2;
-/// There are four debug registers.
-const MAX_WORDS: usize = 4;
 
 pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
     if case.cause_of_end == CauseOfEnd::Timeout {
@@ -59,7 +58,7 @@ fn about_hang(case: &Case, findings: &[Finding]) -> Option<Question> {
 
 fn who_wrote(case: &Case, basis: Trapped, words: Vec<Word>, may_be_kernel: bool) -> Option<Question> {
     let is_refused = case.inspection.runs.iter().any(|run| run.outcome == Outcome::Refused);
-    let words: Vec<Word> = words.into_iter().take(MAX_WORDS).collect();
+    let words: Vec<Word> = words.into_iter().take(DEBUG_REGISTERS).collect();
     (!words.is_empty() && !is_refused).then(|| Question::WhoWrote { run: case.number_of(basis), words, may_be_kernel })
 }
 

@@ -1,8 +1,8 @@
 //! How findings speak of what a trap saw.
 
 use super::runs::Trapped;
-use crate::analyze::bad_operand::called_name;
 use crate::analyze::case::Case;
+use crate::analyze::names::called_name;
 use crate::base::runtime_code::is_machinery;
 use crate::model::findings::{Clue, Hole, Role};
 use crate::model::inspection::Pattern;

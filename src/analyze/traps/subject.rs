@@ -2,6 +2,7 @@
 
 use super::runs::Trapped;
 use crate::analyze::case::Case;
+use crate::analyze::names::variable_name;
 use crate::analyze::verdict::reasons;
 use crate::model::inspection::watch::{Home, Part, WatchedWord, Write};
 
@@ -49,8 +50,7 @@ impl<'a> Subject<'a> {
     pub fn name(self) -> String {
         let word = &self.watched.word;
         match (&word.expression, &word.home) {
-            (Some(expression), Home::Module { .. }) => format!("the global `{expression}`"),
-            (Some(expression), _) => format!("`{expression}`"),
+            (Some(expression), home) => variable_name(expression, matches!(home, Home::Module { .. })),
             (None, Home::Guarded { offset, .. }) => format!("the word at offset {offset} of a heap block"),
             (None, _) if word.part == Part::Source => "an earlier holder of the value".into(),
             (None, _) => "the word that held the bad value".into(),

@@ -1,7 +1,7 @@
 //! The heap blocks that the facts on a crash involve. The guard watches all that are like them.
 
 use crate::model::inspection::Inspection;
-use crate::model::inspection::heap::{Block, Occupancy};
+use crate::model::inspection::heap::{Block, Occupancy, ROUNDED_SIZE};
 use crate::model::inspection::heap_damage::{HeapBlock, Pointee};
 use crate::model::inspection::runs::{Guarding, Reach, SuspectBlocks};
 
@@ -10,12 +10,10 @@ const MAX_SUSPECTS: usize = 16;
 /// glibc rounds a size up by less than this, and to at least `LEAST_CAPACITY`.
 const ROUNDING: u64 = 16;
 const LEAST_CAPACITY: u64 = 24;
-/// The history rounds a size from here on down, to its top ten bits.
-const LARGE_SIZE: u64 = 0x8000;
 
 fn like_recorded(block: &Block) -> Option<SuspectBlocks> {
     let (call, size) = (block.allocated.as_ref()?, block.size?);
-    let most = if size < LARGE_SIZE { size } else { size.saturating_add(size >> 9) };
+    let most = if size < ROUNDED_SIZE { size } else { size.saturating_add(size >> 9) };
     // After a tail call, the guard sees another return address than the history has.
     let is_exact = call.tail_caller.is_none() && !call.may_hide_tail_call;
     Some(SuspectBlocks { call_site: is_exact.then_some(call.code_address), sizes: size..=most })

@@ -6,6 +6,9 @@ use super::access::Neighbour;
 use super::recorded_call::RecordedCall;
 use crate::base::lenient::{self, Fallback};
 
+/// The recorder rounds the size of a block down from this one on, to its top ten bits.
+pub const ROUNDED_SIZE: u64 = 0x8000;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HeapFacts {

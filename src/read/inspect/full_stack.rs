@@ -7,15 +7,12 @@ use std::ops::Range;
 
 use super::Scene;
 use crate::base::bytes::words;
+use crate::base::platform::{PAGE, RED_ZONE};
 
-/// Code may use this many bytes below its stack pointer.
-const RED_ZONE: u64 = 128;
 /// How many of the innermost frames may lie beyond the end of the stack.
 const MAX_FRAMES_BEYOND: usize = 3;
 /// glibc's `struct pthread` lies within this many bytes of the thread pointer: above it on x86-64, below on aarch64.
 const DESCRIPTOR_REACH: u64 = 2304;
-/// The smallest page.
-const PAGE: u64 = 4096;
 /// How far the end of a thread's stack block may lie above its thread pointer. On aarch64, its thread-locals are there.
 const MAX_ABOVE_POINTER: u64 = 1 << 20;
 

@@ -7,12 +7,10 @@ use super::heap_events::{Event, Life};
 use super::record::Record;
 use crate::format::ring::history::{DELETED, REALLOCATED, address_in};
 use crate::model::ids::InnerTid;
-use crate::model::inspection::heap::Occupancy;
+use crate::model::inspection::heap::{Occupancy, ROUNDED_SIZE};
 use crate::model::inspection::heap_damage::ReleaseFunction;
 use crate::model::inspection::history::RecordedCall;
 
-/// The recorder rounds sizes from this one on.
-const ROUNDED_SIZE: u64 = 0x8000;
 /// How many turns of the same place in a free list are looked at.
 const MAX_TURNS: usize = 4096;
 

@@ -5,6 +5,7 @@
 use std::rc::Rc;
 
 use super::naming::Named;
+use crate::base::platform::RED_ZONE;
 use crate::read::image::Type;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{
@@ -15,8 +16,6 @@ use crate::read::unwind::Unwound;
 
 /// Bounds the copies, loads and calls that one trail goes through.
 const MAX_STEPS: u32 = 24;
-/// A function that calls no other may keep values in this many bytes below the stack pointer.
-const RED_ZONE: u64 = 128;
 
 /// The moment just before an instruction last ran.
 #[derive(Clone)]

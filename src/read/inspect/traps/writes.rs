@@ -2,6 +2,7 @@
 
 use super::guard::Guard;
 use super::{homes, sighting};
+use crate::base::platform::{DEBUG_REGISTERS, RED_ZONE};
 use crate::model::inspection::watch::{Content, FrameThen, Home, Part, WatchedWord, Word, Write};
 use crate::model::inspection::{Inspection, Pattern};
 use crate::read::inspect::Scene;
@@ -10,11 +11,6 @@ use crate::read::inspect::history::code::is_allocators;
 use crate::read::inspect::instruction::StoredValue;
 use crate::read::target::watch_log::{Change, Seen, WatchLog, WordLog, Writer};
 use crate::read::unwind::Unwound;
-
-/// A function that calls no other may keep values in this many bytes below the stack pointer.
-const RED_ZONE: u64 = 128;
-/// There are four debug registers.
-const MAX_WORDS: usize = 4;
 
 /// The watched ones among `words`. The word from which a watched one got its value is added to those.
 pub fn of_words(
@@ -36,7 +32,7 @@ pub fn of_words(
         let source = origin.and_then(|(_, stored)| stored.as_ref()?.source.clone());
         if let Some((address, expression)) = source
             && [Part::Pointer, Part::Released, Part::Divisor, Part::PointerToStack, Part::Source].contains(&word.part)
-            && words.len() < MAX_WORDS
+            && words.len() < DEBUG_REGISTERS
             && words.iter().all(|known| known.address != address)
         {
             let home = homes::home_of(scene, guard, address);

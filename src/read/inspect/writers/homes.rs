@@ -7,6 +7,7 @@ use super::program::Function;
 use super::target::Target;
 use super::values::{Source, Value};
 use crate::base::bytes::words;
+use crate::model::inspection::heap::ROUNDED_SIZE;
 use crate::model::inspection::history::RecordedCall;
 use crate::read::image::TypeKind;
 use crate::read::inspect::history::pointers;
@@ -17,8 +18,6 @@ use crate::read::inspect::machine::{Flow, Instruction};
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_FRAMES: usize = 32;
 const MAX_COPIES: usize = 8;
-/// The record has only a rounded size for a block from this size on.
-const LARGE_BLOCK: u64 = 0x8000;
 /// Through how many returns a new block is followed.
 const MAX_RETURNS: usize = 4;
 
@@ -95,7 +94,7 @@ impl Search<'_> {
             // A function that returns nothing may still leave the block in the register of results.
             is_returned &= homes.pointers.is_empty();
             let passes_size = |&call: &usize| argument(&function, call) == Some(Value::of(Source::Argument(first)));
-            size = size.filter(|&size| size < LARGE_BLOCK && calls.iter().all(passes_size));
+            size = size.filter(|&size| size < ROUNDED_SIZE && calls.iter().all(passes_size));
             let callee = function.code.entry;
             let mut outer = callers.by_ref().filter_map(|&address| self.program.function(address));
             let Some(caller) = outer.find(|caller| caller.code.entry != callee).filter(|_| is_returned) else { break };
