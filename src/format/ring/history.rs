@@ -4,6 +4,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::{BlockHeader, Thread};
 use crate::format::layouts::layouts;
+use crate::model::inspection::heap::ROUNDED_SIZE;
 
 pub const MAGIC: u64 = 0x7473_6968_6374_c0de;
 pub const TAG_SHIFT: u32 = 48;
@@ -18,7 +19,6 @@ pub const CHANGES: usize = 256;
 pub const DESCRIPTOR_CALLS: usize = 1024;
 pub const DESCRIPTOR_FAILURES: usize = 16;
 pub const PANICS: usize = 16;
-const LARGE_SIZE: u64 = 0x8000;
 
 pub const ALLOCATED: u64 = 0;
 pub const DELETED: u64 = 2;
@@ -166,7 +166,7 @@ impl HeapEvent {
     /// An allocation's size. A large one is rounded down to its top ten bits.
     pub fn size(&self) -> u64 {
         let tag = self.block >> TAG_SHIFT;
-        if tag < LARGE_SIZE { tag } else { (tag & 0x3ff) << (tag >> 10 & 0x1f) }
+        if tag < ROUNDED_SIZE { tag } else { (tag & 0x3ff) << (tag >> 10 & 0x1f) }
     }
 }
 
@@ -179,7 +179,7 @@ pub(super) const CONSTANTS: &[(&str, u64)] = &[
     ("CORETRACE_IS_ESTIMATE", IS_ESTIMATE),
     ("CORETRACE_STACKS", STACKS as u64),
     ("CORETRACE_HEAP_EVENTS", HEAP_EVENTS as u64),
-    ("CORETRACE_LARGE_SIZE", LARGE_SIZE),
+    ("CORETRACE_LARGE_SIZE", ROUNDED_SIZE),
     ("CORETRACE_ALLOCATED", ALLOCATED),
     ("CORETRACE_DELETED", DELETED),
     ("CORETRACE_REALLOCATED", REALLOCATED),

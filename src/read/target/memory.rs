@@ -6,9 +6,7 @@ use std::fmt::{self, Display};
 use zerocopy::FromBytes;
 
 use crate::base::bytes::Fields;
-
-/// The smallest unit in which memory is present or absent.
-pub const PAGE: u64 = 4096;
+pub use crate::base::platform::PAGE;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fault {
