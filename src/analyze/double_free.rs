@@ -4,8 +4,7 @@ use super::case::Case;
 use super::freed_block::{Choice, choose, doubt_about_release, is_still_free};
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Finding, FindingKind};
-use crate::model::inspection::heap::Occupancy;
-use crate::model::inspection::judged::Usage;
+use crate::model::inspection::heap::{Occupancy, Usage};
 use crate::model::timeline::Lane;
 
 reasons! {

@@ -8,8 +8,7 @@ use super::verdict::{Conclusion, reasons};
 use crate::base::short_name::short_name;
 use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
 use crate::model::inspection::history::Access;
-use crate::model::inspection::judged::{Loss, Withdrawal};
-use crate::model::inspection::library_calls::{Resizing, ShortFile, Unmapping};
+use crate::model::inspection::library_calls::{Loss, Resizing, ShortFile, Unmapping, Withdrawal};
 use crate::model::timeline::Lane;
 
 reasons! {

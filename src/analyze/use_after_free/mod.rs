@@ -15,8 +15,7 @@ use super::freed_block::{Choice, choose, is_still_free, makers_of};
 use super::neighbours::{Approach, MAYBE_OVERRUN, approach};
 use super::verdict::{Conclusion, reasons};
 use crate::model::inspection::Operand;
-use crate::model::inspection::heap::{Load, Occupancy, PointerCopy};
-use crate::model::inspection::judged::Usage;
+use crate::model::inspection::heap::{Load, Occupancy, PointerCopy, Usage};
 use order::Order;
 
 reasons! {

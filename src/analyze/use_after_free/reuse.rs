@@ -4,8 +4,7 @@
 use super::{Misuse, Rejected};
 use crate::analyze::case::Case;
 use crate::analyze::freed_block::choose;
-use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, TypedPointer};
-use crate::model::inspection::judged::Usage;
+use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, TypedPointer, Usage};
 
 const MAYBE_PRESENT: &str = "The pointer may just as well be to the present block.";
 

@@ -7,8 +7,7 @@ use crate::analyze::names::function_name;
 use crate::analyze::verdict::Conclusion;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::Operation;
-use crate::model::inspection::heap::Occupancy;
-use crate::model::inspection::judged::Usage;
+use crate::model::inspection::heap::{Occupancy, Usage};
 use crate::model::timeline::Lane;
 
 /// The finding and a lead for each other block that the pointer may be to, or else the misuse as one lead.

@@ -192,3 +192,18 @@ impl HeapFacts {
             .flat_map(|memory| &mut memory.text)
     }
 }
+
+/// What the crashed thread did with a freed block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Usage {
+    /// The thread was releasing the block.
+    Release,
+    /// The address is the one that faulted.
+    Access,
+    /// The faulting instruction's bad operand was loaded from the address.
+    Load,
+    /// The address holds the bad pointer, and nothing shows that it was loaded from there.
+    Match,
+    /// The allocator keeps a link at the address, and some code wrote over it after the release.
+    Overwrite,
+}

@@ -125,3 +125,25 @@ impl ShortFile {
         self.mapped.iter().chain(self.resizings.iter().map(|resizing| &resizing.call))
     }
 }
+
+/// The call that took away the memory at which the thread faulted.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Withdrawal {
+    pub call: RecordedCall,
+    pub function: String,
+    pub loss: Loss,
+    /// The library that was closed, or the file that was truncated.
+    pub path: Option<String>,
+    pub address: u64,
+    pub mapped: Option<RecordedCall>,
+    /// False if the call may have been about another file, or the address be wild by chance.
+    pub is_sure: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Loss {
+    Unmapped(Range<u64>),
+    Unloaded,
+    /// The file was given this length.
+    Truncated(u64),
+}

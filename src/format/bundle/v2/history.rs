@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Deserialize;
 
 use crate::format::bundle::upgrade::{Upgrade, released};
-use crate::model::inspection::{heap, history, judged, library_calls};
+use crate::model::inspection::{heap, history, library_calls};
 
 released!(struct RecordedCall for history::RecordedCall { tid: u32, ticks: u64, tail_caller: Option<u64>, call as code_address: u64, open_calls: Vec<u64> } lacks others);
 
@@ -18,8 +18,8 @@ pub struct FreedMemory {
     text: Option<String>,
 }
 
-impl Upgrade<(judged::Usage, heap::Occupancy)> for FreedMemory {
-    fn upgrade(self) -> (judged::Usage, heap::Occupancy) {
+impl Upgrade<(heap::Usage, heap::Occupancy)> for FreedMemory {
+    fn upgrade(self) -> (heap::Usage, heap::Occupancy) {
         let Self { usage, address, blocks, is_confirmed, text } = self;
         let allocator_says = if is_confirmed { heap::AllocatorSays::Free } else { heap::AllocatorSays::Unknown };
         (
@@ -29,7 +29,7 @@ impl Upgrade<(judged::Usage, heap::Occupancy)> for FreedMemory {
     }
 }
 
-released!(enum Usage for judged::Usage { Release as Release, Access as Access, Load as Load, Match as Match, Overwrite as Overwrite });
+released!(enum Usage for heap::Usage { Release as Release, Access as Access, Load as Load, Match as Match, Overwrite as Overwrite });
 
 released!(struct Block for heap::Block { address: u64, size: Option<u64>, allocated: Option<RecordedCall>, released: Option<Release> } lacks { repeats });
 
@@ -45,7 +45,7 @@ released!(struct Failure for library_calls::Failure {
     errno: Option<i32>,
 });
 
-released!(struct Withdrawal for judged::Withdrawal {
+released!(struct Withdrawal for library_calls::Withdrawal {
     deed as call: RecordedCall,
     function: String,
     loss: Loss,
@@ -55,7 +55,7 @@ released!(struct Withdrawal for judged::Withdrawal {
     is_sure: bool,
 });
 
-released!(enum Loss for judged::Loss {
+released!(enum Loss for library_calls::Loss {
     Unmapped(range: Range<u64>) as Unmapped,
     Unloaded as Unloaded,
     Truncated(length: u64) as Truncated,
