@@ -25,8 +25,7 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let mut released = case.final_clue("released", lane);
     // A function that jumped to `free` has left no frame.
     let loader = release.holders.first().and_then(|holder| case.own_places(case.places_at(holder.code_address)).pop());
-    let frames = lane.stack.iter().flat_map(|stack| &stack.frames);
-    let is_running = |id| frames.clone().any(|frame| case.timeline.place(frame).function_id == id);
+    let is_running = |id| case.final_places(lane).any(|place| place.function_id == id);
     if let Some(jumper) = loader.filter(|place| case.is_own(place) && !is_running(place.function_id)) {
         released.add_jumper(jumper);
     }

@@ -4,10 +4,10 @@ use super::blame::Authorship;
 use super::cause_of_end::CauseOfEnd;
 use crate::base::duration::duration;
 use crate::model::capture::{Capture, Recording};
+use crate::model::facts::Signal;
 use crate::model::findings::{Clue, Role};
 use crate::model::ids::InnerTid;
-use crate::model::inspection::Holder;
-use crate::model::inspection::{AbortMessage, Check, Inspection, LastWords};
+use crate::model::inspection::{AbortMessage, Check, Holder, Inspection, LastWords, Operand};
 use crate::model::names::Names;
 use crate::model::timeline::{Call, Lane, Nanos, Place, Timeline};
 
@@ -50,6 +50,25 @@ impl<'a> Case<'a> {
     pub fn places_at(&self, code_address: u64) -> &'a [Place] {
         let places = self.names.addresses.get(&code_address).map_or(0..0, |resolved| resolved.places.clone());
         &self.names.places[places.start as usize..places.end as usize]
+    }
+
+    /// The signal that the process died of. If a handler for a fault went on to raise another, it is still the fault.
+    pub fn fatal_signal(&self) -> Option<Signal> {
+        self.timeline.fault.or(self.timeline.signal)
+    }
+
+    /// The faulting instruction's bad pointer, index or divisor.
+    pub fn operand(&self) -> Option<&'a Operand> {
+        self.inspection.instruction.as_ref()?.operand.as_ref()
+    }
+
+    /// The places of a thread's final stack, innermost first.
+    pub fn final_places<'lane>(
+        &self,
+        lane: &'lane Lane,
+    ) -> impl DoubleEndedIterator<Item = &'a Place> + use<'a, 'lane> {
+        let timeline = self.timeline;
+        lane.stack.iter().flat_map(|stack| &stack.frames).map(move |frame| timeline.place(frame))
     }
 
     /// The variable or field that had the bad value at this address.

@@ -83,10 +83,7 @@ fn overlap(case: &Case, crashed: &Lane, object: &SharedObject, other: &Sharer, r
         }
     }
     // A call that was open at the fault may have ended before the thread was stopped.
-    let is_on_stack = |run: &Run| {
-        let mut frames = lane.stack.iter().flat_map(|stack| &stack.frames);
-        frames.any(|frame| case.timeline.place(frame).function_id == Some(run.call().function))
-    };
+    let is_on_stack = |run: &Run| case.final_places(lane).any(|place| place.function_id == Some(run.call().function));
     let by_run =
         own_runs().filter(|run| !run.is_open() || !is_on_stack(run)).max_by_key(|run| run.call().end).map(|run| {
             let writer = &object.writers[run.writer];

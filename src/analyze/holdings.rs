@@ -74,7 +74,7 @@ impl Case<'_> {
 
     /// Whether the thread died in a way that a failed call can bring about, having done next to nothing since `failure`.
     pub(super) fn died_right_after(&self, lane: &Lane, failure: &RecordedCall) -> bool {
-        let signal = self.timeline.fault.or(self.timeline.signal);
+        let signal = self.fatal_signal();
         let gave_up = self.timeline.ending == Ending::Panicked || signal.is_some_and(|it| it.number == libc::SIGABRT);
         let is_for_other_reason = self.inspection.runtime.termination.is_some()
             || matches!(&self.inspection.last_words, Some(LastWords::Abort(message)) if message.check != Check::Assertion);

@@ -18,7 +18,7 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let refused = case.inspection.runtime.refused_instruction.as_ref().ok_or(Rejected::NotRefused)?;
     let RefusedInstruction { mnemonic, is_trap, extensions } = refused;
     let clue = case.final_clue("ran", lane);
-    let innermost = lane.stack.iter().flat_map(|stack| &stack.frames).map(|frame| case.timeline.place(frame));
+    let innermost = case.final_places(lane);
     let is_own_code = innermost.take_while(|place| !case.is_own(place)).all(|place| place.is_inlined);
     let who = if is_own_code || !clue.places.iter().any(|place| case.is_own(place)) {
         case.who(&clue)

@@ -33,7 +33,7 @@ pub fn tell_callers(finding: &mut Finding) {
 pub fn allocator_note(case: &Case, findings: &[Finding]) -> Option<Diagnostic> {
     let (timeline, inspection) = (case.timeline, case.inspection);
     let has_pools = timeline.interpreter.as_ref()?.allocator == ObjectAllocator::Optional;
-    let is_bad_access = [libc::SIGSEGV, libc::SIGBUS].contains(&timeline.fault.or(timeline.signal)?.number);
+    let is_bad_access = [libc::SIGSEGV, libc::SIGBUS].contains(&case.fatal_signal()?.number);
     // `why` has already tried without the pools.
     let is_open =
         !timeline.is_stack_overflow && inspection.runs.len() < 2 && !findings.iter().any(Finding::names_cause);

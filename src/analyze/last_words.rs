@@ -118,7 +118,7 @@ fn path_of_exception(case: &Case, lane: &Lane) -> String {
         let name = source_name(&function.function);
         return format!("{sentences} {name}{or_inlined} lets no exception out, as with noexcept or a destructor.");
     }
-    let places = lane.stack.iter().flat_map(|stack| &stack.frames).map(|frame| case.timeline.place(frame));
+    let places = case.final_places(lane);
     let is_spawned = case.timeline.pid.is_some_and(|pid| pid.first_thread() != lane.tid);
     let is_whole = lane.stack.as_ref().is_some_and(|stack| stack.end == StackEnd::Outermost);
     match places.rev().find(|place| case.is_own(place)).filter(|_| is_spawned && is_whole) {

@@ -18,7 +18,7 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
         return Err(Rejected::Intact);
     }
     // A jump to an address that was never relocated may leave no frame of the library.
-    let first_place = lane.stack.iter().flat_map(|stack| &stack.frames).map(|frame| case.timeline.place(frame)).next();
+    let first_place = case.final_places(lane).next();
     let is_astray = first_place.is_some_and(|place| place.is_nameless && place.module.is_none());
     let conclusion = |RevertedLibrary { path, is_on_stack, emptied }: &RevertedLibrary| {
         let emptied = emptied.as_ref().map(|call| case.clue_of("emptied", call));

@@ -17,7 +17,7 @@ reasons! {
 
 pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let (timeline, capture) = (case.timeline, case.capture);
-    let signal = timeline.fault.or(timeline.signal).ok_or(Rejected::NoFault)?;
+    let signal = case.fatal_signal().ok_or(Rejected::NoFault)?;
     if ![libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&signal.number) || signal.sender.is_some() {
         return Err(Rejected::NoFault);
     }

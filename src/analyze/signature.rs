@@ -53,7 +53,7 @@ pub fn of(case: &Case, findings: &[Finding]) -> Signature {
         Ending::TimedOut => "timeout",
         _ => "no signal",
     };
-    let signal = timeline.fault.or(timeline.signal).map_or(without_signal.into(), |signal| signal.name());
+    let signal = case.fatal_signal().map_or(without_signal.into(), |signal| signal.name());
     // Threads come and go in any order, so their parts are sorted.
     let mut parts: Vec<String> =
         threads_at_fault(case).into_iter().map(|lane| of_stack(case, lane, &signal, has_go)).collect();

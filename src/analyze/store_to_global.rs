@@ -61,8 +61,7 @@ impl Writer {
 }
 
 pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
-    let operand = case.inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref());
-    let operand = operand.ok_or(Rejected::NotFromGlobal)?;
+    let operand = case.operand().ok_or(Rejected::NotFromGlobal)?;
     let global = operand.holders.iter().find(|holder| holder.is_global).and_then(holder_name);
     let global = global.ok_or(Rejected::NotFromGlobal)?;
     let writers = writers_of(case, &operand.stores);

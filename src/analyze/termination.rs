@@ -42,8 +42,7 @@ fn certain(kind: FindingKind, title: &str, message: String, clue: Clue) -> Findi
 }
 
 fn places_of<'a>(case: &Case<'a>, lane: &Lane) -> Vec<&'a Place> {
-    let frames = lane.stack.iter().flat_map(|stack| &stack.frames);
-    frames.take(MAX_FRAMES).map(|frame| case.timeline.place(frame)).collect()
+    case.final_places(lane).take(MAX_FRAMES).collect()
 }
 
 /// The frames inside the program's innermost one.

@@ -21,7 +21,7 @@ const MAX_RARE_IN_ROUTINE: usize = 10;
 /// The unusual calls, latest first. A process that is in no trouble has none.
 pub fn find(case: &Case, has_findings: bool) -> Vec<UnusualCall> {
     let timeline = case.timeline;
-    if timeline.fault.or(timeline.signal).is_none() && timeline.ending == Ending::Evident && !has_findings {
+    if case.fatal_signal().is_none() && timeline.ending == Ending::Evident && !has_findings {
         return Vec::new();
     }
     let lanes: Vec<&Lane> = timeline.lanes.iter().filter(|lane| !lane.has_own_clock()).collect();

@@ -43,7 +43,7 @@ fn may_be_from_bad_memory(case: &Case) -> bool {
     if timeline.crashed_thread().is_none() || timeline.is_stack_overflow || case.cause_of_end.is_at_any_place() {
         return false;
     }
-    timeline.fault.or(timeline.signal).is_none_or(|signal| SIGNALS.contains(&signal.number))
+    case.fatal_signal().is_none_or(|signal| SIGNALS.contains(&signal.number))
 }
 
 /// Who took the lock that nobody is seen to hold. A run that hangs in another way, or not at all, is tried once more.

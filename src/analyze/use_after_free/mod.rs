@@ -149,8 +149,7 @@ fn loaded<'a>(case: &Case, load: &'a Load) -> Result<Misuse<'a>, Rejected> {
         return Err(Rejected::Indexed);
     }
     let Some(release) = memory.release() else {
-        let operand = case.inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref());
-        if operand.is_some_and(Operand::is_null) {
+        if case.operand().is_some_and(Operand::is_null) {
             return Err(Rejected::NullInLiveBlock);
         }
         return reuse::judge(case, Usage::Load, memory);

@@ -62,7 +62,7 @@ impl Scene<'_> {
         if !traced.is_empty() {
             return traced;
         }
-        let is_in_program = |address: &u64| self.image.module_at(*address).is_some_and(|it| !it.is_language_runtime());
+        let is_in_program = |address: &u64| self.is_in_own_module(*address);
         // The callers of `exit` are done with what they hold. The outermost of them is `_start`, which holds nothing.
         let is_inside = |&address: &u64| !self.is_in_exit(address);
         let has_callers_of_exit =
@@ -134,8 +134,8 @@ impl Scene<'_> {
     fn running_initialiser(&self, thread: usize) -> Option<(&Module, usize)> {
         let addresses: Vec<u64> = self.code_addresses_of(thread).collect();
         addresses.windows(2).find_map(|pair| {
-            let module = self.image.module_at(pair[0]).filter(|module| !module.is_language_runtime())?;
-            if !self.image.module_at(pair[1])?.is_language_runtime() {
+            let module = self.own_module_at(pair[0])?;
+            if !self.is_in_runtime(pair[1]) {
                 return None;
             }
             let (entry, listed) = (self.entry_of(pair[0])?, self.init_array(module));

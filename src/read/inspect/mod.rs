@@ -30,7 +30,7 @@ use crate::model::facts::Signal;
 use crate::model::ids::Tid;
 use crate::model::inspection::Inspection;
 use crate::model::waiting::SystemCall;
-use crate::read::image::Image;
+use crate::read::image::{Image, Module};
 use crate::read::target::{Memory, Process, StoppedThread};
 use crate::read::unwind::Unwound;
 
@@ -52,7 +52,7 @@ pub struct Scene<'a> {
     pub python: Option<&'a python::Python>,
 }
 
-impl Scene<'_> {
+impl<'a> Scene<'a> {
     /// All but the values, which `values` reads.
     pub fn inspect(&self) -> Inspection {
         let (instruction, last_words) = (self.faulting_instruction(), self.last_words());
@@ -73,6 +73,21 @@ impl Scene<'_> {
             waiting: self.waiting(),
             ..Inspection::default()
         }
+    }
+
+    /// Whether an address is in a library of a language, an allocator, a sanitizer or the recorder.
+    fn is_in_runtime(&self, address: u64) -> bool {
+        self.image.module_at(address).is_some_and(Module::is_language_runtime)
+    }
+
+    /// The module at an address, unless that is a runtime's.
+    fn own_module_at(&self, address: u64) -> Option<&'a Module> {
+        self.image.module_at(address).filter(|module| !module.is_language_runtime())
+    }
+
+    /// False for an address in no module, for which `is_in_runtime` is false too.
+    fn is_in_own_module(&self, address: u64) -> bool {
+        self.own_module_at(address).is_some()
     }
 
     fn is_interpreters(&self, code_address: u64) -> bool {

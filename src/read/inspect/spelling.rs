@@ -133,7 +133,7 @@ impl<'a> Namer<'a> {
             return known.clone();
         }
         let scene = self.scene;
-        if scene.image.module_at(address).is_some_and(|module| module.is_language_runtime()) {
+        if scene.is_in_runtime(address) {
             return None;
         }
         let spelling = Spelling::of_global(scene, address).or_else(|| {

@@ -81,7 +81,7 @@ impl Scene<'_> {
         // An interpreter's frames matter only where its own release has failed a check.
         let on_stack = on_stack.filter(|&address| inspection.last_words.is_some() || !self.is_interpreters(address));
         let mentioned: BTreeSet<u64> = inspection.code_addresses().into_iter().chain(on_stack).collect();
-        let is_in_program = |address: &u64| self.image.module_at(*address).is_some_and(|it| !it.is_language_runtime());
+        let is_in_program = |address: &u64| self.is_in_own_module(*address);
         let mut survey = Survey { scene: self, known: FxHashMap::default(), is_in_interpreter: false };
         let addresses = mentioned.iter().chain(switched).copied().filter(is_in_program).take(MAX_FUNCTIONS);
         let mut found: Vec<Forwarder> = addresses.filter_map(|address| survey.forwarder_at(address)).collect();
@@ -163,8 +163,7 @@ impl Survey<'_> {
 
     /// An interpreter is a runtime too, but for its own functions.
     fn is_in_runtime(&self, address: u64) -> bool {
-        self.scene.image.module_at(address).is_none_or(|module| module.is_language_runtime())
-            || !self.is_in_interpreter && self.scene.is_interpreters(address)
+        !self.scene.is_in_own_module(address) || !self.is_in_interpreter && self.scene.is_interpreters(address)
     }
 
     fn service_of_target(&mut self, target: u64, depth: usize) -> Service {

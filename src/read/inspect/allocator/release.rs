@@ -77,10 +77,10 @@ impl Allocator<'_> {
             frame.stack_pointer.zip(state.cfa).is_some_and(|(start, end)| (start..end).contains(&pointer))
                 && !frame.is_signal
         })?;
-        let is_runtime = self.scene.image.module_at(frame.code_address()).is_none_or(|each| each.is_language_runtime());
+        let is_own = self.scene.is_in_own_module(frame.code_address());
         Some(Pointee::Stack {
             tid: self.scene.process.threads[thread].tid,
-            code_address: (!is_runtime).then(|| frame.code_address()),
+            code_address: is_own.then(|| frame.code_address()),
             variable: self.scene.variable_of_frame(frame.code_address(), state, pointer),
         })
     }

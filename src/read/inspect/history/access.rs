@@ -49,7 +49,7 @@ pub fn facts(scene: &Scene, crash: &Crash, address: u64) -> Access {
 
 /// Whether the faulting instruction is in a loop, or a call of the program's on the way to it is.
 fn may_be_in_loop(scene: &Scene, crash: &Crash) -> bool {
-    let is_of_runtime = |address| scene.image.module_at(address).is_some_and(|module| module.is_language_runtime());
+    let is_of_runtime = |address| scene.is_in_runtime(address);
     let addresses = crash.frames.iter().map(|(frame, _)| frame.code_address());
     // The pointer's trail ends in some function, whose caller may have computed it.
     let source = crash.operand().and_then(|operand| scene.image.function_around(operand.holders.last()?.code_address));

@@ -42,7 +42,7 @@ pub fn is_tail_call(scene: &Scene, return_address: u64) -> bool {
 
 /// Whether the crashed thread may still be in the tail call at `site`: the program's innermost call may have led there.
 pub fn may_be_in_tail_call(scene: &Scene, crash: &Crash, site: u64) -> bool {
-    let is_runtime = |address| scene.image.module_at(address).is_some_and(|module| module.is_language_runtime());
+    let is_runtime = |address| scene.is_in_runtime(address);
     let target_of_call = |pc: u64| {
         let code = scene.code_around(pc.wrapping_sub(1))?;
         scene.fixed_target(&code.instructions[code.call_before(pc)?])

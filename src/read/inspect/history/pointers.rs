@@ -35,7 +35,7 @@ pub fn behind(scene: &Scene, holder: &Holder, object: u64) -> Option<Pointer> {
 
 /// The types to which the pointer variables at a code address point.
 pub fn target_types_at(scene: &Scene, code_address: u64) -> Vec<Type> {
-    let Some(module) = scene.image.module_at(code_address).filter(|module| !module.is_language_runtime()) else {
+    let Some(module) = scene.own_module_at(code_address) else {
         return Vec::new();
     };
     let variables = module.variables_at(module.file_address(code_address)).into_iter();
@@ -56,7 +56,7 @@ pub fn of_thread(scene: &Scene, thread: usize) -> Vec<Pointer> {
     let frames = unwound.stack.frames.iter().zip(&unwound.states);
     let frames =
         frames.filter(|(frame, _)| !scene.is_interpreters(frame.code_address())).filter_map(|(frame, state)| {
-            let module = scene.image.module_at(frame.code_address()).filter(|module| !module.is_language_runtime())?;
+            let module = scene.own_module_at(frame.code_address())?;
             Some((module.variables_at(module.file_address(frame.code_address())), state))
         });
     let of_frame = |(variables, state): (Vec<LocalVariable>, _)| {

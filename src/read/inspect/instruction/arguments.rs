@@ -64,7 +64,7 @@ impl Tracer<'_> {
     /// Goes on with a bad pointer whose trail has ended inside a runtime library, from the argument of the program's
     /// call that has its value.
     pub(super) fn through_library(&self, point: &Point, trail: Trail) -> Trail {
-        let is_runtime = |address| self.scene.image.module_at(address).is_some_and(|each| each.is_language_runtime());
+        let is_runtime = |address| self.scene.is_in_runtime(address);
         let has_left_library = trail.stops.iter().any(|stop| !is_runtime(stop.code_address));
         let Some(value) = trail.value.filter(|_| is_runtime(point.instruction().address) && !has_left_library) else {
             return trail;

@@ -124,7 +124,7 @@ impl Scene<'_> {
     /// The variables in scope at a runtime address. Those of the C and C++ libraries are passed over: they mean nothing
     /// to the user, and take long to load.
     pub(in crate::read::inspect) fn variables_at(&self, code_address: u64) -> Vec<LocalVariable> {
-        let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime());
+        let module = self.own_module_at(code_address);
         module.map(|module| module.variables_at(module.file_address(code_address))).unwrap_or_default()
     }
 

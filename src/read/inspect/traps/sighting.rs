@@ -2,7 +2,6 @@
 
 use crate::model::ids::InnerTid;
 use crate::model::inspection::sighting::Sighting;
-use crate::read::image::Module;
 use crate::read::inspect::Scene;
 use crate::read::inspect::machine::{Flow, Instruction, Operand};
 use crate::read::target::Registers;
@@ -30,10 +29,6 @@ pub fn of_stack(scene: &Scene, unwound: &Unwound, first: usize, tid: InnerTid, t
     sighting
 }
 
-fn is_in_runtime(scene: &Scene, address: u64) -> bool {
-    scene.image.module_at(address).is_some_and(Module::is_language_runtime)
-}
-
 /// Where a call or a jump leads. A register that calls must give back still holds a call's target. A ring file lacks
 /// the slots through which libraries are reached, and one of those is taken to lead to `callee`.
 fn target_of(scene: &Scene, exit: &Instruction, registers: &Registers, callee: u64) -> Option<u64> {
@@ -54,7 +49,7 @@ fn jumps_between(scene: &Scene, return_address: u64, registers: &Registers, call
     let mut jumps = Vec::new();
     let entry = scene.image.function_around(callee).map(|function| function.start);
     let is_callee = |target: u64| {
-        scene.image.function_around(target).map(|function| function.start) == entry || is_in_runtime(scene, target)
+        scene.image.function_around(target).map(|function| function.start) == entry || scene.is_in_runtime(target)
     };
     let Some(code) = scene.code_around(return_address.wrapping_sub(1)) else { return (jumps, true) };
     let Some(call) = code.call_before(return_address) else { return (jumps, true) };

@@ -91,7 +91,7 @@ impl<'a> Scene<'a> {
         if self.only_interprets(thread, index) {
             return None;
         }
-        let module = self.image.module_at(code_address).filter(|module| !module.is_language_runtime())?;
+        let module = self.own_module_at(code_address)?;
         let address = module.file_address(code_address);
         // A live process does not wait while DWARF is read. It gets what `rehearse` has read before.
         let scope = if self.is_paused && self.crashed.is_none() {

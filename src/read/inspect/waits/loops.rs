@@ -48,7 +48,7 @@ pub fn read(scene: &Scene, namer: &mut Namer, thread: usize, way: &WayIn) -> Loo
         loops.push(Loop { frame: frame.pc, code_address: frame.code_address(), polled: vec![polled(lock, 4, true)] });
     }
     for (frame, state) in unwound.stack.frames.iter().zip(&unwound.states).take(MAX_FRAMES) {
-        let is_own = scene.image.module_at(frame.code_address()).is_some_and(|module| !module.is_language_runtime());
+        let is_own = scene.is_in_own_module(frame.code_address());
         let Some(mut code) =
             (is_own && loops.len() < MAX_LOOPS).then(|| scene.code_around(frame.code_address())).flatten()
         else {

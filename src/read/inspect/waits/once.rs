@@ -47,9 +47,7 @@ pub fn read(holds: &Holds, waiter: &Waiter) -> Option<Awaited> {
 
 /// The thread with a frame of the C library's function in which `waiter` waits, that has called back and has the word.
 fn runner_in_libc(scene: &Scene, waiter: &StoppedThread, word: u64) -> Option<Holding> {
-    let is_in_runtime = |frame: &UnwoundFrame| {
-        scene.image.module_at(frame.code_address()).is_some_and(|module| module.is_language_runtime())
-    };
+    let is_in_runtime = |frame: &UnwoundFrame| scene.is_in_runtime(frame.code_address());
     let function_of = |frame: &UnwoundFrame| scene.image.function_around(frame.code_address());
     let waiting_in =
         scene.stacks[scene.index_of(waiter.tid)?].stack.frames.iter().take_while(|frame| is_in_runtime(frame));
@@ -72,8 +70,7 @@ fn initialisers(scene: &Scene, guard: u64) -> Vec<Holding> {
     let mut imports = Imports::default();
     for (thread, unwound) in scene.process.threads.iter().zip(scene.stacks).take(MAX_THREADS_SEARCHED) {
         for frame in unwound.stack.frames.iter().take(MAX_FRAMES) {
-            let is_own =
-                scene.image.module_at(frame.code_address()).is_some_and(|module| !module.is_language_runtime());
+            let is_own = scene.is_in_own_module(frame.code_address());
             let Some(code) = is_own.then(|| scene.code_around(frame.code_address())).flatten() else { continue };
             let here = if frame.was_interrupted() { code.index_of(frame.pc) } else { code.call_before(frame.pc) };
             if here.is_some_and(|here| is_initialising(scene, &mut imports, &code, here, guard)) {

@@ -82,9 +82,7 @@ fn guards_in_scope(holds: &Holds, lock: u64) -> Vec<Holding> {
         if holds.way_in(scene.process.threads[thread].tid)?.has(&["*Condvar::wait*"]) {
             return None;
         }
-        let is_in_runtime = |index: usize| {
-            scene.image.module_at(frames[index].code_address()).is_some_and(|module| module.is_language_runtime())
-        };
+        let is_in_runtime = |index: usize| scene.is_in_runtime(frames[index].code_address());
         let lacks_pad =
             |&index: &usize| !can_unwind || frames[index].was_interrupted() || is_in_runtime(index.saturating_sub(1));
         let has_guard = |&index: &usize| {

@@ -155,6 +155,5 @@ impl<'a> Unlocking<'a> {
 
 fn is_runtime(scene: &Scene, address: u64) -> bool {
     let is_recorders = |symbol: &str| symbol.starts_with("coretrace_") || symbol.starts_with("__cyg_profile_func_");
-    scene.image.module_at(address).is_some_and(|module| module.is_language_runtime())
-        || scene.image.symbols_at(address).into_iter().any(is_recorders)
+    scene.is_in_runtime(address) || scene.image.symbols_at(address).into_iter().any(is_recorders)
 }

@@ -65,7 +65,7 @@ pub fn scoped_name(symbol: &str) -> String {
 impl Inlined {
     /// `functions` are those that the debug information has at `address`, if any.
     pub fn of(scene: &Scene, address: u64, mut functions: Vec<SourceFrame>) -> Self {
-        let is_in_runtime = scene.image.module_at(address).is_some_and(|module| module.is_language_runtime());
+        let is_in_runtime = scene.is_in_runtime(address);
         if functions.is_empty() {
             let function = scene.image.symbols_at(address).first().map(|&symbol| symbol.into());
             functions.push(SourceFrame { function, ..SourceFrame::default() });
@@ -115,7 +115,7 @@ impl<'a> WaysIn<'a> {
     }
 
     fn inlined_at(&self, address: u64) -> Inlined {
-        let functions = match self.scene.image.module_at(address).filter(|module| !module.is_language_runtime()) {
+        let functions = match self.scene.own_module_at(address) {
             // A live process does not wait while DWARF is read. It gets what `rehearse` has read before.
             Some(module) if self.scene.is_paused => {
                 module.known_scope_at(module.file_address(address)).map(|scope| scope.functions.clone())

@@ -55,7 +55,7 @@ impl Search<'_> {
             found.map(|(index, _)| start.wrapping_add(8 * index as u64)).take(MAX_COPIES).collect()
         };
         for region in scene.process.regions.iter().filter(|region| region.writable) {
-            if scene.image.module_at(region.range.start).is_some_and(|module| !module.is_language_runtime()) {
+            if scene.is_in_own_module(region.range.start) {
                 let copies = copies_in(region.range.start, region.range.end - region.range.start);
                 homes.pointers.extend(copies.into_iter().filter_map(|copy| scene.fixed_target_at(copy, false)));
             }

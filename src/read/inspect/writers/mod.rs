@@ -120,8 +120,7 @@ impl Scene<'_> {
             let switched = recording.switches.iter().map(|switch| switch.address);
             addresses.extend(switched.chain(in_events.into_iter().flatten()).filter(|&at| seen.insert(at)));
         }
-        addresses.retain(|&at| image.module_at(at).is_some_and(|module| !module.is_language_runtime()));
-        addresses.retain(|&at| !self.is_interpreters(at));
+        addresses.retain(|&at| self.is_in_own_module(at) && !self.is_interpreters(at));
         let modules: BTreeSet<u64> =
             addresses.iter().filter_map(|&at| Some(image.module_at(at)?.identity.range.start)).collect();
         for module in modules.into_iter().filter_map(|start| image.module_at(start)) {

@@ -71,7 +71,7 @@ impl Search<'_> {
     fn positions(&mut self, thread: usize) -> Vec<Position> {
         let unwound = &self.scene.stacks[thread];
         let position = |(depth, frame): (usize, &UnwoundFrame)| {
-            self.scene.image.module_at(frame.code_address()).filter(|module| !module.is_language_runtime())?;
+            self.scene.own_module_at(frame.code_address())?;
             if self.scene.is_interpreters(frame.code_address()) {
                 return None;
             }
