@@ -4,6 +4,7 @@ mod allocator;
 mod constants;
 mod earlier;
 mod full_stack;
+mod glibc_heap;
 mod history;
 mod imports;
 mod instruction;

@@ -1,10 +1,11 @@
 //! Picks the damaged word that bears on the crash, and gathers what lies around it.
 
-use super::arenas::Heap;
-use super::chunks::{Chunk, Flaw, HEADER, MIN_CHUNK};
-use super::free_lists::BadLink;
 use super::{Allocator, spill};
 use crate::model::inspection::heap_damage::{Bearing, DamagedWord, HeapBlock, HeapDamage, Spill};
+use crate::read::inspect::glibc_heap::arenas::Heap;
+use crate::read::inspect::glibc_heap::chunks::{Chunk, Flaw};
+use crate::read::inspect::glibc_heap::free_lists::BadLink;
+use crate::read::inspect::glibc_heap::layout::{FLAGS, HEADER, MIN_CHUNK};
 use crate::read::target::PAGE;
 
 /// A heap up to this size is walked for any bad value that came from it.
@@ -49,7 +50,7 @@ impl Allocator<'_> {
     }
 
     fn is_half_released(&self, flaw: &Flaw, released: Option<u64>) -> bool {
-        let size = self.scene.memory.read_u64(flaw.word).unwrap_or(0) & !7;
+        let size = self.scene.memory.read_u64(flaw.word).unwrap_or(0) & !FLAGS;
         flaw.kind == DamagedWord::Size
             && flaw.before[0].is_some_and(|before| Some(before.block()) == released)
             && flaw.resumes == flaw.chunk.checked_add(size)

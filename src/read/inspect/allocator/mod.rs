@@ -1,16 +1,16 @@
 //! Walks glibc's heaps, where a crash puts them in question: the thread died in the allocator, or on a value that it
 //! had loaded from a block. The record, if there is one, adds who allocated and released the blocks that matter.
 
-mod arenas;
-mod chunks;
 mod damage;
-mod free_lists;
 mod release;
 pub(super) mod spill;
 
 use std::cell::OnceCell;
 
 use super::Scene;
+use super::glibc_heap::arenas::{self, Arena, Heap};
+use super::glibc_heap::chunks::{Chunk, Walk};
+use super::glibc_heap::free_lists::{self, FreeLists};
 use super::history::blocks::BlockHistory;
 use super::history::record::Record;
 use super::history::{code, pointers};
@@ -18,9 +18,6 @@ use crate::model::inspection::heap_damage::{BadRelease, Bearing, HeapBlock, Heap
 use crate::model::inspection::{AbortMessage, Check, FaultingInstruction, LastWords};
 use crate::read::image::{Module, TypeKind};
 use crate::read::target::StoppedThread;
-use arenas::{Arena, Heap};
-use chunks::{Chunk, Walk};
-use free_lists::FreeLists;
 
 struct Allocator<'a> {
     scene: &'a Scene<'a>,

@@ -1,7 +1,6 @@
 //! What the record says of the blocks that a walk through the heap has found.
 
 use super::Crash;
-use super::glibc_heap;
 use super::heap::Heap;
 use super::heap_events::{Event, Life};
 use super::record::Record;
@@ -10,6 +9,7 @@ use crate::model::ids::InnerTid;
 use crate::model::inspection::heap::{Occupancy, ROUNDED_SIZE};
 use crate::model::inspection::heap_damage::ReleaseFunction;
 use crate::model::inspection::history::RecordedCall;
+use crate::read::inspect::glibc_heap;
 
 /// How many turns of the same place in a free list are looked at.
 const MAX_TURNS: usize = 4096;
@@ -81,7 +81,8 @@ impl<'a> BlockHistory<'a> {
     /// passes through every block that has come and gone at that depth of the list.
     pub fn last_taken_from_list(&self, chunk_size: u64) -> Option<Occupancy> {
         let scene = self.0.scene();
-        let has_size = |event: &Event| glibc_heap::capacity(scene, event.entry.address()) == Some(chunk_size - 8);
+        let has_size =
+            |event: &Event| glibc_heap::block::capacity(scene, event.entry.address()) == Some(chunk_size - 8);
         let events: Vec<Event> =
             self.0.events.latest_of(self.0.crash.tid).filter(has_size).take(2 * MAX_TURNS).collect();
         let mut events = events.iter().copied();

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::heap_events::{Event, HeapEvents};
 use super::pointers::{self, Pointer};
 use super::record::Record;
-use super::{Crash, code, glibc_heap};
+use super::{Crash, code};
 use crate::base::bytes::words;
 use crate::format::ring::history::address_in;
 use crate::model::inspection::heap::{AllocatorSays, BrokenLink, HeapFacts, Load, Occupancy, PointerCopy};
@@ -15,6 +15,7 @@ use crate::model::inspection::history::Neighbour;
 use crate::model::inspection::{AbortMessage, Check, Holder, LastWords};
 use crate::read::image::TypeKind;
 use crate::read::inspect::Scene;
+use crate::read::inspect::glibc_heap;
 use crate::read::target::PAGE;
 
 /// How much of each block is searched for a pointer.
@@ -129,7 +130,7 @@ impl<'a> Heap<'a> {
             let memory = self.occupancy(holder.address?, Some(holder))?;
             let still_holds_it = self.scene().memory.read_u64(memory.address).ok() == value;
             let is_link = memory.allocator_says == AllocatorSays::Free
-                && glibc_heap::is_link(self.scene(), memory.blocks[0].address, memory.address);
+                && glibc_heap::block::is_link(self.scene(), memory.blocks[0].address, memory.address);
             let operand_of_load =
                 self.scene().instructions_from(holder.code_address).next().and_then(|load| load.memory_operand);
             let plain = operand_of_load.filter(|each| each.base.is_some() && each.index.is_none());
@@ -218,7 +219,7 @@ impl<'a> Heap<'a> {
         }
         let released: BTreeSet<u64> =
             self.events.all().filter(Event::is_release).map(|event| event.entry.address()).collect();
-        let links = released.into_iter().filter_map(|block| glibc_heap::overwritten_link(self.scene(), block));
+        let links = released.into_iter().filter_map(|block| glibc_heap::block::overwritten_link(self.scene(), block));
         let broken = |address| {
             Some(BrokenLink { memory: self.occupancy(address, None)?, neighbours: self.blocks_beside(address) })
         };

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 use zerocopy::FromBytes;
 
-use super::glibc_heap;
 use super::record::{Record, ThreadRecord};
 use crate::format::ring::history::{ALLOCATED, GLIBC_ALLOCATOR, HEAP_EVENTS, HeapEvent, ThreadHistory};
 use crate::model::ids::InnerTid;
+use crate::read::inspect::glibc_heap;
 use crate::read::target::PAGE;
 
 /// How far into a block an address may lie, if the block's allocation is no longer on record.
@@ -143,7 +143,7 @@ impl<'a> HeapEvents<'a> {
         if scene.process.region_at(block).is_none() && block % PAGE == MAPPED_BLOCK_OFFSET {
             return offset < ORPHAN_REACH;
         }
-        offset < glibc_heap::capacity(scene, block).unwrap_or(BLIND_REACH)
+        offset < glibc_heap::block::capacity(scene, block).unwrap_or(BLIND_REACH)
     }
 
     /// The blocks that have held `address`, oldest first. A second release of one is a block with no allocation.

@@ -5,7 +5,6 @@ pub(super) mod blocks;
 mod calls;
 pub(super) mod code;
 mod failures;
-mod glibc_heap;
 mod heap;
 mod heap_events;
 mod occupancy;

@@ -4,12 +4,13 @@ use rustc_hash::FxHashMap;
 
 use super::heap::Heap;
 use super::heap_events::{Event, Life};
-use super::{glibc_heap, pointers, stack_copies};
+use super::{pointers, stack_copies};
 use crate::base::bytes::Fields;
 use crate::format::ring::history::{DELETED, REALLOCATED, TAG_SHIFT, address_in};
 use crate::model::inspection::Holder;
 use crate::model::inspection::heap::{AllocatorSays, Block, Occupancy, Release, Releaser, TypedPointer};
 use crate::read::image::TypeKind;
+use crate::read::inspect::glibc_heap;
 use crate::read::inspect::layout;
 use crate::read::target::PAGE;
 
@@ -49,11 +50,11 @@ impl Heap<'_> {
         }
         let released = self.recent_blocks().iter().filter(|(_, event)| event.is_release());
         if latest.released.is_some()
-            && glibc_heap::is_free(scene, latest.address, address, released.map(|(&block, _)| block))
+            && glibc_heap::block::is_free(scene, latest.address, address, released.map(|(&block, _)| block))
         {
             return AllocatorSays::Free;
         }
-        match glibc_heap::capacity(scene, latest.address) {
+        match glibc_heap::block::capacity(scene, latest.address) {
             Some(_) => AllocatorSays::InUse,
             None => AllocatorSays::Damaged,
         }

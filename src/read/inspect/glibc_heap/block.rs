@@ -1,27 +1,17 @@
 //! Asks glibc's own bookkeeping whether memory is free. The recorder cannot see every allocation, and this can.
-//!
-//! A block is preceded by two words: the size of the chunk before it, if that is free, and its own chunk's size.
 
 use std::ops::Range;
 
+use super::layout::{
+    CACHE_LAYOUTS, FLAGS, HEADER, HEAP_ALIGNMENT, IS_MAPPED_ALONE, MIN_CHUNK, PREVIOUS_IN_USE, size_word, unmasked,
+};
 use crate::base::bytes::words;
 use crate::read::inspect::Scene;
 use crate::read::target::PAGE;
 
-const HEADER: u64 = 16;
-const MIN_CHUNK: u64 = 32;
 const MAX_FAST_CHUNK: u64 = 176;
-const PREVIOUS_IN_USE: u64 = 1;
-const IS_MAPPED_ALONE: u64 = 2;
-const FLAGS: u64 = 7;
 /// How far back to look for the start of a free chunk that has swallowed its neighbours.
 const MAX_MERGED: u64 = 1 << 20;
-/// Each heap of a thread's arena starts at a multiple of this, with a header whose third word is the heap's size.
-const ARENA_HEAP_ALIGNMENT: u64 = 64 << 20;
-
-fn size_word(scene: &Scene, block: u64) -> Option<u64> {
-    scene.memory.read_u64(block.wrapping_sub(8)).ok()
-}
 
 fn chunk_size(word: u64) -> Option<u64> {
     Some(word & !FLAGS).filter(|size| (MIN_CHUNK..1 << 47).contains(size) && size % HEADER == 0)
@@ -29,14 +19,14 @@ fn chunk_size(word: u64) -> Option<u64> {
 
 /// How many bytes the chunk at `block` can hold, if its header is intact.
 pub fn capacity(scene: &Scene, block: u64) -> Option<u64> {
-    Some(chunk_size(size_word(scene, block)?)? - 8)
+    Some(chunk_size(size_word(scene.memory, block)?)? - 8)
 }
 
 /// Whether a block begins with the link of a free list. A chunk in a thread's cache or a fast bin begins with a link to
 /// the next. Since glibc 2.32 that is masked with the link's own address, which no pointer of the program is.
 fn has_masked_link(scene: &Scene, block: u64) -> bool {
     let Ok(link) = scene.memory.read_u64(block) else { return false };
-    let next = link ^ block >> 12;
+    let next = unmasked(link, block);
     let same_size = |next| capacity(scene, next).is_some_and(|size| Some(size) == capacity(scene, block));
     next == 0 || next.is_multiple_of(HEADER) && (same_size(next) || same_size(next.wrapping_add(HEADER)))
 }
@@ -44,15 +34,15 @@ fn has_masked_link(scene: &Scene, block: u64) -> bool {
 /// The second word of a cached chunk, which is the same in all of them, and which malloc clears.
 fn cache_key(scene: &Scene, block: u64) -> Option<u64> {
     let key = scene.memory.read_u64(block.wrapping_add(8)).ok().filter(|&key| key != 0)?;
-    // Up to glibc 2.33, the key is the address of the cache, which is a block of one of these sizes.
-    let is_cache = matches!(capacity(scene, key), Some(0x248 | 0x288));
+    // Up to glibc 2.33, the key is the address of the cache, which then has one of the first two layouts.
+    let is_cache = CACHE_LAYOUTS[..2].iter().any(|(size, _)| capacity(scene, key) == Some(size - 8));
     (is_cache || has_masked_link(scene, block)).then_some(key)
 }
 
 /// Where the heap that holds `block` ends, if it is one of a thread's arena. Trimming such a heap discards its pages and
 /// leaves them mapped, so it may end before its mapping does.
 fn end_of_arena_heap(scene: &Scene, block: u64, mapping: &Range<u64>) -> Option<u64> {
-    let start = block - block % ARENA_HEAP_ALIGNMENT;
+    let start = block - block % HEAP_ALIGNMENT;
     let [size, mapped] = [16, 24].map(|offset| scene.memory.read_u64(start + offset).ok());
     let (size, mapped) = (size?, mapped?);
     let is_heap = mapping.contains(&start) && size > 0 && size.is_multiple_of(PAGE) && size <= mapped;
@@ -75,7 +65,7 @@ fn is_in_free_chunk(scene: &Scene, block: u64, address: u64) -> bool {
         };
         let is_confirmed = || {
             scene.memory.read_u64(end) == Ok(end - chunk)
-                && size_word(scene, end + HEADER).is_some_and(|next| next & PREVIOUS_IN_USE == 0)
+                && size_word(scene.memory, end + HEADER).is_some_and(|next| next & PREVIOUS_IN_USE == 0)
         };
         end == heap_end || end < heap_end && is_confirmed()
     })
@@ -103,11 +93,11 @@ fn is_in_bin(scene: &Scene, chunk: u64) -> bool {
     if !chunk.is_multiple_of(HEADER) {
         return false;
     }
-    let size = size_word(scene, chunk.wrapping_add(HEADER)).and_then(chunk_size);
+    let size = size_word(scene.memory, chunk.wrapping_add(HEADER)).and_then(chunk_size);
     size.is_some_and(|size| {
         let end = chunk.wrapping_add(size);
         scene.memory.read_u64(end) == Ok(size)
-            && size_word(scene, end.wrapping_add(HEADER)).is_some_and(|next| next & PREVIOUS_IN_USE == 0)
+            && size_word(scene.memory, end.wrapping_add(HEADER)).is_some_and(|next| next & PREVIOUS_IN_USE == 0)
     })
 }
 

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
+use super::layout::{FLAGS, HEAP_ALIGNMENT};
 use crate::base::bytes::word_pairs;
 use crate::read::image::Module;
 use crate::read::inspect::Scene;
@@ -20,8 +21,6 @@ const MAX_BEFORE_TOP: u64 = 16 + 8 * FAST_BINS;
 /// No process has memory up here, and below it the walk's sums cannot overflow.
 const MAX_ADDRESS: u64 = 1 << 56;
 const MAX_ARENAS: usize = 4096;
-/// Each heap of a thread's arena starts at a multiple of this, with its arena, the heap before it and its size.
-const HEAP_ALIGNMENT: u64 = 64 << 20;
 /// The arena's flag for a main heap that `brk` could not extend, and that is therefore in pieces.
 const IS_IN_PIECES: u64 = 2 << 32;
 
@@ -108,7 +107,7 @@ fn main_heap(scene: &Scene, top: u64, size: u64) -> Option<Heap> {
     while let Some(next) = scene.process.region_at(mapped_end).filter(|region| region.writable) {
         mapped_end = next.range.end;
     }
-    let claimed_end = top.wrapping_add(scene.memory.read_u64(top.checked_add(8)?).ok()? & !7);
+    let claimed_end = top.wrapping_add(scene.memory.read_u64(top.checked_add(8)?).ok()? & !FLAGS);
     // A smaller size that ends on a page is far more likely true than damaged: the program may have called `sbrk`.
     let is_true = claimed_end.is_multiple_of(PAGE) && (top + 1..=mapped_end).contains(&claimed_end);
     let end = if is_true { claimed_end } else { mapped_end };

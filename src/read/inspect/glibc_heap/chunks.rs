@@ -1,21 +1,15 @@
 //! Walks one heap from chunk to chunk, and finds the headers and links that cannot be glibc's own.
 //!
-//! A chunk starts with two words: the size of the chunk before it, if that is free, and its own size with three flags.
-//! The program's block follows, and may use the first word of the next chunk. The walk keeps one window of memory.
+//! The walk keeps one window of memory.
 
 use std::borrow::Cow;
 
 use super::arenas::Heap;
+use super::layout::{FLAGS, HEADER, IS_MAPPED_ALONE, IS_OF_THREAD, MIN_CHUNK, PREVIOUS_IN_USE};
 use crate::base::bytes::Fields;
 use crate::model::inspection::heap_damage::DamagedWord;
 use crate::read::target::{Memory, PAGE};
 
-pub const HEADER: u64 = 16;
-pub const MIN_CHUNK: u64 = 32;
-pub const FLAGS: u64 = 7;
-const PREVIOUS_IN_USE: u64 = 1;
-const IS_MAPPED_ALONE: u64 = 2;
-const IS_OF_THREAD: u64 = 4;
 const WINDOW: usize = 64 << 10;
 /// How far beyond a damaged header the next intact one is sought.
 const MAX_SEARCH: u64 = 4 << 20;

@@ -3,15 +3,13 @@
 use rustc_hash::FxHashSet;
 
 use super::arenas::{Arena, FAST_BINS};
-use super::chunks::{FLAGS, HEADER, MIN_CHUNK};
+use super::layout::{CACHE_LAYOUTS, FLAGS, HEADER, MIN_CHUNK, size_word, unmasked};
 use crate::base::bytes::words;
 use crate::model::inspection::heap_damage::DamagedWord;
 use crate::read::image::{Module, ThreadLocals};
 use crate::read::inspect::Scene;
 
 const CACHE_BINS: u64 = 64;
-/// The size of a cache's chunk in each release, and where in its block the lists' heads start.
-const CACHE_LAYOUTS: [(u64, u64); 3] = [(0x250, 64), (0x290, 128), (0x300, 152)];
 const MAX_THREAD_LOCAL_BYTES: u64 = 64 << 10;
 /// Bounds the memory for the set of free blocks.
 const MAX_BLOCKS: usize = 1 << 20;
@@ -35,7 +33,6 @@ pub struct FreeLists {
 struct Reader<'a> {
     scene: &'a Scene<'a>,
     arenas: &'a [Arena],
-    /// Since glibc 2.32, a link is masked with its own address.
     are_links_masked: bool,
     lists: FreeLists,
 }
@@ -69,7 +66,7 @@ impl Reader<'_> {
     }
 
     fn size_of(&self, block: u64) -> Option<u64> {
-        Some(self.scene.memory.read_u64(block.wrapping_sub(8)).ok()? & !FLAGS)
+        Some(size_word(self.scene.memory, block)? & !FLAGS)
     }
 
     /// The heads of the cache to which one of glibc's thread-local variables points.
@@ -91,7 +88,7 @@ impl Reader<'_> {
         let (head, chunk_size) = (heads.wrapping_add(8 * bin), MIN_CHUNK + HEADER * bin);
         let mut word = head;
         while let Ok(link) = self.scene.memory.read_u64(word) {
-            let target = if word != head && self.are_links_masked { link ^ word >> 12 } else { link };
+            let target = if word != head && self.are_links_masked { unmasked(link, word) } else { link };
             if target == 0 || self.lists.blocks.len() >= MAX_BLOCKS {
                 return;
             }
