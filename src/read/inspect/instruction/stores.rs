@@ -9,7 +9,7 @@ use crate::model::ids::Tid;
 use crate::model::inspection::{Store, Stored};
 use crate::read::image::{Global, Module, TypeKind};
 use crate::read::inspect::Scene;
-use crate::read::inspect::machine::{Address, Code, Effect, Operand, Origin, Register, Setter, Slot, low_bytes};
+use crate::read::inspect::machine::{Address, Code, Effect, Operand, Origin, low_bytes};
 
 /// Of the functions that mention the global, only this many are decoded.
 const MAX_FUNCTIONS: usize = 4096;
@@ -128,35 +128,6 @@ impl Scene<'_> {
             }
         }
         entries
-    }
-
-    fn got_of(&self, module: &Module) -> Option<Range<u64>> {
-        let section = module.binary()?.section(".got")?;
-        let start = section.address.wrapping_add(module.identity.bias);
-        Some(start..start.checked_add(section.bytes.len() as u64)?)
-    }
-
-    /// The value of a register before an instruction, if it is the same whenever that instruction runs.
-    fn constant_in(&self, code: &Code, index: usize, register: Register) -> Option<u64> {
-        let reach = code.setter_of(Slot::Register(register.number), index)?;
-        let Setter::Instruction(setter) = reach.setter else { return None };
-        let setter = &code.instructions[setter];
-        let is_filled = |to: Register| to.number == register.number && to.size >= 4;
-        match setter.effect {
-            Effect::AddressOf { to, of } if is_filled(to) => of.fixed(),
-            Effect::Copy { to: Operand::Register(to), from } if is_filled(to) => match from {
-                Operand::Constant(constant) => Some(constant),
-                Operand::Memory(slot) => self.slot_of_got(setter.address, slot.fixed()?),
-                Operand::Register(_) | Operand::Other => None,
-            },
-            _ => None,
-        }
-    }
-
-    /// The word at `slot`, if that is in the GOT of the module that holds `code_address`.
-    pub(in crate::read::inspect) fn slot_of_got(&self, code_address: u64, slot: u64) -> Option<u64> {
-        let is_in_got = self.got_of(self.image.module_at(code_address)?)?.contains(&slot);
-        if is_in_got { self.memory.read_u64(slot).ok() } else { None }
     }
 
     fn stored_constant(&self, code: &Code, index: usize) -> Option<u64> {

@@ -8,7 +8,7 @@ use crate::model::inspection::waits::Holding;
 use crate::model::waiting::ResourceKind;
 use crate::read::inspect::Scene;
 use crate::read::inspect::imports::Imports;
-use crate::read::inspect::machine::{Code, Effect, Operand, Setter, Slot};
+use crate::read::inspect::machine::Code;
 use crate::read::target::StoppedThread;
 
 const RUSTS_ONCE: &str = "std::sys::sync::once::*Once::*";
@@ -17,8 +17,6 @@ const ACQUIRE: &str = "__cxa_guard_acquire";
 const RELEASE: &str = "__cxa_guard_release";
 const MAX_THREADS_SEARCHED: usize = 64;
 const MAX_FRAMES: usize = 64;
-/// How many copies from register to register may lie between a constant and the call that is given it.
-const MAX_COPIES: usize = 3;
 
 pub fn read(holds: &Holds, waiter: &Waiter) -> Option<Awaited> {
     let (thread, futex) = waiter.blocked?;
@@ -93,32 +91,16 @@ fn is_initialising(scene: &Scene, imports: &mut Imports, code: &Code, here: usiz
         (0..code.instructions.len()).filter(is_it).collect()
     };
     let mut acquires = calls_of(ACQUIRE);
-    acquires.retain(|&call| first_argument(scene, code, call) == Some(guard));
+    acquires.retain(|&call| scene.constant_argument_at(code, call, 0) == Some(guard));
     if acquires.is_empty() || acquires.contains(&here) {
         return false;
     }
     let releases = calls_of(RELEASE);
     let releases: Vec<usize> = releases
         .into_iter()
-        .filter(|&call| first_argument(scene, code, call).is_none_or(|each| each == guard))
+        .filter(|&call| scene.constant_argument_at(code, call, 0).is_none_or(|each| each == guard))
         .collect();
     let ahead = code.reached_avoiding([here], &acquires);
     !code.reached_avoiding(code.index_of(code.entry), &acquires).contains(&here)
         && releases.iter().any(|release| ahead.contains(release))
-}
-
-/// The first argument of a call, if it is a fixed address.
-fn first_argument(scene: &Scene, code: &Code, call: usize) -> Option<u64> {
-    let (mut register, mut index) = (scene.convention().arguments[0], call);
-    for _ in 0..=MAX_COPIES {
-        let Setter::Instruction(setter) = code.setter_of(Slot::Register(register), index)?.setter else { return None };
-        match code.instructions[setter].effect {
-            Effect::AddressOf { of, .. } => return of.fixed(),
-            Effect::Copy { from: Operand::Constant(address), .. } => return Some(address),
-            Effect::Copy { from: Operand::Memory(slot), .. } => return scene.memory.read_u64(slot.fixed()?).ok(),
-            Effect::Copy { from: Operand::Register(from), .. } => (register, index) = (from.number, setter),
-            _ => return None,
-        }
-    }
-    None
 }
