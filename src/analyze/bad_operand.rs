@@ -46,16 +46,19 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
         elsewhere.map(|&(_, place)| clue("passed", lane, None, vec![place.clone()])).collect();
     evidence.dedup_by_key(|clue| clue.places[0].function_id);
     let loader = instruction.operand.as_ref().and_then(|operand| loading_caller(case, instruction.pc, operand, &crash));
-    if let Some(loader) = loader.filter(|_| evidence.is_empty()) {
+    if evidence.is_empty()
+        && let Some(loader) = loader
+    {
         message += &format!(" {} had read that value from memory, and passed it on.", function_name(loader));
         evidence.push(clue("passed", lane, None, vec![loader.clone()]));
     }
     evidence.insert(0, crash);
     // If the faulting address is in a freed block, the operand may have been right for it, so the title blames none.
     let is_taken = super::use_after_free::is_access_to_freed_block(case);
-    let (kind, title) = match is_taken {
-        true => (FindingKind::BadPointer, "bad address".into()),
-        false => heading(instruction, holders.iter().map(|&(holder, _)| holder)),
+    let (kind, title) = if is_taken {
+        (FindingKind::BadPointer, "bad address".into())
+    } else {
+        heading(instruction, holders.iter().map(|&(holder, _)| holder))
     };
     Finding { kind, certainty: Certainty::Certain, title, message, evidence }
 }
@@ -72,9 +75,8 @@ fn account_of_value(
     holders: &[(&Holder, &Place)],
     crash: &Clue,
 ) -> String {
-    let scope = |holder: &Holder, place: &Place| match holder.is_global || is_in(crash, place) {
-        true => String::new(),
-        false => format!(" in {}", function_name(place)),
+    let scope = |holder: &Holder, place: &Place| {
+        if holder.is_global || is_in(crash, place) { String::new() } else { format!(" in {}", function_name(place)) }
     };
     let latest =
         holders.first().and_then(|&(holder, place)| Some((holder, object_name(holder)? + &scope(holder, place))));

@@ -67,7 +67,7 @@ impl Authorship {
             is_elsewhere: timeline.functions.iter().map(is_elsewhere).collect(),
             own_modules: timeline.modules.iter().filter(is_own).map(name).collect(),
             is_static,
-            linked_in: is_static.then(|| after_own_code(names)).flatten().unwrap_or_default(),
+            linked_in: if is_static { after_own_code(names).unwrap_or_default() } else { FxHashSet::default() },
             has_go: timeline.has_go(),
         }
     }

@@ -135,10 +135,10 @@ fn judge(
     }
     let used = case.final_clue("used", lane);
     let name = variable_name(&object.name, object.is_global);
-    let did = match clue.time.filter(|_| !is_inside) {
-        Some(0) => format!("was in {}", clue.function()),
-        Some(time) => format!("was in {} until {}", clue.function(), case.before_end(time)),
-        None => format!("is in {}", clue.function()),
+    let did = match clue.time {
+        Some(0) if !is_inside => format!("was in {}", clue.function()),
+        Some(time) if !is_inside => format!("was in {} until {}", clue.function(), case.before_end(time)),
+        _ => format!("is in {}", clue.function()),
     };
     let others_locks = match other_holds {
         Some(_) => held(other),
@@ -177,9 +177,10 @@ fn held(thread: &Sharer) -> String {
     let name = |lock: &Variable| {
         lock.name.as_ref().map_or(format!("the lock at {:#x}", lock.address), |name| format!("`{name}`"))
     };
-    match locks.is_empty() {
-        true => "held no lock".into(),
-        false => format!("held {}", locks.iter().map(name).collect::<Vec<_>>().join(" and ")),
+    if locks.is_empty() {
+        "held no lock".into()
+    } else {
+        format!("held {}", locks.iter().map(name).collect::<Vec<_>>().join(" and "))
     }
 }
 

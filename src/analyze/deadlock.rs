@@ -86,8 +86,12 @@ fn judge<'a>(graph: &WaitGraph<'a>, cycle: &Cycle<'a>) -> Result<Conclusion, Rej
             *sentence += &touches::tell(edge.waiter, &edge.wait.details.uses, &mut evidence);
         }
     }
-    sentences.extend(cycle.has_timeout().then(|| "A timeout will end one of these waits.".into()));
-    sentences.extend(has_bystanders.then(|| "A thread outside the cycle could still end it.".into()));
+    if cycle.has_timeout() {
+        sentences.push("A timeout will end one of these waits.".into());
+    }
+    if has_bystanders {
+        sentences.push("A thread outside the cycle could still end it.".into());
+    }
     let awaits_input = edges.iter().any(wants_input);
     let is_proven =
         !cycle.has_timeout() && !has_bystanders && !awaits_input && holdings().all(|holding| holding.is_confirmed);
@@ -98,12 +102,11 @@ fn judge<'a>(graph: &WaitGraph<'a>, cycle: &Cycle<'a>) -> Result<Conclusion, Rej
         message: sentences.join(" "),
         evidence,
     };
-    Ok(match awaits_input && !is_given_up {
-        true => {
-            Conclusion::Lead(Lead::with_doubt(finding, "The process may be idle until a signal handler writes there."))
-        }
-        false => Conclusion::Finding(finding),
-    })
+    if awaits_input && !is_given_up {
+        let doubt = "The process may be idle until a signal handler writes there.";
+        return Ok(Conclusion::Lead(Lead::with_doubt(finding, doubt)));
+    }
+    Ok(Conclusion::Finding(finding))
 }
 
 /// Whether a process that is waited for has threads outside the cycle. Its main thread stands for it, and only in a

@@ -39,9 +39,10 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
         && (trouble.closed.is_none() || case.died_within(lane, &failed) || is_caller_dying(case, lane, &failed));
     let (message, evidence) = (format!("{failure} {cause}"), vec![clue, failed]);
     let finding = Finding { kind, certainty: Certainty::Suspect, title: title.into(), message, evidence };
-    Ok(match is_fatal {
-        true => Conclusion::Finding(finding),
-        false => Conclusion::Lead(Lead::with_doubt(finding, "The program may have coped with that.")),
+    Ok(if is_fatal {
+        Conclusion::Finding(finding)
+    } else {
+        Conclusion::Lead(Lead::with_doubt(finding, "The program may have coped with that."))
     })
 }
 

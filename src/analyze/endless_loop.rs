@@ -62,7 +62,10 @@ impl<'a> Thread<'a> {
 
     /// A function that the budget has switched off can get stuck too. If no caller has a loop, its own is the one.
     fn loop_of_unrecorded_call(self) -> Option<LastingLoop<'a>> {
-        let code = self.looping()?.loops.last().filter(|_| self.has_been_silent())?;
+        if !self.has_been_silent() {
+            return None;
+        }
+        let code = self.looping()?.loops.last()?;
         let frame = self.frames().iter().rposition(|frame| frame.pc == Some(code.frame))?;
         let is_own = self.case.places_at(code.code_address).iter().any(|place| self.case.is_own(place));
         (is_own && self.frames()[frame].running.is_none()).then_some(LastingLoop { code, frame })

@@ -26,7 +26,9 @@ pub fn of(case: &Case, kind: FindingKind, since: Nanos, memory: &str) -> Fillers
         if latest.is_some() || !has_timeline || case.may_have_run_unseen(site, since) {
             let mut clue = case.clue_of_write("may fill", site, latest);
             // The start of a call that is still open says little about when it wrote.
-            clue.time.take_if(|_| latest.is_some_and(|run| run.is_open()));
+            if latest.is_some_and(|run| run.is_open()) {
+                clue.time = None;
+            }
             clues.push(clue);
         }
     }

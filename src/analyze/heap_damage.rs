@@ -105,28 +105,29 @@ fn allocation(case: &Case, block: &Block) -> Option<(String, Clue)> {
     Some((format!(" It was allocated by {}.", case.account(&clue)), clue))
 }
 
+fn suspect(title: &str, message: String) -> Finding {
+    Finding { kind: KIND, certainty: Certainty::Suspect, title: title.into(), message, evidence: Vec::new() }
+}
+
+/// For a header that nothing shows to have been reached from the block before it.
+fn overwritten_header(case: &Case, damage: &HeapDamage) -> Finding {
+    let own = damage.chunk.as_ref().map_or("a block".into(), |chunk| block_words(chunk, chunk.size()));
+    let mut finding = suspect("damaged heap", format!("Some code overwrote {}.", word_name(damage, &own)));
+    if damage.before.is_some() {
+        finding.message += " The write ran past the end of the block before, or began before the start of this one.";
+    }
+    let own = damage.chunk.iter().filter(|chunk| !chunk.is_free).filter_map(HeapBlock::allocated);
+    finding.evidence.extend(own.map(|call| case.clue_of("allocated", call)));
+    finding
+}
+
 fn header(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
-    let mut finding = Finding {
-        kind: KIND,
-        certainty: Certainty::Suspect,
-        title: "damaged heap".into(),
-        message: String::new(),
-        evidence: Vec::new(),
-    };
     let candidates = damage.before.as_ref().map_or(Vec::new(), |before| overflowers(case, damage, before));
     // Nobody has a pointer from which to reach back into the header of a free chunk.
     let is_unowned = damage.chunk.as_ref().is_some_and(|chunk| chunk.is_free);
     let is_explained = |before: &&HeapBlock| damage.spill.is_some() || is_unowned && !before.is_free;
     let Some(before) = damage.before.as_ref().filter(is_explained) else {
-        let own = damage.chunk.as_ref().map_or("a block".into(), |chunk| block_words(chunk, chunk.size()));
-        finding.message = format!("Some code overwrote {}.", word_name(damage, &own));
-        if damage.before.is_some() {
-            finding.message +=
-                " The write ran past the end of the block before, or began before the start of this one.";
-        }
-        let own = damage.chunk.iter().filter(|chunk| !chunk.is_free).filter_map(HeapBlock::allocated);
-        finding.evidence.extend(own.map(|call| case.clue_of("allocated", call)));
-        return (finding, leads(case, damage, &candidates));
+        return (overwritten_header(case, damage), leads(case, damage, &candidates));
     };
     let chosen = match candidates[..] {
         [only] if !(before.is_free && only.repeats > 0) => Some(only),
@@ -134,16 +135,17 @@ fn header(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
     };
     let size = chosen.and_then(|block| block.size);
     // The block's own padding was overrun on the way to the header.
-    let padding = before.capacity.zip(size).map_or(0, |(capacity, size)| capacity.saturating_sub(size));
-    let padding = if size.is_some_and(|size| size < ROUNDED_SIZE) { padding } else { 0 };
+    let padding = match (before.capacity, size) {
+        (Some(capacity), Some(size @ ..ROUNDED_SIZE)) => capacity.saturating_sub(size),
+        _ => 0,
+    };
     let (what, after) = match damage.spill {
         Some(Spill::Text { after, .. }) => ("Text runs on for", after),
         Some(Spill::Series { after }) => ("Data runs on for", after),
         None => ("A write reached", 1),
     };
     let (reach, block) = (bytes(padding.saturating_add(after)), block_words(before, size));
-    finding.title = "heap overflow".into();
-    finding.message = format!("{what} {reach} or more past the end of {block}.");
+    let mut finding = suspect("heap overflow", format!("{what} {reach} or more past the end of {block}."));
     if let Some((sentence, clue)) = chosen.and_then(|block| allocation(case, block)) {
         finding.message += &sentence;
         finding.evidence.push(clue);
@@ -154,14 +156,20 @@ fn header(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
     if is_text_from_start && damage.is_confirmed && !before.is_free {
         finding.certainty = Certainty::Certain;
     }
-    if let (None, Fillers::Some(lead)) = (&before.recorded, fillers::of(case, KIND, Nanos::MIN, "the block")) {
+    if before.recorded.is_none()
+        && let Fillers::Some(lead) = fillers::of(case, KIND, Nanos::MIN, "the block")
+    {
         return (finding, vec![Conclusion::Lead(lead)]);
     }
     let Some(chosen) = chosen else { return (finding, leads(case, damage, &candidates)) };
     // The code was searched for what fills the latest block.
     let is_latest = before.allocated().map(|call| call.ticks) == chosen.allocated.as_ref().map(|call| call.ticks);
-    let since = before.allocated().filter(|_| is_latest).and_then(|call| case.time_of(call.ticks));
-    match since.map_or(Fillers::None, |since| fillers::of(case, KIND, since, "the block")) {
+    let since = before.allocated().and_then(|call| case.time_of(call.ticks));
+    let fillers = match since {
+        Some(since) if is_latest => fillers::of(case, KIND, since, "the block"),
+        _ => Fillers::None,
+    };
+    match fillers {
         Fillers::One(sentence, clue) => {
             // That the block overflowed may be certain, but that this function did it is not.
             finding.certainty = Certainty::Suspect;
@@ -192,13 +200,8 @@ fn link(case: &Case, damage: &HeapDamage) -> (Finding, Vec<Conclusion>) {
         DamagedWord::PreviousSize => "the copy of its size",
         _ => "a link of a bin",
     };
-    let mut finding = Finding {
-        kind: KIND,
-        certainty: Certainty::Suspect,
-        title: "write to a freed block".into(),
-        message: format!("Some code wrote to a freed block, where glibc keeps {what}."),
-        evidence: Vec::new(),
-    };
+    let message = format!("Some code wrote to a freed block, where glibc keeps {what}.");
+    let mut finding = suspect("write to a freed block", message);
     let mut leads = Vec::new();
     if let Some(chunk) = &damage.chunk {
         let memory = chunk.recorded.as_ref().filter(|memory| memory.release().is_some());

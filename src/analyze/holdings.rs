@@ -46,10 +46,11 @@ impl Case<'_> {
     fn clue_with_callers(&self, role: &str, call: &RecordedCall) -> Clue {
         let clue = self.clue_of(role, call);
         let (Some(lane), Some(time)) = (self.lane_of(call.tid), clue.time) else { return clue };
-        let running = lane.calls.iter().rposition(|each| each.start <= time && time <= each.end);
-        let Some(running) = running.filter(|_| call.open_calls.is_empty() && !call.is_time_estimated) else {
+        if !call.open_calls.is_empty() || call.is_time_estimated {
             return clue;
-        };
+        }
+        let running = lane.calls.iter().rposition(|each| each.start <= time && time <= each.end);
+        let Some(running) = running else { return clue };
         let (mut chain, open) = (self.places_of_recorded(call), self.places_of_call(lane, running));
         let known = chain.iter().filter(|place| self.is_own(place)).count();
         let outer: Vec<_> =

@@ -25,24 +25,25 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     } else {
         format!("Library code under {}", case.who(&clue))
     };
-    let (kind, title, message) = match is_trap {
-        true if case.inspection.last_words.is_some() => return Err(Rejected::AfterLastWords),
-        true => {
-            let message = format!(
-                "{who} ran {mnemonic}, a deliberate trap, so the CPU lacks nothing. Compilers put one for __builtin_trap, \
-                 for a failed check, and where behaviour is undefined, as at the end of a function that must return a value."
-            );
-            (FindingKind::Trap, "a deliberate trap".into(), message)
-        }
-        false if extensions.is_empty() => return Err(Rejected::Basic),
-        false => {
-            let needs = extensions.join(" and ");
-            let message = format!(
-                "{who} ran {mnemonic}, which needs {needs}. This CPU lacks that, or its system has not enabled it. Build \
-                 for an older CPU, or test for the extension before using it."
-            );
-            (FindingKind::MissingInstruction, format!("this CPU cannot run {needs}"), message)
-        }
+    if *is_trap && case.inspection.last_words.is_some() {
+        return Err(Rejected::AfterLastWords);
+    }
+    if !is_trap && extensions.is_empty() {
+        return Err(Rejected::Basic);
+    }
+    let (kind, title, message) = if *is_trap {
+        let message = format!(
+            "{who} ran {mnemonic}, a deliberate trap, so the CPU lacks nothing. Compilers put one for __builtin_trap, \
+             for a failed check, and where behaviour is undefined, as at the end of a function that must return a value."
+        );
+        (FindingKind::Trap, "a deliberate trap".into(), message)
+    } else {
+        let needs = extensions.join(" and ");
+        let message = format!(
+            "{who} ran {mnemonic}, which needs {needs}. This CPU lacks that, or its system has not enabled it. Build \
+             for an older CPU, or test for the extension before using it."
+        );
+        (FindingKind::MissingInstruction, format!("this CPU cannot run {needs}"), message)
     };
     Ok(Finding { kind, certainty: Certainty::Certain, title, message, evidence: vec![clue] })
 }

@@ -88,19 +88,20 @@ fn aborted(
 
 fn terminated(UncaughtException { type_name, text, was_caught, .. }: &UncaughtException, clue: Clue) -> Finding {
     let (function, thread, quote) = (clue.function(), clue.thread(), quoting(text));
-    let (certainty, title, message) = match was_caught {
-        false => (
-            Certainty::Certain,
-            "uncaught exception",
-            format!("Nothing in {thread} caught an exception of type {type_name}{quote}"),
-        ),
-        true => (
+    let (certainty, title, message) = if *was_caught {
+        (
             Certainty::Suspect,
             "std::terminate while handling an exception",
             format!(
                 "{function} called std::terminate while {thread} was handling an exception of type {type_name}{quote}"
             ),
-        ),
+        )
+    } else {
+        (
+            Certainty::Certain,
+            "uncaught exception",
+            format!("Nothing in {thread} caught an exception of type {type_name}{quote}"),
+        )
     };
     Finding { kind: FindingKind::UncaughtException, certainty, title: title.into(), message, evidence: vec![clue] }
 }
@@ -121,11 +122,11 @@ fn path_of_exception(case: &Case, lane: &Lane) -> String {
     let places = case.final_places(lane);
     let is_spawned = case.timeline.pid.is_some_and(|pid| pid.first_thread() != lane.tid);
     let is_whole = lane.stack.as_ref().is_some_and(|stack| stack.end == StackEnd::Outermost);
-    match places.rev().find(|place| case.is_own(place)).filter(|_| is_spawned && is_whole) {
-        Some(first) => {
+    match places.rev().find(|place| case.is_own(place)) {
+        Some(first) if is_spawned && is_whole => {
             format!("{sentences} It would have left {}, where the thread began.", source_name(&first.function))
         }
-        None => sentences,
+        _ => sentences,
     }
 }
 

@@ -143,7 +143,9 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relativ
         .map(|lane| authorship.blamed_frame(&timeline, lane, capture.inspection.handled_fault_pc))
         .collect();
     for (lane, blamed) in timeline.lanes.iter_mut().zip(blamed) {
-        lane.stack.iter_mut().for_each(|stack| stack.blamed = blamed);
+        if let Some(stack) = &mut lane.stack {
+            stack.blamed = blamed;
+        }
     }
     for index in 0..timeline.lanes.len() {
         let lane = &timeline.lanes[index];

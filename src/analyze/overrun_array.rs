@@ -41,9 +41,10 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
     }
     let may_be_other_object = finding.evidence.is_empty() && has_had_other_blocks(case, array.word);
     finding.evidence.extend(case.timeline.crashed_thread().map(|lane| case.final_clue("noticed", lane)));
-    let conclusion = match may_be_other_object {
-        true => Conclusion::Lead(Lead::with_doubt(finding, "The memory may now belong to another object.")),
-        false => Conclusion::Finding(finding),
+    let conclusion = if may_be_other_object {
+        Conclusion::Lead(Lead::with_doubt(finding, "The memory may now belong to another object."))
+    } else {
+        Conclusion::Finding(finding)
     };
     Ok([conclusion].into_iter().chain(leads).collect())
 }

@@ -34,9 +34,10 @@ pub fn find(case: &Case) -> Result<Vec<Conclusion>, Rejected> {
             ),
             evidence: [case.final_clue("crashed", lane)].into_iter().chain(emptied).collect(),
         };
-        match *is_on_stack || is_astray {
-            true => Conclusion::Finding(finding),
-            false => Conclusion::Lead(Lead::with_doubt(finding, "The crash is not in that library.")),
+        if *is_on_stack || is_astray {
+            Conclusion::Finding(finding)
+        } else {
+            Conclusion::Lead(Lead::with_doubt(finding, "The crash is not in that library."))
         }
     };
     Ok(libraries.iter().map(conclusion).collect())

@@ -85,7 +85,9 @@ impl Case<'_> {
     fn holes_in(&self, call: &RecordedCall, chain: &[Place], passed: usize, shown: usize) -> Vec<Hole> {
         let (finder, exact) = (Holes::at(self, call), self.exact_places(call).len());
         let (mut holes, mut unseen, mut own) = (Vec::new(), Vec::new(), 0);
-        if let (true, Some(first)) = (call.may_hide_tail_call, chain.iter().find(|place| !place.is_inlined)) {
+        if call.may_hide_tail_call
+            && let Some(first) = chain.iter().find(|place| !place.is_inlined)
+        {
             unseen = finder.tail_callers_under(first);
         }
         let mut is_unknown = call.is_handlers_tail_call;

@@ -51,32 +51,8 @@ impl Thread<'_> {
 impl<'a> WaitGraph<'a> {
     /// The most important first.
     pub fn roots(&self) -> Vec<Root<'a>> {
-        let given_up = || self.processes().iter().copied().filter(|process| process.is_given_up());
-        let mains = given_up().filter_map(|process| self.main_thread(process));
-        let mut primary: Vec<Thread> = mains.map(|main| self.end_of_waits(main)).collect();
-        let ends_of_files = primary.iter().flat_map(|&root| self.edges_from(root));
-        let idle: Vec<Thread> = ends_of_files
-            .filter(|edge| edge.next.pid() != edge.waiter.pid() && self.is_idle(edge.next))
-            .map(|edge| edge.next)
-            .collect();
-        primary.retain(|root| !idle.contains(root));
-        primary.extend(given_up().flat_map(|process| self.threads_of(process)).filter(|thread| thread.is_running()));
-        let secondary: Vec<Thread> =
-            primary.iter().flat_map(|&root| self.possible_enders(root)).map(|each| self.end_of_waits(each)).collect();
-        let (passing, mut primary): (Vec<Thread>, Vec<Thread>) =
-            primary.into_iter().partition(|&root| self.only_waits_for_the_rest(root));
-        let are_secondary = !primary.is_empty();
-        if primary.is_empty() && secondary.is_empty() {
-            primary = passing;
-        }
-        // Nothing says which threads a scope or a harness waits for. Beside one that is stuck at work, the others may be idle.
-        let has_worker = secondary.iter().any(|&each| self.is_stuck_at_work(each));
-        let may_be_idle = |each: Thread| are_secondary || has_worker && !self.is_stuck_at_work(each);
-        let mut ranked: Vec<(Thread, bool)> = primary.into_iter().map(|each| (each, false)).collect();
-        ranked.extend(secondary.iter().map(|&each| (each, may_be_idle(each))));
-        ranked.sort_by_key(|&(_, is_secondary)| is_secondary);
         let mut roots = Vec::<Root>::new();
-        for (thread, is_secondary) in ranked {
+        for (thread, is_secondary) in self.candidates() {
             let is_told = |root: &Root<'a>| root.thread.is_like(thread) || self.wait_for_same(root.thread, thread);
             if roots.len() < MAX_ROOTS && !roots.iter().any(is_told) {
                 let alike =
@@ -85,6 +61,39 @@ impl<'a> WaitGraph<'a> {
             }
         }
         roots
+    }
+
+    /// The running threads of the processes that were given up on, after those to which their main threads' waits lead.
+    fn needed_threads(&self) -> Vec<Thread<'a>> {
+        let given_up = || self.processes().iter().copied().filter(|process| process.is_given_up());
+        let mains = given_up().filter_map(|process| self.main_thread(process));
+        let mut needed: Vec<Thread> = mains.map(|main| self.end_of_waits(main)).collect();
+        let edges = needed.iter().flat_map(|&root| self.edges_from(root));
+        let is_to_idle_process = |edge: &Edge| edge.next.pid() != edge.waiter.pid() && self.is_idle(edge.next);
+        let idle: Vec<Thread> = edges.filter(is_to_idle_process).map(|edge| edge.next).collect();
+        needed.retain(|root| !idle.contains(root));
+        needed.extend(given_up().flat_map(|process| self.threads_of(process)).filter(|thread| thread.is_running()));
+        needed
+    }
+
+    /// The threads that may be roots, each with whether it is secondary. Those that are come last.
+    fn candidates(&self) -> Vec<(Thread<'a>, bool)> {
+        let needed = self.needed_threads();
+        let enders: Vec<Thread> =
+            needed.iter().flat_map(|&root| self.possible_enders(root)).map(|each| self.end_of_waits(each)).collect();
+        let (passing, primary): (Vec<Thread>, Vec<Thread>) =
+            needed.into_iter().partition(|&root| self.only_waits_for_the_rest(root));
+        if primary.is_empty() && enders.is_empty() {
+            return passing.into_iter().map(|each| (each, false)).collect();
+        }
+        // Nothing says which threads a scope or a harness waits for. Beside one that is stuck at work, the others may
+        // be idle.
+        let has_worker = enders.iter().any(|&each| self.is_stuck_at_work(each));
+        let may_be_idle = |each: Thread| !primary.is_empty() || has_worker && !self.is_stuck_at_work(each);
+        let mut ranked: Vec<(Thread, bool)> = primary.iter().map(|&each| (each, false)).collect();
+        ranked.extend(enders.iter().map(|&each| (each, may_be_idle(each))));
+        ranked.sort_by_key(|&(_, is_secondary)| is_secondary);
+        ranked
     }
 
     /// Whether the thread waits for what no thread does while it has nothing to do.

@@ -70,7 +70,7 @@ fn of_rust(timeline: &Timeline, lane: &Lane) -> Option<String> {
     let function = body.and_then(|name| name.strip_suffix("::{{closure}}").or(name.strip_suffix("::{closure#0}")));
     let of_function = function.and_then(|path| path.split_once("::")).map(|(_crate, path)| path);
     let is_first_thread = timeline.pid.is_some_and(|pid| pid.first_thread() == lane.tid);
-    let of_thread = lane.name.as_deref().filter(|_| !is_first_thread);
+    let of_thread = if is_first_thread { None } else { lane.name.as_deref() };
     let agrees = |name: &&str| of_thread.is_none_or(|start| name.starts_with(start.trim_end_matches('\u{fffd}')));
     if let Some(name) = of_function.filter(agrees).or(exact_filter(timeline).filter(agrees)) {
         return Some(name.into());

@@ -52,7 +52,9 @@ impl<'a> Case<'a> {
     pub(super) fn runs_of<'b>(&self, sites: impl Iterator<Item = &'b WriteSite>) -> Vec<Run<'a>> {
         let mut writers = FxHashMap::default();
         for (index, site) in sites.enumerate() {
-            self.function_of(site).into_iter().for_each(|function| _ = writers.entry(function).or_insert(index));
+            if let Some(function) = self.function_of(site) {
+                writers.entry(function).or_insert(index);
+            }
         }
         let mut runs = Vec::new();
         for lane in self.timeline.lanes.iter().filter(|lane| !lane.has_own_clock() && !writers.is_empty()) {

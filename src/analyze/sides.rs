@@ -61,9 +61,10 @@ impl<'a> Thread<'a> {
         let is_interpreted =
             self.lane.blamed_frame().is_some_and(|frame| self.case.timeline.place(frame).language.is_some());
         places.take_while(move |(_, place)| is_interpreted || !place.ends_native_calls()).filter(move |(_, place)| {
-            match is_interpreted {
-                true => place.language.is_some() && !place.is_of_runtime(),
-                false => self.case.is_own(place) && !(is_rusts && place.function == "main"),
+            if is_interpreted {
+                place.language.is_some() && !place.is_of_runtime()
+            } else {
+                self.case.is_own(place) && !(is_rusts && place.function == "main")
             }
         })
     }
@@ -194,7 +195,9 @@ impl<'a> WaitGraph<'a> {
             descriptor.map_or(process.clone(), |number| format!("{process} (descriptor {number})"))
         };
         let mut peers: Vec<String> = wait.peers().iter().take(MAX_PEERS_TOLD).map(tell).collect();
-        peers.extend((wait.peers().len() > MAX_PEERS_TOLD).then(|| "others".into()));
+        if wait.peers().len() > MAX_PEERS_TOLD {
+            peers.push("others".into());
+        }
         format!(", {relation} {}", listed(peers))
     }
 
@@ -212,15 +215,15 @@ impl<'a> WaitGraph<'a> {
             if told.len() == MAX_OPENINGS_TOLD || told.contains(&opener) {
                 continue;
             }
-            let process = owner.pid().filter(|_| owner.is_in_tree).map(|pid| format!(" of process {pid}"));
+            let process = match owner.pid() {
+                Some(pid) if owner.is_in_tree => format!(" of process {pid}"),
+                _ => String::new(),
+            };
             let fork = owner.case.inspection.waiting.fork.as_ref().filter(|fork| call.ticks < fork.ticks);
             let fork =
                 fork.map(|fork| format!(", and inherited when {} forked", owner.case.clue_of("", fork).function()));
-            sentences += &format!(
-                " Descriptor {descriptor}{} was opened by {opener}{}.",
-                process.unwrap_or_default(),
-                fork.unwrap_or_default()
-            );
+            sentences +=
+                &format!(" Descriptor {descriptor}{process} was opened by {opener}{}.", fork.unwrap_or_default());
             told.push(opener);
             evidence.push(opened);
         }

@@ -229,9 +229,8 @@ fn of_interpreted(case: &Case, lane: &Lane, signal: &str) -> Option<String> {
     }
     timeline.place(&stack.frames[blamed]).language.as_ref()?;
     // A thread that hangs may be found in any function of the language's library.
-    let of_library = interpreted(stack.innermost_under(blamed))
-        .next()
-        .filter(|_| lane.has_crashed && !case.cause_of_end.is_at_any_place());
+    let is_own_crash = lane.has_crashed && !case.cause_of_end.is_at_any_place();
+    let of_library = if is_own_crash { interpreted(stack.innermost_under(blamed)).next() } else { None };
     let callers = interpreted(blamed).skip(1).filter(|place| !place.is_of_runtime());
     let places = of_library.into_iter().chain(interpreted(blamed).take(1)).chain(callers);
     Some(with_innermost(signal, places.take(OVERFLOW_FRAMES).map(name_of_interpreted).collect()))

@@ -117,9 +117,10 @@ fn activities<'a>(case: &Case<'a>, field: &'a FieldWriters) -> Vec<Activity<'a>>
 
 fn proof(case: &Case, writer: &FieldWriter, runs: &[Run]) -> Option<(Nanos, Clue)> {
     let proving: Vec<_> = writer.proving_callees.iter().filter_map(|&at| case.names.function_holding(at)).collect();
-    let has_stored = |run: &Run| match run.is_open() {
-        true => writer.passed_by == Some(run.lane.tid),
-        false => {
+    let has_stored = |run: &Run| {
+        if run.is_open() {
+            writer.passed_by == Some(run.lane.tid)
+        } else {
             run.has_finished()
                 && (writer.always_leaves_it || run.callees().any(|callee| proving.contains(&callee.function)))
         }

@@ -46,7 +46,7 @@ fn main_wait(capture: &Capture) -> Option<&Wait> {
     let mut seen: Vec<Tid> = Vec::new();
     loop {
         let wait = waiting.wait_of(tid)?;
-        let holding = wait.holdings.first().filter(|_| !wait.resource.kind.is_event());
+        let holding = if wait.resource.kind.is_event() { None } else { wait.holdings.first() };
         let holder = holding.and_then(|holding| capture.threads.iter().find(|thread| thread.own_tid() == holding.tid));
         seen.push(tid);
         match holder {
@@ -182,7 +182,9 @@ mod tests {
     fn of(processes: &[(&str, u32, Option<WaitFor>)]) -> Vec<Vec<usize>> {
         let capture = |(pid, &(program, parent, wait)): (u32, &(&str, u32, Option<_>))| {
             let mut sketch = Sketch::of_process(pid, &["main"]);
-            wait.into_iter().for_each(|(file, peer)| sketch.waits_for_process(file, peer));
+            if let Some((file, peer)) = wait {
+                sketch.waits_for_process(file, peer);
+            }
             sketch.capture.inspection.waiting.parent = Some(Pid(parent));
             Capture { program: Some(program.into()), ..sketch.capture }
         };

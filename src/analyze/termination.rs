@@ -144,9 +144,10 @@ fn pure_virtual(case: &Case, lane: &Lane, call: &PureVirtualCall) -> Vec<Conclus
             message: format!("{} was {doing} {object} at the time.", case.who(&clue)),
             evidence: vec![clue],
         };
-        Some(match is_sharer {
-            true => Conclusion::Finding(finding),
-            false => Conclusion::Lead(Lead::with_doubt(finding, "It may be another object.")),
+        Some(if is_sharer {
+            Conclusion::Finding(finding)
+        } else {
+            Conclusion::Lead(Lead::with_doubt(finding, "It may be another object."))
         })
     });
     [Conclusion::Finding(called)].into_iter().chain(others).collect()

@@ -23,9 +23,10 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     if thrown.tid == ended.tid && is_same_function {
         return Err(Rejected::OnTheStack);
     }
-    let (certainty, fate) = match exception.was_caught {
-        true => (Certainty::Suspect, "was being handled"),
-        false => (Certainty::Certain, "ended the program"),
+    let (certainty, fate) = if exception.was_caught {
+        (Certainty::Suspect, "was being handled")
+    } else {
+        (Certainty::Certain, "ended the program")
     };
     Ok(Finding {
         kind: FindingKind::ThrowSite,

@@ -128,7 +128,7 @@ pub fn tell_since(waiter: Thread, uses: &[Use], since: Option<Nanos>, evidence: 
     for (rank, Touch { code, lane, end, places }) in touches.iter().enumerate() {
         // A function that was switched off is missing between the recorded calls.
         let holes =
-            Vec::from_iter((!case.timeline.switched.is_empty()).then(|| Hole { under: 1, functions: Vec::new() }));
+            if case.timeline.switched.is_empty() { Vec::new() } else { vec![Hole { under: 1, functions: Vec::new() }] };
         let ran = Clue { holes, ..clue("ran", lane, Some(*end), case.own_places(places)) };
         let thread = if lane.has_exited { format!("{}, which has exited", ran.thread()) } else { ran.thread() };
         let inlined = case
@@ -171,11 +171,14 @@ fn tell_other_code(waiter: Thread, uses: &[Use], touches: &[Touch]) -> String {
     if !(1..=MAX_OTHERS).contains(&names.len()) {
         return String::new();
     }
-    let deed = match has_enders {
-        true if !is_sure => "ends waits of this kind",
-        true if uses.iter().all(|each| each.call.is_none()) => "can change it",
-        true => "could end the wait",
-        false => &format!("uses {}", object_of(waiter)),
+    let deed = if !has_enders {
+        &format!("uses {}", object_of(waiter))
+    } else if !is_sure {
+        "ends waits of this kind"
+    } else if uses.iter().all(|each| each.call.is_none()) {
+        "can change it"
+    } else {
+        "could end the wait"
     };
     format!(" Other code that {deed} is in {}.", listed(names.into_iter().collect()))
 }

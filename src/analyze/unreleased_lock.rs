@@ -139,7 +139,9 @@ fn of_fork<'a>(
     let places = running.map(|call| case.own_places(&case.places_of_call(lane, call))).unwrap_or_default();
     let doing = chain(places.iter().take(MAX_PLACES).map(|place| (place, "within")))
         .map(|chain| format!(", and was in {chain} then"));
-    evidence.extend((!places.is_empty()).then(|| clue("held", lane, time, places.clone())));
+    if !places.is_empty() {
+        evidence.push(clue("held", lane, time, places));
+    }
     let sentences = format!(
         ", which is the parent's. That thread held it when {forker} forked this process{}. A fork copies the lock, and not the thread that would release it.",
         doing.unwrap_or_default()

@@ -118,8 +118,10 @@ impl<'a> WaitGraph<'a> {
     pub fn edges_from(&self, waiter: Thread<'a>) -> Vec<Edge<'a>> {
         let Some(wait) = self.wait_of(waiter).filter(|wait| !wait.resource.kind.is_event()) else { return Vec::new() };
         if wait.resource.kind.is_kernels() {
-            let peers = wait.peers().iter().filter(|_| wait.details.has_lasted);
-            let ends = peers.filter_map(|peer| self.main_thread(self.process(peer.pid)?));
+            if !wait.details.has_lasted {
+                return Vec::new();
+            }
+            let ends = wait.peers().iter().filter_map(|peer| self.main_thread(self.process(peer.pid)?));
             return ends.map(|next| Edge { waiter, wait, holding: None, next }).collect();
         }
         let holders = wait.holdings.iter().filter_map(|holding| self.holder(waiter, wait, holding));

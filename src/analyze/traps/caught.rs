@@ -79,7 +79,9 @@ fn check(catch: &GuardCatch) -> Result<(), Rejected> {
 /// The write that changed a block's slack, if a later run watched for it.
 fn slack_writer<'a>(case: &Case<'a>, catch: &GuardCatch) -> Option<(Trapped<'a>, &'a Write)> {
     case.trapped().into_iter().rev().find_map(|trapped| {
-        trapped.facts.catch.as_ref().filter(|own| is_same_error(own, catch))?;
+        if !is_same_error(trapped.facts.catch.as_ref()?, catch) {
+            return None;
+        }
         let slack = trapped.facts.watched.iter().find(|watched| watched.word.part == Part::Slack)?;
         slack
             .writes
@@ -104,9 +106,11 @@ fn is_tied_to_crash(case: &Case, trapped: Trapped, catch: &GuardCatch, writer: O
     if !is_at_crash && crashed_in.is_some() && crashed_in == case.doer_of(&catch.stopped) {
         return true;
     }
-    let doer = case
-        .doer_of(writer.map_or(&catch.stopped, |write| &write.by))
-        .filter(|_| writer.is_some() || catch.misuse == Misuse::Write);
+    let doer = match writer {
+        Some(write) => case.doer_of(&write.by),
+        None if catch.misuse == Misuse::Write => case.doer_of(&catch.stopped),
+        None => None,
+    };
     let repeats = case.trapped().into_iter().filter(|each| each.is_same_crash).flat_map(|each| &each.facts.watched);
     let mut writes = repeats
         .filter(|watched| watched.word.part != Part::Slack)
@@ -119,7 +123,7 @@ fn judge(case: &Case, trapped: Trapped, catch: &GuardCatch) -> Result<Finding, R
     if trapped.later.is_some() && catch.misuse == Misuse::InnerRelease && case.inspection.bad_release.is_some() {
         return Err(Rejected::AlreadyTold);
     }
-    let writer = slack_writer(case, catch).filter(|_| catch.is_changed_slack());
+    let writer = if catch.is_changed_slack() { slack_writer(case, catch) } else { None };
     let mut finding = match (writer, catch.misuse) {
         (Some((watched_in, write)), _) => {
             let own = watched_in.facts.catch.as_ref().unwrap_or(catch);

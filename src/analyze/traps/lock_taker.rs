@@ -28,9 +28,10 @@ fn judge(case: &Case, run: Trapped, watched: &WatchedWord) -> Result<Finding, Re
     let is_lock = watched.word.part == Part::Lock;
     let clue = case.clue_of_access(if is_lock { "took" } else { "changed" }, run, &write.by);
     let (word, taker) = (watched.word.description(), clue.function_and_caller());
-    let (kind, title, deed) = match is_lock {
-        true => (FindingKind::UnreleasedLock, "a lock was never released", "take"),
-        false => (FindingKind::EndlessLoop, "a loop that has not ended", "change"),
+    let (kind, title, deed) = if is_lock {
+        (FindingKind::UnreleasedLock, "a lock was never released", "take")
+    } else {
+        (FindingKind::EndlessLoop, "a loop that has not ended", "change")
     };
     // A word that is written all the time makes the watchpoint rest.
     let seen = if watched.has_last_write { "" } else { " that was seen" };

@@ -61,17 +61,27 @@ fn has_guard_cleared_heap(subject: Subject) -> bool {
 
 /// `write` gave the word the value that played `part`. `earlier` is the write before it in the same block or frame.
 pub fn of_value(subject: Subject, part: Part, write: &Write, earlier: Option<&Write>) -> Result<Conclusion, Rejected> {
-    let (case, name, clue) = (subject.case, subject.name(), clue_of(subject, write));
     if write.frame_of_word.is_some_and(|frame| frame.is_innermost) && write.after.pattern != Pattern::Text {
         return Err(Rejected::OwnVariable);
     }
     let earlier = earlier.filter(|earlier| !earlier.is_by_allocator && !earlier.by.code.is_empty());
     let is_before_known = earlier.is_some() || matches!(subject.watched.word.home, Home::Module { .. });
-    let was_good = is_before_known
-        && match part {
-            Part::Index | Part::Divisor => write.before.pattern != Pattern::Zero || part == Part::Index,
-            _ => write.before.is_address,
-        };
+    let was_good = is_before_known && was_fit_for(part, write.before);
+    let finding = overwritten(subject, part, write, earlier, was_good);
+    Ok(graded(subject, part, write, was_good, finding))
+}
+
+fn was_fit_for(part: Part, content: Content) -> bool {
+    match part {
+        Part::Index => true,
+        Part::Divisor => content.pattern != Pattern::Zero,
+        _ => content.is_address,
+    }
+}
+
+/// `was_good` is whether the word is known to have held a value that fits its part until `write`.
+fn overwritten(subject: Subject, part: Part, write: &Write, earlier: Option<&Write>, was_good: bool) -> Finding {
+    let (name, clue) = (subject.name(), clue_of(subject, write));
     let mut message = deed(subject, write, &clue, &name);
     let mut evidence = vec![clue];
     if let Some(earlier) = earlier {
@@ -80,46 +90,43 @@ pub fn of_value(subject: Subject, part: Part, write: &Write, earlier: Option<&Wr
     } else if was_good {
         message += &format!(" It had held {}.", value_words(subject, write.before));
     }
-    evidence.extend(
-        subject
-            .watched
-            .block
-            .iter()
-            .map(|block| case.clue_of_heap_call("allocated", subject.trapped, &block.allocated)),
-    );
-    let is_cleared = write.after.pattern == Pattern::Zero;
+    if let Some(block) = &subject.watched.block {
+        evidence.push(subject.case.clue_of_heap_call("allocated", subject.trapped, &block.allocated));
+    }
     let what = match part {
-        _ if is_cleared => "was cleared",
+        _ if write.after.pattern == Pattern::Zero => "was cleared",
         Part::Index => "was set out of range",
         _ if write.is_step => "was moved",
         _ => "was overwritten",
     };
     let title = format!("{} {what}", if subject.watched.word.expression.is_some() { &name } else { "a word" });
-    let finding = finding(subject, title, message, evidence);
+    finding(subject, title, message, evidence)
+}
 
+/// Lowers a finding as far as an innocent program could have made the same write.
+fn graded(subject: Subject, part: Part, write: &Write, was_good: bool, finding: Finding) -> Conclusion {
+    let is_cleared = write.after.pattern == Pattern::Zero;
     let is_plainly_wrong = !is_cleared && part != Part::Index && write.after.pattern != Pattern::Decimal;
     if !was_good && !is_plainly_wrong {
         let doubt = "That was its first value, so the fault may lie with the code that used it.";
-        return Ok(Conclusion::Lead(Lead::with_doubt(finding, doubt)));
+        return Conclusion::Lead(Lead::with_doubt(finding, doubt));
     }
     if !was_good && subject.is_on_stack() {
         let doubt = "It had held nothing of the kind before, so a stale pointer may have led the crash there.";
-        return Ok(Conclusion::Lead(Lead::with_doubt(finding, doubt)));
+        return Conclusion::Lead(Lead::with_doubt(finding, doubt));
     }
     if subject.watched.word.home == Home::Elsewhere && !subject.watched.has_had_one_block {
         let doubt = "The memory may have had another owner by then, if the crash used a stale pointer to it.";
-        let is_likely = is_cleared || has_guard_cleared_heap(subject);
-        return Ok(if is_likely {
-            suspect(finding, doubt)
-        } else {
-            Conclusion::Lead(Lead::with_doubt(finding, doubt))
-        });
+        if is_cleared || has_guard_cleared_heap(subject) {
+            return suspect(finding, doubt);
+        }
+        return Conclusion::Lead(Lead::with_doubt(finding, doubt));
     }
-    Ok(match part {
+    match part {
         Part::Index => suspect(finding, "The index may be right, and the array wrong."),
         _ if write.source.is_some() => suspect(finding, "It had read that value from elsewhere."),
         _ => Conclusion::Finding(finding),
-    })
+    }
 }
 
 /// Adds to the finding on a source that `write` copied its value to the subject.
@@ -148,9 +155,10 @@ pub fn of_bookkeeping(subject: Subject) -> Result<Conclusion, Rejected> {
     let message = deed(subject, write, &clue, "the damaged word of the heap's bookkeeping");
     let finding = finding(subject, "the heap's bookkeeping was overwritten".into(), message, vec![clue]);
     // The walk of the heap may have taken a word of a block in use for a header.
-    match writes.iter().any(|write| write.is_by_allocator) {
-        true => Ok(Conclusion::Finding(finding)),
-        false => Ok(Conclusion::Lead(Lead::with_doubt(finding, "The allocator was not seen to use that word."))),
+    if writes.iter().any(|write| write.is_by_allocator) {
+        Ok(Conclusion::Finding(finding))
+    } else {
+        Ok(Conclusion::Lead(Lead::with_doubt(finding, "The allocator was not seen to use that word.")))
     }
 }
 

@@ -19,21 +19,27 @@ pub fn next(case: &Case, findings: &[Finding]) -> Option<Question> {
     if !may_be_from_bad_memory(case) || findings.iter().any(Finding::names_cause) {
         return None;
     }
-    let is_flaky = is_flaky(case);
-    let attempts_if_open = |question: &Question| {
-        let attempts: Vec<&Run> = case.inspection.runs.iter().filter(|run| run.question == *question).collect();
-        let is_watch = matches!(question, Question::WhoWrote { .. });
-        let has_missed = |run: &&Run| {
-            is_watch && run.outcome == Outcome::SameCrash && run.traps.watched.is_empty()
-                || is_watch && run.outcome == Outcome::OtherCrash
-        };
-        let has_not_come = |run: &&Run| run.outcome == Outcome::NoCrash && *question != Question::DoesItCrashUnrecorded;
-        let misses = attempts.iter().filter(|run| has_missed(run) || has_not_come(run) && !is_flaky).count();
-        let is_open = attempts.iter().all(|run| has_missed(run) || has_not_come(run)) && misses < MOST_ATTEMPTS;
-        is_open.then_some(attempts.len())
-    };
-    let open = candidates(case).into_iter().filter_map(|question| Some((attempts_if_open(&question)?, question)));
+    let open = candidates(case).into_iter().filter_map(|question| Some((attempts_if_open(case, &question)?, question)));
     open.min_by_key(|(attempts, _)| *attempts).map(|(_, question)| question)
+}
+
+/// How often a question has been asked. `None` once a run has answered it, or too many have missed.
+fn attempts_if_open(case: &Case, question: &Question) -> Option<usize> {
+    let is_watch = matches!(question, Question::WhoWrote { .. });
+    let (mut attempts, mut misses) = (0, 0);
+    for run in case.inspection.runs.iter().filter(|run| run.question == *question) {
+        attempts += 1;
+        match run.outcome {
+            Outcome::SameCrash if is_watch && run.traps.watched.is_empty() => misses += 1,
+            Outcome::OtherCrash if is_watch => misses += 1,
+            Outcome::NoCrash if *question == Question::DoesItCrashUnrecorded => return None,
+            // A crash that does not always come is worth waiting for.
+            Outcome::NoCrash if is_flaky(case) => {}
+            Outcome::NoCrash => misses += 1,
+            _ => return None,
+        }
+    }
+    (misses < MOST_ATTEMPTS).then_some(attempts)
 }
 
 /// Whether a thread crashed in a way that a trap could explain.
@@ -77,8 +83,10 @@ fn follow_up(case: &Case, run: Trapped) -> Option<Question> {
         let leads_on = |word: &Word| matches!(word.part, Part::Source | Part::Load);
         let has_new_source = facts.words.len() > words.len() && facts.words.iter().any(leads_on);
         let needs_kernel = !may_be_kernel && facts.watched.iter().any(has_unseen_change);
-        return who_wrote(case, run, facts.words.clone(), may_be_kernel || needs_kernel)
-            .filter(|_| has_new_source || needs_kernel);
+        if !has_new_source && !needs_kernel {
+            return None;
+        }
+        return who_wrote(case, run, facts.words.clone(), may_be_kernel || needs_kernel);
     }
     let slack = facts.words.iter().filter(|word| word.part == Part::Slack);
     if facts.catch.as_ref().is_some_and(|catch| catch.is_changed_slack()) {
@@ -94,7 +102,10 @@ fn follow_up(case: &Case, run: Trapped) -> Option<Question> {
     };
     let is_worth_it = (run.is_same_crash || facts.has_unset_value) && facts.words.first().is_some_and(is_sure);
     let is_settled = facts.catch.as_ref().is_some_and(|catch| catch.block.released.is_some());
-    who_wrote(case, run, facts.words.clone(), false).filter(|_| is_worth_it && !is_settled)
+    if !is_worth_it || is_settled {
+        return None;
+    }
+    who_wrote(case, run, facts.words.clone(), false)
 }
 
 /// The questions that are worth a run, the most promising first. Some may have been asked already.
@@ -111,19 +122,13 @@ fn candidates(case: &Case) -> Vec<Question> {
     };
     questions.extend(all.iter().filter(is_new).filter_map(|&run| follow_up(case, run)));
 
-    let is_answered = all.iter().filter(|run| run.is_same_crash).flat_map(|run| &run.facts.watched).any(|watched| {
-        let is_sure = watched.word.home != Home::Elsewhere && watched.has_last_write && !has_unseen_change(watched);
-        is_sure
-            && watched.word.part != Part::Load
-            && watched.writes.last().is_none_or(|write| !write.after.is_address && write.source.is_none())
-    });
-    let is_refused = all.iter().skip(1).any(|run| {
-        let question = inspection.runs.iter().find(|each| Some(each.number) == run.later).map(|each| &each.question);
-        matches!(question, Some(Question::WhichAccess(_))) && !run.facts.is_guarded
-    });
+    let is_answered =
+        all.iter().filter(|run| run.is_same_crash).flat_map(|run| &run.facts.watched).any(has_whole_story);
+    let may_guard = !is_answered && !all.iter().any(|&run| was_guard_refused(case, run));
     let guarding = Guarding { suspects: super::suspects::of(inspection), ..guarding_for(inspection, Reach::Many) };
-    let guard = |guarding: Guarding| (!is_answered && !is_refused).then_some(Question::WhichAccess(guarding));
-    questions.extend(guard(guarding.clone()));
+    if may_guard {
+        questions.push(Question::WhichAccess(guarding.clone()));
+    }
 
     let has_bad_memory = inspection.instruction.is_some()
         || inspection.history.heap.is_inside_allocator
@@ -137,13 +142,33 @@ fn candidates(case: &Case) -> Vec<Question> {
             && run.facts.is_guarded
             && run.facts.words.first().is_none_or(|word| word.home == Home::Elsewhere)
     });
-    let everything = guard(Guarding { reach: Reach::All, ..guarding.clone() }).filter(|_| !has_catch);
-    questions.extend(everything.clone().filter(|_| was_passed_over));
+    let may_guard_more = may_guard && !has_catch;
+    let everything = Question::WhichAccess(Guarding { reach: Reach::All, ..guarding.clone() });
+    if may_guard_more && was_passed_over {
+        questions.push(everything.clone());
+    }
     if !is_answered && !reported.facts.is_guarded {
         questions.extend(who_wrote(case, reported, reported.facts.words.clone(), false));
     }
-    questions.extend(guard(Guarding { guards_start: true, ..guarding }).filter(|_| !has_catch));
-    questions.extend(everything);
-    questions.extend((!reported.facts.is_guarded && !has_catch).then_some(Question::DoesItCrashUnrecorded));
+    if may_guard_more {
+        questions.extend([Question::WhichAccess(Guarding { guards_start: true, ..guarding }), everything]);
+    }
+    if !reported.facts.is_guarded && !has_catch {
+        questions.push(Question::DoesItCrashUnrecorded);
+    }
     questions
+}
+
+/// Whether a watchpoint has seen where a word's bad value began, so that the guard could add nothing.
+fn has_whole_story(watched: &WatchedWord) -> bool {
+    let is_sure = watched.word.home != Home::Elsewhere && watched.has_last_write && !has_unseen_change(watched);
+    is_sure
+        && watched.word.part != Part::Load
+        && watched.writes.last().is_none_or(|write| !write.after.is_address && write.source.is_none())
+}
+
+/// Whether a later run was to be guarded, and was not.
+fn was_guard_refused(case: &Case, trapped: Trapped) -> bool {
+    let run = case.inspection.runs.iter().find(|run| Some(run.number) == trapped.later);
+    run.is_some_and(|run| matches!(run.question, Question::WhichAccess(_))) && !trapped.facts.is_guarded
 }

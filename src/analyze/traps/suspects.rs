@@ -25,7 +25,10 @@ fn like_occupants(memory: &Occupancy) -> impl Iterator<Item = SuspectBlocks> {
 
 fn like_found(block: &HeapBlock) -> Vec<SuspectBlocks> {
     let recorded: Vec<SuspectBlocks> = block.recorded.iter().flat_map(like_occupants).collect();
-    let (true, Some(capacity)) = (recorded.is_empty(), block.capacity) else { return recorded };
+    if !recorded.is_empty() {
+        return recorded;
+    }
+    let Some(capacity) = block.capacity else { return Vec::new() };
     let least = if capacity <= LEAST_CAPACITY { 0 } else { capacity - (ROUNDING - 1) };
     vec![SuspectBlocks { call_site: None, sizes: least..=capacity }]
 }

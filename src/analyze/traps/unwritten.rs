@@ -23,7 +23,10 @@ fn function_at(subject: Subject, code_address: u64) -> Option<String> {
 
 /// The pointer that led to the word was the address of a local variable, whose function has returned.
 pub fn use_after_return(subject: Subject) -> Option<Finding> {
-    let pointer = subject.other(|other| other.word.part == Part::PointerToStack).filter(|_| subject.is_on_stack())?;
+    if !subject.is_on_stack() {
+        return None;
+    }
+    let pointer = subject.other(|other| other.word.part == Part::PointerToStack)?;
     let mut write = pointer.writes_until(u64::MAX).ok()?.last()?;
     // A copy may be made at any later time, when another frame has the address.
     if let Some(source) = write.source {
