@@ -21,7 +21,10 @@ impl Scene<'_> {
     pub(super) fn has_full_stack(&self) -> bool {
         let is_from_kernel =
             self.signal.is_some_and(|signal| (signal.number, signal.code) == (libc::SIGSEGV, Some(libc::SI_KERNEL)));
-        let (true, Some(thread)) = (is_from_kernel, self.crashed) else { return false };
+        if !is_from_kernel {
+            return false;
+        }
+        let Some(thread) = self.crashed else { return false };
         let frames = self.stacks[thread].stack.frames.iter().take(MAX_FRAMES_BEYOND);
         let pointers: Vec<u64> = frames.filter_map(|frame| frame.stack_pointer).collect();
         let Some(&tip) = pointers.first() else { return false };

@@ -57,7 +57,7 @@ pub fn arrays_in(of_type: &Type) -> Vec<(u64, u64)> {
 
 pub fn of(object: &Type, offset: u64) -> Option<Layout> {
     // Of an array of structs, the one element counts.
-    let element = object.target().filter(|_| matches!(object.kind(), TypeKind::Array(_)));
+    let element = if matches!(object.kind(), TypeKind::Array(_)) { object.target() } else { None };
     let (object, offset) = match &element {
         Some(element) => (element, offset.checked_rem(element.size()?)?),
         None => (object, offset),

@@ -41,11 +41,9 @@ impl Scene<'_> {
         let to_come = initialising.map(|(module, index)| self.addresses_yet_to_be_set(thread, module, index));
         self.globals_in_use(thread, fault).into_iter().find_map(|global| {
             let is_to_come = to_come.iter().flatten().any(|&address| holds(&global, address));
-            let stage =
-                match is_to_come && self.is_untouched(thread, &global) && !self.is_being_constructed(thread, &global) {
-                    true => Stage::Uninitialised,
-                    false => self.stage_of_exit(&global, exiting?)?,
-                };
+            let is_uninitialised =
+                is_to_come && self.is_untouched(thread, &global) && !self.is_being_constructed(thread, &global);
+            let stage = if is_uninitialised { Stage::Uninitialised } else { self.stage_of_exit(&global, exiting?)? };
             Some(UntimelyGlobal { name: global.name, stage })
         })
     }

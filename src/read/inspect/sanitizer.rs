@@ -70,7 +70,9 @@ pub fn take_off_stack(error: &mut SanitizerError, unwound: &mut Unwound, image: 
 /// Makes a fault that the sanitizer's handler caught the error. A sanitizer also ends a process for a fault, and an
 /// error that it had reported earlier is then not the cause.
 pub fn prefer_fault(error: &mut SanitizerError, unwound: &Unwound, tid: InnerTid) {
-    if let Some(fault) = unwound.stack.handled_fault.filter(|_| error.is_earlier || error.kind.is_none()) {
+    if let Some(fault) = unwound.stack.handled_fault
+        && (error.is_earlier || error.kind.is_none())
+    {
         (error.kind, error.tid, error.call, error.is_earlier) = (Some(fault.name()), tid, None, false);
     }
 }

@@ -89,7 +89,9 @@ impl Spelling {
             if step.starts_with('[') {
                 self.text += step;
                 holder = if matches!(holder.kind(), TypeKind::Array(_)) { holder.target()? } else { holder };
-            } else if let Some(member) = holder.member(step).filter(|_| !is_rusts_container(&holder)) {
+            } else if !is_rusts_container(&holder)
+                && let Some(member) = holder.member(step)
+            {
                 (self, holder) = (self.member(&holder, step), member.of_type);
             } else {
                 break;
@@ -138,7 +140,10 @@ impl<'a> Namer<'a> {
         }
         let spelling = Spelling::of_global(scene, address).or_else(|| {
             self.searches += 1;
-            through_variables(scene, scene.index_of(waiter).filter(|_| self.searches <= MAX_SEARCHES)?, address)
+            if self.searches > MAX_SEARCHES {
+                return None;
+            }
+            through_variables(scene, scene.index_of(waiter)?, address)
         });
         self.spellings.entry(address).or_insert(spelling).clone()
     }

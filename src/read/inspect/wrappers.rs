@@ -75,7 +75,10 @@ impl Scene<'_> {
     /// The forwarders among the functions that `inspection` speaks of, those in which the thread crashed, and those that
     /// the budget has switched off. `switched` has an address in each of the last.
     pub fn forwarders(&self, inspection: &Inspection, switched: &[u64]) -> Vec<Forwarder> {
-        let Some(crashed) = self.crashed.filter(|_| follows_values(self.process.arch)) else { return Vec::new() };
+        if !follows_values(self.process.arch) {
+            return Vec::new();
+        }
+        let Some(crashed) = self.crashed else { return Vec::new() };
         let on_stack =
             self.stacks[crashed].stack.frames.iter().take(MAX_CRASHED_FRAMES).map(|each| each.code_address());
         // An interpreter's frames matter only where its own release has failed a check.

@@ -98,8 +98,8 @@ impl Allocator<'_> {
 
     fn of_flaw(&self, flaw: &Flaw, bearing: Bearing) -> HeapDamage {
         let is_header = flaw.word < flaw.chunk + HEADER;
-        let chunk = match (is_header, flaw.resumes) {
-            (false, Some(end)) => self.block(Chunk { start: flaw.chunk, size: end - flaw.chunk, is_free: true }),
+        let chunk = match flaw.resumes {
+            Some(end) if !is_header => self.block(Chunk { start: flaw.chunk, size: end - flaw.chunk, is_free: true }),
             _ => {
                 let is_free = flaw.kind == DamagedWord::TopSize;
                 HeapBlock { capacity: None, ..self.block(Chunk { start: flaw.chunk, size: 0, is_free }) }
@@ -121,11 +121,12 @@ impl Allocator<'_> {
 
     fn of_link(&self, link: &BadLink) -> HeapDamage {
         // A call that fails on a fast bin has taken the block itself, which no record shows.
-        let history = self.history.as_ref().filter(|_| link.kind == DamagedWord::CacheLink);
+        let history = if link.kind == DamagedWord::CacheLink { self.history.as_ref() } else { None };
         let source = || history?.last_taken_from_list(link.chunk_size);
-        let (block, recorded) = match link.is_head {
-            true => source().map_or((None, None), |memory| (Some(memory.address), Some(memory))),
-            false => (Some(link.word), None),
+        let (block, recorded) = if link.is_head {
+            source().map_or((None, None), |memory| (Some(memory.address), Some(memory)))
+        } else {
+            (Some(link.word), None)
         };
         let block = block.filter(|&block| self.heap_at(block).is_some());
         let chunk = block.map(|block| {

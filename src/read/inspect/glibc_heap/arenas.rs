@@ -90,10 +90,12 @@ fn ring_from(scene: &Scene, top_field: u64) -> Option<Vec<Arena>> {
         // Since glibc 2.23 a count of threads comes before the size of the arena's memory.
         let size_field = top_field.wrapping_add(NEXT + 16);
         let size_field = if word(size_field)? < 16 * PAGE { size_field.wrapping_add(8) } else { size_field };
-        let heaps = match address == main {
-            true if lock_and_flags & IS_IN_PIECES != 0 => Vec::new(),
-            true => main_heap(scene, top, word(size_field)?).into_iter().collect(),
-            false => heaps_of_thread(scene, address..size_field.wrapping_add(16), top, &mut seen),
+        let heaps = if address != main {
+            heaps_of_thread(scene, address..size_field.wrapping_add(16), top, &mut seen)
+        } else if lock_and_flags & IS_IN_PIECES != 0 {
+            Vec::new()
+        } else {
+            main_heap(scene, top, word(size_field)?).into_iter().collect()
         };
         let fast_bins = (before_top > 8).then(|| top_field.wrapping_sub(8 * FAST_BINS));
         Some(Arena { fast_bins, is_locked: lock_and_flags as u32 != 0, heaps })

@@ -84,7 +84,10 @@ impl<'a> Walk<'a> {
 
     fn step(&mut self, start: u64) -> Step {
         let end = self.heap.top.unwrap_or(self.heap.range.end.saturating_sub(HEADER));
-        let Some(word) = self.word(start + 8).filter(|_| start < end) else { return Step::End };
+        if start >= end {
+            return Step::End;
+        }
+        let Some(word) = self.word(start + 8) else { return Step::End };
         let size = word & !FLAGS;
         // Two bare headers close a heap that could not grow in place.
         let is_bare = |next: u64| next & PREVIOUS_IN_USE != 0 && [0, HEADER].contains(&(next & !FLAGS));

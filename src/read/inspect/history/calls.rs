@@ -39,9 +39,10 @@ fn function_jumped_to(scene: &Scene, jump: &Instruction) -> Option<u64> {
 
 pub fn maker(scene: &Scene, return_address: u64) -> Maker {
     let site = return_address.wrapping_sub(1);
-    let called = match is_tail_call(scene, return_address) {
-        true => scene.instructions_from(site).next().and_then(|jump| function_jumped_to(scene, &jump)),
-        false => function_called_before(scene, return_address),
+    let called = if is_tail_call(scene, return_address) {
+        scene.instructions_from(site).next().and_then(|jump| function_jumped_to(scene, &jump))
+    } else {
+        function_called_before(scene, return_address)
     };
     let Some(mut function) = called else {
         return Maker { tail_caller: None, may_hide_tail_call: is_call_through_pointer(scene, return_address) };
@@ -88,7 +89,9 @@ impl Scene<'_> {
         let is_in_patched = |entry: &u64| patched.iter().any(|module| module.identity.range.contains(entry));
         let mut pending: Vec<u64> = mentioned.iter().copied().filter(is_in_patched).collect();
         let (mut seen, mut unpatched) = (BTreeSet::new(), Vec::new());
-        while let Some(caller) = pending.pop().filter(|_| unpatched.len() < MAX_UNPATCHED) {
+        while unpatched.len() < MAX_UNPATCHED
+            && let Some(caller) = pending.pop()
+        {
             let Some(code) = self.code_around(caller) else { continue };
             for callee in exits(&code).filter_map(|exit| self.fixed_target(exit)).filter(is_in_patched) {
                 if entry_of(&callee) != Some(callee) || self.image.symbols_at(callee).is_empty() || !seen.insert(callee)

@@ -49,7 +49,10 @@ pub fn may_be_in_tail_call(scene: &Scene, crash: &Crash, site: u64) -> bool {
     };
     let own = crash.frames.iter().find(|(frame, _)| !is_runtime(frame.code_address()));
     let Some(target) = own.and_then(|(frame, _)| target_of_call(frame.pc)) else { return true };
-    let Some(callee) = scene.code_around(target).filter(|_| !is_runtime(target)) else { return !is_runtime(target) };
+    if is_runtime(target) {
+        return false;
+    }
+    let Some(callee) = scene.code_around(target) else { return true };
     let mut exits = callee.instructions.iter().enumerate().filter(|(index, _)| callee.may_jump_out(*index));
     exits.any(|(_, jump)| jump.address == site.wrapping_sub(1) || !scene.fixed_target(jump).is_some_and(is_runtime))
 }

@@ -59,7 +59,9 @@ impl<'a> Scene<'a> {
         story.has_unwatched_module = record.has_unwatched_module();
         if let Some(LastWords::Exception(exception)) = last_words {
             story.throw = record.throw_of(exception.object);
-            story.throw.iter_mut().for_each(|throw| stack_copies::add_callers(&record, exception.object, throw));
+            if let Some(throw) = &mut story.throw {
+                stack_copies::add_callers(&record, exception.object, throw);
+            }
         }
         let Some(crash) = self.crash_for_history(instruction) else { return story };
         story.heap = heap::facts(&record, &crash, last_words, bad_release);
@@ -100,7 +102,7 @@ impl<'a> Scene<'a> {
             frames: frames.skip(first).take(MAX_FRAMES).collect(),
             signal: signal.number,
             is_fault,
-            address: instruction.and_then(|each| each.address).or(signal.address).filter(|_| is_fault),
+            address: if is_fault { instruction.and_then(|each| each.address).or(signal.address) } else { None },
             instruction,
         })
     }

@@ -67,7 +67,10 @@ pub fn of_thread(scene: &Scene, thread: usize) -> Vec<Pointer> {
 
 impl Pointer {
     fn new(variable: LocalVariable, address: u64) -> Option<Self> {
-        let target = variable.of_type.target().filter(|_| *variable.of_type.kind() == TypeKind::Pointer)?;
+        if *variable.of_type.kind() != TypeKind::Pointer {
+            return None;
+        }
+        let target = variable.of_type.target()?;
         Some(Self { name: variable.name, address, target })
     }
 

@@ -107,7 +107,8 @@ fn growth(record: &Record) -> MemoryShortage {
     let mut events: Vec<Event> = Vec::new();
     for thread in &record.threads {
         let own: Vec<Event> = heap.latest_of(InnerTid(thread.block.tid)).take(share).collect();
-        if let Some(oldest) = own.last().filter(|_| thread.history.heap_laps > 0 || own.len() == share) {
+        let has_older = thread.history.heap_laps > 0 || own.len() == share;
+        if has_older && let Some(oldest) = own.last() {
             since_ticks = since_ticks.max(oldest.entry.site.ticks);
         }
         events.extend(own.into_iter().rev());

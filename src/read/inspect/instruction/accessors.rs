@@ -34,8 +34,11 @@ impl Scene<'_> {
             Some((Rc::new(code), index))
         };
         let mut walker = Walker::new(self.process.arch, Some(self.memory));
-        let known = self.convention().arguments.iter().zip(arguments);
-        known.for_each(|(&register, value)| value.iter().for_each(|&value| walker.set(register, value)));
+        for (&register, value) in self.convention().arguments.iter().zip(arguments) {
+            if let Some(value) = *value {
+                walker.set(register, value);
+            }
+        }
         let result = Operand::Register(Register::whole(self.convention().results[0]));
         let (mut paths, mut found) = (vec![Path { walker, calls: vec![start_of(entry)?] }], None);
         for _ in 0..MAX_STEPS {
@@ -59,7 +62,10 @@ impl Scene<'_> {
                     // A check that fails leads to a call which is its function's last instruction, or never returns.
                     let Some(next) = code.index_of(instruction.next) else { continue };
                     let target = self.fixed_target(instruction)?;
-                    let callee = start_of(target).filter(|_| path.calls.len() < MAX_DEPTH)?;
+                    if path.calls.len() >= MAX_DEPTH {
+                        return None;
+                    }
+                    let callee = start_of(target)?;
                     if !callee.0.can_leave_avoiding([callee.1], &[]) {
                         continue;
                     }

@@ -19,7 +19,10 @@ impl Scene<'_> {
         is_wanted: &dyn Fn(u64) -> bool,
         known: Option<u64>,
     ) -> Option<(u64, Operand)> {
-        let stack = self.stacks.get(self.crashed?).filter(|_| follows_values(self.process.arch))?;
+        if !follows_values(self.process.arch) {
+            return None;
+        }
+        let stack = self.stacks.get(self.crashed?)?;
         let tracer = Tracer { scene: self, stack };
         let first = stack.faulting_frame().unwrap_or(0) + 1;
         let mut calls = (first..first + MAX_FRAMES).map(|frame| tracer.call_of(frame, is_wanted));
@@ -66,9 +69,10 @@ impl Tracer<'_> {
     pub(super) fn through_library(&self, point: &Point, trail: Trail) -> Trail {
         let is_runtime = |address| self.scene.is_in_runtime(address);
         let has_left_library = trail.stops.iter().any(|stop| !is_runtime(stop.code_address));
-        let Some(value) = trail.value.filter(|_| is_runtime(point.instruction().address) && !has_left_library) else {
+        if !is_runtime(point.instruction().address) || has_left_library {
             return trail;
-        };
+        }
+        let Some(value) = trail.value else { return trail };
         let frames = self.stack.stack.frames.iter().enumerate().skip(point.frame + 1).take(MAX_FRAMES);
         let caller = frames.into_iter().find(|(_, frame)| !is_runtime(frame.code_address()));
         let Some(call) = caller.and_then(|(frame, _)| self.call_into_library(frame, &is_runtime)) else { return trail };

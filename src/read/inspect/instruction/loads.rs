@@ -34,7 +34,9 @@ impl Scene<'_> {
         let pointer =
             memory.base.and_then(|base| Tracer { scene: self, stack }.trail_of(&point, Operand::Register(base)));
         let pointer = pointer.unwrap_or_default();
-        memory.base.into_iter().for_each(|base| registers.set(base.number, pointer.value));
+        if let Some(base) = memory.base {
+            registers.set(base.number, pointer.value);
+        }
         let pointer_from = pointer.stops.iter().rev().find_map(|stop| stop.address);
         Some(Load { address: memory.value_in(&registers), size: memory.size, pointer_from })
     }

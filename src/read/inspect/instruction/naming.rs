@@ -53,9 +53,10 @@ impl Named {
         let is_wider = |of_type: &Type| {
             matches!(of_type.kind(), TypeKind::Integer { .. }) && of_type.size().is_some_and(|own| own > size as u64)
         };
-        match self.of_type.as_ref().is_some_and(is_wider) {
-            true => Self { expression: format!("(int{}_t){}", 8 * size, self.expression), of_type: None, ..self },
-            false => self,
+        if self.of_type.as_ref().is_some_and(is_wider) {
+            Self { expression: format!("(int{}_t){}", 8 * size, self.expression), of_type: None, ..self }
+        } else {
+            self
         }
     }
 

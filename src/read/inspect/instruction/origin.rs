@@ -77,7 +77,10 @@ impl Point {
 impl Stop {
     /// The type of the object that the place is a member of, and its offset there.
     pub fn owner(&self) -> Option<&(Type, u64)> {
-        self.named.as_ref().filter(|_| self.address.is_some())?.owner.as_ref()
+        match (&self.named, self.address) {
+            (Some(named), Some(_)) => named.owner.as_ref(),
+            _ => None,
+        }
     }
 }
 
@@ -226,7 +229,10 @@ impl Tracer<'_> {
         }
         let callee = self.scene.fixed_target(point.instruction())?;
         let may_return = self.scene.code_around(callee).is_none_or(|code| code.may_return_a_value());
-        let plain = may_return.then(|| Trail { returned_by: Some((callee, 0)), ..Trail::default() })?;
+        if !may_return {
+            return None;
+        }
+        let plain = Trail { returned_by: Some((callee, 0)), ..Trail::default() };
         let fetched = self.through_accessor(point, callee, steps);
         Some(fetched.filter(|trail| known.is_none_or(|known| trail.value == Some(known))).unwrap_or(plain))
     }

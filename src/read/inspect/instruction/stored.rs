@@ -27,7 +27,9 @@ impl Scene<'_> {
         let mut point =
             Point { frame: 0, cfa: state.cfa, code: code.into(), index, registers: state.registers.clone() };
         let store = point.instruction().clone();
-        store.stores().next().filter(|_| !store.is_call())?;
+        if store.is_call() || store.stores().next().is_none() {
+            return None;
+        }
         store.written.numbers().for_each(|number| point.registers.set(number, None));
         let mut stored = StoredValue { instruction: store.address, is_step: false, source: None };
         match store.effect {
@@ -45,7 +47,7 @@ impl Scene<'_> {
                 stored.is_step = stops.iter().any(reads_word);
                 let origin = stops.into_iter().rfind(|stop| stop.address.is_some() && stop.added == 0);
                 let named = |stop: Stop| Some((stop.address?, stop.named.map(|named| named.expression)));
-                stored.source = origin.and_then(named).filter(|_| !stored.is_step);
+                stored.source = if stored.is_step { None } else { origin.and_then(named) };
             }
             _ => {}
         }

@@ -30,7 +30,8 @@ impl Scene<'_> {
         let frame = functions.iter().rposition(|function| function.is_in_rust_function(HOOK_CALLERS))? + 1;
         // Only `panic!` is sure to have text as its payload. `panic_any` takes any type, and bypasses its handler.
         let is_text = functions.iter().any(|function| function.is_in_rust_function(HANDLERS));
-        Some(is_text.then(|| self.payload_in_flight(thread)).flatten().or_else(|| self.payload_of(thread, frame)))
+        let in_flight = if is_text { self.payload_in_flight(thread) } else { None };
+        Some(in_flight.or_else(|| self.payload_of(thread, frame)))
     }
 
     /// The message of a panic that has begun to unwind, and so has moved its payload into the exception. The recorder

@@ -100,7 +100,10 @@ impl Scene<'_> {
     fn libcxx_message(&self, thread: usize, frame: usize) -> Option<String> {
         self.words_of_frame(self.stacks[thread].states.get(frame)?).windows(4).find_map(|fields| {
             self.constant_text(fields[0]).and(self.constant_text(fields[2]))?;
-            self.constant_text(fields[3]).filter(|_| self.image.module_at(fields[1]).is_none())
+            if self.image.module_at(fields[1]).is_some() {
+                return None;
+            }
+            self.constant_text(fields[3])
         })
     }
 

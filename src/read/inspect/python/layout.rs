@@ -236,7 +236,7 @@ impl Layout {
                 instruction: get("frame", "instr_ptr")?,
                 owner: get("frame", "owner")?,
                 slots: get("frame", "localsplus")?,
-                copy_index: get("frame", "tlbc_index").filter(|_| is_free_threaded),
+                copy_index: if is_free_threaded { get("frame", "tlbc_index") } else { None },
             },
             code: CodeLayout {
                 flags: get("code", "argcount")?.checked_sub(4)?,
@@ -247,7 +247,7 @@ impl Layout {
                 name: get("code", "name")?,
                 line_table: get("code", "linetable")?,
                 instructions: get("code", "co_code_adaptive")?,
-                copies: get("code", "co_tlbc").filter(|_| is_free_threaded),
+                copies: if is_free_threaded { get("code", "co_tlbc") } else { None },
             },
             tuple_items: get("tuple", "ob_item")?,
             ascii_characters: get("unicode", "asciiobject_size")?,

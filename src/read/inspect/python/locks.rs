@@ -79,7 +79,10 @@ impl Python {
             !may_have_released && frames.iter().any(|frame| is_within_with(objects, frame, lock))
         };
         let mut within = (0..self.threads.len()).filter(is_within);
-        within.next().filter(|_| within.next().is_none())
+        match (within.next(), within.next()) {
+            (Some(only), None) => Some(only),
+            _ => None,
+        }
     }
 }
 

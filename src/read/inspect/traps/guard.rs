@@ -49,8 +49,11 @@ impl<'a> Guard<'a> {
     /// `None` also if allocations were not counted, so that no other run could find the block.
     pub fn home_of(&self, address: u64) -> Option<Home> {
         let (block, counts) = (self.block_at(address)?, self.table?.site_counts);
+        if counts == 0 {
+            return None;
+        }
         let entry = counts.wrapping_add(4 * u64::from(block.site % (1 << SITE_BITS)));
-        let count = self.scene.memory.read_as(entry).ok().filter(|_| counts != 0)?;
+        let count = self.scene.memory.read_as(entry).ok()?;
         let offset = address.wrapping_sub(block.address) as i64;
         Some(Home::Guarded { site: block.site, ordinal: block.ordinal, count, offset })
     }
@@ -129,7 +132,7 @@ impl<'a> Guard<'a> {
         };
         let is_fault = matches!(misuse, Misuse::Read | Misuse::Write | Misuse::Access);
         let base = inspection.instruction.as_ref().and_then(|instruction| instruction.operand.as_ref()?.base);
-        let indexed = base.filter(|_| is_fault).map(|base| self.block_at(base));
+        let indexed = if is_fault { base.map(|base| self.block_at(base)) } else { None };
         // A large index can reach from one block into another's slot.
         if let Some(Some(own)) = indexed {
             block = own;

@@ -15,7 +15,9 @@ const MAX_JUMPS: usize = 4;
 pub fn of_stack(scene: &Scene, unwound: &Unwound, first: usize, tid: InnerTid, ticks: u64) -> Sighting {
     let mut sighting = Sighting { tid, ticks, ..Sighting::default() };
     for (frame, state) in unwound.stack.frames.iter().zip(&unwound.states).skip(first).take(MAX_FRAMES) {
-        if let (Some(&callee), false) = (sighting.code.last(), frame.was_interrupted()) {
+        if !frame.was_interrupted()
+            && let Some(&callee) = sighting.code.last()
+        {
             let (jumps, is_whole) = jumps_between(scene, frame.pc, &state.registers, callee);
             if !is_whole {
                 sighting.blind_calls.push(sighting.code.len());
@@ -33,7 +35,8 @@ pub fn of_stack(scene: &Scene, unwound: &Unwound, first: usize, tid: InnerTid, t
 /// the slots through which libraries are reached, and one of those is taken to lead to `callee`.
 fn target_of(scene: &Scene, exit: &Instruction, registers: &Registers, callee: u64) -> Option<u64> {
     match exit.indirect_target() {
-        Some(Operand::Register(register)) => register.value_in(registers).filter(|_| exit.is_call()),
+        Some(Operand::Register(register)) if exit.is_call() => register.value_in(registers),
+        Some(Operand::Register(_)) => None,
         Some(Operand::Memory(slot)) if slot.fixed().is_none() => None,
         _ if scene.process.threads.is_empty() => {
             let direct =

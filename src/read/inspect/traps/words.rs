@@ -34,7 +34,7 @@ pub fn of_crash(
     let mut words = Vec::new();
     let held_at = |part, holder: &Holder, address, load: &Load| {
         let size = if (1..8).contains(&load.size) { load.size as u8 } else { 8 };
-        word(part, address, size, holder.expression.clone().filter(|_| !holder.is_container))
+        word(part, address, size, if holder.is_container { None } else { holder.expression.clone() })
     };
     let held = |part, holders: &[Holder], value: Option<u64>, is_returned: bool| {
         if let Some((holder, load)) = lost_load(scene, holders) {
@@ -44,9 +44,12 @@ pub fn of_crash(
         }
         let Some((holder, address, load)) = origin_among(scene, holders, is_returned) else { return Vec::new() };
         let held = held_at(part, holder, address, &load);
-        let pointer = load.pointer_from.filter(|_| matches!(held.home, Home::Stack { .. }));
-        let pointer = pointer.map(|address| word(Part::PointerToStack, address, 8, global_at(scene, address)));
-        [held].into_iter().chain(pointer).collect()
+        match (&held.home, load.pointer_from) {
+            (Home::Stack { .. }, Some(address)) => {
+                vec![held, word(Part::PointerToStack, address, 8, global_at(scene, address))]
+            }
+            _ => vec![held],
+        }
     };
     if let Some(instruction) = &inspection.instruction {
         words.extend(return_address_slot(scene, instruction).map(|slot| word(Part::ReturnAddress, slot, 8, None)));
@@ -60,7 +63,7 @@ pub fn of_crash(
         }
     }
     // Whoever set the field beside an unset one is likely to have been meant to set both.
-    if let (true, Some(&Word { address, home: Home::Guarded { offset, .. }, .. })) = (has_unset_value, words.first()) {
+    if has_unset_value && let Some(&Word { address, home: Home::Guarded { offset, .. }, .. }) = words.first() {
         words.push(word(Part::Sibling, if offset >= 8 { address - 8 } else { address + 8 } & !7, 8, None));
     }
     words.extend(canary_slot(scene).map(|slot| word(Part::Canary, slot, 8, None)));
@@ -74,7 +77,10 @@ pub fn of_crash(
 
 /// The load that brought the value from memory, if its address is lost: `mov rdi, [rdi + 8]` writes over its own base.
 fn lost_load<'a>(scene: &Scene, holders: &'a [Holder]) -> Option<(&'a Holder, Load)> {
-    let holder = holders.last().filter(|_| holders.iter().all(|holder| holder.address.is_none()))?;
+    if holders.iter().any(|holder| holder.address.is_some()) {
+        return None;
+    }
+    let holder = holders.last()?;
     let load = scene.load_at(holder.code_address)?;
     let is_on_stack = load.address.is_some_and(|address| thread_with_stack_at(scene, address) == scene.crashed);
     (!is_on_stack).then_some((holder, load))
@@ -86,7 +92,10 @@ fn origin_among<'a>(scene: &Scene, holders: &'a [Holder], is_returned: bool) -> 
     if let Some(holder) = holders.iter().rfind(|holder| holder.address.is_some()) {
         return Some((holder, holder.address?, scene.load_at(holder.code_address).unwrap_or_default()));
     }
-    let holder = holders.last().filter(|_| !is_returned)?;
+    if is_returned {
+        return None;
+    }
+    let holder = holders.last()?;
     let load = scene.load_at(holder.code_address)?;
     let address = load.address.filter(|&address| thread_with_stack_at(scene, address) == scene.crashed)?;
     Some((holder, address, load))

@@ -26,8 +26,10 @@ pub fn of_words(
         let Some(log) = logs.iter().find(|log| log.address == word.address) else { continue };
         let writes: Vec<(Write, Option<StoredValue>)> =
             log.changes.iter().map(|change| write_of(scene, log, change)).collect();
-        let idle =
-            log.idle_write.as_ref().filter(|_| word.part != Part::Load).map(|change| write_of(scene, log, change));
+        let idle = match &log.idle_write {
+            Some(change) if word.part != Part::Load => Some(write_of(scene, log, change)),
+            _ => None,
+        };
         let origin = writes.iter().rfind(|(write, _)| !write.is_step).or(idle.as_ref());
         let source = origin.and_then(|(_, stored)| stored.as_ref()?.source.clone());
         if let Some((address, expression)) = source
@@ -38,9 +40,10 @@ pub fn of_words(
             let home = homes::home_of(scene, guard, address);
             words.push(Word { part: Part::Source, address, size: word.size, expression, home });
         }
-        let stack =
-            homes::thread_with_stack_at(scene, word.address).filter(|_| matches!(word.home, Home::Stack { .. }));
-        let stack = stack.map(|thread| &scene.stacks[thread]);
+        let stack = match word.home {
+            Home::Stack { .. } => homes::thread_with_stack_at(scene, word.address).map(|thread| &scene.stacks[thread]),
+            _ => None,
+        };
         watched.push(WatchedWord {
             writes: writes.into_iter().map(|(write, _)| write).collect(),
             has_every_write: log.has_every_change,

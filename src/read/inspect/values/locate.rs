@@ -191,7 +191,10 @@ impl Frame<'_> {
                 is_own_address(little_endian(&caller.bytes_given_by(target, budget).ok()?) as u64)
             }
         };
-        (is_callee && !self.module.may_reenter(&self.scope)).then(|| caller.bytes_given_by(value, budget).ok())?
+        if !is_callee || self.module.may_reenter(&self.scope) {
+            return None;
+        }
+        caller.bytes_given_by(value, budget).ok()
     }
 }
 

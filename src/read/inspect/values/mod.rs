@@ -176,7 +176,9 @@ pub fn rehearse(memory: &dyn Memory, image: &Image, stack_pointers: &[u64]) {
 fn rehearse_scope(image: &Image, code_address: u64) -> Option<Arc<Scope>> {
     let module = image.module_at(code_address)?;
     let address = module.file_address(code_address);
-    (module.binary()?.is_code(address) && !module.is_language_runtime()).then_some(())?;
+    if !module.binary()?.is_code(address) || module.is_language_runtime() {
+        return None;
+    }
     module.known_scope_at(address).or_else(|| {
         let scope = module.scope_at(address)?;
         scope.variables.iter().for_each(|variable| variable.of_type.read_ahead());

@@ -83,8 +83,10 @@ impl Cleanups {
             }
             for (depth, (frame, state)) in unwound.stack.frames.iter().zip(&unwound.states).enumerate().take(MAX_FRAMES)
             {
-                let may_throw = !frame.was_interrupted() && steps < MAX_STEPS;
-                let Some(start) = may_throw.then(|| scene.image.landing_pad(frame.pc)).flatten() else { continue };
+                if frame.was_interrupted() || steps >= MAX_STEPS {
+                    continue;
+                }
+                let Some(start) = scene.image.landing_pad(frame.pc) else { continue };
                 let walker = Walker::in_frame(scene.process.arch, scene.memory, &state.registers);
                 let mut pad = Pad::walk(scene, &mut imports, start, walker);
                 steps += pad.successors.len();
@@ -133,7 +135,8 @@ impl<'a, 'b> Pad<'a, 'b> {
             if pad.successors.contains_key(&point) {
                 continue;
             }
-            let instruction = scene.instructions_from(point.0).next().filter(|_| pad.successors.len() < STEPS_OF_FRAME);
+            let has_steps_left = pad.successors.len() < STEPS_OF_FRAME;
+            let instruction = if has_steps_left { scene.instructions_from(point.0).next() } else { None };
             let Some(instruction) = instruction else {
                 pad.ends.insert(point);
                 continue;
@@ -233,7 +236,9 @@ impl<'a, 'b> Pad<'a, 'b> {
         }
         if let Some(dropped) = dropped_by(&name) {
             self.note_drop(dropped, &path);
-        } else if let Some(target) = target.filter(|_| name.contains("drop_in_place") && path.point.1.len() < MAX_DEPTH)
+        } else if name.contains("drop_in_place")
+            && path.point.1.len() < MAX_DEPTH
+            && let Some(target) = target
         {
             if instruction.is_call() {
                 path.walker.enter(instruction.next);
@@ -296,7 +301,8 @@ impl<'a, 'b> Pad<'a, 'b> {
 fn dropped_by(function: &str) -> Option<Dropped> {
     let of_type = match function.split_once("drop_in_place") {
         Some((_, argument)) => argument.trim_start_matches([':', '<']),
-        None => function.strip_prefix('<').filter(|_| function.ends_with("Drop>::drop"))?,
+        None if function.ends_with("Drop>::drop") => function.strip_prefix('<')?,
+        None => return None,
     };
     let path = of_type.split(['<', '>', ' ']).next()?;
     if !["std::", "lock_api::"].iter().any(|library| path.starts_with(library)) {

@@ -44,7 +44,7 @@ impl Scene<'_> {
             return;
         }
         // A future's word is in its shared state, and a promise that is a member is another object.
-        let object = namer.spelling(wait.tid, address).filter(|_| kind != ResourceKind::Future);
+        let object = if kind == ResourceKind::Future { None } else { namer.spelling(wait.tid, address) };
         wait.details.uses = uses.calls_of(primitive, Sought::Object(object.as_ref()));
         wait.details.uses.retain(|each| !(kind.is_lock() && each.can_end_wait));
         match kind {

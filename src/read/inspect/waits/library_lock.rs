@@ -70,7 +70,9 @@ fn interrupted_holder(holds: &Holds, thread: usize, kind: ResourceKind, way: &Wa
         ResourceKind::AllocatorLock => is_in_allocator(scene, thread, first, &interrupted),
         _ => functions(first, &interrupted).any(|outer| functions(0, way).any(|inner| inner == outer)),
     };
-    let tid = scene.inner_tid(&scene.process.threads[thread]);
-    let frame = frames.get(first).filter(|_| is_same_lock)?;
+    if !is_same_lock {
+        return None;
+    }
+    let (tid, frame) = (scene.inner_tid(&scene.process.threads[thread]), frames.get(first)?);
     Some(Holding { tid, frame: Some(frame.pc), ..Holding::default() })
 }

@@ -43,17 +43,17 @@ pub fn read(scene: &Scene, namer: &mut Namer, thread: usize, way: &WayIn) -> Loo
     };
     let mut loops = Vec::new();
     // `pthread_spin_lock` leaves its argument in place, and the frame that called it need not be in a loop.
-    let spin_lock = stopped.registers.get(scene.convention().arguments[0]).filter(|_| way.has(SPIN_LOCK.waits));
-    if let Some((lock, frame)) = spin_lock.zip(way.own_frame.map(|own| unwound.stack.frames[own])) {
+    if way.has(SPIN_LOCK.waits)
+        && let Some(lock) = stopped.registers.get(scene.convention().arguments[0])
+        && let Some(frame) = way.own_frame.map(|own| unwound.stack.frames[own])
+    {
         loops.push(Loop { frame: frame.pc, code_address: frame.code_address(), polled: vec![polled(lock, 4, true)] });
     }
     for (frame, state) in unwound.stack.frames.iter().zip(&unwound.states).take(MAX_FRAMES) {
-        let is_own = scene.is_in_own_module(frame.code_address());
-        let Some(mut code) =
-            (is_own && loops.len() < MAX_LOOPS).then(|| scene.code_around(frame.code_address())).flatten()
-        else {
+        if !scene.is_in_own_module(frame.code_address()) || loops.len() >= MAX_LOOPS {
             continue;
-        };
+        }
+        let Some(mut code) = scene.code_around(frame.code_address()) else { continue };
         // It need be no call, since the thread may be in the recorder's copy of a patched instruction.
         let here = code.instructions.iter().position(|each| (each.address..each.next).contains(&frame.code_address()));
         if here.is_some_and(|here| innermost_loop(&code, here).is_some()) {
@@ -174,7 +174,8 @@ impl Round {
                 walker.pass_over_call();
                 continue;
             }
-            for access in instruction.accesses.iter().filter(|_| instruction.flow == Flow::Next) {
+            let accesses = if instruction.flow == Flow::Next { &instruction.accesses[..] } else { &[] };
+            for access in accesses {
                 let Some(address) = walker.address_of(access.address) else { continue };
                 if access.is_write && !instruction.is_atomic_exchange {
                     self.writes.push(address);
@@ -198,10 +199,9 @@ impl Round {
         let is_function = scene.image.function_around(target).is_some_and(|function| function.start == target);
         let is_followed =
             depth < MAX_DEPTH && is_function && !scene.image.symbols_at(target).iter().all(|name| is_machinery(name));
-        if let Some(code) = is_followed
-            .then(|| scene.code_around(target))
-            .flatten()
-            .filter(|code| code.instructions.len() <= MAX_OF_GETTER)
+        if is_followed
+            && let Some(code) = scene.code_around(target)
+            && code.instructions.len() <= MAX_OF_GETTER
         {
             walker.enter(call.next);
             self.walk(scene, &mut walker, code.instructions.iter(), depth + 1);

@@ -94,7 +94,7 @@ impl<'a> Scene<'a> {
         // An event loop that is attached to has many descriptors, and its pause must be short.
         let needs_openings =
             self.crashed.is_none() && !self.is_paused || in_kernel.iter().any(kernel::is_for_one_thing);
-        let openings = record.iter().filter(|_| needs_openings).flat_map(openings).collect();
+        let openings = if needs_openings { record.iter().flat_map(openings).collect() } else { Vec::new() };
         waits.extend(in_kernel);
         Waiting {
             missed_signals,
@@ -102,7 +102,7 @@ impl<'a> Scene<'a> {
             is_standstill: self.is_standstill(),
             is_suspended: self.process.is_suspended,
             openings,
-            fork: record.as_ref().filter(|_| has_lock_wait).and_then(Record::fork),
+            fork: if has_lock_wait { record.as_ref().and_then(Record::fork) } else { None },
             shared_holds: holds.shared(),
             ..Waiting::default()
         }

@@ -31,10 +31,11 @@ pub fn read(holds: &Holds, waiter: &Waiter) -> Option<Awaited> {
     if !way.has(ONCE) {
         return None;
     }
-    let running = match way.has(&[RUSTS_ONCE]) {
+    let running = if way.has(&[RUSTS_ONCE]) {
         // Only the frame that runs the initialisation has a pad that changes the word.
-        true => holds.cleanups().of_lock(address).into_iter().next(),
-        false => runner_in_libc(holds.scene, thread, address),
+        holds.cleanups().of_lock(address).into_iter().next()
+    } else {
+        runner_in_libc(holds.scene, thread, address)
     };
     Some(Awaited {
         kind: ResourceKind::Once,
@@ -68,8 +69,10 @@ fn initialisers(scene: &Scene, guard: u64) -> Vec<Holding> {
     let mut imports = Imports::default();
     for (thread, unwound) in scene.process.threads.iter().zip(scene.stacks).take(MAX_THREADS_SEARCHED) {
         for frame in unwound.stack.frames.iter().take(MAX_FRAMES) {
-            let is_own = scene.is_in_own_module(frame.code_address());
-            let Some(code) = is_own.then(|| scene.code_around(frame.code_address())).flatten() else { continue };
+            if !scene.is_in_own_module(frame.code_address()) {
+                continue;
+            }
+            let Some(code) = scene.code_around(frame.code_address()) else { continue };
             let here = if frame.was_interrupted() { code.index_of(frame.pc) } else { code.call_before(frame.pc) };
             if here.is_some_and(|here| is_initialising(scene, &mut imports, &code, here, guard)) {
                 let (tid, frame) = (scene.inner_tid(thread), Some(frame.pc));

@@ -88,8 +88,10 @@ fn guards_in_scope(holds: &Holds, lock: u64) -> Vec<Holding> {
         let has_guard = |&index: &usize| {
             scene.own_variables(thread, index).into_iter().any(|(_, variable)| {
                 let is_guard = variable.of_type.name().split('<').next().is_some_and(|name| name.ends_with("Guard"));
-                let pointer =
-                    variable.of_type.find_member(&["lock", "inner_lock", "mutex", "rwlock"]).filter(|_| is_guard);
+                if !is_guard {
+                    return false;
+                }
+                let pointer = variable.of_type.find_member(&["lock", "inner_lock", "mutex", "rwlock"]);
                 pointer
                     .is_some_and(|pointer| variable.word(scene.memory, pointer.offset).is_ok_and(|word| word == lock))
             })

@@ -95,13 +95,13 @@ impl<'a> Uses<'a> {
             let is_same_use = |(other, (other_name, _)): &(&LibraryCall, (&String, _))| {
                 other.function == call.function && *other_name == name
             };
-            let targets = match is_given_object(call) {
-                true => self.targets.of_argument(
-                    call.address,
-                    usize::from(first_match(&call.names[..1], OBJECT_COMES_SECOND).is_some()),
-                ),
-                false if calls.iter().any(|other| is_same_use(other) && is_given_object(other.0)) => continue,
-                false => Vec::new(),
+            let targets = if is_given_object(call) {
+                let position = usize::from(first_match(&call.names[..1], OBJECT_COMES_SECOND).is_some());
+                self.targets.of_argument(call.address, position)
+            } else if calls.iter().any(|other| is_same_use(other) && is_given_object(other.0)) {
+                continue;
+            } else {
+                Vec::new()
             };
             let used = targets.into_iter().find_map(|target| spelling_of(self.scene, target));
             let object = match used.as_ref().and_then(|used| Some((used, sought.is(used)?))) {
@@ -145,7 +145,10 @@ impl<'a> Uses<'a> {
 fn atomic_operation_at(scene: &Scene, address: u64) -> Option<String> {
     let module = scene.image.module_at(address)?;
     let inlined = Inlined::of(scene, address, module.source_frames(&[module.file_address(address)]).pop()?);
-    Some(short_name(ATOMIC.use_among(&inlined.names).filter(|_| inlined.has_own_code)?.0))
+    if !inlined.has_own_code {
+        return None;
+    }
+    Some(short_name(ATOMIC.use_among(&inlined.names)?.0))
 }
 
 /// `None` unless it is a global, or a member of one of the program's own types.

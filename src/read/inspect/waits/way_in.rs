@@ -101,7 +101,9 @@ impl<'a> WaysIn<'a> {
         for (index, frame) in frames.take_while(|(_, frame)| !frame.is_signal) {
             let read = || {
                 let mut inlined = self.inlined_at(frame.code_address());
-                inlined.names.splice(..0, self.library_function_called(frame.pc).filter(|_| !frame.was_interrupted()));
+                if !frame.was_interrupted() {
+                    inlined.names.splice(..0, self.library_function_called(frame.pc));
+                }
                 inlined
             };
             let inlined = self.by_pc.borrow_mut().entry(frame.pc).or_insert_with(read).clone();

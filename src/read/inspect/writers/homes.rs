@@ -97,7 +97,10 @@ impl Search<'_> {
             size = size.filter(|&size| size < ROUNDED_SIZE && calls.iter().all(passes_size));
             let callee = function.code.entry;
             let mut outer = callers.by_ref().filter_map(|&address| self.program.function(address));
-            let Some(caller) = outer.find(|caller| caller.code.entry != callee).filter(|_| is_returned) else { break };
+            let Some(caller) = outer.find(|caller| caller.code.entry != callee) else { break };
+            if !is_returned {
+                break;
+            }
             let instructions = caller.code.instructions.iter().enumerate();
             calls = instructions
                 .filter(|(_, each)| self.scene.fixed_target(each) == Some(callee))

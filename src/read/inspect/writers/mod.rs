@@ -71,14 +71,12 @@ impl Scene<'_> {
         let has_rivals = self.stacks.len() > 1;
         let shared = if has_rivals { search.shared_objects() } else { Vec::new() };
         let damage = inspection.heap_damage.as_ref().filter(|damage| damage.bearing != Bearing::Elsewhere);
-        let bad_value = bad_value(inspection).filter(|_| damage.is_none());
-        let overrun = match (damage, bad_value) {
-            (Some(damage), _) => search.overrun_block(damage),
-            (None, Some((holder, wrong))) if wrong != Wrong::Value(0) => search.overrun_array(holder),
-            _ => None,
-        };
-        let field =
-            bad_value.filter(|_| overrun.is_none()).and_then(|(holder, wrong)| search.field_writers(holder, wrong));
+        if let Some(damage) = damage {
+            return Writers { field: None, overrun: search.overrun_block(damage), shared };
+        }
+        let Some((holder, wrong)) = bad_value(inspection) else { return Writers { shared, ..Writers::default() } };
+        let overrun = if wrong == Wrong::Value(0) { None } else { search.overrun_array(holder) };
+        let field = if overrun.is_none() { search.field_writers(holder, wrong) } else { None };
         Writers { field, overrun, shared }
     }
 }

@@ -66,7 +66,8 @@ impl Search<'_> {
             for (offset, size) in layout::arrays_in(of_type) {
                 let start = global.address.wrapping_add(offset);
                 let name = global.expression_at(start).split('[').next().unwrap_or_default().into();
-                let field = layout::field_at(of_type, offset).filter(|_| offset > 0 || size < global.size);
+                let is_member = offset > 0 || size < global.size;
+                let field = if is_member { layout::field_at(of_type, offset) } else { None };
                 arrays.push(array(
                     name,
                     start..start.saturating_add(size),

@@ -168,7 +168,8 @@ impl<'a> Program<'a> {
         let passed_on = of_arguments.take(MAX_PASSED_ON).map(|write| {
             let is_sure = write.is_sure && !code.can_leave_avoiding(code.index_of(code.entry), &[write.index]);
             let is_copy = write.stored == Value::of(write.stored.source) && write.size == Some(8);
-            let copied_from = values.member_of_argument(write.stored.source).filter(|_| is_copy).or(write.copied_from);
+            let member = if is_copy { values.member_of_argument(write.stored.source) } else { None };
+            let copied_from = member.or(write.copied_from);
             Write { is_sure, copied_from, ..write.clone() }
         });
         let indirect =
@@ -211,13 +212,14 @@ impl<'a> Program<'a> {
             ..*write
         };
         // Only for an object on its own stack does the caller know where a member points.
-        let resolved = |write: Write| match write.is_indirect {
-            true => {
+        let resolved = |write: Write| {
+            if write.is_indirect {
                 let unknown = Value::of(Source::Slot(write.target.stack_slot()? as i32));
                 let held = state.slot(write.target).filter(|held| held.source != Source::Unknown);
                 Some(Write { target: held.unwrap_or(unknown).indexed(), is_indirect: false, ..write })
+            } else {
+                Some(write)
             }
-            false => Some(write),
         };
         callee.function.iter().flat_map(|function| &function.passed_on).map(in_caller).filter_map(resolved).collect()
     }

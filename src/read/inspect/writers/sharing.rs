@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::Search;
 use super::program::{Function, Write};
 use super::target::Target;
-use super::values::Source;
+use super::values::{Source, Value};
 use crate::base::runtime_code::is_standard_library;
 use crate::format::ring::history::address_in;
 use crate::model::capture::UnwoundFrame;
@@ -31,6 +31,8 @@ struct Position {
     depth: usize,
 }
 
+/// A step back along a pointer: the frame, the instruction, a value, and whether the pointer was read from there.
+type Step = (usize, usize, Value, bool);
 type Writes = [(Rc<Function>, Vec<Write>)];
 
 impl Search<'_> {
@@ -71,8 +73,7 @@ impl Search<'_> {
     fn positions(&mut self, thread: usize) -> Vec<Position> {
         let unwound = &self.scene.stacks[thread];
         let position = |(depth, frame): (usize, &UnwoundFrame)| {
-            self.scene.own_module_at(frame.code_address())?;
-            if self.scene.is_interpreters(frame.code_address()) {
+            if !self.scene.is_in_own_module(frame.code_address()) || self.scene.is_interpreters(frame.code_address()) {
                 return None;
             }
             let function = self.program.function(frame.code_address())?;
@@ -84,11 +85,11 @@ impl Search<'_> {
         unwound.stack.frames.iter().enumerate().skip(first).take(MAX_FRAMES).filter_map(position).collect()
     }
 
-    /// The globals and members through which any path leads to the pointer that faulted, or that a library was given.
-    fn sources_of_pointer(&self, positions: &[Position]) -> Vec<(Target, Position)> {
+    /// The values that the faulting instruction used as a pointer, or that a library was given.
+    fn first_steps(&self, positions: &[Position]) -> VecDeque<Step> {
         let (scene, arguments) = (self.scene, self.scene.convention().arguments);
-        let Some(first) = positions.first() else { return Vec::new() };
-        let Some(state) = first.function.values.before(first.index) else { return Vec::new() };
+        let Some(first) = positions.first() else { return VecDeque::new() };
+        let Some(state) = first.function.values.before(first.index) else { return VecDeque::new() };
         let instruction = &first.function.code.instructions[first.index];
         let starts =
             match (instruction.memory_operand.filter(|memory| memory.fixed().is_none()), instruction.indirect_target())
@@ -97,7 +98,6 @@ impl Search<'_> {
                 (None, Some(target)) if instruction.memory_operand.is_none() => vec![state.operand(target)],
                 _ => arguments[..2].iter().map(|&number| state.register(number)).collect(),
             };
-        // Each step has its frame, its instruction, a value, and whether the pointer was read from there.
         let is_call = instruction.is_call();
         let mut pending: VecDeque<_> = starts.into_iter().map(|at| (0, first.index, at, is_call)).collect();
         // A fault within a method of the standard library concerns the object that the program called it on.
@@ -106,10 +106,19 @@ impl Search<'_> {
             symbols.first().is_some_and(|symbol| is_standard_library(&demangle(symbol), None))
         };
         let own = positions.iter().take_while(is_of_library).count();
-        if let Some(caller) = positions.get(own).filter(|_| own > 0) {
+        if own > 0
+            && let Some(caller) = positions.get(own)
+        {
             let object = caller.function.values.before(caller.index).map(|state| state.register(arguments[0]));
             pending.extend(object.map(|object| (own, caller.index, object, true)));
         }
+        pending
+    }
+
+    /// The globals and members through which any path leads to the pointer that faulted, or that a library was given.
+    fn sources_of_pointer(&self, positions: &[Position]) -> Vec<(Target, Position)> {
+        let (scene, arguments) = (self.scene, self.scene.convention().arguments);
+        let mut pending = self.first_steps(positions);
         let (mut seen, mut found) = (FxHashSet::default(), Vec::<(Target, Position)>::new());
         while let Some((frame, index, value, is_read)) = pending.pop_front() {
             if seen.len() >= MAX_STEPS || found.len() >= MAX_OBJECTS || !seen.insert((frame, value, is_read)) {

@@ -154,7 +154,7 @@ impl Scene<'_> {
 }
 
 fn pointee(pointer: &Type) -> Option<Type> {
-    pointer.target().filter(|_| *pointer.kind() == TypeKind::Pointer)
+    if *pointer.kind() == TypeKind::Pointer { pointer.target() } else { None }
 }
 
 /// An indexed pointer may lead to any of several objects in a row, and any pointer to one with a flexible array at its end.
