@@ -4,6 +4,7 @@ use super::case::Case;
 use super::heap_damage::{block_words, bytes};
 use super::names::holder_name;
 use super::verdict::reasons;
+use crate::base::runtime_code::is_c_library;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::Holder;
 use crate::model::inspection::heap_damage::{BadRelease, Pointee, ReleaseFunction};
@@ -78,7 +79,10 @@ fn pointee(case: &Case, release: &BadRelease) -> Result<(String, Option<Clue>), 
             }
         }
         Pointee::Global(name) => (format!("to the global `{name}`."), None),
-        Pointee::Constant(module) => (format!("to a literal, or other constant data, of {module}."), None),
+        Pointee::Constant(module) => {
+            let module = if is_c_library(module) { "the C library" } else { module };
+            (format!("to a literal, or other constant data, of {module}."), None)
+        }
         Pointee::Unmapped if case.inspection.instruction.is_some() => return Err(Rejected::Unmapped),
         Pointee::Unmapped => ("to no memory.".into(), None),
     })
@@ -116,5 +120,11 @@ mod tests {
             Pointee::FreeMemory
         });
         assert_eq!(recorded, Err(Rejected::DoubleFree));
+    }
+
+    #[test]
+    fn the_c_library_is_not_named_by_its_file() {
+        let message = |module: &str| releasing(|_| Pointee::Constant(module.into())).unwrap();
+        assert!(message("libc.so.6").ends_with("of the C library.") && message("shop").ends_with("of shop."));
     }
 }

@@ -2,7 +2,6 @@
 
 use super::Allocator;
 use crate::base::library_functions::watched_by;
-use crate::base::runtime_code::is_c_library;
 use crate::model::inspection::Holder;
 use crate::model::inspection::heap_damage::{BadRelease, Pointee, ReleaseFunction};
 use crate::read::inspect::Scene;
@@ -61,8 +60,7 @@ impl Allocator<'_> {
         }
         let region = scene.process.region_at(pointer);
         if let Some(module) = scene.image.module_at(pointer) {
-            let name = if is_c_library(&module.name()) { "the C library".into() } else { module.name() };
-            return region.is_none_or(|region| !region.writable).then_some(Pointee::Constant(name));
+            return region.is_none_or(|region| !region.writable).then(|| Pointee::Constant(module.name()));
         }
         if region.is_none() {
             return (pointer != 0).then_some(Pointee::Unmapped);
