@@ -1,8 +1,8 @@
 //! What the faulting instruction did, and which variable held the pointer, the index or the divisor that was at fault.
 
 use super::case::{Case, clue};
-use super::names::{called_name, function_name, holder_name, object_name};
 use super::verdict::reasons;
+use super::words::names::{called_name, function_name, holder_name, object_name};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};
 use crate::model::inspection::{FaultingInstruction, Fill, Holder, Obstacle, Operand, Operation, Pattern};
 use crate::model::timeline::{Lane, Place};
@@ -54,7 +54,7 @@ fn finding(case: &Case, instruction: &FaultingInstruction, lane: &Lane) -> Findi
     }
     evidence.insert(0, crash);
     // If the faulting address is in a freed block, the operand may have been right for it, so the title blames none.
-    let is_taken = super::use_after_free::is_access_to_freed_block(case);
+    let is_taken = super::heap::use_after_free::is_access_to_freed_block(case);
     let (kind, title) = if is_taken {
         (FindingKind::BadPointer, "bad address".into())
     } else {

@@ -1,4 +1,4 @@
-//! What every kind of finding works from, and the ways in which they all speak of threads, times and code.
+//! What every kind of finding works from, and the clues for a thread's final stack.
 
 use super::blame::Authorship;
 use super::cause_of_end::CauseOfEnd;

@@ -2,7 +2,7 @@
 
 use super::case::Case;
 use super::failed_call::what_failed;
-use super::holdings::Holder;
+use super::shortages::Consumer;
 use super::verdict::{Conclusion, reasons};
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::shortage::DescriptorTrouble;
@@ -29,7 +29,7 @@ pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
             (FindingKind::ClosedDescriptor, "use of a closed descriptor", cause, closed)
         }
         None => {
-            let Holder { clue, count, .. } = main_holder(case, trouble).ok_or(Rejected::NoHolder)?;
+            let Consumer { clue, count, .. } = main_holder(case, trouble).ok_or(Rejected::NoHolder)?;
             let cause = format!("{} had opened {count} descriptors that are still open.", clue.function_and_caller());
             (FindingKind::OutOfDescriptors, "out of descriptors", cause, clue)
         }
@@ -57,9 +57,9 @@ fn is_caller_dying(case: &Case, lane: &Lane, failed: &Clue) -> bool {
 }
 
 /// Whoever holds a third of the descriptors, with its caller if that is always the same.
-fn main_holder(case: &Case, trouble: &DescriptorTrouble) -> Option<Holder> {
-    let largest = |callers| case.holders("opened", &trouble.holdings, callers).into_iter().next();
-    let is_large = |holder: &Holder| holder.count >= LEAST_HELD.max(trouble.numbers_in_use / 3);
+fn main_holder(case: &Case, trouble: &DescriptorTrouble) -> Option<Consumer> {
+    let largest = |callers| case.consumers("opened", &trouble.holdings, callers).into_iter().next();
+    let is_large = |holder: &Consumer| holder.count >= LEAST_HELD.max(trouble.numbers_in_use / 3);
     largest(1).filter(is_large).or_else(|| largest(0).filter(is_large))
 }
 
@@ -69,7 +69,7 @@ mod tests {
     use crate::analyze::sketch::Sketch;
     use crate::model::facts::Signal;
     use crate::model::inspection::library_calls::Failure;
-    use crate::model::inspection::shortage::Holding;
+    use crate::model::inspection::shortage::Unreleased;
 
     /// `save` fails to open a file with 100 descriptors in use, and the thread aborts after `later_calls` calls.
     fn outcome(held: u64, later_calls: i64) -> Result<String, Rejected> {
@@ -78,7 +78,7 @@ mod tests {
         (0..later_calls).for_each(|index| sketch.ran(1, "serve", 2 * index - 800, Some(2 * index - 799)));
         let call = sketch.recorded(1, -900, &["save", "main"]);
         let failure = Failure { call, function: "open".into(), subject: None, size: None, errno: Some(libc::EMFILE) };
-        let holdings = vec![Holding { call: sketch.recorded(1, -2000, &["load", "main"]), count: held, bytes: 0 }];
+        let holdings = vec![Unreleased { call: sketch.recorded(1, -2000, &["load", "main"]), count: held, bytes: 0 }];
         let trouble = DescriptorTrouble { failure, closed: None, holdings, numbers_in_use: 100 };
         sketch.capture.inspection.shortages.descriptors = Some(trouble);
         find(&sketch.case()).map(|conclusion| conclusion.outline())

@@ -1,8 +1,8 @@
 //! Findings that quote what the process said as it died.
 
 use super::case::Case;
-use super::names::source_name;
 use super::verdict::reasons;
+use super::words::names::source_name;
 use crate::base::runtime_code::{is_machinery, is_runtime_library};
 use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind};

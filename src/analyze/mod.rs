@@ -1,78 +1,56 @@
 //! Draws conclusions from the whole timeline, before it is narrowed to a window. It reads no file and no memory.
 
-mod aims;
 mod bad_operand;
-mod bad_release;
 mod blame;
 mod case;
 mod cause_of_end;
-mod data_race;
-mod deadlock;
 mod descriptors;
-mod double_free;
-mod dying;
 mod earlier_panic;
-mod endless_loop;
-mod endless_wait;
 mod failed_call;
-mod fillers;
-mod former_owner;
-mod freed_block;
 mod hangs;
-mod heap_damage;
-mod holdings;
-mod holes;
+mod heap;
 mod illegal_instruction;
 mod interpreted;
 mod last_words;
 mod later_fault;
-mod libraries;
-mod lost_wake_up;
-mod names;
-mod neighbours;
 mod out_of_memory;
-mod overrun_array;
 mod overwritten_library;
 mod precedence;
-mod recorded_calls;
 mod recorder_fault;
-mod roots;
 mod running_test;
-mod runs;
 mod sanitizer_error;
-mod sides;
+mod shortages;
 mod signature;
 mod silence;
 #[cfg(test)]
 mod sketch;
 mod stack_overflow;
+mod start_of_dying;
 pub mod steering;
-mod store_to_field;
-mod store_to_global;
-pub mod tangles;
+mod stores;
 mod termination;
 mod throw_site;
-mod touches;
 mod traps;
-mod unreleased_lock;
 mod untimely_global;
 mod unusual;
-mod use_after_free;
 mod values;
 mod verdict;
-mod wait_graph;
-mod withdrawn_memory;
-mod wrappers;
+mod words;
 
 use crate::model::capture::Capture;
 use crate::model::findings::{Certainty, FindingKind};
 use crate::model::names::Names;
 use crate::model::timeline::Timeline;
 use case::Case;
+pub use hangs::process_groups;
+use hangs::wait_graph::{self, WaitGraph};
+use hangs::{deadlock, endless_loop, endless_wait, lost_wake_up, unreleased_lock};
+use heap::{bad_release, double_free, heap_damage, use_after_free, withdrawn_memory};
+use stores::{data_race, overrun_array, store_to_field, store_to_global};
 pub use traps::guarding_for;
 use traps::{caught, last_writer, lock_taker};
 use verdict::{Verdict, Verdicts};
-use wait_graph::WaitGraph;
+use words::recorded_calls;
 
 /// Asks every finder. Each is a module whose `find` returns a `Verdict`. Those for hangs work from the graph of waits.
 fn judge(case: &Case, graph: &WaitGraph) -> Verdicts {
@@ -150,7 +128,7 @@ pub fn analyze(mut timeline: Timeline, capture: &Capture, names: &Names, relativ
     for index in 0..timeline.lanes.len() {
         let lane = &timeline.lanes[index];
         if lane.has_crashed && lane.dying_since.is_none() {
-            timeline.lanes[index].dying_since = dying::since(&timeline, lane);
+            timeline.lanes[index].dying_since = start_of_dying::since(&timeline, lane);
         }
     }
     values::attach(&mut timeline, &capture.inspection.values, names);

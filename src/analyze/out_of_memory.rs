@@ -1,7 +1,7 @@
 //! An allocation failed, or the process was killed while it grew: who asked, and who was allocating without freeing.
 
 use super::case::Case;
-use super::holdings::Holder;
+use super::shortages::Consumer;
 use super::verdict::reasons;
 use crate::base::count::count_of;
 use crate::base::duration::duration;
@@ -99,7 +99,7 @@ fn growth(case: &Case, shortage: &MemoryShortage, least: u64) -> Option<(String,
     let span = case.time_of(shortage.since_ticks)?.unsigned_abs().max(1);
     let life = case.time_of(shortage.started_ticks)?.unsigned_abs().max(span);
     let scaled = |bytes: u64, time: u64| u64::try_from(u128::from(bytes) * u128::from(time) / u128::from(span));
-    let is_growing = |holder: &Holder| {
+    let is_growing = |holder: &Consumer| {
         // As many old blocks go as new ones come, in a queue or a cache that is longer than the record.
         let is_turnover = shortage.older_releases > holder.count / 2 && holder.bytes < least;
         // One large block is no rate.
@@ -109,8 +109,8 @@ fn growth(case: &Case, shortage: &MemoryShortage, least: u64) -> Option<(String,
             || holder.clue.time.is_some_and(|time| time.unsigned_abs() <= (span / 2).max(TIME_TO_DIE));
         !is_turnover && is_recent && total.unwrap_or(u64::MAX) >= least
     };
-    let largest = |callers| case.holders("allocated", &shortage.holdings, callers).into_iter().next();
-    let Holder { clue, count, bytes } = largest(1).filter(is_growing).or_else(|| largest(0).filter(is_growing))?;
+    let largest = |callers| case.consumers("allocated", &shortage.holdings, callers).into_iter().next();
+    let Consumer { clue, count, bytes } = largest(1).filter(is_growing).or_else(|| largest(0).filter(is_growing))?;
     let sentence = format!(
         "In the last {}, {} allocated about {} that it did not free, in blocks of {} on average. That is {} a second.",
         duration(span),
@@ -128,7 +128,7 @@ mod tests {
     use crate::analyze::sketch::{Sketch, roles};
     use crate::model::facts::Signal;
     use crate::model::inspection::library_calls::Failure;
-    use crate::model::inspection::shortage::Holding;
+    use crate::model::inspection::shortage::Unreleased;
 
     /// `reply` fails to get 100 bytes in a process of 1 GiB. In the last hundredth of its life, `remember` has kept
     /// 1,000 blocks of 4 MiB in all.
@@ -138,7 +138,7 @@ mod tests {
         let call = sketch.recorded(1, -900, &["reply", "main"]);
         let mut shortage = MemoryShortage {
             failure: Some(Failure { call, function: "malloc".into(), subject: None, size: Some(100), errno: None }),
-            holdings: vec![Holding {
+            holdings: vec![Unreleased {
                 call: sketch.recorded(1, -2000, &["remember", "main"]),
                 count: 1000,
                 bytes: 4 << 20,

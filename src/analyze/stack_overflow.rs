@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::case::{Case, clue};
-use super::names::source_name;
 use super::verdict::reasons;
+use super::words::names::source_name;
 use crate::base::count::count_of;
 use crate::model::capture::UnwoundFrame;
 use crate::model::findings::{Certainty, Finding, FindingKind};

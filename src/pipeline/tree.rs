@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::live::{Occasion, read_processes};
 use super::{ReadOptions, Readout};
-pub use crate::analyze::tangles::is_bystander;
-use crate::analyze::tangles::{most_stuck, tangles};
+pub use crate::analyze::process_groups::is_bystander;
+use crate::analyze::process_groups::{most_stuck, tangles};
 use crate::base::error::{Error, Result};
 
 fn read(processes: Vec<(u32, ReadOptions)>, occasion: Occasion) -> (Vec<Readout>, Vec<(u32, Error)>) {

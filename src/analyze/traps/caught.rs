@@ -3,8 +3,8 @@
 use super::runs::Trapped;
 use super::suspects;
 use crate::analyze::case::Case;
-use crate::analyze::names::source_name;
 use crate::analyze::verdict::reasons;
+use crate::analyze::words::names::source_name;
 use crate::base::duration::duration;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Role};
 use crate::model::inspection::guard::{GuardCatch, Misuse};

@@ -3,8 +3,8 @@
 use super::runs::Trapped;
 use super::sightings::spelled;
 use super::subject::{Rejected, Subject};
-use crate::analyze::names::function_name;
 use crate::analyze::verdict::Conclusion;
+use crate::analyze::words::names::function_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::Pattern;
 use crate::model::inspection::guard::Misuse;

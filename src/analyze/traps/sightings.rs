@@ -2,7 +2,7 @@
 
 use super::runs::Trapped;
 use crate::analyze::case::Case;
-use crate::analyze::names::called_name;
+use crate::analyze::words::names::called_name;
 use crate::base::runtime_code::is_machinery;
 use crate::model::findings::{Clue, Hole, Role};
 use crate::model::inspection::Pattern;

@@ -2,8 +2,8 @@
 
 use super::runs::Trapped;
 use crate::analyze::case::Case;
-use crate::analyze::names::variable_name;
 use crate::analyze::verdict::reasons;
+use crate::analyze::words::names::variable_name;
 use crate::model::inspection::watch::{Home, Part, WatchedWord, Write};
 
 reasons! {

@@ -1,8 +1,8 @@
 //! Findings on a watched word that nobody wrote since its block or frame began, or whose frame has ended.
 
 use super::subject::{Rejected, Subject};
-use crate::analyze::names::function_name;
 use crate::analyze::verdict::Conclusion;
+use crate::analyze::words::names::function_name;
 use crate::model::findings::{Certainty, Clue, Finding, FindingKind, Lead};
 use crate::model::inspection::watch::{Home, Part, Write};
 

@@ -14,7 +14,7 @@ pub struct Shortages {
 
 /// What one chain of callers took and still holds. For memory the amounts may be estimated from a sample.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Holding {
+pub struct Unreleased {
     /// One of its latest calls.
     pub call: RecordedCall,
     pub count: u64,
@@ -27,7 +27,7 @@ pub struct MemoryShortage {
     /// The crashed thread's latest allocation that failed. `None` if the process was killed.
     pub failure: Option<Failure>,
     /// The largest holders of blocks that were allocated from `since_ticks` on.
-    pub holdings: Vec<Holding>,
+    pub holdings: Vec<Unreleased>,
     /// From this time on, every thread's allocations and releases are on record.
     pub since_ticks: u64,
     pub started_ticks: u64,
@@ -44,7 +44,7 @@ pub struct DescriptorTrouble {
     /// For `EBADF`: the descriptor, and the call that had closed it.
     pub closed: Option<(i32, RecordedCall)>,
     /// For `EMFILE`: the largest holders.
-    pub holdings: Vec<Holding>,
+    pub holdings: Vec<Unreleased>,
     /// How many descriptors the table has room for, up to the highest that is open.
     pub numbers_in_use: u64,
 }

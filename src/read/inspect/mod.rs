@@ -1,4 +1,4 @@
-//! What can only be learned while the process's memory is at hand. It knows nothing of calls or of wording.
+//! What can only be learned while the process's memory is at hand. It blames nobody and writes no sentence.
 
 mod allocator;
 mod constants;

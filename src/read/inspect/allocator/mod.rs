@@ -1,5 +1,5 @@
-//! Walks glibc's heaps, where a crash puts them in question: the thread died in the allocator, or on a value that it
-//! had loaded from a block. The record, if there is one, adds who allocated and released the blocks that matter.
+//! Seeks damage in glibc's heaps, where a crash puts them in question: the thread died in the allocator, or on a value
+//! that it had loaded from a block. The record, if there is one, adds who allocated and released the blocks.
 
 mod damage;
 mod release;

@@ -12,7 +12,7 @@ use crate::format::ring::history::{
 use crate::model::ids::InnerTid;
 use crate::model::inspection::history::RecordedCall;
 use crate::model::inspection::library_calls::Failure;
-use crate::model::inspection::shortage::{DescriptorTrouble, Holding, MemoryShortage, Shortages};
+use crate::model::inspection::shortage::{DescriptorTrouble, MemoryShortage, Shortages, Unreleased};
 use crate::read::inspect::Scene;
 
 const MAX_HOLDINGS: usize = 16;
@@ -73,13 +73,13 @@ fn tally(held: impl Iterator<Item = (InnerTid, CallSite, u64)>) -> Vec<Tally> {
     largest
 }
 
-fn holding(record: &Record, &Tally { tid, site, count, bytes }: &Tally) -> Holding {
-    Holding { call: record.call_at(tid, site), count, bytes }
+fn holding(record: &Record, &Tally { tid, site, count, bytes }: &Tally) -> Unreleased {
+    Unreleased { call: record.call_at(tid, site), count, bytes }
 }
 
 /// Shares a tally out among those of its blocks whose stacks were copied, if there are any. The open calls lack the
 /// functions that were switched off, so one tally may be that of several.
-fn shared_by_samples(record: &Record, tally: &Tally, samples: &[(&Event, &StackCopy)]) -> Vec<Holding> {
+fn shared_by_samples(record: &Record, tally: &Tally, samples: &[(&Event, &StackCopy)]) -> Vec<Unreleased> {
     let own = samples.iter().filter(|(event, _)| event.entry.site.callers == tally.site.callers);
     let with_callers = own.filter_map(|(event, copy)| {
         let mut call = record.call_at(event.tid, event.entry.site);
@@ -92,7 +92,7 @@ fn shared_by_samples(record: &Record, tally: &Tally, samples: &[(&Event, &StackC
     if count == 0 || bytes * u128::from(tally.count) * 4 < u128::from(tally.bytes) * u128::from(count) {
         return vec![holding(record, tally)];
     }
-    let share = |(call, size): (RecordedCall, u64)| Holding {
+    let share = |(call, size): (RecordedCall, u64)| Unreleased {
         call,
         count: tally.count / count,
         bytes: (u128::from(tally.bytes) * u128::from(size) / bytes.max(1)) as u64,
