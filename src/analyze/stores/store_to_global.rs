@@ -290,5 +290,7 @@ mod tests {
         let mut sketch = after(&[("close_log", -50, Some(-40))]);
         sketch.lane(2).calls[0].ended = End::Unseen;
         assert_eq!(outcome(&sketch), "suspect stored: close_log");
+        sketch.lane(2).calls[0].end = 0;
+        assert_eq!(outcome(&sketch), "lead may store: close_log");
     }
 }

@@ -27,7 +27,12 @@ impl<'a> WriterCall<'a> {
 
     /// Whether it left by a return, seen or not, or by a tail call, and so went all the way through its code.
     pub fn has_finished(&self) -> bool {
-        matches!(self.call().ended, End::Observed | End::TailCall | End::Unseen | End::Later)
+        match self.call().ended {
+            End::Observed | End::TailCall | End::Later => true,
+            // One that is drawn up to the end may still be running.
+            End::Unseen => self.call().end < 0,
+            End::Open | End::Unwound | End::Suspended | End::Lost => false,
+        }
     }
 
     /// A call that is still open may have written at any time, so it counts from its start.
