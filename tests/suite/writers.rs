@@ -73,3 +73,22 @@ fn without_a_recorder_the_code_gives_leads_and_the_stacks_a_race() {
     let races: &[Expected] = &[("race_on_global", "data_race suspect", &["rebuild_cache"]), ("same_lock", "", &[])];
     check("g++ -O2", "members.cpp", KINDS, races);
 }
+
+#[test]
+fn a_store_by_a_call_that_is_still_open_has_no_time() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "program.c",
+        "#include <stdlib.h>
+         struct node { long key; int *value; };
+         int one = 1;
+         __attribute__((noipa)) struct node *make(void) { struct node *n = malloc(sizeof *n); n->value = &one; return n; }
+         __attribute__((noipa)) int look(struct node *n) { return *n->value; }
+         int main(void) { struct node *n = make(); look(n); n->value = 0; return look(n) + 1; }",
+    );
+    sandbox.run("gcc -O2 -g program.c -o program");
+    let report = crate::run::run(&sandbox, "--record ./program").1.remove(0);
+    let stored = report["findings"].as_array().unwrap().iter().find(|each| each["kind"] == "store_to_field").unwrap();
+    assert_eq!(stored["evidence"][0]["function"], "main");
+    assert!(!stored["message"].as_str().unwrap().contains("before the crash"), "{stored}");
+}

@@ -83,13 +83,14 @@ impl<'a> Case<'a> {
         site.iter().flat_map(|&address| self.places_at(address))
     }
 
-    /// With no run, the clue has only the code.
+    /// With no run, the clue has only the code. A call that is still open gives no time, since it may have written at any.
     pub(in crate::analyze) fn clue_of_write(&self, role: &str, site: &WriteSite, run: Option<WriterCall>) -> Clue {
         let Some(run) = run else {
             return Clue { role: role.into(), places: self.own_places(self.places_of_site(site)), ..Clue::default() };
         };
         let callers = self.places_of_call(run.lane, run.index);
         let places = self.own_places(self.places_of_site(site).map(|place| place as &Place).chain(&callers[1..]));
-        clue(role, run.lane, Some(run.time()), places)
+        let time = if run.is_open() { None } else { Some(run.time()) };
+        clue(role, run.lane, time, places)
     }
 }
