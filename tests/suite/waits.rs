@@ -219,6 +219,21 @@ fn why_watches_a_lock_that_names_no_holder() {
 }
 
 #[test]
+fn why_blames_no_writer_of_a_word_that_only_an_outer_loop_tests() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "program.c",
+        "volatile int is_done, is_logging;
+         __attribute__((noipa)) void start_log(void) { is_logging = 1; }
+         __attribute__((noipa)) long scan(long at, long step) { while (at != 7) at += step; return at; }
+         int main(void) { start_log(); while (is_logging && !is_done) scan(0, 0); }",
+    );
+    sandbox.run("gcc -O0 -g program.c -o program");
+    let report = text(&sandbox.attempt("coretrace why --timeout 1 -- ./program 2>&1").stdout);
+    assert!(report.contains("loops in scan") && !report.contains("watchpoint"), "{report}");
+}
+
+#[test]
 fn processes_that_wait_for_one_another_get_one_report() {
     let cases: &[Expected] = &[
         (

@@ -72,6 +72,12 @@ impl<'a> Thread<'a> {
     }
 }
 
+/// The addresses that the loops at the roots of a hang poll. Their callers' loops have not gone round since.
+pub fn polled_addresses(graph: &WaitGraph) -> Vec<u64> {
+    let loops = graph.roots().into_iter().filter_map(|root| root.thread.lasting_loop());
+    loops.flat_map(|lasting| &lasting.code.polled).map(|polled| polled.variable.address).collect()
+}
+
 pub fn find(graph: &WaitGraph) -> Vec<Result<Conclusion, Rejected>> {
     if !graph.case().is_given_up() {
         return vec![Err(Rejected::NotGivenUp)];

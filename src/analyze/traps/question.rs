@@ -4,6 +4,7 @@ use super::runs::{Trapped, is_flaky};
 use super::suspects::guarding_for;
 use crate::analyze::case::Case;
 use crate::analyze::cause_of_end::CauseOfEnd;
+use crate::analyze::hangs::endless_loop::polled_addresses;
 use crate::base::platform::DEBUG_REGISTERS;
 use crate::model::findings::{Finding, FindingKind};
 use crate::model::inspection::runs::{Guarding, Outcome, Question, Reach, Run};
@@ -56,7 +57,10 @@ fn may_be_from_bad_memory(case: &Case) -> bool {
 fn about_hang(case: &Case, findings: &[Finding]) -> Option<Question> {
     let is_open = |finding: &Finding| [FindingKind::EndlessWait, FindingKind::EndlessLoop].contains(&finding.kind);
     let reported = case.trapped()[0];
-    let question = who_wrote(case, reported, reported.facts.words.clone(), false)?;
+    let polled = polled_addresses(&case.wait_graph());
+    let mut words = reported.facts.words.clone();
+    words.retain(|word| word.part != Part::Polled || polled.contains(&word.address));
+    let question = who_wrote(case, reported, words, false)?;
     let attempts: Vec<&Run> = case.inspection.runs.iter().filter(|run| run.question == question).collect();
     let has_missed = attempts.len() < MOST_ATTEMPTS && attempts.iter().all(|run| run.outcome != Outcome::SameCrash);
     (findings.first().is_some_and(is_open) && has_missed).then_some(question)
