@@ -60,7 +60,7 @@ impl Reports {
             let remedy = "`coretrace manual commands` lists the deaths that `run` cannot see; `coretrace extract` reads their cores";
             self.has_missed_crash = true;
             self.add(Err(Error::new(cause, remedy)));
-        } else if ![SIGPIPE, SIGINT].contains(&signal) {
+        } else if ![SIGPIPE, SIGINT, SIGHUP].contains(&signal) {
             let remedy = "patched code leaves its last calls, so try --record, with --module for an installed program";
             self.hold(Err(Error::new(cause, remedy)));
         }
