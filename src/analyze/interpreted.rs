@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use crate::base::diagnostic::{Diagnostic, PYMALLOC};
+use crate::base::platform::PAGE;
 use crate::model::findings::Finding;
 use crate::model::inspection::watch::{Home, Part};
 use crate::model::interpreter::ObjectAllocator;
@@ -37,9 +38,10 @@ pub fn allocator_note(case: &Case, findings: &[Finding]) -> Option<Diagnostic> {
     // `why` has already tried without the pools.
     let is_open =
         !timeline.is_stack_overflow && inspection.runs.len() < 2 && !findings.iter().any(Finding::names_cause);
+    let is_near_null = case.fatal_signal()?.address.is_some_and(|address| (1..PAGE).contains(&address));
     let may_be_from_heap = match inspection.traps.words.first() {
         Some(word) => word.part == Part::Load || word.home == Home::Elsewhere,
-        None => timeline.is_pointer_null != Some(true),
+        None => timeline.is_pointer_null != Some(true) && !is_near_null,
     };
     (has_pools && is_bad_access && is_open && may_be_from_heap).then(|| {
         PYMALLOC.because(
