@@ -35,7 +35,7 @@ impl CauseOfEnd {
         }
         let Some(Signal { number, code, sender, .. }) = timeline.signal else { return Self::NoSignal };
         match sender {
-            Some(sender) if is_own_pid(timeline, sender) => Self::Itself,
+            Some(sender) if timeline.is_own_pid(sender) => Self::Itself,
             Some(_) if code == Some(libc::SI_TKILL) => Self::SignalToThread,
             Some(_) => Self::OtherProcess,
             // An input that lacks the signal's code lacks its sender too.
@@ -56,12 +56,6 @@ impl CauseOfEnd {
     pub fn is_at_any_place(self) -> bool {
         matches!(self, Self::Timeout | Self::OtherProcess | Self::Kernel)
     }
-}
-
-/// In a PID namespace, a process that signals itself shows by the pid that it has in there, and any process outside the
-/// namespace as 0.
-fn is_own_pid(timeline: &Timeline, sender: Pid) -> bool {
-    Some(sender) == timeline.pid || sender != Pid(0) && timeline.lanes.iter().any(|lane| lane.inner_tid.0 == sender.0)
 }
 
 #[cfg(test)]

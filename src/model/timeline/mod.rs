@@ -270,6 +270,13 @@ impl Timeline {
         }
     }
 
+    /// Whether a signal's sender is the process itself. In a PID namespace it shows by the pid that it has in there, and
+    /// any process outside the namespace as 0.
+    pub fn is_own_pid(&self, sender: Pid) -> bool {
+        let mut own_lanes = self.lanes.iter().filter(|lane| self.process_of(lane).is_none());
+        Some(sender) == self.pid || sender != Pid(0) && own_lanes.any(|lane| lane.inner_tid.0 == sender.0)
+    }
+
     /// The span from the crashed thread's last event to the end, in which the kernel delivered the signal. The recorder
     /// reads the clock only after that, which takes some tens of microseconds and so usually outlasts the call that
     /// faulted. `None` if the thread had been silent for far longer, so that the time is mostly the call's own. Also
@@ -277,7 +284,7 @@ impl Timeline {
     pub fn delivery(&self, thread: &Lane) -> Option<Range<Nanos>> {
         const LONGEST: Nanos = 1_000_000;
         let is_own = self.signal.is_some_and(|signal| match signal.sender {
-            Some(sender) => Some(sender) == self.pid,
+            Some(sender) => self.is_own_pid(sender),
             None => signal.code.is_some(),
         });
         if thread.has_own_clock() || self.has_sampled_clock {

@@ -27,7 +27,7 @@ fn without_alternatives(timeline: &Timeline, signal: Signal) -> Option<&'static 
 }
 
 pub fn signal_meaning(timeline: &Timeline, signal: Signal) -> String {
-    if let Some(sender) = signal.sender.filter(|&sender| Some(sender) != timeline.pid) {
+    if let Some(sender) = signal.sender.filter(|&sender| !timeline.is_own_pid(sender)) {
         return if sender == Pid(0) {
             "sent from outside the process's namespace".into()
         } else {
@@ -103,7 +103,7 @@ pub fn after_fault(timeline: &Timeline) -> Option<String> {
     let fault = timeline.fault?;
     Some(match (timeline.signal, timeline.ending) {
         (Some(signal), _)
-            if signal.number == fault.number && signal.sender.is_some() && signal.sender == timeline.pid =>
+            if signal.number == fault.number && signal.sender.is_some_and(|sender| timeline.is_own_pid(sender)) =>
         {
             "Then the program's handler raised the signal again".into()
         }
