@@ -1,5 +1,7 @@
 //! What a use after free and a double free share: whether a block is free, which of the blocks at an address a stale
 //! pointer is to, and the words for a block's life.
+//!
+//! With an allocator other than glibc's, a block counts as free only if the recorder sees every allocation.
 
 use crate::analyze::case::Case;
 use crate::analyze::verdict::Conclusion;

@@ -1,5 +1,8 @@
 //! Another thread is, or just was, changing the container or the field that the crashed thread had its bad pointer
 //! from, and no lock kept the two apart.
+//!
+//! A race is only a lead if the other thread may have been at another object of that type, or if the code can keep the
+//! threads apart in another way, as with an atomic exchange or a semaphore.
 
 use super::writer_calls::WriterCall;
 use crate::analyze::case::Case;

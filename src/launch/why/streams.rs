@@ -2,6 +2,8 @@
 //!
 //! A terminal is replaced by a terminal. The C library sizes its buffers by what a stream is, so anything else would move
 //! the heap's blocks from one run to the next.
+//!
+//! A terminal's input is passed on line by line.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};

@@ -2,6 +2,9 @@
 //!
 //! Other code cannot be told by a list. A runtime may copy its assembly routines elsewhere, where a jump leads astray, or
 //! run its own language's code on a stack that has no room for a hook. docs/record.md states the rules for users.
+//!
+//! Without debug information, a function whose address is taken and whose copy would run anywhere is left alone, since
+//! a runtime may copy it. In a module whose every function keeps the C calling convention, all count as ordinary.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 use rayon::prelude::*;

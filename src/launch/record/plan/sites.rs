@@ -3,6 +3,9 @@
 //! A near jump takes five bytes, for which the padding after an exit counts too. Where there are only two, a short
 //! jump leads to a near one in padding close by. No run has a place inside it where control can arrive, or where a
 //! debugger or a uprobe would put its breakpoint, since that byte is part of the jump.
+//!
+//! A stripped module's lines may turn up later in a debug file, so there a jump replaces a single instruction. A
+//! function's first instruction is moved only if it may fault or nothing else has room.
 
 use std::ops::Range;
 

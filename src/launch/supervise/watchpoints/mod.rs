@@ -2,6 +2,9 @@
 //!
 //! Only the processes that are like the one which crashed are traced, and only from when they announce themselves until
 //! they are read. All of it happens on the supervisor's thread, since only a tracer's own thread may use ptrace.
+//!
+//! A process is like the one that crashed if it has the same command line, or the same place among that program's
+//! starts.
 
 mod debug_registers;
 mod interpreted;

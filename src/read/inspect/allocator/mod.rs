@@ -1,5 +1,8 @@
 //! Seeks damage in glibc's heaps, where a crash puts them in question: the thread died in the allocator, or on a value
 //! that it had loaded from a block. The record, if there is one, adds who allocated and released the blocks.
+//!
+//! The walk leaves out a main heap that `brk` could not extend, and cannot see a link that `malloc` used up as it
+//! merged the fast bins.
 
 mod damage;
 mod release;

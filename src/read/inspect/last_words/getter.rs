@@ -1,5 +1,7 @@
 //! What a method such as `what()` would return, read from its instructions. Nothing runs: only loads, moves and
 //! address arithmetic are followed, and the first instruction of any other kind ends the attempt.
+//!
+//! On aarch64 the getter must be optimised and not traced.
 
 use super::Scene;
 use crate::read::inspect::machine::{Effect, Flow, Instruction, Operand, Register, Walker};

@@ -1,4 +1,7 @@
 //! Which machine code is the interpreter's own, and not that of an extension or of a program that embeds it.
+//!
+//! In a program that has Python linked in statically, Python's code is what lies between functions named `Py…` or
+//! `_Py…`.
 
 use std::ops::Range;
 
