@@ -1,7 +1,6 @@
 //! Whether a process brought about its own end, or something outside it did.
 
 use crate::model::facts::{Ending, Signal};
-use crate::model::ids::Pid;
 use crate::model::timeline::Timeline;
 
 /// The signals that a runner, a terminal, a timer or a limit sends to a whole process.

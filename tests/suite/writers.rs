@@ -1,7 +1,7 @@
 //! Who changed the member that a bad value came from, who overflowed an array, and two threads in one object.
 
-use crate::harness::glibc;
 use crate::harness::verdicts::{Expected, check};
+use crate::harness::{Sandbox, glibc};
 
 const KINDS: &[&str] = &["store_to_field", "overrun_array", "heap_damage", "data_race"];
 
