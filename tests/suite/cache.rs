@@ -101,5 +101,5 @@ fn the_planner_bounds_its_memory_and_is_the_first_to_be_killed_for_lack_of_it() 
          until grep -q \"^[0-9]*: -> .* $! \" /proc/locks; do kill -0 $!; done
          grep 'Max data size' /proc/$!/limits; cat /proc/$!/oom_score_adj; flock -u 3; wait $!; test -s $plan",
     );
-    assert_mentions(&seen, &[" 1073741824 ", "\n1000\n"]);
+    assert_mentions(&seen, &[" 2147483648 ", "\n1000\n"]);
 }

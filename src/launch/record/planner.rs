@@ -15,8 +15,9 @@ use crate::launch::cache::{make_own_folder, store_once};
 
 /// Beyond this, the plans that were made longest ago are removed.
 const MAX_PLAN_BYTES: u64 = 1 << 30;
-/// The most that the planner may allocate, which is enough for a module with 200 MB of code.
-const MAX_DATA_BYTES: u64 = 1 << 30;
+/// The most that the planner may map. The allocator has reserved half of this before `main`, and a lower limit would
+/// leave no room for threads' stacks.
+const MAX_DATA_BYTES: u64 = 2 << 30;
 
 /// `path` is `CACHE/record-HASH/plans/NAME`. A name that ends in `.sketch` asks for no patches.
 pub fn add_plan(module: &File, path: &Path) -> Result<()> {
