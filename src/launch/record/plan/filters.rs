@@ -4,7 +4,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use memchr::memmem;
 
 use super::code::{Code, direct_target};
-use super::unwind_info::Piece;
+use super::unwind_info::ranges_of_pieces;
 
 const PRCTL: u64 = 157;
 const SECCOMP: u64 = 317;
@@ -45,7 +45,7 @@ pub fn may_install(instructions: &[Instruction]) -> bool {
 }
 
 /// The same for a whole module, of which only the functions with the right bytes are decoded.
-pub fn may_install_in(code: &Code, pieces: impl FnOnce() -> Vec<Piece>) -> bool {
+pub fn may_install_in(code: &Code) -> bool {
     let has_number = |bytes: &[u8]| {
         [PRCTL, SECCOMP].iter().any(|&number| memmem::find(bytes, &(number as u32).to_le_bytes()).is_some())
     };
@@ -55,8 +55,8 @@ pub fn may_install_in(code: &Code, pieces: impl FnOnce() -> Vec<Piece>) -> bool 
     if !code.ranges().any(|(range, is_code)| is_code && may_have_one(&range)) {
         return false;
     }
-    let mut candidates = pieces().into_iter().filter(|piece| may_have_one(&piece.range));
-    candidates.any(|piece| may_install(&code.decoder(&piece.range).into_iter().collect::<Vec<_>>()))
+    let mut candidates = ranges_of_pieces(code).into_iter().filter(may_have_one);
+    candidates.any(|range| may_install(&code.decoder(&range).into_iter().collect::<Vec<_>>()))
 }
 
 #[test]

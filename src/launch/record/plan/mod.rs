@@ -1,5 +1,6 @@
 //! Works out how to patch one x86-64 module: which instructions give way to jumps, and the trampolines that run them.
 
+mod address_set;
 mod code;
 mod computed_jumps;
 mod debug_info;
@@ -37,8 +38,7 @@ pub fn plan(bytes: &[u8]) -> Vec<u8> {
 pub fn sketch(bytes: &[u8]) -> Vec<u8> {
     let Ok(elf) = Elf::parse(bytes) else { return bare_header(Verdict::NoPlan, false) };
     let may_confine_itself = elf.header.e_machine == header::EM_X86_64
-        && Code::of(&elf, bytes)
-            .is_some_and(|code| filters::may_install_in(&code, || unwind_info::described_ranges(&code)));
+        && Code::of(&elf, bytes).is_some_and(|code| filters::may_install_in(&code));
     bare_header(verdict_on(&elf, bytes).unwrap_or(Verdict::NoPlan), may_confine_itself)
 }
 

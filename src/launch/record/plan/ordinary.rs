@@ -63,6 +63,7 @@ fn source_of_stack_pointer(instruction: &Instruction) -> Option<Register> {
 fn conduct_of(function: &Function, code: &Code) -> Conduct {
     let is_saved = |register: Register| function.pieces.iter().any(|piece| piece.saves(register));
     let is_own = |address: u64| function.pieces.iter().any(|piece| piece.range.contains(&address));
+    let unsaved: Vec<Register> = PRESERVED.into_iter().filter(|&register| !is_saved(register)).collect();
     let mut conduct = Conduct { is_self_contained: true, ..Conduct::default() };
     let (mut uses_unsaved_register, mut returns) = (false, false);
     let (mut new_stacks, mut own_stacks) = (Vec::new(), vec![Register::RSP]);
@@ -77,9 +78,8 @@ fn conduct_of(function: &Function, code: &Code) -> Conduct {
             }
             own_stacks.extend(copy_of_stack_pointer(&instruction).filter(|&copy| copy != Register::None));
             // A push may only be there to align the stack.
-            if instruction.mnemonic() != Mnemonic::Push {
-                uses_unsaved_register |=
-                    registers_of(&instruction).any(|register| PRESERVED.contains(&register) && !is_saved(register));
+            if !unsaved.is_empty() && instruction.mnemonic() != Mnemonic::Push {
+                uses_unsaved_register |= registers_of(&instruction).any(|register| unsaved.contains(&register));
             }
             let callee = direct_target(&instruction).filter(|&target| !is_own(target));
             conduct.is_self_contained &= callee.is_none() && !instruction.is_ip_rel_memory_operand();

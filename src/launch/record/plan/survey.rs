@@ -11,6 +11,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use super::address_set::AddressSet;
 use super::code::{Code, direct_target, falls_through, is_call, is_computed_jump, is_filler};
 use super::computed_jumps::{computed_targets, thunk_register};
 use super::filters;
@@ -18,10 +19,10 @@ use super::unwind_info::{PRESERVED, Piece};
 use crate::base::bytes::words;
 
 pub struct Survey {
-    /// Every address that control can reach other than by falling through. This and `named` are sorted.
-    targets: Vec<u64>,
+    /// Every address that control can reach other than by falling through.
+    targets: AddressSet,
     /// The targets of direct calls, and the addresses that code or data refer to.
-    named: Vec<u64>,
+    named: AddressSet,
     /// The code addresses that an instruction takes or reads. Sorted.
     pointed_at: Vec<u64>,
     /// The jumps from one piece to another.
@@ -69,8 +70,15 @@ struct Notes {
 
 impl Survey {
     pub fn of(elf: &Elf, code: &Code, pieces: &[Piece]) -> Self {
+        let (targets, named) = (AddressSet::for_code(code), AddressSet::for_code(code));
+        let take_addresses = |mut notes: Notes| {
+            targets.add(std::mem::take(&mut notes.targets));
+            targets.add(notes.named.iter().copied());
+            named.add(std::mem::take(&mut notes.named));
+            notes
+        };
         let described: Vec<Notes> =
-            (0..pieces.len()).into_par_iter().map(|index| survey_piece(code, pieces, index)).collect();
+            (0..pieces.len()).into_par_iter().map(|index| take_addresses(survey_piece(code, pieces, index))).collect();
         let mut pointed_at: Vec<u64> = described.iter().flat_map(|notes| notes.pointed_at.iter().copied()).collect();
         pointed_at.par_sort_unstable();
         // If code points into the middle of a piece that has no computed jump, the piece holds data, however well it
@@ -87,39 +95,33 @@ impl Survey {
         pointed_at.extend(described.iter().flat_map(|notes| &notes.constants));
         pointed_at.par_sort_unstable();
         let mut all = Notes::default();
-        for notes in described.into_iter().chain(gaps(code, pieces).iter().map(|gap| survey_gap(code, gap))) {
-            all.targets.extend(notes.targets);
-            all.named.extend(notes.named);
+        for notes in
+            described.into_iter().chain(gaps(code, pieces).iter().map(|gap| take_addresses(survey_gap(code, gap))))
+        {
             all.crossings.extend(notes.crossings);
             all.padding.extend(notes.padding);
             all.references.extend(notes.references);
             all.may_confine_itself |= notes.may_confine_itself;
         }
-        all.named.extend(pointers_in_data(elf, code).filter(|&address| code.is_code(address)));
-        all.targets.extend(all.named.iter().copied().chain(pieces.iter().map(|piece| piece.range.start)));
-        for addresses in [&mut all.targets, &mut all.named] {
-            addresses.par_sort_unstable();
-            addresses.dedup();
+        for address in pointers_in_data(elf, code).filter(|&address| code.is_code(address)) {
+            targets.add([address]);
+            named.add([address]);
         }
-        all.references.par_sort_unstable();
-        let Notes { targets, named, crossings, references, may_confine_itself, .. } = all;
-        let before_any_target = |run: &Range<u64>| {
-            let next = targets.get(targets.partition_point(|&target| target < run.start));
-            (run.start, next.map_or(run.end, |&target| target.min(run.end)))
-        };
+        targets.add(pieces.iter().map(|piece| piece.range.start));
+        all.references.sort_unstable();
+        let Notes { crossings, references, may_confine_itself, .. } = all;
+        let before_any_target = |run: &Range<u64>| (run.start, targets.first_in(run.clone()).unwrap_or(run.end));
         let padding = all.padding.iter().map(before_any_target).filter(|(start, end)| start < end).collect();
         Self { targets, named, pointed_at, crossings, padding, is_decodable, references, may_confine_itself }
     }
 
     /// Whether control can arrive after the first byte of `range`, even in the middle of an instruction.
     pub fn has_target_inside(&self, range: Range<u64>) -> bool {
-        self.targets
-            .get(self.targets.partition_point(|&target| target <= range.start))
-            .is_some_and(|&target| target < range.end)
+        self.targets.first_in(range.start + 1..range.end).is_some()
     }
 
     pub fn is_target(&self, address: u64) -> bool {
-        self.targets.binary_search(&address).is_ok()
+        self.targets.contains(address)
     }
 
     pub fn is_pointed_at(&self, address: u64) -> bool {
@@ -127,7 +129,7 @@ impl Survey {
     }
 
     pub fn is_named(&self, address: u64) -> bool {
-        self.named.binary_search(&address).is_ok()
+        self.named.contains(address)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, Pointer, RegisterRule, UnwindContext, UnwindSection,
-    X86_64,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian, Pointer, RegisterRule,
+    UnwindContext, UnwindSection, X86_64,
 };
 use iced_x86::Register;
 
@@ -48,24 +48,42 @@ fn any_holds(sorted: &[Range<u64>], address: u64) -> bool {
     sorted.get(sorted.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
 }
 
+type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+
+fn section_of<'a>(code: &Code<'a>) -> (Section<'a>, BaseAddresses) {
+    let place = code.section(".eh_frame").unwrap_or_default();
+    let section = EhFrame::new(code.bytes_in(&place).unwrap_or_default(), LittleEndian);
+    (section, BaseAddresses::default().set_eh_frame(place.start))
+}
+
+/// The entries that describe the module's own code, each with its addresses.
+fn entries_of<'a>(
+    code: &Code,
+    section: &Section<'a>,
+    bases: &BaseAddresses,
+) -> impl Iterator<Item = (Range<u64>, FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>)> {
+    let mut entries = section.entries(bases);
+    std::iter::from_fn(move || entries.next().ok()?).filter_map(|entry| {
+        let CieOrFde::Fde(partial) = entry else { return None };
+        let entry = partial.parse(EhFrame::cie_from_offset).ok()?;
+        let range = entry.initial_address()..entry.end_address();
+        let is_in_code = !range.is_empty() && code.is_code(range.start) && code.bytes_in(&range).is_some();
+        (is_in_code && !code.is_stub(range.start)).then_some((range, entry))
+    })
+}
+
+/// Only the addresses of the pieces, in no order, which is much quicker than reading their rules.
+pub fn ranges_of_pieces(code: &Code) -> Vec<Range<u64>> {
+    let (section, bases) = section_of(code);
+    entries_of(code, &section, &bases).map(|(range, _)| range).collect()
+}
+
 /// The pieces that `.eh_frame` describes, sorted by address. Those that overlap get no `landing_pads`, which keeps
 /// them from being patched.
 pub fn described_ranges(code: &Code) -> Vec<Piece> {
-    let Some(place) = code.section(".eh_frame") else { return Vec::new() };
-    let section = EhFrame::new(code.bytes_in(&place).unwrap_or_default(), LittleEndian);
-    let bases = BaseAddresses::default().set_eh_frame(place.start);
-    let (mut entries, mut context, mut pieces) = (section.entries(&bases), UnwindContext::new(), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        let CieOrFde::Fde(partial) = entry else { continue };
-        let Ok(entry) = partial.parse(EhFrame::cie_from_offset) else { continue };
-        let range = entry.initial_address()..entry.end_address();
-        if range.is_empty()
-            || !code.is_code(range.start)
-            || code.bytes_in(&range).is_none()
-            || code.is_stub(range.start)
-        {
-            continue;
-        }
+    let (section, bases) = section_of(code);
+    let (mut context, mut pieces) = (UnwindContext::new(), Vec::new());
+    for (range, entry) in entries_of(code, &section, &bases) {
         let (mut frameless, mut with_frame_register, mut saved) = (Vec::new(), Vec::new(), [false; PRESERVED.len()]);
         let mut rows =
             if entry.is_signal_trampoline() { None } else { entry.rows(&section, &bases, &mut context).ok() };
