@@ -1,29 +1,26 @@
-/* Hangs: six threads lock in one cycle and two in another, and 200 more queue behind them. */
-#include "scenario.h"
+/* Starts 100 threads that wait, of which the last has work to do first. Prints the ring files' MiB, and is killed. */
 #include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
 
-enum { HOLDERS = 8, QUEUED = 200 };
-static pthread_mutex_t locks[HOLDERS];
-static pthread_barrier_t all_hold;
+enum { THREADS = 100 };
+static pthread_barrier_t started;
+static volatile long sum;
 
-FN void take(long lock) { pthread_mutex_lock(&locks[lock]); WORK(); }
+__attribute__((noipa)) static void late_work(long step) { sum += step * sum + step; }
 
-FN void *hold(void *argument) {
-    long own = (long)argument;
-    take(own);
-    pthread_barrier_wait(&all_hold);
-    take(own < 6 ? (own + 1) % 6 : 13 - own);
-    return NULL;
+static void *wait_for_ever(void *has_work) {
+    for (long step = 0; has_work && step < 200; step++) late_work(step);
+    pthread_barrier_wait(&started);
+    for (;;) pause();
 }
-
-FN void *queue(void *argument) { take((long)argument % HOLDERS); return NULL; }
 
 int main(void) {
     pthread_t thread;
-    pthread_barrier_init(&all_hold, NULL, HOLDERS + 1);
-    for (long each = 0; each < HOLDERS; each++) pthread_create(&thread, NULL, hold, (void *)each);
-    pthread_barrier_wait(&all_hold);
-    for (long each = 0; each < QUEUED; each++) pthread_create(&thread, NULL, queue, (void *)each);
-    sink = write(1, "stuck\n", 6);
-    pause();
+    pthread_barrier_init(&started, NULL, THREADS);
+    for (int count = 2; count < THREADS; count++) pthread_create(&thread, NULL, wait_for_ever, NULL);
+    pthread_create(&thread, NULL, wait_for_ever, &thread);
+    pthread_barrier_wait(&started);
+    if (system("du -sm \"$CORETRACE_DIR\" >taken") == 0) raise(SIGKILL);
 }
