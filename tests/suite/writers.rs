@@ -79,12 +79,12 @@ fn a_store_by_a_call_that_is_still_open_has_no_time() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "program.c",
-        "#include <stdlib.h>
-         struct node { long key; int *value; };
+        "#include <stdlib.h>\n#include <unistd.h>
+         struct node { struct node *next; int *value; };
          int one = 1;
-         __attribute__((noipa)) struct node *make(void) { struct node *n = malloc(sizeof *n); n->value = &one; return n; }
+         __attribute__((noipa)) struct node *make(void) { struct node *n = malloc(sizeof *n); n->value = &one; return n->next = n; }
          __attribute__((noipa)) int look(struct node *n) { return *n->value; }
-         int main(void) { struct node *n = make(); look(n); n->value = 0; return look(n) + 1; }",
+         int main(void) { struct node *n = make(); look(n); n->next->value = 0; usleep(1); return look(n->next) + 1; }",
     );
     sandbox.run("gcc -O2 -g program.c -o program");
     let report = crate::run::run(&sandbox, "--record ./program").1.remove(0);
