@@ -8,8 +8,9 @@ const NS_PER_UNIT = { ns: 1, µs: 1e3, ms: 1e6, s: 1e9 };
 /** The share of the chart's width at which open calls end. */
 export const AT_END = 0.982;
 
-/** The first duration in a text. */
+/** The first duration in a text. An event at the very end, such as a second thread's fault, has the time 0. */
 export function nanoseconds(text) {
+  if (text === '0') return 0;
   const [, value, unit] = text.match(/([\d.]+) (ns|µs|ms|s)\b/);
   return Number(value) * NS_PER_UNIT[unit];
 }

@@ -101,7 +101,9 @@ fn assert_agrees_with_json(report: &Report) {
 fn findings_threads_and_calls_of_a_race() {
     let report = read(&Sandbox::with_core("gcc", "../src/cli/demo/shop.c"));
     assert_agrees_with_json(&report);
-    let kinds: Vec<_> = report.findings().map(|finding| (finding.kind, finding.certainty)).take(2).collect();
+    // On a busy machine the second worker may fault too.
+    let findings = report.findings().filter(|finding| finding.kind != FindingKind::LaterFault);
+    let kinds: Vec<_> = findings.map(|finding| (finding.kind, finding.certainty)).take(2).collect();
     assert_eq!(
         kinds,
         [(FindingKind::NullPointer, Certainty::Certain), (FindingKind::StoreToGlobal, Certainty::Suspect)]

@@ -138,7 +138,7 @@ export async function copying(reader) {
   assert.match(await reader.pasted(), /^Cause: the global current is null \(certain\)\nprice_of read [^\n`]*\n {2}read {2}0 {2}\d+ "worker-.".*shop.c:29\n$/);
   await reader.click('#stack .copy');
   assert.match(await reader.pasted(), /^Stack of worker-. \(\d+\)\n#0 {2}price_of {2}shop.c:29 {2}item = \d+\n#1 {2}handle_order /);
-  await reader.click('#event-rows tr', 'price_of');
+  await reader.click('#event-rows tr:not(.evidence)', 'price_of');
   await reader.press('Control+c');
   assert.match(await reader.pasted(), /^−[\d.]+ .?s {2}worker-. {2}→ price_of \[open\] {2}≤?[\d.]+ .?s$/);
 }
