@@ -27,7 +27,10 @@ fn a_hang_of_hundreds_of_threads_keeps_both_cycles() {
     let (running, _) = sandbox.start("prlimit --cpu=20 ./program", "stuck");
     running.await_standstill();
     let brief = sandbox.run(&format!("coretrace attach {} -o hang.ctb", running.pid()));
-    assert_mentions(&brief, &["Cause: deadlock", "Also: deadlock", "queued_deadlocks.c:15", "It waits in", "There is more (20"]);
+    assert_mentions(
+        &brief,
+        &["Cause: deadlock", "Also: deadlock", "queued_deadlocks.c:15", "It waits in", "There is more (20"],
+    );
     assert!((0..8).all(|lock| brief.contains(&format!("`locks[{lock}]`"))), "{brief}");
     let full = sandbox.run("coretrace extract hang.ctb --full -o t.txt");
     let threads = std::fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap();

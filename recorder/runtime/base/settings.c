@@ -14,7 +14,8 @@ struct coretrace_settings coretrace_settings = {
 const char *coretrace_value_of(char **environment, const char *name) {
     size_t length = strlen(name);
     for (char **entry = environment; entry && *entry; entry++) {
-        if (**entry == *name && strncmp(*entry, name, length) == 0 && (*entry)[length] == '=') return *entry + length + 1;
+        if (**entry == *name && strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
+            return *entry + length + 1;
     }
     return "";
 }
