@@ -115,8 +115,11 @@ static int describe_if_own(struct dl_phdr_info *module, size_t size, void *unuse
         uint64_t start = module->dlpi_addr + segment->p_vaddr;
         note_segment(segment, start);
         if (segment->p_type != PT_LOAD || (uintptr_t)describe_if_own - start >= segment->p_memsz) continue;
-        switcher = (struct coretrace_switcher){
-            begin, set, end, start & ~(getauxval(AT_PAGESZ) - 1), start + segment->p_memsz, false};
+        switcher = (struct coretrace_switcher){.begin = begin,
+                                               .set = set,
+                                               .end = end,
+                                               .start = start & ~(getauxval(AT_PAGESZ) - 1),
+                                               .end_address = start + segment->p_memsz};
     }
     return 1;
 }
