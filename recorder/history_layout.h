@@ -159,6 +159,7 @@ struct coretrace_process_history {
     uint8_t allocator;
     uint8_t misses_allocations; /* Some code or some thread allocates where the recorder does not see it. */
     uint16_t watched_count;     /* Of `watched_modules`. 0 in coretrace 0.1, which kept no such list. */
+    uint32_t stack_count;       /* Not read from outside. */
 
     _Alignas(64) struct coretrace_object_call signals[1 << CORETRACE_OBJECT_CALL_BITS]; /* By condition variable. */
     struct coretrace_object_call throws[1 << CORETRACE_OBJECT_CALL_BITS];               /* By exception object. */
@@ -192,7 +193,6 @@ struct coretrace_process_history {
     struct coretrace_stack_copy allocation_samples[1 << CORETRACE_STACK_COPY_BITS];
 
     /* Not read from outside. `stacks` is filled in order from 1, so that a short process touches few of its pages. */
-    uint32_t stack_count;
     uint16_t stack_by_hash[CORETRACE_STACKS];
 };
 

@@ -71,7 +71,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     case 0: notes(); break;
     case 1: for_each_programs_span(check_span, NULL); break;
     case 2: coretrace_read_time_namespace(); break;
-    default: coretrace_read_system_limits();
+    default: coretrace_read_system_limits(NULL);
     }
     return 0;
 }

@@ -13,7 +13,7 @@
 
 #include <stdlib.h>
 
-char coretrace_own_path[PATH_ROOM] = "/cache/libcoretrace-record.so";
+char coretrace_own_path[OWN_PATH_ROOM] = "/cache/libcoretrace-record.so";
 __typeof__(coretrace_guard_settings) coretrace_guard_settings;
 struct coretrace_process *coretrace_process = &(struct coretrace_process){0};
 
@@ -71,8 +71,7 @@ static void choice(const char *text, size_t size) {
     const char *given = strlen(text) < size ? text + strlen(text) + 1 : "";
     uint64_t number = 0;
     matches(given, text);
-    strncpy(search_path, given, sizeof search_path - 1);
-    is_in_search_path(text);
+    is_in_search_path(text, given);
     is_installed(text);
     take_number(given, &number);
     read_guard_settings(given);
