@@ -34,6 +34,10 @@ pub fn is_finished(call: &Call) -> bool {
 
 /// When `main` began, if the thread is still in it. Earlier calls are those of the initialisers of globals.
 pub fn end_of_start_up(timeline: &Timeline, thread: &Lane) -> Nanos {
+    let pid = timeline.process_of(thread).map(|process| process.pid).or(timeline.pid);
+    if pid.is_some_and(|pid| pid.0 != thread.tid.0) {
+        return Nanos::MIN;
+    }
     let is_main =
         |call: &&Call| call.depth == 0 && !is_finished(call) && timeline.function(call.function).name == "main";
     thread.calls.iter().find(is_main).map_or(Nanos::MIN, |main| main.start)
