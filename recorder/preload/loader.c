@@ -3,7 +3,7 @@
    dlopen acts on the module that calls it, so it cannot be wrapped. The loader does call a function for debuggers
    whenever its list changes, and a jump there leads here. That may be before relocation, so each new module is given
    an initializer of ours, which prepares it and then runs its own. */
-#include "preload.h"
+#include "guard/guard.h"
 
 #include <sys/mman.h>
 
@@ -34,6 +34,7 @@ static void expect_calls(void) {
 static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *info) {
     module->is_prepared = true;
     if (coretrace_is_beneath_program(info)) return coretrace_list_as_watched(info);
+    if (has_started) coretrace_fit_guard_to(info);
     if (coretrace_settings.only_watches || coretrace_has_recorder_of_any_version(info)) {
         if (!coretrace_settings.only_watches) {
             note_left_alone(info, CORETRACE_HAS_OWN_RECORDER);

@@ -43,6 +43,18 @@ fn a_second_crash_explains_the_first() {
 }
 
 #[test]
+fn only_a_library_that_uses_the_allocators_own_interface_stops_the_guard() {
+    let sandbox = Sandbox::new();
+    sandbox.write("host.c", "#include <dlfcn.h>\n#include <stdlib.h>\nint main(int count, char **words) { dlopen(words[1], RTLD_NOW); abort(); }");
+    sandbox.run("gcc host.c -Wl,--no-as-needed -l:libjemalloc.so.2 -o host");
+    for (library, stops_it) in [("deep_free", false), ("sized_free", true)] {
+        sandbox.run(&format!("gcc -shared -fPIC $DATA/harmless/libraries/{library}.c -o library.so"));
+        let report = report_of(&sandbox, "coretrace run --guard --json -- ./host ./library.so");
+        assert_eq!(has_note(&report, "guard-refused"), stops_it, "{library}");
+    }
+}
+
+#[test]
 fn a_guard_that_cannot_work_says_so() {
     let sandbox = Sandbox::new();
     sandbox.write("own.c", "#include <stdlib.h>\nstatic char room[1 << 20], *next = room;\nvoid *malloc(size_t size) { return (next += size + 15 & ~15) - (size + 15 & ~15); }\nvoid free(void *block) {}\nint main(void) { abort(); }");

@@ -53,6 +53,7 @@ void coretrace_close_slot(struct coretrace_guarded_block *block);
 
 /* guard_choice.c */
 void coretrace_start_choosing(void);
+void coretrace_stop_choosing(void);
 bool coretrace_choose(size_t size, void *const *frame, struct coretrace_choice *choice);
 
 /* guard_blocks.c */
@@ -68,9 +69,11 @@ extern const struct coretrace_import coretrace_guard_calls[];
 
 /* guard_interposition.c */
 enum coretrace_guard_refusal coretrace_interpose_guard(void);
+bool coretrace_uses_allocators_own_names(const struct dl_phdr_info *module);
 
 /* guard_start.c */
 void coretrace_start_guard(char **environment);
+void coretrace_fit_guard_to(const struct dl_phdr_info *opened);
 
 #pragma GCC visibility pop
 

@@ -24,6 +24,7 @@ static const struct pace paces[] = {
     [CORETRACE_GUARD_ALL] = {4000, 1024, 1024, 0},
 };
 
+static bool is_choosing;
 static struct pace pace;
 static uint64_t ticks_per_block, ticks_per_epoch, paid_until;
 static uint32_t epoch = 1;
@@ -45,7 +46,11 @@ void coretrace_start_choosing(void) {
     heat = map_table(sizeof *heat << HEAT_BITS);
     if (coretrace_guard_settings.counts_blocks) site_counts = map_table(sizeof *site_counts << CORETRACE_SITE_BITS);
     coretrace_guard_table.site_counts = (uintptr_t)site_counts;
+    is_choosing = heat;
 }
+
+/* Blocks that are guarded already stay so. */
+void coretrace_stop_choosing(void) { __atomic_store_n(&is_choosing, false, __ATOMIC_RELAXED); }
 
 /* The history's watchers come between the program and the guard, and have frame pointers. */
 ALWAYS_INLINE uint64_t caller_beyond_watchers(void *const *frame) {
@@ -123,7 +128,7 @@ OUT_OF_LINE bool choose_sample(struct coretrace_local *local) {
 /* `frame` is that of the function which stands in for the allocator's. */
 bool coretrace_choose(size_t size, void *const *frame, struct coretrace_choice *choice) {
     const struct coretrace_guard_settings *settings = &coretrace_guard_settings;
-    if (!heat || coretrace_is_in_fault_handler()) return false;
+    if (!__atomic_load_n(&is_choosing, __ATOMIC_RELAXED) || coretrace_is_in_fault_handler()) return false;
     const struct coretrace_thread_history *history = coretrace_history ? coretrace_own_history() : NULL;
     uint64_t caller = history && history->caller_of_new ? history->caller_of_new : caller_beyond_watchers(frame);
     *choice = (struct coretrace_choice){.caller = caller};

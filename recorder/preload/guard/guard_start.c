@@ -1,10 +1,12 @@
-/* Starts the guard if CORETRACE_GUARD asks for it. */
+/* Starts the guard if CORETRACE_GUARD asks for it, and stops it for a library that it would break. */
 #include "guard.h"
 
 #include <fcntl.h>
 #include <sys/auxv.h>
 
 int __cxa_atexit(void (*function)(void *), void *argument, void *module);
+
+static bool is_started;
 
 static bool read_guard_settings(const char *text) {
     static const char digits[] = "0123456789abcdef";
@@ -46,4 +48,13 @@ void coretrace_start_guard(char **environment) {
     coretrace_at_fault = coretrace_guard_note_fault;
     __cxa_atexit(coretrace_guard_check_all, NULL, NULL);
     coretrace_start_choosing();
+    is_started = true;
+}
+
+/* Call before the constructors of a library that dlopen has loaded. If the library uses the allocator's own interface,
+   none of its blocks may be guarded, so the guard takes no more. */
+void coretrace_fit_guard_to(const struct dl_phdr_info *opened) {
+    if (!is_started || !coretrace_uses_allocators_own_names(opened)) return;
+    coretrace_stop_choosing();
+    if (!coretrace_is_cut_off) coretrace_process->guard.refusal = CORETRACE_ALLOCATOR_IS_USED_BY_NAME;
 }

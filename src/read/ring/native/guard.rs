@@ -10,6 +10,9 @@ pub fn shortfall(memory: &dyn Memory, notes: &Notes) -> Option<Diagnostic> {
         0 if notes.error != 0 || memory.read_as::<Table>(notes.table).ok()?.has_run_out == 0 => return None,
         0 => GUARD_FULL.because("The guard ran out of slots, so some heap blocks were not guarded."),
         ALLOCATOR_IS_BUILT_IN => because("the program has an allocator of its own"),
+        ALLOCATOR_IS_USED_BY_NAME if notes.table != 0 => GUARD_REFUSED.because(
+            "The guard took no more blocks once the program had opened a library that calls the allocator by names other than the standard ones.",
+        ),
         ALLOCATOR_IS_USED_BY_NAME => because("the program calls its allocator by names other than the standard ones"),
         STARTED_LATE => because("other libraries had started before the guard")
             .with_remedy("Run the program on glibc 2.34 or later."),
