@@ -71,8 +71,8 @@ enum coretrace_kind {
        four bits in place of a depth. */
     CORETRACE_VALUE = 12,  /* Follows a mark, with the rest of its value. */
     CORETRACE_RECORD = 13, /* Its type is in place of a depth, and its length in bytes is in bits 0-15. */
-    CORETRACE_PAYLOAD =
-        14, /* Follows a record, with its next seven bytes in bits 0-55, the first lowest. Zeros pad the last. */
+    /* Follows a record, with its next seven bytes in bits 0-55, the first lowest. Zeros pad the last. */
+    CORETRACE_PAYLOAD = 14,
     /* A call that made a tail call ran until now at least. Its target was not seen to return. */
     CORETRACE_JUMP = 15,
 };

@@ -132,7 +132,7 @@ static int needs_plans(struct dl_phdr_info *module, size_t size, void *unused) {
     coretrace_read_dynamic(module, &dynamic);
     if (coretrace_imports(&dynamic, "dlopen")) return true;
     if (is_program(module) && coretrace_imports(&dynamic, "pthread_create")) return true;
-    return coretrace_treatment_of(module, false) == CORETRACE_CHOSEN;
+    return coretrace_allot_treatment(module, false) == CORETRACE_CHOSEN;
 }
 
 void coretrace_judge_process(char **environment) {
@@ -174,7 +174,7 @@ static enum coretrace_treatment by_default(const struct dl_phdr_info *module, bo
 
 /* The user's patterns are separated by slashes, which no file name holds, and a later pattern overrules an earlier one.
  */
-enum coretrace_treatment coretrace_treatment_of(const struct dl_phdr_info *module, bool is_plug_in) {
+enum coretrace_treatment coretrace_allot_treatment(const struct dl_phdr_info *module, bool is_plug_in) {
     /* The C library is never patched: the hooks call it themselves, and it runs code in threads that are half started
        or half ended. */
     static const char *const never[] = {"libc.so*", "libpthread.so*", "libdl.so*", "librt.so*"};

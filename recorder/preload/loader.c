@@ -43,7 +43,7 @@ static void prepare(struct coretrace_loaded *module, const struct dl_phdr_info *
         return coretrace_redirect_imports(module, info, !has_started);
     }
     struct coretrace_plan header = {.verdict = CORETRACE_NO_PLAN};
-    enum coretrace_treatment treatment = coretrace_treatment_of(info, has_started);
+    enum coretrace_treatment treatment = coretrace_allot_treatment(info, has_started);
     bool needs_plan = treatment != CORETRACE_UNWANTED && coretrace_needs_plans();
     long file = needs_plan ? coretrace_open_plan(info, treatment == CORETRACE_CHOSEN, &header) : -1;
     enum coretrace_verdict verdict = file < 0 ? CORETRACE_NO_PLAN : header.verdict;

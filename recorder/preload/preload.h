@@ -99,8 +99,9 @@ bool coretrace_is_beneath_program(const struct dl_phdr_info *module); /* This li
 bool coretrace_is_command(void);
 bool coretrace_is_program_installed(void);
 void coretrace_choose_none(void);
-/* A plug-in is a module that dlopen loads. Ask only once of each library, since a chosen one uses up room. */
-enum coretrace_treatment coretrace_treatment_of(const struct dl_phdr_info *module, bool is_plug_in);
+/* A plug-in is a module that dlopen loads. Call this only once for each library, since a chosen one uses up part of
+   the allowance that the libraries share. */
+enum coretrace_treatment coretrace_allot_treatment(const struct dl_phdr_info *module, bool is_plug_in);
 
 /* places.c */
 struct coretrace_place {

@@ -17,7 +17,7 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void) 
 static int judge_program(struct dl_phdr_info *program, size_t size, void *is_go) {
     (void)size;
     struct coretrace_plan header;
-    long file = coretrace_open_plan(program, coretrace_treatment_of(program, false) == CORETRACE_CHOSEN, &header);
+    long file = coretrace_open_plan(program, coretrace_allot_treatment(program, false) == CORETRACE_CHOSEN, &header);
     *(bool *)is_go = file >= 0 && header.verdict == CORETRACE_GO;
     if (file >= 0) SYSTEM_CALL(SYS_close, file);
     return 1;
