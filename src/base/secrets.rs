@@ -8,6 +8,10 @@ use rustc_hash::FxHashMap;
 
 /// A shorter value, such as `true` or `debug`, would be found in every text.
 const LEAST_LENGTH: usize = 8;
+/// A value of four bytes or more is a secret all the same if the last word of its name ends in one of these, as in
+/// `PGPASSWORD`, or is one of the abbreviations.
+const CREDENTIALS: [&str; 5] = ["PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "TOKEN"];
+const ABBREVIATED_CREDENTIALS: [&str; 4] = ["PASS", "PWD", "PIN", "KEY"];
 /// How little of a value counts at the place where a text was cut.
 const LEAST_LENGTH_AT_CUT: usize = 4;
 /// The recorder and the readers cut long texts at this length or later, and not all of them leave a sign.
@@ -79,6 +83,19 @@ fn password_in(url: &[u8]) -> Option<&[u8]> {
     Some(&credentials[memchr::memchr(b':', credentials)? + 1..])
 }
 
+fn is_name_of_credential(name: &str) -> bool {
+    let last_word = name.rsplit('_').next().unwrap_or_default().to_ascii_uppercase();
+    CREDENTIALS.iter().any(|ending| last_word.ends_with(ending)) || ABBREVIATED_CREDENTIALS.contains(&&*last_word)
+}
+
+fn is_in_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
+fn is_part_of_word(text: &[u8], stretch: &Range<usize>) -> bool {
+    text[..stretch.start].last().is_some_and(is_in_word) || text.get(stretch.end).is_some_and(is_in_word)
+}
+
 /// Whether a stretch of text lies in the hex digits of an address, where a setting's number can turn up by chance.
 fn is_in_address(text: &[u8], stretch: &Range<usize>) -> bool {
     const DIGITS_OF_ADDRESS: usize = 12;
@@ -106,8 +123,13 @@ impl Secrets {
             }
             // Most texts have passed through the same conversion before they are searched.
             let as_text = String::from_utf8_lossy(value);
-            let forms = [value, as_text.as_bytes()].into_iter().chain(password_in(value));
-            forms.for_each(|form| secrets.add(&name, form));
+            if value.len() >= LEAST_LENGTH || is_name_of_credential(&name) {
+                secrets.add(&name, value);
+                secrets.add(&name, as_text.as_bytes());
+            }
+            if let Some(password) = password_in(value) {
+                secrets.add(&name, password);
+            }
         }
         secrets
     }
@@ -122,7 +144,7 @@ impl Secrets {
 
     fn add(&mut self, name: &str, value: &[u8]) {
         let is_known = self.all.iter().any(|secret| secret.value == value);
-        if value.len() < LEAST_LENGTH || is_known || self.all.len() == MAX_SECRETS {
+        if value.len() < LEAST_LENGTH_AT_CUT || is_known || self.all.len() == MAX_SECRETS {
             return;
         }
         for offset in 0..value.len() {
@@ -142,6 +164,10 @@ impl Secrets {
             let Secret { name, value } = &self.all[index];
             let length = text[start..].iter().zip(&value[offset..]).take_while(|(one, other)| one == other).count();
             let range = start..start + length;
+            // A short value turns up inside longer words by chance.
+            if value.len() < LEAST_LENGTH && is_part_of_word(text, &range) {
+                return None;
+            }
             let (has_head, has_tail) = (offset == 0, offset + length == value.len());
             let (meets_start_cut, meets_end_cut) = (cut.at_start && start == 0, cut.at_end && range.end == text.len());
             let is_all_that_is_left = (has_head || meets_start_cut) && (has_tail || meets_end_cut);
@@ -168,7 +194,7 @@ impl Secrets {
             if is_in_address(text, &range) {
                 continue;
             }
-            let runs_on = text.get(range.end).is_some_and(|&next| next.is_ascii_alphanumeric() || next == b'_');
+            let runs_on = text.get(range.end).is_some_and(is_in_word);
             let stand_in = match (is_whole, runs_on) {
                 (true, false) => format!("${name}"),
                 (true, true) => format!("${{{name}}}"),
@@ -236,6 +262,11 @@ mod tests {
             "SETTINGS=config/settings.yaml",
             "CFLAGS=-O2 -I/usr/include/x86_64-linux-gnu",
             "MODE=release",
+            "PGPASSWORD=hunter2",
+            "admin_pin=4711",
+            "QUEUE=amqp://guest:s3cr@broker",
+            "BYPASS=true",
+            "TOKENIZERS_PARALLELISM=false",
             "PROJECT=warehouse",
         ];
         Secrets::new(entries.map(str::as_bytes), "/builds/warehouse/app")
@@ -253,6 +284,7 @@ mod tests {
             (&*format!("Bearer {TOKEN}, {TOKEN}x"), "Bearer $TOKEN, ${TOKEN}x"),
             ("said correct horse battery twice", "said $PHRASE twice"),
             ("login swordfish", "login $DATABASE"),
+            ("--password=hunter2 with 4711, s3cr", "--password=$PGPASSWORD with $admin_pin, $QUEUE"),
             ("/K7MDENG/bPxRfiCYEXAMPLE", "$KEY"),
             ("POST /services/T01/B02/a1B2c3D4e5F6g7H8i9J0", "POST $HOOK"),
             (&format!("[{}]", &TOKEN[10..30]), "[<part of $TOKEN>]"),
@@ -270,6 +302,8 @@ mod tests {
             "config/settings.yaml",
             "/usr/lib/x86_64-linux-gnu/libc.so.6",
             "release",
+            "true or false",
+            "hunter2_log has 147110 lines",
             "warehouse",
             "localhost",
             "that is correct",
