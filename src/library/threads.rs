@@ -67,6 +67,8 @@ pub struct Frame<'a> {
     pub place: Place<'a>,
     /// The language of an interpreted frame, such as `python`. `None` for machine code.
     pub language: Option<&'a str>,
+    /// Whether this is machine code of an interpreter, or of a module that comes with one.
+    pub is_in_interpreter: bool,
     /// How the frame was found.
     pub found_by: FoundBy,
     /// Whether this is the innermost frame of the program's own code, which the report's headline shows.
@@ -106,6 +108,7 @@ impl<'a> Thread<'a> {
             stack.frames.iter().enumerate().map(move |(index, frame)| Frame {
                 place: Place::of(timeline.place(frame)),
                 language: timeline.place(frame).language.as_deref(),
+                is_in_interpreter: timeline.place(frame).is_in_interpreter,
                 found_by: frame.found_by,
                 is_blamed: stack.blamed == Some(index),
             })

@@ -148,7 +148,10 @@ fn the_later_runs_of_why_and_the_frames_of_python() {
     assert_eq!(write.interpreted_caller.unwrap().function, "rearrange");
     let run = report.runs().find(|run| Some(run.number) == write.run).unwrap();
     assert!(run.number > 1, "{run:?}");
-    assert!(report.threads().next().unwrap().stack().any(|frame| frame.language == Some("python")));
+    let stack: Vec<_> = report.threads().next().unwrap().stack().collect();
+    assert!(stack.iter().any(|frame| frame.language == Some("python")));
+    assert!(stack.iter().any(|frame| frame.is_in_interpreter));
+    assert!(!stack.iter().find(|frame| frame.is_blamed).unwrap().is_in_interpreter);
 }
 
 #[test]
