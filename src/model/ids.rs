@@ -71,6 +71,12 @@ impl Pid {
     pub fn first_thread(self) -> Tid {
         Tid(self.0)
     }
+
+    /// Whether this sender of a signal is the process that has `pid` and `threads`. In a PID namespace a process shows by
+    /// the pid that it has in there, and any process outside the namespace as 0.
+    pub fn is_same_process(self, pid: Option<Pid>, mut threads: impl Iterator<Item = InnerTid>) -> bool {
+        Some(self) == pid || self != Pid(0) && threads.any(|tid| tid.0 == self.0)
+    }
 }
 
 /// One process among all that have had its pid since the machine booted.

@@ -86,7 +86,9 @@ pub fn capture(
         .extend(startup.as_ref().and_then(|startup| ctest::test_of(process.pid, startup, &environment)));
     scene.name_unloaded_functions(&mut inspection.history, rings.notes.as_ref().map_or(&[], |notes| &notes.unloaded));
     inspection.writers = scene.writers(&inspection, &rings.recordings);
-    let is_from_outside = signal.and_then(|signal| signal.sender).is_some_and(|sender| Some(sender) != process.pid);
+    let sender = signal.and_then(|signal| signal.sender);
+    let own_tids = process.threads.iter().map(StoppedThread::own_tid);
+    let is_from_outside = sender.is_some_and(|sender| !sender.is_same_process(process.pid, own_tids));
     if faulted.is_none() && (matches!(prospect, Prospect::Kill) || is_from_outside) {
         scene.examine_hang(&mut inspection.waiting, &rings.recordings);
     }

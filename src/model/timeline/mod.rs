@@ -270,11 +270,10 @@ impl Timeline {
         }
     }
 
-    /// Whether a signal's sender is the process itself. In a PID namespace it shows by the pid that it has in there, and
-    /// any process outside the namespace as 0.
+    /// Whether a signal's sender is the process itself.
     pub fn is_own_pid(&self, sender: Pid) -> bool {
-        let mut own_lanes = self.lanes.iter().filter(|lane| self.process_of(lane).is_none());
-        Some(sender) == self.pid || sender != Pid(0) && own_lanes.any(|lane| lane.inner_tid.0 == sender.0)
+        let own_lanes = self.lanes.iter().filter(|lane| self.process_of(lane).is_none());
+        sender.is_same_process(self.pid, own_lanes.map(|lane| lane.inner_tid))
     }
 
     /// The span from the crashed thread's last event to the end, in which the kernel delivered the signal. The recorder
