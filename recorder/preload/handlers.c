@@ -39,7 +39,7 @@ static void allow_return_to(const struct coretrace_place *place) {
     const struct coretrace_plan_site *site = coretrace_site_at(place->module, place->address);
     if (!site || place->address == place->module->bias + site->address || coretrace_holds_lock()) return;
     int saved = errno;
-    sigset_t mask;
+    uint64_t mask;
     coretrace_process->owner->lock(&mask);
     unpatch(place->module, place->address);
     coretrace_process->owner->unlock(&mask);

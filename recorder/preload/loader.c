@@ -196,7 +196,7 @@ static void forget_unloaded(void) {
 static const volatile struct r_debug *debugger_state;
 
 static void set_unloading(bool is_unloading) {
-    sigset_t mask;
+    uint64_t mask;
     coretrace_process->owner->lock(&mask);
     coretrace_is_unloading = is_unloading;
     coretrace_process->owner->unlock(&mask);

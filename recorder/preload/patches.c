@@ -177,7 +177,7 @@ static void end_switching(struct coretrace_switcher *switcher) {
 void coretrace_expect_threads(void) {
     if (__atomic_load_n(&coretrace_may_have_threads, __ATOMIC_RELAXED)) return;
     int saved = errno;
-    sigset_t mask;
+    uint64_t mask;
     coretrace_process->owner->lock(&mask);
     FOR_EACH_LOADED(module) {
         if (!module->plan || !memchr(module->states, PATCH_REMOVED, module->plan->functions.count) ||

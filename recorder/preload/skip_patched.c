@@ -4,7 +4,7 @@
 
 struct skipping {
     struct coretrace_switcher *switcher;
-    sigset_t mask;
+    uint64_t mask;
     bool is_open;
 };
 

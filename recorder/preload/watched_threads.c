@@ -12,7 +12,7 @@ static struct starting {
 
 OUT_OF_LINE void take_signal_stack(void) {
     int saved = errno;
-    sigset_t mask;
+    uint64_t mask;
     coretrace_lock_process(&mask);
     coretrace_offer_signal_stack_without_ring();
     coretrace_unlock(&mask);

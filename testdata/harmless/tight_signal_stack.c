@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
-enum { GUARD = 4096, SIZE = 32768, SPARE = 1536 };
+enum { GUARD = 4096, SIZE = 32768, SPARE = 1024 };
 
 static char *bottom;
 

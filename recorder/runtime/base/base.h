@@ -130,8 +130,8 @@ struct coretrace_owner {
     void (*attend)(struct coretrace_thread *thread);
     void (*rename)(pthread_t thread, const char *name);
     void (*on_fatal_signal)(int signo, siginfo_t *info, void *context);
-    void (*lock)(sigset_t *saved);
-    void (*unlock)(const sigset_t *saved);
+    void (*lock)(uint64_t *saved);
+    void (*unlock)(const uint64_t *saved);
     void (*prepare_for_exit)(int status);
     void (*want_file)(void);
     pid_t (*fork_with)(pid_t (*real)(void));
@@ -192,8 +192,10 @@ extern const struct coretrace_sandbox *coretrace_sandbox; /* The owner's, or nul
 bool coretrace_may_call(long number, const long *arguments);
 long coretrace_call_unchecked(long number, const long *arguments);
 long coretrace_call(long number, const long *arguments);
+/* The block ends the array's life, so that a function's calls can all use the same room on the program's stack. */
 #define WITH_ARGUMENTS(function, number, a, b, c, d, e, f, ...) \
-    function(number, (const long[]){(long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)})
+    __extension__(                                              \
+        { function(number, (const long[]){(long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)}); })
 #define MAY_CALL(...) WITH_ARGUMENTS(coretrace_may_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 /* Returns a negative errno value on failure, and leaves errno alone. */
 #define SYSTEM_CALL(...) WITH_ARGUMENTS(coretrace_call, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
@@ -254,11 +256,11 @@ struct coretrace_local *coretrace_local(void);
 intptr_t coretrace_local_offset(void);
 void coretrace_use_fixed_offset(void);
 
-/* lock.c */
+/* lock.c. `saved` keeps the signal mask, in the kernel's form, while the lock is held. */
 void coretrace_start_lock(void);
-void coretrace_lock(sigset_t *saved);
-bool coretrace_lock_within(sigset_t *saved, unsigned seconds);
-void coretrace_unlock(const sigset_t *saved);
+void coretrace_lock(uint64_t *saved);
+bool coretrace_lock_within(uint64_t *saved, unsigned seconds);
+void coretrace_unlock(const uint64_t *saved);
 bool coretrace_holds_lock(void);
 bool coretrace_is_new_child(void);
 void coretrace_set_new_child(bool is_new);

@@ -39,18 +39,16 @@ void coretrace_set_new_child(bool is_new) {
 
 /* Bypasses the sandbox's check: if the program has installed a filter since signals were blocked, they must still be
    unblocked. */
-static void restore_signals(const sigset_t *saved) {
-    uint64_t mask = 0;
-    memcpy(&mask, saved, sizeof mask);
-    if (mask != MASK_UNCHANGED) UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+static void restore_signals(const uint64_t *saved) {
+    if (*saved != MASK_UNCHANGED) UNCHECKED_CALL(SYS_rt_sigprocmask, SIG_SETMASK, saved, NULL, sizeof *saved);
 }
 
 /* Signals stay blocked under the lock, so that no handler can keep it or jump out with it. A waiter sleeps until
    it is woken, or for a second in case a new filter forbids the holder to wake it. */
-bool coretrace_lock_within(sigset_t *saved, unsigned seconds) {
-    uint64_t all = UINT64_MAX, mask = MASK_UNCHANGED;
-    SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof all);
-    memcpy(saved, &mask, sizeof mask);
+bool coretrace_lock_within(uint64_t *saved, unsigned seconds) {
+    static const uint64_t all = UINT64_MAX;
+    *saved = MASK_UNCHANGED;
+    SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &all, saved, sizeof all);
     uint32_t expected = FREE;
     if (!__atomic_compare_exchange_n(&lock.state, &expected, HELD, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
         while (__atomic_exchange_n(&lock.state, AWAITED, __ATOMIC_ACQUIRE) != FREE) {
@@ -67,9 +65,9 @@ bool coretrace_lock_within(sigset_t *saved, unsigned seconds) {
     return true;
 }
 
-void coretrace_lock(sigset_t *saved) { coretrace_lock_within(saved, UINT_MAX); }
+void coretrace_lock(uint64_t *saved) { coretrace_lock_within(saved, UINT_MAX); }
 
-void coretrace_unlock(const sigset_t *saved) {
+void coretrace_unlock(const uint64_t *saved) {
     __atomic_store_n(&lock.holder, NULL, __ATOMIC_RELAXED);
     if (__atomic_exchange_n(&lock.state, FREE, __ATOMIC_RELEASE) != HELD)
         SYSTEM_CALL(SYS_futex, &lock.state, FUTEX_WAKE_PRIVATE, 1);

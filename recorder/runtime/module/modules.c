@@ -75,7 +75,7 @@ static struct coretrace_module *free_slot(void) {
 }
 
 static struct coretrace_module *list(const struct coretrace_module *description) {
-    sigset_t saved;
+    uint64_t saved;
     coretrace_process->owner->lock(&saved);
     struct coretrace_module *slot = free_slot();
     if (slot) *slot = *description;

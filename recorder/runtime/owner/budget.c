@@ -140,7 +140,7 @@ static void switch_off_hottest(struct coretrace_thread *thread, uint64_t ticks) 
 
 void coretrace_keep_budget(struct coretrace_thread *thread) {
     if (coretrace_holds_lock() || coretrace_is_cut_off) return;
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     uint64_t ticks = coretrace_ticks();
     if (ticks >= coretrace_budget->probe_ticks) {
@@ -158,7 +158,7 @@ void coretrace_keep_budget(struct coretrace_thread *thread) {
 static void before_fork(void) {
     const struct coretrace_thread *thread = coretrace_is_in_fault_handler() ? NULL : coretrace_known_thread();
     if (!thread || !coretrace_has_switchers() || coretrace_holds_lock() || !coretrace_may_read_counter()) return;
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     uint64_t ticks = coretrace_ticks(), switched = coretrace_is_cut_off ? 0 : coretrace_learn_from_children(ticks);
     if (switched) {
@@ -174,7 +174,7 @@ void coretrace_keep_budget_across_forks(void) {
 
 void coretrace_list_switcher(struct coretrace_switcher *switcher, bool is_listed) {
     if (!coretrace_budget) return;
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     coretrace_set_listed(switcher, is_listed);
     coretrace_unlock(&saved);

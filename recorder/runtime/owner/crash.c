@@ -26,13 +26,13 @@ static void make_private(struct coretrace_entry *entry, void *unused) {
     if (entry->is_shared) coretrace_restore_copy(coretrace_copy_block(&entry->block->header, UINT64_MAX));
 }
 
-static bool lock_if_possible(sigset_t *saved) {
+static bool lock_if_possible(uint64_t *saved) {
     return !coretrace_holds_lock() && coretrace_lock_within(saved, LOCK_WAIT_SECONDS);
 }
 
 /* The kernel leaves the mappings of a shared file out of a core. */
 static void move_into_core(void) {
-    sigset_t saved;
+    uint64_t saved;
     if (!MAY_CALL(SYS_mremap) || !lock_if_possible(&saved)) return;
     coretrace_for_each_thread(make_private, NULL);
     coretrace_restore_copy(coretrace_copy_block(&coretrace_process->header, 0));
@@ -68,7 +68,7 @@ static uint64_t pc_of(const ucontext_t *context) {
 
 /* Returns whether this is the first thread to crash. */
 static bool record_crash(int signo, const siginfo_t *info, const ucontext_t *context) {
-    sigset_t saved;
+    uint64_t saved;
     bool is_locked = lock_if_possible(&saved);
     struct coretrace_crash *crash = &coretrace_process->crash;
     bool is_first = !crash->ticks;
@@ -128,7 +128,7 @@ void coretrace_yield_to_crash(void) {
 static bool has_own_registry(void) {
     if (!coretrace_is_block(coretrace_process, CORETRACE_PROCESS_MAGIC)) return false;
     if ((coretrace_is_new_child() || coretrace_has_inherited_threads()) && !coretrace_holds_lock()) {
-        sigset_t saved;
+        uint64_t saved;
         coretrace_lock_process(&saved);
         coretrace_unlock(&saved);
     }

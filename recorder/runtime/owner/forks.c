@@ -120,7 +120,7 @@ static void adopt_child(struct coretrace_entry *own) {
 }
 
 /* Takes the lock, and makes sure that what it guards is this process's. */
-void coretrace_lock_process(sigset_t *saved) {
+void coretrace_lock_process(uint64_t *saved) {
     bool may_have_inherited = coretrace_is_new_child() || coretrace_has_inherited_threads();
     /* Before the lock, since the first use of a library's thread-local storage allocates. */
     struct coretrace_entry *own = may_have_inherited ? coretrace_own_entry() : NULL;
@@ -158,7 +158,7 @@ static void in_child(void) {
     /* A traced handler of the program's may have come first, and the child is then adopted already. */
     if (coretrace_is_new_child() || coretrace_process->pid != coretrace_tid()) {
         coretrace_set_new_child(true);
-        sigset_t mask;
+        uint64_t mask;
         coretrace_lock_process(&mask);
         coretrace_unlock(&mask);
     }

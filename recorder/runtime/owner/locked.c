@@ -120,7 +120,7 @@ int coretrace_lock_memory(int flags, int (*real)(int)) {
     int before = errno, result = real(flags);
     if (!(flags & MCL_CURRENT) || (result != 0 && errno != ENOMEM)) return result;
     const struct coretrace_entry *own = coretrace_own_entry();
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     if (result == 0) {
         for_each_own_span(unlock_span, NULL);

@@ -26,7 +26,7 @@ void coretrace_rename(pthread_t renamed, const char *name) {
         return;
     }
     uint64_t pointer = (uintptr_t)renamed - (uintptr_t)pthread_self() + (uintptr_t)__builtin_thread_pointer();
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     FOR_EACH_ENTRY(entry) {
         if (entry->state == ENTRY_LIVE && entry->thread_pointer == pointer) set_name(entry->block, name);

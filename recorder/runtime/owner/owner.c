@@ -6,7 +6,7 @@
 
 /* Changes the count of pauses. Each thread starts or ends its pause at its next hook. */
 static void add_pause(int change) {
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     if (change > 0 || coretrace_pauses > 0) __atomic_fetch_add(&coretrace_pauses, change, __ATOMIC_SEQ_CST);
     if (!coretrace_is_cut_off) coretrace_process->pauses = coretrace_pauses;
@@ -83,7 +83,7 @@ void coretrace_become_owner(char **arguments, char **environment) {
     coretrace_settings.sandbox = coretrace_sandbox = &coretrace_own_sandbox;
     coretrace_read_time_namespace();
     coretrace_start_lock();
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock(&saved);
     coretrace_process = process;
     coretrace_start_clock();

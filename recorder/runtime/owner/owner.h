@@ -131,7 +131,7 @@ void coretrace_forget_rings(void);
 extern int32_t coretrace_pauses;
 extern bool coretrace_has_forked;
 bool coretrace_has_inherited_threads(void);
-void coretrace_lock_process(sigset_t *saved);
+void coretrace_lock_process(uint64_t *saved);
 pid_t coretrace_fork_with(pid_t (*real)(void));
 void coretrace_watch_forks(void);
 

@@ -98,7 +98,7 @@ long coretrace_confine(enum coretrace_confinement how, const void *filter, long 
         return install(context);
     int saved = errno;
     struct coretrace_thread *thread = coretrace_this_thread(); /* It may be the last chance to get a ring. */
-    sigset_t mask;
+    uint64_t mask;
     coretrace_lock_process(&mask);
     coretrace_switch_on(); /* The sandbox may forbid changing code, and functions would then stay off for good. */
     struct note note = {NULL, how == CORETRACE_STRICT_MODE,

@@ -56,7 +56,7 @@ int coretrace_write_snapshot(const char *path, unsigned milliseconds) {
         errno = EPERM;
         return -1;
     }
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     __atomic_store_n(&coretrace_threads_must_wait, true, __ATOMIC_SEQ_CST);
     coretrace_close_fast_paths();

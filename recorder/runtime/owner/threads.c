@@ -22,7 +22,7 @@ static void on_thread_exit(void *value) {
     if (!thread) return;
     coretrace_pop_to(thread, 0, CORETRACE_UNWIND); /* pthread_exit and cancellation leave calls open. */
     if (++local->exit_rounds < EXIT_ROUNDS && pthread_setspecific(exit_key, value) == 0) return;
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     struct coretrace_entry *entry = coretrace_own_entry();
     main_thread_has_exited |= entry && entry->tid == coretrace_process->pid;
@@ -60,7 +60,7 @@ void coretrace_make_wanted_file(void) {
         return;
     /* A child of vfork must not make its parent's file. */
     if (coretrace_process->pid != coretrace_pid()) return;
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     open_wanted_file();
     coretrace_unlock(&saved);
@@ -90,7 +90,7 @@ struct coretrace_thread *coretrace_current_thread(void) {
     struct coretrace_local *local = coretrace_local();
     if (coretrace_holds_lock() || coretrace_is_cut_off || coretrace_is_only_watched()) return NULL;
     if (local->attach_tried && !may_share_with_parent()) return local->thread;
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     bool is_first = !local->attach_tried; /* A signal handler may have come first. */
     /* glibc before 2.34 has no keys until libpthread is loaded, which dlopen may do late. */
@@ -102,7 +102,7 @@ struct coretrace_thread *coretrace_current_thread(void) {
 }
 
 bool coretrace_resize(uint64_t ring_size) {
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     struct coretrace_entry *entry = coretrace_own_entry();
     bool is_resized = entry && coretrace_resize_ring(entry, ring_size);
@@ -141,7 +141,7 @@ static void file_late(struct coretrace_thread *thread) {
     thread->awaits_file = false;
     struct coretrace_entry *entry = coretrace_own_entry();
     if (!entry || !(entry->is_filed_late || entry->is_idle) || !coretrace_file_path()[0]) return;
-    sigset_t saved;
+    uint64_t saved;
     coretrace_lock_process(&saved);
     if (entry->is_idle)
         coretrace_process->idle_threads_outside_file--;
@@ -158,7 +158,7 @@ void coretrace_attend(struct coretrace_thread *thread) {
     if (coretrace_holds_lock()) return;
     do {
         if (needs_lock()) {
-            sigset_t saved;
+            uint64_t saved;
             coretrace_lock_process(&saved);
             /* Whoever sets this flag clears it before unlocking, so one that is still set was inherited at a fork. */
             coretrace_threads_must_wait = false;
