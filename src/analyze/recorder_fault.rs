@@ -1,11 +1,13 @@
 //! A fault in a recorder's own hook. The program's frames beneath it had only made a call, so none of them is blamed.
 
-use super::Case;
-use super::verdict::reasons;
-use crate::model::findings::{Certainty, Finding, FindingKind};
+use super::verdict::{Conclusion, reasons};
+use super::{Case, stack_overflow};
+use crate::model::findings::{Certainty, Finding, FindingKind, Lead};
 
 /// A hook is never further than this from the innermost frame.
 const MAX_FRAMES_OF_RECORDER: usize = 12;
+/// On a stack that overflows with less than this in use, the recorder's own frames can have made the difference.
+const TIGHT_STACK: u64 = 4096;
 
 reasons! {
     pub enum Rejected {
@@ -15,14 +17,14 @@ reasons! {
     }
 }
 
-pub fn find(case: &Case) -> Result<Finding, Rejected> {
+pub fn find(case: &Case) -> Result<Conclusion, Rejected> {
     let (timeline, capture) = (case.timeline, case.capture);
     let signal = case.fatal_signal().ok_or(Rejected::NoFault)?;
     if ![libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&signal.number) || signal.sender.is_some() {
         return Err(Rejected::NoFault);
     }
     if timeline.is_stack_overflow {
-        return Err(Rejected::StackIsFull);
+        return tight_stack(case).map(Conclusion::Lead);
     }
     let thread = capture.threads.iter().find(|thread| Some(thread.tid) == capture.crashed_tid);
     let frames = thread.map_or(&[][..], |thread| &thread.stack.frames);
@@ -34,13 +36,25 @@ pub fn find(case: &Case) -> Result<Finding, Rejected> {
     let message = "The recorder itself faulted while it recorded a call, so no function of the program is blamed. \
                    Either something had written over the recorder's memory, or the recorder has a bug. \
                    Run the program unrecorded to see whether it crashes then.";
-    Ok(Finding {
+    Ok(Conclusion::Finding(Finding {
         kind: FindingKind::RecorderFault,
         certainty: Certainty::Certain,
         title: "the recorder faulted".into(),
         message: message.into(),
         evidence: Vec::new(),
-    })
+    }))
+}
+
+/// The program may have needed more than such a stack by itself, so this is only a lead.
+fn tight_stack(case: &Case) -> Result<Lead, Rejected> {
+    let is_recorded = case.capture.recordings.iter().any(|recording| recording.is_native());
+    if !is_recorded || stack_overflow::bytes_in_use(case).is_none_or(|bytes| bytes >= TIGHT_STACK) {
+        return Err(Rejected::StackIsFull);
+    }
+    let message = "The stack was full with less than 4 KiB in use, and recording takes about 1 KiB beneath a call. \
+                   Run the program unrecorded to see whether it crashes then, or give it a larger stack.";
+    let title = "the recorder may have filled this small stack".into();
+    Ok(Lead { kind: FindingKind::RecorderFault, title, message: message.into(), evidence: Vec::new() })
 }
 
 #[cfg(test)]
@@ -72,20 +86,20 @@ mod tests {
 
     #[test]
     fn a_fault_beneath_a_hook_is_the_recorders() {
-        let finding = find(&crashed_in(&["append", "hook", "parse"]).case()).unwrap();
+        let Ok(Conclusion::Finding(finding)) = find(&crashed_in(&["append", "hook", "parse"]).case()) else { panic!() };
         assert_eq!((finding.certainty, finding.evidence.len()), (Certainty::Certain, 0));
     }
 
     #[test]
     fn a_handler_that_interrupted_a_hook_faults_by_itself() {
         let sketch = crashed_in(&["on_timer", "sigreturn", "hook", "parse"]);
-        assert_eq!(find(&sketch.case()).unwrap_err(), Rejected::NotInHook);
+        assert_eq!(find(&sketch.case()).err(), Some(Rejected::NotInHook));
     }
 
     #[test]
     fn a_stack_that_fills_up_in_a_hook_is_the_programs() {
         let mut sketch = crashed_in(&["hook", "descend", "descend"]);
         sketch.timeline.is_stack_overflow = true;
-        assert_eq!(find(&sketch.case()).unwrap_err(), Rejected::StackIsFull);
+        assert_eq!(find(&sketch.case()).err(), Some(Rejected::StackIsFull));
     }
 }

@@ -7,6 +7,7 @@ use super::verdict::reasons;
 use super::words::names::source_name;
 use crate::base::count::count_of;
 use crate::model::capture::UnwoundFrame;
+use crate::model::facts::StackEnd;
 use crate::model::findings::{Certainty, Finding, FindingKind};
 use crate::model::timeline::{FunctionId, Place};
 
@@ -48,6 +49,15 @@ fn levels<'a>(case: &Case<'a>) -> Option<Vec<Level<'a>>> {
         Some(Level { places, own: places.last()?, below: frame.stack_pointer?.checked_sub(tip)? })
     };
     Some(frames.iter().map_while(level).collect())
+}
+
+/// The bytes from the tip of the crashed thread's stack up to its outermost frame. `None` if that frame was not reached.
+pub fn bytes_in_use(case: &Case) -> Option<u64> {
+    let end = &case.timeline.crashed_thread()?.stack.as_ref()?.end;
+    if !matches!(end, StackEnd::Outermost | StackEnd::Fiber) {
+        return None;
+    }
+    Some(levels(case)?.last()?.below)
 }
 
 /// The frames of the recursion that was running last, by their indices. Its functions are those that repeat in the
@@ -141,7 +151,7 @@ mod tests {
     use super::*;
     use crate::analyze::sketch::Sketch;
     use crate::model::capture::{CapturedThread, UnwoundStack};
-    use crate::model::facts::{FoundBy, StackEnd};
+    use crate::model::facts::FoundBy;
     use crate::model::ids::Tid;
 
     const MIB: u64 = 1 << 20;

@@ -115,6 +115,16 @@ fn plain_run_reads_a_stack_overflow_in_any_thread() {
 }
 
 #[test]
+fn a_stack_with_no_room_for_the_recorder_is_not_put_down_to_the_program_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.run("gcc -O2 -g -Wl,-z,now -I$DATA/scenarios $DATA/harmless/small_fiber.c -o program");
+    let lead = "the recorder may have filled this small stack";
+    assert_mentions(&printed(&sandbox, "coretrace run --record -- ./program 400"), &["stack overflow", lead]);
+    let unrecorded = printed(&sandbox, "coretrace run -- ./program 64");
+    assert!(unrecorded.contains("stack overflow") && !unrecorded.contains(lead), "{unrecorded}");
+}
+
+#[test]
 fn an_overflow_that_no_handler_saw_is_not_signed_as_the_first_threads() {
     let report = printed(&plain("overflowing_thread.c"), "coretrace run --record -- ./program handled");
     assert!(report.lines().any(|line| line.starts_with("==== signature") && line.ends_with(": SIGSEGV")), "{report}");
