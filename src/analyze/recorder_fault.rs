@@ -51,7 +51,7 @@ fn tight_stack(case: &Case) -> Result<Lead, Rejected> {
     if !is_recorded || stack_overflow::bytes_in_use(case).is_none_or(|bytes| bytes >= TIGHT_STACK) {
         return Err(Rejected::StackIsFull);
     }
-    let message = "The stack was full with less than 4 KiB in use, and recording takes about 1 KiB beneath a call. \
+    let message = "The stack was full with less than 4 KiB in use, and recording takes up to 1.5 KiB beneath a call. \
                    Run the program unrecorded to see whether it crashes then, or give it a larger stack.";
     let title = "the recorder may have filled this small stack".into();
     Ok(Lead { kind: FindingKind::RecorderFault, title, message: message.into(), evidence: Vec::new() })

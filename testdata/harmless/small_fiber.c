@@ -1,4 +1,4 @@
-// A fiber with a stack of 1 KiB, or of the size given, makes hot calls, allocates, locks and forks.
+// A fiber with a stack of 1.5 KiB, or of the size given, makes hot calls, allocates, locks and forks.
 // flags: -Wl,-z,now
 // cpus: x86-64
 #include "scenario.h"
@@ -38,7 +38,7 @@ int main(int count_of_words, char **words) {
     char *bottom = (char *)mmap(NULL, 2 * GUARD, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + GUARD;
     mprotect(bottom - GUARD, GUARD, PROT_NONE);
     getcontext(&fiber);
-    fiber.uc_stack = (stack_t){.ss_sp = bottom, .ss_size = count_of_words > 1 ? atoi(words[1]) : 1024};
+    fiber.uc_stack = (stack_t){.ss_sp = bottom, .ss_size = count_of_words > 1 ? atoi(words[1]) : 1536};
     fiber.uc_link = &scheduler;
     makecontext(&fiber, serve, 0);
     swapcontext(&scheduler, &fiber);

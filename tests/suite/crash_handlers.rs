@@ -118,9 +118,9 @@ fn plain_run_reads_a_stack_overflow_in_any_thread() {
 fn a_stack_with_no_room_for_the_recorder_is_not_put_down_to_the_program_alone() {
     let sandbox = Sandbox::new();
     sandbox.run("gcc -O2 -g -Wl,-z,now -I$DATA/scenarios $DATA/harmless/small_fiber.c -o program");
-    let lead = "the recorder may have filled this small stack";
+    let lead = "recording takes up to 1.5 KiB";
     assert_mentions(&printed(&sandbox, "coretrace run --record -- ./program 400"), &["stack overflow", lead]);
-    let unrecorded = printed(&sandbox, "coretrace run -- ./program 64");
+    let unrecorded = printed(&sandbox, "coretrace run -- ./program 128");
     assert!(unrecorded.contains("stack overflow") && !unrecorded.contains(lead), "{unrecorded}");
 }
 
