@@ -92,6 +92,26 @@ FN static void fast_link(void) {
     for (int i = 0; i < 9; i++) take(sizeof *request);
 }
 
+/* `free` has marked a sound block as free when it comes upon the damage: in the unsorted bin, or in a fast one. */
+FN static void unsorted_at_release(void) {
+    char *stale = new_other(2000), *apart = new_other(24), *sound = new_other(3000);
+    kept = apart, kept = new_other(24);
+    release(stale);
+    ((char *volatile *)stale)[1] = scratch;
+    release(sound);
+}
+FN static void fast_bin_at_release(void) {
+    char *small[8];
+    for (int i = 0; i < 8; i++) small[i] = new_other(24);
+    kept = new_other(24);
+    char *sound = new_other(100000);
+    kept = new_other(24);
+    for (int i = 0; i < 8; i++) release(small[i]);
+    ((volatile long *)small[7])[-one] = 0x41;
+    release(sound);
+}
+FN static void twice(void) { char *name = new_name(2000); kept = new_other(24); release(name); release(name); }
+
 FN static void drop_line(struct line *line) { free(line->text); WORK(); }
 FN static void drop_by_jump(struct line *line) { free(line->text); }
 FN static struct line *line_of(char *text) { struct line *line = malloc(sizeof *line); line->text = text; return line; }
@@ -115,4 +135,4 @@ FN static void sound_arena(void) { in_thread("worker", sound); }
 MAIN(CASE(text_into_used), CASE(text_into_top), CASE(in_threads_arena), CASE(text_into_unsorted), CASE(text_into_cached),
      CASE(one_byte), CASE(plausible_size), CASE(numbers_into_used), CASE(into_a_pointer), CASE(underflow),
      CASE(cached_link), CASE(fast_link), CASE(inside), CASE(inside_by_jump), CASE(literal), CASE(global), CASE(local),
-     CASE(sound), CASE(sound_arena))
+     CASE(unsorted_at_release), CASE(fast_bin_at_release), CASE(twice), CASE(sound), CASE(sound_arena))

@@ -57,3 +57,15 @@ fn the_walk_needs_no_recorder_and_no_symbols_of_glibc() {
         check(&format!("gcc -O0 -pthread {options}"), "damage.c", KINDS, &Vec::from_iter(cases.copied()));
     }
 }
+
+#[test]
+fn a_release_that_fails_half_way_is_not_called_a_second_one() {
+    let cases: &[Expected] = &[
+        ("unsorted_at_release", "", &[]),
+        ("fast_bin_at_release", "", &[]),
+        ("twice", "bad_release certain", &["already free"]),
+    ];
+    for options in ["", glibc::CURRENT] {
+        check(&format!("gcc -O0 -pthread {options}"), "damage.c", &["bad_release"], cases);
+    }
+}

@@ -61,7 +61,7 @@ impl Scene<'_> {
         let arenas = arenas::all(self, glibc);
         let allocator =
             Allocator { scene: self, glibc, arenas, free_lists: OnceCell::new(), history, has_failed, released };
-        let bad_release = releasing.and_then(|releasing| allocator.bad_release(releasing));
+        let bad_release = releasing.and_then(|releasing| allocator.bad_release(releasing, last_words));
         if has_failed && bad_release.is_none() {
             return Some((allocator.damage_anywhere(released), None));
         }

@@ -2,8 +2,8 @@
 
 use super::Allocator;
 use crate::base::library_functions::watched_by;
-use crate::model::inspection::Holder;
 use crate::model::inspection::heap_damage::{BadRelease, Pointee, ReleaseFunction};
+use crate::model::inspection::{AbortMessage, Holder, LastWords};
 use crate::read::inspect::Scene;
 
 pub struct Releasing {
@@ -37,10 +37,22 @@ pub fn in_progress(scene: &Scene, recorded: Option<(u64, ReleaseFunction)>) -> O
     }
 }
 
+/// Whether glibc's message is that of a check of the pointer, which it makes before it changes anything. Its other
+/// checks, of the neighbours and the bins, may come when the release has already marked a sound block as free.
+fn refused_at_once(last_words: Option<&LastWords>) -> bool {
+    let Some(LastWords::Abort(AbortMessage { text: Some(text), .. })) = last_words else { return false };
+    ["double free", "free(): invalid", "realloc(): invalid", "munmap_chunk()"].iter().any(|check| text.contains(check))
+}
+
 impl Allocator<'_> {
     /// `None` if the pointer is that of a block in use, or may be.
-    pub(super) fn bad_release(&self, Releasing { pointer, function, holders }: Releasing) -> Option<BadRelease> {
-        Some(BadRelease { pointer, function, pointee: self.pointee(pointer)?, holders })
+    pub(super) fn bad_release(&self, releasing: Releasing, last_words: Option<&LastWords>) -> Option<BadRelease> {
+        let Releasing { pointer, function, holders } = releasing;
+        let pointee = self.pointee(pointer)?;
+        if matches!(pointee, Pointee::FreeMemory) && !refused_at_once(last_words) {
+            return None;
+        }
+        Some(BadRelease { pointer, function, pointee, holders })
     }
 
     fn pointee(&self, pointer: u64) -> Option<Pointee> {
