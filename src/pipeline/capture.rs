@@ -102,6 +102,11 @@ pub fn capture(
         NOT_ANALYSED.because("On aarch64 the faulting instruction is not analysed, so no finding says which variable was bad, who stored to it, or whether it was read from freed memory.")
     });
     let waits = scene.system_calls(in_recorder);
+    let reused = ring::tail_calls::reused_return_points(
+        &rings.recordings,
+        stacks.iter().map(|unwound| &unwound.stack),
+        |return_address, jump, callee| scene.may_have_called_again(return_address, jump, callee),
+    );
     drop(memory);
     if let Some((index, ticks)) = faulted.zip(fault_ticks) {
         rings.rewind_to_fault(ticks, process.threads[index].registers.thread_pointer);
@@ -113,7 +118,7 @@ pub fn capture(
     rings.diagnostics.extend(python.iter().flat_map(|python| python.diagnostics.clone()));
     rings.unloaded.into_iter().for_each(|identity| image.add(identity));
     let mut threads: Vec<_> = process.threads.iter().zip(stacks).zip(waits).map(captured_thread).collect();
-    ring::tail_calls::reconcile(&mut rings.recordings, &mut threads);
+    ring::tail_calls::reconcile(&mut rings.recordings, &mut threads, &reused);
     let capture = Capture {
         pid: process.pid,
         command: whole_command(process, startup.as_ref()),

@@ -85,7 +85,7 @@ pub fn read_ring_file(mut target: Target, input: &Input, search: Search) -> Resu
         sanitizer_error,
         ..Inspection::default()
     };
-    ring::tail_calls::reconcile(&mut rings.recordings, &mut []);
+    ring::tail_calls::reconcile(&mut rings.recordings, &mut [], &[]);
     let capture = Capture {
         pid: notes.pid,
         window_ns: notes.snapshot.and_then(|snapshot| snapshot.window_ns),

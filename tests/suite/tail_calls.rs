@@ -118,3 +118,25 @@ fn a_call_that_returned_by_a_tail_call_is_never_unwound() {
     assert_eq!(found.slices().find(|slice| slice.name == "jumper").unwrap().args["end"], "unseen");
     assert!(!found.notes().contains(&"stack-disagrees"), "{:?}", found.notes());
 }
+
+/// One call through a pointer reaches `jumper`, and then a function that the recorder does not see.
+#[test]
+fn a_later_call_from_the_same_place_is_not_put_under_an_earlier_tail_call() {
+    let sandbox = Sandbox::new();
+    sandbox.write("unseen.c", "int die(void) { return *(volatile int *)0; }");
+    sandbox.write(
+        "program.c",
+        "#include <unistd.h>
+         volatile long calls;
+         int die(void);
+         int jumper(void) { calls++; return getpid(); }
+         int jumper_to_die(void) { calls++; return die(); }
+         int (*volatile steps[])(void) = {jumper, die, jumper, jumper_to_die};
+         int main(int count, char **words) { for (int at = 2 * (count - 1);; at++) calls += steps[at](); }",
+    );
+    sandbox.run("gcc -O2 -g -fPIC -shared unseen.c -o libunseen.so; gcc -O2 -g program.c $PWD/libunseen.so -o program");
+    for (argument, stack) in [("", &["die", "main"][..]), ("jump", &["die", "jumper_to_die", "main"])] {
+        sandbox.crash(&format!("coretrace record --module program -- ./program {argument}"));
+        assert_eq!(sandbox.extract().stack()[..stack.len()], *stack);
+    }
+}

@@ -17,6 +17,7 @@ mod running_test;
 mod runtime;
 pub mod sanitizer;
 mod spelling;
+mod tail_jumps;
 mod traps;
 mod values;
 mod waits;

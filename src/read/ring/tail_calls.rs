@@ -14,7 +14,7 @@ use crate::model::facts::FoundBy;
 const TO_CALLER: u64 = 16;
 
 /// The stack pointer and the low half of the pc that a frame has while it waits for a call to return.
-type ReturnPoint = (u64, u32);
+pub type ReturnPoint = (u64, u32);
 
 /// The addresses of the jumps that were made in place of one return, outermost first.
 #[derive(Default)]
@@ -23,23 +23,46 @@ struct Chain {
     is_running: bool,
 }
 
-pub fn reconcile(recordings: &mut [Recording], threads: &mut [CapturedThread]) {
-    let mut histories: Vec<&mut History> = recordings.iter_mut().flat_map(|each| &mut each.histories).collect();
+fn chains_of(recordings: &[Recording]) -> FxHashMap<ReturnPoint, Chain> {
+    let histories = recordings.iter().flat_map(|each| &each.histories);
     let mut chains: FxHashMap<ReturnPoint, Chain> = FxHashMap::default();
     // A new thread may have the stack of one that has exited.
-    for shadow in histories.iter().filter(|history| !history.has_exited).filter_map(|history| history.shadow.as_ref()) {
+    for shadow in histories.filter(|history| !history.has_exited).filter_map(|history| history.shadow.as_ref()) {
         for (frame_address, jump) in shadow.calls.iter().filter_map(|call| Some((call.frame_address, call.tail_call?)))
         {
             chains.entry(return_point(frame_address, jump)).or_default().jumps.push(jump.address);
         }
     }
+    chains
+}
+
+/// The points to which a later call returns, though a recorded one would have returned there too. `is_later` is given
+/// the return address, the recorded call's last jump, and an address in the frame that now runs.
+pub fn reused_return_points<'a>(
+    recordings: &[Recording],
+    stacks: impl Iterator<Item = &'a UnwoundStack>,
+    is_later: impl Fn(u64, u64, u64) -> bool,
+) -> Vec<ReturnPoint> {
+    let chains = chains_of(recordings);
+    let if_reused = |pair: &[UnwoundFrame]| {
+        let (callee, caller) = (&pair[0], &pair[1]);
+        let point = (caller.stack_pointer?, caller.pc as u32);
+        let jump = *chains.get(&point)?.jumps.last()?;
+        is_later(caller.pc, jump, callee.code_address()).then_some(point)
+    };
+    stacks.flat_map(|stack| stack.frames.windows(2)).filter_map(if_reused).collect()
+}
+
+pub fn reconcile(recordings: &mut [Recording], threads: &mut [CapturedThread], reused: &[ReturnPoint]) {
+    let mut chains = chains_of(recordings);
+    chains.retain(|point, _| !reused.contains(point));
     if !chains.is_empty() {
         threads.iter_mut().for_each(|thread| {
             restore_frames(&mut thread.stack.frames, &mut chains);
             renumber_interpreted(&mut thread.stack);
         });
     }
-    histories.iter_mut().for_each(|history| end_finished_calls(history, &chains));
+    recordings.iter_mut().flat_map(|each| &mut each.histories).for_each(|history| end_finished_calls(history, &chains));
 }
 
 fn return_point(frame_address: u64, jump: TailCall) -> ReturnPoint {
