@@ -61,7 +61,8 @@ impl Reports {
             self.has_missed_crash = true;
             self.add(Err(Error::new(cause, remedy)));
         } else if ![SIGPIPE, SIGINT, SIGHUP].contains(&signal) {
-            let remedy = "patched code leaves its last calls, so try --record, with --module for an installed program";
+            let remedy =
+                "only patched code leaves its last calls, which takes --record, and --module for an installed program";
             self.hold(Err(Error::new(cause, remedy)));
         }
     }
