@@ -161,6 +161,7 @@ fn what_it_did(instruction: &FaultingInstruction) -> String {
     };
     match &instruction.obstacle {
         Obstacle::Unmapped => format!("{verb} {what}, where nothing is mapped"),
+        Obstacle::Impossible if instruction.address.is_none() => format!("{verb} {what} that no process can have"),
         Obstacle::Impossible => format!("{verb} {what}, which no process can have"),
         Obstacle::Forbidden => format!("{verb} {what}, which the page's permissions forbid"),
         Obstacle::Misaligned => format!("{verb} {what} with a vector instruction that needs a better aligned address"),
