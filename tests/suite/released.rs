@@ -8,11 +8,11 @@ use crate::harness::{ROOT, Sandbox};
 /// The keys of the JSON report whose wording is not promised.
 const PROSE: [&str; 5] = ["message", "remedy", "meaning", "title", "role"];
 
-/// The release blamed an inlined function only where its source was at hand, and it was not for these. Each signature
-/// is paired with the one that the release gave beside the sources, which is now given everywhere.
+/// Commit d44b5af blamed an inlined function only where its source was at hand, and it was not for these. Each signature
+/// is paired with the one that it gave beside the sources, which is now given everywhere.
 const CORRECTED_SIGNATURES: [(&str, &str); 2] = [("4ca6bf36", "8621f1f2"), ("5c2f634f", "f64f2d0b")];
 
-/// The second release had these cycles among its findings, and listed only those of mutexes as `deadlocks`.
+/// Commit 2884af5 had these cycles among its findings, and listed only those of mutexes as `deadlocks`.
 const CORRECTED_DEADLOCKS: [(&str, [u32; 2]); 4] = [
     ("bundles/joining.ctb", [23740, 23741]),
     ("bundles/reader_and_writer.ctb", [23722, 23727]),
@@ -20,7 +20,7 @@ const CORRECTED_DEADLOCKS: [(&str, [u32; 2]); 4] = [
     ("ring_file.zst", [23474, 23477]),
 ];
 
-/// The second release signed a hang by the stacks of all its threads, which depend on who came first.
+/// Commit 2884af5 signed a hang by the stacks of all its threads, which depend on who came first.
 const CORRECTED_HANGS: [(&str, &str); 8] = [
     ("bundles/edited_read_lock.ctb", "01d10bc2"),
     ("bundles/joining.ctb", "98eb69a1"),
@@ -67,7 +67,7 @@ fn assert_keeps(new: &Value, old: &Value, path: &str) {
     }
 }
 
-/// A later release may add kinds of diagnostic. One that the first release knew and did not give is a new complaint.
+/// A later release may add kinds of diagnostic. One that commit d44b5af knew and did not give is a new complaint.
 fn drop_later_diagnostics(report: &mut Value) {
     let (with_every_code, _) = expected("every_variant");
     let released = with_every_code.notes();
@@ -124,12 +124,31 @@ fn a_skip_file_applies_to_a_new_build() {
     assert_eq!((found.trees(), found.notes()), (vec!["warm(parse)".into()], vec!["functions-skipped"]));
 }
 
+/// The reports that the release gave for the files in `folder`, by their paths.
+fn released_reports(folder: &str) -> Value {
+    let packed = fixture(&format!("{folder}/expected/reports.json.zst"));
+    serde_json::from_slice(&zstd::decode_all(&*packed).unwrap()).unwrap()
+}
+
+/// A bundle must give its report again after it has been saved anew.
+fn assert_each_keeps_its_report(folder: &str, reports: &Value, options: &str) {
+    let (sandbox, folder) = (Sandbox::new(), format!("$DATA/formats/{folder}"));
+    sandbox.run(&format!(
+        "mkdir files; for file in recorded libcoretrace-record.so; do zstd -qd {folder}/$file.zst -o files/$file; done"
+    ));
+    for (file, old) in reports.as_object().unwrap() {
+        let report = |input: &str| sandbox.report(&format!("extract {input} --search-dir files {options}")).report;
+        assert_keeps(&report(&format!("{folder}/{file}")), old, file);
+        if file.ends_with(".ctb") {
+            sandbox.run(&format!("coretrace extract {folder}/{file} --bundle-values -o again.ctb"));
+            assert_keeps(&report("again.ctb"), old, &format!("{file}, saved again"));
+        }
+    }
+}
+
 #[test]
-fn the_second_releases_cores_ring_file_and_bundles() {
-    let sandbox = Sandbox::new();
-    sandbox.run("mkdir files; for file in recorded libcoretrace-record.so; do zstd -qd $DATA/formats/v2/$file.zst -o files/$file; done");
-    let mut reports: Value =
-        serde_json::from_slice(&zstd::decode_all(&*fixture("v2/expected/reports.json.zst")).unwrap()).unwrap();
+fn the_cores_ring_file_and_bundles_of_v2() {
+    let mut reports = released_reports("v2");
     for (file, cycle) in CORRECTED_DEADLOCKS {
         reports[file]["deadlocks"] = json!([cycle]);
     }
@@ -139,18 +158,19 @@ fn the_second_releases_cores_ring_file_and_bundles() {
     // The release gave the line of a function's entry for a call that a library had made.
     reports["bundles/reused.ctb"]["findings"][1]["evidence"][1]["line"] = Value::Null;
     assert_eq!(reports.as_object().unwrap().len(), 48);
-    for (file, old) in reports.as_object().unwrap() {
-        let report = |input: &str| sandbox.report(&format!("extract {input} --search-dir files")).report;
-        assert_keeps(&report(&format!("$DATA/formats/v2/{file}")), old, file);
-        if file.ends_with(".ctb") {
-            sandbox.run(&format!("coretrace extract $DATA/formats/v2/{file} --bundle-values -o again.ctb"));
-            assert_keeps(&report("again.ctb"), old, &format!("{file}, saved again"));
-        }
-    }
+    assert_each_keeps_its_report("v2", &reports, "");
 }
 
 #[test]
-fn the_second_releases_file_of_expected_deaths() {
+fn the_cores_ring_file_and_bundles_of_v3() {
+    let reports = released_reports("v3");
+    assert_eq!(reports.as_object().unwrap().len(), 142);
+    // Some bundles name the system's headers, whose text differs between machines.
+    assert_each_keeps_its_report("v3", &reports, "--no-source");
+}
+
+#[test]
+fn a_file_of_expected_deaths() {
     let printed = Sandbox::new().run(
         "mkdir job; v2=$DATA/formats/v2; cp $v2/bundles/{use_after_free,stack_overflow,fortify,smash}.ctb job
          coretrace ci job --expect $v2/expected_deaths.txt --json",

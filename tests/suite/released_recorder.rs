@@ -2,7 +2,7 @@
 
 use crate::harness::{Sandbox, assert_mentions, text};
 
-const RELEASES: [&str; 2] = ["v1", "v2"];
+const RELEASES: [&str; 3] = ["v1", "v2", "v3"];
 
 /// `old` and `new` each hold a `host` and a `libguest.so`.
 fn both_builds(release: &str) -> Sandbox {
@@ -21,16 +21,20 @@ fn both_builds(release: &str) -> Sandbox {
 fn a_program_and_a_library_of_different_releases_run_and_the_report_says_what_is_missing() {
     for release in RELEASES {
         let sandbox = both_builds(release);
+        // The type of the recorder's note is a hash of its sources, so the newest release may still be this recorder.
+        let [old_type, new_type] = ["old", "new"].map(|build| {
+            sandbox.run(&format!("objcopy -O binary -j .note.coretrace {build}/host note; od -An -j 8 -N 4 -t x4 note"))
+        });
         for (program, library) in [("old", "new"), ("new", "old")] {
             let case = format!("{release}: {program} program, {library} library");
             sandbox.run(&format!("cp {program}/host {library}/libguest.so ."));
             sandbox.crash("./host");
             let found = sandbox.report("extract core");
             assert_eq!(found.stack()[..3], ["guest_fault", "plugin_run", "main"], "{case}");
-            assert!(found.notes().contains(&"recorders-differ"), "{case}: {:?}", found.notes());
+            assert_eq!(found.notes().contains(&"recorders-differ"), old_type != new_type, "{case}");
             let trees = found.trees().join(" ");
             assert!(trees.contains("host_leaf") && trees.contains("guest_call"), "{case}: {trees}");
-            // Under `record`, a new library sees the handler of a program of the first release, and this one objects.
+            // Under `record`, a new library sees the handler of a program of `v1`, and this one objects.
             let ways: &[&str] = if (release, program) == ("v1", "old") { &["run"] } else { &["run", "run --record"] };
             for way in ways {
                 let report = text(&sandbox.attempt(&format!("coretrace {way} -- ./host")).stdout);
