@@ -110,6 +110,9 @@ impl Connection {
         let mut process =
             Process { arch, pid: Some(inferior.pid), auxv: inferior.auxv.into_iter().collect(), ..Process::default() };
         for Mapping { start, end, offset, permissions, path } in inferior.mappings {
+            if end <= start {
+                continue;
+            }
             let allows = |access| permissions.as_ref().is_none_or(|permissions| permissions.contains(access));
             process.regions.push(Region { range: start..end, writable: allows('w'), executable: allows('x') });
             if path.starts_with('/') {
