@@ -120,7 +120,8 @@ fn a_stack_with_no_room_for_the_recorder_is_not_put_down_to_the_program_alone() 
     sandbox.run("gcc -O2 -g -Wl,-z,now -I$DATA/scenarios $DATA/harmless/small_fiber.c -o program");
     let lead = "recording takes up to 1.5 KiB";
     assert_mentions(&printed(&sandbox, "coretrace run --record -- ./program 400"), &["stack overflow", lead]);
-    let unrecorded = printed(&sandbox, "coretrace run -- ./program 128");
+    sandbox.crash("./program 128");
+    let unrecorded = printed(&sandbox, "coretrace extract core program");
     assert!(unrecorded.contains("stack overflow") && !unrecorded.contains(lead), "{unrecorded}");
 }
 
